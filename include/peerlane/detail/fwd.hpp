@@ -1,0 +1,12 @@
+// Names in `peerlane::detail` are not part of the API.
+#pragma once
+
+namespace peerlane::detail {
+
+class Completion;
+class Memory;
+class Program;
+class Service;
+struct Handles;
+
+}  // namespace peerlane::detail

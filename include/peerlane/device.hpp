@@ -1,0 +1,100 @@
+#pragma once
+
+#include <peerlane/buffer.hpp>
+#include <peerlane/bytes.hpp>
+#include <peerlane/detail/argument.hpp>
+#include <peerlane/detail/fwd.hpp>
+#include <peerlane/device_info.hpp>
+#include <peerlane/future.hpp>
+#include <peerlane/kernel.hpp>
+#include <peerlane/launch.hpp>
+#include <peerlane/stream.hpp>
+#include <peerlane/transfer.hpp>
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <type_traits>
+
+namespace peerlane {
+
+// NOLINTBEGIN(modernize-use-nodiscard): a future may be dropped
+
+/// A cheap, thread-safe handle to one device of a runtime.
+///
+/// Operations that touch the same bytes, one of them writing, take effect in call order; all others
+/// are free to overlap. Buffers must belong to this device.
+class Device {
+ public:
+  /// No device; every call throws `invalid_argument`.
+  Device() noexcept = default;
+
+  [[nodiscard]] DeviceInfo info() const;
+
+  /// Its place in `RuntimeOptions::devices`.
+  [[nodiscard]] std::size_t index() const;
+
+  /// Uninitialised memory from the device's pool, aligned to 256 bytes. Throws `out_of_memory`.
+  [[nodiscard]] Buffer allocate(std::uint64_t bytes) const;
+
+  /// The caller's memory on this device, as a buffer. `owner` is released, never on a server
+  /// thread, once the last handle and the last queued operation on it are gone.
+  [[nodiscard]] Buffer wrap(void* address, std::uint64_t bytes,
+                            std::shared_ptr<const void> owner = {}) const;
+
+  /// Overwrites `to` with as many `bytes`, which it has taken when it returns.
+  Future<void> write(const Buffer& to, std::span<const std::byte> bytes,
+                     const Options& options = {}) const;
+
+  Future<Bytes> read(const Buffer& from, const Options& options = {}) const;
+
+  /// Repeats a pattern of 1, 2, 4 or 8 bytes over `to`, whose size is a multiple of that.
+  Future<void> fill(const Buffer& to, std::span<const std::byte> pattern,
+                    const Options& options = {}) const;
+
+  /// Repeats the bytes of one value: `fill(x, 1.0f)`, `fill(x, std::uint8_t{0})`.
+  template <class T, class = std::enable_if_t<!std::is_convertible_v<T, std::span<const std::byte>>>>
+  Future<void> fill(const Buffer& to, T value, const Options& options = {}) const {
+    static_assert(std::is_trivially_copyable_v<T> && !std::is_pointer_v<T> && 8 % sizeof(T) == 0,
+                  "a fill pattern is a value of 1, 2, 4 or 8 bytes");
+    return fill(to, std::as_bytes(std::span<const T>(&value, 1)), options);
+  }
+
+  /// Compiles on the calling thread and loads the result. The driver makes a load wait for running
+  /// kernels. Throws `compile_failed` with the log, or `not_found` for a missing entry.
+  [[nodiscard]] Kernel compile(const KernelSource& source) const;
+
+  /// A `Buffer` becomes a pointer that is read and written, `in` and `out` say less, and anything
+  /// else goes by value. Throws `invalid_argument` if shape or arguments do not fit the kernel.
+  template <class... Args>
+  Future<void> launch(const Kernel& kernel, const Shape& shape, const Args&... args) const {
+    const std::array<detail::Argument, sizeof...(Args)> arguments{detail::argument(args)...};
+    return launch_erased(kernel, shape, arguments);
+  }
+
+  /// The n-th send of an id pairs with the n-th receive of that id; either may come first. Sends
+  /// are not buffered: later writes to `from` wait until the bytes have left.
+  Transfer send(std::uint64_t id, const Buffer& from, const TransferOptions& options = {}) const;
+  Transfer receive(std::uint64_t id, const Buffer& to, const TransferOptions& options = {}) const;
+
+  /// Waits for the device's earlier operations, and throws the first of their failures that no
+  /// `get()`, `wait_on()` or earlier `sync()` has covered.
+  void sync() const;
+
+  friend bool operator==(const Device&, const Device&) noexcept = default;
+
+ private:
+  friend struct detail::Handles;
+
+  Future<void> launch_erased(const Kernel& kernel, const Shape& shape,
+                             std::span<const detail::Argument> arguments) const;
+
+  std::shared_ptr<detail::Service> service_;
+  std::size_t index_ = 0;
+};
+
+// NOLINTEND(modernize-use-nodiscard)
+
+}  // namespace peerlane

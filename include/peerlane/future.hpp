@@ -1,0 +1,112 @@
+#pragma once
+
+#include <peerlane/bytes.hpp>
+#include <peerlane/detail/fwd.hpp>
+#include <peerlane/stream.hpp>
+
+#include <chrono>
+#include <functional>
+#include <memory>
+#include <type_traits>
+#include <utility>
+
+namespace peerlane {
+
+struct Report;
+
+/// A timeout that never ends.
+inline constexpr std::chrono::nanoseconds forever = std::chrono::nanoseconds::max();
+
+namespace detail {
+
+/// A counted reference to one operation: the untyped part of `Future`.
+class Ticket {
+ public:
+  Ticket() noexcept = default;
+  /// Adopts one reference to `completion`.
+  Ticket(std::shared_ptr<Service> service, Completion* completion) noexcept
+      : service_(std::move(service)), completion_(completion) {}
+  Ticket(const Ticket& other) noexcept;
+  Ticket(Ticket&& other) noexcept
+      : service_(std::move(other.service_)), completion_(std::exchange(other.completion_, {})) {}
+  Ticket& operator=(Ticket other) noexcept {
+    service_.swap(other.service_);
+    std::swap(completion_, other.completion_);
+    return *this;
+  }
+  ~Ticket();
+
+  [[nodiscard]] bool valid() const noexcept { return completion_ != nullptr; }
+  void get() const;
+  void get(Bytes& result) const;
+  void get(Report& result) const;
+  [[nodiscard]] bool wait_for(std::chrono::nanoseconds limit) const;
+  void on_ready(std::function<void()> callback) const;
+  void wait_on(Stream stream) const;
+  [[nodiscard]] bool cancel() const;
+
+ private:
+  [[nodiscard]] Completion& checked() const;
+
+  std::shared_ptr<Service> service_;
+  Completion* completion_ = nullptr;
+};
+
+}  // namespace detail
+
+/// The outcome of an operation, which settles exactly once. Thread-safe and copyable; dropping it
+/// neither blocks nor cancels.
+template <class T>
+class Future {
+ public:
+  /// Refers to no operation; all but `valid()` throw `invalid_argument`.
+  Future() noexcept = default;
+
+  [[nodiscard]] bool valid() const noexcept { return ticket_.valid(); }
+
+  /// Waits, then returns the result or throws the failure. May be called any number of times.
+  T get() const {  // NOLINT(modernize-use-nodiscard): often called only to wait
+    if constexpr (std::is_void_v<T>) {
+      ticket_.get();
+    } else {
+      T result;
+      ticket_.get(result);
+      return result;
+    }
+  }
+
+  /// True once settled, in any way; false if `limit` passes first.
+  template <class Rep, class Period>
+  bool wait_for(std::chrono::duration<Rep, Period> limit) const {  // NOLINT(modernize-use-nodiscard)
+    using Seconds = std::chrono::duration<double>;
+    if (limit <= limit.zero()) return ticket_.wait_for({});
+    if (Seconds(limit) >= Seconds(forever)) return ticket_.wait_for(forever);
+    return ticket_.wait_for(std::chrono::ceil<std::chrono::nanoseconds>(limit));
+  }
+
+  /// Calls `callback()` or `callback(future)` once settled: at once if it already is, else on the
+  /// runtime's callback thread. A callback may use the runtime; while it blocks, it delays only
+  /// other callbacks. What it throws is logged.
+  template <class Callback>
+  void on_ready(Callback callback) const {
+    if constexpr (std::is_invocable_v<Callback&>) {
+      ticket_.on_ready([held = std::make_shared<Callback>(std::move(callback))] { (*held)(); });
+    } else {
+      on_ready([callback = std::move(callback), self = *this]() mutable { callback(self); });
+    }
+  }
+
+  /// Returns once `stream` is ordered after the operation, and throws a failure known by then.
+  /// Only `get()` proves success. A capturing stream is refused.
+  void wait_on(Stream stream) const { ticket_.wait_on(stream); }
+
+ protected:
+  [[nodiscard]] const detail::Ticket& ticket() const noexcept { return ticket_; }
+
+ private:
+  friend struct detail::Handles;
+
+  detail::Ticket ticket_;
+};
+
+}  // namespace peerlane

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <cstdint>
+#include <limits>
+
+namespace peerlane {
+
+/// The bounds on what a runtime holds.
+///
+/// At a queue limit the caller is slowed while work is draining. Where none is, the operation fails
+/// through its future with `resource_limit`.
+struct Limits {
+  /// Queue limit: unfinished operations. A half whose partner already waits is always admitted.
+  std::uint64_t pending_operations = 1'000'000;
+  /// Queue limit: bytes that unfinished writes have taken. A lone write may be larger.
+  std::uint64_t pending_write_bytes = std::uint64_t{4} << 30;
+  /// Records of halves that failed unpaired, one for each run of like failures of one id. At this
+  /// limit, new ids throw `resource_limit`.
+  std::uint64_t failed_turns = 1'000'000;
+  /// What each device's pool may reserve; at most the device's memory.
+  std::uint64_t device_pool_bytes = std::numeric_limits<std::uint64_t>::max();
+  /// Pinned memory of each device for reads and writes. What does not fit is staged.
+  std::uint64_t pinned_pool_bytes = std::uint64_t{1} << 30;
+  /// Pinned memory of each device for the `staged` route; at least 4 KiB.
+  std::uint64_t staging_bytes = std::uint64_t{32} << 20;
+};
+
+}  // namespace peerlane

@@ -1,0 +1,16 @@
+// The whole public API.
+#pragma once
+
+#include <peerlane/buffer.hpp>
+#include <peerlane/bytes.hpp>
+#include <peerlane/device.hpp>
+#include <peerlane/device_info.hpp>
+#include <peerlane/error.hpp>
+#include <peerlane/future.hpp>
+#include <peerlane/kernel.hpp>
+#include <peerlane/launch.hpp>
+#include <peerlane/limits.hpp>
+#include <peerlane/runtime.hpp>
+#include <peerlane/status.hpp>
+#include <peerlane/stream.hpp>
+#include <peerlane/transfer.hpp>

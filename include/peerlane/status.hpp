@@ -1,0 +1,40 @@
+#pragma once
+
+#include <chrono>
+#include <cstddef>
+#include <cstdint>
+#include <string>
+
+namespace peerlane {
+
+/// Which half of a transfer an operation is, if any.
+enum class Side { none, send, receive };
+
+/// One unfinished operation. The texts are for people, and their wording may change.
+struct Pending {
+  std::string operation{};
+  std::size_t device = 0;
+  Side side = Side::none;
+  /// Of a `send` or `receive`; otherwise 0.
+  std::uint64_t id = 0;
+  /// Empty for this runtime.
+  std::string peer{};
+  std::chrono::nanoseconds age{};
+  std::string waits_for{};
+};
+
+/// A runtime's counters. Each half of a transfer is one operation; its bytes count once.
+struct Stats {
+  std::uint64_t pending = 0;
+  std::uint64_t succeeded = 0;
+  std::uint64_t failed = 0;
+  /// Halves that failed unpaired and still keep their turn.
+  std::uint64_t failed_turns = 0;
+  std::uint64_t direct_bytes = 0;
+  std::uint64_t staged_bytes = 0;
+  /// Over the pools of all devices.
+  std::uint64_t bytes_in_use = 0;
+  std::uint64_t bytes_reserved = 0;
+};
+
+}  // namespace peerlane

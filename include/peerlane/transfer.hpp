@@ -1,0 +1,57 @@
+#pragma once
+
+#include <peerlane/future.hpp>
+#include <peerlane/stream.hpp>
+
+#include <chrono>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+
+namespace peerlane {
+
+/// How a transfer's bytes travel. May gain members.
+enum class Route {
+  direct,  ///< Within one context, or by peer access that has passed a checked probe.
+  staged,  ///< Pipelined through pinned host memory.
+};
+
+std::string_view to_string(Route route) noexcept;
+
+/// A route, and why it is the one.
+struct RouteInfo {
+  Route route = Route::direct;
+  std::string reason{};
+};
+
+/// What a successful transfer did. Both halves get the same report.
+struct Report {
+  Route route = Route::direct;
+  std::string reason{};
+  std::uint64_t bytes = 0;
+  /// From the call of the later half until settled, on the host's clock.
+  std::chrono::nanoseconds time{};
+};
+
+/// Options of `send`, `receive` and `copy`.
+struct TransferOptions {
+  /// The half starts after what this stream holds at the call.
+  Stream stream{};
+  /// The runtime that holds the other half. Empty means this one; an unknown name is `not_found`.
+  std::string peer{};
+  /// Counted from the call; `forever` is allowed. A copy that has begun runs to its end.
+  std::chrono::nanoseconds timeout = std::chrono::minutes(10);
+  /// Insist on this route, or fail with `unavailable`.
+  std::optional<Route> route{};
+};
+
+/// The future of a `send`, a `receive` or a `copy`.
+class Transfer : public Future<Report> {
+ public:
+  /// Fails this half and its partner, present or future, with `cancelled`. Never waits. False if it
+  /// came too late: the transfer had settled, or its copy had been handed to a device.
+  bool cancel() const { return ticket().cancel(); }  // NOLINT(modernize-use-nodiscard)
+};
+
+}  // namespace peerlane

@@ -1,0 +1,58 @@
+#include <peerlane/future.hpp>
+
+#include "api/handles.hpp"
+#include "base/completion.hpp"
+
+namespace peerlane::detail {
+
+Ticket::Ticket(const Ticket& other) noexcept
+    : service_(other.service_), completion_(other.completion_) {
+  if (completion_ != nullptr) completion_->retain();
+}
+
+Ticket::~Ticket() {
+  if (completion_ != nullptr && !service_->forked() && completion_->release()) {
+    service_->dispose(completion_);
+  }
+}
+
+Completion& Ticket::checked() const {
+  usable(service_, "Future");
+  return *completion_;
+}
+
+void Ticket::get() const {
+  checked().wait();
+  completion_->rethrow();
+}
+
+void Ticket::get(Bytes& result) const {
+  get();
+  result = completion_->bytes();
+}
+
+void Ticket::get(Report& result) const {
+  get();
+  result = completion_->report();
+}
+
+bool Ticket::wait_for(std::chrono::nanoseconds limit) const {
+  return checked().wait(after(Clock::now(), limit));
+}
+
+void Ticket::on_ready(std::function<void()> callback) const {
+  checked().on_ready(std::move(callback));
+}
+
+void Ticket::wait_on(Stream stream) const {
+  Completion& completion = checked();
+  if (!stream) raise(Errc::invalid_argument, "wait_on: no stream was given; pass one, or call get()");
+  service_->wait_on(completion, stream);
+}
+
+bool Ticket::cancel() const {
+  Completion& completion = checked();
+  return service_->cancel(completion);
+}
+
+}  // namespace peerlane::detail

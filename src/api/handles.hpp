@@ -1,0 +1,122 @@
+#pragma once
+
+#include <peerlane/peerlane.hpp>
+
+#include <memory>
+#include <utility>
+
+#include "base/failure.hpp"
+#include "base/service.hpp"
+
+namespace peerlane::detail {
+
+/// Runs a public call, and puts its name before what it throws.
+template <class Call>
+auto named(const char* name, Call call) {
+  try {
+    return call();
+  } catch (...) {
+    const Failure failure = current_failure();
+    raise(failure->code(), "{}: {}", name, failure->what());
+  }
+}
+
+/// The service behind a handle. Throws if the handle is empty, or was inherited through a fork.
+inline Service& usable(const std::shared_ptr<Service>& service, const char* handle) {
+  if (!service) {
+    raise(Errc::invalid_argument, "the {} is empty: default-constructed, or moved from", handle);
+  }
+  if (service->forked()) {
+    raise(Errc::unavailable,
+          "the {} was inherited through fork(), and its threads were not; make a new runtime in "
+          "the child",
+          handle);
+  }
+  return *service;
+}
+
+/// Opens and builds the public handles.
+struct Handles {
+  static Device device(std::shared_ptr<Service> service, std::size_t index) {
+    Device device;
+    device.service_ = std::move(service);
+    device.index_ = index;
+    return device;
+  }
+
+  static Buffer buffer(std::shared_ptr<Memory> memory, std::uint64_t size) {
+    Buffer buffer;
+    buffer.memory_ = std::move(memory);
+    buffer.size_ = size;
+    return buffer;
+  }
+
+  static Kernel kernel(std::shared_ptr<Program> program) {
+    Kernel kernel;
+    kernel.program_ = std::move(program);
+    return kernel;
+  }
+
+  template <class Result>
+  static Result future(const std::shared_ptr<Service>& service, Completion* completion) {
+    Result result;
+    result.ticket_ = Ticket(service, completion);
+    return result;
+  }
+
+  static View view(const Buffer& buffer) {
+    usable(buffer.memory_ ? buffer.memory_->service : no_service, "Buffer");
+    const Address start = buffer.memory_->address + buffer.offset_;
+    return {buffer.memory_.get(), {start, start + buffer.size_}};
+  }
+
+  /// Throws unless the buffer belongs to `service`.
+  static View view(const Buffer& buffer, const Service& service) {
+    const View found = view(buffer);
+    if (found.memory->service.get() != &service) {
+      raise(Errc::invalid_argument,
+            "the buffer belongs to another runtime; allocate or wrap it in this one");
+    }
+    return found;
+  }
+
+  /// Throws unless the buffer belongs to `device`.
+  static View view(const Buffer& buffer, const Device& device) {
+    const View found = view(buffer, usable(device.service_, "Device"));
+    if (found.memory->device != device.index_) {
+      raise(Errc::invalid_argument,
+            "the buffer belongs to device {}, not to device {}; use buffer.device(), or copy it "
+            "over first",
+            found.memory->device, device.index_);
+    }
+    return found;
+  }
+
+  /// Throws unless the kernel belongs to `service`.
+  static Program& program(const Kernel& kernel, const Service& service) {
+    if (&usable(kernel.program_ ? kernel.program_->service : no_service, "Kernel") != &service) {
+      raise(Errc::invalid_argument, "the kernel belongs to another runtime; compile it in this one");
+    }
+    return *kernel.program_;
+  }
+
+  /// Throws unless the device belongs to `service`.
+  static std::size_t index(const Device& device, const Service& service) {
+    if (&usable(device.service_, "Device") != &service) {
+      raise(Errc::invalid_argument, "the device belongs to another runtime; use this one's");
+    }
+    return device.index_;
+  }
+
+ private:
+  static constinit inline const std::shared_ptr<Service> no_service{};
+};
+
+inline void check(const TransferOptions& options) {
+  if (options.timeout < std::chrono::nanoseconds::zero()) {
+    raise(Errc::invalid_argument, "the timeout is {} ns; give 0 or more, or pl::forever",
+          options.timeout.count());
+  }
+}
+
+}  // namespace peerlane::detail

@@ -1,0 +1,68 @@
+#include <peerlane/runtime.hpp>
+
+#include "api/handles.hpp"
+#include "backend/open.hpp"
+#include "runtime/local_service.hpp"
+
+namespace peerlane {
+
+using detail::Handles;
+using detail::named;
+using detail::usable;
+
+std::vector<DeviceInfo> devices() { return backend::list(); }
+
+Runtime::Runtime(const RuntimeOptions& options)
+    : service_(named("Runtime", [&] { return runtime::open_local(options); })) {}
+
+Runtime& Runtime::operator=(Runtime&& other) noexcept {
+  Runtime replaced(std::move(other));
+  service_.swap(replaced.service_);
+  return *this;
+}
+
+Runtime::~Runtime() {
+  if (service_ && !service_->forked()) service_->close();
+}
+
+std::size_t Runtime::device_count() const { return usable(service_, "Runtime").device_count(); }
+
+Device Runtime::device(std::size_t index) const {
+  if (index >= device_count()) {
+    raise(Errc::invalid_argument, "device: there is no device {}; this runtime has 0 to {}", index,
+          device_count() - 1);
+  }
+  return Handles::device(service_, index);
+}
+
+Transfer Runtime::copy(const Buffer& from, const Buffer& to, const TransferOptions& options) const {
+  return named("copy", [&] {
+    detail::Service& service = usable(service_, "Runtime");
+    detail::check(options);
+    return Handles::future<Transfer>(
+        service_, service.copy(Handles::view(from, service), Handles::view(to, service), options));
+  });
+}
+
+RouteInfo Runtime::route(const Device& from, const Device& to) const {
+  return named("route", [&] {
+    const detail::Service& service = usable(service_, "Runtime");
+    return service.route(Handles::index(from, service), Handles::index(to, service));
+  });
+}
+
+std::vector<Pending> Runtime::pending() const { return usable(service_, "Runtime").pending(); }
+
+void Runtime::forget(std::uint64_t id, std::string_view peer) const {
+  named("forget", [&] { usable(service_, "Runtime").forget(id, peer); });
+}
+
+Stats Runtime::stats() const { return usable(service_, "Runtime").stats(); }
+
+void Runtime::close() {
+  // A callback may destroy this handle while the call waits for it.
+  const std::shared_ptr<detail::Service> service = service_;
+  usable(service, "Runtime").close();
+}
+
+}  // namespace peerlane

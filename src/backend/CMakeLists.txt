@@ -1,0 +1,18 @@
+peerlane_library(peerlane_backend
+  SOURCES device_name.cpp open.cpp source_text.cpp
+          host/block_runner.cpp host/compiler.cpp host/context.cpp host/dynamic_shared.cpp
+          host/grid_runner.cpp host/module.cpp host/stream.cpp
+  USES peerlane_base Boost::context)
+
+peerlane_embed(peerlane_backend host_shim host/abi.hpp
+  host/shim/language.cuh host/shim/cooperation.cuh host/shim/math.cuh host/shim/entry.cuh)
+set_source_files_properties(host/block_runner.cpp PROPERTIES COMPILE_OPTIONS -fno-sanitize=all)
+
+if(TARGET peerlane_cuda_headers)
+  target_sources(peerlane_backend PRIVATE
+    cuda/context.cpp cuda/driver.cpp cuda/fence.cpp cuda/function.cpp cuda/gpus.cpp cuda/nvrtc.cpp
+    cuda/pointer.cpp cuda/stream.cpp)
+  target_link_libraries(peerlane_backend PRIVATE $<BUILD_INTERFACE:peerlane_cuda_headers>)
+else()
+  target_sources(peerlane_backend PRIVATE cuda/absent.cpp)
+endif()

@@ -1,0 +1,176 @@
+// The interface of a back end. Arguments are checked above it. Unless a contract says otherwise,
+// a call throws `Error` when the device refuses, and leaves the thread's current context as it was.
+#pragma once
+
+#include <peerlane/detail/argument.hpp>
+#include <peerlane/device_info.hpp>
+#include <peerlane/kernel.hpp>
+#include <peerlane/stream.hpp>
+
+#include <array>
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "base/extent.hpp"
+#include "base/failure.hpp"
+
+namespace peerlane::backend {
+
+class Context;
+
+/// A point in a stream. It exists only once recorded, so nothing can wait for one that was not, and
+/// it is reused only once nobody holds it. Thread-safe.
+class Fence {
+ public:
+  /// `timeline` names the stream, and `ordinal` grows along it.
+  Fence(std::uint64_t timeline, std::uint64_t ordinal) : timeline_(timeline), ordinal_(ordinal) {}
+  Fence(const Fence&) = delete;
+  Fence& operator=(const Fence&) = delete;
+  virtual ~Fence() = default;
+
+  /// Asks the device whether all before the fence has ended. If that was through a fault, it sets
+  /// `fault`. Does not throw.
+  bool poll(Failure& fault) {
+    if (!query(fault)) return false;
+    mark_passed();
+    return true;
+  }
+
+  /// For when a later fence of the stream has passed.
+  void mark_passed() noexcept { passed_.store(true, std::memory_order_release); }
+  /// Whether it is known to have passed.
+  [[nodiscard]] bool passed() const noexcept { return passed_.load(std::memory_order_acquire); }
+  [[nodiscard]] std::uint64_t timeline() const noexcept { return timeline_; }
+
+  /// Whether waiting for this fence includes waiting for `other`.
+  [[nodiscard]] bool covers(const Fence& other) const noexcept {
+    return timeline_ == other.timeline_ && ordinal_ >= other.ordinal_;
+  }
+
+ private:
+  virtual bool query(Failure& fault) = 0;
+
+  std::uint64_t timeline_;
+  std::uint64_t ordinal_;
+  std::atomic<bool> passed_{false};
+};
+
+using FencePtr = std::shared_ptr<Fence>;
+
+/// Machine code of one kernel, for one architecture.
+struct Image {
+  std::string code;
+  std::string symbol;
+  std::vector<detail::Kind> kinds;  ///< Of the parameters, where the code does not tell.
+};
+
+struct Parameter {
+  std::uint32_t offset = 0;
+  std::uint32_t size = 0;
+  detail::Kind kind = detail::Kind::other;
+};
+
+/// A kernel loaded into one context. Destroying it may wait for that context's running kernels.
+class Function {
+ public:
+  Function() = default;
+  Function(const Function&) = delete;
+  Function& operator=(const Function&) = delete;
+  virtual ~Function() = default;
+
+  std::vector<Parameter> parameters;
+  std::uint32_t max_block_threads = 0;
+  std::uint64_t max_dynamic_shared_bytes = 0;
+};
+
+struct Geometry {
+  std::array<std::uint32_t, 3> grid{};
+  std::array<std::uint32_t, 3> block{};
+  std::uint32_t shared_bytes = 0;
+
+  [[nodiscard]] bool empty() const noexcept { return grid[0] == 0 || grid[1] == 0 || grid[2] == 0; }
+};
+
+/// An in-order, asynchronous queue of device work, used by one thread at a time. No extent is
+/// empty, and host memory is pinned.
+class Stream {
+ public:
+  Stream() = default;
+  Stream(const Stream&) = delete;
+  Stream& operator=(const Stream&) = delete;
+  virtual ~Stream() = default;
+
+  // Order must hold whatever else fails, so these two do not throw: if the device refuses, they
+  // wait on the host instead. A fence may come from any context of the same back end.
+  virtual void wait(const FencePtr& fence) = 0;
+  virtual FencePtr record() = 0;
+
+  /// From this stream's context to `target`: itself, or one that `enable_peer` has accepted.
+  virtual void copy(Address to, const Context& target, Extent from) = 0;
+  virtual void upload(Address to, Extent from_host) = 0;
+  virtual void download(Address to_host, Extent from) = 0;
+  /// `pattern` is the first 8 bytes of the endless sequence that starts at `to.begin`.
+  virtual void fill(Extent to, std::uint64_t pattern) = 0;
+  /// `arguments` are laid out as `function.parameters` says, and taken when it returns.
+  virtual void launch(const Function& function, const Geometry& geometry,
+                      std::span<const std::byte> arguments) = 0;
+};
+
+enum class Space { device, pinned };
+
+/// Whether enabling peer access exposes an allocation.
+enum class Reach { peers, own_context };
+
+/// One device's address space and driver state. Thread-safe. It outlives its streams, fences,
+/// functions and memory.
+class Context {
+ public:
+  Context() = default;
+  Context(const Context&) = delete;
+  Context& operator=(const Context&) = delete;
+  virtual ~Context() = default;
+
+  [[nodiscard]] virtual const DeviceInfo& info() const noexcept = 0;
+  [[nodiscard]] bool is_host() const noexcept { return info().uuid.empty(); }
+
+  /// Dedicates the calling thread, one of ours, to this context, which makes its calls cheaper.
+  virtual void adopt_thread() noexcept = 0;
+
+  /// On `host`, `on_fence` is called, on any thread, whenever a fence of the stream passes. A GPU's
+  /// fences must be polled.
+  virtual std::unique_ptr<Stream> make_stream(std::function<void()> on_fence) = 0;
+
+  /// Returns 0 if there is no memory. Pinned memory is pinned for every context.
+  virtual Address allocate(Space space, std::uint64_t bytes) = 0;
+  /// May wait for running kernels.
+  virtual void free(Space space, Extent extent) noexcept = 0;
+  /// Throws `invalid_argument` unless the caller's `extent` is memory of this context.
+  virtual Reach inspect(Extent extent) = 0;
+
+  /// Lets this context write to `peer`, another one of the same back end. Returns null, or why not.
+  virtual const char* enable_peer(Context& peer) = 0;
+
+  /// For `info().architecture`.
+  virtual Image compile(const KernelSource& source) = 0;
+  /// May wait for running kernels.
+  virtual std::unique_ptr<Function> load(const Image& image) = 0;
+
+  // The caller's streams. These run on the caller's thread, which gives a default stream its
+  // meaning, and throw `invalid_argument` for one that is being captured.
+  virtual void check(peerlane::Stream stream) = 0;
+  /// A fence behind what `stream` holds, or null if there can be nothing to wait for.
+  virtual FencePtr record(peerlane::Stream stream) = 0;
+  /// Orders `stream` after `fence`; on `host`, by making the caller wait.
+  virtual void order(peerlane::Stream stream, const Fence& fence) = 0;
+
+  /// Null, or the `device_lost` failure that has ended this context.
+  virtual Failure fault() = 0;
+};
+
+}  // namespace peerlane::backend

@@ -1,0 +1,133 @@
+#include "backend/cuda/context.hpp"
+
+#include <utility>
+
+#include "backend/cuda/function.hpp"
+#include "backend/cuda/nvrtc.hpp"
+#include "backend/cuda/pointer.hpp"
+#include "backend/cuda/stream.hpp"
+#include "base/clock.hpp"
+
+namespace peerlane::backend::cuda {
+
+CudaContext::Hold::Hold(int ordinal, bool private_context) : owned(private_context) {
+  const Scope scope(nullptr);
+  PEERLANE_CU(cuDeviceGet, &device, ordinal);
+  if (owned) {
+    PEERLANE_CU(cuCtxCreate, &context, 0, device);
+    CUcontext popped = nullptr;  // Creating it made it current.
+    driver().cuCtxPopCurrent(&popped);
+  } else {
+    PEERLANE_CU(cuDevicePrimaryCtxRetain, &context, device);
+  }
+}
+
+CudaContext::Hold::~Hold() {
+  in_scope_if_possible(nullptr, [&] {
+    owned ? driver().cuCtxDestroy(context) : driver().cuDevicePrimaryCtxRelease(device);
+  });
+}
+
+CudaContext::CudaContext(int ordinal, DeviceInfo info, bool private_context)
+    : ordinal_(ordinal),
+      info_(std::move(info)),
+      hold_(ordinal, private_context),
+      idle_stream_(create_stream(handle())) {}
+
+std::unique_ptr<Stream> CudaContext::make_stream(std::function<void()> /*on_fence*/) {
+  return std::make_unique<CudaStream>(handle(), events_);
+}
+
+Address CudaContext::allocate(Space space, std::uint64_t bytes) {
+  const Scope scope(handle());
+  CUdeviceptr device = 0;
+  void* pinned = nullptr;
+  const CUresult result = space == Space::device
+                              ? driver().cuMemAlloc(&device, bytes)
+                              : driver().cuMemHostAlloc(&pinned, bytes, CU_MEMHOSTALLOC_PORTABLE);
+  if (result == CUDA_ERROR_OUT_OF_MEMORY) return 0;
+  cuda::check(result, space == Space::device ? "cuMemAlloc" : "cuMemHostAlloc");
+  return space == Space::device ? device : address_of(pinned);
+}
+
+void CudaContext::free(Space space, Extent extent) noexcept {
+  in_scope_if_possible(handle(), [&] {
+    space == Space::device ? driver().cuMemFree(extent.begin)
+                           : driver().cuMemFreeHost(pointer_to(extent.begin));
+  });
+}
+
+Reach CudaContext::inspect(Extent extent) { return inspect_pointer(handle(), ordinal_, extent); }
+
+// Access is never disabled again: the driver keeps no count, and the application may rely on it.
+const char* CudaContext::enable_peer(Context& peer) {
+  const auto& other = static_cast<const CudaContext&>(peer);
+  if (other.info_.uuid == info_.uuid) return "two contexts on one GPU cannot have peer access";
+  const Scope scope(handle());
+  int possible = 0;
+  PEERLANE_CU(cuDeviceCanAccessPeer, &possible, hold_.device, other.hold_.device);
+  if (possible == 0) return "the driver offers no peer access in this direction";
+  switch (driver().cuCtxEnablePeerAccess(other.handle(), 0)) {
+    case CUDA_SUCCESS:
+    case CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED: return nullptr;
+    case CUDA_ERROR_TOO_MANY_PEERS: return "the GPU has reached its limit of peers";
+    default: return "the driver refused to enable peer access";
+  }
+}
+
+Image CudaContext::compile(const KernelSource& source) {
+  return cuda::compile(source, info_.architecture, driver().version);
+}
+
+std::unique_ptr<Function> CudaContext::load(const Image& image) {
+  return std::make_unique<CudaFunction>(handle(), info_, image);
+}
+
+CUcontext CudaContext::context_of(CUstream stream) const {
+  CUcontext current = nullptr;
+  PEERLANE_CU(cuCtxGetCurrent, &current);
+  const Scope scope(current != nullptr ? current : handle());
+  CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
+  const CUresult result = driver().cuStreamIsCapturing(stream, &status);
+  if (result == CUDA_ERROR_STREAM_CAPTURE_IMPLICIT || status != CU_STREAM_CAPTURE_STATUS_NONE) {
+    raise(Errc::invalid_argument,
+          "the stream is part of a graph capture, and a replay would not repeat this operation; "
+          "call it outside the capture");
+  }
+  cuda::check(result, "cuStreamIsCapturing");
+  CUcontext context = nullptr;
+  PEERLANE_CU(cuStreamGetCtx, stream, &context);
+  return context;
+}
+
+void CudaContext::check(peerlane::Stream stream) {
+  context_of(static_cast<CUstream>(stream.handle()));
+}
+
+FencePtr CudaContext::record(peerlane::Stream stream) {
+  auto* const callers = static_cast<CUstream>(stream.handle());
+  CUcontext context = context_of(callers);
+  const Scope scope(context);
+  // Another context may end before this one, so its events are not kept.
+  EventPool* const home = context == handle() ? &events_ : nullptr;
+  OwnedEvent event = home != nullptr ? home->take(context) : EventPool::create(context);
+  unsigned long long id = 0;  // Unlike a handle, an id is never reused or shared.
+  PEERLANE_CU(cuStreamGetId, callers, &id);
+  PEERLANE_CU(cuEventRecord, event.get(), callers);
+  const auto now = static_cast<std::uint64_t>(Clock::now().time_since_epoch().count());
+  return std::make_shared<EventFence>(~id, now, std::move(event), home);
+}
+
+void CudaContext::order(peerlane::Stream stream, const Fence& fence) {
+  auto* const callers = static_cast<CUstream>(stream.handle());
+  const Scope scope(context_of(callers));
+  static_cast<const EventFence&>(fence).hold_back(callers);
+}
+
+Failure CudaContext::fault() {
+  CUresult result = CUDA_SUCCESS;
+  in_scope_if_possible(handle(), [&] { result = driver().cuStreamQuery(idle_stream_.get()); });
+  return is_sticky(result) ? failure_of(result, "cuStreamQuery") : Failure{};
+}
+
+}  // namespace peerlane::backend::cuda

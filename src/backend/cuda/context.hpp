@@ -1,0 +1,54 @@
+#pragma once
+
+#include <memory>
+
+#include "backend/backend.hpp"
+#include "backend/cuda/fence.hpp"
+#include "backend/cuda/owned.hpp"
+
+namespace peerlane::backend::cuda {
+
+class CudaContext final : public Context {
+ public:
+  CudaContext(int ordinal, DeviceInfo info, bool private_context);
+
+  [[nodiscard]] CUcontext handle() const noexcept { return hold_.context; }
+
+  [[nodiscard]] const DeviceInfo& info() const noexcept override { return info_; }
+  void adopt_thread() noexcept override { Scope::adopt(handle()); }
+  std::unique_ptr<Stream> make_stream(std::function<void()> on_fence) override;
+  Address allocate(Space space, std::uint64_t bytes) override;
+  void free(Space space, Extent extent) noexcept override;
+  Reach inspect(Extent extent) override;
+  const char* enable_peer(Context& peer) override;
+  Image compile(const KernelSource& source) override;
+  std::unique_ptr<Function> load(const Image& image) override;
+  void check(peerlane::Stream stream) override;
+  FencePtr record(peerlane::Stream stream) override;
+  void order(peerlane::Stream stream, const Fence& fence) override;
+  Failure fault() override;
+
+ private:
+  /// A retained primary context, whose flags are the application's, or an own one.
+  struct Hold {
+    Hold(int ordinal, bool private_context);
+    Hold(const Hold&) = delete;
+    Hold& operator=(const Hold&) = delete;
+    ~Hold();
+
+    CUdevice device = 0;
+    CUcontext context = nullptr;
+    bool owned;
+  };
+
+  /// The context of a caller's stream, which must not be capturing.
+  CUcontext context_of(CUstream stream) const;
+
+  int ordinal_;
+  DeviceInfo info_;
+  Hold hold_;
+  EventPool events_;
+  OwnedStream idle_stream_;  ///< Never used, so that a query of it tells only of a fault.
+};
+
+}  // namespace peerlane::backend::cuda

@@ -1,0 +1,31 @@
+#include "backend/cuda/function.hpp"
+
+namespace peerlane::backend::cuda {
+
+CudaFunction::CudaFunction(CUcontext context, const DeviceInfo& device, const Image& image) {
+  const Scope scope(context);
+  CUmodule module = nullptr;
+  PEERLANE_CU(cuModuleLoadData, &module, image.code.data());
+  module_ = {context, module};
+  PEERLANE_CU(cuModuleGetFunction, &function_, module, image.symbol.c_str());
+  PEERLANE_CU(cuFuncLoad, function_);
+
+  for (const detail::Kind kind : image.kinds) {
+    std::size_t offset = 0;
+    std::size_t size = 0;
+    PEERLANE_CU(cuFuncGetParamInfo, function_, parameters.size(), &offset, &size);
+    parameters.push_back({static_cast<std::uint32_t>(offset), static_cast<std::uint32_t>(size), kind});
+  }
+
+  const auto get = [&](CUfunction_attribute attribute) {
+    int value = 0;
+    PEERLANE_CU(cuFuncGetAttribute, &value, attribute, function_);
+    return static_cast<std::uint32_t>(value);
+  };
+  max_block_threads = get(CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK);
+  max_dynamic_shared_bytes = device.max_shared_bytes - get(CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES);
+  PEERLANE_CU(cuFuncSetAttribute, function_, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
+              static_cast<int>(max_dynamic_shared_bytes));
+}
+
+}  // namespace peerlane::backend::cuda

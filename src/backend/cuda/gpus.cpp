@@ -1,0 +1,68 @@
+#include "backend/cuda/gpus.hpp"
+
+#include <array>
+
+#include "backend/cuda/context.hpp"
+#include "backend/cuda/driver.hpp"
+
+namespace peerlane::backend::cuda {
+namespace {
+
+std::string uuid_of(CUdevice device) {
+  CUuuid uuid{};
+  PEERLANE_CU(cuDeviceGetUuid, &uuid, device);
+  std::string text = "GPU";
+  for (std::size_t i = 0; i < sizeof uuid.bytes; ++i) {
+    if (i == 0 || i == 4 || i == 6 || i == 8 || i == 10) text += '-';
+    text += fmt::format("{:02x}", static_cast<unsigned char>(uuid.bytes[i]));
+  }
+  return text;
+}
+
+DeviceInfo describe(int ordinal) {
+  CUdevice device = 0;
+  PEERLANE_CU(cuDeviceGet, &device, ordinal);
+  const auto get = [&](CUdevice_attribute attribute) {
+    int value = 0;
+    PEERLANE_CU(cuDeviceGetAttribute, &value, attribute, device);
+    return static_cast<std::uint32_t>(value);
+  };
+  std::array<char, 256> model{};
+  PEERLANE_CU(cuDeviceGetName, model.data(), static_cast<int>(model.size() - 1), device);
+  std::size_t memory = 0;
+  PEERLANE_CU(cuDeviceTotalMem, &memory, device);
+
+  DeviceInfo info;
+  info.name = fmt::format("cuda:{}", ordinal);
+  info.model = model.data();
+  info.uuid = uuid_of(device);
+  info.architecture = fmt::format("sm_{}{}", get(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR),
+                                  get(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR));
+  info.memory_bytes = memory;
+  info.multiprocessors = get(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
+  info.max_grid = {get(CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_X), get(CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_Y),
+                   get(CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_Z)};
+  info.max_block = {get(CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_X),
+                    get(CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_Y),
+                    get(CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_Z)};
+  info.max_block_threads = get(CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK);
+  info.max_shared_bytes = get(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN);
+  return info;
+}
+
+}  // namespace
+
+std::vector<DeviceInfo> list_gpus() {
+  int count = 0;
+  PEERLANE_CU(cuDeviceGetCount, &count);
+  std::vector<DeviceInfo> gpus;
+  gpus.reserve(static_cast<std::size_t>(count));
+  for (int ordinal = 0; ordinal < count; ++ordinal) gpus.push_back(describe(ordinal));
+  return gpus;
+}
+
+std::shared_ptr<Context> open_gpu(int ordinal, const DeviceInfo& info, bool private_context) {
+  return std::make_shared<CudaContext>(ordinal, info, private_context);
+}
+
+}  // namespace peerlane::backend::cuda

@@ -1,0 +1,122 @@
+#include "backend/cuda/stream.hpp"
+
+#include <algorithm>
+#include <array>
+#include <bit>
+
+#include "backend/cuda/context.hpp"
+#include "backend/cuda/function.hpp"
+
+namespace peerlane::backend::cuda {
+namespace {
+
+/// The pattern as it goes on after `bytes` bytes.
+std::uint64_t advanced(std::uint64_t pattern, std::uint64_t bytes) {
+  return std::rotr(pattern, static_cast<int>(bytes % 8 * 8));
+}
+
+}  // namespace
+
+OwnedStream create_stream(CUcontext context) {
+  const Scope scope(context);
+  CUstream stream = nullptr;
+  PEERLANE_CU(cuStreamCreate, &stream, CU_STREAM_NON_BLOCKING);
+  return {context, stream};
+}
+
+void CudaStream::wait(const FencePtr& fence) {
+  const auto& event = static_cast<const EventFence&>(*fence);
+  if (attempt([&] {
+        const Scope scope(context_);
+        event.hold_back(stream_.get());
+      })) {
+    event.block();
+  }
+}
+
+FencePtr CudaStream::record() {
+  ++fences_;
+  try {
+    const Scope scope(context_);
+    OwnedEvent event = events_.take(context_);
+    PEERLANE_CU(cuEventRecord, event.get(), stream_.get());
+    return std::make_shared<EventFence>(address_of(this), fences_, std::move(event), &events_);
+  } catch (const Error&) {
+    const CUresult result = driver().cuStreamSynchronize(stream_.get());
+    return std::make_shared<EventFence>(
+        address_of(this), fences_,
+        result == CUDA_SUCCESS ? Failure{} : lost(result, "cuStreamSynchronize"));
+  }
+}
+
+void CudaStream::copy(Address to, const Context& target, Extent from) {
+  const Scope scope(context_);
+  CUcontext other = static_cast<const CudaContext&>(target).handle();
+  if (other == context_) {
+    PEERLANE_CU(cuMemcpyDtoDAsync, to, from.begin, from.size(), stream_.get());
+  } else {
+    PEERLANE_CU(cuMemcpyPeerAsync, to, other, from.begin, context_, from.size(), stream_.get());
+  }
+}
+
+void CudaStream::upload(Address to, Extent from_host) {
+  const Scope scope(context_);
+  PEERLANE_CU(cuMemcpyHtoDAsync, to, pointer_to(from_host.begin), from_host.size(), stream_.get());
+}
+
+void CudaStream::download(Address to_host, Extent from) {
+  const Scope scope(context_);
+  PEERLANE_CU(cuMemcpyDtoHAsync, pointer_to(to_host), from.begin, from.size(), stream_.get());
+}
+
+// The driver's memsets need alignment, so the ragged ends of a view are set byte by byte.
+void CudaStream::fill(Extent to, std::uint64_t pattern) {
+  const Scope scope(context_);
+  unsigned period = 1;
+  while (advanced(pattern, period) != pattern) period *= 2;
+  const Address first = std::min(round_up(to.begin, period), to.end);
+  const Extent body{first, first + (to.end - first) / period * period};
+  if (!body.empty()) fill_aligned(body, advanced(pattern, first - to.begin), period);
+  for (const Extent ragged : {Extent{to.begin, body.begin}, Extent{body.end, to.end}}) {
+    for (Address at = ragged.begin; at < ragged.end; ++at) {
+      fill_aligned({at, at + 1}, advanced(pattern, at - to.begin), 1);
+    }
+  }
+}
+
+void CudaStream::fill_aligned(Extent to, std::uint64_t pattern, unsigned period) {
+  CUstream stream = stream_.get();
+  const auto low = static_cast<std::uint32_t>(pattern);
+  if (period == 1) {
+    PEERLANE_CU(cuMemsetD8Async, to.begin, static_cast<std::uint8_t>(low), to.size(), stream);
+  } else if (period == 2) {
+    PEERLANE_CU(cuMemsetD16Async, to.begin, static_cast<std::uint16_t>(low), to.size() / 2, stream);
+  } else if (period == 4) {
+    PEERLANE_CU(cuMemsetD32Async, to.begin, low, to.size() / 4, stream);
+  } else {
+    // There is no 64-bit memset, and a strided one is slow: set a seed, then double it by copies.
+    std::uint64_t done = std::min<std::uint64_t>(to.size(), 256 << 10);
+    const auto high = static_cast<std::uint32_t>(pattern >> 32);
+    PEERLANE_CU(cuMemsetD2D32Async, to.begin, 8, low, 1, done / 8, stream);
+    PEERLANE_CU(cuMemsetD2D32Async, to.begin + 4, 8, high, 1, done / 8, stream);
+    for (; done < to.size(); done *= 2) {
+      PEERLANE_CU(cuMemcpyDtoDAsync, to.begin + done, to.begin, std::min(done, to.size() - done),
+                  stream);
+    }
+  }
+}
+
+void CudaStream::launch(const Function& function, const Geometry& geometry,
+                        std::span<const std::byte> arguments) {
+  const Scope scope(context_);
+  std::size_t size = arguments.size();
+  std::array<void*, 5> packed{CU_LAUNCH_PARAM_BUFFER_POINTER,
+                              const_cast<std::byte*>(arguments.data()), CU_LAUNCH_PARAM_BUFFER_SIZE,
+                              &size, CU_LAUNCH_PARAM_END};
+  const auto& [grid, block, shared_bytes] = geometry;
+  PEERLANE_CU(cuLaunchKernel, static_cast<const CudaFunction&>(function).handle(), grid[0], grid[1],
+              grid[2], block[0], block[1], block[2], shared_bytes, stream_.get(), nullptr,
+              size == 0 ? nullptr : packed.data());
+}
+
+}  // namespace peerlane::backend::cuda

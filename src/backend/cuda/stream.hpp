@@ -1,0 +1,35 @@
+#pragma once
+
+#include "backend/backend.hpp"
+#include "backend/cuda/fence.hpp"
+#include "backend/cuda/owned.hpp"
+
+namespace peerlane::backend::cuda {
+
+/// A new stream of `context` that does not synchronise with stream 0.
+OwnedStream create_stream(CUcontext context);
+
+class CudaStream final : public Stream {
+ public:
+  CudaStream(CUcontext context, EventPool& events)
+      : context_(context), events_(events), stream_(create_stream(context)) {}
+
+  void wait(const FencePtr& fence) override;
+  FencePtr record() override;
+  void copy(Address to, const Context& target, Extent from) override;
+  void upload(Address to, Extent from_host) override;
+  void download(Address to_host, Extent from) override;
+  void fill(Extent to, std::uint64_t pattern) override;
+  void launch(const Function& function, const Geometry& geometry,
+              std::span<const std::byte> arguments) override;
+
+ private:
+  void fill_aligned(Extent to, std::uint64_t pattern, unsigned period);
+
+  CUcontext context_;
+  EventPool& events_;
+  OwnedStream stream_;
+  std::uint64_t fences_ = 0;
+};
+
+}  // namespace peerlane::backend::cuda

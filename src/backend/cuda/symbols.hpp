@@ -1,0 +1,75 @@
+// Every driver and NVRTC function that the library calls.
+#pragma once
+
+// A driver symbol is asked for by its base name and the version of the typedef that it is cast to:
+// later versions of some take other arguments under the same name.
+#define PEERLANE_DRIVER_SYMBOLS(X)            \
+  X(cuInit, 2000)                             \
+  X(cuGetErrorName, 6000)                     \
+  X(cuGetErrorString, 6000)                   \
+  X(cuDeviceGetCount, 2000)                   \
+  X(cuDeviceGet, 2000)                        \
+  X(cuDeviceGetName, 2000)                    \
+  X(cuDeviceGetUuid, 11040)                   \
+  X(cuDeviceTotalMem, 3020)                   \
+  X(cuDeviceGetAttribute, 2000)               \
+  X(cuDeviceCanAccessPeer, 4000)              \
+  X(cuDevicePrimaryCtxRetain, 7000)           \
+  X(cuDevicePrimaryCtxRelease, 11000)         \
+  X(cuCtxCreate, 3020)                        \
+  X(cuCtxDestroy, 4000)                       \
+  X(cuCtxGetCurrent, 4000)                    \
+  X(cuCtxPushCurrent, 4000)                   \
+  X(cuCtxPopCurrent, 4000)                    \
+  X(cuCtxEnablePeerAccess, 4000)              \
+  X(cuThreadExchangeStreamCaptureMode, 10010) \
+  X(cuStreamCreate, 2000)                     \
+  X(cuStreamDestroy, 4000)                    \
+  X(cuStreamQuery, 2000)                      \
+  X(cuStreamSynchronize, 2000)                \
+  X(cuStreamWaitEvent, 3020)                  \
+  X(cuStreamGetCtx, 9020)                     \
+  X(cuStreamGetId, 12000)                     \
+  X(cuStreamIsCapturing, 10000)               \
+  X(cuEventCreate, 2000)                      \
+  X(cuEventDestroy, 4000)                     \
+  X(cuEventRecord, 2000)                      \
+  X(cuEventQuery, 2000)                       \
+  X(cuEventSynchronize, 2000)                 \
+  X(cuMemAlloc, 3020)                         \
+  X(cuMemFree, 3020)                          \
+  X(cuMemHostAlloc, 2020)                     \
+  X(cuMemFreeHost, 2000)                      \
+  X(cuMemGetAccess, 10020)                    \
+  X(cuPointerGetAttributes, 7000)             \
+  X(cuMemcpyDtoDAsync, 3020)                  \
+  X(cuMemcpyPeerAsync, 4000)                  \
+  X(cuMemcpyHtoDAsync, 3020)                  \
+  X(cuMemcpyDtoHAsync, 3020)                  \
+  X(cuMemsetD8Async, 3020)                    \
+  X(cuMemsetD16Async, 3020)                   \
+  X(cuMemsetD32Async, 3020)                   \
+  X(cuMemsetD2D32Async, 3020)                 \
+  X(cuModuleLoadData, 2000)                   \
+  X(cuModuleUnload, 2000)                     \
+  X(cuModuleGetFunction, 2000)                \
+  X(cuFuncLoad, 12040)                        \
+  X(cuFuncGetAttribute, 2020)                 \
+  X(cuFuncSetAttribute, 9000)                 \
+  X(cuFuncGetParamInfo, 12040)                \
+  X(cuLaunchKernel, 4000)
+
+#define PEERLANE_NVRTC_SYMBOLS(X) \
+  X(nvrtcVersion)                 \
+  X(nvrtcGetErrorString)          \
+  X(nvrtcGetNumSupportedArchs)    \
+  X(nvrtcGetSupportedArchs)       \
+  X(nvrtcCreateProgram)           \
+  X(nvrtcDestroyProgram)          \
+  X(nvrtcAddNameExpression)       \
+  X(nvrtcCompileProgram)          \
+  X(nvrtcGetProgramLogSize)       \
+  X(nvrtcGetProgramLog)           \
+  X(nvrtcGetLoweredName)          \
+  X(nvrtcGetCUBINSize)            \
+  X(nvrtcGetCUBIN)

@@ -1,0 +1,127 @@
+#include "backend/host/stream.hpp"
+
+#include <algorithm>
+#include <cstring>
+#include <optional>
+#include <utility>
+
+#include "backend/host/grid_runner.hpp"
+#include "base/futex.hpp"
+#include "base/worker.hpp"
+
+namespace peerlane::backend::host {
+namespace {
+
+class HostFence final : public Fence {
+ public:
+  using Fence::Fence;
+
+  void reach(Failure fault) {
+    fault_ = std::move(fault);
+    reached_ = 1;
+    futex_wake_all(reached_);
+  }
+
+  void block() const {
+    while (reached_ == 0) futex_wait(reached_, 0, never);
+  }
+
+ private:
+  bool query(Failure& fault) override {
+    if (reached_ == 0) return false;
+    fault = fault_;
+    return true;
+  }
+
+  Failure fault_;
+  std::atomic<std::uint32_t> reached_{0};
+};
+
+void repeat(Extent to, std::uint64_t pattern) {
+  auto* const bytes = static_cast<std::byte*>(pointer_to(to.begin));
+  std::uint64_t done = 0;
+  for (; done + sizeof pattern <= to.size(); done += sizeof pattern) {
+    std::memcpy(bytes + done, &pattern, sizeof pattern);
+  }
+  std::memcpy(bytes + done, &pattern, to.size() - done);
+}
+
+class HostStream final : public Stream {
+ public:
+  HostStream(std::shared_ptr<GridRunner> runner, Health& health, std::function<void()> on_fence)
+      : runner_(std::move(runner)), health_(health), on_fence_(std::move(on_fence)) {}
+
+  void wait(const FencePtr& fence) override {
+    const auto block = [fence] { wait_for(*fence); };
+    if (attempt([&] { thread().post(block); })) block();
+  }
+
+  FencePtr record() override {
+    auto fence = std::make_shared<HostFence>(address_of(this), ++fences_);
+    const auto reach = [this, fence] {
+      fence->reach(health_.fault());
+      on_fence_();
+    };
+    if (thread_) {
+      thread_->post(reach);
+    } else {
+      reach();
+    }
+    return fence;
+  }
+
+  void copy(Address to, const Context& /*target*/, Extent from) override { upload(to, from); }
+  void download(Address to_host, Extent from) override { upload(to_host, from); }
+  void upload(Address to, Extent from) override {
+    run([to, from] { std::memcpy(pointer_to(to), pointer_to(from.begin), from.size()); });
+  }
+
+  void fill(Extent to, std::uint64_t pattern) override {
+    run([to, pattern] { repeat(to, pattern); });
+  }
+
+  void launch(const Function& function, const Geometry& geometry,
+              std::span<const std::byte> arguments) override {
+    run([this, &function, geometry, taken = std::vector(arguments.begin(), arguments.end())] {
+      const auto& module = static_cast<const Module&>(function);
+      if (const char* reason = runner_->run(module, geometry, taken)) health_.fail(reason);
+    });
+  }
+
+ private:
+  Worker& thread() { return thread_ ? *thread_ : thread_.emplace("pl-host-stream"); }
+
+  template <class Work>
+  void run(Work work) {
+    thread().post([this, work = std::move(work)] {
+      if (!health_.fault()) work();
+    });
+  }
+
+  std::shared_ptr<GridRunner> runner_;
+  Health& health_;
+  std::function<void()> on_fence_;
+  std::uint64_t fences_ = 0;
+  std::optional<Worker> thread_;
+};
+
+}  // namespace
+
+void Health::fail(const char* reason) {
+  std::call_once(once_, [&] {
+    fault_ = make_failure(Errc::device_lost,
+                          "a kernel faulted on this host device: {}; fix the kernel, and make a "
+                          "new runtime",
+                          reason);
+    failed_ = true;
+  });
+}
+
+void wait_for(const Fence& fence) { static_cast<const HostFence&>(fence).block(); }
+
+std::unique_ptr<Stream> make_stream(std::shared_ptr<GridRunner> runner, Health& health,
+                                    std::function<void()> on_fence) {
+  return std::make_unique<HostStream>(std::move(runner), health, std::move(on_fence));
+}
+
+}  // namespace peerlane::backend::host

@@ -1,0 +1,19 @@
+#pragma once
+
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "backend/backend.hpp"
+
+namespace peerlane::backend {
+
+/// A context for each name; mentions of one primary context get the same one. All names are checked
+/// before any device is touched.
+std::vector<std::shared_ptr<Context>> open(std::span<const std::string> names);
+
+/// The GPUs, if there is a driver, and then `host`.
+std::vector<DeviceInfo> list();
+
+}  // namespace peerlane::backend

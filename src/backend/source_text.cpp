@@ -1,0 +1,58 @@
+#include "backend/source_text.hpp"
+
+#include <algorithm>
+#include <sstream>
+
+#include "base/failure.hpp"
+
+namespace peerlane::backend {
+
+const std::string_view kinds_prelude = R"(
+#ifndef __PEERLANE_KIND
+namespace __peerlane {
+template <class T> struct Kind { static constexpr char letter = 'o'; };
+template <class T> struct Kind<T*> { static constexpr char letter = 'p'; };
+#define __PEERLANE_KIND(T, L) template <> struct Kind<T> { static constexpr char letter = L; };
+__PEERLANE_KIND(float, 'f') __PEERLANE_KIND(double, 'f')
+__PEERLANE_KIND(short, 'i') __PEERLANE_KIND(unsigned short, 'i')
+__PEERLANE_KIND(int, 'i') __PEERLANE_KIND(unsigned, 'i')
+__PEERLANE_KIND(long, 'i') __PEERLANE_KIND(unsigned long, 'i')
+__PEERLANE_KIND(long long, 'i') __PEERLANE_KIND(unsigned long long, 'i')
+template <char...> struct Kinds {};
+template <class... A> __device__ Kinds<Kind<A>::letter...> kinds(void (*)(A...));
+}
+#endif
+)";
+
+std::string file_name(const KernelSource& source) {
+  std::string name = source.name.empty() ? "kernel.cu" : source.name;
+  const auto ends_the_literal = [](unsigned char c) { return c < ' ' || c == '"' || c == '\\'; };
+  std::replace_if(name.begin(), name.end(), ends_the_literal, '_');
+  return name;
+}
+
+std::string numbered_source(const KernelSource& source, std::string_view text) {
+  constexpr std::string_view byte_order_mark = "\xEF\xBB\xBF";
+  if (text.starts_with(byte_order_mark)) text.remove_prefix(byte_order_mark.size());
+  return fmt::format("#line 1 \"{}\"\n{}\n\n", file_name(source), text);
+}
+
+void raise_compile_error(const KernelSource& source, std::string_view target, std::string_view log,
+                         std::string_view entry_file, std::string_view advice) {
+  constexpr std::size_t longest = 16384;
+  std::istringstream lines{std::string(log)};
+  std::string first_error;
+  while (std::getline(lines, first_error) && first_error.find("error:") == std::string::npos &&
+         first_error.find("error #") == std::string::npos) {
+  }
+  const std::string_view shown = log.substr(0, std::min(longest, log.find_last_not_of('\n') + 1));
+  if (first_error.starts_with(entry_file)) {
+    raise(Errc::not_found,
+          "{} has no __global__ function {}, or more than one; check `.entry`:\n{}",
+          quote(source.name), quote(source.entry), first_error);
+  }
+  raise(Errc::compile_failed, "{} does not compile for {}; {}:\n{}", quote(source.name), target,
+        advice, shown);
+}
+
+}  // namespace peerlane::backend

@@ -1,0 +1,89 @@
+#pragma once
+
+#include <peerlane/bytes.hpp>
+#include <peerlane/transfer.hpp>
+
+#include <atomic>
+#include <cstdint>
+#include <functional>
+
+#include "base/clock.hpp"
+#include "base/failure.hpp"
+
+namespace peerlane {
+
+class Worker;
+
+namespace detail {
+
+/// What a future refers to: an outcome that is set once, and who waits for it. Thread-safe.
+class Completion {
+ public:
+  Completion() = default;
+  Completion(const Completion&) = delete;
+  Completion& operator=(const Completion&) = delete;
+  virtual ~Completion() = default;
+
+  // It starts with one reference. The last one's holder gives it back to its service.
+  void retain() noexcept { references_.fetch_add(1, std::memory_order_relaxed); }
+  [[nodiscard]] bool release() noexcept {
+    return references_.load(std::memory_order_acquire) == 1 ||
+           references_.fetch_sub(1, std::memory_order_acq_rel) == 1;
+  }
+  [[nodiscard]] std::uint32_t references() const noexcept {
+    return references_.load(std::memory_order_acquire);
+  }
+
+  [[nodiscard]] bool settled() const noexcept { return has(is_settled); }
+  /// False if `deadline` came first.
+  bool wait(Time deadline = never) noexcept { return wait_for_any(is_settled, deadline); }
+  /// Waits for `start()` or `settle()`.
+  void wait_started() noexcept { wait_for_any(is_settled | is_started, never); }
+
+  /// Once settled: throws the failure, if any, which from then on counts as seen.
+  void rethrow();
+  [[nodiscard]] bool seen() const noexcept { return has(is_seen); }
+
+  void on_ready(std::function<void()> callback);
+
+  // The results of the operations that have one, once they have succeeded.
+  [[nodiscard]] virtual Bytes bytes() const { return {}; }
+  [[nodiscard]] virtual Report report() const { return {}; }
+
+  // These two are cheap enough to call under a lock. If they return true, `notify` must follow.
+  [[nodiscard]] bool start() noexcept { return (flags_.fetch_or(is_started) & has_sleeper) != 0; }
+  [[nodiscard]] bool settle() noexcept {
+    return (flags_.fetch_or(is_settled) & (has_sleeper | has_callback)) != 0;
+  }
+  void notify(Worker& callback_thread);
+
+  /// The producer's to set until `settle()`; constant afterwards.
+  Failure failure;
+
+ private:
+  enum : std::uint32_t {
+    is_settled = 1,
+    is_started = 2,
+    is_seen = 4,
+    has_sleeper = 8,
+    has_callback = 16,
+  };
+
+  struct Callback {
+    std::function<void()> call;
+    Callback* next;
+  };
+
+  [[nodiscard]] bool has(std::uint32_t flags) const noexcept {
+    return (flags_.load(std::memory_order_acquire) & flags) != 0;
+  }
+  bool wait_for_any(std::uint32_t flags, Time deadline) noexcept;
+  void take_callbacks(const std::function<void(std::function<void()>)>& run);
+
+  std::atomic<std::uint32_t> references_{1};
+  std::atomic<std::uint32_t> flags_{0};
+  std::atomic<Callback*> callbacks_{nullptr};  ///< Newest first.
+};
+
+}  // namespace detail
+}  // namespace peerlane

@@ -1,0 +1,64 @@
+#include "base/files.hpp"
+
+#include <array>
+#include <cerrno>
+#include <cstdio>
+#include <cstdlib>
+#include <filesystem>
+#include <memory>
+#include <system_error>
+
+#include "base/failure.hpp"
+
+namespace peerlane {
+namespace {
+
+struct Close {
+  void operator()(std::FILE* file) const { std::fclose(file); }
+};
+using File = std::unique_ptr<std::FILE, Close>;
+
+[[noreturn]] void raise_errno(const char* action, const std::string& path) {
+  const int error = errno;
+  raise(error == ENOENT ? Errc::not_found : Errc::unavailable, "cannot {} {}: {}", action,
+        quote(path), std::generic_category().message(error));
+}
+
+}  // namespace
+
+std::string read_file(const std::string& path) {
+  const File file(std::fopen(path.c_str(), "rbe"));
+  if (!file) raise_errno("open", path);
+  std::string contents;
+  std::array<char, 65536> block{};
+  while (const std::size_t count = std::fread(block.data(), 1, block.size(), file.get())) {
+    contents.append(block.data(), count);
+  }
+  if (std::ferror(file.get()) != 0) raise_errno("read", path);
+  return contents;
+}
+
+void write_file(const std::string& path, std::string_view contents) {
+  File file(std::fopen(path.c_str(), "wbe"));
+  if (!file || std::fwrite(contents.data(), 1, contents.size(), file.get()) != contents.size() ||
+      std::fclose(file.release()) != 0) {
+    raise_errno("write", path);
+  }
+}
+
+ScratchDirectory::ScratchDirectory() {
+  const char* const chosen = std::getenv("TMPDIR");
+  const std::string parent = chosen != nullptr && *chosen != '\0' ? chosen : "/tmp";
+  path_ = parent + "/peerlane-XXXXXX";
+  if (mkdtemp(path_.data()) == nullptr) {
+    raise(Errc::unavailable, "cannot make a directory in {}: {}; set TMPDIR to a writable one",
+          quote(parent), std::generic_category().message(errno));
+  }
+}
+
+ScratchDirectory::~ScratchDirectory() {
+  std::error_code ignored;
+  std::filesystem::remove_all(path_, ignored);
+}
+
+}  // namespace peerlane

@@ -1,0 +1,114 @@
+// What stands behind the public handles. They check what needs no device: that handles are not
+// empty and belong together, and that sizes agree. The rest is the service's to check.
+#pragma once
+
+#include <peerlane/detail/argument.hpp>
+#include <peerlane/device_info.hpp>
+#include <peerlane/kernel.hpp>
+#include <peerlane/launch.hpp>
+#include <peerlane/status.hpp>
+#include <peerlane/stream.hpp>
+#include <peerlane/transfer.hpp>
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "base/extent.hpp"
+#include "base/thread.hpp"
+
+namespace peerlane::detail {
+
+/// One allocation or wrap, alive while a `Buffer` refers to it.
+class Memory {
+ public:
+  Memory(std::shared_ptr<Service> owner, std::size_t index, Address start)
+      : service(std::move(owner)), device(index), address(start) {}
+  Memory(const Memory&) = delete;
+  Memory& operator=(const Memory&) = delete;
+  virtual ~Memory() = default;
+
+  const std::shared_ptr<Service> service;
+  const std::size_t device;
+  const Address address;
+};
+
+/// One compiled kernel, alive while a `Kernel` refers to it.
+class Program {
+ public:
+  explicit Program(std::shared_ptr<Service> owner) : service(std::move(owner)) {}
+  Program(const Program&) = delete;
+  Program& operator=(const Program&) = delete;
+  virtual ~Program() = default;
+
+  const std::shared_ptr<Service> service;
+};
+
+/// The bytes of a `Buffer`, borrowed for the length of a call.
+struct View {
+  Memory* memory = nullptr;
+  Extent extent;
+};
+
+/// A launch argument with its buffer resolved: `touched.memory` is null for a plain value.
+struct Operand {
+  Kind kind = Kind::other;
+  std::size_t size = 0;
+  const void* value = nullptr;
+  Address passed = 0;
+  View touched{};
+  bool reads = false;
+  bool writes = false;
+};
+
+/// A runtime's implementation. Thread-safe. Each `Completion` that it returns carries one reference
+/// for the caller.
+class Service {
+ public:
+  Service() = default;
+  Service(const Service&) = delete;
+  Service& operator=(const Service&) = delete;
+  virtual ~Service() = default;
+
+  [[nodiscard]] virtual std::size_t device_count() const = 0;
+  [[nodiscard]] virtual DeviceInfo info(std::size_t device) const = 0;
+  [[nodiscard]] virtual RouteInfo route(std::size_t from, std::size_t to) const = 0;
+
+  virtual std::shared_ptr<Memory> allocate(std::size_t device, std::uint64_t bytes) = 0;
+  virtual std::shared_ptr<Memory> wrap(std::size_t device, Extent extent,
+                                       std::shared_ptr<const void> owner) = 0;
+  virtual void clear_failure(View view) = 0;
+  virtual std::shared_ptr<Program> compile(std::size_t device, const KernelSource& source) = 0;
+
+  virtual Completion* write(View to, std::span<const std::byte> bytes, Stream stream) = 0;
+  virtual Completion* read(View from, Stream stream) = 0;
+  virtual Completion* fill(View to, std::span<const std::byte> pattern, Stream stream) = 0;
+  virtual Completion* launch(std::size_t device, Program& program, const Shape& shape,
+                             std::span<const Operand> operands) = 0;
+  virtual Completion* transfer(Side side, std::uint64_t id, View view,
+                               const TransferOptions& options) = 0;
+  virtual Completion* copy(View from, View to, const TransferOptions& options) = 0;
+
+  virtual void wait_on(Completion& operation, Stream stream) = 0;
+  virtual bool cancel(Completion& transfer) = 0;
+  /// Destroys an operation whose last reference is gone.
+  virtual void dispose(Completion* operation) noexcept = 0;
+
+  virtual void sync(std::size_t device) = 0;
+  virtual void forget(std::uint64_t id, std::string_view peer) = 0;
+  virtual std::vector<Pending> pending() = 0;
+  virtual Stats stats() = 0;
+  virtual void close() = 0;
+
+  /// If so, nothing above may be called, and nothing may be destroyed.
+  [[nodiscard]] bool forked() const noexcept { return birthplace_.forked(); }
+
+ private:
+  Birthplace birthplace_;
+};
+
+}  // namespace peerlane::detail

@@ -1,0 +1,1 @@
+peerlane_library(peerlane_jit SOURCES launch_check.cpp loader.cpp program.cpp USES peerlane_backend)

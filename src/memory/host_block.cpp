@@ -1,0 +1,29 @@
+#include "memory/host_block.hpp"
+
+#include <cstdlib>
+
+#include "base/thread.hpp"
+
+namespace peerlane::memory {
+
+HostBlock allocate_host_block(const std::shared_ptr<Pool>& pinned, std::uint64_t bytes) {
+  if (bytes == 0) return {.data = {}, .pinned = true};
+  if (const Address block = pinned->allocate(bytes)) {
+    auto release = [pool = pinned, birthplace = Birthplace()](std::byte* data) {
+      if (birthplace.forked()) {
+        abandon(pool);
+      } else {
+        pool->release(address_of(data));
+      }
+    };
+    return {{static_cast<std::byte*>(pointer_to(block)), std::move(release)}, true};
+  }
+  void* const memory = std::aligned_alloc(Pool::alignment, round_up(bytes, Pool::alignment));
+  if (memory == nullptr) {
+    raise(Errc::out_of_memory, "the host has no room for {} bytes; move them in smaller slices",
+          bytes);
+  }
+  return {{static_cast<std::byte*>(memory), [](std::byte* data) { std::free(data); }}, false};
+}
+
+}  // namespace peerlane::memory

@@ -1,0 +1,145 @@
+// The scheduler's way in: limits, refusals and pairing.
+#include "runtime/scheduler.hpp"
+
+#include <utility>
+
+namespace peerlane::runtime {
+namespace {
+
+/// Hands a draft over: one reference for the graph, and one for the caller's future.
+template <class Kind>
+Kind& publish(Draft<Kind>& draft) {
+  draft->retain();
+  return *draft.release();
+}
+
+Failure late_partner(const Failure& failed_turn, std::uint64_t id) {
+  // A first cause is passed on as it is, or it would grow with each pair that it goes through.
+  if (failed_turn->code() == Errc::dependency_failed) return failed_turn;
+  return make_failure(failed_turn->code(),
+                      "its partner failed before this call, and kept its turn [{}]; the next pair "
+                      "is not affected, and forget({}) drops such turns",
+                      failed_turn->what(), id);
+}
+
+}  // namespace
+
+template <class Exempt>
+Failure Scheduler::wait_for_room(Section& section, const Operation& operation, Time deadline,
+                                 Exempt exempt) {
+  while (true) {
+    const bool too_many = unretired_ >= limits_.pending_operations;
+    const bool too_large = operation.taken_bytes > 0 && taken_bytes_ > 0 &&
+                           taken_bytes_ + operation.taken_bytes > limits_.pending_write_bytes;
+    if ((!too_many && !too_large) || closed_ || exempt()) return {};
+    if (graph_.in_flight() == 0 || Clock::now() >= deadline) {
+      return make_failure(Errc::resource_limit,
+                          "{} operations are pending, with {} bytes to write, and are not draining; "
+                          "post the partners that pending() shows, or raise limits.{} from {}",
+                          unretired_, taken_bytes_,
+                          too_many ? "pending_operations" : "pending_write_bytes",
+                          too_many ? limits_.pending_operations : limits_.pending_write_bytes);
+    }
+    ++waiting_for_room_;
+    room_.wait_until(section, std::min(deadline, Clock::now() + std::chrono::hours(1)));
+    --waiting_for_room_;
+  }
+}
+
+Failure Scheduler::unusable(const DeviceState& device) const {
+  if (!closed_) return device.lost;
+  return make_failure(Errc::shutting_down, "the runtime has been closed; make a new one");
+}
+
+Failure Scheduler::refusal(const Operation& operation, const Failure& prepared) const {
+  if (Failure failure = unusable(operation.device)) return failure;
+  return prepared ? prepared : Graph::marked_input(operation);
+}
+
+void Scheduler::enter(Operation& operation, const Failure& refusal, Draft<Operation> gate) {
+  operation.sequence = ++sequence_;
+  ++unretired_;
+  ++stats_.pending;
+  taken_bytes_ += operation.taken_bytes;
+  for (const Access& access : operation.accesses) ++access.region->uses;
+  if (refusal) {
+    if (gate) section_->released.push_back(gate.release());
+    graph_.reject(operation, refusal);
+  } else {
+    operation.device.journal.admit(operation);
+    graph_.admit(operation, gate.release());
+  }
+}
+
+Operation* Scheduler::submit(Draft<Operation> draft, Preparation preparation) {
+  Operation& operation = publish(draft);
+  Section section(*this);
+  Failure failure = wait_for_room(section, operation, never, [] { return false; });
+  if (!failure) failure = refusal(operation, preparation.failure);
+  enter(operation, failure, std::move(preparation.gate));
+  return &operation;
+}
+
+Operation* Scheduler::submit_half(Draft<TransferOperation> draft, Preparation preparation) {
+  Section section(*this);
+  transfer::Matcher& matcher = coordinator_.matcher();
+  Failure failure = wait_for_room(section, *draft, draft->deadline,
+                                  [&] { return matcher.is_awaited(*draft); });
+  const auto [waiting, failed_turn] = closed_ ? transfer::Matcher::Match{} : matcher.offer(*draft);
+  TransferOperation& half = publish(draft);
+  auto* const partner = static_cast<TransferOperation*>(waiting);
+
+  if (!failure) failure = refusal(half, preparation.failure);
+  if (!failure && failed_turn) failure = late_partner(failed_turn, half.id);
+  if (!failure && partner != nullptr) failure = plan(half, *partner);
+  enter(half, failure, std::move(preparation.gate));
+  if (!failure) set_alarm(half);
+  if (partner != nullptr) failure ? graph_.fail(*partner, failure) : graph_.pair(half, *partner);
+  return &half;
+}
+
+Operation* Scheduler::submit_pair(Draft<TransferOperation> send_draft,
+                                  Draft<TransferOperation> receive_draft, Preparation preparation) {
+  TransferOperation& send = *send_draft.release();
+  TransferOperation& receive = publish(receive_draft);
+  send.of_copy = receive.of_copy = true;
+  send.face = &receive;
+
+  Section section(*this);
+  Failure failure = wait_for_room(section, send, send.deadline, [] { return false; });
+  if (!failure) failure = unusable(receive.device);
+  if (!failure) failure = refusal(send, preparation.failure);
+  if (!failure) failure = plan(send, receive);
+  enter(send, failure, std::move(preparation.gate));
+  enter(receive, failure, {nullptr, {&store_}});
+  if (!failure) {
+    set_alarm(receive);
+    graph_.pair(receive, send);
+  }
+  return &receive;
+}
+
+Failure Scheduler::plan(TransferOperation& one, TransferOperation& other) {
+  TransferOperation& send = one.side == Side::send ? one : other;
+  TransferOperation& receive = one.side == Side::send ? other : one;
+  auto verdict = coordinator_.judge(send, receive);
+  if (verdict.refusal) return std::move(verdict.refusal);
+  send.plan(receive, verdict.choice);
+  if (receive.references() > 1) send.fence_wanted = true;
+  if (verdict.new_fallback) {
+    section_->warnings.push_back(fmt::format("transfers from {} to {} are staged through the host: {}",
+                                             send.device.label, receive.device.label,
+                                             verdict.choice.reason));
+  }
+  return {};
+}
+
+void Scheduler::set_alarm(TransferOperation& half) {
+  coordinator_.alarms().set(half);
+  if (half.alarm < next_look_) {
+    next_look_ = half.alarm;
+    alarm_bell_.ring();
+  }
+}
+
+}  // namespace peerlane::runtime

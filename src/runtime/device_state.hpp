@@ -1,0 +1,62 @@
+#pragma once
+
+#include <peerlane/limits.hpp>
+
+#include <algorithm>
+#include <cstddef>
+#include <memory>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "backend/backend.hpp"
+#include "jit/loader.hpp"
+#include "memory/pool.hpp"
+#include "runtime/access_table.hpp"
+#include "runtime/journal.hpp"
+#include "runtime/lanes.hpp"
+#include "runtime/regions.hpp"
+#include "runtime/server.hpp"
+#include "transfer/routes/stager.hpp"
+
+namespace peerlane::runtime {
+
+/// All that a runtime has for one device.
+struct DeviceState {
+  DeviceState(std::size_t place, std::size_t device_count, std::shared_ptr<backend::Context> opened,
+              const Limits& limits, Reporter& reporter)
+      : index(place),
+        label(fmt::format("device {} ({})", place, opened->info().name)),
+        context(std::move(opened)),
+        pool(context, backend::Space::device,
+             std::min(limits.device_pool_bytes, context->info().memory_bytes)),
+        pinned(std::make_shared<memory::Pool>(context, backend::Space::pinned,
+                                              limits.pinned_pool_bytes)),
+        loader(*context),
+        regions(pool, accesses),
+        lanes(device_count),
+        server(fmt::format("pl-device-{}", place), *context, lanes.size(), reporter),
+        stager(server, limits.staging_bytes) {}
+
+  // Constant, or thread-safe.
+  const std::size_t index;
+  const std::string label;
+  const std::shared_ptr<backend::Context> context;
+  memory::Pool pool;
+  const std::shared_ptr<memory::Pool> pinned;  ///< Shared with the results of reads.
+  jit::Loader loader;
+
+  // Guarded by the scheduler's lock.
+  AccessTable accesses;
+  Regions regions;
+  Lanes lanes;
+  Journal journal;
+  Failure lost;
+
+  Server server;
+  transfer::Stager stager;
+};
+
+using Devices = std::vector<std::unique_ptr<DeviceState>>;
+
+}  // namespace peerlane::runtime

@@ -1,0 +1,81 @@
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "runtime/access_table.hpp"
+#include "runtime/operation.hpp"
+
+namespace peerlane::runtime {
+
+/// The order among a runtime's operations: what waits for what, what may start, and what fails with
+/// what. Guarded by the scheduler's lock; it makes no device call.
+///
+/// An operation retires, and its future settles, once it has finished and all before it have
+/// retired. A pair moves as one. An operation that fails while held settles at once.
+///
+/// The calls below only note their event; `run` works out what follows.
+class Graph {
+ public:
+  class Listener {
+   public:
+    /// Give it to its server. Of a pair, only the send.
+    virtual void on_start(Operation& operation) = 0;
+    /// It has a fence, and somebody is waiting for that.
+    virtual void on_fenced(Operation& operation) = 0;
+    /// It failed while held.
+    virtual void on_withdrawn(Operation& operation, const Failure& cause) = 0;
+    virtual void on_settled(Operation& operation) = 0;
+    /// The graph is done with it; it must stay alive until `run` has returned.
+    virtual void on_retired(Operation& operation) = 0;
+
+   protected:
+    ~Listener() = default;
+  };
+
+  explicit Graph(Listener& listener) : listener_(listener) {}
+
+  /// Why the newest operation cannot run: some of the bytes that it reads are marked. Or null.
+  [[nodiscard]] static Failure marked_input(const Operation& operation);
+
+  /// Enters the newest operation, after `gate` if that is not null.
+  void admit(Operation& operation, Operation* gate);
+  /// Fails the newest operation without entering it: it only leaves its marks.
+  void reject(Operation& operation, const Failure& cause);
+  /// Joins the newest half with its partner, or fails both if they would wait for each other.
+  void pair(Operation& newest, Operation& partner);
+
+  void fenced(Operation& operation, const backend::FencePtr& fence);
+  void finished(Operation& operation);
+  void fail(Operation& operation, const Failure& cause) { failing_.push_back({&operation, cause}); }
+
+  void run();
+
+  /// Started and not finished.
+  [[nodiscard]] std::uint64_t in_flight() const noexcept { return in_flight_; }
+
+ private:
+  struct Doom {
+    Operation* operation;
+    Failure cause;
+  };
+
+  void try_start(Operation& operation);
+  void start(Operation& lead);
+  void advance(Operation& operation, Stage stage);
+  void unblock(Edge& edge);
+  void detach(Edge& edge);
+  void doom(Operation& operation, const Failure& cause);
+  void try_retire(Operation& operation);
+  void retire(Operation& operation);
+
+  Listener& listener_;
+  std::uint64_t in_flight_ = 0;
+  // Lists, not recursion: a chain may be a million long.
+  std::vector<Doom> failing_;
+  std::vector<Operation*> retiring_;
+  std::vector<Operation*> starting_;
+  std::vector<AccessTable::Conflict> conflicts_;
+};
+
+}  // namespace peerlane::runtime

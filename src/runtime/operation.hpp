@@ -1,0 +1,115 @@
+#pragma once
+
+#include <atomic>
+#include <boost/container/small_vector.hpp>
+#include <boost/intrusive/list.hpp>
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <string>
+
+#include "backend/backend.hpp"
+#include "base/clock.hpp"
+#include "base/completion.hpp"
+#include "runtime/access_table.hpp"
+#include "runtime/lanes.hpp"
+#include "transfer/endpoint.hpp"
+#include "transfer/half.hpp"
+
+namespace peerlane::runtime {
+
+struct DeviceState;
+
+/// How far an operation has come. It may skip stages, and never goes back.
+enum class Stage : std::uint8_t {
+  held,      ///< On the host, behind a partner or earlier work.
+  queued,    ///< Handed to its server; what follows it on its lane is ordered after it.
+  fenced,    ///< In its stream, with a fence behind it that any stream can wait for.
+  finished,  ///< The device is done with it.
+};
+
+/// "`later` comes after `earlier`". It lives in `later`, and is linked into `earlier`.
+struct Edge : boost::intrusive::list_base_hook<> {
+  Operation* earlier = nullptr;  ///< Null once that has retired.
+  Operation* later = nullptr;
+  bool reads_result = false;
+  Stage awaited = Stage::held;  ///< What `later` is blocked on; `held` if nothing.
+};
+
+/// A node of the runtime's graph. Its creator fills in the first group of members; from admission
+/// on, the scheduler's lock guards all but the atomics and what the server is given.
+struct Operation : detail::Completion, boost::intrusive::list_base_hook<> {
+  Operation(DeviceState& where, std::uint32_t sort) : device(where), work(sort) {}
+
+  /// For people: `send 7`, `launch of scale`.
+  [[nodiscard]] virtual std::string describe() const = 0;
+  /// Server thread: puts the work into `stream`.
+  virtual void issue(backend::Stream& /*stream*/) {}
+  /// In place of `issue`, if `staged`: starts the move, and later calls `done`.
+  virtual void stage(transfer::Endpoint::Done /*done*/) {}  // NOLINT(performance-unnecessary-value-param)
+  /// Just before it settles. Returns what is too slow to free under the lock.
+  virtual std::shared_ptr<const void> conclude() { return {}; }
+  virtual transfer::Half* half() noexcept { return nullptr; }
+
+  void touch(Region& region, Extent extent, bool reads, bool writes) {
+    if (extent.empty()) return;
+    Access& access = accesses.emplace_back();
+    access.extent = extent;
+    access.operation = this;
+    access.region = &region;
+    access.reads = reads;
+    access.writes = writes;
+  }
+
+  /// Visits the edges from operations that have not retired.
+  template <class Visit>
+  void for_each_edge(Visit visit) {
+    for (Edge& edge : edges) {
+      if (edge.earlier != nullptr) visit(edge);
+    }
+    if (!inherited_edges) return;
+    for (auto& [key, edge] : *inherited_edges) {
+      if (edge.earlier != nullptr) visit(edge);
+    }
+  }
+
+  /// It failed before it started. It stays only to lead later work to what it was waiting for.
+  [[nodiscard]] bool is_ghost() const noexcept { return stage_reached == Stage::held && failure; }
+
+  DeviceState& device;
+  std::uint32_t work;
+  bool staged = false;   ///< Driven from the host, in chunks; it has no lane and no fence.
+  bool is_gate = false;  ///< Stands for what a caller's stream held. It has no future.
+  std::uint64_t taken_bytes = 0;
+  Time created = Clock::now();
+  boost::container::small_vector<Access, 2> accesses;
+
+  // The graph's.
+  Stage stage_reached = Stage::held;
+  bool watched = false;  ///< Somebody waits in `wait_on`.
+  bool retired = false;
+  std::uint32_t blockers = 0;    ///< Edges with a stage awaited.
+  std::uint32_t live_edges = 0;  ///< Edges from operations that have not retired.
+  std::uint64_t sequence = 0;    ///< Its place in call order.
+  std::uint64_t rank = 0;        ///< Among held operations, never below that of one it waits for.
+  Operation* partner = nullptr;
+  boost::container::small_vector<Edge, 1> edges;
+  std::unique_ptr<std::map<std::uint64_t, Edge>> inherited_edges;  ///< From ghosts, by sequence.
+  boost::intrusive::list<Edge, boost::intrusive::constant_time_size<false>> followers;
+  backend::FencePtr fence;
+
+  // The journal's.
+  Operation* face = this;  ///< Whose future the caller holds: for a `copy`, the receive's.
+  std::uint32_t journal_entries = 0;
+
+  // What the server is given.
+  Lane* lane = nullptr;
+  Fences waits;
+  std::atomic<bool> doomed{false};
+  std::atomic<bool> fence_wanted{false};  ///< Right behind it, not at the end of its batch.
+};
+
+/// With its device: `send 7 on device 0 (cuda:0)`.
+std::string full_name(const Operation& operation);
+
+}  // namespace peerlane::runtime

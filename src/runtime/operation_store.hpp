@@ -1,0 +1,68 @@
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <memory>
+#include <new>
+#include <span>
+#include <utility>
+#include <vector>
+
+#include "base/spin.hpp"
+#include "runtime/operations.hpp"
+
+namespace peerlane::runtime {
+
+/// Makes and destroys operations, and reuses their memory: the heap hands a drained queue's pages
+/// back, and faulting them in again would cost more than the rest of a call. Thread-safe.
+class OperationStore {
+ public:
+  struct Destroy {
+    void operator()(Operation* operation) const noexcept { store->destroy({&operation, 1}); }
+    OperationStore* store;
+  };
+  /// An operation that has not been submitted.
+  template <class Kind>
+  using Draft = std::unique_ptr<Kind, Destroy>;
+
+  static constexpr std::size_t block_bytes =
+      std::max({sizeof(LaunchOperation), sizeof(TransferOperation), sizeof(HostCopyOperation)});
+
+  OperationStore() { spare_.reserve(most_spare); }
+  OperationStore(const OperationStore&) = delete;
+  OperationStore& operator=(const OperationStore&) = delete;
+  ~OperationStore();
+
+  template <class Kind, class... Args>
+  Draft<Kind> make(Args&&... args) {
+    static_assert(sizeof(Kind) <= block_bytes);
+    return {new (take()) Kind(std::forward<Args>(args)...), {this}};
+  }
+
+  void destroy(std::span<Operation* const> operations) noexcept;
+
+  /// Drops a reference, and destroys the operation if it was the last.
+  void release(Operation* operation) noexcept {
+    if (operation->release()) destroy({&operation, 1});
+  }
+
+  /// Asks for an operation's memory, which another core wrote last, ahead of its use.
+  static void prefetch(const void* block) noexcept {
+    for (std::size_t at = 0; at < block_bytes; at += 64) {
+      __builtin_prefetch(static_cast<const char*>(block) + at, 1);
+    }
+  }
+
+ private:
+  static constexpr std::size_t most_spare = 32768;
+
+  void* take();
+
+  SpinMutex mutex_;
+  std::vector<void*> spare_;
+};
+
+template <class Kind>
+using Draft = OperationStore::Draft<Kind>;
+
+}  // namespace peerlane::runtime

@@ -1,0 +1,81 @@
+// The kinds of operation.
+#pragma once
+
+#include <peerlane/transfer.hpp>
+
+#include <boost/container/small_vector.hpp>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <string>
+
+#include "jit/program.hpp"
+#include "memory/host_block.hpp"
+#include "runtime/operation.hpp"
+#include "transfer/routes/route_table.hpp"
+
+namespace peerlane::runtime {
+
+struct GateOperation final : Operation {
+  GateOperation(DeviceState& where, backend::FencePtr callers);
+  [[nodiscard]] std::string describe() const override { return "the caller's stream"; }
+};
+
+/// A read or a write: a copy between the device and a block of host memory.
+struct HostCopyOperation final : Operation {
+  HostCopyOperation(DeviceState& where, std::uint32_t direction, Extent on_device)
+      : Operation(where, direction), extent(on_device) {}
+  [[nodiscard]] std::string describe() const override;
+  void issue(backend::Stream& stream) override;
+  void stage(transfer::Endpoint::Done done) override;
+  std::shared_ptr<const void> conclude() override;
+  [[nodiscard]] Bytes bytes() const override { return {block, extent.size()}; }
+
+  Extent extent;
+  std::shared_ptr<std::byte> block;
+};
+
+struct FillOperation final : Operation {
+  FillOperation(DeviceState& where, Extent to, std::uint64_t repeated)
+      : Operation(where, Work::compute), extent(to), pattern(repeated) {}
+  [[nodiscard]] std::string describe() const override;
+  void issue(backend::Stream& stream) override;
+
+  Extent extent;
+  std::uint64_t pattern;
+};
+
+struct LaunchOperation final : Operation {
+  explicit LaunchOperation(DeviceState& where) : Operation(where, Work::compute) {}
+  [[nodiscard]] std::string describe() const override;
+  void issue(backend::Stream& stream) override;
+  std::shared_ptr<const void> conclude() override;
+
+  std::shared_ptr<const jit::Loaded> kernel;
+  backend::Geometry geometry;
+  boost::container::small_vector<std::byte, 64> arguments;
+};
+
+/// A send or a receive. Of a pair, the send carries the copy: its device pushes.
+struct TransferOperation final : Operation, transfer::Half {
+  TransferOperation(DeviceState& where, Side which, std::uint64_t number, Region& region,
+                    Extent bytes, const TransferOptions& options);
+  [[nodiscard]] std::string describe() const override;
+  void issue(backend::Stream& stream) override;
+  void stage(transfer::Endpoint::Done done) override;
+  std::shared_ptr<const void> conclude() override;
+  transfer::Half* half() noexcept override { return this; }
+  [[nodiscard]] Report report() const override;
+
+  /// Called on the send, once the coordinator has chosen the route.
+  void plan(TransferOperation& receive, transfer::Choice route);
+
+  bool of_copy = false;
+  transfer::Choice choice;
+  DeviceState* target = nullptr;
+  Address destination = 0;
+  Time paired;
+  std::chrono::nanoseconds elapsed{};
+};
+
+}  // namespace peerlane::runtime

@@ -1,0 +1,56 @@
+#include "runtime/pending.hpp"
+
+#include <algorithm>
+
+namespace peerlane::runtime {
+namespace {
+
+/// The least advanced of the unfinished operations that `operation` comes after, or null.
+const Operation* obstacle_of(Operation& operation) {
+  const Operation* found = nullptr;
+  for (Operation* each : {&operation, operation.partner}) {
+    if (each == nullptr) continue;
+    each->for_each_edge([&](const Edge& edge) {
+      if (edge.earlier->stage_reached < (found != nullptr ? found->stage_reached : Stage::finished)) {
+        found = edge.earlier;
+      }
+    });
+  }
+  return found;
+}
+
+}  // namespace
+
+std::string waits_for(Operation& operation) {
+  const Operation* const obstacle = obstacle_of(operation);
+  if (const transfer::Half* half = operation.half(); half != nullptr && half->is_linked()) {
+    return fmt::format("a {} of id {}{}", transfer::name_of(transfer::opposite(half->side)), half->id,
+                       obstacle != nullptr ? ", and " + full_name(*obstacle) : "");
+  }
+  return obstacle != nullptr ? full_name(*obstacle) : "the device";
+}
+
+std::vector<Pending> list_pending(const Devices& devices) {
+  std::vector<Operation*> operations;
+  for (const auto& device : devices) {
+    for (Operation& operation : device->journal.unsettled()) operations.push_back(&operation);
+  }
+  std::sort(operations.begin(), operations.end(),
+            [](const Operation* a, const Operation* b) { return a->sequence < b->sequence; });
+
+  const Time now = Clock::now();
+  std::vector<Pending> list;
+  list.reserve(operations.size());
+  for (Operation* operation : operations) {
+    const transfer::Half* const half = operation->half();
+    list.push_back({.operation = operation->describe(),
+                    .device = operation->device.index,
+                    .side = half != nullptr ? half->side : Side::none,
+                    .id = half != nullptr ? half->id : 0,
+                    .age = now - operation->created,
+                    .waits_for = waits_for(*operation)});
+  }
+  return list;
+}
+
+}  // namespace peerlane::runtime

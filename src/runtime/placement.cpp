@@ -1,0 +1,91 @@
+#include "runtime/placement.hpp"
+
+#include <algorithm>
+
+#include "runtime/device_state.hpp"
+
+namespace peerlane::runtime {
+namespace {
+
+/// Visits the edges of an operation and its partner from operations that have not finished.
+template <class Visit>
+void for_each_open_edge(Operation& lead, Visit visit) {
+  for (Operation* each : {&lead, lead.partner}) {
+    if (each == nullptr) continue;
+    each->for_each_edge([&](Edge& edge) {
+      if (edge.earlier->stage_reached != Stage::finished) visit(edge);
+    });
+  }
+}
+
+/// Blocks `lead` until all before it have reached `stage`, but for those on `exempt`, where the
+/// stream keeps the order. False if there is nothing to wait for.
+bool await(Operation& lead, Stage stage, const Lane* exempt = nullptr) {
+  bool blocked = false;
+  for_each_open_edge(lead, [&](Edge& edge) {
+    Operation& earlier = *edge.earlier;
+    if (earlier.stage_reached >= stage || (exempt != nullptr && earlier.lane == exempt)) return;
+    if (stage > Stage::queued) earlier.fence_wanted.store(true, std::memory_order_relaxed);
+    edge.awaited = stage;
+    ++edge.later->blockers;
+    blocked = true;
+  });
+  return blocked;
+}
+
+/// The last fence of each other stream that `lead` depends on.
+void collect_waits(Operation& lead, const Lane* own) {
+  for_each_open_edge(lead, [&](const Edge& edge) {
+    const Operation& earlier = *edge.earlier;
+    if (own != nullptr && earlier.lane == own) return;
+    const auto same = std::find_if(lead.waits.begin(), lead.waits.end(), [&](const auto& fence) {
+      return !earlier.is_gate && fence->timeline() == earlier.fence->timeline();
+    });
+    if (same == lead.waits.end()) {
+      lead.waits.push_back(earlier.fence);
+    } else if (earlier.fence->covers(**same)) {
+      *same = earlier.fence;
+    }
+  });
+}
+
+/// For an operation that depends on work outside its home lane.
+Lane* choose_side_lane(Operation& lead, const Lane& home) {
+  Lanes& lanes = lead.device.lanes;
+  Lane* lane = nullptr;
+  for_each_open_edge(lead, [&](const Edge& edge) {
+    const Operation& earlier = *edge.earlier;
+    if (!lanes.is_side_lane(earlier.lane)) return;
+    // A side lane that is not idle has a last operation; of a pair, that is the send.
+    const Operation* last = earlier.lane->last;
+    if (last == &earlier || last == earlier.partner) lane = earlier.lane;
+  });
+  if (await(lead, Stage::fenced, lane)) return nullptr;
+  collect_waits(lead, lane);
+  if (lane == nullptr) lane = lanes.find_side_lane(lead.work, lead.waits);
+  if (lane == nullptr) {
+    lead.waits.clear();
+    await(lead, Stage::finished, &home);
+  }
+  return lane;
+}
+
+}  // namespace
+
+bool place(Operation& lead) {
+  if (lead.staged) return !await(lead, Stage::finished);
+  if (await(lead, Stage::queued)) return false;
+
+  Lane* lane = &lead.device.lanes.home(lead.work);
+  bool at_home = true;
+  for_each_open_edge(lead, [&](const Edge& edge) { at_home &= edge.earlier->lane == lane; });
+  if (!at_home) lane = choose_side_lane(lead, *lane);
+  if (lane == nullptr) return false;
+
+  Lanes::enter(*lane, &lead, lead.work, lead.waits);
+  lead.lane = lane;
+  if (lead.partner != nullptr) lead.partner->lane = lane;
+  return true;
+}
+
+}  // namespace peerlane::runtime

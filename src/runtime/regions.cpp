@@ -1,0 +1,36 @@
+#include "runtime/regions.hpp"
+
+#include <algorithm>
+#include <vector>
+
+namespace peerlane::runtime {
+
+std::shared_ptr<const void> Regions::destroy(std::unique_ptr<Region> region) {
+  if (region->pooled) {
+    accesses_.forget(region->extent);
+    pool_.release(region->extent.begin);
+  } else if (!region->extent.empty()) {
+    wrapped_.erase(*region);
+    if (!accesses_.empty()) forget_unreachable(region->extent);
+  }
+  return std::move(region->owner);
+}
+
+// A mark must stay on the bytes that another buffer can still read.
+void Regions::forget_unreachable(Extent extent) {
+  std::vector<Extent> reachable;
+  wrapped_.visit(extent, [&](Extent other, ExtentIndex::Group&) {
+    reachable.push_back(other);
+    return false;
+  });
+  if (const Extent block = pool_.block_at(extent.begin); !block.empty()) reachable.push_back(block);
+  std::sort(reachable.begin(), reachable.end(), [](Extent a, Extent b) { return a.begin < b.begin; });
+  reachable.push_back({extent.end, extent.end});
+  Address done = extent.begin;
+  for (const Extent kept : reachable) {
+    if (done < kept.begin) accesses_.forget({done, kept.begin});
+    done = std::max(done, kept.end);
+  }
+}
+
+}  // namespace peerlane::runtime

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+
+#include "backend/backend.hpp"
+#include "memory/pool.hpp"
+#include "runtime/access_table.hpp"
+#include "runtime/extent_index.hpp"
+
+namespace peerlane::runtime {
+
+/// The memory behind a buffer: one allocation or one wrap.
+struct Region : ExtentIndex::Entry {
+  bool pooled = false;
+  backend::Reach reach = backend::Reach::peers;
+  std::shared_ptr<const void> owner;
+  /// One for the caller's handles together, and one for each access that has not settled. The
+  /// scheduler's lock guards it, so a launch pays for no atomic count.
+  std::uint64_t uses = 1;
+};
+
+/// Ends the life of one device's regions. Guarded by the scheduler's lock.
+class Regions {
+ public:
+  Regions(memory::Pool& pool, AccessTable& accesses) : pool_(pool), accesses_(accesses) {}
+
+  void add_wrapped(Region& region) {
+    if (!region.extent.empty()) wrapped_.insert(region);
+  }
+
+  /// Drops one use. The last one deletes the region, and returns its owner for the caller to
+  /// release outside the lock.
+  [[nodiscard]] std::shared_ptr<const void> release(Region& region) {
+    return --region.uses == 0 ? destroy(std::unique_ptr<Region>(&region)) : nullptr;
+  }
+
+ private:
+  std::shared_ptr<const void> destroy(std::unique_ptr<Region> region);
+  void forget_unreachable(Extent extent);
+
+  memory::Pool& pool_;
+  AccessTable& accesses_;
+  ExtentIndex wrapped_;
+};
+
+}  // namespace peerlane::runtime

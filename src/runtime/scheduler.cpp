@@ -1,0 +1,319 @@
+#include "runtime/scheduler.hpp"
+
+#include <algorithm>
+#include <limits>
+#include <utility>
+
+#include "base/log.hpp"
+#include "base/thread.hpp"
+#include "runtime/pending.hpp"
+
+namespace peerlane::runtime {
+namespace {
+
+constexpr std::uint64_t all_sequences = std::numeric_limits<std::uint64_t>::max();
+
+/// An unsettled operation up to `sequence`; if it can, the one that is likely to settle last.
+Operation* unsettled_up_to(DeviceState& device, std::uint64_t sequence) {
+  Journal::Operations& operations = device.journal.unsettled();
+  if (operations.empty() || operations.front().sequence > sequence) return nullptr;
+  return operations.back().sequence <= sequence ? &operations.back() : &operations.front();
+}
+
+}  // namespace
+
+void Scheduler::Section::lock() {
+  scheduler_.mutex_.lock();
+  scheduler_.section_ = this;
+}
+
+void Scheduler::Section::unlock() noexcept {
+  scheduler_.graph_.run();
+  scheduler_.mutex_.unlock();
+
+  garbage.clear();
+  for (const std::string& warning : std::exchange(warnings, {})) log::warning(warning);
+  for (Operation* operation : woken) {
+    operation->notify(scheduler_.callback_thread_);
+    released.push_back(operation);
+  }
+  woken.clear();
+  if (!owners.empty()) scheduler_.callback_thread_.post([dropped = std::exchange(owners, {})] {});
+  if (released.empty()) return;
+  const auto last = std::remove_if(released.begin(), released.end(),
+                                   [](Operation* operation) { return !operation->release(); });
+  if (last != released.begin()) {
+    scheduler_.store_.destroy({released.data(), static_cast<std::size_t>(last - released.begin())});
+  }
+  released.clear();
+}
+
+Scheduler::Scheduler(const Devices& devices, transfer::RouteTable routes, const Limits& limits,
+                     OperationStore& store, Worker& callback_thread)
+    : devices_(devices),
+      limits_(limits),
+      store_(store),
+      callback_thread_(callback_thread),
+      coordinator_(std::move(routes), limits.failed_turns),
+      watchdog_(start_thread("pl-deadlines", [this] { watch_deadlines(); })) {}
+
+Scheduler::~Scheduler() {
+  stop_watching();
+  Section section(*this);
+  for (const auto& device : devices_) {
+    if (Operation* unseen = device->journal.take_failures(all_sequences, section.released)) {
+      section.released.push_back(unseen);
+    }
+  }
+}
+
+void Scheduler::watch_deadlines() {
+  while (true) {
+    alarm_bell_.answer();
+    Time next_look;
+    {
+      Section section(*this);
+      if (!watching_) return;
+      const Time now = Clock::now();
+      for (auto due = coordinator_.alarms().pop(now); due.half != nullptr;
+           due = coordinator_.alarms().pop(now)) {
+        auto& half = static_cast<TransferOperation&>(*due.half);
+        const std::string text =
+            fmt::format("{} has waited {:.3g} s for {}", full_name(half),
+                        seconds((due.expired ? half.deadline : now) - half.posted), waits_for(half));
+        if (due.expired) {
+          graph_.fail(half, make_failure(Errc::timeout, "timed out: {}; post what it waits for, or "
+                                                        "raise `.timeout`", text));
+        } else {
+          section.warnings.push_back(text);
+        }
+      }
+      next_look = next_look_ = coordinator_.alarms().next();
+    }
+    alarm_bell_.sleep(next_look);
+  }
+}
+
+void Scheduler::stop_watching() {
+  if (!watchdog_.joinable()) return;
+  {
+    const Section section(*this);
+    watching_ = false;
+  }
+  alarm_bell_.ring();
+  watchdog_.join();
+}
+
+bool Scheduler::cancel(TransferOperation& half) {
+  const Section section(*this);
+  if (half.stage_reached != Stage::held || half.failure) return false;
+  graph_.fail(half, make_failure(Errc::cancelled, "{} was cancelled; post both halves again to retry",
+                                 full_name(half)));
+  return true;
+}
+
+void Scheduler::forget(std::uint64_t id) {
+  const Section section(*this);
+  coordinator_.matcher().forget(id);
+}
+
+backend::FencePtr Scheduler::fence_of(Operation& operation) {
+  while (true) {
+    {
+      const Section section(*this);
+      if (operation.failure) operation.rethrow();
+      if (operation.fence || operation.settled()) return operation.fence;
+      // A staged move never has a fence; once it has finished, it needs none.
+      if (operation.stage_reached == Stage::finished) return {};
+      operation.watched = true;
+    }
+    operation.wait_started();
+  }
+}
+
+template <class Pick>
+void Scheduler::wait_for_each(Pick pick) {
+  while (true) {
+    Operation* operation = nullptr;
+    {
+      const Section section(*this);
+      operation = pick();
+      if (operation == nullptr) return;
+      operation->retain();
+    }
+    operation->wait();
+    store_.release(operation);
+  }
+}
+
+void Scheduler::sync(DeviceState& device) {
+  std::uint64_t sequence = all_sequences;
+  wait_for_each([&] {
+    sequence = std::min(sequence, sequence_);
+    return unsettled_up_to(device, sequence);
+  });
+  Section section(*this);
+  if (Operation* unseen = device.journal.take_failures(sequence, section.released)) {
+    section.released.push_back(unseen);
+    unseen->rethrow();
+  }
+  if (device.lost) raise(Errc::device_lost, "sync of {}: {}", device.label, device.lost->what());
+}
+
+void Scheduler::finish_started() {
+  std::uint64_t sequence = all_sequences;
+  wait_for_each([&]() -> Operation* {
+    sequence = std::min(sequence, sequence_);
+    for (const auto& device : devices_) {
+      Journal::Operations& operations = device->journal.unsettled();
+      const auto found = std::find_if(operations.rbegin(), operations.rend(), [&](auto& operation) {
+        return operation.sequence <= sequence && operation.stage_reached != Stage::held;
+      });
+      if (found != operations.rend()) return &*found;
+    }
+    return nullptr;
+  });
+}
+
+void Scheduler::add_wrapped(DeviceState& device, Region& region) {
+  const Section section(*this);
+  device.regions.add_wrapped(region);
+}
+
+void Scheduler::drop(DeviceState& device, Region& region) {
+  std::shared_ptr<const void> owner;  // Released here, after the lock: this is not a server thread.
+  bool closed = false;
+  {
+    const Section section(*this);
+    owner = device.regions.release(region);
+    closed = closed_;
+  }
+  if (closed) device.pool.trim();
+}
+
+void Scheduler::clear_failure(DeviceState& device, Extent extent) {
+  const Section section(*this);
+  if (!extent.empty()) device.accesses.set_mark(extent, {});
+}
+
+void Scheduler::check_usable(const DeviceState& device) {
+  const Section section(*this);
+  if (const Failure failure = unusable(device)) throw Error(*failure);
+}
+
+std::vector<Pending> Scheduler::pending() {
+  const Section section(*this);
+  return list_pending(devices_);
+}
+
+Stats Scheduler::stats() {
+  const Section section(*this);
+  Stats stats = stats_;
+  stats.failed_turns = coordinator_.matcher().failed_turns();
+  for (const auto& device : devices_) {
+    const memory::Pool::Usage usage = device->pool.usage();
+    stats.bytes_in_use += usage.in_use;
+    stats.bytes_reserved += usage.reserved;
+  }
+  return stats;
+}
+
+void Scheduler::close() {
+  {
+    const Section section(*this);
+    closed_ = true;
+    room_.notify_all();
+    const Failure cause = make_failure(
+        Errc::shutting_down, "the runtime was closed before its partner came; post both halves first");
+    for (const auto& device : devices_) {
+      for (Operation& operation : device->journal.unsettled()) {
+        const transfer::Half* const half = operation.half();
+        if (half != nullptr && half->is_linked()) graph_.fail(operation, cause);
+      }
+    }
+  }
+  for (const auto& device : devices_) {
+    wait_for_each([&] { return unsettled_up_to(*device, all_sequences); });
+  }
+  stop_watching();
+}
+
+void Scheduler::fenced(Operations operations, const backend::FencePtr& fence) {
+  const Section section(*this);
+  for (Operation* operation : operations) graph_.fenced(*operation, fence);
+}
+
+void Scheduler::finished(Operations operations, const Failure& failure) {
+  const Section section(*this);
+  for (Operation* operation : operations) {
+    if (failure) graph_.fail(*operation, failure);
+    graph_.finished(*operation);
+  }
+  if (waiting_for_room_ > 0) room_.notify_all();
+}
+
+void Scheduler::refused(Operation& operation, const Failure& failure) {
+  const Section section(*this);
+  graph_.fail(operation, failure);
+}
+
+void Scheduler::lost(const backend::Context& context, const Failure& fault) {
+  Section section(*this);
+  for (const auto& device : devices_) {
+    if (device->context.get() != &context || device->lost) continue;
+    device->lost = fault;
+    section.warnings.push_back(fmt::format("{} is lost: {}", device->label, fault->what()));
+    for (Operation& operation : device->journal.unsettled()) graph_.fail(operation, fault);
+  }
+}
+
+void Scheduler::on_start(Operation& operation) {
+  if (transfer::Half* const send = operation.half()) {
+    coordinator_.alarms().clear(*send);
+    coordinator_.alarms().clear(*operation.partner->half());
+  }
+  if (operation.staged) {
+    operation.stage([this, moved = &operation](const Failure& failure) { finished({&moved, 1}, failure); });
+  } else {
+    operation.device.server.submit(operation);
+  }
+}
+
+void Scheduler::wake(Operation& operation) {
+  operation.retain();
+  section_->woken.push_back(&operation);
+}
+
+void Scheduler::on_fenced(Operation& operation) {
+  if (operation.start()) wake(operation);
+}
+
+void Scheduler::on_withdrawn(Operation& operation, const Failure& cause) {
+  if (transfer::Half* const half = operation.half()) coordinator_.withdraw(*half, cause);
+  if (waiting_for_room_ > 0) room_.notify_all();
+}
+
+// Memory is let go before the future settles, so that whoever waited can allocate it again.
+void Scheduler::on_settled(Operation& operation) {
+  DeviceState& device = operation.device;
+  for (const Access& access : operation.accesses) {
+    if (auto owner = device.regions.release(*access.region)) section_->owners.push_back(std::move(owner));
+  }
+  if (auto payload = operation.conclude()) section_->garbage.push_back(std::move(payload));
+  device.journal.settle(operation, section_->released);
+
+  taken_bytes_ -= operation.taken_bytes;
+  --stats_.pending;
+  ++(operation.failure ? stats_.failed : stats_.succeeded);
+  if (const auto* half = operation.half(); half != nullptr && half->side == Side::send && !operation.failure) {
+    (operation.staged ? stats_.staged_bytes : stats_.direct_bytes) += half->extent.size();
+  }
+  if (operation.settle()) wake(operation);
+}
+
+void Scheduler::on_retired(Operation& operation) {
+  if (!operation.is_gate) --unretired_;
+  section_->released.push_back(&operation);
+}
+
+}  // namespace peerlane::runtime

@@ -1,0 +1,149 @@
+#pragma once
+
+#include <peerlane/limits.hpp>
+#include <peerlane/status.hpp>
+
+#include <condition_variable>
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <thread>
+#include <vector>
+
+#include "base/spin.hpp"
+#include "base/worker.hpp"
+#include "runtime/device_state.hpp"
+#include "runtime/graph.hpp"
+#include "runtime/operation_store.hpp"
+#include "runtime/server.hpp"
+#include "transfer/coordinator.hpp"
+
+namespace peerlane::runtime {
+
+/// The runtime's one lock, and all that happens under it. Thread-safe.
+///
+/// An operation takes its place in call order, its turn with the coordinator and its edges in the
+/// graph in one step, on the caller's thread. So concurrent calls take one order, and a server has
+/// nothing to do but talk to its driver.
+class Scheduler final : public Reporter, private Graph::Listener {
+ public:
+  /// What comes with an operation.
+  struct Preparation {
+    Draft<Operation> gate;  ///< It starts after this, if set.
+    Failure failure;        ///< It fails with this, if set.
+  };
+
+  /// `devices` is filled before the first call.
+  Scheduler(const Devices& devices, transfer::RouteTable routes, const Limits& limits,
+            OperationStore& store, Worker& callback_thread);
+  Scheduler(const Scheduler&) = delete;
+  Scheduler& operator=(const Scheduler&) = delete;
+  ~Scheduler();
+
+  [[nodiscard]] const transfer::RouteTable& routes() const noexcept { return coordinator_.routes(); }
+
+  // Admission (admission.cpp). Each returns a reference for the caller's future.
+  Operation* submit(Draft<Operation> draft, Preparation preparation);
+  /// Throws if the half may not take a turn.
+  Operation* submit_half(Draft<TransferOperation> draft, Preparation preparation);
+  Operation* submit_pair(Draft<TransferOperation> send, Draft<TransferOperation> receive,
+                         Preparation preparation);
+
+  bool cancel(TransferOperation& half);
+  void forget(std::uint64_t id);
+  /// Waits until the operation has a fence, and returns it; or until it settles, and returns null.
+  /// Throws a failure known by then.
+  backend::FencePtr fence_of(Operation& operation);
+  void sync(DeviceState& device);
+  /// Waits for the earlier operations that no missing partner holds back.
+  void finish_started();
+
+  void add_wrapped(DeviceState& device, Region& region);
+  /// The caller's last handle is gone.
+  void drop(DeviceState& device, Region& region);
+  void clear_failure(DeviceState& device, Extent extent);
+
+  /// Throws if the runtime is closed or the device lost.
+  void check_usable(const DeviceState& device);
+  std::vector<Pending> pending();
+  Stats stats();
+
+  /// Fails unpaired halves and all later calls, and waits until everything has settled.
+  void close();
+
+  void fenced(Operations operations, const backend::FencePtr& fence) override;
+  void finished(Operations operations, const Failure& failure) override;
+  void refused(Operation& operation, const Failure& failure) override;
+  void lost(const backend::Context& context, const Failure& fault) override;
+
+ private:
+  /// Holds the lock. On release it lets the graph run, and then does, unlocked, whatever is slow or
+  /// might call back.
+  class Section {
+   public:
+    explicit Section(Scheduler& scheduler) : scheduler_(scheduler) { lock(); }
+    Section(const Section&) = delete;
+    Section& operator=(const Section&) = delete;
+    ~Section() { unlock(); }
+
+    void lock();
+    void unlock() noexcept;
+
+    Journal::Released released;
+    std::vector<Operation*> woken;  ///< Each with a reference.
+    std::vector<std::shared_ptr<const void>> garbage;
+    std::vector<std::shared_ptr<const void>> owners;
+    std::vector<std::string> warnings;
+
+   private:
+    Scheduler& scheduler_;
+  };
+
+  // admission.cpp
+  template <class Exempt>
+  Failure wait_for_room(Section& section, const Operation& operation, Time deadline, Exempt exempt);
+  [[nodiscard]] Failure unusable(const DeviceState& device) const;
+  [[nodiscard]] Failure refusal(const Operation& operation, const Failure& prepared) const;
+  void enter(Operation& operation, const Failure& refusal, Draft<Operation> gate);
+  Failure plan(TransferOperation& one, TransferOperation& other);
+  void set_alarm(TransferOperation& half);
+
+  void watch_deadlines();
+  void stop_watching();
+  /// Waits until `pick`, called under the lock, finds no unsettled operation to wait for.
+  template <class Pick>
+  void wait_for_each(Pick pick);
+  void wake(Operation& operation);
+
+  void on_start(Operation& operation) override;
+  void on_fenced(Operation& operation) override;
+  void on_withdrawn(Operation& operation, const Failure& cause) override;
+  void on_settled(Operation& operation) override;
+  void on_retired(Operation& operation) override;
+
+  const Devices& devices_;
+  const Limits limits_;
+  OperationStore& store_;
+  Worker& callback_thread_;
+
+  alignas(64) SpinMutex mutex_;
+  Section* section_ = nullptr;  ///< The one that holds the lock.
+  std::uint64_t sequence_ = 0;
+  std::uint64_t unretired_ = 0;
+  std::uint64_t taken_bytes_ = 0;
+  unsigned waiting_for_room_ = 0;
+  bool closed_ = false;
+  Graph graph_{*this};
+  Stats stats_;
+  transfer::Coordinator coordinator_;
+  std::condition_variable_any room_;
+
+  // Deadlines have a thread of their own: a server may be inside the driver, and a callback may be
+  // waiting for the very timeout.
+  Time next_look_ = never;
+  bool watching_ = true;
+  Doorbell alarm_bell_;
+  std::thread watchdog_;
+};
+
+}  // namespace peerlane::runtime

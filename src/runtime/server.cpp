@@ -1,0 +1,192 @@
+#include "runtime/server.hpp"
+
+#include <algorithm>
+#include <utility>
+
+#include "base/thread.hpp"
+#include "runtime/operation_store.hpp"
+
+namespace peerlane::runtime {
+namespace {
+
+using namespace std::chrono_literals;
+
+/// The most operations of one lane in a row, before the others get their turn.
+constexpr std::size_t burst = 64;
+/// The driver blocks its caller once a stream holds about a thousand entries, fences included.
+constexpr std::size_t window = 320;
+/// With less of a backlog the server has time to fence each operation, which keeps fences tight.
+constexpr std::size_t backlog = 8;
+
+}  // namespace
+
+Server::Server(const std::string& name, backend::Context& context, std::size_t lane_count,
+               Reporter& reporter)
+    : context_(context),
+      reporter_(reporter),
+      queues_(lane_count),
+      staging_in_(make_stream()),
+      staging_out_(make_stream()) {
+  for (Queue& queue : queues_) queue.stream = make_stream();
+  thread_ = start_thread(name, [this] { run(); });
+}
+
+std::unique_ptr<backend::Stream> Server::make_stream() {
+  return context_.make_stream([this] { bell_.ring(); });
+}
+
+void Server::stop() {
+  if (!thread_.joinable()) return;
+  post([this] { stopping_ = true; });
+  thread_.join();
+  queues_.clear();
+  staging_in_.reset();
+  staging_out_.reset();
+}
+
+void Server::run() {
+  context_.adopt_thread();
+  for (Spinner spinner; !stopping_;) {
+    bool progress = collect();
+    for (Queue& queue : queues_) {
+      if (!queue.waiting.empty()) progress |= issue(queue);
+      if (!queue.running.empty()) progress |= reap(queue);
+    }
+    progress |= reap_watches();
+    if (progress) {
+      spinner = {};
+    } else {
+      idle(spinner);
+    }
+  }
+  for (auto& [timeline, watches] : std::exchange(watches_, {})) {
+    for (const Watch& gate : watches) gate.done({});
+  }
+}
+
+// A GPU cannot ring, and a host function would not run after a fault; so its fences are polled, at
+// intervals that stay a small part of the time already waited.
+void Server::idle(Spinner& spinner) {
+  const auto waited = spinner.pause();
+  if (waited < Spinner::patience()) return;
+  const bool polls = !context_.is_host() &&
+                     (!watches_.empty() || std::any_of(queues_.begin(), queues_.end(), [](auto& q) {
+                       return !q.running.empty();
+                     }));
+  bell_.sleep(polls ? Clock::now() + std::min<Clock::duration>(waited / 32, 1ms) : never);
+}
+
+bool Server::collect() {
+  if (!bell_.answer()) return false;
+  // Tasks first: whatever was submitted before the task that stops the server is then taken too.
+  tasks_.take(due_tasks_);
+  operations_.take(scratch_);
+  for (Operation* operation : scratch_) {
+    if (operation->lane != nullptr) {
+      queues_[operation->lane->index].waiting.push_back(operation);
+      continue;
+    }
+    watch(operation->fence, [this, operation](const Failure& fault) {
+      if (fault) check_context(fault);
+      reporter_.finished({&operation, 1}, fault);
+    });
+  }
+  for (const auto& task : due_tasks_) task();
+  due_tasks_.clear();
+  return true;
+}
+
+bool Server::issue(Queue& queue) {
+  const std::size_t count = std::min({queue.waiting.size(), burst, window - queue.running_count});
+  queue.running_count += count;
+  Batch batch;
+  for (std::size_t left = count; left-- > 0;) {
+    Operation& operation = *queue.waiting.front();
+    queue.waiting.pop_front();
+    if (!queue.waiting.empty()) OperationStore::prefetch(queue.waiting.front());
+    issue_one(operation, *queue.stream);
+    batch.operations.push_back(&operation);
+
+    const bool awaited =
+        operation.fence_wanted.load(std::memory_order_relaxed) || operation.references() > 1;
+    if (left > 0 && !awaited && queue.waiting.size() >= backlog) continue;
+    batch.fence = queue.stream->record();
+    reporter_.fenced({batch.operations.data(), batch.operations.size()}, batch.fence);
+    queue.running.push_back(std::exchange(batch, {}));
+  }
+  return count > 0;
+}
+
+void Server::issue_one(Operation& operation, backend::Stream& stream) {
+  // Even a doomed operation makes its waits: later work relies on them through it.
+  for (const backend::FencePtr& fence : operation.waits) stream.wait(fence);
+  operation.waits.clear();
+  if (operation.doomed.load(std::memory_order_acquire)) return;
+  if (const Failure failure = attempt([&] { operation.issue(stream); })) {
+    check_context(failure);
+    reporter_.refused(operation, failure);
+  }
+}
+
+bool Server::reap(Queue& queue) {
+  auto& running = queue.running;
+  Failure fault;
+  if (!running.front().fence->poll(fault)) return false;
+  auto end = std::next(running.begin());
+  if (fault) {
+    reporter_.lost(context_, fault);
+  } else {
+    end = std::partition_point(end, running.end(), [](const Batch& batch) {
+      Failure later_fault;
+      return batch.fence->poll(later_fault) && !later_fault;
+    });
+  }
+  scratch_.clear();
+  for (auto batch = running.begin(); batch != end; ++batch) {
+    batch->fence->mark_passed();
+    scratch_.insert(scratch_.end(), batch->operations.begin(), batch->operations.end());
+  }
+  queue.running_count -= scratch_.size();
+  reporter_.finished(scratch_, fault);
+  running.erase(running.begin(), end);
+  return true;
+}
+
+void Server::copy(Direction direction, Address to, Extent from, Done done) {
+  post([this, direction, to, from, done = std::move(done)] {
+    const bool in = direction == Direction::upload;
+    backend::Stream& stream = in ? *staging_in_ : *staging_out_;
+    const Failure refusal = attempt([&] { in ? stream.upload(to, from) : stream.download(to, from); });
+    watch(stream.record(), [this, refusal, done](const Failure& fault) {
+      if (fault) reporter_.lost(context_, fault);
+      done(fault ? fault : refusal);
+    });
+  });
+}
+
+void Server::watch(backend::FencePtr fence, Done done) {
+  std::deque<Watch>& watches = watches_[fence->timeline()];
+  watches.push_back({std::move(fence), std::move(done)});
+}
+
+bool Server::reap_watches() {
+  bool progress = false;
+  for (auto at = watches_.begin(); at != watches_.end();) {
+    std::deque<Watch>& watches = at->second;
+    for (Failure fault; !watches.empty() && watches.front().fence->poll(fault); fault = {}) {
+      watches.front().done(fault);
+      watches.pop_front();
+      progress = true;
+    }
+    at = watches.empty() ? watches_.erase(at) : std::next(at);
+  }
+  return progress;
+}
+
+/// For a failure that may be another context's.
+void Server::check_context(const Failure& failure) {
+  if (failure->code() != Errc::device_lost) return;
+  if (const Failure fault = context_.fault()) reporter_.lost(context_, fault);
+}
+
+}  // namespace peerlane::runtime

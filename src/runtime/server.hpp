@@ -1,0 +1,103 @@
+#pragma once
+
+#include <boost/container/small_vector.hpp>
+#include <cstddef>
+#include <cstdint>
+#include <deque>
+#include <functional>
+#include <map>
+#include <memory>
+#include <span>
+#include <string>
+#include <thread>
+#include <vector>
+
+#include "backend/backend.hpp"
+#include "base/mailbox.hpp"
+#include "runtime/operation.hpp"
+#include "transfer/endpoint.hpp"
+
+namespace peerlane::runtime {
+
+/// Where a server says what became of its operations. Called on the server's thread.
+class Reporter {
+ public:
+  using Operations = std::span<Operation* const>;
+
+  virtual void fenced(Operations operations, const backend::FencePtr& fence) = 0;
+  /// The server's last word on them; with a `failure`, they did not do their work.
+  virtual void finished(Operations operations, const Failure& failure) = 0;
+  /// The device refused it. It is still fenced and finished like any other.
+  virtual void refused(Operation& operation, const Failure& failure) = 0;
+  virtual void lost(const backend::Context& context, const Failure& fault) = 0;
+
+ protected:
+  ~Reporter() = default;
+};
+
+/// A device's thread, and the only user of its streams. It issues what it is given, in the order
+/// given for each lane, and reaps fences. It never waits for one, compiles, or runs a user's code.
+class Server final : public transfer::Endpoint {
+ public:
+  Server(const std::string& name, backend::Context& context, std::size_t lane_count,
+         Reporter& reporter);
+  ~Server() override { stop(); }
+
+  /// Any thread. Takes an operation with a lane, or a gate.
+  void submit(Operation& operation) { operations_.push(&operation); }
+
+  /// Joins the thread. All operations but gates must have finished; those are given up.
+  void stop();
+
+  [[nodiscard]] backend::Context& context() const noexcept override { return context_; }
+  void post(std::function<void()> task) override { tasks_.push(std::move(task)); }
+  void copy(Direction direction, Address to, Extent from, Done done) override;
+
+ private:
+  /// Operations that one fence covers.
+  struct Batch {
+    boost::container::small_vector<Operation*, 4> operations;
+    backend::FencePtr fence;
+  };
+  struct Queue {
+    std::unique_ptr<backend::Stream> stream;
+    std::deque<Operation*> waiting;
+    std::deque<Batch> running;
+    std::size_t running_count = 0;
+  };
+  struct Watch {
+    backend::FencePtr fence;
+    Done done;
+  };
+
+  std::unique_ptr<backend::Stream> make_stream();
+  void run();
+  void idle(Spinner& spinner);
+  bool collect();
+  bool issue(Queue& queue);
+  void issue_one(Operation& operation, backend::Stream& stream);
+  bool reap(Queue& queue);
+  void watch(backend::FencePtr fence, Done done);
+  bool reap_watches();
+  void check_context(const Failure& failure);
+
+  backend::Context& context_;
+  Reporter& reporter_;
+
+  alignas(64) Doorbell bell_;
+  alignas(64) Mailbox<Operation*> operations_{bell_};
+  Mailbox<std::function<void()>> tasks_{bell_};
+
+  // Confined to the thread.
+  alignas(64) std::vector<Queue> queues_;
+  std::unique_ptr<backend::Stream> staging_in_;
+  std::unique_ptr<backend::Stream> staging_out_;
+  std::map<std::uint64_t, std::deque<Watch>> watches_;  ///< By the timeline of the fence.
+  std::vector<Operation*> scratch_;
+  std::vector<std::function<void()>> due_tasks_;
+  bool stopping_ = false;
+
+  std::thread thread_;
+};
+
+}  // namespace peerlane::runtime

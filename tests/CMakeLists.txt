@@ -1,0 +1,55 @@
+find_package(doctest REQUIRED)
+add_subdirectory(support)
+
+function(peerlane_test_program target)
+  add_executable(${target} ${ARGN})
+  peerlane_own_code(${target})
+  target_link_libraries(${target} PRIVATE test_support)
+endfunction()
+
+# peerlane_test(NAME [ENV variable=value...] COMMAND ...). Exit status 77 is a skip.
+function(peerlane_test name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "ENV;COMMAND")
+  add_test(NAME ${name} COMMAND ${arg_COMMAND})
+  set_tests_properties(${name} PROPERTIES TIMEOUT 900 SKIP_RETURN_CODE 77 ENVIRONMENT "${arg_ENV}")
+  if(name MATCHES "^gpu")
+    set_tests_properties(${name} PROPERTIES RESOURCE_LOCK gpu)
+  endif()
+endfunction()
+
+peerlane_test_program(unit unit/main.cpp unit/access_table_test.cpp unit/host_test.cpp
+  unit/matcher_test.cpp unit/open_test.cpp unit/pool_test.cpp)
+peerlane_test(unit COMMAND unit)
+
+# One suite, in two programs: on the real driver, if any, and on the simulated one.
+add_library(conformance_cases OBJECT
+  conformance/example_test.cpp conformance/failure_test.cpp conformance/guest_test.cpp
+  conformance/language_test.cpp conformance/launch_test.cpp conformance/lifetime_test.cpp
+  conformance/limits_test.cpp conformance/memory_test.cpp conformance/model_test.cpp
+  conformance/order_test.cpp conformance/pairing_test.cpp conformance/progress_test.cpp)
+peerlane_own_code(conformance_cases)
+target_link_libraries(conformance_cases PRIVATE test_support)
+
+peerlane_test_program(conformance conformance/main.cpp $<TARGET_OBJECTS:conformance_cases>)
+peerlane_test_program(gpu_fault gpu/fault.cpp)
+peerlane_test(host COMMAND conformance host)
+peerlane_test(gpu COMMAND conformance gpu)
+peerlane_test(gpu.fault COMMAND gpu_fault)
+
+if(TARGET peerlane_cuda_headers)
+  target_sources(unit PRIVATE unit/nvrtc_test.cpp)
+  target_sources(conformance_cases PRIVATE conformance/application_test.cpp)
+  peerlane_test_program(simulated simulated/main.cpp simulated/refusal_test.cpp
+    simulated/topology_test.cpp $<TARGET_OBJECTS:conformance_cases>)
+  target_link_libraries(simulated PRIVATE simulated_driver)
+  foreach(rig driver peers same private one-way eight to-host from-host)
+    peerlane_test(sim.${rig} COMMAND simulated ${rig})
+  endforeach()
+  foreach(queues 1 8 32)
+    set(setting CUDA_DEVICE_MAX_CONNECTIONS=${queues})
+    peerlane_test(sim.queues-${queues} ENV ${setting} COMMAND simulated peers --test-case=A8*)
+    peerlane_test(gpu.queues-${queues} ENV ${setting} COMMAND conformance gpu --test-case=A8*)
+  endforeach()
+else()
+  peerlane_test(sim COMMAND sh -c "echo 'SKIPPED: the simulated driver needs the CUDA headers' && exit 77")
+endif()

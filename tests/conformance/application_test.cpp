@@ -1,0 +1,206 @@
+// Living beside an application's own CUDA: its streams, its memory, its context and its captures.
+#include "tests/support/application.hpp"
+
+#include <optional>
+#include <thread>
+
+#include "tests/support/rig.hpp"
+
+namespace {
+
+using namespace test;
+
+constexpr std::size_t n = 256;
+
+bool shares_contexts() {
+  const Pair pair;
+  if (shared_gpu(pair.a) >= 0 && shared_gpu(pair.b) >= 0) return true;
+  skip("it needs two devices in primary contexts");
+  return false;
+}
+
+/// An application on the GPU of `a`, with a stream that can be held.
+struct Application : Pair {
+  Application() {
+    a.sync();
+    b.sync();
+  }
+  Application(const Application&) = delete;
+  Application& operator=(const Application&) = delete;
+  ~Application() {
+    latch.open();
+    app::synchronise(stream.get());
+  }
+
+  /// Keeps the stream busy until the latch opens; then adds 1 to `x`.
+  void hold_stream() const { stall.launch(stream.get(), 1, latch.flags(), x.address(), 1U, n); }
+
+  app::Context context{shared_gpu(a)};
+  app::Handle stream = app::make_stream();
+  app::Kernel stall{context, kernel_text, "stall"};
+  app::Kernel own_add{context, kernel_text, "add"};
+  pl::Kernel add = compile(a, "add");
+  Latch latch{a};
+  pl::Buffer x = upload(a, std::vector(n, 1U));
+  pl::Buffer y = upload(b, std::vector(n, 0U));
+};
+
+TEST_CASE("each operation starts after what the caller's stream holds") {
+  if (!shares_contexts()) return;
+  Application s;
+  const pl::Stream stream = s.stream.get();
+  s.hold_stream();
+  unsigned expected = 7;
+  std::function<bool(std::chrono::milliseconds)> settled;
+  const auto watch = [&](auto future) { settled = [future](auto limit) { return future.wait_for(limit); }; };
+  const std::vector<unsigned> sevens(n, 7);
+  SUBCASE("write") { watch(s.a.write(s.x, std::as_bytes(std::span(sevens)), {.stream = stream})); }
+  SUBCASE("fill") { watch(s.a.fill(s.x, 7U, {.stream = stream})); }
+  SUBCASE("launch") { watch(s.a.launch(s.add, {.stream = stream}, s.x, 5U, n)); }
+  SUBCASE("read") {
+    watch(s.a.read(s.x, {.stream = stream}));
+    expected = 2;
+  }
+  SUBCASE("receive") {
+    s.b.send(1, upload(s.b, sevens));
+    watch(s.a.receive(1, s.x, {.stream = stream}));
+  }
+  SUBCASE("staged copy") { watch(s.rt.copy(upload(s.b, sevens), s.x, {.stream = stream, .route = pl::Route::staged})); }
+  CHECK_FALSE(settled(a_while));
+  s.latch.open();
+  CHECK(download<unsigned>(s.x) == std::vector(n, expected));
+}
+
+TEST_CASE("a busy caller's stream delays nothing that does not depend on it") {
+  if (!shares_contexts()) return;
+  Application s;
+  const pl::Buffer other = upload(s.a, std::vector(n, 10U));
+  const pl::Buffer other_target = s.b.allocate(other.size());
+  s.hold_stream();
+  // More dependants than the driver would queue in one stream.
+  for (int i = 0; i < 2000; ++i) {
+    s.a.launch(s.add, {.stream = i % 20 == 0 ? s.stream.get() : pl::Stream()}, s.x, 1U, n);
+  }
+  s.rt.copy(s.x, s.y, {.stream = s.stream.get()});
+  s.a.launch(s.add, {}, other, 1U, n);
+  s.rt.copy(other, other_target);
+  CHECK(s.b.read(other_target).wait_for(patience));
+  s.latch.open();
+  CHECK(download<unsigned>(s.y) == std::vector(n, 2002U));
+}
+
+TEST_CASE("wait_on orders a stream after an operation, without waiting for it") {
+  if (!shares_contexts()) return;
+  Application s;
+  const app::Handle consumer = app::make_stream();
+  const pl::Buffer z = s.a.allocate(s.x.size());
+  s.hold_stream();
+  const pl::Transfer copied = s.rt.copy(s.x, z, {.stream = s.stream.get()});
+  copied.wait_on(consumer.get());
+  s.own_add.launch(consumer.get(), 1, z.address(), 10U, n);
+  CHECK_FALSE(copied.wait_for(a_while));
+  s.latch.open();
+  app::synchronise(consumer.get());
+  CHECK(download<unsigned>(z) == std::vector(n, 12U));
+}
+
+TEST_CASE("stream 0 is a real stream, on a thread with or without a context") {
+  if (!shares_contexts()) return;
+  Application s;
+  s.stall.launch(nullptr, 1, s.latch.flags(), s.x.address(), 1U, n);
+  const pl::Future<pl::Bytes> here = s.a.read(s.x, {.stream = nullptr});
+  pl::Future<pl::Bytes> there;
+  std::jthread([&] { there = s.a.read(s.x, {.stream = nullptr}); }).join();
+  CHECK_FALSE(here.wait_for(a_while));
+  CHECK_FALSE(there.wait_for(0s));
+  s.latch.open();
+  CHECK(here.get().as<unsigned>()[0] == 2);
+  CHECK(there.get().as<unsigned>()[0] == 2);
+  CHECK_FAILS(here.wait_on({}), invalid_argument, "no stream");
+}
+
+TEST_CASE("A8: a receive and a kernel on each of 40 streams, with the sends in reverse") {
+  if (!shares_contexts()) return;
+  const Application s;
+  std::vector<app::Handle> streams;
+  std::vector<pl::Buffer> targets;
+  std::vector<pl::Future<void>> launches;
+  for (std::uint64_t id = 0; id < 40; ++id) {
+    void* const stream = streams.emplace_back(app::make_stream()).get();
+    const pl::Buffer& target = targets.emplace_back(s.a.allocate(4 * n));
+    s.own_add.launch(stream, 1, target.address(), 1U, n);
+    s.a.receive(id, target, {.stream = stream});
+    launches.push_back(s.a.launch(s.add, {.stream = stream}, target, 100U, n));
+  }
+  for (unsigned id = 40; id-- > 0;) {
+    s.b.send(id, upload(s.b, std::vector(n, id)));
+    launches[id].wait_on(streams[id].get());
+    s.own_add.launch(streams[id].get(), 1, targets[id].address(), 1000U, n);
+  }
+  for (unsigned id = 0; id < 40; ++id) {
+    app::synchronise(streams[id].get());
+    CHECK(download<unsigned>(targets[id]) == std::vector(n, id + 1100));
+  }
+}
+
+TEST_CASE("a capturing stream is refused, and work beside a capture does not spoil it") {
+  if (!shares_contexts()) return;
+  const Application s;
+  CHECK(app::capture(s.stream.get(), [&] {
+    CHECK_FAILS(s.a.send(1, s.x, {.stream = s.stream.get()}), invalid_argument, "capture");
+    CHECK_FAILS(s.a.read(s.x).wait_on(s.stream.get()), invalid_argument, "capture");
+    const pl::Buffer fresh = upload(s.a, noise(9 * mib, 1));
+    const pl::Buffer target = s.b.allocate(fresh.size());
+    for (const pl::TransferOptions& options : s.routes()) s.rt.copy(fresh, target, options);
+    s.a.launch(compile(s.a, "add"), {}, s.x, 1U, n);
+    CHECK(holds(target, noise(9 * mib, 1)));
+  }));
+  CHECK(s.rt.stats().failed_turns == 0);
+}
+
+TEST_CASE("A3: plain, pool and VMM memory can be wrapped; only the first is exposed to peers") {
+  if (!shares_contexts()) return;
+  Application s;
+  const Data data = noise(5 * mib, 1);
+  const bool by_peer_access = shared_gpu(s.a) != shared_gpu(s.b);
+  for (const app::Memory kind : {app::Memory::plain, app::Memory::pool, app::Memory::vmm}) {
+    const app::Handle memory = app::allocate(s.context, kind, 6 * mib);
+    const pl::Buffer wrapped = s.a.wrap(static_cast<char*>(memory.get()) + mib, data.size());
+    const pl::Buffer back = s.b.allocate(data.size());
+    const pl::Report in = s.rt.copy(upload(s.b, data), wrapped).get();
+    const pl::Report out = s.rt.copy(wrapped, back).get();
+    CHECK(holds(back, data));
+    const bool hidden = by_peer_access && kind != app::Memory::plain;
+    CHECK(in.route == (hidden ? pl::Route::staged : s.rt.route(s.b, s.a).route));
+    CHECK(out.route == (hidden ? pl::Route::staged : s.rt.route(s.a, s.b).route));
+
+    CHECK_FAILS(s.a.wrap(memory.get(), 6 * mib + 1), invalid_argument, "wrap", "6291457");
+    if (by_peer_access) CHECK_FAILS(s.b.wrap(memory.get(), 1), invalid_argument, s.a.info().name);
+  }
+  CHECK_FAILS(s.a.wrap(const_cast<std::byte*>(data.data()), 1), invalid_argument, "not GPU memory");
+  CHECK_FAILS(s.a.wrap(s.latch.flags(), 1), invalid_argument, "not GPU memory");
+  const pl::Runtime apart({.devices = {s.a.info().name + "/private"}});
+  CHECK_FAILS(apart.device(0).wrap(s.x.address(), 1), invalid_argument, "another context");
+}
+
+TEST_CASE("A10: other GPUs get no context, and the caller's stays as it was") {
+  const std::string& name = rig().devices.back();
+  if (name == "host") return skip("it needs a GPU");
+  const auto work = [&] {
+    void* const before = app::current_context();
+    const pl::Runtime rt({.devices = {name}});
+    const pl::Device device = rt.device(0);
+    const pl::Buffer x = upload(device, std::vector{1U});
+    device.launch(compile(device, "add"), {.stream = nullptr}, x, 1U, std::size_t{1}).wait_on(nullptr);
+    CHECK(download<unsigned>(x) == std::vector{2U});
+    CHECK(app::current_context() == before);
+    for (int gpu = 0; before == nullptr && gpu + 1 < std::ssize(pl::devices()); ++gpu) {
+      CHECK(app::has_primary_context(gpu) == (gpu == shared_gpu(device)));
+    }
+  };
+  work();
+  const app::Context callers(0);
+  work();
+}
+
+}  // namespace

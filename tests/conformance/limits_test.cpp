@@ -1,0 +1,85 @@
+// Promise 9: bounded.
+#include <future>
+
+#include "tests/support/rig.hpp"
+
+namespace {
+
+using namespace test;
+
+TEST_CASE("at the limit, with nothing draining, an operation fails and keeps its turn") {
+  const Pair pair({.pending_operations = 2});
+  const pl::Buffer x = pair.a.allocate(4);
+  const pl::Buffer y = pair.b.allocate(12);
+  pair.a.fill(x, 5U).get();
+  pair.b.receive(1, y.slice(0, 4));
+  pair.b.receive(1, y.slice(4, 4));
+  CHECK_FAILS(pair.b.receive(1, y.slice(8, 4)).get(), resource_limit, "pending_operations", "2");
+  CHECK_FAILS(pair.a.read(x).get(), resource_limit);
+
+  pair.a.send(1, x).get();  // Its partner waits, so it is admitted.
+  pair.a.send(1, x).get();
+  CHECK_FAILS(pair.a.send(1, x).get(), resource_limit, "kept its turn");
+  CHECK(download<unsigned>(y.slice(0, 8)) == std::vector{5U, 5U});
+  CHECK_FAILS(pair.b.read(y).get(), dependency_failed, "resource_limit");
+}
+
+TEST_CASE("at the limit, with work draining, the caller is slowed") {
+  const Pair pair({.pending_operations = 8});
+  Latch latch(pair.a);
+  const pl::Kernel add = compile(pair.a, "add");
+  const pl::Buffer x = upload(pair.a, std::vector{0U});
+  latch.stall(x);
+  std::future<void> caller = std::async(std::launch::async, [&] {
+    for (int i = 0; i < 500; ++i) pair.a.launch(add, {}, x, 1U, std::size_t{1});
+  });
+  CHECK(eventually([&] { return pair.rt.stats().pending == 8; }));
+  CHECK(caller.wait_for(a_while) == std::future_status::timeout);
+  CHECK(pair.rt.stats().pending == 8);
+  latch.open();
+  caller.get();
+  CHECK(download<unsigned>(x) == std::vector{500U});
+}
+
+TEST_CASE("the bytes that queued writes hold are bounded") {
+  const Pair pair({.pending_write_bytes = 100});
+  const pl::Buffer y = pair.b.allocate(200);
+  CHECK_NOTHROW(pair.b.write(y, noise(200, 1)).get());
+  pair.b.send(1, y);
+  const pl::Future<void> held = pair.b.write(y.slice(0, 60), noise(60, 2));
+  CHECK_FAILS(pair.b.write(y.slice(60, 60), noise(60, 3)).get(), resource_limit, "pending_write_bytes");
+  const pl::Buffer x = pair.a.allocate(200);
+  pair.a.receive(1, x);
+  CHECK(holds(x, noise(200, 1)));
+  CHECK(holds(y.slice(0, 60), noise(60, 2)));
+}
+
+TEST_CASE("past the limit of failed turns, only new ids are refused") {
+  const Pair pair({.failed_turns = 2});
+  const pl::Buffer y = pair.b.allocate(4);
+  for (int i = 0; i < 50; ++i) pair.b.receive(1, y).cancel();
+  pair.b.receive(2, y).cancel();
+  CHECK_FAILS(pair.b.receive(3, y), resource_limit, "forget");
+  CHECK_FAILS(pair.a.send(1, pair.a.allocate(4)).get(), cancelled);
+  CHECK_NOTHROW(pair.rt.copy(pair.a.allocate(4), y).get());
+  CHECK(pair.rt.stats().failed_turns == 50);
+  pair.rt.forget(1);
+  CHECK_NOTHROW(pair.b.receive(3, y));
+}
+
+TEST_CASE("limits that leave no room are refused") {
+  CHECK_FAILS(Pair({.pending_operations = 0}), invalid_argument, "pending_operations");
+  CHECK_FAILS(Pair({.staging_bytes = 100}), invalid_argument, "staging_bytes", "4096");
+}
+
+TEST_CASE("staged transfers in both directions share the smallest staging memory") {
+  const Pair pair({.staging_bytes = 4096});
+  std::vector<pl::Buffer> targets;
+  for (std::uint64_t i = 0; i < 8; ++i) {
+    targets.push_back(pair.rt.device(i % 2).allocate(30'000));
+    pair.rt.copy(upload(pair.rt.device(1 - i % 2), noise(30'000, i)), targets.back(), {.route = pl::Route::staged});
+  }
+  for (std::uint64_t i = 0; i < 8; ++i) CHECK(holds(targets[i], noise(30'000, i)));
+}
+
+}  // namespace

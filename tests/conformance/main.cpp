@@ -1,0 +1,39 @@
+// conformance host|gpu [doctest options]
+#include <cstdio>
+
+#include "tests/support/rig.hpp"
+
+namespace {
+
+std::vector<test::Rig> gpu_rigs() {
+  std::vector<pl::DeviceInfo> gpus = pl::devices();
+  gpus.pop_back();
+  if (gpus.empty()) return {};
+  std::vector<test::Rig> rigs = {{{"cuda:0", "cuda:0"}, pl::Route::direct},
+                                 {{"cuda:0/private", "cuda:0/private"}, pl::Route::staged},
+                                 {{"cuda:0", "host"}, pl::Route::staged},
+                                 {{"host", "cuda:0"}, pl::Route::staged}};
+  for (const pl::DeviceInfo& from : gpus) {
+    for (const pl::DeviceInfo& to : gpus) {
+      if (from.name != to.name) rigs.push_back({{from.name, to.name}});
+    }
+  }
+  for (test::Rig& rig : rigs) rig.survives_faults = false;
+  return rigs;
+}
+
+}  // namespace
+
+int main(int argc, char** argv) {
+  const std::string_view where = argc > 1 ? argv[1] : "";
+  if (where == "host") return test::run_on({{"host", "host"}, pl::Route::direct}, argc, argv);
+  if (where != "gpu") {
+    std::puts("usage: conformance host|gpu [doctest options]");
+    return 2;
+  }
+  const std::vector<test::Rig> rigs = gpu_rigs();
+  if (rigs.empty()) return test::without_gpu();
+  int status = 0;
+  for (const test::Rig& rig : rigs) status |= test::run_on(rig, argc, argv);
+  return status;
+}

@@ -1,0 +1,115 @@
+// A driver that refuses calls.
+#include "tests/simulated/setup.hpp"
+#include "tests/support/rig.hpp"
+
+namespace {
+
+using namespace test;
+
+TEST_SUITE_BEGIN("driver");
+
+constexpr int unknown_error = 999;
+constexpr int no_memory = 2;
+
+/// It may throw, but must never give wrong bytes.
+void run_workload() {
+  const Pair pair({.staging_bytes = 8 * kib});
+  const std::size_t n = 3000;
+  const pl::Kernel add = compile(pair.a, "add");
+  const pl::Buffer x = upload(pair.a, std::vector(n, 1U));
+  const pl::Buffer y = pair.b.allocate(x.size());
+  const pl::Buffer alias = pair.b.wrap(y.address(), y.size());
+  pair.a.launch(add, {.stream = nullptr}, x, 1U, n);
+  pair.rt.copy(x, y);
+  pair.b.launch(add, {}, alias, 1U, n);
+  pair.a.fill(x, 0x0000000100000002);
+  pair.rt.copy(y, x, {.route = pl::Route::staged}).wait_on(nullptr);
+  pair.a.launch(add, {}, x, 1U, n);
+  CHECK(download<unsigned>(x) == std::vector(n, 4U));
+}
+
+TEST_CASE("whichever call fails, the result is an error or the right bytes, and nothing leaks") {
+  const Setting quiet("PEERLANE_LOG", "off");
+  run_workload();
+  for (const int error : {unknown_error, no_memory}) {
+    int errors = 0;
+    int survived = 0;
+    // Polls vary in number, so it ends once several runs in a row were too short for the failure.
+    for (std::uint64_t call = 0, misses = 0; misses < 3 && call < 400; ++call) {
+      simulate({});
+      sim::fail_calls("", call, error);
+      try {
+        run_workload();
+        survived += sim::failed_call().empty() ? 0 : 1;
+      } catch (const pl::Error& failure) {
+        ++errors;
+        CHECK_MESSAGE(failure.code() != pl::Errc::device_lost, sim::failed_call());
+      }
+      misses = sim::failed_call().empty() ? misses + 1 : 0;
+      REQUIRE_MESSAGE(sim::live_objects() == 0, sim::failed_call());
+    }
+    CHECK(errors > 50);
+    CHECK(survived > 20);
+  }
+}
+
+TEST_CASE("order holds without events") {
+  const Pair pair;
+  const std::size_t n = 100'000;
+  const pl::Kernel add = compile(pair.a, "add");
+  const pl::Buffer x = upload(pair.a, std::vector(n, 0U));
+  const pl::Buffer y = pair.b.allocate(x.size());
+  for (const char* call : {"cuEventRecord", "cuStreamWaitEvent", "cuEventQuery"}) {
+    sim::fail_calls(call, 0, unknown_error, ~std::uint64_t{0});
+    for (int i = 0; i < 50; ++i) {
+      pair.a.launch(add, {}, x, 1U, n);
+      pair.rt.copy(x, y);
+      pair.b.launch(add, {}, y, 1U, n);
+      pair.rt.copy(y, x);
+    }
+    pair.a.sync();
+    CHECK(sim::failed_call() == call);
+  }
+  CHECK(download<unsigned>(x) == std::vector(n, 300U));
+}
+
+TEST_CASE("a refused launch fails what is queued behind it, and keeps the order around it") {
+  const Pair pair;
+  Latch latch(pair.b);
+  const pl::Kernel add = compile(pair.a, "add");
+  const pl::Buffer y = upload(pair.b, std::vector{1U});
+  const pl::Buffer x = pair.a.allocate(4);
+  latch.stall(y, 1);
+  pair.rt.copy(y, x);
+  sim::fail_calls("cuLaunchKernel", 0, unknown_error);
+  const pl::Future<void> refused = pair.a.launch(add, {}, x, 10U, std::size_t{1});
+  const pl::Future<void> skipped = pair.a.launch(add, {}, x, 100U, std::size_t{1});
+  x.clear_failure();
+  const pl::Future<pl::Bytes> excused = pair.a.read(x);
+  CHECK_FALSE(excused.wait_for(a_while));
+  latch.open();
+  CHECK_FAILS(refused.get(), unavailable, "launch of add", "cuLaunchKernel");
+  CHECK_FAILS(skipped.get(), dependency_failed, "cuLaunchKernel");
+  CHECK(excused.get().as<unsigned>()[0] == 2);
+}
+
+TEST_CASE("a staged transfer that fails half way fails both halves, and frees its slots") {
+  const Pair pair({.staging_bytes = 16 * kib});
+  const Data data = noise(100 * kib, 1);
+  const pl::Buffer x = upload(pair.a, data);
+  const pl::Buffer y = pair.b.allocate(x.size());
+  pair.a.sync();
+  for (const char* call : {"cuMemcpyDtoHAsync", "cuMemcpyHtoDAsync"}) {
+    sim::fail_calls(call, 10, unknown_error);
+    const pl::Transfer sent = pair.a.send(1, x, {.route = pl::Route::staged});
+    CHECK_FAILS(pair.b.receive(1, y).get(), unavailable, call);
+    CHECK_FAILS(sent.get(), unavailable, call);
+    CHECK_FAILS(pair.b.read(y).get(), dependency_failed);
+  }
+  pair.rt.copy(x, y, {.route = pl::Route::staged});
+  CHECK(holds(y, data));
+}
+
+TEST_SUITE_END();
+
+}  // namespace

@@ -1,0 +1,148 @@
+// Machines of several GPUs, with peer access that is missing, limited or broken.
+#include "tests/simulated/setup.hpp"
+#include "tests/support/application.hpp"
+#include "tests/support/rig.hpp"
+
+namespace {
+
+using namespace test;
+
+TEST_SUITE_BEGIN("driver");
+
+pl::Report checked_copy(const pl::Runtime& rt, std::size_t from, std::size_t to) {
+  const Data data = noise(300 * kib, from * 8 + to);
+  const pl::Buffer target = rt.device(to).allocate(data.size());
+  const pl::Transfer copied = rt.copy(upload(rt.device(from), data), target);
+  CHECK(holds(target, data));
+  return copied.get();
+}
+
+std::size_t occurrences(const std::string& text, const std::string& word) {
+  std::size_t count = 0;
+  for (auto at = text.find(word); at != std::string::npos; at = text.find(word, at + 1)) ++count;
+  return count;
+}
+
+TEST_CASE("A1: a driver that drops direct writes one way is found out, and logged once") {
+  simulate({.lying = {{0, 1}}});
+  const Setting level("PEERLANE_LOG", "warning");
+  const Pair pair;
+  const std::string log = stderr_of([&] {
+    for (int i = 0; i < 3; ++i) {
+      const pl::Report report = checked_copy(pair.rt, 0, 1);
+      CHECK(report.route == pl::Route::staged);
+      CHECK(report.reason.find("probe arrived with wrong bytes") != std::string::npos);
+      CHECK(checked_copy(pair.rt, 1, 0).route == pl::Route::direct);
+    }
+  });
+  CHECK(occurrences(log, "from device 0 (cuda:0) to device 1 (cuda:1) are staged") == 1);
+  CHECK(occurrences(log, "\n") == 1);
+}
+
+TEST_CASE("each direction among 2 to 8 GPUs gets its own route") {
+  for (const int gpus : {2, 3, 5, 8}) {
+    sim::Config config{.gpus = gpus};
+    std::vector<std::string> names;
+    for (int from = 0; from < gpus; ++from) {
+      names.push_back("cuda:" + std::to_string(from));
+      for (int to = 0; to < gpus; ++to) {
+        if (from != to && (from * 3 + to) % 4 == 1) config.without_peer_access.insert({from, to});
+        if (from != to && (from * 3 + to) % 4 == 2) config.lying.insert({from, to});
+      }
+    }
+    simulate(config);
+    const pl::Runtime rt({.devices = names});
+    for (int from = 0; from < gpus; ++from) {
+      for (int to = 0; to < gpus; ++to) {
+        const bool broken = config.without_peer_access.contains({from, to}) || config.lying.contains({from, to});
+        const pl::Report report = checked_copy(rt, static_cast<std::size_t>(from), static_cast<std::size_t>(to));
+        CHECK(report.route == (broken ? pl::Route::staged : pl::Route::direct));
+      }
+    }
+  }
+}
+
+TEST_CASE("a ring of 8 GPUs passes its values round, with no wait on the host") {
+  simulate({.gpus = 8, .without_peer_access = {{3, 4}}});
+  const pl::Runtime rt({.devices = {"cuda:0", "cuda:1", "cuda:2", "cuda:3", "cuda:4", "cuda:5", "cuda:6", "cuda:7"}});
+  const pl::Kernel add = compile(rt.device(0), "add");
+  std::array<std::array<pl::Buffer, 2>, 8> slots;
+  for (unsigned i = 0; i < 8; ++i) slots[i] = {upload(rt.device(i), std::vector{1000 * i}), rt.device(i).allocate(4)};
+  for (unsigned step = 0; step < 64; ++step) {
+    for (unsigned i = 0; i < 8; ++i) {
+      rt.device(i).receive(i, slots[i][1 - step % 2]);
+      rt.device(i).launch(add, {}, slots[i][step % 2], i, std::size_t{1});
+      rt.device(i).send((i + 1) % 8, slots[i][step % 2]);
+    }
+  }
+  for (unsigned i = 0; i < 8; ++i) CHECK(download<unsigned>(slots[i][0]) == std::vector{1000 * i + 8 * 28});
+}
+
+TEST_CASE("too many peers means staging, and access that is already enabled is fine") {
+  simulate({.gpus = 3, .max_peers = 1});
+  const pl::Runtime first({.devices = {"cuda:0", "cuda:1"}});
+  const pl::Runtime rt({.devices = {"cuda:0", "cuda:1", "cuda:2"}});
+  CHECK(checked_copy(rt, 0, 1).route == pl::Route::direct);
+  CHECK(checked_copy(rt, 0, 2).reason == "the GPU has reached its limit of peers");
+}
+
+TEST_CASE("GPUs are named by ordinal or by UUID, and listing them opens none") {
+  const std::vector<pl::DeviceInfo> found = pl::devices();
+  REQUIRE(found.size() == 3);
+  CHECK(found[1].uuid == "GPU-a1a1a1a1-a1a1-a1a1-a1a1-a1a1a1a1a1a1");
+  CHECK(sim::live_contexts(0) + sim::live_contexts(1) == 0);
+
+  const pl::Runtime rt({.devices = {"cuda:GPU-A1A1A1A1-a1a1-a1a1-a1a1-a1a1a1a1a1a1", "cuda:1", "cuda:" + found[1].uuid + "/private"}});
+  CHECK(rt.device(0).info().name == "cuda:1");
+  CHECK(rt.device(2).info().name == "cuda:1/private");
+  CHECK(sim::live_contexts(0) == 0);
+  CHECK(sim::live_contexts(1) == 2);
+  CHECK_FAILS(pl::Runtime({.devices = {"cuda:2"}}), not_found, "cuda:2", "among the 2");
+  CHECK_FAILS(pl::Runtime({.devices = {"cuda:GPU-00000000-0000-0000-0000-000000000000"}}), not_found);
+}
+
+TEST_CASE("a kernel is compiled once for each architecture") {
+  simulate({.gpus = 4, .architectures = {90, 80, 90, 70}});
+  const pl::Runtime rt({.devices = {"cuda:0", "cuda:1", "cuda:2", "cuda:3"}});
+  const pl::Kernel number = compile(rt.device(0), "number");
+  CHECK(sim::call_count("cuModuleLoadData") == 2);
+  for (unsigned i = 0; i < 6; ++i) {
+    const pl::Buffer x = rt.device(i % 3).allocate(4);
+    x.device().launch(number, {}, pl::out(x), i, std::size_t{1});
+    CHECK(download<unsigned>(x) == std::vector{i});
+  }
+  CHECK(sim::call_count("nvrtcCompileProgram") == 2);
+  CHECK(sim::call_count("cuModuleLoadData") == 3);
+  CHECK_FAILS(compile(rt.device(3), "number"), unavailable, "sm_70");
+}
+
+TEST_CASE("a full GPU gives back the free slabs of every device on it") {
+  simulate({.memory_bytes = 64 * mib});
+  const pl::Runtime rt({.devices = {"cuda:0", "cuda:0"}});
+  CHECK(rt.device(0).allocate(40 * mib).size() == 40 * mib);
+  const pl::Buffer kept = rt.device(1).allocate(60 * mib);
+  CHECK_FAILS(rt.device(0).allocate(10 * mib), out_of_memory, "10485760");
+}
+
+TEST_CASE("the simulated driver refuses a kernel's pointer into a GPU that it cannot reach") {
+  simulate({.without_peer_access = {{0, 1}}});
+  const Pair pair;
+  const pl::Kernel add = compile(pair.a, "add");
+  const pl::Buffer x = pair.a.allocate(4);
+  const pl::Buffer y = pair.b.allocate(4);
+  CHECK_NOTHROW(pair.b.launch(add, {}, x.address(), 1U, std::size_t{1}).get());
+  CHECK_FAILS(pair.a.launch(add, {}, y.address(), 1U, std::size_t{1}).get(), device_lost, "ILLEGAL_ADDRESS");
+}
+
+TEST_CASE("the simulated driver reports a broken rule") {
+  const app::Context first(0);
+  const app::Handle stream = app::make_stream();
+  const app::Context second(1);
+  const app::Kernel kernel(second, kernel_text, "add");
+  CHECK_FAILS(kernel.launch(stream.get(), 1, nullptr, 0U, std::size_t{0}), invalid_argument);
+  CHECK(sim::take_violations() == std::vector<std::string>{"cuLaunchKernel: a stream of another context"});
+}
+
+TEST_SUITE_END();
+
+}  // namespace

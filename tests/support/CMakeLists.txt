@@ -1,0 +1,19 @@
+peerlane_library(test_support SOURCES checks.cpp kernels.cpp rig.cpp)
+target_link_libraries(test_support PUBLIC peerlane doctest::doctest)
+target_compile_definitions(test_support PUBLIC DOCTEST_CONFIG_SUPER_FAST_ASSERTS)
+
+if(TARGET peerlane_cuda_headers)
+  target_sources(test_support PRIVATE application.cpp)
+  target_link_libraries(test_support PUBLIC peerlane_cuda_headers)
+
+  # It has the real driver's name, so a program that links it, or finds it through
+  # LD_LIBRARY_PATH, runs the real back end on it.
+  add_library(simulated_driver SHARED
+    sim/contexts.cpp sim/copies.cpp sim/entry_points.cpp sim/executor.cpp sim/kernels.cpp
+    sim/machine.cpp sim/memory.cpp sim/nvrtc.cpp sim/streams.cpp)
+  peerlane_own_code(simulated_driver)
+  target_link_libraries(simulated_driver PRIVATE peerlane_backend peerlane_cuda_headers)
+  target_link_options(simulated_driver PRIVATE LINKER:--exclude-libs,ALL)
+  set_target_properties(simulated_driver PROPERTIES
+    OUTPUT_NAME cuda SOVERSION 1 LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/sim)
+endif()

@@ -1,0 +1,119 @@
+#include "tests/support/application.hpp"
+
+#include "backend/cuda/driver.hpp"
+#include "backend/cuda/gpus.hpp"
+#include "backend/cuda/nvrtc.hpp"
+
+/// Calls a driver function that the library itself does not use.
+#define PEERLANE_CU_UNLISTED(name, version, ...) \
+  cuda::check(reinterpret_cast<PFN_##name##_v##version>(driver().find(#name, version))(__VA_ARGS__), #name)
+
+namespace app {
+
+namespace cuda = peerlane::backend::cuda;
+using cuda::driver;
+using peerlane::pointer_to;
+
+bool has_primary_context(int gpu) {
+  unsigned flags = 0;
+  int active = 0;
+  PEERLANE_CU_UNLISTED(cuDevicePrimaryCtxGetState, 7000, gpu, &flags, &active);
+  return active != 0;
+}
+
+void* current_context() {
+  CUcontext context = nullptr;
+  PEERLANE_CU(cuCtxGetCurrent, &context);
+  return context;
+}
+
+Context::Context(int gpu) : gpu_(gpu) {
+  CUcontext context = nullptr;
+  PEERLANE_CU(cuDevicePrimaryCtxRetain, &context, gpu);
+  PEERLANE_CU(cuCtxPushCurrent, context);
+}
+
+Context::~Context() {
+  CUcontext context = nullptr;
+  driver().cuCtxPopCurrent(&context);
+  driver().cuDevicePrimaryCtxRelease(gpu_);
+}
+
+Handle make_stream() {
+  CUstream stream = nullptr;
+  PEERLANE_CU(cuStreamCreate, &stream, CU_STREAM_NON_BLOCKING);
+  return {stream, driver().cuStreamDestroy};
+}
+
+void synchronise(void* stream) { PEERLANE_CU(cuStreamSynchronize, static_cast<CUstream>(stream)); }
+
+bool capture(void* stream, const std::function<void()>& action) {
+  auto* const captured = static_cast<CUstream>(stream);
+  PEERLANE_CU_UNLISTED(cuStreamBeginCapture, 10010, captured, CU_STREAM_CAPTURE_MODE_GLOBAL);
+  action();
+  return !peerlane::attempt([&] {
+    CUgraph graph = nullptr;
+    PEERLANE_CU_UNLISTED(cuStreamEndCapture, 10000, captured, &graph);
+    PEERLANE_CU_UNLISTED(cuGraphDestroy, 10000, graph);
+  });
+}
+
+namespace {
+
+Handle map_in_a_row(int gpu, std::uint64_t bytes) {
+  constexpr std::uint64_t unit = 2 << 20;
+  bytes = peerlane::round_up(bytes, unit);
+  CUdeviceptr start = 0;
+  PEERLANE_CU_UNLISTED(cuMemAddressReserve, 10020, &start, bytes + unit, 0, 0, 0);
+  CUmemAllocationProp properties{};
+  properties.type = CU_MEM_ALLOCATION_TYPE_PINNED;
+  properties.location = {CU_MEM_LOCATION_TYPE_DEVICE, gpu};
+  const CUmemAccessDesc access{properties.location, CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
+  for (CUdeviceptr at = start; at < start + bytes; at += unit) {
+    CUmemGenericAllocationHandle memory = 0;
+    PEERLANE_CU_UNLISTED(cuMemCreate, 10020, &memory, unit, &properties, 0);
+    PEERLANE_CU_UNLISTED(cuMemMap, 10020, at, unit, 0, memory, 0);
+    PEERLANE_CU_UNLISTED(cuMemRelease, 10020, memory);
+    PEERLANE_CU_UNLISTED(cuMemSetAccess, 10020, at, unit, &access, 1);
+  }
+  return {pointer_to(start), [=](void*) {
+            for (CUdeviceptr at = start; at < start + bytes; at += unit) {
+              PEERLANE_CU_UNLISTED(cuMemUnmap, 10020, at, unit);
+            }
+            PEERLANE_CU_UNLISTED(cuMemAddressFree, 10020, start, bytes + unit);
+          }};
+}
+
+}  // namespace
+
+Handle allocate(const Context& context, Memory kind, std::uint64_t bytes) {
+  if (kind == Memory::vmm) return map_in_a_row(context.gpu(), bytes);
+  CUdeviceptr start = 0;
+  if (kind == Memory::plain) {
+    PEERLANE_CU(cuMemAlloc, &start, bytes);
+    return {pointer_to(start), [=](void*) { driver().cuMemFree(start); }};
+  }
+  PEERLANE_CU_UNLISTED(cuMemAllocAsync, 11020, &start, bytes, nullptr);
+  synchronise(nullptr);
+  return {pointer_to(start), [=](void*) { PEERLANE_CU_UNLISTED(cuMemFreeAsync, 11020, start, nullptr); }};
+}
+
+Kernel::Kernel(const Context& context, const std::string& source, const std::string& entry) {
+  const auto image = cuda::compile({.source = source, .entry = entry},
+                                   cuda::list_gpus().at(static_cast<std::size_t>(context.gpu())).architecture,
+                                   driver().version);
+  CUmodule module = nullptr;
+  PEERLANE_CU(cuModuleLoadData, &module, image.code.data());
+  module_ = {module, driver().cuModuleUnload};
+  CUfunction function = nullptr;
+  PEERLANE_CU(cuModuleGetFunction, &function, module, image.symbol.c_str());
+  PEERLANE_CU(cuFuncLoad, function);
+  function_ = function;
+}
+
+void Kernel::launch_with(void* stream, unsigned threads, std::vector<void*> arguments) const {
+  PEERLANE_CU(cuLaunchKernel, static_cast<CUfunction>(function_), 1, 1, 1, threads, 1, 1, 0,
+              static_cast<CUstream>(stream), arguments.data(), nullptr);
+}
+
+}  // namespace app

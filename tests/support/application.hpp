@@ -1,0 +1,63 @@
+// What an application does with CUDA beside peerlane, on the real driver or the simulated one.
+// Each object belongs to the primary context of one GPU, and throws `peerlane::Error`.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <string>
+#include <vector>
+
+namespace app {
+
+bool has_primary_context(int gpu);
+void* current_context();
+
+/// Holds the GPU's primary context, and makes it this thread's current one.
+class Context {
+ public:
+  explicit Context(int gpu);
+  Context(const Context&) = delete;
+  Context& operator=(const Context&) = delete;
+  ~Context();
+
+  [[nodiscard]] int gpu() const { return gpu_; }
+
+ private:
+  int gpu_;
+};
+
+// These need a `Context` for their whole life.
+
+using Handle = std::shared_ptr<void>;
+
+Handle make_stream();
+void synchronise(void* stream);
+
+/// Captures `stream` into a graph, in the strictest mode, while `action` runs. False if something
+/// spoiled the capture.
+bool capture(void* stream, const std::function<void()>& action);
+
+enum class Memory { plain, pool, vmm };
+
+/// VMM memory is mappings of 2 MiB in a row, with 2 MiB more reserved but not mapped.
+Handle allocate(const Context& context, Memory kind, std::uint64_t bytes);
+
+class Kernel {
+ public:
+  Kernel(const Context& context, const std::string& source, const std::string& entry);
+
+  /// One block of `threads`.
+  template <class... Args>
+  void launch(void* stream, unsigned threads, Args... args) const {
+    launch_with(stream, threads, {&args...});
+  }
+
+ private:
+  void launch_with(void* stream, unsigned threads, std::vector<void*> arguments) const;
+
+  Handle module_;
+  void* function_ = nullptr;
+};
+
+}  // namespace app

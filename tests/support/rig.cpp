@@ -1,0 +1,47 @@
+#include "tests/support/rig.hpp"
+
+#include <cstdio>
+#include <cstdlib>
+
+namespace test {
+namespace {
+
+const Rig* current = nullptr;
+
+}  // namespace
+
+const Rig& rig() { return *current; }
+
+int run_on(const Rig& rig, int argc, char** argv) {
+  std::string names;
+  for (const std::string& name : rig.devices) names += (names.empty() ? "" : ",") + name;
+  std::printf("== on %s\n", names.c_str());
+  std::fflush(stdout);
+  current = &rig;
+  doctest::Context context(argc, argv);
+  context.setOption("no-intro", true);
+  return context.run();
+}
+
+int without_gpu() {
+  const bool required = std::getenv("PEERLANE_REQUIRE_GPU") != nullptr;
+  std::puts(required ? "FAILED: a GPU was asked for, and there is none" : "SKIPPED: there is no GPU");
+  return required ? 1 : 77;
+}
+
+int shared_gpu(const pl::Device& device) {
+  const std::string name = device.info().name;
+  return name == "host" || name.ends_with("/private") ? -1 : std::stoi(name.substr(5));
+}
+
+std::vector<pl::TransferOptions> Pair::routes() const {
+  std::vector<pl::TransferOptions> options = {{.route = pl::Route::staged}};
+  if (rt.route(a, b).route == pl::Route::direct) options.push_back({.route = pl::Route::direct});
+  return options;
+}
+
+void skip(const char* reason) {
+  std::printf("skipped \"%s\": %s\n", doctest::getContextOptions()->currentTest->m_name, reason);
+}
+
+}  // namespace test

@@ -1,0 +1,98 @@
+// Copies and memsets.
+#include <cstring>
+
+#include "tests/support/sim/machine.hpp"
+
+namespace sim {
+namespace {
+
+using peerlane::Address;
+using peerlane::address_of;
+using peerlane::Extent;
+using peerlane::pointer_to;
+
+/// The real driver would go on, silently, through the host or through a pageable copy that blocks.
+void require(const Call& call, CUcontext context, Extent extent, bool pinned) {
+  if (extent.empty()) call.violate("an empty copy");
+  if (!reachable(context, extent)) call.violate("memory that the stream's context cannot reach");
+  if ((allocation_at(extent.begin)->kind == Allocation::Kind::pinned) != pinned) {
+    call.violate("host memory in place of device memory, or the reverse");
+  }
+}
+
+void enqueue_copy(Call& call, CUstream handle, Address to, bool to_host, Address from, bool from_host,
+                  std::size_t bytes) {
+  CUstream stream = call.own_stream(handle);
+  const Extent target{to, to + bytes};
+  const Extent source{from, from + bytes};
+  require(call, stream->context, target, to_host);
+  require(call, stream->context, source, from_host);
+  if (target.overlaps(source)) call.violate("a copy onto itself");
+  const bool dropped = drops_writes(stream->context, to);
+  enqueue(call, stream, {.work = [=, context = stream->context] {
+    if (const Lock lock(machine().mutex); !reachable(context, target) || !reachable(context, source)) {
+      machine().violations.emplace_back("memory was freed under a queued copy");
+      return CUDA_ERROR_ILLEGAL_ADDRESS;
+    }
+    if (!dropped) std::memcpy(pointer_to(to), pointer_to(from), bytes);
+    return CUDA_SUCCESS;
+  }});
+}
+
+void copy(Call& call, CUdeviceptr to, CUdeviceptr from, std::size_t bytes, CUstream stream) {
+  enqueue_copy(call, stream, to, false, from, false, bytes);
+}
+
+void copy_peer(Call& call, CUdeviceptr to, CUcontext to_context, CUdeviceptr from,
+               CUcontext from_context, std::size_t bytes, CUstream stream) {
+  const auto belongs = [](Address address, CUcontext context) {
+    return allocation_at(address) != nullptr && allocation_at(address)->gpu == context->gpu;
+  };
+  if (!belongs(to, call.live(call.m.contexts, to_context)) ||
+      !belongs(from, call.live(call.m.contexts, from_context))) {
+    call.violate("memory of another context than the one named");
+  }
+  copy(call, to, from, bytes, stream);
+}
+
+void upload(Call& call, CUdeviceptr to, const void* from, std::size_t bytes, CUstream stream) {
+  enqueue_copy(call, stream, to, false, address_of(from), true, bytes);
+}
+
+void download(Call& call, void* to, CUdeviceptr from, std::size_t bytes, CUstream stream) {
+  enqueue_copy(call, stream, address_of(to), true, from, false, bytes);
+}
+
+template <class T>
+void set_rows(Call& call, CUdeviceptr to, std::size_t pitch, T value, std::size_t width,
+              std::size_t height, CUstream handle) {
+  CUstream stream = call.own_stream(handle);
+  if (to % sizeof value != 0 || pitch % sizeof value != 0) call.violate("a misaligned memset");
+  require(call, stream->context, {to, to + (height - 1) * pitch + width * sizeof value}, false);
+  enqueue(call, stream, {.work = [=] {
+    for (std::size_t row = 0; row < height; ++row) {
+      std::fill_n(static_cast<T*>(pointer_to(to + row * pitch)), width, value);
+    }
+    return CUDA_SUCCESS;
+  }});
+}
+
+template <class T>
+void set(Call& call, CUdeviceptr to, T value, std::size_t count, CUstream stream) {
+  set_rows(call, to, 0, value, count, 1, stream);
+}
+
+}  // namespace
+
+EntryPoints copy_entry_points() {
+  return {SIM_EXPORT(cuMemcpyDtoDAsync, 3020, copy),
+          SIM_EXPORT(cuMemcpyPeerAsync, 4000, copy_peer),
+          SIM_EXPORT(cuMemcpyHtoDAsync, 3020, upload),
+          SIM_EXPORT(cuMemcpyDtoHAsync, 3020, download),
+          SIM_EXPORT(cuMemsetD8Async, 3020, set<unsigned char>),
+          SIM_EXPORT(cuMemsetD16Async, 3020, set<unsigned short>),
+          SIM_EXPORT(cuMemsetD32Async, 3020, set<unsigned>),
+          SIM_EXPORT(cuMemsetD2D32Async, 3020, set_rows<unsigned>)};
+}
+
+}  // namespace sim

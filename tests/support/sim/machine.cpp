@@ -1,0 +1,169 @@
+// The rules that every call obeys, and the tests' controls.
+#include "tests/support/sim/machine.hpp"
+
+#include <pthread.h>
+
+#include <algorithm>
+#include <array>
+#include <cstdio>
+#include <cstdlib>
+
+namespace sim {
+namespace {
+
+/// Calls whose failure a program cannot repair.
+bool is_clean_up(std::string_view name) {
+  constexpr std::array words{"Destroy", "Free", "Unload", "Release", "Pop", "Exchange", "GetError"};
+  return std::any_of(words.begin(), words.end(),
+                     [&](const char* word) { return name.find(word) != std::string_view::npos; });
+}
+
+}  // namespace
+
+Machine::Machine() {
+  if (const char* gpus = std::getenv("PEERLANE_SIM_GPUS")) config.gpus = std::atoi(gpus);
+}
+
+// A program that only loads the driver has nobody to ask for violations.
+Machine::~Machine() {
+  {
+    const Lock lock(mutex);
+    stopping = true;
+  }
+  work.notify_all();
+  for (std::thread& worker : workers) worker.join();
+  for (const std::string& violation : violations) std::fprintf(stderr, "sim: %s\n", violation.c_str());
+  if (!violations.empty()) std::_Exit(1);
+}
+
+Machine& machine() {
+  static Machine instance;
+  return instance;
+}
+
+std::vector<CUcontext>& context_stack() {
+  thread_local std::vector<CUcontext> stack;
+  return stack;
+}
+
+CUstreamCaptureMode& capture_mode() {
+  thread_local CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_GLOBAL;
+  return mode;
+}
+
+Call::Call(const char* name) : name_(name) {
+  const std::string_view text = name;
+  const auto counted = m.calls.find(text);
+  ++(counted != m.calls.end() ? counted->second : m.calls[name]);
+  if (!m.initialised && text != "cuInit" && !text.starts_with("cuGetError")) {
+    violate("a call before cuInit", CUDA_ERROR_NOT_INITIALIZED);
+  }
+  auto& injection = m.injection;
+  if (injection.count == 0) return;
+  if (injection.name.empty() ? is_clean_up(text) : injection.name != text) return;
+  if (injection.skip > 0) {
+    --injection.skip;
+    return;
+  }
+  --injection.count;
+  injection.failed = name;
+  throw Refusal{injection.error};
+}
+
+void Call::violate(const std::string& rule, CUresult result) const {
+  m.violations.push_back(std::string(name_) + ": " + rule);
+  throw Refusal{result};
+}
+
+CUcontext Call::context() const {
+  if (context_stack().empty()) violate("no context is current", CUDA_ERROR_INVALID_CONTEXT);
+  check_health(live(m.contexts, context_stack().back()));
+  return context_stack().back();
+}
+
+CUstream Call::stream(CUstream handle) const {
+  const bool is_default =
+      handle == nullptr || handle == CU_STREAM_LEGACY || handle == CU_STREAM_PER_THREAD;
+  return is_default ? context()->default_stream : live(m.streams, handle);
+}
+
+CUstream Call::own_stream(CUstream handle) const {
+  CUstream found = stream(handle);
+  if (found->context != context()) violate("a stream of another context", CUDA_ERROR_INVALID_HANDLE);
+  if (found->capturing) violate("work in a capturing stream", CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
+  return found;
+}
+
+void Call::unsafe_during_capture() const {
+  if (capture_mode() == CU_STREAM_CAPTURE_MODE_RELAXED) return;
+  for (const auto& [handle, stream] : m.streams) {
+    if (!stream->capturing) continue;
+    stream->capture_spoiled = true;
+    violate("it spoiled a graph capture", CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
+  }
+}
+
+void Call::synchronise(CUcontext context) {
+  unsafe_during_capture();
+  std::array<char, 16> thread{};
+  pthread_getname_np(pthread_self(), thread.data(), thread.size());
+  if (std::string_view(thread.data()).starts_with("pl-device")) {
+    violate("a server thread waited for running kernels");
+  }
+  const std::uint64_t now = m.next_number;
+  m.progress.wait(lock, [&] {
+    return std::none_of(m.streams.begin(), m.streams.end(), [&](const auto& entry) {
+      const CUstream_st& stream = *entry.second;
+      return stream.context == context && !stream.steps.empty() && stream.steps.front().number < now;
+    });
+  });
+}
+
+void reset(const Config& config) {
+  const std::size_t objects = live_objects();
+  Machine& m = machine();
+  const Lock lock(m.mutex);
+  if (objects > 0 || !m.contexts.empty()) {
+    m.violations.push_back("leaked: " + std::to_string(m.contexts.size()) + " contexts and " +
+                           std::to_string(objects) + " objects");
+  }
+  m.config = config;
+  m.random.seed(config.seed);
+  m.calls.clear();
+  m.injection = {};
+}
+
+std::vector<std::string> take_violations() {
+  const Lock lock(machine().mutex);
+  return std::exchange(machine().violations, {});
+}
+
+void fail_calls(const std::string& name, std::uint64_t skip, int error, std::uint64_t count) {
+  const Lock lock(machine().mutex);
+  machine().injection = {name, skip, count, static_cast<CUresult>(error), {}};
+}
+
+std::string failed_call() {
+  const Lock lock(machine().mutex);
+  return machine().injection.failed;
+}
+
+std::uint64_t call_count(const std::string& name) {
+  const Lock lock(machine().mutex);
+  return machine().calls[name];
+}
+
+int live_contexts(int gpu) {
+  Machine& m = machine();
+  const Lock lock(m.mutex);
+  return static_cast<int>(std::count_if(m.contexts.begin(), m.contexts.end(),
+                                        [&](const auto& entry) { return entry.second->gpu == gpu; }));
+}
+
+std::size_t live_objects() {
+  Machine& m = machine();
+  const Lock lock(m.mutex);
+  return m.streams.size() - m.contexts.size() + m.events.size() + m.modules.size() + m.allocations.size();
+}
+
+}  // namespace sim

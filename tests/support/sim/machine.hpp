@@ -1,0 +1,235 @@
+// The simulated driver's state. One mutex guards all of it.
+#pragma once
+
+#include <cuda.h>
+#include <cudaTypedefs.h>
+
+#include <condition_variable>
+#include <deque>
+#include <functional>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <random>
+#include <set>
+#include <string>
+#include <thread>
+#include <vector>
+
+#include "backend/host/grid_runner.hpp"
+#include "base/clock.hpp"
+#include "base/extent.hpp"
+#include "tests/support/sim/sim.hpp"
+
+namespace sim {
+
+/// Set when a stream passes the record that made it.
+using Mark = std::shared_ptr<bool>;
+
+struct Step {
+  std::function<CUresult()> work{};  ///< Runs unlocked; an error is a fault of the context.
+  Mark wait{};
+  Mark signal{};
+  std::uint64_t number = 0;
+};
+
+}  // namespace sim
+
+struct CUctx_st {
+  int gpu = 0;
+  int retains = 0;  ///< 0 for one that is not primary.
+  CUresult fault = CUDA_SUCCESS;
+  std::set<CUcontext> peers;
+  CUstream default_stream = nullptr;
+};
+
+struct CUstream_st {
+  CUcontext context = nullptr;
+  std::uint64_t id = 0;
+  std::deque<sim::Step> steps;  ///< The first may be running.
+  bool running = false;
+  bool capturing = false;
+  bool capture_spoiled = false;
+};
+
+struct CUevent_st {
+  CUcontext context = nullptr;
+  sim::Mark recorded;
+};
+
+struct CUfunc_st {
+  CUcontext context = nullptr;
+  std::shared_ptr<peerlane::backend::host::Module> code;
+  int max_dynamic_shared = 48 * 1024;
+};
+
+struct CUmod_st {
+  CUcontext context = nullptr;
+  CUfunc_st function;
+};
+
+namespace sim {
+
+using Lock = std::unique_lock<std::mutex>;
+
+inline constexpr int max_shared_bytes = 227 * 1024;
+
+struct Allocation {
+  enum class Kind { plain, pinned, pool, vmm };
+
+  Kind kind = Kind::plain;
+  peerlane::Extent extent;
+  CUcontext context = nullptr;  ///< Null for pool and VMM memory.
+  int gpu = 0;
+  bool portable = false;
+  std::set<int> access{};  ///< The GPUs that may use pool or VMM memory.
+};
+
+/// Thrown inside a driver call to make it return `result`.
+struct Refusal {
+  CUresult result;
+};
+
+template <class T>
+using Registry = std::map<T*, std::unique_ptr<T>>;
+
+struct Machine {
+  Machine();
+  ~Machine();
+
+  std::mutex mutex;
+  Config config;
+  bool initialised = false;
+  std::vector<std::string> violations;
+  std::map<std::string, std::uint64_t, std::less<>> calls;
+
+  struct {
+    std::string name;
+    std::uint64_t skip = 0;
+    std::uint64_t count = 0;
+    CUresult error = CUDA_SUCCESS;
+    std::string failed;
+  } injection;
+
+  Registry<CUctx_st> contexts;
+  Registry<CUstream_st> streams;
+  Registry<CUevent_st> events;
+  Registry<CUmod_st> modules;
+  std::map<peerlane::Address, Allocation> allocations;
+  std::map<peerlane::Address, peerlane::Extent> reservations;
+
+  // The executor's.
+  std::condition_variable progress;
+  std::condition_variable work;
+  std::mt19937_64 random;
+  std::uint64_t next_number = 1;
+  std::vector<std::thread> workers;
+  std::size_t busy_workers = 0;
+  peerlane::Time turn_ends;
+  bool stopping = false;
+  peerlane::backend::host::GridRunner runner{"sim-blocks"};
+};
+
+Machine& machine();
+
+/// One driver call: it holds the lock, is counted, and fails if it was asked to.
+class Call {
+ public:
+  explicit Call(const char* name);
+
+  /// Records a violation, and refuses the call.
+  [[noreturn]] void violate(const std::string& rule, CUresult result = CUDA_ERROR_INVALID_VALUE) const;
+
+  /// The thread's current context, which must exist and be healthy.
+  [[nodiscard]] CUcontext context() const;
+  /// A live stream, with the default ones resolved.
+  [[nodiscard]] CUstream stream(CUstream handle) const;
+  /// A stream to put work into: it belongs to the current context.
+  [[nodiscard]] CUstream own_stream(CUstream handle) const;
+
+  template <class T>
+  T* live(const Registry<T>& registry, T* handle) const {
+    if (!registry.contains(handle)) violate("a handle that is not alive", CUDA_ERROR_INVALID_HANDLE);
+    return handle;
+  }
+
+  /// For calls that another thread's graph capture forbids, unless this thread is exempt.
+  void unsafe_during_capture() const;
+  /// For calls that wait for the context's running work, which a server thread must never make.
+  void synchronise(CUcontext context);
+
+  Machine& m = machine();
+  Lock lock{m.mutex};
+
+ private:
+  const char* name_;
+};
+
+template <class T>
+T* create(Registry<T>& registry) {
+  auto object = std::make_unique<T>();
+  return registry.emplace(object.get(), std::move(object)).first->first;
+}
+
+inline void check_health(CUcontext context) {
+  if (context->fault != CUDA_SUCCESS) throw Refusal{context->fault};
+}
+
+/// The thread's stack of current contexts, and its capture mode.
+std::vector<CUcontext>& context_stack();
+CUstreamCaptureMode& capture_mode();
+
+// contexts.cpp
+int architecture_of(int gpu);
+
+// executor.cpp
+CUstream create_stream(CUcontext context);
+/// Blocks, as the real driver does, while the stream is full.
+void enqueue(Call& call, CUstream stream, Step step);
+
+// memory.cpp
+/// The allocation that holds `address`, or null.
+const Allocation* allocation_at(peerlane::Address address);
+/// Whether the kernels and copies of `context` may touch all of `extent`.
+bool reachable(CUcontext context, peerlane::Extent extent);
+/// Whether what `context` writes to `address` is lost.
+bool drops_writes(CUcontext context, peerlane::Address address);
+
+// entry_points.cpp
+struct EntryPoint {
+  const char* name;
+  int version;
+  void* address;
+};
+using EntryPoints = std::vector<EntryPoint>;
+EntryPoints context_entry_points();
+EntryPoints stream_entry_points();
+EntryPoints memory_entry_points();
+EntryPoints copy_entry_points();
+EntryPoints kernel_entry_points();
+
+/// Turns `void body(Call&, Args...)` into a driver function.
+template <const char* Name, auto Body>
+struct Exported;
+template <const char* Name, class... Args, void (*Body)(Call&, Args...)>
+struct Exported<Name, Body> {
+  static CUresult call(Args... args) {
+    try {
+      Call call(Name);
+      Body(call, args...);
+      return CUDA_SUCCESS;
+    } catch (const Refusal& refusal) {
+      return refusal.result;
+    }
+  }
+};
+
+}  // namespace sim
+
+/// An `EntryPoint`, whose `body` is checked against the typedef of that version.
+#define SIM_EXPORT(name, version, body)                                             \
+  [] {                                                                              \
+    static constexpr char text[] = #name; /* NOLINT(modernize-avoid-c-arrays) */    \
+    const PFN_##name##_v##version function = ::sim::Exported<text, body>::call;     \
+    return ::sim::EntryPoint{text, version, reinterpret_cast<void*>(function)};     \
+  }()

@@ -1,0 +1,179 @@
+// Allocations of each kind, and who may reach them.
+#include <sys/mman.h>
+
+#include <algorithm>
+#include <cstring>
+
+#include "tests/support/sim/machine.hpp"
+
+namespace sim {
+namespace {
+
+using peerlane::Address;
+using peerlane::Extent;
+using peerlane::pointer_to;
+using Kind = Allocation::Kind;
+
+Extent map_bytes(std::size_t bytes) {
+  void* const memory = mmap(nullptr, bytes, PROT_READ | PROT_WRITE,
+                            MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  if (memory == MAP_FAILED) throw Refusal{CUDA_ERROR_OUT_OF_MEMORY};
+  std::memset(memory, 0xcd, std::min<std::size_t>(bytes, 256 << 10));  // New memory is not zero.
+  return {peerlane::address_of(memory), peerlane::address_of(memory) + bytes};
+}
+
+Allocation& add(Call& call, Kind kind, std::size_t bytes) {
+  call.unsafe_during_capture();
+  CUcontext context = call.context();
+  if (bytes == 0) call.violate("an empty allocation");
+  std::uint64_t used = 0;
+  for (const auto& [start, other] : call.m.allocations) {
+    if (other.gpu == context->gpu && other.kind != Kind::pinned) used += other.extent.size();
+  }
+  if (kind != Kind::pinned && bytes > call.m.config.memory_bytes - used) {
+    throw Refusal{CUDA_ERROR_OUT_OF_MEMORY};
+  }
+  const Extent extent = map_bytes(bytes);
+  return call.m.allocations[extent.begin] = {
+             .kind = kind, .extent = extent, .context = kind == Kind::pool ? nullptr : context, .gpu = context->gpu};
+}
+
+void remove(Call& call, Kind kind, Address start) {
+  const Allocation* const found = allocation_at(start);
+  if (found == nullptr || found->extent.begin != start || found->kind != kind) {
+    call.violate("not the start of such an allocation");
+  }
+  call.synchronise(found->context != nullptr ? found->context : call.context());
+  if (kind != Kind::vmm) munmap(pointer_to(start), found->extent.size());
+  call.m.allocations.erase(start);
+}
+
+void allocate(Call& call, CUdeviceptr* start, std::size_t bytes) {
+  *start = add(call, Kind::plain, bytes).extent.begin;
+}
+void free_plain(Call& call, CUdeviceptr start) { remove(call, Kind::plain, start); }
+
+void allocate_pinned(Call& call, void** start, std::size_t bytes, unsigned flags) {
+  Allocation& allocation = add(call, Kind::pinned, bytes);
+  allocation.portable = (flags & CU_MEMHOSTALLOC_PORTABLE) != 0;
+  *start = pointer_to(allocation.extent.begin);
+}
+void free_pinned(Call& call, void* start) { remove(call, Kind::pinned, peerlane::address_of(start)); }
+
+void allocate_from_pool(Call& call, CUdeviceptr* start, std::size_t bytes, CUstream /*stream*/) {
+  Allocation& allocation = add(call, Kind::pool, bytes);
+  allocation.access = {allocation.gpu};
+  *start = allocation.extent.begin;
+}
+void free_to_pool(Call& call, CUdeviceptr start, CUstream /*stream*/) { remove(call, Kind::pool, start); }
+
+// A VMM handle is only its GPU's ordinal: the bytes are the reservation's.
+void create_handle(Call& /*call*/, CUmemGenericAllocationHandle* handle, std::size_t /*bytes*/,
+                   const CUmemAllocationProp* properties, unsigned long long /*flags*/) {
+  *handle = static_cast<CUmemGenericAllocationHandle>(properties->location.id);
+}
+void release_handle(Call& /*call*/, CUmemGenericAllocationHandle /*handle*/) {}
+
+void reserve(Call& call, CUdeviceptr* start, std::size_t bytes, std::size_t /*alignment*/,
+             CUdeviceptr /*hint*/, unsigned long long /*flags*/) {
+  const Extent extent = map_bytes(bytes);
+  call.m.reservations[ *start = extent.begin] = extent;
+}
+
+void free_reservation(Call& call, CUdeviceptr start, std::size_t bytes) {
+  call.m.reservations.erase(start);
+  munmap(pointer_to(start), bytes);
+}
+
+void map(Call& call, CUdeviceptr start, std::size_t bytes, std::size_t /*offset*/,
+         CUmemGenericAllocationHandle handle, unsigned long long /*flags*/) {
+  call.m.allocations[start] = {.kind = Kind::vmm, .extent = {start, start + bytes}, .gpu = static_cast<int>(handle)};
+}
+void unmap(Call& call, CUdeviceptr start, std::size_t /*bytes*/) { remove(call, Kind::vmm, start); }
+
+void set_access(Call& call, CUdeviceptr start, std::size_t /*bytes*/, const CUmemAccessDesc* access,
+                std::size_t count) {
+  for (std::size_t i = 0; i < count; ++i) call.m.allocations.at(start).access.insert(access[i].location.id);
+}
+
+void get_access(Call& call, unsigned long long* flags, const CUmemLocation* location, CUdeviceptr address) {
+  const Allocation* const found = allocation_at(address);
+  if (found == nullptr || found->kind != Kind::vmm) call.violate("not VMM memory");
+  *flags = found->access.contains(location->id) ? CU_MEM_ACCESS_FLAGS_PROT_READWRITE : CU_MEM_ACCESS_FLAGS_PROT_NONE;
+}
+
+template <class T>
+void put(void* place, T value) {
+  std::memcpy(place, &value, sizeof value);  // NOLINT(bugprone-sizeof-expression)
+}
+
+// NOLINTNEXTLINE(readability-non-const-parameter): the driver's signature
+void attributes(Call& call, unsigned count, CUpointer_attribute* names, void** values, CUdeviceptr address) {
+  const Allocation* const known = allocation_at(address);
+  const Allocation found = known != nullptr ? *known : Allocation{};
+  const Extent range = found.kind == Kind::vmm ? std::prev(call.m.reservations.upper_bound(address))->second : found.extent;
+  const unsigned type = found.kind == Kind::pinned ? CU_MEMORYTYPE_HOST : CU_MEMORYTYPE_DEVICE;
+  for (unsigned i = 0; i < count; ++i) {
+    switch (names[i]) {
+      case CU_POINTER_ATTRIBUTE_MEMORY_TYPE: put(values[i], known != nullptr ? type : 0); break;
+      case CU_POINTER_ATTRIBUTE_IS_MANAGED: put(values[i], 0U); break;
+      case CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL: put(values[i], found.gpu); break;
+      case CU_POINTER_ATTRIBUTE_CONTEXT: put(values[i], found.context); break;
+      case CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE: put(values[i], found.kind == Kind::pool ? known : nullptr); break;
+      case CU_POINTER_ATTRIBUTE_RANGE_START_ADDR: put(values[i], range.begin); break;
+      case CU_POINTER_ATTRIBUTE_RANGE_SIZE: put(values[i], range.size()); break;
+      case CU_POINTER_ATTRIBUTE_MAPPING_BASE_ADDR: put(values[i], found.extent.begin); break;
+      case CU_POINTER_ATTRIBUTE_MAPPING_SIZE: put(values[i], found.extent.size()); break;
+      default: call.violate("an attribute that is not simulated");
+    }
+  }
+}
+
+bool may_touch(CUcontext context, const Allocation& allocation) {
+  switch (allocation.kind) {
+    case Kind::plain: return allocation.context == context || context->peers.contains(allocation.context);
+    case Kind::pinned: return allocation.context == context || allocation.portable;
+    default: return allocation.access.contains(context->gpu);
+  }
+}
+
+}  // namespace
+
+const Allocation* allocation_at(Address address) {
+  const auto& allocations = machine().allocations;
+  const auto next = allocations.upper_bound(address);
+  if (next == allocations.begin() || address >= std::prev(next)->second.extent.end) return nullptr;
+  return &std::prev(next)->second;
+}
+
+bool reachable(CUcontext context, Extent extent) {
+  const Allocation* const found = allocation_at(extent.begin);
+  if (found == nullptr || !may_touch(context, *found)) return false;
+  return extent.end <= found->extent.end ||
+         (found->kind == Kind::vmm && reachable(context, {found->extent.end, extent.end}));
+}
+
+bool drops_writes(CUcontext context, Address address) {
+  const Allocation& target = *allocation_at(address);
+  return target.kind != Kind::pinned && machine().config.lying.contains({context->gpu, target.gpu});
+}
+
+EntryPoints memory_entry_points() {
+  return {SIM_EXPORT(cuMemAlloc, 3020, allocate),
+          SIM_EXPORT(cuMemFree, 3020, free_plain),
+          SIM_EXPORT(cuMemHostAlloc, 2020, allocate_pinned),
+          SIM_EXPORT(cuMemFreeHost, 2000, free_pinned),
+          SIM_EXPORT(cuMemAllocAsync, 11020, allocate_from_pool),
+          SIM_EXPORT(cuMemFreeAsync, 11020, free_to_pool),
+          SIM_EXPORT(cuMemCreate, 10020, create_handle),
+          SIM_EXPORT(cuMemRelease, 10020, release_handle),
+          SIM_EXPORT(cuMemAddressReserve, 10020, reserve),
+          SIM_EXPORT(cuMemAddressFree, 10020, free_reservation),
+          SIM_EXPORT(cuMemMap, 10020, map),
+          SIM_EXPORT(cuMemUnmap, 10020, unmap),
+          SIM_EXPORT(cuMemSetAccess, 10020, set_access),
+          SIM_EXPORT(cuMemGetAccess, 10020, get_access),
+          SIM_EXPORT(cuPointerGetAttributes, 7000, attributes)};
+}
+
+}  // namespace sim

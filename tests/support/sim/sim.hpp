@@ -1,0 +1,51 @@
+// Controls the simulated CUDA driver: a libcuda.so.1, with an NVRTC, whose GPUs are host memory.
+//
+// It is stricter than the real one. A broken rule is recorded as a violation, which fails the test,
+// even where a real driver would let it pass or would only be slow.
+#pragma once
+
+#include <cstdint>
+#include <set>
+#include <string>
+#include <utility>
+#include <vector>
+
+namespace sim {
+
+/// From one GPU's ordinal to another's.
+using Direction = std::pair<int, int>;
+
+struct Config {
+  int gpus = 2;
+  /// Decides which runnable stream takes each next step, and when all of them pause.
+  std::uint64_t seed = 1;
+  std::uint64_t memory_bytes = std::uint64_t{2} << 30;
+  std::set<Direction> without_peer_access{};
+  /// Peer access is granted here, and its writes are dropped.
+  std::set<Direction> lying{};
+  int max_peers = 8;
+  /// If not 0, a context's streams share so many in-order hardware queues.
+  int connections = 0;
+  /// By ordinal; 90 where it is too short.
+  std::vector<int> architectures{};
+};
+
+/// Starts afresh. What is still alive counts as a violation. Without a call, the environment's
+/// PEERLANE_SIM_GPUS gives the number of GPUs.
+void reset(const Config& config);
+
+/// Those since the last call.
+std::vector<std::string> take_violations();
+
+/// Makes `count` calls fail with the CUresult `error`, after `skip` have passed. An empty `name`
+/// counts the calls of every function that a program can go on without: all but those that free.
+void fail_calls(const std::string& name, std::uint64_t skip, int error, std::uint64_t count = 1);
+/// The call that last failed on request, or empty.
+std::string failed_call();
+
+std::uint64_t call_count(const std::string& name);
+int live_contexts(int gpu);
+/// Streams, events, modules and allocations.
+std::size_t live_objects();
+
+}  // namespace sim

@@ -1,0 +1,119 @@
+// Streams, events and graph capture.
+#include "tests/support/sim/machine.hpp"
+
+namespace sim {
+namespace {
+
+void new_stream(Call& call, CUstream* stream, unsigned flags) {
+  if (flags != CU_STREAM_NON_BLOCKING) call.violate("a stream that synchronises with stream 0");
+  *stream = create_stream(call.context());
+}
+
+void drain(Call& call, CUstream stream) {
+  call.m.progress.wait(call.lock, [&] { return stream->steps.empty(); });
+}
+
+void destroy_stream(Call& call, CUstream stream) {
+  drain(call, call.live(call.m.streams, stream));
+  call.m.streams.erase(stream);
+}
+
+void query_stream(Call& call, CUstream handle) {
+  call.unsafe_during_capture();
+  CUstream stream = call.stream(handle);
+  check_health(stream->context);
+  if (!stream->steps.empty()) throw Refusal{CUDA_ERROR_NOT_READY};
+}
+
+void synchronise_stream(Call& call, CUstream handle) {
+  call.unsafe_during_capture();
+  CUstream stream = call.stream(handle);
+  drain(call, stream);
+  check_health(stream->context);
+}
+
+void stream_context(Call& call, CUstream stream, CUcontext* context) {
+  *context = call.stream(stream)->context;
+}
+
+void stream_id(Call& call, CUstream stream, unsigned long long* id) { *id = call.stream(stream)->id; }
+
+void is_capturing(Call& call, CUstream stream, CUstreamCaptureStatus* status) {
+  *status = call.stream(stream)->capturing ? CU_STREAM_CAPTURE_STATUS_ACTIVE : CU_STREAM_CAPTURE_STATUS_NONE;
+}
+
+void begin_capture(Call& call, CUstream stream, CUstreamCaptureMode /*mode*/) {
+  call.own_stream(stream)->capturing = true;
+}
+
+void end_capture(Call& call, CUstream handle, CUgraph* graph) {
+  CUstream stream = call.stream(handle);
+  stream->capturing = false;
+  *graph = nullptr;
+  if (std::exchange(stream->capture_spoiled, false)) throw Refusal{CUDA_ERROR_STREAM_CAPTURE_INVALIDATED};
+}
+
+void destroy_graph(Call& /*call*/, CUgraph /*graph*/) {}
+
+void new_event(Call& call, CUevent* event, unsigned /*flags*/) {
+  CUcontext context = call.context();
+  *event = create(call.m.events);
+  (*event)->context = context;
+}
+
+void destroy_event(Call& call, CUevent event) { call.m.events.erase(call.live(call.m.events, event)); }
+
+void record(Call& call, CUevent event, CUstream handle) {
+  CUstream stream = call.own_stream(handle);
+  if (call.live(call.m.events, event)->context != stream->context) {
+    call.violate("an event of another context", CUDA_ERROR_INVALID_HANDLE);
+  }
+  event->recorded = std::make_shared<bool>(false);
+  enqueue(call, stream, {.signal = event->recorded});
+}
+
+/// The latest record, which is what a wait or a query binds to.
+Mark latest_record(const Call& call, CUevent event) {
+  if (!call.live(call.m.events, event)->recorded) call.violate("an event that was never recorded");
+  return event->recorded;
+}
+
+void wait_event(Call& call, CUstream stream, CUevent event, unsigned /*flags*/) {
+  enqueue(call, call.own_stream(stream), {.wait = latest_record(call, event)});
+}
+
+void query_event(Call& call, CUevent event) {
+  call.unsafe_during_capture();
+  if (!*latest_record(call, event)) throw Refusal{CUDA_ERROR_NOT_READY};
+  check_health(event->context);
+}
+
+void synchronise_event(Call& call, CUevent event) {
+  call.unsafe_during_capture();
+  const Mark mark = latest_record(call, event);
+  call.m.progress.wait(call.lock, [&] { return *mark; });
+  check_health(event->context);
+}
+
+}  // namespace
+
+EntryPoints stream_entry_points() {
+  return {SIM_EXPORT(cuStreamCreate, 2000, new_stream),
+          SIM_EXPORT(cuStreamDestroy, 4000, destroy_stream),
+          SIM_EXPORT(cuStreamQuery, 2000, query_stream),
+          SIM_EXPORT(cuStreamSynchronize, 2000, synchronise_stream),
+          SIM_EXPORT(cuStreamGetCtx, 9020, stream_context),
+          SIM_EXPORT(cuStreamGetId, 12000, stream_id),
+          SIM_EXPORT(cuStreamIsCapturing, 10000, is_capturing),
+          SIM_EXPORT(cuStreamBeginCapture, 10010, begin_capture),
+          SIM_EXPORT(cuStreamEndCapture, 10000, end_capture),
+          SIM_EXPORT(cuGraphDestroy, 10000, destroy_graph),
+          SIM_EXPORT(cuStreamWaitEvent, 3020, wait_event),
+          SIM_EXPORT(cuEventCreate, 2000, new_event),
+          SIM_EXPORT(cuEventDestroy, 4000, destroy_event),
+          SIM_EXPORT(cuEventRecord, 2000, record),
+          SIM_EXPORT(cuEventQuery, 2000, query_event),
+          SIM_EXPORT(cuEventSynchronize, 2000, synchronise_event)};
+}
+
+}  // namespace sim

@@ -1,0 +1,31 @@
+find_package(CLI11 REQUIRED)
+find_package(nlohmann_json REQUIRED)
+
+peerlane_library(peerlane_bench
+  SOURCES bench/baseline_host.cpp bench/idle.cpp bench/launch.cpp bench/payload.cpp bench/result.cpp
+          bench/sizes.cpp bench/transfer.cpp
+  USES peerlane)
+if(TARGET peerlane_cuda_headers)
+  target_sources(peerlane_bench PRIVATE bench/baseline_cuda.cpp)
+  target_link_libraries(peerlane_bench PRIVATE peerlane_cuda_headers)
+endif()
+
+add_executable(peerlane_program
+  cli/bench_command.cpp cli/devices_command.cpp cli/main.cpp cli/output.cpp cli/selection.cpp)
+peerlane_own_code(peerlane_program)
+target_compile_definitions(peerlane_program PRIVATE PEERLANE_VERSION="${PROJECT_VERSION}")
+target_link_libraries(peerlane_program PRIVATE
+  peerlane peerlane_bench CLI11::CLI11 nlohmann_json::nlohmann_json)
+set_target_properties(peerlane_program PROPERTIES
+  OUTPUT_NAME peerlane RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+
+function(peerlane_example name)
+  add_executable(${name} ${ARGN})
+  peerlane_own_code(${name})
+  target_link_libraries(${name} PRIVATE peerlane::peerlane)
+  set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/examples)
+endfunction()
+
+peerlane_example(hello examples/hello/main.cpp)
+peerlane_example(pipeline examples/pipeline/files.cpp examples/pipeline/main.cpp)
+target_link_libraries(pipeline PRIVATE CLI11::CLI11)

@@ -1,0 +1,52 @@
+// What an expert would write without peerlane. A baseline works on the very buffers that peerlane
+// is timed on, while peerlane has nothing queued on them.
+#pragma once
+
+#include <peerlane/peerlane.hpp>
+
+#include <cstdint>
+#include <memory>
+
+namespace peerlane::bench {
+
+class CopyBaseline {
+ public:
+  CopyBaseline() = default;
+  CopyBaseline(const CopyBaseline&) = delete;
+  CopyBaseline& operator=(const CopyBaseline&) = delete;
+  virtual ~CopyBaseline() = default;
+
+  [[nodiscard]] virtual const char* name() const = 0;
+  /// Untimed, whenever the source has changed.
+  virtual void prepare() {}
+  /// Starts to copy these bytes of the source to the same place in the target.
+  virtual void copy(std::uint64_t offset, std::uint64_t bytes) = 0;
+  virtual void wait() = 0;
+  /// Untimed, after the wait: puts the bytes where they are checked, if the copy did not.
+  virtual void deliver(std::uint64_t /*offset*/, std::uint64_t /*bytes*/) {}
+};
+
+/// Launches a kernel that adds `value` to the one number in a buffer.
+class LaunchBaseline {
+ public:
+  LaunchBaseline() = default;
+  LaunchBaseline(const LaunchBaseline&) = delete;
+  LaunchBaseline& operator=(const LaunchBaseline&) = delete;
+  virtual ~LaunchBaseline() = default;
+
+  [[nodiscard]] virtual const char* name() const = 0;
+  virtual void launch(unsigned value, unsigned times) = 0;
+  virtual void wait() = 0;
+};
+
+/// Beside `staged`, it is one crossing of the bus with pinned memory: the bound for any staging.
+std::unique_ptr<CopyBaseline> copy_baseline(const Buffer& source, const Buffer& target, Route route);
+std::unique_ptr<LaunchBaseline> launch_baseline(const KernelSource& kernel, const Buffer& counter);
+
+// For the two above, where a GPU is involved.
+std::unique_ptr<CopyBaseline> cuda_copy_baseline(const Buffer& source, const Buffer& target, Route route);
+std::unique_ptr<LaunchBaseline> cuda_launch_baseline(const KernelSource& kernel, const Buffer& counter);
+
+inline bool is_on_host(const Buffer& buffer) { return buffer.device().info().name == "host"; }
+
+}  // namespace peerlane::bench

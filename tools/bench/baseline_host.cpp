@@ -1,0 +1,54 @@
+#include <cstring>
+
+#include "tools/bench/baseline.hpp"
+
+namespace peerlane::bench {
+namespace {
+
+class Memcpy final : public CopyBaseline {
+ public:
+  Memcpy(const Buffer& source, const Buffer& target)
+      : source_(static_cast<const char*>(source.address())), target_(static_cast<char*>(target.address())) {}
+
+  [[nodiscard]] const char* name() const override { return "memcpy"; }
+  void copy(std::uint64_t offset, std::uint64_t bytes) override { std::memcpy(target_ + offset, source_ + offset, bytes); }
+  void wait() override {}
+
+ private:
+  const char* source_;
+  char* target_;
+};
+
+class DirectCall final : public LaunchBaseline {
+ public:
+  explicit DirectCall(const Buffer& counter) : counter_(static_cast<unsigned*>(counter.address())) {}
+
+  [[nodiscard]] const char* name() const override { return "direct call"; }
+  void launch(unsigned value, unsigned times) override {
+    for (unsigned i = 0; i < times; ++i) add_(counter_, value);
+  }
+  void wait() override {}
+
+ private:
+  unsigned* counter_;
+  // Volatile, so that each call is really made.
+  void (*volatile add_)(unsigned*, unsigned) = [](unsigned* counter, unsigned value) { *counter += value; };
+};
+
+}  // namespace
+
+std::unique_ptr<CopyBaseline> copy_baseline(const Buffer& source, const Buffer& target, [[maybe_unused]] Route route) {
+#ifdef PEERLANE_HAS_CUDA
+  if (!is_on_host(source) || !is_on_host(target)) return cuda_copy_baseline(source, target, route);
+#endif
+  return std::make_unique<Memcpy>(source, target);
+}
+
+std::unique_ptr<LaunchBaseline> launch_baseline([[maybe_unused]] const KernelSource& kernel, const Buffer& counter) {
+#ifdef PEERLANE_HAS_CUDA
+  if (!is_on_host(counter)) return cuda_launch_baseline(kernel, counter);
+#endif
+  return std::make_unique<DirectCall>(counter);
+}
+
+}  // namespace peerlane::bench

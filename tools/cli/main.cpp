@@ -1,0 +1,79 @@
+#include <fmt/core.h>
+#include <peerlane/error.hpp>
+
+#include <CLI/CLI.hpp>
+#include <cstdio>
+
+#include "base/failure.hpp"
+#include "tools/cli/commands.hpp"
+
+namespace {
+
+using namespace peerlane;  // NOLINT(google-build-using-namespace)
+
+constexpr int failed = 1;
+constexpr int wrong_usage = 2;
+
+void add_common(CLI::App& command, cli::CommonOptions& common, const std::string& examples) {
+  command.add_option("--devices", common.devices, "Device names, comma-separated. Default: all GPUs, else the one GPU twice, else two host devices")
+      ->delimiter(',')
+      ->allow_extra_args(false)
+      ->type_name("NAMES");
+  command.add_flag("--json", common.json, "Print JSON");
+  command.footer("Examples:\n" + examples);
+}
+
+int run(int argc, char** argv) {
+  CLI::App app("Moves data between GPUs and runs kernels on them.", "peerlane");
+  app.set_version_flag("--version", "peerlane " PEERLANE_VERSION);
+  app.require_subcommand(1);
+  app.footer("Examples:\n  peerlane devices\n  peerlane bench transfer\n\nExit status: 0 done, 1 failed, 2 wrong usage.");
+  cli::CommonOptions common;
+
+  CLI::App& devices = *app.add_subcommand("devices", "List the devices, and the route for each pair");
+  add_common(devices, common, "  peerlane devices\n  peerlane devices --devices cuda:0,host --json");
+
+  cli::BenchOptions options;
+  CLI::App& bench = *app.add_subcommand("bench", "Measure peerlane beside a hand-written baseline");
+  bench.add_option("case", options.name,
+                   "transfer: one at a time, from the first device to the second\n"
+                   "launch: sustained, the caller's share, and one with a wait\n"
+                   "idle: memory over a million transfers, then processor time at rest")
+      ->required()
+      ->check(CLI::IsMember({"transfer", "launch", "idle"}));
+  bench.add_option("--sizes", options.sizes, "For transfer: a list (4K,1M) or a range (4K:1G)")->type_name("SIZES");
+  bench.add_option("--route", options.route, "Insist on a route")->check(CLI::IsMember({"direct", "staged"}));
+  bench.add_option("--seconds", options.seconds, "The least time for each row")->capture_default_str();
+  add_common(bench, common,
+             "  peerlane bench transfer --devices cuda:0,cuda:1 --sizes 4K:1G\n"
+             "  peerlane bench transfer --route staged --sizes 512M\n"
+             "  peerlane bench launch --json");
+
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::ParseError& error) {
+    return app.exit(error) == 0 ? 0 : wrong_usage;
+  }
+  if (!(options.seconds >= 0 && options.seconds <= 3600)) {
+    raise(Errc::invalid_argument, "--seconds is {}; give 0 to 3600", options.seconds);
+  }
+  if (bench.count("--sizes") > 0 && (options.name != "transfer" || options.sizes.empty())) {
+    raise(Errc::invalid_argument, "--sizes takes sizes like 4K,1M, and only for `bench transfer`");
+  }
+  return devices.parsed() ? cli::run_devices(common) : cli::run_bench(common, options);
+}
+
+}  // namespace
+
+int main(int argc, char** argv) {
+  int status = failed;
+  const Failure failure = attempt([&] { status = run(argc, argv); });
+  if (failure) {
+    std::fprintf(stderr, "peerlane: %s\n", failure->what());
+    const Errc code = failure->code();
+    return code == Errc::invalid_argument || code == Errc::not_found ? wrong_usage : failed;
+  }
+  if (std::fflush(stdout) == 0) return status;
+  std::perror("peerlane: cannot write the output");
+  return failed;
+}

@@ -1,0 +1,49 @@
+#include "transfer/coordinator.hpp"
+
+namespace peerlane::transfer {
+namespace {
+
+Failure check_pair(const Half& send, const Half& receive) {
+  if (send.extent.size() != receive.extent.size()) {
+    return make_failure(Errc::size_mismatch,
+                        "the send has {} bytes and the receive {}, so nothing was written; slice "
+                        "them to one size",
+                        send.extent.size(), receive.extent.size());
+  }
+  if (send.extent.overlaps(receive.extent)) {
+    return make_failure(Errc::invalid_argument,
+                        "the pair would wait for itself, in a cycle of the send and the receive: "
+                        "their bytes overlap; receive into other bytes");
+  }
+  if (send.insisted && receive.insisted && send.insisted != receive.insisted) {
+    return make_failure(Errc::invalid_argument,
+                        "the send insists on the route {} and the receive on {}; name only one",
+                        to_string(*send.insisted), to_string(*receive.insisted));
+  }
+  return {};
+}
+
+}  // namespace
+
+Coordinator::Verdict Coordinator::judge(const Half& send, const Half& receive) {
+  if (Failure refusal = check_pair(send, receive)) return {{}, std::move(refusal)};
+
+  const auto insisted = send.insisted ? send.insisted : receive.insisted;
+  if (insisted == Route::staged) return {{Route::staged, "the caller asked for it"}, {}};
+
+  const bool exposed = send.reach == backend::Reach::peers && receive.reach == send.reach;
+  const Choice choice = routes_.choose(send.device_index, receive.device_index, exposed);
+  if (choice.route == Route::direct) return {choice, {}};
+  if (insisted) {
+    return {{},
+            make_failure(Errc::unavailable,
+                         "the route direct was insisted on, but {}; leave `.route` out to stage",
+                         choice.reason)};
+  }
+  auto fell_back = fell_back_[send.device_index * routes_.size() + receive.device_index];
+  const bool is_new = choice.fallback && !fell_back;
+  if (is_new) fell_back = true;
+  return {choice, {}, is_new};
+}
+
+}  // namespace peerlane::transfer

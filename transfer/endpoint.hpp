@@ -1,0 +1,32 @@
+#pragma once
+
+#include <functional>
+
+#include "backend/backend.hpp"
+#include "base/extent.hpp"
+#include "base/failure.hpp"
+
+namespace peerlane::transfer {
+
+/// All that a route may ask of a device server. Thread-safe.
+class Endpoint {
+ public:
+  enum class Direction { upload, download };
+  using Done = std::function<void(const Failure&)>;
+
+  Endpoint() = default;
+  Endpoint(const Endpoint&) = delete;
+  Endpoint& operator=(const Endpoint&) = delete;
+  virtual ~Endpoint() = default;
+
+  [[nodiscard]] virtual backend::Context& context() const noexcept = 0;
+
+  /// Runs `task` on the server's thread.
+  virtual void post(std::function<void()> task) = 0;
+
+  /// Copies between the device and pinned memory, after no other work. Calls `done` on the server's
+  /// thread once the device has stopped touching both.
+  virtual void copy(Direction direction, Address to, Extent from, Done done) = 0;
+};
+
+}  // namespace peerlane::transfer

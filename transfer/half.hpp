@@ -1,0 +1,41 @@
+#pragma once
+
+#include <peerlane/status.hpp>
+#include <peerlane/transfer.hpp>
+
+#include <boost/intrusive/list_hook.hpp>
+#include <boost/intrusive/set_hook.hpp>
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+
+#include "backend/backend.hpp"
+#include "base/clock.hpp"
+#include "base/extent.hpp"
+
+namespace peerlane::transfer {
+
+/// A place in the line of one id: a waiting half, or a run of failed ones.
+struct Turn : boost::intrusive::list_base_hook<> {
+  bool failed = false;
+};
+
+/// One side of a transfer, as the coordinator sees it.
+struct Half : Turn {
+  Side side = Side::send;
+  std::uint64_t id = 0;
+  std::size_t device_index = 0;
+  Extent extent;
+  backend::Reach reach = backend::Reach::peers;
+  std::optional<Route> insisted;
+  Time posted;
+  Time deadline = never;
+
+  Time alarm;  ///< When `Alarms` next has something to say of it.
+  boost::intrusive::set_member_hook<> alarm_hook;
+};
+
+inline const char* name_of(Side side) { return side == Side::send ? "send" : "receive"; }
+inline Side opposite(Side side) { return side == Side::send ? Side::receive : Side::send; }
+
+}  // namespace peerlane::transfer

@@ -1,0 +1,64 @@
+#include "transfer/routes/route_table.hpp"
+
+#include <map>
+#include <utility>
+
+#include "base/log.hpp"
+#include "transfer/routes/probe.hpp"
+
+namespace peerlane {
+
+std::string_view to_string(Route route) noexcept {
+  switch (route) {
+    case Route::direct: return "direct";
+    case Route::staged: return "staged";
+  }
+  return "unknown";
+}
+
+namespace transfer {
+
+RouteTable::RouteTable(std::span<const std::shared_ptr<backend::Context>> contexts)
+    : size_(contexts.size()) {
+  std::map<std::pair<backend::Context*, backend::Context*>, Link> examined;
+  for (const auto& from : contexts) {
+    for (const auto& to : contexts) {
+      const auto [link, is_new] = examined.try_emplace({from.get(), to.get()});
+      if (is_new) link->second = examine(*from, *to);
+      links_.push_back(link->second);
+    }
+  }
+}
+
+RouteTable::Link RouteTable::examine(backend::Context& from, backend::Context& to) {
+  if (from.is_host() && to.is_host()) return {{Route::direct, "both are in host memory"}};
+  if (from.is_host() || to.is_host()) {
+    return {{Route::staged, "a GPU reaches a host device through pinned memory"}};
+  }
+  if (&from == &to) return {{Route::direct, "both are in one context of the same GPU"}};
+
+  const char* obstacle = nullptr;
+  if (const Failure failure = attempt([&] {
+        obstacle = from.enable_peer(to);
+        if (obstacle == nullptr && !probe(from, to)) {
+          obstacle = "peer access is enabled, but a probe arrived with wrong bytes (check IOMMU and ACS)";
+        }
+      })) {
+    log::warning(fmt::format("cannot probe {} to {}: {}", from.info().name, to.info().name,
+                             failure->what()));
+    obstacle = "peer access could not be probed, as the log says";
+  }
+  if (obstacle != nullptr) return {{Route::staged, obstacle, true}};
+  return {{Route::direct, "peer access is enabled and has passed its probe"}, true};
+}
+
+Choice RouteTable::choose(std::size_t from, std::size_t to, bool exposed) const {
+  const Link& link = links_[from * size_ + to];
+  if (link.by_peer_access && !exposed) {
+    return {Route::staged, "peer access does not cover wrapped pool or VMM memory", true};
+  }
+  return link.choice;
+}
+
+}  // namespace transfer
+}  // namespace peerlane

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <peerlane/transfer.hpp>
+
+#include <cstddef>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "backend/backend.hpp"
+
+namespace peerlane::transfer {
+
+struct Choice {
+  Route route = Route::direct;
+  const char* reason = "";  ///< A literal, so that a report outlives everything.
+  bool fallback = false;    ///< Slower than what such a pair could have.
+};
+
+/// The route from each device to each other. Constant once built.
+class RouteTable {
+ public:
+  /// Enables and probes peer access, once for each direction between two contexts.
+  explicit RouteTable(std::span<const std::shared_ptr<backend::Context>> contexts);
+
+  [[nodiscard]] std::size_t size() const noexcept { return size_; }
+
+  /// `exposed`: whether peer access between contexts covers both allocations.
+  [[nodiscard]] Choice choose(std::size_t from, std::size_t to, bool exposed) const;
+
+ private:
+  struct Link {
+    Choice choice;
+    bool by_peer_access = false;
+  };
+
+  static Link examine(backend::Context& from, backend::Context& to);
+
+  std::size_t size_;
+  std::vector<Link> links_;
+};
+
+}  // namespace peerlane::transfer
