@@ -2,7 +2,14 @@ peerlane_library(peerlane_backend
   SOURCES device_name.cpp open.cpp source_text.cpp
           host/block_runner.cpp host/compiler.cpp host/context.cpp host/dynamic_shared.cpp
           host/grid_runner.cpp host/module.cpp host/stream.cpp
-  USES peerlane_base Boost::context)
+  USES peerlane_base)
+
+if(TARGET Boost::context)
+  target_link_libraries(peerlane_backend PRIVATE Boost::context)
+  target_compile_definitions(peerlane_backend PRIVATE PEERLANE_HAS_BOOST_CONTEXT)
+else()
+  message(STATUS "peerlane: no Boost.Context, so barriers in host kernels will be slow")
+endif()
 
 peerlane_embed(peerlane_backend host_shim host/abi.hpp
   host/shim/language.cuh host/shim/cooperation.cuh host/shim/math.cuh host/shim/entry.cuh)

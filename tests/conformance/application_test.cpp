@@ -68,6 +68,7 @@ TEST_CASE("each operation starts after what the caller's stream holds") {
   SUBCASE("staged copy") { watch(s.rt.copy(upload(s.b, sevens), s.x, {.stream = stream, .route = pl::Route::staged})); }
   CHECK_FALSE(settled(a_while));
   s.latch.open();
+  app::synchronise(s.stream.get());
   CHECK(download<unsigned>(s.x) == std::vector(n, expected));
 }
 
@@ -187,6 +188,8 @@ TEST_CASE("A10: other GPUs get no context, and the caller's stays as it was") {
   const std::string& name = rig().devices.back();
   if (name == "host") return skip("it needs a GPU");
   const auto work = [&] {
+    std::vector<bool> had_context;
+    for (int gpu = 0; gpu + 1 < std::ssize(pl::devices()); ++gpu) had_context.push_back(app::has_primary_context(gpu));
     void* const before = app::current_context();
     const pl::Runtime rt({.devices = {name}});
     const pl::Device device = rt.device(0);
@@ -194,8 +197,9 @@ TEST_CASE("A10: other GPUs get no context, and the caller's stays as it was") {
     device.launch(compile(device, "add"), {.stream = nullptr}, x, 1U, std::size_t{1}).wait_on(nullptr);
     CHECK(download<unsigned>(x) == std::vector{2U});
     CHECK(app::current_context() == before);
-    for (int gpu = 0; before == nullptr && gpu + 1 < std::ssize(pl::devices()); ++gpu) {
-      CHECK(app::has_primary_context(gpu) == (gpu == shared_gpu(device)));
+    for (int gpu = 0; const bool had : had_context) {
+      CHECK(app::has_primary_context(gpu) == (had || gpu == shared_gpu(device)));
+      ++gpu;
     }
   };
   work();

@@ -1,4 +1,4 @@
-// conformance host|gpu [doctest options]
+// conformance host|gpu|DEVICE,DEVICE [doctest options]
 #include <cstdio>
 
 #include "tests/support/rig.hpp"
@@ -27,12 +27,15 @@ std::vector<test::Rig> gpu_rigs() {
 int main(int argc, char** argv) {
   const std::string_view where = argc > 1 ? argv[1] : "";
   if (where == "host") return test::run_on({{"host", "host"}, pl::Route::direct}, argc, argv);
-  if (where != "gpu") {
-    std::puts("usage: conformance host|gpu [doctest options]");
+  std::vector<test::Rig> rigs = gpu_rigs();
+  if (rigs.empty()) return test::without_gpu();
+  std::erase_if(rigs, [&](const test::Rig& rig) { return where != "gpu" && where != rig.devices[0] + "," + rig.devices[1]; });
+  if (rigs.empty()) {
+    std::puts("usage: conformance host|gpu|DEVICE,DEVICE [doctest options]");
     return 2;
   }
-  const std::vector<test::Rig> rigs = gpu_rigs();
-  if (rigs.empty()) return test::without_gpu();
+  // A handle keeps its context, which saves making that anew for each case.
+  const pl::Device keeper = pl::Runtime({.devices = {"cuda:0"}}).device(0);
   int status = 0;
   for (const test::Rig& rig : rigs) status |= test::run_on(rig, argc, argv);
   return status;

@@ -5,16 +5,14 @@
 #include <sys/mman.h>
 
 #include <array>
-#include <boost/context/fiber.hpp>
 #include <cstdint>
 #include <memory>
 #include <new>
-#include <utility>
+
+#include "backend/host/fiber.hpp"
 
 namespace peerlane::backend::host {
 namespace {
-
-namespace context = boost::context;
 
 constexpr unsigned warp_size = 32;
 // Not a power of two, so that the tops of the stacks fall into different cache sets.
@@ -23,20 +21,13 @@ constexpr std::size_t stacks_bytes = stack_bytes * abi::max_block_threads;
 // Guard pages would cost two mappings a fiber, and a process may have only 65,530.
 constexpr std::uint64_t canary = 0x6e616c7265657021;
 
-struct BorrowedStack {
-  [[nodiscard]] context::stack_context allocate() const {
-    context::stack_context stack;
-    stack.size = stack_bytes;
-    stack.sp = bottom + stack_bytes;
-    return stack;
-  }
-  void deallocate(context::stack_context& /*stack*/) const noexcept {}
-
-  std::byte* bottom;
-};
-
 class BlockRunner : private abi::Block {
  public:
+  static BlockRunner& of_this_thread() {
+    thread_local const auto runner = std::make_unique<BlockRunner>();
+    return *runner;
+  }
+
   BlockRunner()
       : abi::Block{},
         stacks_(mmap(nullptr, stacks_bytes, PROT_READ | PROT_WRITE,
@@ -57,10 +48,11 @@ class BlockRunner : private abi::Block {
     exchange = on_exchange;
     fault = on_fault;
     count_ = size.x * size.y * size.z;
+    entry_ = &entry;
     fault_ = nullptr;
 
     unsigned fibers = 0;
-    while (next_thread < count_ && fault_ == nullptr) start_fiber(entry, fibers++);
+    while (next_thread < count_ && fault_ == nullptr) start_fiber(fibers++);
     while (waiting_ > 0 && fault_ == nullptr) {
       if (!release_warps() && !release_block()) {
         fault_ = "its threads wait for each other at different barriers, or with different masks";
@@ -77,7 +69,7 @@ class BlockRunner : private abi::Block {
   enum class State : std::uint8_t { running_or_done, at_barrier, at_exchange };
 
   struct Thread {
-    context::fiber fiber;
+    Fiber* fiber = nullptr;
     State state = State::running_or_done;
     unsigned mask = 0;
     unsigned long long value = 0;
@@ -87,34 +79,28 @@ class BlockRunner : private abi::Block {
     return static_cast<std::uint64_t*>(stacks_) + fiber * (stack_bytes / sizeof canary);
   }
 
-  void start_fiber(const abi::Entry& entry, unsigned number) {
+  void start_fiber(unsigned number) {
     *stack_bottom(number) = canary;
-    enter({std::allocator_arg, BorrowedStack{reinterpret_cast<std::byte*>(stack_bottom(number))},
-           [this, &entry](context::fiber&& scheduler) {
-             scheduler_ = std::move(scheduler);
-             entry.run(this);
-             return std::move(scheduler_);
-           }});
-  }
-
-  /// Runs `fiber` until it ends or parks.
-  void enter(context::fiber fiber) {
-    fiber = std::move(fiber).resume();
-    if (fiber) threads_[parked_].fiber = std::move(fiber);
+    running_ = &fibers_[number];
+    running_->start({reinterpret_cast<std::byte*>(stack_bottom(number)), stack_bytes}, [] {
+      BlockRunner& self = of_this_thread();
+      self.entry_->run(&self);
+    });
   }
 
   void park(unsigned thread, State state) {
     threads_[thread].state = state;
-    parked_ = thread;
+    threads_[thread].fiber = running_;
     ++waiting_;
-    scheduler_ = std::move(scheduler_).resume();
+    running_->pause();
   }
 
   void resume(unsigned thread) {
     if (fault_ != nullptr) return;
     threads_[thread].state = State::running_or_done;
     --waiting_;
-    enter(std::move(threads_[thread].fiber));
+    running_ = threads_[thread].fiber;
+    running_->resume();
   }
 
   /// The lanes that `thread` waits with, if all of them have come; else 0.
@@ -162,9 +148,9 @@ class BlockRunner : private abi::Block {
     return true;
   }
 
-  /// Destroying a fiber would unwind it, through frames built without exceptions.
   void abandon_fibers() {
-    for (Thread& thread : threads_) new (&thread) Thread;
+    for (Fiber& fiber : fibers_) new (&fiber) Fiber;
+    threads_ = {};
     waiting_ = 0;
   }
 
@@ -190,15 +176,16 @@ class BlockRunner : private abi::Block {
   static void on_fault(abi::Block* block, const char* reason) {
     auto& self = *static_cast<BlockRunner*>(block);
     self.fault_ = reason;
-    self.park(abi::max_block_threads, State::running_or_done);
+    self.running_->pause();
   }
 
   void* stacks_;
-  std::array<Thread, abi::max_block_threads + 1> threads_;  ///< The last holds a faulted fiber.
-  context::fiber scheduler_;
+  std::array<Fiber, abi::max_block_threads> fibers_;
+  std::array<Thread, abi::max_block_threads> threads_;
+  const abi::Entry* entry_ = nullptr;
+  Fiber* running_ = nullptr;
   unsigned count_ = 0;
   unsigned waiting_ = 0;
-  unsigned parked_ = 0;
   const char* fault_ = nullptr;
   // What the threads that are being released read.
   abi::Tally tally_{};
@@ -209,8 +196,7 @@ class BlockRunner : private abi::Block {
 }  // namespace
 
 const char* run_block(const abi::Entry& entry, const abi::Block& block) {
-  thread_local const auto runner = std::make_unique<BlockRunner>();
-  return runner->run(entry, block);
+  return BlockRunner::of_this_thread().run(entry, block);
 }
 
 }  // namespace peerlane::backend::host
