@@ -54,7 +54,7 @@ Address Pool::allocate(std::uint64_t bytes) {
 // keep a huge slab from going back.
 Address Pool::reuse(std::uint64_t size) {
   for (int wanted = size_class(size), last = wanted + 2; wanted <= last; ++wanted) {
-    const auto found = free_.lower_bound({wanted, size, 0});
+    const auto found = free_.lower_bound(FreeKey{wanted, size, 0});
     if (found == free_.end() || std::get<0>(*found) != wanted) continue;
     const auto block = blocks_.find(std::get<2>(*found));
     free_.erase(found);

@@ -1,14 +1,13 @@
 #pragma once
 
 #include <cstdint>
-#include <map>
 #include <memory>
 #include <mutex>
-#include <set>
 #include <tuple>
 
 #include "backend/backend.hpp"
 #include "base/extent.hpp"
+#include "base/node_cache.hpp"
 #include "base/spin.hpp"
 
 namespace peerlane::memory {
@@ -51,7 +50,7 @@ class Pool {
     Extent slab;
     bool free = false;
   };
-  using Blocks = std::map<Address, Block>;
+  using Blocks = CachedMap<Address, Block>;
   /// The size class of the slab, then the block's size and address.
   using FreeKey = std::tuple<int, std::uint64_t, Address>;
 
@@ -65,7 +64,7 @@ class Pool {
 
   mutable SpinMutex mutex_;  ///< Never held across a driver call.
   Blocks blocks_;
-  std::set<FreeKey> free_;
+  CachedSet<FreeKey> free_;
   Usage usage_;
 };
 

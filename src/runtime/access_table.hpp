@@ -1,7 +1,6 @@
 #pragma once
 
 #include <cstdint>
-#include <map>
 #include <utility>
 #include <vector>
 
@@ -58,7 +57,7 @@ class AccessTable {
     bool follows_writer = false;  ///< False once a later call has set or cleared the mark.
     Failure mark;
   };
-  using Segments = std::map<Address, Segment>;
+  using Segments = CachedMap<Address, Segment>;
 
   /// The first segment that ends after `address`.
   template <class Map>

@@ -72,6 +72,7 @@ void Scheduler::enter(Operation& operation, const Failure& refusal, Draft<Operat
 }
 
 Operation* Scheduler::submit(Draft<Operation> draft, Preparation preparation) {
+  prefetch_for(*draft);
   Operation& operation = publish(draft);
   Section section(*this);
   Failure failure = wait_for_room(section, operation, never, [] { return false; });
@@ -81,6 +82,8 @@ Operation* Scheduler::submit(Draft<Operation> draft, Preparation preparation) {
 }
 
 Operation* Scheduler::submit_half(Draft<TransferOperation> draft, Preparation preparation) {
+  prefetch_for(*draft);
+  if (draft->side == Side::send) draft->device.server.prefetch_mailbox();
   Section section(*this);
   transfer::Matcher& matcher = coordinator_.matcher();
   Failure failure = wait_for_room(section, *draft, draft->deadline,
@@ -100,6 +103,8 @@ Operation* Scheduler::submit_half(Draft<TransferOperation> draft, Preparation pr
 
 Operation* Scheduler::submit_pair(Draft<TransferOperation> send_draft,
                                   Draft<TransferOperation> receive_draft, Preparation preparation) {
+  prefetch_for(*send_draft);
+  prefetch_for(*receive_draft);
   TransferOperation& send = *send_draft.release();
   TransferOperation& receive = publish(receive_draft);
   send.of_copy = receive.of_copy = true;
@@ -127,7 +132,7 @@ Failure Scheduler::plan(TransferOperation& one, TransferOperation& other) {
   send.plan(receive, verdict.choice);
   if (receive.references() > 1) send.fence_wanted = true;
   if (verdict.new_fallback) {
-    section_->warnings.push_back(fmt::format("transfers from {} to {} are staged through the host: {}",
+    section_->extras().warnings.push_back(fmt::format("transfers from {} to {} are staged through the host: {}",
                                              send.device.label, receive.device.label,
                                              verdict.choice.reason));
   }

@@ -38,6 +38,8 @@ struct DeviceState {
         server(fmt::format("pl-device-{}", place), *context, lanes.size(), reporter),
         stager(server, limits.staging_bytes) {}
 
+  void prefetch_guarded() const noexcept { prefetch(&accesses, &lost + 1); }
+
   // Constant, or thread-safe.
   const std::size_t index;
   const std::string label;
@@ -47,7 +49,7 @@ struct DeviceState {
   jit::Loader loader;
 
   // Guarded by the scheduler's lock.
-  AccessTable accesses;
+  alignas(cache_line) AccessTable accesses;
   Regions regions;
   Lanes lanes;
   Journal journal;

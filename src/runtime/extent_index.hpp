@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <bit>
 #include <boost/intrusive/list.hpp>
-#include <map>
 #include <tuple>
 
 #include "base/extent.hpp"
+#include "base/node_cache.hpp"
 
 namespace peerlane::runtime {
 
@@ -26,7 +26,7 @@ class ExtentIndex {
 
    private:
     friend class ExtentIndex;
-    std::map<Key, Group>::iterator group_;
+    CachedMap<Key, Group>::iterator group_;
   };
 
   [[nodiscard]] bool empty() const noexcept { return groups_.empty(); }
@@ -53,17 +53,17 @@ class ExtentIndex {
       const unsigned size_class = std::get<0>(at->first);
       const Address reach = std::min(range.begin, ~Address{0} >> (64 - size_class));
       const Key past{size_class, range.end, 0};
-      for (at = groups_.lower_bound({size_class, range.begin - reach, 0});
+      for (at = groups_.lower_bound(Key{size_class, range.begin - reach, 0});
            at != groups_.end() && at->first < past;) {
         const Extent extent{std::get<1>(at->first), std::get<2>(at->first)};
         at = extent.overlaps(range) && visit(extent, at->second) ? groups_.erase(at) : std::next(at);
       }
-      at = groups_.lower_bound({size_class + 1, 0, 0});
+      at = groups_.lower_bound(Key{size_class + 1, 0, 0});
     }
   }
 
  private:
-  std::map<Key, Group> groups_;
+  CachedMap<Key, Group> groups_;
 };
 
 }  // namespace peerlane::runtime

@@ -44,10 +44,11 @@ Failure set_failure(Operation& operation, const Failure& cause) {
                       to_string(cause->code()), operation.failure->what());
 }
 
-template <class Item, class Step>
-void drain(std::vector<Item>& items, Step step) {
+template <class Items, class Step>
+void drain(Items& items, Step step) {
+  if (items.empty()) return;
   // NOLINTNEXTLINE(modernize-loop-convert): a step may append
-  for (std::size_t i = 0; i < items.size(); ++i) step(Item(std::move(items[i])));
+  for (std::size_t i = 0; i < items.size(); ++i) step(typename Items::value_type(std::move(items[i])));
   items.clear();
 }
 
@@ -82,7 +83,7 @@ void Graph::admit(Operation& operation, Operation* gate) {
   }
 
   // One edge for each earlier operation, the strongest. They cannot move once they are linked.
-  std::sort(conflicts_.begin(), conflicts_.end(), [](const auto& a, const auto& b) {
+  if (conflicts_.size() > 1) std::sort(conflicts_.begin(), conflicts_.end(), [](const auto& a, const auto& b) {
     return std::pair(a.earlier, a.reads_result) > std::pair(b.earlier, b.reads_result);
   });
   for (const auto& [earlier, reads_result] : conflicts_) {

@@ -73,8 +73,8 @@ class Graph {
   std::uint64_t in_flight_ = 0;
   // Lists, not recursion: a chain may be a million long.
   std::vector<Doom> failing_;
-  std::vector<Operation*> retiring_;
-  std::vector<Operation*> starting_;
+  boost::container::small_vector<Operation*, 2> retiring_;
+  boost::container::small_vector<Operation*, 2> starting_;
   std::vector<AccessTable::Conflict> conflicts_;
 };
 

@@ -16,7 +16,7 @@ void Journal::drop_if(Released& released, Predicate predicate) {
 }
 
 void Journal::settle(Operation& operation, Released& released) {
-  if (operation.is_linked()) unsettled_.erase(unsettled_.iterator_to(operation));
+  if (operation.journal_hook.is_linked()) unsettled_.erase(unsettled_.iterator_to(operation));
   if (!operation.failure) return;
   if (failures_.size() >= compact_at_) compact(released);
   operation.face->retain();

@@ -193,6 +193,7 @@ class LocalService final : public detail::Service, public std::enable_shared_fro
   }
   void dispose(Completion* completion) noexcept override {
     auto* const operation = static_cast<Operation*>(completion);
+    OperationStore::prefetch(operation);
     store_.destroy({&operation, 1});
   }
 

@@ -11,6 +11,7 @@
 #include "backend/backend.hpp"
 #include "base/clock.hpp"
 #include "base/completion.hpp"
+#include "base/prefetch.hpp"
 #include "runtime/access_table.hpp"
 #include "runtime/lanes.hpp"
 #include "transfer/endpoint.hpp"
@@ -38,7 +39,7 @@ struct Edge : boost::intrusive::list_base_hook<> {
 
 /// A node of the runtime's graph. Its creator fills in the first group of members; from admission
 /// on, the scheduler's lock guards all but the atomics and what the server is given.
-struct Operation : detail::Completion, boost::intrusive::list_base_hook<> {
+struct Operation : detail::Completion {
   Operation(DeviceState& where, std::uint32_t sort) : device(where), work(sort) {}
 
   /// For people: `send 7`, `launch of scale`.
@@ -81,7 +82,8 @@ struct Operation : detail::Completion, boost::intrusive::list_base_hook<> {
   bool staged = false;   ///< Driven from the host, in chunks; it has no lane and no fence.
   bool is_gate = false;  ///< Stands for what a caller's stream held. It has no future.
   std::uint64_t taken_bytes = 0;
-  Time created = Clock::now();
+  // The line above is the one that a waiting caller spins on, so it holds nothing that changes.
+  alignas(cache_line) Time created = Clock::now();
   boost::container::small_vector<Access, 2> accesses;
 
   // The graph's.
@@ -99,6 +101,7 @@ struct Operation : detail::Completion, boost::intrusive::list_base_hook<> {
   backend::FencePtr fence;
 
   // The journal's.
+  boost::intrusive::list_member_hook<> journal_hook;
   Operation* face = this;  ///< Whose future the caller holds: for a `copy`, the receive's.
   std::uint32_t journal_entries = 0;
 

@@ -10,16 +10,21 @@
 #endif
 
 namespace peerlane::runtime {
+namespace {
+
+constexpr std::align_val_t alignment{alignof(Operation)};
+
+}  // namespace
 
 OperationStore::~OperationStore() {
-  for (void* block : spare_) ::operator delete(block);
+  for (void* block : spare_) ::operator delete(block, alignment);
 }
 
 void* OperationStore::take() {
   std::unique_lock lock(mutex_);
   if (spare_.empty()) {
     lock.unlock();
-    return ::operator new(block_bytes);
+    return ::operator new(block_bytes, alignment);
   }
   void* const block = spare_.back();
   spare_.pop_back();
@@ -38,7 +43,7 @@ void OperationStore::destroy(std::span<Operation* const> operations) noexcept {
   const auto kept = operations.first(std::min(operations.size(), most_spare - spare_.size()));
   spare_.insert(spare_.end(), kept.begin(), kept.end());
   lock.unlock();
-  for (Operation* block : operations.subspan(kept.size())) ::operator delete(block);
+  for (Operation* block : operations.subspan(kept.size())) ::operator delete(block, alignment);
 }
 
 }  // namespace peerlane::runtime

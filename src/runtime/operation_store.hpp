@@ -8,6 +8,7 @@
 #include <utility>
 #include <vector>
 
+#include "base/prefetch.hpp"
 #include "base/spin.hpp"
 #include "runtime/operations.hpp"
 
@@ -46,11 +47,8 @@ class OperationStore {
     if (operation->release()) destroy({&operation, 1});
   }
 
-  /// Asks for an operation's memory, which another core wrote last, ahead of its use.
   static void prefetch(const void* block) noexcept {
-    for (std::size_t at = 0; at < block_bytes; at += 64) {
-      __builtin_prefetch(static_cast<const char*>(block) + at, 1);
-    }
+    peerlane::prefetch(block, static_cast<const char*>(block) + block_bytes);
   }
 
  private:

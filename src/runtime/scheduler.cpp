@@ -31,14 +31,7 @@ void Scheduler::Section::unlock() noexcept {
   scheduler_.graph_.run();
   scheduler_.mutex_.unlock();
 
-  garbage.clear();
-  for (const std::string& warning : std::exchange(warnings, {})) log::warning(warning);
-  for (Operation* operation : woken) {
-    operation->notify(scheduler_.callback_thread_);
-    released.push_back(operation);
-  }
-  woken.clear();
-  if (!owners.empty()) scheduler_.callback_thread_.post([dropped = std::exchange(owners, {})] {});
+  if (extras_) finish_extras();
   if (released.empty()) return;
   const auto last = std::remove_if(released.begin(), released.end(),
                                    [](Operation* operation) { return !operation->release(); });
@@ -46,6 +39,26 @@ void Scheduler::Section::unlock() noexcept {
     scheduler_.store_.destroy({released.data(), static_cast<std::size_t>(last - released.begin())});
   }
   released.clear();
+}
+
+void Scheduler::Section::finish_extras() noexcept {
+  for (const std::string& warning : extras_->warnings) log::warning(warning);
+  for (Operation* operation : extras_->woken) {
+    operation->notify(scheduler_.callback_thread_);
+    released.push_back(operation);
+  }
+  if (!extras_->owners.empty()) scheduler_.callback_thread_.post([dropped = std::move(extras_->owners)] {});
+  extras_.reset();
+}
+
+/// What a section for this operation will touch, and a server or a caller touched last.
+void Scheduler::prefetch_for(const Operation& operation) const noexcept {
+  prefetch(&mutex_, &stats_ + 1);
+  operation.device.prefetch_guarded();
+  for (const Access& access : operation.accesses) {
+    prefetch(access.region->uses);
+    if (&access == &operation.accesses.front() + 3) break;
+  }
 }
 
 Scheduler::Scheduler(const Devices& devices, transfer::RouteTable routes, const Limits& limits,
@@ -85,7 +98,7 @@ void Scheduler::watch_deadlines() {
           graph_.fail(half, make_failure(Errc::timeout, "timed out: {}; post what it waits for, or "
                                                         "raise `.timeout`", text));
         } else {
-          section.warnings.push_back(text);
+          section.extras().warnings.push_back(text);
         }
       }
       next_look = next_look_ = coordinator_.alarms().next();
@@ -239,7 +252,14 @@ void Scheduler::close() {
 }
 
 void Scheduler::fenced(Operations operations, const backend::FencePtr& fence) {
+  // The device is at work now, so this is the time to fetch what `finished` will need.
+  const Operation& last = *operations.back();
+  prefetch_for(last);
   const Section section(*this);
+  if (last.partner != nullptr) {
+    OperationStore::prefetch(last.partner);
+    prefetch_for(*last.partner);
+  }
   for (Operation* operation : operations) graph_.fenced(*operation, fence);
 }
 
@@ -262,7 +282,7 @@ void Scheduler::lost(const backend::Context& context, const Failure& fault) {
   for (const auto& device : devices_) {
     if (device->context.get() != &context || device->lost) continue;
     device->lost = fault;
-    section.warnings.push_back(fmt::format("{} is lost: {}", device->label, fault->what()));
+    section.extras().warnings.push_back(fmt::format("{} is lost: {}", device->label, fault->what()));
     for (Operation& operation : device->journal.unsettled()) graph_.fail(operation, fault);
   }
 }
@@ -281,7 +301,7 @@ void Scheduler::on_start(Operation& operation) {
 
 void Scheduler::wake(Operation& operation) {
   operation.retain();
-  section_->woken.push_back(&operation);
+  section_->extras().woken.push_back(&operation);
 }
 
 void Scheduler::on_fenced(Operation& operation) {
@@ -297,9 +317,9 @@ void Scheduler::on_withdrawn(Operation& operation, const Failure& cause) {
 void Scheduler::on_settled(Operation& operation) {
   DeviceState& device = operation.device;
   for (const Access& access : operation.accesses) {
-    if (auto owner = device.regions.release(*access.region)) section_->owners.push_back(std::move(owner));
+    if (auto owner = device.regions.release(*access.region)) section_->extras().owners.push_back(std::move(owner));
   }
-  if (auto payload = operation.conclude()) section_->garbage.push_back(std::move(payload));
+  if (auto payload = operation.conclude()) section_->extras().garbage.push_back(std::move(payload));
   device.journal.settle(operation, section_->released);
 
   taken_bytes_ -= operation.taken_bytes;

@@ -6,6 +6,7 @@
 #include <condition_variable>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <string>
 #include <thread>
 #include <vector>
@@ -89,14 +90,22 @@ class Scheduler final : public Reporter, private Graph::Listener {
     void lock();
     void unlock() noexcept;
 
+    /// What most sections have none of.
+    struct Extras {
+      std::vector<Operation*> woken;  ///< Each with a reference.
+      std::vector<std::shared_ptr<const void>> garbage;
+      std::vector<std::shared_ptr<const void>> owners;
+      std::vector<std::string> warnings;
+    };
+    Extras& extras() { return extras_ ? *extras_ : extras_.emplace(); }
+
     Journal::Released released;
-    std::vector<Operation*> woken;  ///< Each with a reference.
-    std::vector<std::shared_ptr<const void>> garbage;
-    std::vector<std::shared_ptr<const void>> owners;
-    std::vector<std::string> warnings;
 
    private:
+    void finish_extras() noexcept;
+
     Scheduler& scheduler_;
+    std::optional<Extras> extras_;
   };
 
   // admission.cpp
@@ -114,6 +123,7 @@ class Scheduler final : public Reporter, private Graph::Listener {
   template <class Pick>
   void wait_for_each(Pick pick);
   void wake(Operation& operation);
+  void prefetch_for(const Operation& operation) const noexcept;
 
   void on_start(Operation& operation) override;
   void on_fenced(Operation& operation) override;
@@ -126,7 +136,7 @@ class Scheduler final : public Reporter, private Graph::Listener {
   OperationStore& store_;
   Worker& callback_thread_;
 
-  alignas(64) SpinMutex mutex_;
+  alignas(cache_line) SpinMutex mutex_;
   Section* section_ = nullptr;  ///< The one that holds the lock.
   std::uint64_t sequence_ = 0;
   std::uint64_t unretired_ = 0;

@@ -35,6 +35,10 @@ std::unique_ptr<backend::Stream> Server::make_stream() {
   return context_.make_stream([this] { bell_.ring(); });
 }
 
+void Server::submit(Operation& operation) {
+  deliveries_.push({&operation, operation.lane != nullptr ? &queues_[operation.lane->index] : nullptr});
+}
+
 void Server::stop() {
   if (!thread_.joinable()) return;
   post([this] { stopping_ = true; });
@@ -78,12 +82,15 @@ void Server::idle(Spinner& spinner) {
 
 bool Server::collect() {
   if (!bell_.answer()) return false;
+  prefetch(deliveries_);
   // Tasks first: whatever was submitted before the task that stops the server is then taken too.
   tasks_.take(due_tasks_);
-  operations_.take(scratch_);
-  for (Operation* operation : scratch_) {
-    if (operation->lane != nullptr) {
-      queues_[operation->lane->index].waiting.push_back(operation);
+  deliveries_.take(due_deliveries_);
+  if (!due_deliveries_.empty()) OperationStore::prefetch(due_deliveries_.front().operation);
+  for (const Delivery& delivery : due_deliveries_) {
+    Operation* const operation = delivery.operation;
+    if (delivery.queue != nullptr) {
+      delivery.queue->waiting.push_back(operation);
       continue;
     }
     watch(operation->fence, [this, operation](const Failure& fault) {

@@ -44,10 +44,13 @@ class Server final : public transfer::Endpoint {
   ~Server() override { stop(); }
 
   /// Any thread. Takes an operation with a lane, or a gate.
-  void submit(Operation& operation) { operations_.push(&operation); }
+  void submit(Operation& operation);
 
   /// Joins the thread. All operations but gates must have finished; those are given up.
   void stop();
+
+  /// Ahead of a `submit`.
+  void prefetch_mailbox() const noexcept { prefetch(deliveries_); }
 
   [[nodiscard]] backend::Context& context() const noexcept override { return context_; }
   void post(std::function<void()> task) override { tasks_.push(std::move(task)); }
@@ -64,6 +67,10 @@ class Server final : public transfer::Endpoint {
     std::deque<Operation*> waiting;
     std::deque<Batch> running;
     std::size_t running_count = 0;
+  };
+  struct Delivery {
+    Operation* operation;
+    Queue* queue;  ///< Null for a gate.
   };
   struct Watch {
     backend::FencePtr fence;
@@ -84,16 +91,18 @@ class Server final : public transfer::Endpoint {
   backend::Context& context_;
   Reporter& reporter_;
 
-  alignas(64) Doorbell bell_;
-  alignas(64) Mailbox<Operation*> operations_{bell_};
-  Mailbox<std::function<void()>> tasks_{bell_};
+  std::vector<Queue> queues_;  ///< Their contents are confined to the thread.
+
+  alignas(cache_line) Doorbell bell_;
+  alignas(cache_line) Mailbox<Delivery> deliveries_{bell_};
+  alignas(cache_line) Mailbox<std::function<void()>> tasks_{bell_};
 
   // Confined to the thread.
-  alignas(64) std::vector<Queue> queues_;
-  std::unique_ptr<backend::Stream> staging_in_;
+  alignas(cache_line)   std::unique_ptr<backend::Stream> staging_in_;
   std::unique_ptr<backend::Stream> staging_out_;
   std::map<std::uint64_t, std::deque<Watch>> watches_;  ///< By the timeline of the fence.
   std::vector<Operation*> scratch_;
+  std::vector<Delivery> due_deliveries_;
   std::vector<std::function<void()>> due_tasks_;
   bool stopping_ = false;
 

@@ -8,7 +8,7 @@ namespace peerlane::transfer {
 namespace {
 
 // Enough to keep both directions of the bus busy while a server thread is late.
-constexpr std::uint64_t wanted_slots = 8;
+constexpr std::uint64_t wanted_slots = 4;
 // A larger chunk only lengthens the time in which one direction waits for the other.
 constexpr std::uint64_t largest_slot = std::uint64_t{8} << 20;
 
