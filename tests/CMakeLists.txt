@@ -53,3 +53,13 @@ if(TARGET peerlane_cuda_headers)
 else()
   peerlane_test(sim COMMAND sh -c "echo 'SKIPPED: the simulated driver needs the CUDA headers' && exit 77")
 endif()
+
+if(PEERLANE_TOOLS)
+  find_package(Python3 REQUIRED COMPONENTS Interpreter)
+  set(driver)
+  if(TARGET simulated_driver)
+    set(driver $<TARGET_SONAME_FILE:simulated_driver>)
+  endif()
+  peerlane_test(programs COMMAND
+    Python3::Interpreter ${CMAKE_CURRENT_SOURCE_DIR}/programs/programs_test.py ${PROJECT_BINARY_DIR} ${driver})
+endif()

@@ -55,7 +55,8 @@ class Device {
                     const Options& options = {}) const;
 
   /// Repeats the bytes of one value: `fill(x, 1.0f)`, `fill(x, std::uint8_t{0})`.
-  template <class T, class = std::enable_if_t<!std::is_convertible_v<T, std::span<const std::byte>>>>
+  template <class T,
+            class = std::enable_if_t<!std::is_convertible_v<T, std::span<const std::byte>>>>
   Future<void> fill(const Buffer& to, T value, const Options& options = {}) const {
     static_assert(std::is_trivially_copyable_v<T> && !std::is_pointer_v<T> && 8 % sizeof(T) == 0,
                   "a fill pattern is a value of 1, 2, 4 or 8 bytes");

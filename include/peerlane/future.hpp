@@ -77,7 +77,8 @@ class Future {
 
   /// True once settled, in any way; false if `limit` passes first.
   template <class Rep, class Period>
-  bool wait_for(std::chrono::duration<Rep, Period> limit) const {  // NOLINT(modernize-use-nodiscard)
+  bool wait_for(
+      std::chrono::duration<Rep, Period> limit) const {  // NOLINT(modernize-use-nodiscard)
     using Seconds = std::chrono::duration<double>;
     if (limit <= limit.zero()) return ticket_.wait_for({});
     if (Seconds(limit) >= Seconds(forever)) return ticket_.wait_for(forever);

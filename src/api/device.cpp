@@ -52,8 +52,8 @@ Buffer Device::wrap(void* address, std::uint64_t bytes, std::shared_ptr<const vo
     detail::Service& service = usable(service_, "Device");
     const Address start = address_of(address);
     if ((address == nullptr && bytes > 0) || bytes > std::numeric_limits<Address>::max() - start) {
-      raise(Errc::invalid_argument, "there cannot be {} bytes at {:#x}; check the pointer and the size",
-            bytes, start);
+      raise(Errc::invalid_argument,
+            "there cannot be {} bytes at {:#x}; check the pointer and the size", bytes, start);
     }
     return Handles::buffer(service.wrap(index_, {start, start + bytes}, std::move(owner)), bytes);
   });
@@ -103,7 +103,8 @@ Future<void> Device::launch_erased(const Kernel& kernel, const Shape& shape,
     detail::Program& program = Handles::program(kernel, usable(service_, "Device"));
     boost::container::small_vector<detail::Operand, 16> operands;
     try {
-      for (const detail::Argument& argument : arguments) operands.push_back(resolve(argument, *this));
+      for (const detail::Argument& argument : arguments)
+        operands.push_back(resolve(argument, *this));
     } catch (const Error& error) {
       raise(error.code(), "argument {}: {}", operands.size() + 1, error.what());
     }
@@ -124,7 +125,8 @@ Transfer Device::receive(std::uint64_t id, const Buffer& to, const TransferOptio
   return named("receive", [&] {
     const View view = Handles::view(to, *this);
     detail::check(options);
-    return Handles::future<Transfer>(service_, service_->transfer(Side::receive, id, view, options));
+    return Handles::future<Transfer>(service_,
+                                     service_->transfer(Side::receive, id, view, options));
   });
 }
 

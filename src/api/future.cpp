@@ -46,7 +46,8 @@ void Ticket::on_ready(std::function<void()> callback) const {
 
 void Ticket::wait_on(Stream stream) const {
   Completion& completion = checked();
-  if (!stream) raise(Errc::invalid_argument, "wait_on: no stream was given; pass one, or call get()");
+  if (!stream)
+    raise(Errc::invalid_argument, "wait_on: no stream was given; pass one, or call get()");
   service_->wait_on(completion, stream);
 }
 

@@ -95,7 +95,8 @@ struct Handles {
   /// Throws unless the kernel belongs to `service`.
   static Program& program(const Kernel& kernel, const Service& service) {
     if (&usable(kernel.program_ ? kernel.program_->service : no_service, "Kernel") != &service) {
-      raise(Errc::invalid_argument, "the kernel belongs to another runtime; compile it in this one");
+      raise(Errc::invalid_argument,
+            "the kernel belongs to another runtime; compile it in this one");
     }
     return *kernel.program_;
   }

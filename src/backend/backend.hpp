@@ -77,7 +77,7 @@ struct Parameter {
 };
 
 /// A kernel loaded into one context. Destroying it may wait for that context's running kernels.
-class Function {
+class Function : public std::enable_shared_from_this<Function> {
  public:
   Function() = default;
   Function(const Function&) = delete;
@@ -95,6 +95,13 @@ struct Geometry {
   std::uint32_t shared_bytes = 0;
 
   [[nodiscard]] bool empty() const noexcept { return grid[0] == 0 || grid[1] == 0 || grid[2] == 0; }
+};
+
+struct Launch {
+  const Function* function = nullptr;
+  Geometry geometry;
+  /// Laid out as `function->parameters` says, and taken when the call returns.
+  std::span<const std::byte> arguments;
 };
 
 /// An in-order, asynchronous queue of device work, used by one thread at a time. No extent is
@@ -117,9 +124,12 @@ class Stream {
   virtual void download(Address to_host, Extent from) = 0;
   /// `pattern` is the first 8 bytes of the endless sequence that starts at `to.begin`.
   virtual void fill(Extent to, std::uint64_t pattern) = 0;
-  /// `arguments` are laid out as `function.parameters` says, and taken when it returns.
-  virtual void launch(const Function& function, const Geometry& geometry,
-                      std::span<const std::byte> arguments) = 0;
+  virtual void launch(const Launch& launch) = 0;
+
+  static constexpr std::size_t chain_length = 16;
+  /// Makes all of these launches, in order and for less than each would cost alone; or none, and
+  /// returns false. Does not throw.
+  virtual bool launch_chain(std::span<const Launch, chain_length> /*launches*/) { return false; }
 };
 
 enum class Space { device, pinned };

@@ -18,8 +18,8 @@ std::string file_name(const KernelSource& source);
 /// The user's source behind a `#line` directive, so that messages count its own lines.
 std::string numbered_source(const KernelSource& source, std::string_view text);
 
-/// Throws for a failed compile: `not_found` if the first error lies in `entry_file`, where the compiler
-/// was given the entry's name; else `compile_failed`.
+/// Throws for a failed compile: `not_found` if the first error lies in `entry_file`, where the
+/// compiler was given the entry's name; else `compile_failed`.
 [[noreturn]] void raise_compile_error(const KernelSource& source, std::string_view target,
                                       std::string_view log, std::string_view entry_file,
                                       std::string_view advice);

@@ -51,7 +51,8 @@ unsigned usable_cores() noexcept {
 }
 
 Birthplace::Birthplace() : generation_(generation.load(std::memory_order_relaxed)) {
-  [[maybe_unused]] static const int registered = pthread_atfork(nullptr, nullptr, [] { ++generation; });
+  [[maybe_unused]] static const int registered =
+      pthread_atfork(nullptr, nullptr, [] { ++generation; });
 }
 
 bool Birthplace::forked() const noexcept {

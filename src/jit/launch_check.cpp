@@ -65,10 +65,11 @@ void pack_arguments(std::span<const detail::Operand> operands, const backend::Fu
     const detail::Operand& given = operands[i];
     const backend::Parameter& wanted = function.parameters[i];
     if (given.size != wanted.size || !fits(given.kind, wanted.kind)) {
-      raise(Errc::invalid_argument,
-            "argument {} is {} of {} bytes, but the kernel takes {} of {}; check the order, or cast "
-            "it to the parameter's type",
-            i + 1, name_of(given.kind), given.size, name_of(wanted.kind), wanted.size);
+      raise(
+          Errc::invalid_argument,
+          "argument {} is {} of {} bytes, but the kernel takes {} of {}; check the order, or cast "
+          "it to the parameter's type",
+          i + 1, name_of(given.kind), given.size, name_of(wanted.kind), wanted.size);
     }
     std::memcpy(packed + wanted.offset, given.value != nullptr ? given.value : &given.passed,
                 given.size);

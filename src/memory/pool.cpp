@@ -16,7 +16,9 @@ int size_class(std::uint64_t bytes) {
 }  // namespace
 
 Pool::Pool(std::shared_ptr<backend::Context> context, backend::Space space, std::uint64_t limit)
-    : context_(std::move(context)), space_(space), limit_(std::min(limit, std::uint64_t{1} << 62)) {}
+    : context_(std::move(context)),
+      space_(space),
+      limit_(std::min(limit, std::uint64_t{1} << 62)) {}
 
 Pool::~Pool() {
   for (const auto& [address, block] : blocks_) {

@@ -60,7 +60,8 @@ void AccessTable::add(Access& access, std::vector<Conflict>& conflicts) {
   }
 
   readers_.visit(extent, [&](Extent read, ExtentIndex::Group& readers) {
-    for (auto& reader : readers) conflicts.push_back({static_cast<Access&>(reader).operation, false});
+    for (auto& reader : readers)
+      conflicts.push_back({static_cast<Access&>(reader).operation, false});
     return extent.contains(read);
   });
   auto [first, last] = isolate(extent);
@@ -101,7 +102,8 @@ void AccessTable::set_mark(Extent extent, const Failure& mark) {
   auto [at, last] = isolate(extent);
   for (Address done = extent.begin; done < extent.end;) {
     if (at == last || at->first > done) {
-      at = segments_.emplace_hint(at, done, Segment{at == last ? extent.end : at->first, {}, {}, {}});
+      at = segments_.emplace_hint(at, done,
+                                  Segment{at == last ? extent.end : at->first, {}, {}, {}});
     }
     Segment& segment = at->second;
     done = segment.end;

@@ -33,12 +33,12 @@ Failure Scheduler::wait_for_room(Section& section, const Operation& operation, T
                            taken_bytes_ + operation.taken_bytes > limits_.pending_write_bytes;
     if ((!too_many && !too_large) || closed_ || exempt()) return {};
     if (graph_.in_flight() == 0 || Clock::now() >= deadline) {
-      return make_failure(Errc::resource_limit,
-                          "{} operations are pending, with {} bytes to write, and are not draining; "
-                          "post the partners that pending() shows, or raise limits.{} from {}",
-                          unretired_, taken_bytes_,
-                          too_many ? "pending_operations" : "pending_write_bytes",
-                          too_many ? limits_.pending_operations : limits_.pending_write_bytes);
+      return make_failure(
+          Errc::resource_limit,
+          "{} operations are pending, with {} bytes to write, and are not draining; "
+          "post the partners that pending() shows, or raise limits.{} from {}",
+          unretired_, taken_bytes_, too_many ? "pending_operations" : "pending_write_bytes",
+          too_many ? limits_.pending_operations : limits_.pending_write_bytes);
     }
     ++waiting_for_room_;
     room_.wait_until(section, std::min(deadline, Clock::now() + std::chrono::hours(1)));
@@ -86,8 +86,8 @@ Operation* Scheduler::submit_half(Draft<TransferOperation> draft, Preparation pr
   if (draft->side == Side::send) draft->device.server.prefetch_mailbox();
   Section section(*this);
   transfer::Matcher& matcher = coordinator_.matcher();
-  Failure failure = wait_for_room(section, *draft, draft->deadline,
-                                  [&] { return matcher.is_awaited(*draft); });
+  Failure failure =
+      wait_for_room(section, *draft, draft->deadline, [&] { return matcher.is_awaited(*draft); });
   const auto [waiting, failed_turn] = closed_ ? transfer::Matcher::Match{} : matcher.offer(*draft);
   TransferOperation& half = publish(draft);
   auto* const partner = static_cast<TransferOperation*>(waiting);
@@ -132,9 +132,9 @@ Failure Scheduler::plan(TransferOperation& one, TransferOperation& other) {
   send.plan(receive, verdict.choice);
   if (receive.references() > 1) send.fence_wanted = true;
   if (verdict.new_fallback) {
-    section_->extras().warnings.push_back(fmt::format("transfers from {} to {} are staged through the host: {}",
-                                             send.device.label, receive.device.label,
-                                             verdict.choice.reason));
+    section_->extras().warnings.push_back(
+        fmt::format("transfers from {} to {} are staged through the host: {}", send.device.label,
+                    receive.device.label, verdict.choice.reason));
   }
   return {};
 }

@@ -38,7 +38,8 @@ Failure order_pair(Operation& newest, Operation& partner) {
   Trail trail;
   std::vector<Operation*> reached;
   const auto reach = [&](Operation* found, Operation* from) {
-    if (found == nullptr || found->stage_reached != Stage::held || found->rank < partner.rank) return;
+    if (found == nullptr || found->stage_reached != Stage::held || found->rank < partner.rank)
+      return;
     if (trail.emplace(found, from).second) reached.push_back(found);
   };
   const auto expand = [&](Operation& from) {

@@ -47,6 +47,7 @@ struct DeviceState {
   memory::Pool pool;
   const std::shared_ptr<memory::Pool> pinned;  ///< Shared with the results of reads.
   jit::Loader loader;
+  std::shared_ptr<const backend::Function> small_copy;  ///< Null on `host`, and without NVRTC.
 
   // Guarded by the scheduler's lock.
   alignas(cache_line) AccessTable accesses;

@@ -56,7 +56,8 @@ class ExtentIndex {
       for (at = groups_.lower_bound(Key{size_class, range.begin - reach, 0});
            at != groups_.end() && at->first < past;) {
         const Extent extent{std::get<1>(at->first), std::get<2>(at->first)};
-        at = extent.overlaps(range) && visit(extent, at->second) ? groups_.erase(at) : std::next(at);
+        at =
+            extent.overlaps(range) && visit(extent, at->second) ? groups_.erase(at) : std::next(at);
       }
       at = groups_.lower_bound(Key{size_class + 1, 0, 0});
     }

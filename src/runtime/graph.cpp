@@ -48,7 +48,8 @@ template <class Items, class Step>
 void drain(Items& items, Step step) {
   if (items.empty()) return;
   // NOLINTNEXTLINE(modernize-loop-convert): a step may append
-  for (std::size_t i = 0; i < items.size(); ++i) step(typename Items::value_type(std::move(items[i])));
+  for (std::size_t i = 0; i < items.size(); ++i)
+    step(typename Items::value_type(std::move(items[i])));
   items.clear();
 }
 
@@ -72,8 +73,9 @@ void Graph::admit(Operation& operation, Operation* gate) {
   }
   for (std::size_t i = 0, count = conflicts_.size(); i < count; ++i) {
     if (!conflicts_[i].earlier->is_ghost()) continue;
-    look_behind(*conflicts_[i].earlier, operation,
-                [&](Operation& earlier) { conflicts_.push_back({&earlier, false}); });
+    look_behind(*conflicts_[i].earlier, operation, [&](Operation& earlier) {
+      conflicts_.push_back({&earlier, false});
+    });
   }
   if (gate != nullptr) {
     gate->stage_reached = Stage::fenced;
@@ -83,9 +85,10 @@ void Graph::admit(Operation& operation, Operation* gate) {
   }
 
   // One edge for each earlier operation, the strongest. They cannot move once they are linked.
-  if (conflicts_.size() > 1) std::sort(conflicts_.begin(), conflicts_.end(), [](const auto& a, const auto& b) {
-    return std::pair(a.earlier, a.reads_result) > std::pair(b.earlier, b.reads_result);
-  });
+  if (conflicts_.size() > 1)
+    std::sort(conflicts_.begin(), conflicts_.end(), [](const auto& a, const auto& b) {
+      return std::pair(a.earlier, a.reads_result) > std::pair(b.earlier, b.reads_result);
+    });
   for (const auto& [earlier, reads_result] : conflicts_) {
     if (earlier == &operation || earlier->is_ghost()) continue;
     if (!operation.edges.empty() && operation.edges.back().earlier == earlier) continue;

@@ -16,8 +16,10 @@ namespace peerlane::runtime {
 /// caller to drop outside the lock.
 class Journal {
  public:
-  using Operations = boost::intrusive::list<Operation, boost::intrusive::constant_time_size<false>,
-      boost::intrusive::member_hook<Operation, decltype(Operation::journal_hook), &Operation::journal_hook>>;
+  using Operations = boost::intrusive::list<
+      Operation, boost::intrusive::constant_time_size<false>,
+      boost::intrusive::member_hook<Operation, decltype(Operation::journal_hook),
+                                    &Operation::journal_hook>>;
   using Released = boost::container::small_vector<Operation*, 160>;
 
   [[nodiscard]] Operations& unsettled() noexcept { return unsettled_; }

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "backend/open.hpp"
+#include "base/log.hpp"
 #include "jit/launch_check.hpp"
 #include "runtime/scheduler.hpp"
 
@@ -17,7 +18,10 @@ using detail::View;
 
 struct LocalMemory final : detail::Memory {
   LocalMemory(std::shared_ptr<detail::Service> owner, Scheduler& by, DeviceState& on, Region& bytes)
-      : Memory(std::move(owner), on.index, bytes.extent.begin), scheduler(by), state(on), region(bytes) {}
+      : Memory(std::move(owner), on.index, bytes.extent.begin),
+        scheduler(by),
+        state(on),
+        region(bytes) {}
   ~LocalMemory() override {
     if (!service->forked()) scheduler.drop(state, region);
   }
@@ -58,13 +62,24 @@ void check_peer(std::string_view peer) {
         quote(peer));
 }
 
-class LocalService final : public detail::Service, public std::enable_shared_from_this<LocalService> {
+class LocalService final : public detail::Service,
+                           public std::enable_shared_from_this<LocalService> {
  public:
   LocalService(const std::vector<std::shared_ptr<backend::Context>>& contexts, const Limits& limits)
       : scheduler_(devices_, transfer::RouteTable(contexts), limits, store_, callback_thread_) {
     for (const auto& context : contexts) {
       devices_.push_back(std::make_unique<DeviceState>(devices_.size(), contexts.size(), context,
                                                        limits, scheduler_));
+    }
+    // Now, because a load waits for running kernels.
+    jit::Program small_copy(kernels::SmallCopy::source(), devices_.size());
+    for (const auto& device : devices_) {
+      if (device->context->is_host()) continue;
+      const Failure failure = attempt(
+          [&] { device->small_copy = small_copy.on(device->index, device->loader)->function; });
+      if (failure)
+        log::info(fmt::format("{} makes all copies through the driver: {}", device->label,
+                              failure->what()));
     }
   }
 
@@ -163,7 +178,8 @@ class LocalService final : public detail::Service, public std::enable_shared_fro
     return scheduler_.submit(std::move(operation), std::move(preparation));
   }
 
-  Completion* transfer(Side side, std::uint64_t id, View view, const TransferOptions& options) override {
+  Completion* transfer(Side side, std::uint64_t id, View view,
+                       const TransferOptions& options) override {
     check_peer(options.peer);
     return scheduler_.submit_half(make_half(side, id, view, options),
                                   gate_on(memory_of(view).state, options.stream));
@@ -185,7 +201,8 @@ class LocalService final : public detail::Service, public std::enable_shared_fro
       if (operation.settled()) operation.rethrow();
       raise(refusal->code(), "wait_on: {}", refusal->what());
     }
-    if (const backend::FencePtr fence = scheduler_.fence_of(operation)) context.order(stream, *fence);
+    if (const backend::FencePtr fence = scheduler_.fence_of(operation))
+      context.order(stream, *fence);
   }
 
   bool cancel(Completion& half) override {
@@ -236,10 +253,11 @@ class LocalService final : public detail::Service, public std::enable_shared_fro
     }
     if (block != 0) return block;
     const memory::Pool::Usage usage = pool.usage();
-    raise(Errc::out_of_memory,
-          "{} has no room for {} bytes: its pool has {} in use and {} reserved, of at most {}; drop "
-          "buffers, or ask for less",
-          device.label, bytes, usage.in_use, usage.reserved, pool.limit());
+    raise(
+        Errc::out_of_memory,
+        "{} has no room for {} bytes: its pool has {} in use and {} reserved, of at most {}; drop "
+        "buffers, or ask for less",
+        device.label, bytes, usage.in_use, usage.reserved, pool.limit());
   }
 
   Scheduler::Preparation gate_on(DeviceState& device, Stream stream) {
@@ -257,10 +275,12 @@ class LocalService final : public detail::Service, public std::enable_shared_fro
   Completion* copy_with_host(std::uint32_t direction, View view, Stream stream, Fill fill_block) {
     const LocalMemory& memory = memory_of(view);
     auto operation = store_.make<HostCopyOperation>(memory.state, direction, view.extent);
-    operation->touch(memory.region, view.extent, direction == Work::download, direction == Work::upload);
+    operation->touch(memory.region, view.extent, direction == Work::download,
+                     direction == Work::upload);
     Scheduler::Preparation preparation = gate_on(memory.state, stream);
     prepare(preparation, [&] {
-      memory::HostBlock block = memory::allocate_host_block(memory.state.pinned, view.extent.size());
+      memory::HostBlock block =
+          memory::allocate_host_block(memory.state.pinned, view.extent.size());
       operation->block = std::move(block.data);
       operation->staged = !block.pinned;
       fill_block(*operation);
@@ -271,7 +291,8 @@ class LocalService final : public detail::Service, public std::enable_shared_fro
   Draft<TransferOperation> make_half(Side side, std::uint64_t id, View view,
                                      const TransferOptions& options) {
     const LocalMemory& memory = memory_of(view);
-    return store_.make<TransferOperation>(memory.state, side, id, memory.region, view.extent, options);
+    return store_.make<TransferOperation>(memory.state, side, id, memory.region, view.extent,
+                                          options);
   }
 
   OperationStore store_;
@@ -289,7 +310,8 @@ void check(const RuntimeOptions& options) {
           options.devices.size(), most_devices);
   }
   if (options.limits.pending_operations == 0 || options.limits.failed_turns == 0) {
-    raise(Errc::invalid_argument, "limits.pending_operations and limits.failed_turns must be at least 1");
+    raise(Errc::invalid_argument,
+          "limits.pending_operations and limits.failed_turns must be at least 1");
   }
   if (options.limits.staging_bytes < transfer::Stager::least_bytes) {
     raise(Errc::invalid_argument, "limits.staging_bytes is {}, and must be at least {}",

@@ -12,6 +12,7 @@
 #include "base/clock.hpp"
 #include "base/completion.hpp"
 #include "base/prefetch.hpp"
+#include "kernels/small_copy.hpp"
 #include "runtime/access_table.hpp"
 #include "runtime/lanes.hpp"
 #include "transfer/endpoint.hpp"
@@ -46,8 +47,14 @@ struct Operation : detail::Completion {
   [[nodiscard]] virtual std::string describe() const = 0;
   /// Server thread: puts the work into `stream`.
   virtual void issue(backend::Stream& /*stream*/) {}
+  /// In place of `issue`, for one that is alone: if it can do its work in a way that gives `signal`
+  /// at the end, it does, and returns true.
+  virtual bool issue_with(backend::Stream& /*stream*/, kernels::Signal /*signal*/) { return false; }
+  /// What `issue` would launch, if that is all that it does; else no function.
+  [[nodiscard]] virtual backend::Launch launch() const { return {}; }
   /// In place of `issue`, if `staged`: starts the move, and later calls `done`.
-  virtual void stage(transfer::Endpoint::Done /*done*/) {}  // NOLINT(performance-unnecessary-value-param)
+  virtual void stage(transfer::Endpoint::Done /*done*/) {
+  }  // NOLINT(performance-unnecessary-value-param)
   /// Just before it settles. Returns what is too slow to free under the lock.
   virtual std::shared_ptr<const void> conclude() { return {}; }
   virtual transfer::Half* half() noexcept { return nullptr; }

@@ -56,8 +56,12 @@ std::string LaunchOperation::describe() const {
 }
 
 void LaunchOperation::issue(backend::Stream& stream) {
-  if (geometry.empty()) return;
-  stream.launch(*kernel->function, geometry, {arguments.data(), arguments.size()});
+  if (!geometry.empty()) stream.launch(launch());
+}
+
+backend::Launch LaunchOperation::launch() const {
+  if (geometry.empty()) return {};
+  return {kernel->function.get(), geometry, {arguments.data(), arguments.size()}};
 }
 
 std::shared_ptr<const void> LaunchOperation::conclude() {
@@ -95,6 +99,15 @@ void TransferOperation::plan(TransferOperation& receive, transfer::Choice route)
 
 void TransferOperation::issue(backend::Stream& stream) {
   if (!extent.empty()) stream.copy(destination, *target->context, extent);
+}
+
+bool TransferOperation::issue_with(backend::Stream& stream, kernels::Signal signal) {
+  if (!device.small_copy || target->context != device.context || extent.empty() ||
+      extent.size() > kernels::SmallCopy::most_bytes) {
+    return false;
+  }
+  kernels::SmallCopy::launch(stream, *device.small_copy, destination, extent, signal);
+  return true;
 }
 
 void TransferOperation::stage(transfer::Endpoint::Done done) {

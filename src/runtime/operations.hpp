@@ -49,6 +49,7 @@ struct LaunchOperation final : Operation {
   explicit LaunchOperation(DeviceState& where) : Operation(where, Work::compute) {}
   [[nodiscard]] std::string describe() const override;
   void issue(backend::Stream& stream) override;
+  [[nodiscard]] backend::Launch launch() const override;
   std::shared_ptr<const void> conclude() override;
 
   std::shared_ptr<const jit::Loaded> kernel;
@@ -62,6 +63,7 @@ struct TransferOperation final : Operation, transfer::Half {
                     Extent bytes, const TransferOptions& options);
   [[nodiscard]] std::string describe() const override;
   void issue(backend::Stream& stream) override;
+  bool issue_with(backend::Stream& stream, kernels::Signal signal) override;
   void stage(transfer::Endpoint::Done done) override;
   std::shared_ptr<const void> conclude() override;
   transfer::Half* half() noexcept override { return this; }

@@ -11,7 +11,8 @@ const Operation* obstacle_of(Operation& operation) {
   for (Operation* each : {&operation, operation.partner}) {
     if (each == nullptr) continue;
     each->for_each_edge([&](const Edge& edge) {
-      if (edge.earlier->stage_reached < (found != nullptr ? found->stage_reached : Stage::finished)) {
+      if (edge.earlier->stage_reached <
+          (found != nullptr ? found->stage_reached : Stage::finished)) {
         found = edge.earlier;
       }
     });
@@ -24,8 +25,8 @@ const Operation* obstacle_of(Operation& operation) {
 std::string waits_for(Operation& operation) {
   const Operation* const obstacle = obstacle_of(operation);
   if (const transfer::Half* half = operation.half(); half != nullptr && half->is_linked()) {
-    return fmt::format("a {} of id {}{}", transfer::name_of(transfer::opposite(half->side)), half->id,
-                       obstacle != nullptr ? ", and " + full_name(*obstacle) : "");
+    return fmt::format("a {} of id {}{}", transfer::name_of(transfer::opposite(half->side)),
+                       half->id, obstacle != nullptr ? ", and " + full_name(*obstacle) : "");
   }
   return obstacle != nullptr ? full_name(*obstacle) : "the device";
 }

@@ -24,7 +24,8 @@ void Regions::forget_unreachable(Extent extent) {
     return false;
   });
   if (const Extent block = pool_.block_at(extent.begin); !block.empty()) reachable.push_back(block);
-  std::sort(reachable.begin(), reachable.end(), [](Extent a, Extent b) { return a.begin < b.begin; });
+  std::sort(reachable.begin(), reachable.end(),
+            [](Extent a, Extent b) { return a.begin < b.begin; });
   reachable.push_back({extent.end, extent.end});
   Address done = extent.begin;
   for (const Extent kept : reachable) {

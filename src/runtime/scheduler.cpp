@@ -47,7 +47,8 @@ void Scheduler::Section::finish_extras() noexcept {
     operation->notify(scheduler_.callback_thread_);
     released.push_back(operation);
   }
-  if (!extras_->owners.empty()) scheduler_.callback_thread_.post([dropped = std::move(extras_->owners)] {});
+  if (!extras_->owners.empty())
+    scheduler_.callback_thread_.post([dropped = std::move(extras_->owners)] {});
   extras_.reset();
 }
 
@@ -91,12 +92,14 @@ void Scheduler::watch_deadlines() {
       for (auto due = coordinator_.alarms().pop(now); due.half != nullptr;
            due = coordinator_.alarms().pop(now)) {
         auto& half = static_cast<TransferOperation&>(*due.half);
-        const std::string text =
-            fmt::format("{} has waited {:.3g} s for {}", full_name(half),
-                        seconds((due.expired ? half.deadline : now) - half.posted), waits_for(half));
+        const std::string text = fmt::format(
+            "{} has waited {:.3g} s for {}", full_name(half),
+            seconds((due.expired ? half.deadline : now) - half.posted), waits_for(half));
         if (due.expired) {
-          graph_.fail(half, make_failure(Errc::timeout, "timed out: {}; post what it waits for, or "
-                                                        "raise `.timeout`", text));
+          graph_.fail(half, make_failure(Errc::timeout,
+                                         "timed out: {}; post what it waits for, or "
+                                         "raise `.timeout`",
+                                         text));
         } else {
           section.extras().warnings.push_back(text);
         }
@@ -120,8 +123,9 @@ void Scheduler::stop_watching() {
 bool Scheduler::cancel(TransferOperation& half) {
   const Section section(*this);
   if (half.stage_reached != Stage::held || half.failure) return false;
-  graph_.fail(half, make_failure(Errc::cancelled, "{} was cancelled; post both halves again to retry",
-                                 full_name(half)));
+  graph_.fail(half,
+              make_failure(Errc::cancelled, "{} was cancelled; post both halves again to retry",
+                           full_name(half)));
   return true;
 }
 
@@ -236,8 +240,9 @@ void Scheduler::close() {
     const Section section(*this);
     closed_ = true;
     room_.notify_all();
-    const Failure cause = make_failure(
-        Errc::shutting_down, "the runtime was closed before its partner came; post both halves first");
+    const Failure cause =
+        make_failure(Errc::shutting_down,
+                     "the runtime was closed before its partner came; post both halves first");
     for (const auto& device : devices_) {
       for (Operation& operation : device->journal.unsettled()) {
         const transfer::Half* const half = operation.half();
@@ -282,7 +287,8 @@ void Scheduler::lost(const backend::Context& context, const Failure& fault) {
   for (const auto& device : devices_) {
     if (device->context.get() != &context || device->lost) continue;
     device->lost = fault;
-    section.extras().warnings.push_back(fmt::format("{} is lost: {}", device->label, fault->what()));
+    section.extras().warnings.push_back(
+        fmt::format("{} is lost: {}", device->label, fault->what()));
     for (Operation& operation : device->journal.unsettled()) graph_.fail(operation, fault);
   }
 }
@@ -293,7 +299,9 @@ void Scheduler::on_start(Operation& operation) {
     coordinator_.alarms().clear(*operation.partner->half());
   }
   if (operation.staged) {
-    operation.stage([this, moved = &operation](const Failure& failure) { finished({&moved, 1}, failure); });
+    operation.stage([this, moved = &operation](const Failure& failure) {
+      finished({&moved, 1}, failure);
+    });
   } else {
     operation.device.server.submit(operation);
   }
@@ -317,7 +325,8 @@ void Scheduler::on_withdrawn(Operation& operation, const Failure& cause) {
 void Scheduler::on_settled(Operation& operation) {
   DeviceState& device = operation.device;
   for (const Access& access : operation.accesses) {
-    if (auto owner = device.regions.release(*access.region)) section_->extras().owners.push_back(std::move(owner));
+    if (auto owner = device.regions.release(*access.region))
+      section_->extras().owners.push_back(std::move(owner));
   }
   if (auto payload = operation.conclude()) section_->extras().garbage.push_back(std::move(payload));
   device.journal.settle(operation, section_->released);
@@ -325,7 +334,8 @@ void Scheduler::on_settled(Operation& operation) {
   taken_bytes_ -= operation.taken_bytes;
   --stats_.pending;
   ++(operation.failure ? stats_.failed : stats_.succeeded);
-  if (const auto* half = operation.half(); half != nullptr && half->side == Side::send && !operation.failure) {
+  if (const auto* half = operation.half();
+      half != nullptr && half->side == Side::send && !operation.failure) {
     (operation.staged ? stats_.staged_bytes : stats_.direct_bytes) += half->extent.size();
   }
   if (operation.settle()) wake(operation);

@@ -41,7 +41,9 @@ class Scheduler final : public Reporter, private Graph::Listener {
   Scheduler& operator=(const Scheduler&) = delete;
   ~Scheduler();
 
-  [[nodiscard]] const transfer::RouteTable& routes() const noexcept { return coordinator_.routes(); }
+  [[nodiscard]] const transfer::RouteTable& routes() const noexcept {
+    return coordinator_.routes();
+  }
 
   // Admission (admission.cpp). Each returns a reference for the caller's future.
   Operation* submit(Draft<Operation> draft, Preparation preparation);

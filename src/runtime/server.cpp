@@ -1,6 +1,8 @@
 #include "runtime/server.hpp"
 
 #include <algorithm>
+#include <array>
+#include <atomic>
 #include <utility>
 
 #include "base/thread.hpp"
@@ -13,10 +15,20 @@ using namespace std::chrono_literals;
 
 /// The most operations of one lane in a row, before the others get their turn.
 constexpr std::size_t burst = 64;
+constexpr std::size_t chain_length = backend::Stream::chain_length;
 /// The driver blocks its caller once a stream holds about a thousand entries, fences included.
 constexpr std::size_t window = 320;
 /// With less of a backlog the server has time to fence each operation, which keeps fences tight.
 constexpr std::size_t backlog = 8;
+
+std::atomic_ref<std::uint64_t> word_at(Address flag) {
+  return std::atomic_ref(*static_cast<std::uint64_t*>(pointer_to(flag)));
+}
+
+/// Whether somebody may be waiting for just this operation.
+bool is_awaited(const Operation& operation) {
+  return operation.fence_wanted.load(std::memory_order_relaxed) || operation.references() > 1;
+}
 
 }  // namespace
 
@@ -24,10 +36,16 @@ Server::Server(const std::string& name, backend::Context& context, std::size_t l
                Reporter& reporter)
     : context_(context),
       reporter_(reporter),
+      flags_(context, backend::Space::pinned, context.is_host() ? 0 : lane_count * cache_line),
       queues_(lane_count),
       staging_in_(make_stream()),
       staging_out_(make_stream()) {
-  for (Queue& queue : queues_) queue.stream = make_stream();
+  for (Address flag = flags_.extent().begin; Queue & queue : queues_) {
+    queue.stream = make_stream();
+    if (flag == 0) continue;
+    queue.signal.flag = std::exchange(flag, flag + cache_line);
+    word_at(queue.signal.flag) = 0;
+  }
   thread_ = start_thread(name, [this] { run(); });
 }
 
@@ -36,7 +54,8 @@ std::unique_ptr<backend::Stream> Server::make_stream() {
 }
 
 void Server::submit(Operation& operation) {
-  deliveries_.push({&operation, operation.lane != nullptr ? &queues_[operation.lane->index] : nullptr});
+  deliveries_.push(
+      {&operation, operation.lane != nullptr ? &queues_[operation.lane->index] : nullptr});
 }
 
 void Server::stop() {
@@ -74,9 +93,8 @@ void Server::idle(Spinner& spinner) {
   const auto waited = spinner.pause();
   if (waited < Spinner::patience()) return;
   const bool polls = !context_.is_host() &&
-                     (!watches_.empty() || std::any_of(queues_.begin(), queues_.end(), [](auto& q) {
-                       return !q.running.empty();
-                     }));
+                     (!watches_.empty() || std::any_of(queues_.begin(), queues_.end(),
+                                                       [](auto& q) { return !q.running.empty(); }));
   bell_.sleep(polls ? Clock::now() + std::min<Clock::duration>(waited / 32, 1ms) : never);
 }
 
@@ -107,16 +125,15 @@ bool Server::issue(Queue& queue) {
   const std::size_t count = std::min({queue.waiting.size(), burst, window - queue.running_count});
   queue.running_count += count;
   Batch batch;
-  for (std::size_t left = count; left-- > 0;) {
-    Operation& operation = *queue.waiting.front();
-    queue.waiting.pop_front();
-    if (!queue.waiting.empty()) OperationStore::prefetch(queue.waiting.front());
-    issue_one(operation, *queue.stream);
-    batch.operations.push_back(&operation);
-
-    const bool awaited =
-        operation.fence_wanted.load(std::memory_order_relaxed) || operation.references() > 1;
-    if (left > 0 && !awaited && queue.waiting.size() >= backlog) continue;
+  for (std::size_t left = count; left > 0;) {
+    const bool chained = left >= chain_length && issue_chain(queue);
+    if (!chained) issue_one(queue, batch);
+    for (std::size_t taken = chained ? chain_length : 1; taken > 0; --taken, --left) {
+      batch.operations.push_back(queue.waiting.front());
+      queue.waiting.pop_front();
+    }
+    if (left > 0 && queue.waiting.size() >= backlog && !is_awaited(*batch.operations.back()))
+      continue;
     batch.fence = queue.stream->record();
     reporter_.fenced({batch.operations.data(), batch.operations.size()}, batch.fence);
     queue.running.push_back(std::exchange(batch, {}));
@@ -124,12 +141,40 @@ bool Server::issue(Queue& queue) {
   return count > 0;
 }
 
-void Server::issue_one(Operation& operation, backend::Stream& stream) {
+/// Issues the next operations together, if they are launches with no fence among them.
+bool Server::issue_chain(Queue& queue) {
+  std::array<backend::Launch, chain_length> launches;
+  for (std::size_t i = 0; i < chain_length; ++i) {
+    const Operation& operation = *queue.waiting[i];
+    if (operation.doomed.load(std::memory_order_acquire) || !operation.waits.empty() ||
+        (i + 1 < chain_length && is_awaited(operation))) {
+      return false;
+    }
+    launches[i] = operation.launch();
+    if (launches[i].function == nullptr) return false;
+    if (i + chain_length < queue.waiting.size())
+      OperationStore::prefetch(queue.waiting[i + chain_length]);
+  }
+  return queue.stream->launch_chain(launches);
+}
+
+void Server::issue_one(Queue& queue, Batch& batch) {
+  Operation& operation = *queue.waiting.front();
+  const bool alone = queue.waiting.size() == 1;
+  if (!alone) OperationStore::prefetch(queue.waiting[1]);
   // Even a doomed operation makes its waits: later work relies on them through it.
-  for (const backend::FencePtr& fence : operation.waits) stream.wait(fence);
+  for (const backend::FencePtr& fence : operation.waits) queue.stream->wait(fence);
   operation.waits.clear();
   if (operation.doomed.load(std::memory_order_acquire)) return;
-  if (const Failure failure = attempt([&] { operation.issue(stream); })) {
+  const Failure failure = attempt([&] {
+    ++queue.signal.value;
+    if (alone && queue.signal.flag != 0 && operation.issue_with(*queue.stream, queue.signal)) {
+      batch.signal = queue.signal;
+    } else {
+      operation.issue(*queue.stream);
+    }
+  });
+  if (failure) {
     check_context(failure);
     reporter_.refused(operation, failure);
   }
@@ -138,7 +183,10 @@ void Server::issue_one(Operation& operation, backend::Stream& stream) {
 bool Server::reap(Queue& queue) {
   auto& running = queue.running;
   Failure fault;
-  if (!running.front().fence->poll(fault)) return false;
+  const kernels::Signal signal = running.front().signal;
+  const bool signalled =
+      signal.flag != 0 && word_at(signal.flag).load(std::memory_order_acquire) >= signal.value;
+  if (!signalled && !running.front().fence->poll(fault)) return false;
   auto end = std::next(running.begin());
   if (fault) {
     reporter_.lost(context_, fault);
@@ -163,7 +211,8 @@ void Server::copy(Direction direction, Address to, Extent from, Done done) {
   post([this, direction, to, from, done = std::move(done)] {
     const bool in = direction == Direction::upload;
     backend::Stream& stream = in ? *staging_in_ : *staging_out_;
-    const Failure refusal = attempt([&] { in ? stream.upload(to, from) : stream.download(to, from); });
+    const Failure refusal =
+        attempt([&] { in ? stream.upload(to, from) : stream.download(to, from); });
     watch(stream.record(), [this, refusal, done](const Failure& fault) {
       if (fault) reporter_.lost(context_, fault);
       done(fault ? fault : refusal);

@@ -14,6 +14,7 @@
 
 #include "backend/backend.hpp"
 #include "base/mailbox.hpp"
+#include "memory/block.hpp"
 #include "runtime/operation.hpp"
 #include "transfer/endpoint.hpp"
 
@@ -61,12 +62,14 @@ class Server final : public transfer::Endpoint {
   struct Batch {
     boost::container::small_vector<Operation*, 4> operations;
     backend::FencePtr fence;
+    kernels::Signal signal;  ///< If the last operation gives one, ahead of the fence.
   };
   struct Queue {
     std::unique_ptr<backend::Stream> stream;
     std::deque<Operation*> waiting;
     std::deque<Batch> running;
     std::size_t running_count = 0;
+    kernels::Signal signal;  ///< The latest that was offered.
   };
   struct Delivery {
     Operation* operation;
@@ -82,7 +85,8 @@ class Server final : public transfer::Endpoint {
   void idle(Spinner& spinner);
   bool collect();
   bool issue(Queue& queue);
-  void issue_one(Operation& operation, backend::Stream& stream);
+  static bool issue_chain(Queue& queue);
+  void issue_one(Queue& queue, Batch& batch);
   bool reap(Queue& queue);
   void watch(backend::FencePtr fence, Done done);
   bool reap_watches();
@@ -91,6 +95,7 @@ class Server final : public transfer::Endpoint {
   backend::Context& context_;
   Reporter& reporter_;
 
+  memory::Block flags_;        ///< A pinned line for each queue's signals; empty on `host`.
   std::vector<Queue> queues_;  ///< Their contents are confined to the thread.
 
   alignas(cache_line) Doorbell bell_;
@@ -98,7 +103,7 @@ class Server final : public transfer::Endpoint {
   alignas(cache_line) Mailbox<std::function<void()>> tasks_{bell_};
 
   // Confined to the thread.
-  alignas(cache_line)   std::unique_ptr<backend::Stream> staging_in_;
+  alignas(cache_line) std::unique_ptr<backend::Stream> staging_in_;
   std::unique_ptr<backend::Stream> staging_out_;
   std::map<std::uint64_t, std::deque<Watch>> watches_;  ///< By the timeline of the fence.
   std::vector<Operation*> scratch_;

@@ -52,7 +52,9 @@ TEST_CASE("each operation starts after what the caller's stream holds") {
   s.hold_stream();
   unsigned expected = 7;
   std::function<bool(std::chrono::milliseconds)> settled;
-  const auto watch = [&](auto future) { settled = [future](auto limit) { return future.wait_for(limit); }; };
+  const auto watch = [&](auto future) {
+    settled = [future](auto limit) { return future.wait_for(limit); };
+  };
   const std::vector<unsigned> sevens(n, 7);
   SUBCASE("write") { watch(s.a.write(s.x, std::as_bytes(std::span(sevens)), {.stream = stream})); }
   SUBCASE("fill") { watch(s.a.fill(s.x, 7U, {.stream = stream})); }
@@ -65,7 +67,9 @@ TEST_CASE("each operation starts after what the caller's stream holds") {
     s.b.send(1, upload(s.b, sevens));
     watch(s.a.receive(1, s.x, {.stream = stream}));
   }
-  SUBCASE("staged copy") { watch(s.rt.copy(upload(s.b, sevens), s.x, {.stream = stream, .route = pl::Route::staged})); }
+  SUBCASE("staged copy") {
+    watch(s.rt.copy(upload(s.b, sevens), s.x, {.stream = stream, .route = pl::Route::staged}));
+  }
   CHECK_FALSE(settled(a_while));
   s.latch.open();
   app::synchronise(s.stream.get());
@@ -189,12 +193,14 @@ TEST_CASE("A10: other GPUs get no context, and the caller's stays as it was") {
   if (name == "host") return skip("it needs a GPU");
   const auto work = [&] {
     std::vector<bool> had_context;
-    for (int gpu = 0; gpu + 1 < std::ssize(pl::devices()); ++gpu) had_context.push_back(app::has_primary_context(gpu));
+    for (int gpu = 0; gpu + 1 < std::ssize(pl::devices()); ++gpu)
+      had_context.push_back(app::has_primary_context(gpu));
     void* const before = app::current_context();
     const pl::Runtime rt({.devices = {name}});
     const pl::Device device = rt.device(0);
     const pl::Buffer x = upload(device, std::vector{1U});
-    device.launch(compile(device, "add"), {.stream = nullptr}, x, 1U, std::size_t{1}).wait_on(nullptr);
+    device.launch(compile(device, "add"), {.stream = nullptr}, x, 1U, std::size_t{1})
+        .wait_on(nullptr);
     CHECK(download<unsigned>(x) == std::vector{2U});
     CHECK(app::current_context() == before);
     for (int gpu = 0; const bool had : had_context) {

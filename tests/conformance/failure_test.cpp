@@ -11,7 +11,8 @@ struct Marked : Pair {
   pl::Buffer y = upload(b, std::vector{1U, 2U, 3U});
 };
 
-TEST_CASE_FIXTURE(Marked, "work that reads marked bytes fails with the first cause, and marks its own") {
+TEST_CASE_FIXTURE(Marked,
+                  "work that reads marked bytes fails with the first cause, and marks its own") {
   const pl::Kernel assign = compile(b, "assign");
   const pl::Buffer z = upload(b, std::vector{0U, 0U, 0U});
   CHECK_FAILS(b.launch(assign, {}, pl::out(z), pl::in(y), std::size_t{3}).get(), dependency_failed,
@@ -39,7 +40,8 @@ TEST_CASE_FIXTURE(Marked, "whatever overwrites a mark clears it") {
   SUBCASE("fill") { b.fill(y, 0); }
   SUBCASE("receive") { rt.copy(upload(a, repeated(12, 0)), y); }
   SUBCASE("out") {
-    b.launch(compile(b, "assign"), {}, pl::out(y), pl::in(upload(b, repeated(12, 0))), std::size_t{3});
+    b.launch(compile(b, "assign"), {}, pl::out(y), pl::in(upload(b, repeated(12, 0))),
+             std::size_t{3});
   }
   CHECK(holds(y, repeated(12, 0)));
 }
@@ -133,7 +135,8 @@ TEST_CASE("a kernel fault loses the device for good, and everything settles") {
   if (!rig().survives_faults) return skip("a fault on a real GPU has a process of its own");
   const Pair pair;
   const auto& [rt, a, b] = pair;
-  const pl::Kernel trap = a.compile({.source = "__global__ void k(int*) { __trap(); }", .entry = "k"});
+  const pl::Kernel trap =
+      a.compile({.source = "__global__ void k(int*) { __trap(); }", .entry = "k"});
   const pl::Buffer x = a.allocate(4);
   const pl::Buffer y = b.allocate(4);
   const pl::Transfer unpaired = a.receive(9, a.allocate(4));

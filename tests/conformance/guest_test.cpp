@@ -30,7 +30,8 @@ std::vector<std::string> own_threads() {
 void do_some_work(const Pair& pair) {
   const pl::Buffer x = pair.a.allocate(mib);
   pair.a.launch(compile(pair.a, "number"), {.grid = 4}, pl::out(x), 1U, mib / 4);
-  for (const pl::TransferOptions& options : pair.routes()) pair.rt.copy(x, pair.b.allocate(mib), options).get();
+  for (const pl::TransferOptions& options : pair.routes())
+    pair.rt.copy(x, pair.b.allocate(mib), options).get();
 }
 
 TEST_CASE("an idle runtime's threads sleep, and close joins them") {
@@ -42,7 +43,8 @@ TEST_CASE("an idle runtime's threads sleep, and close joins them") {
     const auto switches = [] {
       std::string all;
       for (const std::string& status : own_threads()) {
-        all += status.substr(status.find("State:"), 8) + status.substr(std::min(status.size(), status.find("voluntary")));
+        all += status.substr(status.find("State:"), 8) +
+               status.substr(std::min(status.size(), status.find("voluntary")));
       }
       return all;
     };
@@ -82,9 +84,12 @@ TEST_CASE("after a fork, the child's calls throw and its destructors do nothing"
 
   const pid_t child = fork();
   if (child == 0) {
-    const auto refused = [](const std::function<void()>& call) { return mismatch(call, pl::Errc::unavailable, {"fork"}); };
-    const std::string problems = refused([&] { (void)pair->a.allocate(1); }) + refused([&] { pair->a.read(x); }) +
-                                 refused([&] { sent.get(); }) + refused([&] { pair->a.sync(); }) +
+    const auto refused = [](const std::function<void()>& call) {
+      return mismatch(call, pl::Errc::unavailable, {"fork"});
+    };
+    const std::string problems = refused([&] { (void)pair->a.allocate(1); }) +
+                                 refused([&] { pair->a.read(x); }) + refused([&] { sent.get(); }) +
+                                 refused([&] { pair->a.sync(); }) +
                                  refused([&] { pair->rt.close(); });
     x = {};
     kernel = {};

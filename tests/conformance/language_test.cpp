@@ -77,7 +77,8 @@ __global__ void math(float4* x) {
 
 TEST_CASE_FIXTURE(Pair, "each thread of a 3-D grid knows where it is") {
   const pl::Buffer out = a.allocate(sizeof(unsigned) * 24 * 30);
-  a.launch(a.compile({.source = source, .entry = "where"}), {.grid = {4, 3, 2}, .block = {5, 2, 3}}, pl::out(out));
+  a.launch(a.compile({.source = source, .entry = "where"}), {.grid = {4, 3, 2}, .block = {5, 2, 3}},
+           pl::out(out));
   std::vector<unsigned> expected;
   for (unsigned block = 0; block < 24; ++block) {
     for (unsigned t = 0; t < 30; ++t) {
@@ -111,10 +112,11 @@ TEST_CASE_FIXTURE(Pair, "warp shuffles and votes") {
   std::vector<unsigned> expected;
   for (unsigned t = 0; t < 64; ++t) {
     const unsigned first = t / 32 * 32;
-    expected.insert(expected.end(), {first + 5, t / 8 * 8 + 3, t % 16 >= 3 ? t - 3 : t,
-                                     t % 16 < 13 ? t + 3 : t, t ^ 9, t < 32 ? 0x49249249U : 0x92492492U,
-                                     t < 32 ? 2U : 1U, t % 2 == 1 ? t ^ 2 : first, 13, 2,
-                                     0xfU << t % 32 / 4 * 4, t % 32 < 16 ? 0xffffU : 0});
+    expected.insert(
+        expected.end(),
+        {first + 5, t / 8 * 8 + 3, t % 16 >= 3 ? t - 3 : t, t % 16 < 13 ? t + 3 : t, t ^ 9,
+         t < 32 ? 0x49249249U : 0x92492492U, t < 32 ? 2U : 1U, t % 2 == 1 ? t ^ 2 : first, 13, 2,
+         0xfU << t % 32 / 4 * 4, t % 32 < 16 ? 0xffffU : 0});
   }
   CHECK(download<unsigned>(out) == expected);
 }

@@ -39,7 +39,8 @@ TEST_CASE_FIXTURE(Pair, "a callback may wait for the runtime, even for a timeout
   std::promise<std::string> outcome;
   const pl::Transfer got = b.receive(1, b.allocate(4));
   got.on_ready([&] {
-    outcome.set_value(mismatch([&] { b.receive(2, b.allocate(4), {.timeout = 1ms}).get(); }, pl::Errc::timeout));
+    outcome.set_value(
+        mismatch([&] { b.receive(2, b.allocate(4), {.timeout = 1ms}).get(); }, pl::Errc::timeout));
   });
   got.cancel();
   CHECK(outcome.get_future().get() == "");
@@ -66,7 +67,8 @@ TEST_CASE_FIXTURE(Pair, "cancel and timeout race with pairing, and both halves a
   int delivered = 0;
   for (int i = 1; i <= scaled(300); ++i) {
     a.fill(x, i);
-    const pl::Transfer sent = a.send(1, x, {.timeout = std::chrono::microseconds(i % 2 == 0 ? i : 1'000'000)});
+    const pl::Transfer sent =
+        a.send(1, x, {.timeout = std::chrono::microseconds(i % 2 == 0 ? i : 1'000'000)});
     const std::jthread rival([&] { sent.cancel(); });
     const pl::Transfer got = b.receive(1, y);
     const bool sent_ok = mismatch([&] { sent.get(); }, pl::Errc::cancelled) == "no error";
@@ -82,8 +84,8 @@ TEST_CASE_FIXTURE(Pair, "a wrap's owner lives until its work is done, and dies o
   std::promise<std::string> died_on;
   std::future<std::string> death = died_on.get_future();
   a.send(1, a.wrap(memory.address(), 4, std::shared_ptr<void>(&died_on, [&](void*) {
-           died_on.set_value(thread_name());
-         })));
+                     died_on.set_value(thread_name());
+                   })));
   CHECK(death.wait_for(a_while) == std::future_status::timeout);
   const pl::Buffer y = b.allocate(4);
   b.receive(1, y);
@@ -150,8 +152,12 @@ TEST_CASE("closing under the feet of other threads settles all that they post") 
     const pl::Buffer y = pair.b.allocate(64 * kib);
     std::array<std::vector<pl::Transfer>, 2> posted;
     {
-      const std::jthread sender([&] { for (int i = 0; i < 300; ++i) posted[0].push_back(pair.a.send(1, x)); });
-      const std::jthread receiver([&] { for (int i = 0; i < 300; ++i) posted[1].push_back(pair.b.receive(1, y)); });
+      const std::jthread sender([&] {
+        for (int i = 0; i < 300; ++i) posted[0].push_back(pair.a.send(1, x));
+      });
+      const std::jthread receiver([&] {
+        for (int i = 0; i < 300; ++i) posted[1].push_back(pair.b.receive(1, y));
+      });
       std::this_thread::sleep_for(round * 100us);
       pair.rt.close();
     }

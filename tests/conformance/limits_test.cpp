@@ -47,7 +47,8 @@ TEST_CASE("the bytes that queued writes hold are bounded") {
   CHECK_NOTHROW(pair.b.write(y, noise(200, 1)).get());
   pair.b.send(1, y);
   const pl::Future<void> held = pair.b.write(y.slice(0, 60), noise(60, 2));
-  CHECK_FAILS(pair.b.write(y.slice(60, 60), noise(60, 3)).get(), resource_limit, "pending_write_bytes");
+  CHECK_FAILS(pair.b.write(y.slice(60, 60), noise(60, 3)).get(), resource_limit,
+              "pending_write_bytes");
   const pl::Buffer x = pair.a.allocate(200);
   pair.a.receive(1, x);
   CHECK(holds(x, noise(200, 1)));
@@ -77,7 +78,8 @@ TEST_CASE("staged transfers in both directions share the smallest staging memory
   std::vector<pl::Buffer> targets;
   for (std::uint64_t i = 0; i < 8; ++i) {
     targets.push_back(pair.rt.device(i % 2).allocate(30'000));
-    pair.rt.copy(upload(pair.rt.device(1 - i % 2), noise(30'000, i)), targets.back(), {.route = pl::Route::staged});
+    pair.rt.copy(upload(pair.rt.device(1 - i % 2), noise(30'000, i)), targets.back(),
+                 {.route = pl::Route::staged});
   }
   for (std::uint64_t i = 0; i < 8; ++i) CHECK(holds(targets[i], noise(30'000, i)));
 }

@@ -29,7 +29,9 @@ int main(int argc, char** argv) {
   if (where == "host") return test::run_on({{"host", "host"}, pl::Route::direct}, argc, argv);
   std::vector<test::Rig> rigs = gpu_rigs();
   if (rigs.empty()) return test::without_gpu();
-  std::erase_if(rigs, [&](const test::Rig& rig) { return where != "gpu" && where != rig.devices[0] + "," + rig.devices[1]; });
+  std::erase_if(rigs, [&](const test::Rig& rig) {
+    return where != "gpu" && where != rig.devices[0] + "," + rig.devices[1];
+  });
   if (rigs.empty()) {
     std::puts("usage: conformance host|gpu|DEVICE,DEVICE [doctest options]");
     return 2;

@@ -47,7 +47,9 @@ struct Step {
 };
 
 void spread_failures(std::deque<Step>& steps) {
-  const auto spoiled = [](Origin in) { return in.writer != nullptr && !in.excused && in.writer->fails; };
+  const auto spoiled = [](Origin in) {
+    return in.writer != nullptr && !in.excused && in.writer->fails;
+  };
   for (bool spreading = true; std::exchange(spreading, false);) {
     for (Step& step : steps) {
       if (step.fails) continue;
@@ -65,8 +67,9 @@ unsigned value(Origin origin, std::size_t word) {
   if (!step.values.contains(i)) {
     const Step& source = step.partner != nullptr ? *step.partner : step;
     step.values[i] = step.fails ? value(step.overwritten[i], word)
-                     : source.inputs.empty() ? step.addend
-                                             : step.addend + value(source.inputs[i], source.reads.first + i);
+                     : source.inputs.empty()
+                         ? step.addend
+                         : step.addend + value(source.inputs[i], source.reads.first + i);
   }
   return step.values[i];
 }
@@ -105,10 +108,12 @@ class Program : Pair {
   template <class Future>
   Step& note(std::size_t device, Range reads, Range writes, unsigned addend, Future future) {
     Step& step = steps_.emplace_back();
-    std::tie(step.device, step.reads, step.writes, step.addend) = std::tie(device, reads, writes, addend);
+    std::tie(step.device, step.reads, step.writes, step.addend) =
+        std::tie(device, reads, writes, addend);
     step.get = [future] { future.get(); };
     step.settled = [future] { return future.wait_for(0s); };
-    for (std::size_t i = 0; i < reads.count; ++i) step.inputs.push_back(origins_[device][reads.first + i]);
+    for (std::size_t i = 0; i < reads.count; ++i)
+      step.inputs.push_back(origins_[device][reads.first + i]);
     for (std::size_t i = 0; i < writes.count; ++i) {
       step.overwritten.push_back(std::exchange(origins_[device][writes.first + i], {&step}));
     }
@@ -123,12 +128,15 @@ class Program : Pair {
     const std::vector<unsigned> numbers(one.count, number);
     const pl::Buffer x = view(index, one);
     switch (pick(12)) {
-      case 0: note(index, {}, one, number, device.write(x, std::as_bytes(std::span(numbers)))); break;
+      case 0:
+        note(index, {}, one, number, device.write(x, std::as_bytes(std::span(numbers))));
+        break;
       case 1: note(index, {}, one, number, device.fill(x, number)); break;
       case 2: note(index, one, one, number, device.launch(add_, {}, x, number, one.count)); break;
       case 3:
         if (one.meets(other)) break;
-        note(index, other, one, 0, device.launch(assign_, {}, pl::out(x), pl::in(view(index, other)), one.count));
+        note(index, other, one, 0,
+             device.launch(assign_, {}, pl::out(x), pl::in(view(index, other)), one.count));
         break;
       case 4: read(index, one); break;
       case 5: excuse(index, one); break;
@@ -161,7 +169,8 @@ class Program : Pair {
       if (!step.settled()) unsettled.insert(&step);
     }
     const pl::Device device = rt.device(index);
-    const pl::Transfer transfer = sends ? device.send(id, view(index, where), options) : device.receive(id, view(index, where), options);
+    const pl::Transfer transfer = sends ? device.send(id, view(index, where), options)
+                                        : device.receive(id, view(index, where), options);
     Step& half = note(index, sends ? where : Range{}, sends ? Range{} : where, 0, transfer);
     half.transfer = transfer;
 
@@ -169,8 +178,8 @@ class Program : Pair {
     if (partners.empty()) return lines_[{id, sends}].push_back(&half);
     Step& partner = *partners.front();
     partners.pop_front();
-    half.fails = partner.reads.count + partner.writes.count != where.count || !unsettled.contains(&partner) ||
-                   waits_for(half, partner, unsettled);
+    half.fails = partner.reads.count + partner.writes.count != where.count ||
+                 !unsettled.contains(&partner) || waits_for(half, partner, unsettled);
     half.partner = &partner;
     partner.partner = &half;
   }
@@ -181,8 +190,8 @@ class Program : Pair {
       return open.erase(next) == 1 && (next == &goal || waits_for(*next, goal, open));
     };
     for (auto earlier = steps_.begin(); &*earlier != &step; ++earlier) {
-      const bool conflict = earlier->writes.meets(step.reads) || earlier->writes.meets(step.writes) ||
-                            earlier->reads.meets(step.writes);
+      const bool conflict = earlier->writes.meets(step.reads) ||
+                            earlier->writes.meets(step.writes) || earlier->reads.meets(step.writes);
       if (earlier->device == step.device && conflict && leads_there(&*earlier)) return true;
     }
     return leads_there(step.partner);
@@ -204,7 +213,8 @@ class Program : Pair {
   std::array<pl::Buffer, 2> memory_;
   std::array<std::vector<Origin>, 2> origins_;
   std::deque<Step> steps_;
-  std::map<std::pair<std::uint64_t, bool>, std::deque<Step*>> lines_;  ///< By id, and whether sends.
+  std::map<std::pair<std::uint64_t, bool>, std::deque<Step*>>
+      lines_;  ///< By id, and whether sends.
 };
 
 TEST_CASE("random programs give the reference's bytes and failures") {

@@ -136,8 +136,10 @@ TEST_CASE_FIXTURE(Stalling, "conflicts go by address and by bytes, not by handle
   CHECK(b.read(alias.slice(0, 8)).wait_for(patience));
   CHECK(b.fill(y.slice(17, 8), 'x').wait_for(patience));
   // These pass all of y, but touch other bytes than the receive.
-  CHECK(b.launch(assign, {}, pl::out(z), pl::in(y, y.slice(0, 4)), std::size_t{1}).wait_for(patience));
-  CHECK(b.launch(assign, {}, pl::out(y, y.slice(0, 4)), pl::in(z), std::size_t{1}).wait_for(patience));
+  CHECK(b.launch(assign, {}, pl::out(z), pl::in(y, y.slice(0, 4)), std::size_t{1})
+            .wait_for(patience));
+  CHECK(b.launch(assign, {}, pl::out(y, y.slice(0, 4)), pl::in(z), std::size_t{1})
+            .wait_for(patience));
   CHECK_FALSE(overlapping.wait_for(a_while));
   a.send(1, upload(a, repeated(8, 0xee)));
   CHECK(equal(overlapping.get(), Data{std::byte{0xee}, std::byte{100}}));

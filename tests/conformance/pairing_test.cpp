@@ -27,6 +27,21 @@ TEST_CASE("every size arrives on every route, whichever half comes first") {
   }
 }
 
+TEST_CASE_FIXTURE(Pair, "a lone small transfer is complete when it settles, at any alignment") {
+  const Data data = noise(17 * kib, 1);
+  const pl::Buffer x = upload(a, data);
+  const pl::Buffer y = b.allocate(data.size());
+  for (const std::uint64_t size : {1UL, 12UL, 4096UL, 16 * kib - 1, 16 * kib, 16 * kib + 1}) {
+    for (const std::uint64_t offset : {0U, 1U, 4U, 16U}) {
+      b.fill(y, std::uint8_t{0}).get();
+      rt.copy(x.slice(0, size), y.slice(offset, size)).get();
+      Data expected = repeated(data.size(), 0);
+      std::copy_n(data.data(), size, &expected[offset]);
+      CHECK_MESSAGE(holds(y, expected), size, " at ", offset);
+    }
+  }
+}
+
 TEST_CASE_FIXTURE(Pair, "copy moves bytes between any two devices, and within one") {
   const Data data = noise(100 * kib, 1);
   pl::Buffer from = upload(a, data);
@@ -138,7 +153,8 @@ TEST_CASE_FIXTURE(Pair, "a route that is insisted on is taken, or the pair fails
     CHECK_FAILS(rt.copy(x, y, {.route = pl::Route::direct}).get(), unavailable, usual.reason);
   }
   a.send(1, x, {.route = pl::Route::direct});
-  CHECK_FAILS(b.receive(1, y, {.route = pl::Route::staged}).get(), invalid_argument, "direct", "staged");
+  CHECK_FAILS(b.receive(1, y, {.route = pl::Route::staged}).get(), invalid_argument, "direct",
+              "staged");
 }
 
 TEST_CASE_FIXTURE(Pair, "concurrent calls take one order for pairing and for memory") {

@@ -27,7 +27,8 @@ TEST_CASE_FIXTURE(Pair, "A7: a new kernel compiles and runs beside an unpaired r
   CHECK(download<unsigned>(y) == std::vector{4U, 5U});
 }
 
-TEST_CASE_FIXTURE(Pair, "A9: 10,000 launches wait behind a receive whose partner needs this device") {
+TEST_CASE_FIXTURE(Pair,
+                  "A9: 10,000 launches wait behind a receive whose partner needs this device") {
   const pl::Kernel add = compile(a, "add");
   const pl::Buffer x = a.allocate(4);
   const pl::Buffer relay = b.allocate(4);
@@ -45,9 +46,16 @@ TEST_CASE_FIXTURE(Pair, "a long queue behind a running kernel does not block the
   const pl::Buffer x = upload(a, std::vector{0U});
   const pl::Buffer other = upload(a, noise(64, 1));
   latch.stall(x);
-  std::vector<pl::Future<void>> kept;
-  for (int i = 0; i < 3000; ++i) kept.push_back(a.launch(add, {}, x, 1U, std::size_t{1}));
-  CHECK_FALSE(kept.front().wait_for(a_while));
+  const pl::Future<void> first = a.launch(add, {}, x, 1U, std::size_t{1});
+  std::vector<pl::Future<void>> kept;  // A launch whose future is kept gets a fence of its own.
+  bool keep = false;
+  SUBCASE("futures dropped") {}
+  SUBCASE("futures kept") { keep = true; }
+  for (int i = 1; i < 3000; ++i) {
+    const pl::Future<void> launched = a.launch(add, {}, x, 1U, std::size_t{1});
+    if (keep) kept.push_back(launched);
+  }
+  CHECK_FALSE(first.wait_for(a_while));
   CHECK(a.read(other).wait_for(patience));
   latch.open();
   CHECK(download<unsigned>(x) == std::vector{3000U});

@@ -3,7 +3,8 @@
 
 namespace {
 
-TEST_CASE_FIXTURE(test::Pair, "an illegal address loses every device of the context, and all settles") {
+TEST_CASE_FIXTURE(test::Pair,
+                  "an illegal address loses every device of the context, and all settles") {
   const pl::Kernel add = test::compile(a, "add");
   const pl::Buffer x = a.allocate(4);
   const pl::Buffer y = b.allocate(4);

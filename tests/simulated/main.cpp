@@ -1,5 +1,6 @@
-// simulated RIG [doctest options]: the conformance suite on simulated GPUs, or with the rig `driver`
-// the cases that only a simulated driver can stage. PEERLANE_SIM_SEED picks the streams' order.
+// simulated RIG [doctest options]: the conformance suite on simulated GPUs, or with the rig
+// `driver` the cases that only a simulated driver can stage. PEERLANE_SIM_SEED picks the streams'
+// order.
 #include <cstdio>
 #include <cstdlib>
 #include <map>
@@ -22,7 +23,8 @@ const std::map<std::string, Machine> machines = {
     {"one-way", {{.without_peer_access = {{0, 1}}}, {{"cuda:0", "cuda:1"}, pl::Route::staged}}},
     {"eight",
      {{.gpus = 8, .without_peer_access = {{0, 7}, {3, 4}}, .lying = {{2, 5}, {6, 1}}},
-      {{"cuda:5", "cuda:2", "cuda:0", "cuda:7", "cuda:3", "cuda:4", "cuda:6", "cuda:1"}, pl::Route::direct}}},
+      {{"cuda:5", "cuda:2", "cuda:0", "cuda:7", "cuda:3", "cuda:4", "cuda:6", "cuda:1"},
+       pl::Route::direct}}},
     {"to-host", {{}, {{"cuda:1", "host"}, pl::Route::staged}}},
     {"from-host", {{}, {{"host", "cuda:1"}, pl::Route::staged}}},
     {"driver", {{}, {{"cuda:0", "cuda:1"}}}}};
@@ -68,7 +70,8 @@ REGISTER_LISTENER("inspector", 0, Inspector);
 }  // namespace
 
 void test::simulate(sim::Config machine) {
-  if (const char* seed = std::getenv("PEERLANE_SIM_SEED")) machine.seed = std::strtoull(seed, nullptr, 10);
+  if (const char* seed = std::getenv("PEERLANE_SIM_SEED"))
+    machine.seed = std::strtoull(seed, nullptr, 10);
   sim::reset(machine);
 }
 
@@ -81,9 +84,11 @@ int main(int argc, char** argv) {
   }
   setenv("PEERLANE_NVRTC", "libcuda.so.1", 1);
   config = chosen->second.config;
-  if (const char* queues = std::getenv("CUDA_DEVICE_MAX_CONNECTIONS")) config.connections = std::atoi(queues);
+  if (const char* queues = std::getenv("CUDA_DEVICE_MAX_CONNECTIONS"))
+    config.connections = std::atoi(queues);
 
-  std::string suite = chosen->first == "driver" ? "--test-suite=driver" : "--test-suite-exclude=driver";
+  std::string suite =
+      chosen->first == "driver" ? "--test-suite=driver" : "--test-suite-exclude=driver";
   std::vector<char*> arguments(argv, argv + argc);
   arguments.push_back(suite.data());
   const int status = test::run_on(chosen->second.rig, argc + 1, arguments.data());

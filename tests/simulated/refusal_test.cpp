@@ -93,6 +93,23 @@ TEST_CASE("a refused launch fails what is queued behind it, and keeps the order 
   CHECK(excused.get().as<unsigned>()[0] == 2);
 }
 
+TEST_CASE("a backlog goes through a graph, and one by one if the driver refuses that") {
+  for (const std::string call : {"none", "cuGraphCreate", "cuGraphInstantiateWithFlags",
+                                 "cuGraphExecKernelNodeSetParams", "cuGraphLaunch"}) {
+    simulate({});
+    const Pair pair;
+    const pl::Kernel add = compile(pair.a, "add");
+    const pl::Buffer x = pair.a.allocate(4);
+    pair.a.receive(1, x);
+    for (unsigned i = 0; i < 2000; ++i) pair.a.launch(add, {}, x, i, std::size_t{1});
+    sim::fail_calls(call, 0, unknown_error, 3);
+    pair.b.send(1, upload(pair.b, std::vector{7U}));
+    CHECK(download<unsigned>(x) == std::vector{7U + 1999 * 1000});
+    CHECK(sim::failed_call() == (call == "none" ? "" : call));
+    CHECK(sim::call_count("cuGraphLaunch") > 3);
+  }
+}
+
 TEST_CASE("a staged transfer that fails half way fails both halves, and frees its slots") {
   const Pair pair({.staging_bytes = 16 * kib});
   const Data data = noise(100 * kib, 1);

@@ -54,8 +54,10 @@ TEST_CASE("each direction among 2 to 8 GPUs gets its own route") {
     const pl::Runtime rt({.devices = names});
     for (int from = 0; from < gpus; ++from) {
       for (int to = 0; to < gpus; ++to) {
-        const bool broken = config.without_peer_access.contains({from, to}) || config.lying.contains({from, to});
-        const pl::Report report = checked_copy(rt, static_cast<std::size_t>(from), static_cast<std::size_t>(to));
+        const bool broken =
+            config.without_peer_access.contains({from, to}) || config.lying.contains({from, to});
+        const pl::Report report =
+            checked_copy(rt, static_cast<std::size_t>(from), static_cast<std::size_t>(to));
         CHECK(report.route == (broken ? pl::Route::staged : pl::Route::direct));
       }
     }
@@ -64,10 +66,12 @@ TEST_CASE("each direction among 2 to 8 GPUs gets its own route") {
 
 TEST_CASE("a ring of 8 GPUs passes its values round, with no wait on the host") {
   simulate({.gpus = 8, .without_peer_access = {{3, 4}}});
-  const pl::Runtime rt({.devices = {"cuda:0", "cuda:1", "cuda:2", "cuda:3", "cuda:4", "cuda:5", "cuda:6", "cuda:7"}});
+  const pl::Runtime rt({.devices = {"cuda:0", "cuda:1", "cuda:2", "cuda:3", "cuda:4", "cuda:5",
+                                    "cuda:6", "cuda:7"}});
   const pl::Kernel add = compile(rt.device(0), "add");
   std::array<std::array<pl::Buffer, 2>, 8> slots;
-  for (unsigned i = 0; i < 8; ++i) slots[i] = {upload(rt.device(i), std::vector{1000 * i}), rt.device(i).allocate(4)};
+  for (unsigned i = 0; i < 8; ++i)
+    slots[i] = {upload(rt.device(i), std::vector{1000 * i}), rt.device(i).allocate(4)};
   for (unsigned step = 0; step < 64; ++step) {
     for (unsigned i = 0; i < 8; ++i) {
       rt.device(i).receive(i, slots[i][1 - step % 2]);
@@ -75,7 +79,8 @@ TEST_CASE("a ring of 8 GPUs passes its values round, with no wait on the host") 
       rt.device(i).send((i + 1) % 8, slots[i][step % 2]);
     }
   }
-  for (unsigned i = 0; i < 8; ++i) CHECK(download<unsigned>(slots[i][0]) == std::vector{1000 * i + 8 * 28});
+  for (unsigned i = 0; i < 8; ++i)
+    CHECK(download<unsigned>(slots[i][0]) == std::vector{1000 * i + 8 * 28});
 }
 
 TEST_CASE("too many peers means staging, and access that is already enabled is fine") {
@@ -92,28 +97,35 @@ TEST_CASE("GPUs are named by ordinal or by UUID, and listing them opens none") {
   CHECK(found[1].uuid == "GPU-a1a1a1a1-a1a1-a1a1-a1a1-a1a1a1a1a1a1");
   CHECK(sim::live_contexts(0) + sim::live_contexts(1) == 0);
 
-  const pl::Runtime rt({.devices = {"cuda:GPU-A1A1A1A1-a1a1-a1a1-a1a1-a1a1a1a1a1a1", "cuda:1", "cuda:" + found[1].uuid + "/private"}});
+  const pl::Runtime rt({.devices = {"cuda:GPU-A1A1A1A1-a1a1-a1a1-a1a1-a1a1a1a1a1a1", "cuda:1",
+                                    "cuda:" + found[1].uuid + "/private"}});
   CHECK(rt.device(0).info().name == "cuda:1");
   CHECK(rt.device(2).info().name == "cuda:1/private");
   CHECK(sim::live_contexts(0) == 0);
   CHECK(sim::live_contexts(1) == 2);
   CHECK_FAILS(pl::Runtime({.devices = {"cuda:2"}}), not_found, "cuda:2", "among the 2");
-  CHECK_FAILS(pl::Runtime({.devices = {"cuda:GPU-00000000-0000-0000-0000-000000000000"}}), not_found);
+  CHECK_FAILS(pl::Runtime({.devices = {"cuda:GPU-00000000-0000-0000-0000-000000000000"}}),
+              not_found);
 }
 
 TEST_CASE("a kernel is compiled once for each architecture") {
   simulate({.gpus = 4, .architectures = {90, 80, 90, 70}});
   const pl::Runtime rt({.devices = {"cuda:0", "cuda:1", "cuda:2", "cuda:3"}});
+  const std::uint64_t loads = sim::call_count("cuModuleLoadData");
+  const std::uint64_t compiles = sim::call_count("nvrtcCompileProgram");
   const pl::Kernel number = compile(rt.device(0), "number");
-  CHECK(sim::call_count("cuModuleLoadData") == 2);
+  CHECK(sim::call_count("cuModuleLoadData") == loads + 2);
   for (unsigned i = 0; i < 6; ++i) {
     const pl::Buffer x = rt.device(i % 3).allocate(4);
     x.device().launch(number, {}, pl::out(x), i, std::size_t{1});
     CHECK(download<unsigned>(x) == std::vector{i});
   }
-  CHECK(sim::call_count("nvrtcCompileProgram") == 2);
-  CHECK(sim::call_count("cuModuleLoadData") == 3);
+  CHECK(sim::call_count("nvrtcCompileProgram") == compiles + 2);
+  CHECK(sim::call_count("cuModuleLoadData") == loads + 3);
   CHECK_FAILS(compile(rt.device(3), "number"), unavailable, "sm_70");
+  const pl::Buffer copy = rt.device(3).allocate(9);  // It needs no compiler.
+  rt.copy(upload(rt.device(3), noise(9, 1)), copy);
+  CHECK(holds(copy, noise(9, 1)));
 }
 
 TEST_CASE("a full GPU gives back the free slabs of every device on it") {
@@ -131,7 +143,8 @@ TEST_CASE("the simulated driver refuses a kernel's pointer into a GPU that it ca
   const pl::Buffer x = pair.a.allocate(4);
   const pl::Buffer y = pair.b.allocate(4);
   CHECK_NOTHROW(pair.b.launch(add, {}, x.address(), 1U, std::size_t{1}).get());
-  CHECK_FAILS(pair.a.launch(add, {}, y.address(), 1U, std::size_t{1}).get(), device_lost, "ILLEGAL_ADDRESS");
+  CHECK_FAILS(pair.a.launch(add, {}, y.address(), 1U, std::size_t{1}).get(), device_lost,
+              "ILLEGAL_ADDRESS");
 }
 
 TEST_CASE("the simulated driver reports a broken rule") {
@@ -140,7 +153,8 @@ TEST_CASE("the simulated driver reports a broken rule") {
   const app::Context second(1);
   const app::Kernel kernel(second, kernel_text, "add");
   CHECK_FAILS(kernel.launch(stream.get(), 1, nullptr, 0U, std::size_t{0}), invalid_argument);
-  CHECK(sim::take_violations() == std::vector<std::string>{"cuLaunchKernel: a stream of another context"});
+  CHECK(sim::take_violations() ==
+        std::vector<std::string>{"cuLaunchKernel: a stream of another context"});
 }
 
 TEST_SUITE_END();

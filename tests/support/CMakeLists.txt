@@ -9,8 +9,8 @@ if(TARGET peerlane_cuda_headers)
   # It has the real driver's name, so a program that links it, or finds it through
   # LD_LIBRARY_PATH, runs the real back end on it.
   add_library(simulated_driver SHARED
-    sim/contexts.cpp sim/copies.cpp sim/entry_points.cpp sim/executor.cpp sim/kernels.cpp
-    sim/machine.cpp sim/memory.cpp sim/nvrtc.cpp sim/streams.cpp)
+    sim/contexts.cpp sim/copies.cpp sim/entry_points.cpp sim/executor.cpp sim/graphs.cpp
+    sim/kernels.cpp sim/machine.cpp sim/memory.cpp sim/nvrtc.cpp sim/streams.cpp)
   peerlane_own_code(simulated_driver)
   target_link_libraries(simulated_driver PRIVATE peerlane_backend peerlane_cuda_headers)
   target_link_options(simulated_driver PRIVATE LINKER:--exclude-libs,ALL)

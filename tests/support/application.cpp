@@ -5,8 +5,10 @@
 #include "backend/cuda/nvrtc.hpp"
 
 /// Calls a driver function that the library itself does not use.
-#define PEERLANE_CU_UNLISTED(name, version, ...) \
-  cuda::check(reinterpret_cast<PFN_##name##_v##version>(driver().find(#name, version))(__VA_ARGS__), #name)
+#define PEERLANE_CU_UNLISTED(name, version, ...)                                             \
+  cuda::check(                                                                               \
+      reinterpret_cast<PFN_##name##_v##version>(driver().find(#name, version))(__VA_ARGS__), \
+      #name)
 
 namespace app {
 
@@ -54,7 +56,7 @@ bool capture(void* stream, const std::function<void()>& action) {
   return !peerlane::attempt([&] {
     CUgraph graph = nullptr;
     PEERLANE_CU_UNLISTED(cuStreamEndCapture, 10000, captured, &graph);
-    PEERLANE_CU_UNLISTED(cuGraphDestroy, 10000, graph);
+    PEERLANE_CU(cuGraphDestroy, graph);
   });
 }
 
@@ -95,13 +97,14 @@ Handle allocate(const Context& context, Memory kind, std::uint64_t bytes) {
   }
   PEERLANE_CU_UNLISTED(cuMemAllocAsync, 11020, &start, bytes, nullptr);
   synchronise(nullptr);
-  return {pointer_to(start), [=](void*) { PEERLANE_CU_UNLISTED(cuMemFreeAsync, 11020, start, nullptr); }};
+  return {pointer_to(start),
+          [=](void*) { PEERLANE_CU_UNLISTED(cuMemFreeAsync, 11020, start, nullptr); }};
 }
 
 Kernel::Kernel(const Context& context, const std::string& source, const std::string& entry) {
-  const auto image = cuda::compile({.source = source, .entry = entry},
-                                   cuda::list_gpus().at(static_cast<std::size_t>(context.gpu())).architecture,
-                                   driver().version);
+  const auto image = cuda::compile(
+      {.source = source, .entry = entry},
+      cuda::list_gpus().at(static_cast<std::size_t>(context.gpu())).architecture, driver().version);
   CUmodule module = nullptr;
   PEERLANE_CU(cuModuleLoadData, &module, image.code.data());
   module_ = {module, driver().cuModuleUnload};

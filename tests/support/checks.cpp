@@ -63,7 +63,9 @@ std::string mismatch(const std::function<void()>& action, pl::Errc code,
     action();
   } catch (const pl::Error& error) {
     const std::string_view message = error.what();
-    const auto is_there = [&](std::string_view word) { return message.find(word) != std::string_view::npos; };
+    const auto is_there = [&](std::string_view word) {
+      return message.find(word) != std::string_view::npos;
+    };
     if (error.code() == code && std::all_of(words.begin(), words.end(), is_there)) return "";
     return std::string(to_string(error.code())) + ": " + error.what();
   }

@@ -25,7 +25,8 @@ int run_on(const Rig& rig, int argc, char** argv) {
 
 int without_gpu() {
   const bool required = std::getenv("PEERLANE_REQUIRE_GPU") != nullptr;
-  std::puts(required ? "FAILED: a GPU was asked for, and there is none" : "SKIPPED: there is no GPU");
+  std::puts(required ? "FAILED: a GPU was asked for, and there is none"
+                     : "SKIPPED: there is no GPU");
   return required ? 1 : 77;
 }
 

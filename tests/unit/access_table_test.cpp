@@ -11,7 +11,9 @@ namespace {
 using namespace peerlane::runtime;
 
 /// The table only passes operations along, so any distinct pointer will do.
-Operation* name_of(const void* anything) { return static_cast<Operation*>(const_cast<void*>(anything)); }
+Operation* name_of(const void* anything) {
+  return static_cast<Operation*>(const_cast<void*>(anything));
+}
 
 TEST_CASE("two columns of a matrix do not conflict, and a row conflicts with both") {
   std::array<std::list<Access>, 3> views;
@@ -46,12 +48,15 @@ struct Reference {
     bool marked = false;
   };
 
-  std::span<Byte> at(pl::Extent extent) { return std::span(bytes).subspan(extent.begin, extent.size()); }
+  std::span<Byte> at(pl::Extent extent) {
+    return std::span(bytes).subspan(extent.begin, extent.size());
+  }
 
   std::set<std::pair<Operation*, bool>> add(Access& access) {
     std::set<std::pair<Operation*, bool>> conflicts;
     for (Byte& byte : at(access.extent)) {
-      if (byte.writer != nullptr) conflicts.emplace(byte.writer->operation, access.reads && byte.follows_writer);
+      if (byte.writer != nullptr)
+        conflicts.emplace(byte.writer->operation, access.reads && byte.follows_writer);
       if (access.writes) byte = {&access, true, false};
     }
     if (!access.writes) readers.insert(&access);
@@ -66,7 +71,8 @@ struct Reference {
   void remove(Access& access, bool failed) {
     readers.erase(&access);
     for (Byte& byte : bytes) {
-      if (byte.writer == &access) byte = {nullptr, false, byte.marked || (failed && byte.follows_writer)};
+      if (byte.writer == &access)
+        byte = {nullptr, false, byte.marked || (failed && byte.follows_writer)};
     }
   }
 
@@ -85,7 +91,8 @@ TEST_CASE("the table agrees with a reference that keeps each byte") {
     const pl::Extent extent{begin, begin + 1 + random() % (1U << random() % 7)};
     const auto bytes = reference.at(extent);
     const bool flag = random() % 3 == 0;
-    REQUIRE((table.find_mark(extent) != nullptr) == std::any_of(bytes.begin(), bytes.end(), [](auto byte) { return byte.marked; }));
+    REQUIRE((table.find_mark(extent) != nullptr) ==
+            std::any_of(bytes.begin(), bytes.end(), [](auto byte) { return byte.marked; }));
     if (random() % 10 == 0) {
       table.set_mark(extent, flag ? mark : nullptr);
       for (auto& byte : bytes) byte = {byte.writer, false, flag};

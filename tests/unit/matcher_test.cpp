@@ -12,7 +12,8 @@ using namespace peerlane::transfer;
 
 TEST_CASE("the matcher agrees with counting each side's halves") {
   std::mt19937 random(1);
-  const std::array causes{pl::make_failure(pl::Errc::timeout, "t"), pl::make_failure(pl::Errc::cancelled, "c")};
+  const std::array causes{pl::make_failure(pl::Errc::timeout, "t"),
+                          pl::make_failure(pl::Errc::cancelled, "c")};
   struct Posted : Half {
     pl::Failure failed;
   };

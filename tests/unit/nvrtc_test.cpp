@@ -6,7 +6,8 @@
 
 namespace {
 
-pl::backend::Image compile(const std::string& source, const std::string& entry, const char* target = "sm_90") {
+pl::backend::Image compile(const std::string& source, const std::string& entry,
+                           const char* target = "sm_90") {
   return pl::backend::cuda::compile({.source = source, .entry = entry}, target, 13000);
 }
 
@@ -18,13 +19,15 @@ TEST_CASE("NVRTC gives machine code, the entry's symbol and its parameters' kind
                                            "Lc1::k<int>");
   CHECK(image.code.starts_with("\177ELF"));
   CHECK(image.symbol.starts_with("_ZN3Lc11kIiE"));
-  CHECK(std::string(reinterpret_cast<const char*>(image.kinds.data()), image.kinds.size()) == "pfio");
+  CHECK(std::string(reinterpret_cast<const char*>(image.kinds.data()), image.kinds.size()) ==
+        "pfio");
   CHECK(compile("extern \"C\" __global__ void k() {}", "k").symbol == "k");
   CHECK(compile(test::kernel_text, "stall").kinds.size() == 4);
 }
 
 TEST_CASE("NVRTC's errors carry the user's own line") {
-  CHECK_FAILS(compile("\n__global__ void k() { oops(1); }", "k"), compile_failed, "kernel.cu(2)", "oops(1);", "sm_90");
+  CHECK_FAILS(compile("\n__global__ void k() { oops(1); }", "k"), compile_failed, "kernel.cu(2)",
+              "oops(1);", "sm_90");
   CHECK_FAILS(compile("__global__ void k() {}", "other"), not_found, "'other'");
   CHECK_FAILS(compile("__device__ void k() {}", "k"), not_found, "'k'");
   CHECK_FAILS(compile("__global__ void k() {", "k"), compile_failed);

@@ -7,8 +7,9 @@
 namespace {
 
 TEST_CASE("a bad device name is refused with the valid forms") {
-  for (const char* name : {"", "gpu", "cuda", "cuda:", "cuda:-1", "cuda:-0", "cuda:+1", "cuda:1x", "cuda: 0", "CUDA:0",
-                           "cuda:99999999999", "cuda:/private", "cuda:0/shared", "host/private", "host:0", "cuda:GPU-12"}) {
+  for (const char* name : {"", "gpu", "cuda", "cuda:", "cuda:-1", "cuda:-0", "cuda:+1", "cuda:1x",
+                           "cuda: 0", "CUDA:0", "cuda:99999999999", "cuda:/private",
+                           "cuda:0/shared", "host/private", "host:0", "cuda:GPU-12"}) {
     CAPTURE(name);
     CHECK_FAILS(pl::Runtime({.devices = {"host", name}}), invalid_argument, name, "cuda:N");
   }

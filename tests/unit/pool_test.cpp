@@ -11,7 +11,8 @@ using peerlane::memory::Pool;
 using test::mib;
 
 Pool make_pool(std::uint64_t limit) {
-  return {pl::backend::open(std::vector<std::string>{"host"})[0], pl::backend::Space::device, limit};
+  return {pl::backend::open(std::vector<std::string>{"host"})[0], pl::backend::Space::device,
+          limit};
 }
 
 TEST_CASE("blocks never overlap, and all come back") {

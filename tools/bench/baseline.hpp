@@ -40,12 +40,15 @@ class LaunchBaseline {
 };
 
 /// Beside `staged`, it is one crossing of the bus with pinned memory: the bound for any staging.
-std::unique_ptr<CopyBaseline> copy_baseline(const Buffer& source, const Buffer& target, Route route);
+std::unique_ptr<CopyBaseline> copy_baseline(const Buffer& source, const Buffer& target,
+                                            Route route);
 std::unique_ptr<LaunchBaseline> launch_baseline(const KernelSource& kernel, const Buffer& counter);
 
 // For the two above, where a GPU is involved.
-std::unique_ptr<CopyBaseline> cuda_copy_baseline(const Buffer& source, const Buffer& target, Route route);
-std::unique_ptr<LaunchBaseline> cuda_launch_baseline(const KernelSource& kernel, const Buffer& counter);
+std::unique_ptr<CopyBaseline> cuda_copy_baseline(const Buffer& source, const Buffer& target,
+                                                 Route route);
+std::unique_ptr<LaunchBaseline> cuda_launch_baseline(const KernelSource& kernel,
+                                                     const Buffer& counter);
 
 inline bool is_on_host(const Buffer& buffer) { return buffer.device().info().name == "host"; }
 

@@ -37,7 +37,8 @@ class FencedCopy final : public CopyBaseline {
     if (from_ == to_) {
       PEERLANE_CU(cuMemcpyDtoDAsync, target_ + offset, source_ + offset, bytes, copier_.get());
     } else {
-      PEERLANE_CU(cuMemcpyPeerAsync, target_ + offset, to_, source_ + offset, from_, bytes, copier_.get());
+      PEERLANE_CU(cuMemcpyPeerAsync, target_ + offset, to_, source_ + offset, from_, bytes,
+                  copier_.get());
     }
     PEERLANE_CU(cuEventRecord, done_.get(), copier_.get());
     std::optional<Scope> consumers;
@@ -65,24 +66,32 @@ class FencedCopy final : public CopyBaseline {
 class PinnedCopy final : public CopyBaseline {
  public:
   PinnedCopy(const Buffer& source, const Buffer& target)
-      : source_(source), target_(target), uploads_(!is_on_host(target)), context_(context_of(uploads_ ? target : source)) {
+      : source_(source),
+        target_(target),
+        uploads_(!is_on_host(target)),
+        context_(context_of(uploads_ ? target : source)) {
     void* pinned = nullptr;
     PEERLANE_CU(cuMemHostAlloc, &pinned, source.size(), 0);
     pinned_ = {context_, pinned};
   }
 
-  [[nodiscard]] const char* name() const override { return uploads_ ? "pinned host-to-device" : "pinned device-to-host"; }
+  [[nodiscard]] const char* name() const override {
+    return uploads_ ? "pinned host-to-device" : "pinned device-to-host";
+  }
 
   void prepare() override {
-    if (uploads_) std::memcpy(pinned_.get(), source_.device().read(source_).get().data(), source_.size());
+    if (uploads_)
+      std::memcpy(pinned_.get(), source_.device().read(source_).get().data(), source_.size());
   }
 
   void copy(std::uint64_t offset, std::uint64_t bytes) override {
     char* const host = static_cast<char*>(pinned_.get()) + offset;
     if (uploads_) {
-      PEERLANE_CU(cuMemcpyHtoDAsync, address_of(target_.address()) + offset, host, bytes, stream_.get());
+      PEERLANE_CU(cuMemcpyHtoDAsync, address_of(target_.address()) + offset, host, bytes,
+                  stream_.get());
     } else {
-      PEERLANE_CU(cuMemcpyDtoHAsync, host, address_of(source_.address()) + offset, bytes, stream_.get());
+      PEERLANE_CU(cuMemcpyDtoHAsync, host, address_of(source_.address()) + offset, bytes,
+                  stream_.get());
     }
   }
 
@@ -90,7 +99,8 @@ class PinnedCopy final : public CopyBaseline {
 
   void deliver(std::uint64_t offset, std::uint64_t bytes) override {
     if (uploads_) return;
-    std::memcpy(static_cast<char*>(target_.address()) + offset, static_cast<char*>(pinned_.get()) + offset, bytes);
+    std::memcpy(static_cast<char*>(target_.address()) + offset,
+                static_cast<char*>(pinned_.get()) + offset, bytes);
   }
 
  private:
@@ -105,8 +115,10 @@ class PinnedCopy final : public CopyBaseline {
 
 class BareLaunch final : public LaunchBaseline {
  public:
-  BareLaunch(const KernelSource& kernel, const Buffer& counter) : counter_(counter.address()), context_(context_of(counter)) {
-    const backend::Image image = compile(kernel, counter.device().info().architecture, driver().version);
+  BareLaunch(const KernelSource& kernel, const Buffer& counter)
+      : counter_(counter.address()), context_(context_of(counter)) {
+    const backend::Image image =
+        compile(kernel, counter.device().info().architecture, driver().version);
     CUmodule module = nullptr;
     PEERLANE_CU(cuModuleLoadData, &module, image.code.data());
     module_ = {context_, module};
@@ -118,7 +130,8 @@ class BareLaunch final : public LaunchBaseline {
   void launch(unsigned value, unsigned times) override {
     std::array<void*, 2> arguments{&counter_, &value};
     for (unsigned i = 0; i < times; ++i) {
-      PEERLANE_CU(cuLaunchKernel, function_, 1, 1, 1, 1, 1, 1, 0, stream_.get(), arguments.data(), nullptr);
+      PEERLANE_CU(cuLaunchKernel, function_, 1, 1, 1, 1, 1, 1, 0, stream_.get(), arguments.data(),
+                  nullptr);
     }
   }
 
@@ -135,12 +148,14 @@ class BareLaunch final : public LaunchBaseline {
 
 }  // namespace
 
-std::unique_ptr<CopyBaseline> cuda_copy_baseline(const Buffer& source, const Buffer& target, Route route) {
+std::unique_ptr<CopyBaseline> cuda_copy_baseline(const Buffer& source, const Buffer& target,
+                                                 Route route) {
   if (route == Route::staged) return std::make_unique<PinnedCopy>(source, target);
   return std::make_unique<FencedCopy>(source, target);
 }
 
-std::unique_ptr<LaunchBaseline> cuda_launch_baseline(const KernelSource& kernel, const Buffer& counter) {
+std::unique_ptr<LaunchBaseline> cuda_launch_baseline(const KernelSource& kernel,
+                                                     const Buffer& counter) {
   return std::make_unique<BareLaunch>(kernel, counter);
 }
 

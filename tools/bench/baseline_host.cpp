@@ -8,10 +8,13 @@ namespace {
 class Memcpy final : public CopyBaseline {
  public:
   Memcpy(const Buffer& source, const Buffer& target)
-      : source_(static_cast<const char*>(source.address())), target_(static_cast<char*>(target.address())) {}
+      : source_(static_cast<const char*>(source.address())),
+        target_(static_cast<char*>(target.address())) {}
 
   [[nodiscard]] const char* name() const override { return "memcpy"; }
-  void copy(std::uint64_t offset, std::uint64_t bytes) override { std::memcpy(target_ + offset, source_ + offset, bytes); }
+  void copy(std::uint64_t offset, std::uint64_t bytes) override {
+    std::memcpy(target_ + offset, source_ + offset, bytes);
+  }
   void wait() override {}
 
  private:
@@ -21,7 +24,8 @@ class Memcpy final : public CopyBaseline {
 
 class DirectCall final : public LaunchBaseline {
  public:
-  explicit DirectCall(const Buffer& counter) : counter_(static_cast<unsigned*>(counter.address())) {}
+  explicit DirectCall(const Buffer& counter)
+      : counter_(static_cast<unsigned*>(counter.address())) {}
 
   [[nodiscard]] const char* name() const override { return "direct call"; }
   void launch(unsigned value, unsigned times) override {
@@ -32,19 +36,23 @@ class DirectCall final : public LaunchBaseline {
  private:
   unsigned* counter_;
   // Volatile, so that each call is really made.
-  void (*volatile add_)(unsigned*, unsigned) = [](unsigned* counter, unsigned value) { *counter += value; };
+  void (*volatile add_)(unsigned*, unsigned) = [](unsigned* counter, unsigned value) {
+    *counter += value;
+  };
 };
 
 }  // namespace
 
-std::unique_ptr<CopyBaseline> copy_baseline(const Buffer& source, const Buffer& target, [[maybe_unused]] Route route) {
+std::unique_ptr<CopyBaseline> copy_baseline(const Buffer& source, const Buffer& target,
+                                            [[maybe_unused]] Route route) {
 #ifdef PEERLANE_HAS_CUDA
   if (!is_on_host(source) || !is_on_host(target)) return cuda_copy_baseline(source, target, route);
 #endif
   return std::make_unique<Memcpy>(source, target);
 }
 
-std::unique_ptr<LaunchBaseline> launch_baseline([[maybe_unused]] const KernelSource& kernel, const Buffer& counter) {
+std::unique_ptr<LaunchBaseline> launch_baseline([[maybe_unused]] const KernelSource& kernel,
+                                                const Buffer& counter) {
 #ifdef PEERLANE_HAS_CUDA
   if (!is_on_host(counter)) return cuda_launch_baseline(kernel, counter);
 #endif

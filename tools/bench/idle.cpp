@@ -38,7 +38,10 @@ void run_idle(const Setup& setup) {
   const PayloadKernels kernels(setup.from());
   Payload payload(setup, kernels, bytes, slots);
   CopyBaseline& baseline = payload.baseline();
-  Result result{.name = "idle", .bytes = bytes, .route = std::string(to_string(payload.route())), .baseline = baseline.name()};
+  Result result{.name = "idle",
+                .bytes = bytes,
+                .route = std::string(to_string(payload.route())),
+                .baseline = baseline.name()};
 
   const auto own_round = [&] {
     result.own.add(time_of([&] {
@@ -50,16 +53,19 @@ void run_idle(const Setup& setup) {
   const auto bare_round = [&] {
     baseline.prepare();
     result.bare.add(time_of([&] {
-                      for (std::uint64_t slot = 0; slot < slots; ++slot) baseline.copy(payload.offset(slot), bytes);
+                      for (std::uint64_t slot = 0; slot < slots; ++slot)
+                        baseline.copy(payload.offset(slot), bytes);
                       baseline.wait();
                     }),
                     slots);
     baseline.deliver(0, slots * bytes);
   };
-  repeat(setup.time_per_row, {&result}, [&] { result.wrong_bytes += payload.checked(own_round) + payload.checked(bare_round); });
+  repeat(setup.time_per_row, {&result},
+         [&] { result.wrong_bytes += payload.checked(own_round) + payload.checked(bare_round); });
 
   const double before = resident_bytes();
-  for (unsigned round = 0; round < rounds; ++round) result.wrong_bytes += payload.checked(own_round);
+  for (unsigned round = 0; round < rounds; ++round)
+    result.wrong_bytes += payload.checked(own_round);
   result.figures["resident_bytes"] = before;
   result.figures["resident_growth_bytes"] = resident_bytes() - before;
   result.figures["idle_cpu_percent"] = idle_cpu_percent();

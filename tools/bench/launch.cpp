@@ -10,14 +10,17 @@ constexpr unsigned singles = 200;
 
 std::uint64_t differing_bytes(unsigned a, unsigned b) {
   std::uint64_t count = 0;
-  for (unsigned difference = a ^ b; difference != 0; difference >>= 8) count += (difference & 0xff) != 0 ? 1 : 0;
+  for (unsigned difference = a ^ b; difference != 0; difference >>= 8)
+    count += (difference & 0xff) != 0 ? 1 : 0;
   return count;
 }
 
 }  // namespace
 
 void run_launch(const Setup& setup) {
-  const KernelSource source{.source = "__global__ void add(unsigned* counter, unsigned value) { *counter += value; }", .entry = "add"};
+  const KernelSource source{
+      .source = "__global__ void add(unsigned* counter, unsigned value) { *counter += value; }",
+      .entry = "add"};
   const Device device = setup.from();
   const Kernel kernel = device.compile(source);
   const Buffer counter = device.allocate(sizeof(unsigned));
@@ -44,8 +47,13 @@ void run_launch(const Setup& setup) {
 
   repeat(setup.time_per_row, {&sustained, &call, &waited}, [&] {
     time_burst(
-        &Result::own, [&] { for (unsigned i = 0; i < burst; ++i) device.launch(kernel, {}, counter, value); }, [&] { device.sync(); });
-    time_burst(&Result::bare, [&] { baseline->launch(value, burst); }, [&] { baseline->wait(); });
+        &Result::own,
+        [&] {
+          for (unsigned i = 0; i < burst; ++i) device.launch(kernel, {}, counter, value);
+        },
+        [&] { device.sync(); });
+    time_burst(
+        &Result::bare, [&] { baseline->launch(value, burst); }, [&] { baseline->wait(); });
     for (unsigned i = 0; i < singles; ++i) {
       waited.own.add(time_of([&] { device.launch(kernel, {}, counter, value).get(); }));
     }

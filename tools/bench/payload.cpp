@@ -40,7 +40,8 @@ PayloadKernels::PayloadKernels(const Device& device)
     : generate(device.compile({.source = kernel_text, .entry = "generate"})),
       verify(device.compile({.source = kernel_text, .entry = "verify"})) {}
 
-Payload::Payload(const Setup& setup, const PayloadKernels& kernels, std::uint64_t slot_bytes, std::uint64_t slots)
+Payload::Payload(const Setup& setup, const PayloadKernels& kernels, std::uint64_t slot_bytes,
+                 std::uint64_t slots)
     : kernels_(kernels),
       from_(setup.from()),
       to_(setup.to()),
@@ -69,7 +70,8 @@ void Payload::renew() {
 
 std::uint64_t Payload::count_wrong_bytes() const {
   const std::uint64_t words = target_.size() / 8;
-  to_.launch(kernels_.verify, elementwise(words), in(target_), words, seed_, stride_, slot_bytes_, poison, wrong_);
+  to_.launch(kernels_.verify, elementwise(words), in(target_), words, seed_, stride_, slot_bytes_,
+             poison, wrong_);
   return to_.read(wrong_).get().as<std::uint64_t>()[0];
 }
 

@@ -24,7 +24,8 @@ struct PayloadKernels {
 /// every transfer is checked.
 class Payload {
  public:
-  Payload(const Setup& setup, const PayloadKernels& kernels, std::uint64_t slot_bytes, std::uint64_t slots);
+  Payload(const Setup& setup, const PayloadKernels& kernels, std::uint64_t slot_bytes,
+          std::uint64_t slots);
 
   [[nodiscard]] std::uint64_t slots() const { return sources_.size(); }
   [[nodiscard]] std::uint64_t offset(std::uint64_t slot) const { return slot * stride_; }
@@ -33,7 +34,8 @@ class Payload {
 
   /// A `send` and its `receive`, of one slot.
   [[nodiscard]] std::array<Transfer, 2> post(std::uint64_t slot) const {
-    return {from_.send(slot, sources_[slot], options_), to_.receive(slot, targets_[slot], options_)};
+    return {from_.send(slot, sources_[slot], options_),
+            to_.receive(slot, targets_[slot], options_)};
   }
 
   /// Gives the source new bytes, none of them zero, and poisons the target; runs `transfers`; and

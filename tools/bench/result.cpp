@@ -10,7 +10,8 @@ double Samples::percentile(unsigned percent) const {
   return sorted[(sorted.size() * percent + 99) / 100 - 1];
 }
 
-void repeat(Clock::duration time, std::initializer_list<Result*> results, const std::function<void()>& round) {
+void repeat(Clock::duration time, std::initializer_list<Result*> results,
+            const std::function<void()>& round) {
   round();
   for (Result* result : results) result->own = result->bare = {};
   const Time end = Clock::now() + time;

@@ -47,6 +47,7 @@ struct Result {
 
 /// Calls `round` once to warm up, drops those samples from `results`, and then calls it for `time`,
 /// and at least five times.
-void repeat(Clock::duration time, std::initializer_list<Result*> results, const std::function<void()>& round);
+void repeat(Clock::duration time, std::initializer_list<Result*> results,
+            const std::function<void()>& round);
 
 }  // namespace peerlane::bench

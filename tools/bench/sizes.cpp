@@ -21,10 +21,13 @@ std::uint64_t parse_size(std::string_view text) {
   }
   for (std::size_t power = 0; status == std::errc{} && power < units.size(); ++power) {
     const std::string letter(1, units[power][0]);
-    const bool named = unit == letter || (power == 0 ? unit.empty() : unit == letter + "B" || unit == letter + "IB");
-    if (named && count > 0 && count <= (std::uint64_t{1} << 50 >> 10 * power)) return count << 10 * power;
+    const bool named = unit == letter ||
+                       (power == 0 ? unit.empty() : unit == letter + "B" || unit == letter + "IB");
+    if (named && count > 0 && count <= (std::uint64_t{1} << 50 >> 10 * power))
+      return count << 10 * power;
   }
-  raise(Errc::invalid_argument, "{} is not a size from 1 to 1024T; write sizes like 4K,1M or 4K:1G", quote(text));
+  raise(Errc::invalid_argument, "{} is not a size from 1 to 1024T; write sizes like 4K,1M or 4K:1G",
+        quote(text));
 }
 
 }  // namespace
@@ -36,8 +39,11 @@ std::vector<std::uint64_t> parse_sizes(std::string_view text) {
     start += item.size() + 1;
     const std::size_t colon = item.find(':');
     const std::uint64_t first = parse_size(item.substr(0, colon));
-    const std::uint64_t last = colon == std::string_view::npos ? first : parse_size(item.substr(colon + 1));
-    if (last < first) raise(Errc::invalid_argument, "the range {} runs backwards; put the smaller size first", quote(item));
+    const std::uint64_t last =
+        colon == std::string_view::npos ? first : parse_size(item.substr(colon + 1));
+    if (last < first)
+      raise(Errc::invalid_argument, "the range {} runs backwards; put the smaller size first",
+            quote(item));
     for (std::uint64_t size = first; size < last; size *= 4) sizes.push_back(size);
     sizes.push_back(last);
   }

@@ -11,7 +11,10 @@ void run_transfer(const Setup& setup) {
   for (const std::uint64_t bytes : setup.sizes) {
     Payload payload(setup, kernels, bytes, std::clamp<std::uint64_t>((64 << 20) / bytes, 1, 128));
     CopyBaseline& baseline = payload.baseline();
-    Result result{.name = "transfer", .bytes = bytes, .route = std::string(to_string(payload.route())), .baseline = baseline.name()};
+    Result result{.name = "transfer",
+                  .bytes = bytes,
+                  .route = std::string(to_string(payload.route())),
+                  .baseline = baseline.name()};
 
     const auto own_round = [&] {
       for (std::uint64_t slot = 0; slot < payload.slots(); ++slot) {
@@ -30,7 +33,8 @@ void run_transfer(const Setup& setup) {
         baseline.deliver(payload.offset(slot), bytes);
       }
     };
-    repeat(setup.time_per_row, {&result}, [&] { result.wrong_bytes += payload.checked(own_round) + payload.checked(bare_round); });
+    repeat(setup.time_per_row, {&result},
+           [&] { result.wrong_bytes += payload.checked(own_round) + payload.checked(bare_round); });
     setup.report(result);
   }
 }

@@ -35,16 +35,20 @@ Json row_json(const Result& result) {
   return row;
 }
 
-constexpr std::string_view row_format = "{:<11} {:>8} {:<6} {:>10} {:>10} {:>8}  {:<21} {:>10} {:>8} {:>6}\n";
+constexpr std::string_view row_format =
+    "{:<11} {:>8} {:<6} {:>10} {:>10} {:>8}  {:<21} {:>10} {:>8} {:>6}\n";
 
 void print_row(const Result& result) {
   const double own = result.own.percentile(50);
   const double bare = result.bare.percentile(50);
-  const auto number = [](double value) { return fmt::format("{:.{}f}", value, value < 10 ? 3 : 1); };
+  const auto number = [](double value) {
+    return fmt::format("{:.{}f}", value, value < 10 ? 3 : 1);
+  };
   const bool moves = result.bytes > 0;
-  fmt::print(row_format, result.name, moves ? bench::format_size(result.bytes) : "-", moves ? result.route : "-", number(own),
-             number(result.own.percentile(99)), moves ? number(static_cast<double>(result.bytes) / own / 1e3) : "-",
-             result.baseline, number(bare), number(own / bare), result.wrong_bytes);
+  fmt::print(row_format, result.name, moves ? bench::format_size(result.bytes) : "-",
+             moves ? result.route : "-", number(own), number(result.own.percentile(99)),
+             moves ? number(static_cast<double>(result.bytes) / own / 1e3) : "-", result.baseline,
+             number(bare), number(own / bare), result.wrong_bytes);
   for (const auto& [name, value] : result.figures) fmt::print("  {}: {:.9g}\n", name, value);
   std::fflush(stdout);
 }
@@ -56,18 +60,24 @@ int run_bench(const CommonOptions& common, const BenchOptions& options) {
   if (!options.sizes.empty()) sizes = bench::parse_sizes(options.sizes);
   const Selection selection = select_devices(common.devices);
   const Runtime runtime({.devices = selection.names});
-  const auto time = std::chrono::duration_cast<Clock::duration>(std::chrono::duration<double>(options.seconds));
-  bench::Setup setup{.runtime = runtime, .sizes = sizes, .route = {}, .time_per_row = time, .report = {}};
-  if (!options.route.empty()) setup.route = options.route == "direct" ? Route::direct : Route::staged;
+  const auto time =
+      std::chrono::duration_cast<Clock::duration>(std::chrono::duration<double>(options.seconds));
+  bench::Setup setup{
+      .runtime = runtime, .sizes = sizes, .route = {}, .time_per_row = time, .report = {}};
+  if (!options.route.empty())
+    setup.route = options.route == "direct" ? Route::direct : Route::staged;
 
   const DeviceInfo from = setup.from().info();
   const DeviceInfo to = setup.to().info();
-  if (sizes.empty()) setup.sizes = bench::parse_sizes(from.uuid.empty() || to.uuid.empty() ? "4K:64M" : "4K:1G");
+  if (sizes.empty())
+    setup.sizes = bench::parse_sizes(from.uuid.empty() || to.uuid.empty() ? "4K:64M" : "4K:1G");
   const bool launches = options.name == "launch";
   const std::string link = link_of(from, to);
 
-  Json document = {{"hardware", {{"devices", Json::array()}, {"selection", selection.reason}, {"cores", usable_cores()}}},
-                   {"results", Json::array()}};
+  Json document = {
+      {"hardware",
+       {{"devices", Json::array()}, {"selection", selection.reason}, {"cores", usable_cores()}}},
+      {"results", Json::array()}};
   for (std::size_t i = 0; i < runtime.device_count(); ++i) {
     document["hardware"]["devices"].push_back(to_json(runtime.device(i).info()));
   }
@@ -76,9 +86,11 @@ int run_bench(const CommonOptions& common, const BenchOptions& options) {
     if (launches) {
       fmt::print("On {} ({}); times are for each launch.\n\n", from.name, from.model);
     } else {
-      fmt::print("From {} ({}) to {} ({}): {}.\n\n", from.name, from.model, to.name, to.model, link);
+      fmt::print("From {} ({}) to {} ({}): {}.\n\n", from.name, from.model, to.name, to.model,
+                 link);
     }
-    fmt::print(row_format, "case", "size", "route", "p50 us", "p99 us", "GB/s", "baseline", "p50 us", "x time", "wrong");
+    fmt::print(row_format, "case", "size", "route", "p50 us", "p99 us", "GB/s", "baseline",
+               "p50 us", "x time", "wrong");
   }
 
   std::uint64_t wrong_bytes = 0;
@@ -89,7 +101,9 @@ int run_bench(const CommonOptions& common, const BenchOptions& options) {
     document["results"].push_back(row);
     if (!common.json) print_row(result);
   };
-  (launches ? bench::run_launch : options.name == "idle" ? bench::run_idle : bench::run_transfer)(setup);
+  (launches                 ? bench::run_launch
+   : options.name == "idle" ? bench::run_idle
+                            : bench::run_transfer)(setup);
 
   if (common.json) print_json(document);
   if (wrong_bytes > 0) fmt::print(stderr, "peerlane: {} bytes were wrong\n", wrong_bytes);

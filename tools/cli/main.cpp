@@ -15,7 +15,10 @@ constexpr int failed = 1;
 constexpr int wrong_usage = 2;
 
 void add_common(CLI::App& command, cli::CommonOptions& common, const std::string& examples) {
-  command.add_option("--devices", common.devices, "Device names, comma-separated. Default: all GPUs, else the one GPU twice, else two host devices")
+  command
+      .add_option("--devices", common.devices,
+                  "Device names, comma-separated. Default: all GPUs, else the one GPU twice, else "
+                  "two host devices")
       ->delimiter(',')
       ->allow_extra_args(false)
       ->type_name("NAMES");
@@ -27,23 +30,31 @@ int run(int argc, char** argv) {
   CLI::App app("Moves data between GPUs and runs kernels on them.", "peerlane");
   app.set_version_flag("--version", "peerlane " PEERLANE_VERSION);
   app.require_subcommand(1);
-  app.footer("Examples:\n  peerlane devices\n  peerlane bench transfer\n\nExit status: 0 done, 1 failed, 2 wrong usage.");
+  app.footer(
+      "Examples:\n  peerlane devices\n  peerlane bench transfer\n\nExit status: 0 done, 1 failed, "
+      "2 wrong usage.");
   cli::CommonOptions common;
 
-  CLI::App& devices = *app.add_subcommand("devices", "List the devices, and the route for each pair");
-  add_common(devices, common, "  peerlane devices\n  peerlane devices --devices cuda:0,host --json");
+  CLI::App& devices =
+      *app.add_subcommand("devices", "List the devices, and the route for each pair");
+  add_common(devices, common,
+             "  peerlane devices\n  peerlane devices --devices cuda:0,host --json");
 
   cli::BenchOptions options;
   CLI::App& bench = *app.add_subcommand("bench", "Measure peerlane beside a hand-written baseline");
-  bench.add_option("case", options.name,
-                   "transfer: one at a time, from the first device to the second\n"
-                   "launch: sustained, the caller's share, and one with a wait\n"
-                   "idle: memory over a million transfers, then processor time at rest")
+  bench
+      .add_option("case", options.name,
+                  "transfer: one at a time, from the first device to the second\n"
+                  "launch: sustained, the caller's share, and one with a wait\n"
+                  "idle: memory over a million transfers, then processor time at rest")
       ->required()
       ->check(CLI::IsMember({"transfer", "launch", "idle"}));
-  bench.add_option("--sizes", options.sizes, "For transfer: a list (4K,1M) or a range (4K:1G)")->type_name("SIZES");
-  bench.add_option("--route", options.route, "Insist on a route")->check(CLI::IsMember({"direct", "staged"}));
-  bench.add_option("--seconds", options.seconds, "The least time for each row")->capture_default_str();
+  bench.add_option("--sizes", options.sizes, "For transfer: a list (4K,1M) or a range (4K:1G)")
+      ->type_name("SIZES");
+  bench.add_option("--route", options.route, "Insist on a route")
+      ->check(CLI::IsMember({"direct", "staged"}));
+  bench.add_option("--seconds", options.seconds, "The least time for each row")
+      ->capture_default_str();
   add_common(bench, common,
              "  peerlane bench transfer --devices cuda:0,cuda:1 --sizes 4K:1G\n"
              "  peerlane bench transfer --route staged --sizes 512M\n"

@@ -15,7 +15,9 @@ Selection select_devices(const std::vector<std::string>& named) {
   if (gpus.size() > 1) return {gpus, "all GPUs"};
   if (gpus.size() == 1) return {{gpus[0], gpus[0]}, "the one GPU, twice"};
   const Failure why = attempt([] { Runtime({.devices = {"cuda:0"}}).close(); });
-  return {{"host", "host"}, fmt::format("two host devices, as there is no GPU: {}", why ? why->what() : "none is listed")};
+  return {{"host", "host"},
+          fmt::format("two host devices, as there is no GPU: {}",
+                      why ? why->what() : "none is listed")};
 }
 
 }  // namespace peerlane::cli

@@ -41,7 +41,8 @@ RouteTable::Link RouteTable::examine(backend::Context& from, backend::Context& t
   if (const Failure failure = attempt([&] {
         obstacle = from.enable_peer(to);
         if (obstacle == nullptr && !probe(from, to)) {
-          obstacle = "peer access is enabled, but a probe arrived with wrong bytes (check IOMMU and ACS)";
+          obstacle =
+              "peer access is enabled, but a probe arrived with wrong bytes (check IOMMU and ACS)";
         }
       })) {
     log::warning(fmt::format("cannot probe {} to {}: {}", from.info().name, to.info().name,

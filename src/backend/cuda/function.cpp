@@ -1,5 +1,7 @@
 #include "backend/cuda/function.hpp"
 
+#include <tuple>
+
 namespace peerlane::backend::cuda {
 
 CudaFunction::CudaFunction(CUcontext context, const DeviceInfo& device, const Image& image) {
@@ -14,7 +16,8 @@ CudaFunction::CudaFunction(CUcontext context, const DeviceInfo& device, const Im
     std::size_t offset = 0;
     std::size_t size = 0;
     PEERLANE_CU(cuFuncGetParamInfo, function_, parameters.size(), &offset, &size);
-    parameters.push_back({static_cast<std::uint32_t>(offset), static_cast<std::uint32_t>(size), kind});
+    parameters.push_back(
+        {static_cast<std::uint32_t>(offset), static_cast<std::uint32_t>(size), kind});
   }
 
   const auto get = [&](CUfunction_attribute attribute) {
@@ -26,6 +29,19 @@ CudaFunction::CudaFunction(CUcontext context, const DeviceInfo& device, const Im
   max_dynamic_shared_bytes = device.max_shared_bytes - get(CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES);
   PEERLANE_CU(cuFuncSetAttribute, function_, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
               static_cast<int>(max_dynamic_shared_bytes));
+  // A cluster's shape is an attribute of the node, which a rewrite leaves as it was.
+  chains_ = get(CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_WIDTH) == 0;
+}
+
+DriverLaunch::DriverLaunch(const Launch& launch)
+    : size(launch.arguments.size()),
+      packed{CU_LAUNCH_PARAM_BUFFER_POINTER, const_cast<std::byte*>(launch.arguments.data()),
+             CU_LAUNCH_PARAM_BUFFER_SIZE, &size, CU_LAUNCH_PARAM_END} {
+  node.func = static_cast<const CudaFunction*>(launch.function)->handle();
+  std::tie(node.gridDimX, node.gridDimY, node.gridDimZ) = std::tuple_cat(launch.geometry.grid);
+  std::tie(node.blockDimX, node.blockDimY, node.blockDimZ) = std::tuple_cat(launch.geometry.block);
+  node.sharedMemBytes = launch.geometry.shared_bytes;
+  node.extra = size == 0 ? nullptr : packed.data();
 }
 
 }  // namespace peerlane::backend::cuda

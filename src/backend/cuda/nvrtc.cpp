@@ -59,7 +59,8 @@ std::vector<std::string> candidates(int driver_version) {
   }
   std::vector<std::string> directories = {""};
   for (const char* variable : {"CUDA_PATH", "CUDA_HOME"}) {
-    if (const char* root = std::getenv(variable)) directories.push_back(fmt::format("{}/lib64/", root));
+    if (const char* root = std::getenv(variable))
+      directories.push_back(fmt::format("{}/lib64/", root));
   }
   directories.emplace_back("/usr/local/cuda/lib64/");
   std::vector<std::string> paths;
@@ -101,7 +102,8 @@ void check_supported(const Nvrtc& api, const std::string& architecture) {
 /// The letters of a mangled `Kinds<...>`, each of which reads `Lc<number>E`.
 std::vector<detail::Kind> parse_kinds(std::string_view mangled) {
   std::vector<detail::Kind> kinds;
-  for (auto at = mangled.find("Lc"); at != std::string_view::npos; at = mangled.find("Lc", at + 2)) {
+  for (auto at = mangled.find("Lc"); at != std::string_view::npos;
+       at = mangled.find("Lc", at + 2)) {
     int letter = 0;
     std::from_chars(mangled.data() + at + 2, mangled.data() + mangled.size(), letter);
     kinds.push_back(static_cast<detail::Kind>(letter));
@@ -116,9 +118,8 @@ Image compile(const KernelSource& source, const std::string& architecture, int d
   check_supported(api, architecture);
 
   // The driver tells a parameter's size but not its type. A variable's mangled name can.
-  const std::string text =
-      fmt::format("{}template <class> __device__ char __peerlane_kinds;\n{}", kinds_prelude,
-                  numbered_source(source, source.source));
+  const std::string text = fmt::format("{}template <class> __device__ char __peerlane_kinds;\n{}",
+                                       kinds_prelude, numbered_source(source, source.source));
   const std::string kinds =
       fmt::format("&__peerlane_kinds<decltype(__peerlane::kinds({}))>", source.entry);
 

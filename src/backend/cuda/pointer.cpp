@@ -8,14 +8,10 @@ namespace {
 /// All zero for an address that the driver does not know.
 struct Attributes {
   explicit Attributes(Address address) {
-    std::array names{CU_POINTER_ATTRIBUTE_MEMORY_TYPE,
-                     CU_POINTER_ATTRIBUTE_IS_MANAGED,
-                     CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL,
-                     CU_POINTER_ATTRIBUTE_CONTEXT,
-                     CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE,
-                     CU_POINTER_ATTRIBUTE_RANGE_START_ADDR,
-                     CU_POINTER_ATTRIBUTE_RANGE_SIZE,
-                     CU_POINTER_ATTRIBUTE_MAPPING_BASE_ADDR,
+    std::array names{CU_POINTER_ATTRIBUTE_MEMORY_TYPE,    CU_POINTER_ATTRIBUTE_IS_MANAGED,
+                     CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, CU_POINTER_ATTRIBUTE_CONTEXT,
+                     CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE, CU_POINTER_ATTRIBUTE_RANGE_START_ADDR,
+                     CU_POINTER_ATTRIBUTE_RANGE_SIZE,     CU_POINTER_ATTRIBUTE_MAPPING_BASE_ADDR,
                      CU_POINTER_ATTRIBUTE_MAPPING_SIZE};
     std::array<void*, names.size()> values{&type,  &managed,    &ordinal, &context,     &pool,
                                            &range, &range_size, &mapping, &mapping_size};

@@ -1,7 +1,6 @@
 #include "backend/cuda/stream.hpp"
 
 #include <algorithm>
-#include <array>
 #include <bit>
 
 #include "backend/cuda/context.hpp"
@@ -106,17 +105,24 @@ void CudaStream::fill_aligned(Extent to, std::uint64_t pattern, unsigned period)
   }
 }
 
-void CudaStream::launch(const Function& function, const Geometry& geometry,
-                        std::span<const std::byte> arguments) {
+void CudaStream::launch(const Launch& launch) {
   const Scope scope(context_);
-  std::size_t size = arguments.size();
-  std::array<void*, 5> packed{CU_LAUNCH_PARAM_BUFFER_POINTER,
-                              const_cast<std::byte*>(arguments.data()), CU_LAUNCH_PARAM_BUFFER_SIZE,
-                              &size, CU_LAUNCH_PARAM_END};
-  const auto& [grid, block, shared_bytes] = geometry;
-  PEERLANE_CU(cuLaunchKernel, static_cast<const CudaFunction&>(function).handle(), grid[0], grid[1],
-              grid[2], block[0], block[1], block[2], shared_bytes, stream_.get(), nullptr,
-              size == 0 ? nullptr : packed.data());
+  const DriverLaunch prepared(launch);
+  const CUDA_KERNEL_NODE_PARAMS& node = prepared.node;
+  PEERLANE_CU(cuLaunchKernel, node.func, node.gridDimX, node.gridDimY, node.gridDimZ,
+              node.blockDimX, node.blockDimY, node.blockDimZ, node.sharedMemBytes, stream_.get(),
+              nullptr, node.extra);
+}
+
+bool CudaStream::launch_chain(LaunchChain::Launches launches) {
+  const auto chains = [](const Launch& launch) {
+    return static_cast<const CudaFunction*>(launch.function)->chains();
+  };
+  return std::all_of(launches.begin(), launches.end(), chains) && !attempt([&] {
+           const Scope scope(context_);
+           if (!chain_) chain_.emplace(context_, launches);
+           chain_->run(launches, stream_.get());
+         });
 }
 
 }  // namespace peerlane::backend::cuda

@@ -1,7 +1,10 @@
 #pragma once
 
+#include <optional>
+
 #include "backend/backend.hpp"
 #include "backend/cuda/fence.hpp"
+#include "backend/cuda/launch_chain.hpp"
 #include "backend/cuda/owned.hpp"
 
 namespace peerlane::backend::cuda {
@@ -20,8 +23,8 @@ class CudaStream final : public Stream {
   void upload(Address to, Extent from_host) override;
   void download(Address to_host, Extent from) override;
   void fill(Extent to, std::uint64_t pattern) override;
-  void launch(const Function& function, const Geometry& geometry,
-              std::span<const std::byte> arguments) override;
+  void launch(const Launch& launch) override;
+  bool launch_chain(LaunchChain::Launches launches) override;
 
  private:
   void fill_aligned(Extent to, std::uint64_t pattern, unsigned period);
@@ -30,6 +33,7 @@ class CudaStream final : public Stream {
   EventPool& events_;
   OwnedStream stream_;
   std::uint64_t fences_ = 0;
+  std::optional<LaunchChain> chain_;
 };
 
 }  // namespace peerlane::backend::cuda

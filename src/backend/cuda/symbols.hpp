@@ -57,6 +57,13 @@
   X(cuFuncGetAttribute, 2020)                 \
   X(cuFuncSetAttribute, 9000)                 \
   X(cuFuncGetParamInfo, 12040)                \
+  X(cuGraphCreate, 10000)                     \
+  X(cuGraphDestroy, 10000)                    \
+  X(cuGraphAddKernelNode, 12000)              \
+  X(cuGraphInstantiateWithFlags, 11040)       \
+  X(cuGraphExecDestroy, 10000)                \
+  X(cuGraphExecKernelNodeSetParams, 12000)    \
+  X(cuGraphLaunch, 10000)                     \
   X(cuLaunchKernel, 4000)
 
 #define PEERLANE_NVRTC_SYMBOLS(X) \

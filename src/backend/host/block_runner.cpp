@@ -124,7 +124,8 @@ class BlockRunner : private abi::Block {
         lanes_ = complete_group(thread);
         if (lanes_ == 0) break;
         const unsigned first = thread - thread % warp_size;
-        for (unsigned lane = 0; lane < warp_size; ++lane) values_[lane] = threads_[first + lane].value;
+        for (unsigned lane = 0; lane < warp_size; ++lane)
+          values_[lane] = threads_[first + lane].value;
         for (unsigned lane = 0; lane < warp_size; ++lane) {
           if ((lanes_ >> lane & 1U) != 0) resume(first + lane);
         }

@@ -40,7 +40,8 @@ bool readable(Address address) {
 
 class HostContext final : public Context {
  public:
-  explicit HostContext(std::shared_ptr<Processors> processors) : processors_(std::move(processors)) {}
+  explicit HostContext(std::shared_ptr<Processors> processors)
+      : processors_(std::move(processors)) {}
 
   [[nodiscard]] const DeviceInfo& info() const noexcept override { return info_; }
   void adopt_thread() noexcept override {}
@@ -98,15 +99,16 @@ class HostContext final : public Context {
 
 DeviceInfo describe() {
   // The launch limits are a Hopper GPU's, so that what runs here also runs there.
-  return {.name = "host",
-          .model = "CPU",
-          .architecture = "host",
-          .memory_bytes = static_cast<std::uint64_t>(sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE)),
-          .multiprocessors = GridRunner::width(),
-          .max_grid = {0x7fffffff, 65535, 65535},
-          .max_block = {1024, 1024, 64},
-          .max_block_threads = abi::max_block_threads,
-          .max_shared_bytes = abi::max_shared_bytes};
+  return {
+      .name = "host",
+      .model = "CPU",
+      .architecture = "host",
+      .memory_bytes = static_cast<std::uint64_t>(sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE)),
+      .multiprocessors = GridRunner::width(),
+      .max_grid = {0x7fffffff, 65535, 65535},
+      .max_block = {1024, 1024, 64},
+      .max_block_threads = abi::max_block_threads,
+      .max_shared_bytes = abi::max_shared_bytes};
 }
 
 std::shared_ptr<Context> open(std::shared_ptr<Processors>& processors) {

@@ -80,9 +80,9 @@ class HostStream final : public Stream {
     run([to, pattern] { repeat(to, pattern); });
   }
 
-  void launch(const Function& function, const Geometry& geometry,
-              std::span<const std::byte> arguments) override {
-    run([this, &function, geometry, taken = std::vector(arguments.begin(), arguments.end())] {
+  void launch(const Launch& launch) override {
+    run([this, &function = *launch.function, geometry = launch.geometry,
+         taken = std::vector(launch.arguments.begin(), launch.arguments.end())] {
       const auto& module = static_cast<const Module&>(function);
       if (const char* reason = runner_->run(module, geometry, taken)) health_.fail(reason);
     });

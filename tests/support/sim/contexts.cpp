@@ -19,7 +19,8 @@ void init(Call& call, unsigned /*flags*/) {
 }
 
 void error_name(Call& /*call*/, CUresult result, const char** text) {
-  *text = result == CUDA_ERROR_ILLEGAL_ADDRESS ? "CUDA_ERROR_ILLEGAL_ADDRESS" : "CUDA_ERROR_SIMULATED";
+  *text =
+      result == CUDA_ERROR_ILLEGAL_ADDRESS ? "CUDA_ERROR_ILLEGAL_ADDRESS" : "CUDA_ERROR_SIMULATED";
 }
 void error_text(Call& /*call*/, CUresult /*result*/, const char** text) { *text = "simulated"; }
 
@@ -66,7 +67,8 @@ void can_access_peer(Call& call, int* possible, CUdevice from, CUdevice to) {
 
 void enable_peer(Call& call, CUcontext peer, unsigned /*flags*/) {
   CUcontext self = call.context();
-  if (call.live(call.m.contexts, peer) == self) call.violate("its own context", CUDA_ERROR_INVALID_CONTEXT);
+  if (call.live(call.m.contexts, peer) == self)
+    call.violate("its own context", CUDA_ERROR_INVALID_CONTEXT);
   if (!may_peer(call, self->gpu, peer->gpu)) throw Refusal{CUDA_ERROR_PEER_ACCESS_UNSUPPORTED};
   if (self->peers.contains(peer)) throw Refusal{CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED};
   if (std::ssize(self->peers) >= call.m.config.max_peers) throw Refusal{CUDA_ERROR_TOO_MANY_PEERS};
@@ -87,9 +89,11 @@ void end_context(Call& call, CUcontext context) {
   Machine& m = call.m;
   m.streams.erase(context->default_stream);
   const auto owned = [&](const auto& entry) { return entry.second->context == context; };
-  const std::size_t left =
-      std::erase_if(m.streams, owned) + std::erase_if(m.events, owned) + std::erase_if(m.modules, owned) +
-      std::erase_if(m.allocations, [&](const auto& entry) { return entry.second.context == context; });
+  const std::size_t left = std::erase_if(m.streams, owned) + std::erase_if(m.events, owned) +
+                           std::erase_if(m.modules, owned) +
+                           std::erase_if(m.allocations, [&](const auto& entry) {
+                             return entry.second.context == context;
+                           });
   for (const auto& [handle, other] : m.contexts) other->peers.erase(context);
   m.contexts.erase(context);
   if (left > 0) call.violate(std::to_string(left) + " objects outlived their context");

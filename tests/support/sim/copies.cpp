@@ -20,8 +20,8 @@ void require(const Call& call, CUcontext context, Extent extent, bool pinned) {
   }
 }
 
-void enqueue_copy(Call& call, CUstream handle, Address to, bool to_host, Address from, bool from_host,
-                  std::size_t bytes) {
+void enqueue_copy(Call& call, CUstream handle, Address to, bool to_host, Address from,
+                  bool from_host, std::size_t bytes) {
   CUstream stream = call.own_stream(handle);
   const Extent target{to, to + bytes};
   const Extent source{from, from + bytes};
@@ -30,13 +30,14 @@ void enqueue_copy(Call& call, CUstream handle, Address to, bool to_host, Address
   if (target.overlaps(source)) call.violate("a copy onto itself");
   const bool dropped = drops_writes(stream->context, to);
   enqueue(call, stream, {.work = [=, context = stream->context] {
-    if (const Lock lock(machine().mutex); !reachable(context, target) || !reachable(context, source)) {
-      machine().violations.emplace_back("memory was freed under a queued copy");
-      return CUDA_ERROR_ILLEGAL_ADDRESS;
-    }
-    if (!dropped) std::memcpy(pointer_to(to), pointer_to(from), bytes);
-    return CUDA_SUCCESS;
-  }});
+            if (const Lock lock(machine().mutex);
+                !reachable(context, target) || !reachable(context, source)) {
+              machine().violations.emplace_back("memory was freed under a queued copy");
+              return CUDA_ERROR_ILLEGAL_ADDRESS;
+            }
+            if (!dropped) std::memcpy(pointer_to(to), pointer_to(from), bytes);
+            return CUDA_SUCCESS;
+          }});
 }
 
 void copy(Call& call, CUdeviceptr to, CUdeviceptr from, std::size_t bytes, CUstream stream) {
@@ -70,11 +71,11 @@ void set_rows(Call& call, CUdeviceptr to, std::size_t pitch, T value, std::size_
   if (to % sizeof value != 0 || pitch % sizeof value != 0) call.violate("a misaligned memset");
   require(call, stream->context, {to, to + (height - 1) * pitch + width * sizeof value}, false);
   enqueue(call, stream, {.work = [=] {
-    for (std::size_t row = 0; row < height; ++row) {
-      std::fill_n(static_cast<T*>(pointer_to(to + row * pitch)), width, value);
-    }
-    return CUDA_SUCCESS;
-  }});
+            for (std::size_t row = 0; row < height; ++row) {
+              std::fill_n(static_cast<T*>(pointer_to(to + row * pitch)), width, value);
+            }
+            return CUDA_SUCCESS;
+          }});
 }
 
 template <class T>

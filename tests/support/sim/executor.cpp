@@ -16,11 +16,12 @@ constexpr std::size_t stream_depth = 1024;
 bool shares_queue_with_older_step(const Machine& m, const CUstream_st& stream) {
   const auto queues = static_cast<std::uint64_t>(m.config.connections);
   return queues != 0 && std::any_of(m.streams.begin(), m.streams.end(), [&](const auto& entry) {
-    const CUstream_st& other = *entry.second;
-    const std::size_t started = other.running ? 1 : 0;
-    return other.context == stream.context && other.id % queues == stream.id % queues &&
-           other.steps.size() > started && other.steps[started].number < stream.steps.front().number;
-  });
+           const CUstream_st& other = *entry.second;
+           const std::size_t started = other.running ? 1 : 0;
+           return other.context == stream.context && other.id % queues == stream.id % queues &&
+                  other.steps.size() > started &&
+                  other.steps[started].number < stream.steps.front().number;
+         });
 }
 
 std::vector<CUstream> runnable_streams(const Machine& m) {
@@ -43,7 +44,8 @@ void keep_a_worker_idle(Machine& m) {
 
 void run_step(Machine& m, Lock& lock, CUstream_st& stream) {
   // After a fault nothing runs, but the streams drain, which lets other contexts' waits go on.
-  if (const auto work = std::move(stream.steps.front().work); work && stream.context->fault == CUDA_SUCCESS) {
+  if (const auto work = std::move(stream.steps.front().work);
+      work && stream.context->fault == CUDA_SUCCESS) {
     stream.running = true;
     ++m.busy_workers;
     keep_a_worker_idle(m);

@@ -21,7 +21,8 @@ void load(Call& call, CUmodule* module, const void* image) {
   const std::string code(static_cast<const char*>(image) + sizeof header, header.code_bytes);
   *module = create(call.m.modules);
   (*module)->context = (*module)->function.context = context;
-  (*module)->function.code = std::make_shared<backend::host::Module>(backend::Image{code, "peerlane_entry", {}});
+  (*module)->function.code =
+      std::make_shared<backend::host::Module>(backend::Image{code, "peerlane_entry", {}});
 }
 
 void unload(Call& call, CUmodule module) {
@@ -31,13 +32,6 @@ void unload(Call& call, CUmodule module) {
 
 void get_function(Call& call, CUfunction* function, CUmodule module, const char* /*name*/) {
   *function = &call.live(call.m.modules, module)->function;
-}
-
-CUfunc_st& own(const Call& call, CUfunction function) {
-  for (const auto& [handle, module] : call.m.modules) {
-    if (&module->function == function && module->context == call.context()) return *function;
-  }
-  call.violate("a function that is unloaded, or of another context", CUDA_ERROR_INVALID_HANDLE);
 }
 
 void load_function(Call& call, CUfunction function) { own(call, function); }
@@ -54,26 +48,32 @@ void set_attribute(Call& call, CUfunction function, CUfunction_attribute which, 
   own(call, function).max_dynamic_shared = value;
 }
 
-void parameter(Call& call, CUfunction function, std::size_t index, std::size_t* offset, std::size_t* size) {
+void parameter(Call& call, CUfunction function, std::size_t index, std::size_t* offset,
+               std::size_t* size) {
   const auto& parameters = own(call, function).code->parameters;
   if (index >= parameters.size()) call.violate("an index past the last parameter");
   *offset = parameters[index].offset;
   *size = parameters[index].size;
 }
 
-std::vector<std::byte> take_arguments(const Call& call, const backend::Function& function, void** each, void** packed) {
+std::vector<std::byte> take_arguments(const Call& call, const backend::Function& function,
+                                      void** each, void** packed) {
   const auto& parameters = function.parameters;
-  std::vector<std::byte> bytes(parameters.empty() ? 0 : parameters.back().offset + parameters.back().size);
+  std::vector<std::byte> bytes(
+      parameters.empty() ? 0 : parameters.back().offset + parameters.back().size);
   if (packed != nullptr) {
-    if (*static_cast<std::size_t*>(packed[3]) != bytes.size()) call.violate("arguments of the wrong size");
+    if (*static_cast<std::size_t*>(packed[3]) != bytes.size())
+      call.violate("arguments of the wrong size");
     std::memcpy(bytes.data(), packed[1], bytes.size());
     return bytes;
   }
-  for (const backend::Parameter& one : parameters) std::memcpy(&bytes[one.offset], *each++, one.size);
+  for (const backend::Parameter& one : parameters)
+    std::memcpy(&bytes[one.offset], *each++, one.size);
   return bytes;
 }
 
-bool pointers_are_reachable(CUcontext context, const backend::Function& function, const std::vector<std::byte>& arguments) {
+bool pointers_are_reachable(CUcontext context, const backend::Function& function,
+                            const std::vector<std::byte>& arguments) {
   const Lock lock(machine().mutex);
   return std::all_of(function.parameters.begin(), function.parameters.end(), [&](const auto& one) {
     if (one.kind != peerlane::detail::Kind::pointer) return true;
@@ -86,24 +86,40 @@ bool pointers_are_reachable(CUcontext context, const backend::Function& function
 void launch(Call& call, CUfunction handle, unsigned grid_x, unsigned grid_y, unsigned grid_z,
             unsigned block_x, unsigned block_y, unsigned block_z, unsigned shared_bytes,
             CUstream stream_handle, void** each, void** packed) {
+  const CUDA_KERNEL_NODE_PARAMS node{handle,  grid_x,       grid_y, grid_z, block_x, block_y,
+                                     block_z, shared_bytes, each,   packed, nullptr, nullptr};
   CUstream stream = call.own_stream(stream_handle);
-  const CUfunc_st& function = own(call, handle);
-  const backend::Geometry geometry{{grid_x, grid_y, grid_z}, {block_x, block_y, block_z}, shared_bytes};
-  const std::uint64_t threads = std::uint64_t{block_x} * block_y * block_z;
-  if (geometry.empty() || threads == 0 || threads > 1024 ||
-      shared_bytes > static_cast<unsigned>(function.max_dynamic_shared)) {
-    call.violate("a shape beyond the limits");
-  }
-  enqueue(call, stream,
-          {.work = [geometry, code = function.code, context = stream->context,
-                    arguments = take_arguments(call, *function.code, each, packed)] {
-            if (!pointers_are_reachable(context, *code, arguments)) return CUDA_ERROR_ILLEGAL_ADDRESS;
-            const char* const fault = machine().runner.run(*code, geometry, arguments);
-            return fault == nullptr ? CUDA_SUCCESS : CUDA_ERROR_LAUNCH_FAILED;
-          }});
+  enqueue(call, stream, launch_step(call, node));
 }
 
 }  // namespace
+
+CUfunc_st& own(const Call& call, CUfunction function) {
+  for (const auto& [handle, module] : call.m.modules) {
+    if (&module->function == function && module->context == call.context()) return *function;
+  }
+  call.violate("a function that is unloaded, or of another context", CUDA_ERROR_INVALID_HANDLE);
+}
+
+Step launch_step(const Call& call, const CUDA_KERNEL_NODE_PARAMS& launch) {
+  const CUfunc_st& function = own(call, launch.func);
+  const backend::Geometry geometry{{launch.gridDimX, launch.gridDimY, launch.gridDimZ},
+                                   {launch.blockDimX, launch.blockDimY, launch.blockDimZ},
+                                   launch.sharedMemBytes};
+  const std::uint64_t threads =
+      std::uint64_t{launch.blockDimX} * launch.blockDimY * launch.blockDimZ;
+  if (geometry.empty() || threads == 0 || threads > 1024 ||
+      geometry.shared_bytes > static_cast<unsigned>(function.max_dynamic_shared)) {
+    call.violate("a shape beyond the limits");
+  }
+  return {.work = [geometry, code = function.code, context = function.context,
+                   arguments =
+                       take_arguments(call, *function.code, launch.kernelParams, launch.extra)] {
+    if (!pointers_are_reachable(context, *code, arguments)) return CUDA_ERROR_ILLEGAL_ADDRESS;
+    const char* const fault = machine().runner.run(*code, geometry, arguments);
+    return fault == nullptr ? CUDA_SUCCESS : CUDA_ERROR_LAUNCH_FAILED;
+  }};
+}
 
 EntryPoints kernel_entry_points() {
   return {SIM_EXPORT(cuModuleLoadData, 2000, load),

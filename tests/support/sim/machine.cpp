@@ -32,7 +32,8 @@ Machine::~Machine() {
   }
   work.notify_all();
   for (std::thread& worker : workers) worker.join();
-  for (const std::string& violation : violations) std::fprintf(stderr, "sim: %s\n", violation.c_str());
+  for (const std::string& violation : violations)
+    std::fprintf(stderr, "sim: %s\n", violation.c_str());
   if (!violations.empty()) std::_Exit(1);
 }
 
@@ -89,8 +90,10 @@ CUstream Call::stream(CUstream handle) const {
 
 CUstream Call::own_stream(CUstream handle) const {
   CUstream found = stream(handle);
-  if (found->context != context()) violate("a stream of another context", CUDA_ERROR_INVALID_HANDLE);
-  if (found->capturing) violate("work in a capturing stream", CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
+  if (found->context != context())
+    violate("a stream of another context", CUDA_ERROR_INVALID_HANDLE);
+  if (found->capturing)
+    violate("work in a capturing stream", CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
   return found;
 }
 
@@ -114,7 +117,8 @@ void Call::synchronise(CUcontext context) {
   m.progress.wait(lock, [&] {
     return std::none_of(m.streams.begin(), m.streams.end(), [&](const auto& entry) {
       const CUstream_st& stream = *entry.second;
-      return stream.context == context && !stream.steps.empty() && stream.steps.front().number < now;
+      return stream.context == context && !stream.steps.empty() &&
+             stream.steps.front().number < now;
     });
   });
 }
@@ -156,14 +160,16 @@ std::uint64_t call_count(const std::string& name) {
 int live_contexts(int gpu) {
   Machine& m = machine();
   const Lock lock(m.mutex);
-  return static_cast<int>(std::count_if(m.contexts.begin(), m.contexts.end(),
-                                        [&](const auto& entry) { return entry.second->gpu == gpu; }));
+  return static_cast<int>(
+      std::count_if(m.contexts.begin(), m.contexts.end(),
+                    [&](const auto& entry) { return entry.second->gpu == gpu; }));
 }
 
 std::size_t live_objects() {
   Machine& m = machine();
   const Lock lock(m.mutex);
-  return m.streams.size() - m.contexts.size() + m.events.size() + m.modules.size() + m.allocations.size();
+  return m.streams.size() - m.contexts.size() + m.events.size() + m.modules.size() +
+         m.graphs.size() + m.executables.size() + m.allocations.size();
 }
 
 }  // namespace sim

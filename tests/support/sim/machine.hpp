@@ -68,6 +68,21 @@ struct CUmod_st {
   CUfunc_st function;
 };
 
+struct CUgraphNode_st {
+  CUfunction function = nullptr;
+  sim::Step step;
+};
+
+/// Only a row of kernels.
+struct CUgraph_st {
+  std::deque<CUgraphNode_st> nodes;
+};
+
+struct CUgraphExec_st {
+  std::map<CUgraphNode, CUgraphNode_st> nodes;
+  CUgraph graph = nullptr;
+};
+
 namespace sim {
 
 using Lock = std::unique_lock<std::mutex>;
@@ -115,6 +130,8 @@ struct Machine {
   Registry<CUstream_st> streams;
   Registry<CUevent_st> events;
   Registry<CUmod_st> modules;
+  Registry<CUgraph_st> graphs;
+  Registry<CUgraphExec_st> executables;
   std::map<peerlane::Address, Allocation> allocations;
   std::map<peerlane::Address, peerlane::Extent> reservations;
 
@@ -138,7 +155,8 @@ class Call {
   explicit Call(const char* name);
 
   /// Records a violation, and refuses the call.
-  [[noreturn]] void violate(const std::string& rule, CUresult result = CUDA_ERROR_INVALID_VALUE) const;
+  [[noreturn]] void violate(const std::string& rule,
+                            CUresult result = CUDA_ERROR_INVALID_VALUE) const;
 
   /// The thread's current context, which must exist and be healthy.
   [[nodiscard]] CUcontext context() const;
@@ -149,7 +167,8 @@ class Call {
 
   template <class T>
   T* live(const Registry<T>& registry, T* handle) const {
-    if (!registry.contains(handle)) violate("a handle that is not alive", CUDA_ERROR_INVALID_HANDLE);
+    if (!registry.contains(handle))
+      violate("a handle that is not alive", CUDA_ERROR_INVALID_HANDLE);
     return handle;
   }
 
@@ -195,6 +214,12 @@ bool reachable(CUcontext context, peerlane::Extent extent);
 /// Whether what `context` writes to `address` is lost.
 bool drops_writes(CUcontext context, peerlane::Address address);
 
+// kernels.cpp
+/// A function that is loaded in the current context.
+CUfunc_st& own(const Call& call, CUfunction function);
+/// Checks a launch, and takes its arguments.
+Step launch_step(const Call& call, const CUDA_KERNEL_NODE_PARAMS& launch);
+
 // entry_points.cpp
 struct EntryPoint {
   const char* name;
@@ -207,6 +232,7 @@ EntryPoints stream_entry_points();
 EntryPoints memory_entry_points();
 EntryPoints copy_entry_points();
 EntryPoints kernel_entry_points();
+EntryPoints graph_entry_points();
 
 /// Turns `void body(Call&, Args...)` into a driver function.
 template <const char* Name, auto Body>
@@ -227,9 +253,9 @@ struct Exported<Name, Body> {
 }  // namespace sim
 
 /// An `EntryPoint`, whose `body` is checked against the typedef of that version.
-#define SIM_EXPORT(name, version, body)                                             \
-  [] {                                                                              \
-    static constexpr char text[] = #name; /* NOLINT(modernize-avoid-c-arrays) */    \
-    const PFN_##name##_v##version function = ::sim::Exported<text, body>::call;     \
-    return ::sim::EntryPoint{text, version, reinterpret_cast<void*>(function)};     \
+#define SIM_EXPORT(name, version, body)                                          \
+  [] {                                                                           \
+    static constexpr char text[] = #name; /* NOLINT(modernize-avoid-c-arrays) */ \
+    const PFN_##name##_v##version function = ::sim::Exported<text, body>::call;  \
+    return ::sim::EntryPoint{text, version, reinterpret_cast<void*>(function)};  \
   }()

@@ -34,8 +34,10 @@ Allocation& add(Call& call, Kind kind, std::size_t bytes) {
     throw Refusal{CUDA_ERROR_OUT_OF_MEMORY};
   }
   const Extent extent = map_bytes(bytes);
-  return call.m.allocations[extent.begin] = {
-             .kind = kind, .extent = extent, .context = kind == Kind::pool ? nullptr : context, .gpu = context->gpu};
+  return call.m.allocations[extent.begin] = {.kind = kind,
+                                             .extent = extent,
+                                             .context = kind == Kind::pool ? nullptr : context,
+                                             .gpu = context->gpu};
 }
 
 void remove(Call& call, Kind kind, Address start) {
@@ -58,14 +60,18 @@ void allocate_pinned(Call& call, void** start, std::size_t bytes, unsigned flags
   allocation.portable = (flags & CU_MEMHOSTALLOC_PORTABLE) != 0;
   *start = pointer_to(allocation.extent.begin);
 }
-void free_pinned(Call& call, void* start) { remove(call, Kind::pinned, peerlane::address_of(start)); }
+void free_pinned(Call& call, void* start) {
+  remove(call, Kind::pinned, peerlane::address_of(start));
+}
 
 void allocate_from_pool(Call& call, CUdeviceptr* start, std::size_t bytes, CUstream /*stream*/) {
   Allocation& allocation = add(call, Kind::pool, bytes);
   allocation.access = {allocation.gpu};
   *start = allocation.extent.begin;
 }
-void free_to_pool(Call& call, CUdeviceptr start, CUstream /*stream*/) { remove(call, Kind::pool, start); }
+void free_to_pool(Call& call, CUdeviceptr start, CUstream /*stream*/) {
+  remove(call, Kind::pool, start);
+}
 
 // A VMM handle is only its GPU's ordinal: the bytes are the reservation's.
 void create_handle(Call& /*call*/, CUmemGenericAllocationHandle* handle, std::size_t /*bytes*/,
@@ -77,7 +83,7 @@ void release_handle(Call& /*call*/, CUmemGenericAllocationHandle /*handle*/) {}
 void reserve(Call& call, CUdeviceptr* start, std::size_t bytes, std::size_t /*alignment*/,
              CUdeviceptr /*hint*/, unsigned long long /*flags*/) {
   const Extent extent = map_bytes(bytes);
-  call.m.reservations[ *start = extent.begin] = extent;
+  call.m.reservations[*start = extent.begin] = extent;
 }
 
 void free_reservation(Call& call, CUdeviceptr start, std::size_t bytes) {
@@ -87,19 +93,23 @@ void free_reservation(Call& call, CUdeviceptr start, std::size_t bytes) {
 
 void map(Call& call, CUdeviceptr start, std::size_t bytes, std::size_t /*offset*/,
          CUmemGenericAllocationHandle handle, unsigned long long /*flags*/) {
-  call.m.allocations[start] = {.kind = Kind::vmm, .extent = {start, start + bytes}, .gpu = static_cast<int>(handle)};
+  call.m.allocations[start] = {
+      .kind = Kind::vmm, .extent = {start, start + bytes}, .gpu = static_cast<int>(handle)};
 }
 void unmap(Call& call, CUdeviceptr start, std::size_t /*bytes*/) { remove(call, Kind::vmm, start); }
 
 void set_access(Call& call, CUdeviceptr start, std::size_t /*bytes*/, const CUmemAccessDesc* access,
                 std::size_t count) {
-  for (std::size_t i = 0; i < count; ++i) call.m.allocations.at(start).access.insert(access[i].location.id);
+  for (std::size_t i = 0; i < count; ++i)
+    call.m.allocations.at(start).access.insert(access[i].location.id);
 }
 
-void get_access(Call& call, unsigned long long* flags, const CUmemLocation* location, CUdeviceptr address) {
+void get_access(Call& call, unsigned long long* flags, const CUmemLocation* location,
+                CUdeviceptr address) {
   const Allocation* const found = allocation_at(address);
   if (found == nullptr || found->kind != Kind::vmm) call.violate("not VMM memory");
-  *flags = found->access.contains(location->id) ? CU_MEM_ACCESS_FLAGS_PROT_READWRITE : CU_MEM_ACCESS_FLAGS_PROT_NONE;
+  *flags = found->access.contains(location->id) ? CU_MEM_ACCESS_FLAGS_PROT_READWRITE
+                                                : CU_MEM_ACCESS_FLAGS_PROT_NONE;
 }
 
 template <class T>
@@ -108,10 +118,13 @@ void put(void* place, T value) {
 }
 
 // NOLINTNEXTLINE(readability-non-const-parameter): the driver's signature
-void attributes(Call& call, unsigned count, CUpointer_attribute* names, void** values, CUdeviceptr address) {
+void attributes(Call& call, unsigned count, CUpointer_attribute* names, void** values,
+                CUdeviceptr address) {
   const Allocation* const known = allocation_at(address);
   const Allocation found = known != nullptr ? *known : Allocation{};
-  const Extent range = found.kind == Kind::vmm ? std::prev(call.m.reservations.upper_bound(address))->second : found.extent;
+  const Extent range = found.kind == Kind::vmm
+                           ? std::prev(call.m.reservations.upper_bound(address))->second
+                           : found.extent;
   const unsigned type = found.kind == Kind::pinned ? CU_MEMORYTYPE_HOST : CU_MEMORYTYPE_DEVICE;
   for (unsigned i = 0; i < count; ++i) {
     switch (names[i]) {
@@ -119,7 +132,9 @@ void attributes(Call& call, unsigned count, CUpointer_attribute* names, void** v
       case CU_POINTER_ATTRIBUTE_IS_MANAGED: put(values[i], 0U); break;
       case CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL: put(values[i], found.gpu); break;
       case CU_POINTER_ATTRIBUTE_CONTEXT: put(values[i], found.context); break;
-      case CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE: put(values[i], found.kind == Kind::pool ? known : nullptr); break;
+      case CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE:
+        put(values[i], found.kind == Kind::pool ? known : nullptr);
+        break;
       case CU_POINTER_ATTRIBUTE_RANGE_START_ADDR: put(values[i], range.begin); break;
       case CU_POINTER_ATTRIBUTE_RANGE_SIZE: put(values[i], range.size()); break;
       case CU_POINTER_ATTRIBUTE_MAPPING_BASE_ADDR: put(values[i], found.extent.begin); break;
@@ -131,7 +146,8 @@ void attributes(Call& call, unsigned count, CUpointer_attribute* names, void** v
 
 bool may_touch(CUcontext context, const Allocation& allocation) {
   switch (allocation.kind) {
-    case Kind::plain: return allocation.context == context || context->peers.contains(allocation.context);
+    case Kind::plain:
+      return allocation.context == context || context->peers.contains(allocation.context);
     case Kind::pinned: return allocation.context == context || allocation.portable;
     default: return allocation.access.contains(context->gpu);
   }

@@ -57,15 +57,18 @@ nvrtcResult nvrtcVersion(int* major, int* minor) {
 
 const char* nvrtcGetErrorString(nvrtcResult /*result*/) { return "NVRTC_ERROR_SIMULATED"; }
 
-nvrtcResult nvrtcGetNumSupportedArchs(int* numArchs) { return give(int{architectures.size()}, numArchs); }
+nvrtcResult nvrtcGetNumSupportedArchs(int* numArchs) {
+  return give(int{architectures.size()}, numArchs);
+}
 
 nvrtcResult nvrtcGetSupportedArchs(int* supportedArchs) {
   std::copy(architectures.begin(), architectures.end(), supportedArchs);
   return NVRTC_SUCCESS;
 }
 
-nvrtcResult nvrtcCreateProgram(nvrtcProgram* prog, const char* src, const char* name, int /*numHeaders*/,
-                               const char* const* /*headers*/, const char* const* /*includeNames*/) {
+nvrtcResult nvrtcCreateProgram(nvrtcProgram* prog, const char* src, const char* name,
+                               int /*numHeaders*/, const char* const* /*headers*/,
+                               const char* const* /*includeNames*/) {
   // The host compiler brings its own prelude, and numbers the lines itself.
   const std::string_view text = src;
   const std::size_t user_text = text.find('\n', text.find("#line 1")) + 1;
@@ -113,13 +116,19 @@ nvrtcResult nvrtcCompileProgram(nvrtcProgram prog, int numOptions, const char* c
   }
 }
 
-nvrtcResult nvrtcGetProgramLogSize(nvrtcProgram prog, size_t* logSizeRet) { return give(prog->log.size() + 1, logSizeRet); }
+nvrtcResult nvrtcGetProgramLogSize(nvrtcProgram prog, size_t* logSizeRet) {
+  return give(prog->log.size() + 1, logSizeRet);
+}
 nvrtcResult nvrtcGetProgramLog(nvrtcProgram prog, char* log) { return give(prog->log + '\0', log); }
-nvrtcResult nvrtcGetCUBINSize(nvrtcProgram prog, size_t* cubinSizeRet) { return give(prog->cubin.size(), cubinSizeRet); }
+nvrtcResult nvrtcGetCUBINSize(nvrtcProgram prog, size_t* cubinSizeRet) {
+  return give(prog->cubin.size(), cubinSizeRet);
+}
 nvrtcResult nvrtcGetCUBIN(nvrtcProgram prog, char* cubin) { return give(prog->cubin, cubin); }
 
-nvrtcResult nvrtcGetLoweredName(nvrtcProgram prog, const char* const name_expression, const char** lowered_name) {
-  return give((name_expression == prog->source.entry ? prog->source.entry : prog->kinds).c_str(), lowered_name);
+nvrtcResult nvrtcGetLoweredName(nvrtcProgram prog, const char* const name_expression,
+                                const char** lowered_name) {
+  return give((name_expression == prog->source.entry ? prog->source.entry : prog->kinds).c_str(),
+              lowered_name);
 }
 
 // NOLINTEND(readability-identifier-naming,bugprone-reserved-identifier)

@@ -45,7 +45,7 @@ std::string failed_call();
 
 std::uint64_t call_count(const std::string& name);
 int live_contexts(int gpu);
-/// Streams, events, modules and allocations.
+/// Streams, events, modules, graphs and allocations.
 std::size_t live_objects();
 
 }  // namespace sim

@@ -36,10 +36,13 @@ void stream_context(Call& call, CUstream stream, CUcontext* context) {
   *context = call.stream(stream)->context;
 }
 
-void stream_id(Call& call, CUstream stream, unsigned long long* id) { *id = call.stream(stream)->id; }
+void stream_id(Call& call, CUstream stream, unsigned long long* id) {
+  *id = call.stream(stream)->id;
+}
 
 void is_capturing(Call& call, CUstream stream, CUstreamCaptureStatus* status) {
-  *status = call.stream(stream)->capturing ? CU_STREAM_CAPTURE_STATUS_ACTIVE : CU_STREAM_CAPTURE_STATUS_NONE;
+  *status = call.stream(stream)->capturing ? CU_STREAM_CAPTURE_STATUS_ACTIVE
+                                           : CU_STREAM_CAPTURE_STATUS_NONE;
 }
 
 void begin_capture(Call& call, CUstream stream, CUstreamCaptureMode /*mode*/) {
@@ -49,11 +52,10 @@ void begin_capture(Call& call, CUstream stream, CUstreamCaptureMode /*mode*/) {
 void end_capture(Call& call, CUstream handle, CUgraph* graph) {
   CUstream stream = call.stream(handle);
   stream->capturing = false;
-  *graph = nullptr;
-  if (std::exchange(stream->capture_spoiled, false)) throw Refusal{CUDA_ERROR_STREAM_CAPTURE_INVALIDATED};
+  if (std::exchange(stream->capture_spoiled, false))
+    throw Refusal{CUDA_ERROR_STREAM_CAPTURE_INVALIDATED};
+  *graph = create(call.m.graphs);
 }
-
-void destroy_graph(Call& /*call*/, CUgraph /*graph*/) {}
 
 void new_event(Call& call, CUevent* event, unsigned /*flags*/) {
   CUcontext context = call.context();
@@ -61,7 +63,9 @@ void new_event(Call& call, CUevent* event, unsigned /*flags*/) {
   (*event)->context = context;
 }
 
-void destroy_event(Call& call, CUevent event) { call.m.events.erase(call.live(call.m.events, event)); }
+void destroy_event(Call& call, CUevent event) {
+  call.m.events.erase(call.live(call.m.events, event));
+}
 
 void record(Call& call, CUevent event, CUstream handle) {
   CUstream stream = call.own_stream(handle);
@@ -107,7 +111,6 @@ EntryPoints stream_entry_points() {
           SIM_EXPORT(cuStreamIsCapturing, 10000, is_capturing),
           SIM_EXPORT(cuStreamBeginCapture, 10010, begin_capture),
           SIM_EXPORT(cuStreamEndCapture, 10000, end_capture),
-          SIM_EXPORT(cuGraphDestroy, 10000, destroy_graph),
           SIM_EXPORT(cuStreamWaitEvent, 3020, wait_event),
           SIM_EXPORT(cuEventCreate, 2000, new_event),
           SIM_EXPORT(cuEventDestroy, 4000, destroy_event),

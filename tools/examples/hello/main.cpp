@@ -42,7 +42,8 @@ bool run(const std::string& first, const std::string& second) {
 
   const bool right = std::equal(input.begin(), input.end(), out.as<float>().begin());
   std::cout << r.bytes << " bytes went from " << first << " to " << second << " by the route "
-            << to_string(r.route) << " (" << r.reason << "), and are " << (right ? "right" : "WRONG") << ".\n";
+            << to_string(r.route) << " (" << r.reason << "), and are "
+            << (right ? "right" : "WRONG") << ".\n";
   return right;
 }
 

@@ -14,7 +14,8 @@ namespace {
 
 [[noreturn]] void fail(const char* action, const std::string& path) {
   const int error = errno;
-  throw std::system_error(error, std::generic_category(), std::string("cannot ") + action + " " + path);
+  throw std::system_error(error, std::generic_category(),
+                          std::string("cannot ") + action + " " + path);
 }
 
 }  // namespace
@@ -61,6 +62,7 @@ void Output::write(std::span<const std::byte> bytes) {
 
 void Output::commit() {
   if (std::fclose(file_.release()) != 0) fail("write", path_);
-  if (!partial_.empty() && std::rename(partial_.c_str(), path_.c_str()) != 0) fail("replace", path_);
+  if (!partial_.empty() && std::rename(partial_.c_str(), path_.c_str()) != 0)
+    fail("replace", path_);
   partial_.clear();
 }

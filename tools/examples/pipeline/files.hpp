@@ -24,8 +24,8 @@ class Input {
   std::unique_ptr<std::FILE, CloseFile> file_;
 };
 
-/// Takes the place of `path` only on `commit`, so a failure loses nothing, and the output may be the
-/// input. A pipe or a device is written directly.
+/// Takes the place of `path` only on `commit`, so a failure loses nothing, and the output may be
+/// the input. A pipe or a device is written directly.
 class Output {
  public:
   explicit Output(const std::string& path);

@@ -1,6 +1,6 @@
 // Streams a file of any size through a kernel on one device, on through the other devices, and into
-// another file. Several chunks are under way at once, so the disk, the kernel and the copies overlap;
-// peerlane keeps each chunk's own steps in order.
+// another file. Several chunks are under way at once, so the disk, the kernel and the copies
+// overlap; peerlane keeps each chunk's own steps in order.
 #include <peerlane/peerlane.hpp>
 
 #include <CLI/CLI.hpp>
@@ -27,7 +27,8 @@ struct Job {
 constexpr std::size_t chunks_under_way = 4;
 
 /// Queues all the steps of one chunk. Its buffers live as long as that work does.
-pl::Future<pl::Bytes> submit(const pl::Runtime& rt, const pl::Kernel& kernel, std::span<const std::byte> chunk, std::size_t count) {
+pl::Future<pl::Bytes> submit(const pl::Runtime& rt, const pl::Kernel& kernel,
+                             std::span<const std::byte> chunk, std::size_t count) {
   pl::Buffer here = rt.device(0).allocate(chunk.size());
   rt.device(0).write(here, chunk);
   rt.device(0).launch(kernel, pl::elementwise(count), here, count);
@@ -43,18 +44,23 @@ pl::Future<pl::Bytes> submit(const pl::Runtime& rt, const pl::Kernel& kernel, st
 void run(const Job& job) {
   Input input(job.input);
   const pl::Runtime rt({.devices = job.devices});
-  const pl::Kernel kernel = rt.device(0).compile({.source = Input(job.kernel).read_all(), .entry = job.entry, .name = job.kernel});
+  const pl::Kernel kernel = rt.device(0).compile(
+      {.source = Input(job.kernel).read_all(), .entry = job.entry, .name = job.kernel});
   Output output(job.output);
 
-  std::vector<std::byte> room(std::max<std::uint64_t>(job.chunk_bytes / job.element_bytes, 1) * job.element_bytes);
+  std::vector<std::byte> room(std::max<std::uint64_t>(job.chunk_bytes / job.element_bytes, 1) *
+                              job.element_bytes);
   std::deque<pl::Future<pl::Bytes>> under_way;
   std::uint64_t total = 0;
-  for (auto chunk = input.read(room); !chunk.empty() || !under_way.empty(); chunk = input.read(room)) {
+  for (auto chunk = input.read(room); !chunk.empty() || !under_way.empty();
+       chunk = input.read(room)) {
     total += chunk.size();
     if (chunk.size() % job.element_bytes != 0) {
-      throw std::runtime_error(job.input + " has " + std::to_string(total) + " bytes, which is no multiple of --element-bytes");
+      throw std::runtime_error(job.input + " has " + std::to_string(total) +
+                               " bytes, which is no multiple of --element-bytes");
     }
-    if (!chunk.empty()) under_way.push_back(submit(rt, kernel, chunk, chunk.size() / job.element_bytes));
+    if (!chunk.empty())
+      under_way.push_back(submit(rt, kernel, chunk, chunk.size() / job.element_bytes));
     if (chunk.empty() || under_way.size() == chunks_under_way) {
       output.write(under_way.front().get());
       under_way.pop_front();
@@ -64,21 +70,33 @@ void run(const Job& job) {
 
   std::cerr << total << " bytes went through " << job.devices[0];
   for (std::size_t i = 1; i < rt.device_count(); ++i) {
-    std::cerr << ", then " << job.devices[i] << " (" << to_string(rt.route(rt.device(i - 1), rt.device(i)).route) << ")";
+    std::cerr << ", then " << job.devices[i] << " ("
+              << to_string(rt.route(rt.device(i - 1), rt.device(i)).route) << ")";
   }
   std::cerr << ".\n";
 }
 
 int parse_and_run(int argc, char** argv) {
   Job job;
-  CLI::App app("Runs a kernel over a file on one device, moves the result to the next, and writes it out.");
+  CLI::App app(
+      "Runs a kernel over a file on one device, moves the result to the next, and writes it out.");
   app.add_option("input", job.input, "The data")->required();
-  app.add_option("kernel", job.kernel, "CUDA C++ with __global__ void transform(T* data, size_t count),\nlaunched with one thread for each element of a chunk")->required();
+  app.add_option("kernel", job.kernel,
+                 "CUDA C++ with __global__ void transform(T* data, size_t count),\nlaunched with "
+                 "one thread for each element of a chunk")
+      ->required();
   app.add_option("output", job.output, "Replaced only on success")->required();
   app.add_option("--entry", job.entry, "The kernel's name")->capture_default_str();
-  app.add_option("--devices", job.devices, "Comma-separated. Default: two GPUs, the one GPU twice, or host twice")->delimiter(',')->allow_extra_args(false);
-  app.add_option("--element-bytes", job.element_bytes, "The size of T")->capture_default_str()->check(CLI::Range(1, 1 << 30));
-  app.add_option("--chunk", job.chunk_bytes, "The size of a chunk, such as 8M")->transform(CLI::AsSizeValue(false))->check(CLI::Range(1, 1 << 30));
+  app.add_option("--devices", job.devices,
+                 "Comma-separated. Default: two GPUs, the one GPU twice, or host twice")
+      ->delimiter(',')
+      ->allow_extra_args(false);
+  app.add_option("--element-bytes", job.element_bytes, "The size of T")
+      ->capture_default_str()
+      ->check(CLI::Range(1, 1 << 30));
+  app.add_option("--chunk", job.chunk_bytes, "The size of a chunk, such as 8M")
+      ->transform(CLI::AsSizeValue(false))
+      ->check(CLI::Range(1, 1 << 30));
   app.footer("Example:\n  pipeline README.md tools/examples/pipeline/upper.cu loud.txt");
   try {
     app.parse(argc, argv);

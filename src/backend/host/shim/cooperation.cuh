@@ -102,26 +102,26 @@ unsigned __match_any_sync(unsigned mask, T value) {
   });
 }
 
-#define __PEERLANE_REDUCE(name, start, step)                                             \
-  template <class T>                                                                     \
-  T __reduce_##name##_sync(unsigned mask, T value) {                                     \
+#define __PEERLANE_REDUCE(name, start, step)                                                 \
+  template <class T>                                                                         \
+  T __reduce_##name##_sync(unsigned mask, T value) {                                         \
     return __peerlane::fold(mask, value, T(start), [](T a, T b, unsigned) { return step; }); \
   }
 __PEERLANE_REDUCE(add, 0, a + b)
 __PEERLANE_REDUCE(min, value, b < a ? b : a)
 __PEERLANE_REDUCE(max, value, b > a ? b : a)
-__PEERLANE_REDUCE(and, value, a & b)
+__PEERLANE_REDUCE(and, value, a& b)
 __PEERLANE_REDUCE(or, 0, a | b)
 __PEERLANE_REDUCE(xor, 0, a ^ b)
 
-#define __PEERLANE_ATOMIC_SCOPE(name, next)                         \
-  template <class T>                                                \
-  T name(T* address, __peerlane::Same<T> value) {                   \
+#define __PEERLANE_ATOMIC_SCOPE(name, next)                             \
+  template <class T>                                                    \
+  T name(T* address, __peerlane::Same<T> value) {                       \
     return __peerlane::update(address, [=](T old) { return T(next); }); \
   }
-#define __PEERLANE_ATOMIC(name, next)          \
-  __PEERLANE_ATOMIC_SCOPE(name, next)          \
-  __PEERLANE_ATOMIC_SCOPE(name##_block, next)  \
+#define __PEERLANE_ATOMIC(name, next)         \
+  __PEERLANE_ATOMIC_SCOPE(name, next)         \
+  __PEERLANE_ATOMIC_SCOPE(name##_block, next) \
   __PEERLANE_ATOMIC_SCOPE(name##_system, next)
 __PEERLANE_ATOMIC(atomicAdd, old + value)
 __PEERLANE_ATOMIC(atomicSub, old - value)
@@ -130,7 +130,7 @@ __PEERLANE_ATOMIC(atomicMin, value < old ? value : old)
 __PEERLANE_ATOMIC(atomicMax, value > old ? value : old)
 __PEERLANE_ATOMIC(atomicInc, old >= value ? 0 : old + 1)
 __PEERLANE_ATOMIC(atomicDec, old == 0 || old > value ? value : old - 1)
-__PEERLANE_ATOMIC(atomicAnd, old & value)
+__PEERLANE_ATOMIC(atomicAnd, old& value)
 __PEERLANE_ATOMIC(atomicOr, old | value)
 __PEERLANE_ATOMIC(atomicXor, old ^ value)
 

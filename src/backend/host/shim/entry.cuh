@@ -45,9 +45,9 @@ struct Launcher<Kernel, void (*)(A...)> {
       const unsigned count = size.x * size.y * size.z;
       while (self->next_thread < count) {
         const unsigned thread = self->next_thread++;
-        threadIdx = size.x == count
-                        ? uint3{thread, 0, 0}
-                        : uint3{thread % size.x, thread / size.x % size.y, thread / size.x / size.y};
+        threadIdx = size.x == count ? uint3{thread, 0, 0}
+                                    : uint3{thread % size.x, thread / size.x % size.y,
+                                            thread / size.x / size.y};
         Kernel(values...);
       }
     }

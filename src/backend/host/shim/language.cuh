@@ -18,14 +18,22 @@ using size_t = decltype(sizeof(0));
 using ptrdiff_t = long;
 #define NULL __null
 
-#define __PEERLANE_VECTORS(name, T)                                   \
-  struct name##1 { T x; };                                            \
-  struct alignas(2 * sizeof(T)) name##2 { T x, y; };                  \
-  struct name##3 { T x, y, z; };                                      \
-  struct alignas(sizeof(T) > 4 ? 16 : 4 * sizeof(T)) name##4 { T x, y, z, w; }; \
-  inline name##1 make_##name##1(T x) { return {x}; }                  \
-  inline name##2 make_##name##2(T x, T y) { return {x, y}; }          \
-  inline name##3 make_##name##3(T x, T y, T z) { return {x, y, z}; }  \
+#define __PEERLANE_VECTORS(name, T)                                  \
+  struct name##1 {                                                   \
+    T x;                                                             \
+  };                                                                 \
+  struct alignas(2 * sizeof(T)) name##2 {                            \
+    T x, y;                                                          \
+  };                                                                 \
+  struct name##3 {                                                   \
+    T x, y, z;                                                       \
+  };                                                                 \
+  struct alignas(sizeof(T) > 4 ? 16 : 4 * sizeof(T)) name##4 {       \
+    T x, y, z, w;                                                    \
+  };                                                                 \
+  inline name##1 make_##name##1(T x) { return {x}; }                 \
+  inline name##2 make_##name##2(T x, T y) { return {x, y}; }         \
+  inline name##3 make_##name##3(T x, T y, T z) { return {x, y, z}; } \
   inline name##4 make_##name##4(T x, T y, T z, T w) { return {x, y, z, w}; }
 __PEERLANE_VECTORS(char, signed char)
 __PEERLANE_VECTORS(uchar, unsigned char)

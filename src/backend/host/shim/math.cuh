@@ -1,17 +1,17 @@
 // CUDA's math library and arithmetic intrinsics, on the C library's.
 
-#define __PEERLANE_MATH1(name)               \
-  extern "C" double name(double) noexcept;   \
-  extern "C" float name##f(float) noexcept;  \
+#define __PEERLANE_MATH1(name)              \
+  extern "C" double name(double) noexcept;  \
+  extern "C" float name##f(float) noexcept; \
   inline float name(float a) { return name##f(a); }
-#define __PEERLANE_MATH2(name)                       \
-  extern "C" double name(double, double) noexcept;   \
-  extern "C" float name##f(float, float) noexcept;   \
-  inline float name(float a, float b) { return name##f(a, b); } \
-  template <class A, class B>                        \
-  auto name(A a, B b) -> decltype(name(double(a), double(b)), a + b + 0.0f) { \
-    using Common = decltype(a + b + 0.0f);           \
-    return name(Common(a), Common(b));               \
+#define __PEERLANE_MATH2(name)                                              \
+  extern "C" double name(double, double) noexcept;                          \
+  extern "C" float name##f(float, float) noexcept;                          \
+  inline float name(float a, float b) { return name##f(a, b); }             \
+  template <class A, class B>                                               \
+  auto name(A a, B b)->decltype(name(double(a), double(b)), a + b + 0.0f) { \
+    using Common = decltype(a + b + 0.0f);                                  \
+    return name(Common(a), Common(b));                                      \
   }
 // clang-format off
 __PEERLANE_MATH1(sqrt) __PEERLANE_MATH1(cbrt) __PEERLANE_MATH1(fabs)
@@ -28,15 +28,15 @@ __PEERLANE_MATH2(pow) __PEERLANE_MATH2(fmod) __PEERLANE_MATH2(remainder) __PEERL
 __PEERLANE_MATH2(fmin) __PEERLANE_MATH2(fmax) __PEERLANE_MATH2(fdim) __PEERLANE_MATH2(hypot)
 __PEERLANE_MATH2(copysign) __PEERLANE_MATH2(nextafter)
 extern "C" {
-// clang-format on
-double fma(double, double, double) noexcept;
-float fmaf(float, float, float) noexcept;
-double ldexp(double, int) noexcept;
-float ldexpf(float, int) noexcept;
-double frexp(double, int*) noexcept;
-float frexpf(float, int*) noexcept;
-void sincos(double, double*, double*) noexcept;
-void sincosf(float, float*, float*) noexcept;
+  // clang-format on
+  double fma(double, double, double) noexcept;
+  float fmaf(float, float, float) noexcept;
+  double ldexp(double, int) noexcept;
+  float ldexpf(float, int) noexcept;
+  double frexp(double, int*) noexcept;
+  float frexpf(float, int*) noexcept;
+  void sincos(double, double*, double*) noexcept;
+  void sincosf(float, float*, float*) noexcept;
 }
 inline float fma(float a, float b, float c) { return fmaf(a, b, c); }
 inline float rsqrtf(float a) { return 1 / sqrtf(a); }
@@ -49,16 +49,18 @@ inline bool isfinite(double a) { return __builtin_isfinite(a); }
 inline bool signbit(double a) { return __builtin_signbit(a); }
 
 // As in CUDA, a NaN loses to a number, and mixed operands meet in their common type.
-#define __PEERLANE_EXTREME(name, beats, T)                                      \
+#define __PEERLANE_EXTREME(name, beats, T) \
   inline T name(T a, T b) { return b beats a || a != a ? b : a; }
 #define __PEERLANE_EXTREMES(T) __PEERLANE_EXTREME(min, <, T) __PEERLANE_EXTREME(max, >, T)
-#define __PEERLANE_MIXED(name, A, B)                                 \
-  inline B name(A a, B b) { return name(static_cast<B>(a), b); }     \
+#define __PEERLANE_MIXED(name, A, B)                             \
+  inline B name(A a, B b) { return name(static_cast<B>(a), b); } \
   inline B name(B a, A b) { return name(a, static_cast<B>(b)); }
-#define __PEERLANE_PAIR(A, B)                                    \
-  __PEERLANE_EXTREMES(A) __PEERLANE_EXTREMES(B)                  \
-  __PEERLANE_MIXED(min, A, B) __PEERLANE_MIXED(max, A, B)        \
-  inline A abs(A a) { return a <= 0 ? 0 - a : a; }
+#define __PEERLANE_PAIR(A, B)                                                                  \
+  __PEERLANE_EXTREMES(A)                                                                       \
+  __PEERLANE_EXTREMES(B) __PEERLANE_MIXED(min, A, B) __PEERLANE_MIXED(max, A, B) inline A abs( \
+      A a) {                                                                                   \
+    return a <= 0 ? 0 - a : a;                                                                 \
+  }
 __PEERLANE_PAIR(int, unsigned)
 __PEERLANE_PAIR(long, unsigned long)
 __PEERLANE_PAIR(long long, unsigned long long)

@@ -1,0 +1,32 @@
+#include "backend/cuda/launch_chain.hpp"
+
+#include "backend/cuda/function.hpp"
+
+namespace peerlane::backend::cuda {
+
+LaunchChain::LaunchChain(CUcontext context, Launches launches) {
+  CUgraph graph = nullptr;
+  PEERLANE_CU(cuGraphCreate, &graph, 0);
+  graph_ = {context, graph};
+  for (std::size_t i = 0; i < nodes_.size(); ++i) {
+    const DriverLaunch launch(launches[i]);
+    nodes_[i].first = launches[i].function->shared_from_this();
+    PEERLANE_CU(cuGraphAddKernelNode, &nodes_[i].handle, graph,
+                i > 0 ? &nodes_[i - 1].handle : nullptr, i > 0 ? 1 : 0, &launch.node);
+  }
+  CUgraphExec executable = nullptr;
+  PEERLANE_CU(cuGraphInstantiateWithFlags, &executable, graph, 0);
+  executable_ = {context, executable};
+}
+
+void LaunchChain::run(Launches launches, CUstream stream) {
+  for (std::size_t i = 0; i < nodes_.size(); ++i) {
+    const DriverLaunch launch(launches[i]);
+    PEERLANE_CU(cuGraphExecKernelNodeSetParams, executable_.get(), nodes_[i].handle, &launch.node);
+    if (nodes_[i].latest.get() != launches[i].function)
+      nodes_[i].latest = launches[i].function->shared_from_this();
+  }
+  PEERLANE_CU(cuGraphLaunch, executable_.get(), stream);
+}
+
+}  // namespace peerlane::backend::cuda

@@ -1,0 +1,179 @@
+"""The peerlane program and the examples, as a user runs them: programs_test.py BUILD [SIM]."""
+
+import json
+import os
+import random
+import struct
+import subprocess
+import sys
+import tempfile
+import textwrap
+import unittest
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+BUILD = Path(sys.argv[1])
+SIM = Path(sys.argv[2]) if len(sys.argv) > 2 else None
+UPPER = ROOT / "tools/examples/pipeline/upper.cu"
+ROW_KEYS = {"case", "bytes", "route", "p50_us", "p99_us", "baseline", "baseline_us", "wrong_bytes"}
+needs_sim = unittest.skipUnless(SIM, "the simulated driver needs the CUDA headers")
+
+
+def run(program, *arguments, gpus=0, status=0, stdin=None):
+    env = dict(os.environ, CUDA_VISIBLE_DEVICES="")
+    if gpus:
+        env.update(
+            LD_LIBRARY_PATH=str(SIM.parent), PEERLANE_NVRTC=str(SIM), PEERLANE_SIM_GPUS=str(gpus)
+        )
+    command = [BUILD / program, *arguments]
+    result = subprocess.run(command, env=env, capture_output=True, input=stdin, timeout=300)
+    assert result.returncode == status, (command, result)
+    return (result.stdout if status == 0 else result.stderr).decode()
+
+
+def bench(*arguments, gpus=0):
+    return json.loads(run("peerlane", "bench", *arguments, "--seconds=0", "--json", gpus=gpus))
+
+
+class Devices(unittest.TestCase):
+    def test_without_a_gpu_it_says_why(self):
+        self.assertRegex(run("peerlane", "devices"), "Using host,host .*no GPU.*(driver|Toolkit)")
+
+    @needs_sim
+    def test_every_pair_has_a_route_and_a_reason(self):
+        found = json.loads(run("peerlane", "devices", "--json", gpus=3))
+        self.assertEqual(
+            [d["name"] for d in found["devices"]], ["cuda:0", "cuda:1", "cuda:2", "host"]
+        )
+        self.assertEqual([r["route"] for r in found["routes"]], ["direct"] * 6)
+        self.assertIn("probe", found["routes"][0]["reason"])
+
+    def test_exit_status(self):
+        self.assertIn("cuda:N", run("peerlane", "devices", "--devices", "gpu0", status=2))
+        self.assertIn("cuda:0", run("peerlane", "devices", "--devices", "cuda:0", status=1))
+        run("peerlane", status=2)
+        for command in ([], ["devices"], ["bench"]):
+            self.assertIn("Examples:", run("peerlane", *command, "--help"))
+
+
+class Bench(unittest.TestCase):
+    def check_rows(self, rows):
+        for row in rows:
+            self.assertLessEqual(ROW_KEYS, row.keys())
+            self.assertEqual(row["wrong_bytes"], 0)
+            self.assertTrue(0 < row["p50_us"] <= row["p99_us"] and row["baseline_us"] > 0)
+
+    def test_transfer_on_host(self):
+        rows = bench("transfer", "--sizes", "1001, 4kib:100K")["results"]
+        self.assertEqual([row["bytes"] for row in rows], [1001, 4096, 16384, 65536, 102400])
+        self.assertEqual({(row["route"], row["baseline"]) for row in rows}, {("direct", "memcpy")})
+        self.check_rows(rows)
+
+    def test_launch_on_host(self):
+        rows = bench("launch")["results"]
+        self.assertEqual([row["case"] for row in rows], ["launch", "launch_call", "launch_wait"])
+        self.check_rows(rows)
+
+    @needs_sim
+    def test_each_gpu_baseline(self):
+        for options, baseline in [
+            ([], "fenced copy"),
+            (["--route=staged"], "pinned host-to-device"),
+            (["--devices=cuda:1,host"], "pinned device-to-host"),
+        ]:
+            rows = bench("transfer", "--sizes=1001", *options, gpus=2)["results"]
+            self.assertEqual(rows[0]["baseline"], baseline)
+            self.check_rows(rows)
+        self.check_rows(bench("launch", gpus=2)["results"])
+
+    @needs_sim
+    def test_a_same_gpu_figure_is_labelled(self):
+        text = run("peerlane", "bench", "transfer", "--sizes=4K", "--seconds=0", gpus=1)
+        self.assertIn("cuda:0,cuda:0 (the one GPU, twice)", text)
+        self.assertIn("same GPU", text)
+        self.assertIn("same GPU", bench("transfer", "--sizes=4K", gpus=1)["results"][0]["link"])
+
+    def test_bad_options(self):
+        for sizes in [
+            "",
+            "0",
+            "-1",
+            "4X",
+            "1.5M",
+            "4K,",
+            "1M:4K",
+            "4K:",
+            "99999999999999999999",
+            "2000T",
+        ]:
+            run("peerlane", "bench", "transfer", "--sizes", sizes, status=2)
+        for options in (["nothing"], ["launch", "--sizes=4K"], ["launch", "--seconds=nan"]):
+            run("peerlane", "bench", *options, status=2)
+        self.assertIn("no room", run("peerlane", "bench", "transfer", "--sizes=1000T", status=1))
+
+
+class Examples(unittest.TestCase):
+    def setUp(self):
+        scratch = tempfile.TemporaryDirectory()
+        self.addCleanup(scratch.cleanup)
+        self.folder = Path(scratch.name)
+
+    def file(self, name, contents):
+        (self.folder / name).write_bytes(contents)
+        return self.folder / name
+
+    def test_the_readme_shows_the_example_that_runs(self):
+        shown = (ROOT / "README.md").read_text().split("```cpp\n")[1].split("```")[0]
+        source = (ROOT / "tools/examples/hello/main.cpp").read_text()
+        self.assertIn(textwrap.indent(shown.split("\n\n", 1)[1], "  "), source)
+        self.assertIn("are right", run("examples/hello"))
+
+    def test_files_of_any_size(self):
+        for size in (0, 1, 4095, 4096, 100_001):
+            data = random.Random(size).randbytes(size)
+            path = self.file("a b.bin", data)
+            run("examples/pipeline", path, UPPER, path, "--chunk=4K", "--devices=host,host,host")
+            self.assertEqual(path.read_bytes(), data.upper())
+
+    def test_pipes(self):
+        self.assertEqual(
+            run("examples/pipeline", "/dev/stdin", UPPER, "/dev/stdout", stdin=b"abc"), "ABC"
+        )
+
+    @needs_sim
+    def test_a_typed_kernel_on_gpus(self):
+        kernel = self.file(
+            "twice.cu",
+            b"\xef\xbb\xbf__global__ void twice(float* x, size_t n) {\r\n"
+            b"size_t i = blockIdx.x * 256 + threadIdx.x; if (i < n) x[i] *= 2; }",
+        )
+        path = self.file("data", struct.pack("5000f", *range(5000)))
+        run(
+            "examples/pipeline",
+            path,
+            kernel,
+            path,
+            "--entry=twice",
+            "--element-bytes=4",
+            "--chunk=1001",
+            gpus=2,
+        )
+        self.assertEqual(struct.unpack("5000f", path.read_bytes()), tuple(range(0, 10000, 2)))
+
+    def test_a_failure_loses_nothing(self):
+        data, out = self.file("in", b"abc"), self.file("out", b"precious")
+        broken = self.file("broken.cu", b"\n__global__ void transform() { oops; }")
+        for arguments, words in [
+            ([self.folder / "absent", UPPER, out], "absent"),
+            ([self.folder, UPPER, out], "directory"),
+            ([data, broken, out], "broken.cu:2"),
+            ([data, UPPER, out, "--element-bytes=2"], "3 bytes"),
+            ([data, UPPER, "/dev/full"], "No space"),
+        ]:
+            self.assertIn(words, run("examples/pipeline", *arguments, status=1))
+        self.assertEqual(out.read_bytes(), b"precious")
+        self.assertEqual(len(list(self.folder.iterdir())), 3)
+
+
+if __name__ == "__main__":
+    unittest.main(argv=sys.argv[:1])

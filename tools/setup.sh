@@ -1,0 +1,37 @@
+# Sourced by the scripts that build. It moves to the repository's root.
+set -euo pipefail
+cd "$(dirname "${BASH_SOURCE[0]}")/.."
+
+# Installs those of the named Debian or Ubuntu packages that are missing. A failure is only a
+# warning: the same things may be there by other means, and the build says what it lacks.
+install_packages() {
+  command -v dpkg-query >/dev/null || return 0
+  local package missing=() as_root=()
+  for package in "$@"; do
+    [[ $(dpkg-query -W -f='${db:Status-Status}' "$package" 2>/dev/null) == installed ]] ||
+      missing+=("$package")
+  done
+  ((${#missing[@]})) || return 0
+  ((EUID == 0)) || as_root=(sudo)
+  echo "Installing ${missing[*]}"
+  local apt=("${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get -qq -o Acquire::Retries=1)
+  { "${apt[@]}" update && "${apt[@]}" install -y --no-install-recommends "${missing[@]}"; } >/dev/null ||
+    echo "Could not install ${missing[*]}; trying without." >&2
+}
+
+install_build_packages() {
+  # Debian 12's default Boost is too old, and it has 1.81 beside it.
+  local boost=
+  grep -qs '^VERSION_CODENAME=bookworm' /etc/os-release && boost=1.81
+  install_packages g++ cmake ninja-build ccache "libboost$boost-dev" "libboost-context$boost-dev" \
+    libfmt-dev libspdlog-dev libcli11-dev nlohmann-json3-dev doctest-dev python3
+}
+
+# build PRESET DIRECTORY [TARGET...]. A directory that is configured already keeps its generator.
+build() {
+  local preset=$1 directory=$2
+  shift 2
+  [[ -f $directory/build.ninja || -f $directory/Makefile ]] ||
+    cmake --preset "$preset" --fresh --log-level=WARNING >/dev/null
+  cmake --build "$directory" --parallel "$(nproc)" --target "${@:-all}"
+}
