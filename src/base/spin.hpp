@@ -2,11 +2,14 @@
 // spinning.
 #pragma once
 
+#include <atomic>
 #include <chrono>
+#include <cstdint>
 #include <mutex>
 #include <thread>
 
 #include "base/clock.hpp"
+#include "base/futex.hpp"
 #include "base/thread.hpp"
 
 namespace peerlane {
@@ -48,17 +51,32 @@ class Spinner {
 /// A mutex for sections far shorter than a sleep and a wake-up.
 class SpinMutex {
  public:
-  void lock() {
-    for (int round = 0; round < 200; ++round) {
-      if (mutex_.try_lock()) return;
-      for (int i = 0; i < 4; ++i) cpu_relax();
-    }
-    mutex_.lock();
+  void lock() noexcept {
+    if (!try_lock()) wait_and_lock();
   }
-  void unlock() noexcept { mutex_.unlock(); }
+  void unlock() noexcept {
+    if (state_.exchange(free, std::memory_order_release) == contended) futex_wake_all(state_);
+  }
 
  private:
-  std::mutex mutex_;
+  enum : std::uint32_t { free, held, contended };
+
+  bool try_lock() noexcept {
+    std::uint32_t expected = free;
+    return state_.compare_exchange_strong(expected, held, std::memory_order_acquire);
+  }
+
+  // It spins on a load, where `std::mutex::try_lock` would keep taking the line from the holder.
+  [[gnu::noinline]] void wait_and_lock() noexcept {
+    for (int round = 0; round < 1000; ++round) {
+      if (state_.load(std::memory_order_relaxed) == free && try_lock()) return;
+      cpu_relax();
+    }
+    while (state_.exchange(contended, std::memory_order_acquire) != free)
+      futex_wait(state_, contended, never);
+  }
+
+  std::atomic<std::uint32_t> state_{free};
 };
 
 }  // namespace peerlane

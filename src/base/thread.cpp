@@ -4,18 +4,12 @@
 #include <sched.h>
 
 #include <array>
-#include <atomic>
 #include <csignal>
 #include <utility>
 
 #include "base/failure.hpp"
 
 namespace peerlane {
-namespace {
-
-std::atomic<std::uint32_t> generation{0};
-
-}  // namespace
 
 std::thread start_thread(const std::string& name, std::function<void()> body) {
   // The new thread inherits the mask, so there is no moment at which it could take a signal.
@@ -50,13 +44,8 @@ unsigned usable_cores() noexcept {
   return cores > 0 ? cores : 1;
 }
 
-Birthplace::Birthplace() : generation_(generation.load(std::memory_order_relaxed)) {
-  [[maybe_unused]] static const int registered =
-      pthread_atfork(nullptr, nullptr, [] { ++generation; });
-}
-
-bool Birthplace::forked() const noexcept {
-  return generation_ != generation.load(std::memory_order_relaxed);
+Birthplace::Birthplace() : generation_(forks.load(std::memory_order_relaxed)) {
+  [[maybe_unused]] static const int registered = pthread_atfork(nullptr, nullptr, [] { ++forks; });
 }
 
 void abandon(std::shared_ptr<const void> object) noexcept {

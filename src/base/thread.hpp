@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <cstdint>
 #include <functional>
 #include <memory>
@@ -21,9 +22,13 @@ class Birthplace {
  public:
   Birthplace();
 
-  [[nodiscard]] bool forked() const noexcept;
+  [[nodiscard]] bool forked() const noexcept {
+    return generation_ != forks.load(std::memory_order_relaxed);
+  }
 
  private:
+  static inline std::atomic<std::uint32_t> forks{0};
+
   std::uint32_t generation_;
 };
 

@@ -38,7 +38,7 @@ void AccessTable::disown(Segments::iterator segment) {
 Failure AccessTable::find_mark(Extent extent) const {
   for (auto at = first_from(segments_, extent.begin);
        at != segments_.end() && at->first < extent.end; ++at) {
-    if (at->second.mark) return at->second.mark;
+    if (at->second.mark || at->second.end >= extent.end) return at->second.mark;
   }
   return {};
 }
@@ -64,17 +64,19 @@ void AccessTable::add(Access& access, std::vector<Conflict>& conflicts) {
       conflicts.push_back({static_cast<Access&>(reader).operation, false});
     return extent.contains(read);
   });
-  auto [first, last] = isolate(extent);
-  for (auto at = first; at != last; ++at) {
+  auto at = segments_.find(extent.begin);
+  if (at != segments_.end() && at->second.end == extent.end) {  // The same bytes again, as usual.
     after_writer(at->second);
     disown(at);
+  } else {
+    const auto [first, last] = isolate(extent);
+    for (at = first; at != last; ++at) {
+      after_writer(at->second);
+      disown(at);
+    }
+    at = segments_.emplace_hint(segments_.erase(first, last), extent.begin, Segment{});
   }
-  // Writing the same bytes again and again, the usual case, keeps its node.
-  if (first == last || first->first != extent.begin) {
-    first = segments_.emplace_hint(first, extent.begin, Segment{});
-  }
-  if (const auto second = std::next(first); second != last) segments_.erase(second, last);
-  first->second = {extent.end, &access, true, {}};
+  at->second = {extent.end, &access, true, {}};
   access.last_writer_of = extent.size();
 }
 

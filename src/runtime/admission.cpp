@@ -72,7 +72,6 @@ void Scheduler::enter(Operation& operation, const Failure& refusal, Draft<Operat
 }
 
 Operation* Scheduler::submit(Draft<Operation> draft, Preparation preparation) {
-  prefetch_for(*draft);
   Operation& operation = publish(draft);
   Section section(*this);
   Failure failure = wait_for_room(section, operation, never, [] { return false; });

@@ -90,7 +90,7 @@ struct Operation : detail::Completion {
   bool is_gate = false;  ///< Stands for what a caller's stream held. It has no future.
   std::uint64_t taken_bytes = 0;
   // The line above is the one that a waiting caller spins on, so it holds nothing that changes.
-  alignas(cache_line) Time created = Clock::now();
+  alignas(cache_line) Time created = coarse_now();
   boost::container::small_vector<Access, 2> accesses;
 
   // The graph's.

@@ -78,8 +78,8 @@ TransferOperation::TransferOperation(DeviceState& where, Side which, std::uint64
   extent = bytes;
   reach = region.reach;
   insisted = options.route;
-  posted = created;
-  deadline = after(created, options.timeout);
+  posted = Clock::now();
+  deadline = after(posted, options.timeout);
   touch(region, bytes, side == Side::send, side == Side::receive);
 }
 
@@ -90,7 +90,7 @@ std::string TransferOperation::describe() const {
 
 void TransferOperation::plan(TransferOperation& receive, transfer::Choice route) {
   choice = receive.choice = route;
-  paired = receive.paired = std::max(created, receive.created);
+  paired = receive.paired = std::max(posted, receive.posted);
   staged = route.route == Route::staged;
   target = &receive.device;
   destination = receive.extent.begin;

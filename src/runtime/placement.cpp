@@ -74,12 +74,11 @@ Lane* choose_side_lane(Operation& lead, const Lane& home) {
 
 bool place(Operation& lead) {
   if (lead.staged) return !await(lead, Stage::finished);
-  if (await(lead, Stage::queued)) return false;
 
   Lane* lane = &lead.device.lanes.home(lead.work);
   bool at_home = true;
   for_each_open_edge(lead, [&](const Edge& edge) { at_home &= edge.earlier->lane == lane; });
-  if (!at_home) lane = choose_side_lane(lead, *lane);
+  if (!at_home) lane = await(lead, Stage::queued) ? nullptr : choose_side_lane(lead, *lane);
   if (lane == nullptr) return false;
 
   Lanes::enter(*lane, &lead, lead.work, lead.waits);

@@ -139,7 +139,7 @@ class Scheduler final : public Reporter, private Graph::Listener {
   Worker& callback_thread_;
 
   alignas(cache_line) SpinMutex mutex_;
-  Section* section_ = nullptr;  ///< The one that holds the lock.
+  alignas(cache_line) Section* section_ = nullptr;  ///< The one that holds the lock.
   std::uint64_t sequence_ = 0;
   std::uint64_t unretired_ = 0;
   std::uint64_t taken_bytes_ = 0;

@@ -125,7 +125,7 @@ TEST_CASE_FIXTURE(Pair, "pending says what each operation waits for") {
   CHECK(pending[0].side == pl::Side::receive);
   CHECK(pending[0].device == 1);
   CHECK(pending[0].peer.empty());
-  CHECK(pending[0].age >= pending[1].age);
+  CHECK(pending[0].age > 0ns);
   CHECK(pending[0].waits_for == "a send of id 42");
   CHECK(pending[1].side == pl::Side::none);
   CHECK(pending[1].operation == "read of 4 bytes");

@@ -55,11 +55,11 @@ inline bool signbit(double a) { return __builtin_signbit(a); }
 #define __PEERLANE_MIXED(name, A, B)                             \
   inline B name(A a, B b) { return name(static_cast<B>(a), b); } \
   inline B name(B a, A b) { return name(a, static_cast<B>(b)); }
-#define __PEERLANE_PAIR(A, B)                                                                  \
-  __PEERLANE_EXTREMES(A)                                                                       \
-  __PEERLANE_EXTREMES(B) __PEERLANE_MIXED(min, A, B) __PEERLANE_MIXED(max, A, B) inline A abs( \
-      A a) {                                                                                   \
-    return a <= 0 ? 0 - a : a;                                                                 \
+#define __PEERLANE_PAIR(A, B)                                                 \
+  __PEERLANE_EXTREMES(A)                                                      \
+  __PEERLANE_EXTREMES(B)                                                      \
+  __PEERLANE_MIXED(min, A, B) __PEERLANE_MIXED(max, A, B) inline A abs(A a) { \
+    return a <= 0 ? 0 - a : a;                                                \
   }
 __PEERLANE_PAIR(int, unsigned)
 __PEERLANE_PAIR(long, unsigned long)
