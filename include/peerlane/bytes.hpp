@@ -2,36 +2,42 @@
 
 #include <cstddef>
 #include <memory>
-#include <span>
 #include <type_traits>
 #include <utility>
 
 namespace peerlane {
 
-/// The result of a `read`: immutable host bytes, aligned for any type. Copies share them, and they
+/// Immutable values in host memory: a contiguous range that owns them. Copies share them, and they
 /// outlive the runtime.
-class Bytes {
+template <class T>
+class Values {
+  static_assert(std::is_trivially_copyable_v<T>);
+
  public:
-  Bytes() = default;
-  Bytes(std::shared_ptr<const std::byte> data, std::size_t size) noexcept
+  Values() = default;
+  Values(std::shared_ptr<const T> data, std::size_t size) noexcept
       : data_(std::move(data)), size_(size) {}
 
-  [[nodiscard]] const std::byte* data() const noexcept { return data_.get(); }
+  [[nodiscard]] const T* data() const noexcept { return data_.get(); }
   [[nodiscard]] std::size_t size() const noexcept { return size_; }
   [[nodiscard]] bool empty() const noexcept { return size_ == 0; }
-  [[nodiscard]] const std::byte* begin() const noexcept { return data(); }
-  [[nodiscard]] const std::byte* end() const noexcept { return data() + size_; }
+  [[nodiscard]] const T* begin() const noexcept { return data(); }
+  [[nodiscard]] const T* end() const noexcept { return data() + size_; }
+  const T& operator[](std::size_t index) const noexcept { return data()[index]; }
 
-  /// The whole values of `T` that the bytes hold. The span is valid while a copy of this lives.
-  template <class T>
-  [[nodiscard]] std::span<const T> as() const noexcept {
-    static_assert(std::is_trivially_copyable_v<T>);
-    return {reinterpret_cast<const T*>(data()), size_ / sizeof(T)};
+  /// The whole values of `U` in the same bytes. It owns them too, so `read(x).get().as<float>()` is
+  /// safe to keep.
+  template <class U>
+  [[nodiscard]] Values<U> as() const noexcept {
+    return {std::reinterpret_pointer_cast<const U>(data_), size_ * sizeof(T) / sizeof(U)};
   }
 
  private:
-  std::shared_ptr<const std::byte> data_;
+  std::shared_ptr<const T> data_;
   std::size_t size_ = 0;
 };
+
+/// The result of a `read`, aligned for any type.
+using Bytes = Values<std::byte>;
 
 }  // namespace peerlane

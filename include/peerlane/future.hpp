@@ -3,6 +3,7 @@
 #include <peerlane/bytes.hpp>
 #include <peerlane/detail/fwd.hpp>
 #include <peerlane/stream.hpp>
+#include <peerlane/timeout.hpp>
 
 #include <chrono>
 #include <functional>
@@ -13,9 +14,6 @@
 namespace peerlane {
 
 struct Report;
-
-/// A timeout that never ends.
-inline constexpr std::chrono::nanoseconds forever = std::chrono::nanoseconds::max();
 
 namespace detail {
 
@@ -76,13 +74,8 @@ class Future {
   }
 
   /// True once settled, in any way; false if `limit` passes first.
-  template <class Rep, class Period>
-  bool wait_for(
-      std::chrono::duration<Rep, Period> limit) const {  // NOLINT(modernize-use-nodiscard)
-    using Seconds = std::chrono::duration<double>;
-    if (limit <= limit.zero()) return ticket_.wait_for({});
-    if (Seconds(limit) >= Seconds(forever)) return ticket_.wait_for(forever);
-    return ticket_.wait_for(std::chrono::ceil<std::chrono::nanoseconds>(limit));
+  bool wait_for(Timeout limit) const {  // NOLINT(modernize-use-nodiscard)
+    return ticket_.wait_for(limit);
   }
 
   /// Calls `callback()` or `callback(future)` once settled: at once if it already is, else on the
@@ -90,11 +83,7 @@ class Future {
   /// other callbacks. What it throws is logged.
   template <class Callback>
   void on_ready(Callback callback) const {
-    if constexpr (std::is_invocable_v<Callback&>) {
-      ticket_.on_ready([held = std::make_shared<Callback>(std::move(callback))] { (*held)(); });
-    } else {
-      on_ready([callback = std::move(callback), self = *this]() mutable { callback(self); });
-    }
+    ticket_.on_ready(bound(std::move(callback), *this));
   }
 
   /// Returns once `stream` is ordered after the operation, and throws a failure known by then.
@@ -103,6 +92,16 @@ class Future {
 
  protected:
   [[nodiscard]] const detail::Ticket& ticket() const noexcept { return ticket_; }
+
+  template <class Callback, class Self>
+  static std::function<void()> bound(Callback callback, const Self& self) {
+    const auto held = std::make_shared<Callback>(std::move(callback));  // It may be move-only.
+    if constexpr (std::is_invocable_v<Callback&>) {
+      return [held] { (*held)(); };
+    } else {
+      return [held, self] { (*held)(Self(self)); };
+    }
+  }
 
  private:
   friend struct detail::Handles;

@@ -23,6 +23,9 @@ struct Limits {
   std::uint64_t pinned_pool_bytes = std::uint64_t{1} << 30;
   /// Pinned memory of each device for the `staged` route; at least 4 KiB.
   std::uint64_t staging_bytes = std::uint64_t{32} << 20;
+  /// Queue limit: conflicts among unfinished operations. A kernel that reads a whole pool has one
+  /// with each queued write of a part of it.
+  std::uint64_t pending_conflicts = 8'000'000;
 };
 
 }  // namespace peerlane

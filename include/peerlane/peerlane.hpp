@@ -13,4 +13,5 @@
 #include <peerlane/runtime.hpp>
 #include <peerlane/status.hpp>
 #include <peerlane/stream.hpp>
+#include <peerlane/timeout.hpp>
 #include <peerlane/transfer.hpp>

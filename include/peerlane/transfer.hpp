@@ -2,12 +2,14 @@
 
 #include <peerlane/future.hpp>
 #include <peerlane/stream.hpp>
+#include <peerlane/timeout.hpp>
 
 #include <chrono>
 #include <cstdint>
 #include <optional>
 #include <string>
 #include <string_view>
+#include <utility>
 
 namespace peerlane {
 
@@ -41,7 +43,7 @@ struct TransferOptions {
   /// The runtime that holds the other half. Empty means this one; an unknown name is `not_found`.
   std::string peer{};
   /// Counted from the call; `forever` is allowed. A copy that has begun runs to its end.
-  std::chrono::nanoseconds timeout = std::chrono::minutes(10);
+  Timeout timeout = std::chrono::minutes(10);
   /// Insist on this route, or fail with `unavailable`.
   std::optional<Route> route{};
 };
@@ -49,6 +51,12 @@ struct TransferOptions {
 /// The future of a `send`, a `receive` or a `copy`.
 class Transfer : public Future<Report> {
  public:
+  /// As `Future::on_ready`, but the callback may take a `Transfer`.
+  template <class Callback>
+  void on_ready(Callback callback) const {
+    ticket().on_ready(bound(std::move(callback), *this));
+  }
+
   /// Fails this half and its partner, present or future, with `cancelled`. Never waits. False if it
   /// came too late: the transfer had settled, or its copy had been handed to a device.
   bool cancel() const { return ticket().cancel(); }  // NOLINT(modernize-use-nodiscard)

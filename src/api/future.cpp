@@ -1,5 +1,7 @@
 #include <peerlane/future.hpp>
 
+#include <algorithm>
+
 #include "api/handles.hpp"
 #include "base/completion.hpp"
 
@@ -37,7 +39,7 @@ void Ticket::get(Report& result) const {
 }
 
 bool Ticket::wait_for(std::chrono::nanoseconds limit) const {
-  return checked().wait(after(Clock::now(), limit));
+  return checked().wait(after(Clock::now(), std::max(limit, {})));
 }
 
 void Ticket::on_ready(std::function<void()> callback) const {

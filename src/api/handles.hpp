@@ -114,7 +114,7 @@ struct Handles {
 };
 
 inline void check(const TransferOptions& options) {
-  if (options.timeout < std::chrono::nanoseconds::zero()) {
+  if (options.timeout.count() < 0) {
     raise(Errc::invalid_argument, "the timeout is {} ns; give 0 or more, or pl::forever",
           options.timeout.count());
   }

@@ -13,7 +13,7 @@ namespace peerlane::detail {
 void Completion::rethrow() {
   if (!failure) return;
   flags_.fetch_or(is_seen);
-  throw Error(*failure);
+  raise(failure);
 }
 
 bool Completion::wait_for_any(std::uint32_t flags, Time deadline) noexcept {

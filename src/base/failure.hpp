@@ -25,6 +25,11 @@ template <class... Args>
   throw Error(code, fmt::format(format, std::forward<Args>(args)...));
 }
 
+/// Throws a new `Error`: a copy would share its text in a way that ThreadSanitizer cannot see.
+[[noreturn]] inline void raise(const Failure& failure) {
+  throw Error(failure->code(), failure->what());
+}
+
 /// The exception being handled. Call it only inside a `catch`.
 Failure current_failure();
 

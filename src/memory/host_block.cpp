@@ -6,9 +6,16 @@
 
 namespace peerlane::memory {
 
-HostBlock allocate_host_block(const std::shared_ptr<Pool>& pinned, std::uint64_t bytes) {
+HostBlock allocate_host_block(const std::shared_ptr<Pool>& pinned, std::uint64_t bytes,
+                              const std::function<bool()>& may_trim) {
   if (bytes == 0) return {.data = {}, .pinned = true};
-  if (const Address block = pinned->allocate(bytes)) {
+  Address block = pinned->allocate(bytes);
+  if (block == 0) block = pinned->squeeze_in(bytes);
+  if (block == 0 && bytes <= pinned->limit() - pinned->usage().in_use && may_trim()) {
+    pinned->trim();
+    block = pinned->allocate(bytes);
+  }
+  if (block != 0) {
     auto release = [pool = pinned, birthplace = Birthplace()](std::byte* data) {
       if (birthplace.forked()) {
         abandon(pool);

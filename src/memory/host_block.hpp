@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <memory>
 
 #include "memory/pool.hpp"
@@ -14,7 +15,9 @@ struct HostBlock {
   bool pinned = false;
 };
 
-/// From `pinned` if it has room, else pageable. Throws `out_of_memory`.
-HostBlock allocate_host_block(const std::shared_ptr<Pool>& pinned, std::uint64_t bytes);
+/// From `pinned` if it has room, else pageable. `may_trim` says whether making room
+/// would wait for nothing. Throws `out_of_memory`.
+HostBlock allocate_host_block(const std::shared_ptr<Pool>& pinned, std::uint64_t bytes,
+                              const std::function<bool()>& may_trim);
 
 }  // namespace peerlane::memory

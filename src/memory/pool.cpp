@@ -34,7 +34,9 @@ Address Pool::allocate(std::uint64_t bytes) {
   if (bytes > limit_) return 0;
   const std::uint64_t size = round_up(bytes, alignment);
   std::unique_lock lock(mutex_);
-  if (const Address block = reuse(size)) return block;
+  // Best fit, but only in slabs of about the block's size: a small block that lives long must not
+  // keep a huge slab from going back.
+  if (const Address block = reuse(size, 2)) return block;
 
   const std::uint64_t slab_size = std::min(round_up(size, slab_unit), limit_ - usage_.reserved);
   if (slab_size < bytes) return 0;
@@ -45,17 +47,20 @@ Address Pool::allocate(std::uint64_t bytes) {
   lock.lock();
   if (start == 0) {
     usage_.reserved -= slab_size;
-    if (failure) throw Error(*failure);
+    if (failure) raise(failure);
     return 0;
   }
   const auto block = blocks_.emplace(start, Block{slab_size, {start, start + slab_size}}).first;
   return carve(block, std::min(size, slab_size));
 }
 
-// Best fit, but only from slabs of about the block's size: a small block that lives long must not
-// keep a huge slab from going back.
-Address Pool::reuse(std::uint64_t size) {
-  for (int wanted = size_class(size), last = wanted + 2; wanted <= last; ++wanted) {
+Address Pool::squeeze_in(std::uint64_t bytes) {
+  const std::lock_guard lock(mutex_);
+  return bytes > limit_ ? 0 : reuse(round_up(bytes, alignment), 64);
+}
+
+Address Pool::reuse(std::uint64_t size, int larger_classes) {
+  for (int wanted = size_class(size), last = wanted + larger_classes; wanted <= last; ++wanted) {
     const auto found = free_.lower_bound(FreeKey{wanted, size, 0});
     if (found == free_.end() || std::get<0>(*found) != wanted) continue;
     const auto block = blocks_.find(std::get<2>(*found));

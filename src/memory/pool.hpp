@@ -34,6 +34,8 @@ class Pool {
   /// A block of at least `bytes` (not 0), or 0 if neither the slabs nor the limit and the device
   /// have room.
   [[nodiscard]] Address allocate(std::uint64_t bytes);
+  /// The last resort: from any slab that has room, however large.
+  [[nodiscard]] Address squeeze_in(std::uint64_t bytes);
   void release(Address block) noexcept;
 
   /// Gives wholly free slabs back to the device. May wait for running kernels.
@@ -55,7 +57,7 @@ class Pool {
   using FreeKey = std::tuple<int, std::uint64_t, Address>;
 
   static FreeKey key_of(Blocks::const_iterator block);
-  Address reuse(std::uint64_t size);
+  Address reuse(std::uint64_t size, int larger_classes);
   Address carve(Blocks::iterator block, std::uint64_t size);
 
   const std::shared_ptr<backend::Context> context_;

@@ -24,21 +24,29 @@ Failure late_partner(const Failure& failed_turn, std::uint64_t id) {
 
 }  // namespace
 
+std::pair<const char*, std::uint64_t> Scheduler::limit_reached(const Operation& operation) const {
+  if (unretired_ >= limits_.pending_operations)
+    return {"pending_operations", limits_.pending_operations};
+  if (graph_.edges() > limits_.pending_conflicts)
+    return {"pending_conflicts", limits_.pending_conflicts};
+  if (operation.taken_bytes > 0 && taken_bytes_ > 0 &&
+      taken_bytes_ + operation.taken_bytes > limits_.pending_write_bytes) {
+    return {"pending_write_bytes", limits_.pending_write_bytes};
+  }
+  return {};
+}
+
 template <class Exempt>
 Failure Scheduler::wait_for_room(Section& section, const Operation& operation, Time deadline,
                                  Exempt exempt) {
   while (true) {
-    const bool too_many = unretired_ >= limits_.pending_operations;
-    const bool too_large = operation.taken_bytes > 0 && taken_bytes_ > 0 &&
-                           taken_bytes_ + operation.taken_bytes > limits_.pending_write_bytes;
-    if ((!too_many && !too_large) || closed_ || exempt()) return {};
+    const auto [limit, value] = limit_reached(operation);
+    if (limit == nullptr || closed_ || exempt()) return {};
     if (graph_.in_flight() == 0 || Clock::now() >= deadline) {
-      return make_failure(
-          Errc::resource_limit,
-          "{} operations are pending, with {} bytes to write, and are not draining; "
-          "post the partners that pending() shows, or raise limits.{} from {}",
-          unretired_, taken_bytes_, too_many ? "pending_operations" : "pending_write_bytes",
-          too_many ? limits_.pending_operations : limits_.pending_write_bytes);
+      return make_failure(Errc::resource_limit,
+                          "{} operations are pending and not draining, and limits.{} is {}; post "
+                          "the partners that pending() shows, or raise it",
+                          unretired_, limit, value);
     }
     ++waiting_for_room_;
     room_.wait_until(section, std::min(deadline, Clock::now() + std::chrono::hours(1)));

@@ -1,18 +1,65 @@
 #include "runtime/cycle.hpp"
 
 #include <boost/unordered/unordered_flat_map.hpp>
+#include <optional>
 #include <string>
 #include <vector>
 
 namespace peerlane::runtime {
 namespace {
 
-/// For each operation that the search reached, the one that waits for it.
-using Trail = boost::unordered_flat_map<Operation*, Operation*>;
+/// A breadth-first search among held operations, one operation at a time.
+class Search {
+ public:
+  enum class Direction { earlier, later };
 
-Failure describe_cycle(Trail& trail, Operation& newest, Operation& partner) {
-  std::vector<const Operation*> path;
-  for (Operation* at = &partner; at != &newest; at = trail.at(at)) path.push_back(at);
+  Search(Operation& start, Operation& goal, Direction direction)
+      : goal_(goal), direction_(direction) {
+    expand(start);
+  }
+
+  [[nodiscard]] bool found() const { return trail_.contains(&goal_); }
+  [[nodiscard]] bool exhausted() const { return !found() && next_ == reached_.size(); }
+
+  void step() {
+    if (!found() && !exhausted()) expand(*reached_[next_++]);
+  }
+
+  void set_ranks(std::uint64_t rank) const {
+    for (Operation* each : reached_) each->rank = rank;
+  }
+
+  /// From the goal back to, but without, `start`.
+  [[nodiscard]] std::vector<const Operation*> path(const Operation& start) const {
+    std::vector<const Operation*> steps;
+    for (Operation* at = &goal_; at != &start; at = trail_.at(at)) steps.push_back(at);
+    return steps;
+  }
+
+ private:
+  void expand(Operation& from) {
+    if (direction_ == Direction::earlier) {
+      from.for_each_edge([&](const Edge& edge) { reach(edge.earlier, from); });
+    } else {
+      for (const Edge& edge : from.followers) reach(edge.later, from);
+    }
+    reach(from.partner, from);
+  }
+
+  void reach(Operation* next, Operation& from) {
+    if (next == nullptr || next->stage_reached != Stage::held) return;
+    if (direction_ == Direction::earlier && next->rank < goal_.rank) return;
+    if (trail_.emplace(next, &from).second) reached_.push_back(next);
+  }
+
+  Operation& goal_;
+  Direction direction_;
+  boost::unordered_flat_map<Operation*, Operation*> trail_;
+  std::vector<Operation*> reached_;
+  std::size_t next_ = 0;
+};
+
+Failure describe_cycle(const Operation& newest, const std::vector<const Operation*>& path) {
   constexpr std::size_t shown = 6;  // At each end.
   std::string text = full_name(newest);
   for (std::size_t left = path.size(); left-- > 0;) {
@@ -35,25 +82,17 @@ Failure order_pair(Operation& newest, Operation& partner) {
     partner.rank = newest.rank;
     return {};
   }
-  Trail trail;
-  std::vector<Operation*> reached;
-  const auto reach = [&](Operation* found, Operation* from) {
-    if (found == nullptr || found->stage_reached != Stage::held || found->rank < partner.rank)
-      return;
-    if (trail.emplace(found, from).second) reached.push_back(found);
-  };
-  const auto expand = [&](Operation& from) {
-    from.for_each_edge([&](const Edge& edge) { reach(edge.earlier, &from); });
-    reach(from.partner, &from);
-  };
-  expand(newest);
-  // NOLINTNEXTLINE(modernize-loop-convert): `expand` appends
-  for (std::size_t i = 0; i < reached.size(); ++i) {
-    if (reached[i] == &partner) return describe_cycle(trail, newest, partner);
-    expand(*reached[i]);
+  Search behind(newest, partner, Search::Direction::earlier);
+  std::optional<Search> ahead;
+  for (; !behind.exhausted(); behind.step(), ahead->step()) {
+    if (behind.found()) return describe_cycle(newest, behind.path(newest));
+    if (!ahead) ahead.emplace(partner, newest, Search::Direction::later);
+    if (ahead->exhausted()) {
+      ahead->set_ranks(partner.rank = newest.rank);
+      return {};
+    }
   }
-  for (Operation* each : reached) each->rank = partner.rank;
-  newest.rank = partner.rank;
+  behind.set_ranks(newest.rank = partner.rank);
   return {};
 }
 

@@ -8,8 +8,8 @@ namespace peerlane::runtime {
 /// Prepares the newest half and its partner to move as one: returns a failure that names the cycle
 /// if the newest waits for its partner, however indirectly; else gives both the same rank.
 ///
-/// Ranks keep the search short. It leaves out all that ranks below the partner, and lowers what it
-/// visits, so the next pair of a pipeline does not visit that again.
+/// It searches from both ends and stops with the shorter search. Ranks keep the backward one short:
+/// it leaves out all that ranks below the partner, and what a search has covered is ranked anew.
 Failure order_pair(Operation& newest, Operation& partner);
 
 }  // namespace peerlane::runtime

@@ -3,6 +3,7 @@
 #include <peerlane/limits.hpp>
 
 #include <algorithm>
+#include <atomic>
 #include <cstddef>
 #include <memory>
 #include <string>
@@ -46,6 +47,7 @@ struct DeviceState {
   const std::shared_ptr<backend::Context> context;
   memory::Pool pool;
   const std::shared_ptr<memory::Pool> pinned;  ///< Shared with the results of reads.
+  std::atomic_flag outgrew_pinned;
   jit::Loader loader;
   std::shared_ptr<const backend::Function> small_copy;  ///< Null on `host`, and without NVRTC.
 
@@ -54,6 +56,7 @@ struct DeviceState {
   Regions regions;
   Lanes lanes;
   Journal journal;
+  bool saw_severed = false;  ///< Whether any of its operations ever was.
   Failure lost;
 
   Server server;

@@ -26,14 +26,6 @@ void look_behind(Operation& ghost, const Operation& later, Visit visit) {
   });
 }
 
-void link(Edge& edge, Operation& earlier, Operation& later) {
-  edge.earlier = &earlier;
-  edge.later = &later;
-  earlier.followers.push_back(edge);
-  ++later.live_edges;
-  if (earlier.work != later.work) earlier.fence_wanted.store(true, std::memory_order_relaxed);
-}
-
 /// Names the operation in its failure, and returns the mark that it leaves: the first cause.
 Failure set_failure(Operation& operation, const Failure& cause) {
   operation.failure = make_failure(cause->code(), "{}: {}", full_name(operation), cause->what());
@@ -139,11 +131,48 @@ void Graph::finished(Operation& operation) {
   retiring_.push_back(&operation);
 }
 
+void Graph::sever(Operation& receive, const Failure& fault) {
+  receive.severed = receive.device.saw_severed = true;
+  // What has not started will wait for it to retire. What has may overtake, and only a write harms.
+  const auto may_harm = [](const Edge& edge) {
+    const Operation& later = *edge.later;
+    return later.stage_reached != Stage::held &&
+           (!later.followers.empty() ||
+            std::any_of(later.accesses.begin(), later.accesses.end(),
+                        [](const Access& access) { return access.writes; }));
+  };
+  if (std::none_of(receive.followers.begin(), receive.followers.end(), may_harm)) return;
+  const Failure cause = make_failure(
+      Errc::device_lost, "later work may have overtaken it when another device was lost [{}]",
+      fault->what());
+  for (std::vector<Operation*> open{&receive}; !open.empty();) {
+    Operation& next = *open.back();
+    open.pop_back();
+    next.for_each_edge([&](const Edge& edge) {
+      Operation& earlier = *edge.earlier;
+      if (earlier.is_gate || earlier.stage_reached == Stage::finished ||
+          std::exchange(earlier.severed, true))
+        return;
+      fail(earlier, cause);
+      open.push_back(&earlier);
+    });
+  }
+}
+
 // Failures go first, so that nothing starts or succeeds that one of them would reach.
 void Graph::run() {
   drain(failing_, [&](const Doom& next) { doom(*next.operation, next.cause); });
   drain(retiring_, [&](Operation* next) { try_retire(*next); });
   drain(starting_, [&](Operation* next) { try_start(*next); });
+}
+
+void Graph::link(Edge& edge, Operation& earlier, Operation& later) {
+  edge.earlier = &earlier;
+  edge.later = &later;
+  earlier.followers.push_back(edge);
+  ++later.live_edges;
+  ++edges_;
+  if (earlier.work != later.work) earlier.fence_wanted.store(true, std::memory_order_relaxed);
 }
 
 void Graph::try_start(Operation& operation) {
@@ -179,6 +208,7 @@ void Graph::unblock(Edge& edge) {
 void Graph::detach(Edge& edge) {
   unblock(edge);
   edge.earlier = nullptr;
+  --edges_;
   Operation& later = *edge.later;
   if (--later.live_edges == 0 && (later.stage_reached == Stage::finished || later.failure)) {
     retiring_.push_back(&later);

@@ -49,10 +49,15 @@ class Graph {
   void finished(Operation& operation);
   void fail(Operation& operation, const Failure& cause) { failing_.push_back({&operation, cause}); }
 
+  /// For a started receive whose copy was in a stream of a lost context. Later work on the receiver
+  /// relied on that stream to come after earlier work.
+  void sever(Operation& receive, const Failure& fault);
+
   void run();
 
   /// Started and not finished.
   [[nodiscard]] std::uint64_t in_flight() const noexcept { return in_flight_; }
+  [[nodiscard]] std::uint64_t edges() const noexcept { return edges_; }
 
  private:
   struct Doom {
@@ -60,6 +65,7 @@ class Graph {
     Failure cause;
   };
 
+  void link(Edge& edge, Operation& earlier, Operation& later);
   void try_start(Operation& operation);
   void start(Operation& lead);
   void advance(Operation& operation, Stage stage);
@@ -71,6 +77,7 @@ class Graph {
 
   Listener& listener_;
   std::uint64_t in_flight_ = 0;
+  std::uint64_t edges_ = 0;
   // Lists, not recursion: a chain may be a million long.
   std::vector<Doom> failing_;
   boost::container::small_vector<Operation*, 2> retiring_;

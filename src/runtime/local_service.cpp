@@ -51,7 +51,7 @@ void prepare(Scheduler::Preparation& preparation, Step step) {
   if (!failure) return;
   const Errc code = failure->code();
   if (code == Errc::invalid_argument || code == Errc::compile_failed || code == Errc::not_found) {
-    throw Error(*failure);
+    raise(failure);
   }
   preparation.failure = std::move(failure);
 }
@@ -251,6 +251,7 @@ class LocalService final : public detail::Service,
       }
       block = pool.allocate(bytes);
     }
+    if (block == 0) block = pool.squeeze_in(bytes);
     if (block != 0) return block;
     const memory::Pool::Usage usage = pool.usage();
     raise(
@@ -279,10 +280,15 @@ class LocalService final : public detail::Service,
                      direction == Work::upload);
     Scheduler::Preparation preparation = gate_on(memory.state, stream);
     prepare(preparation, [&] {
-      memory::HostBlock block =
-          memory::allocate_host_block(memory.state.pinned, view.extent.size());
+      memory::HostBlock block = memory::allocate_host_block(memory.state.pinned, view.extent.size(),
+                                                            [&] { return scheduler_.idle(); });
       operation->block = std::move(block.data);
       operation->staged = !block.pinned;
+      if (!block.pinned && !memory.state.outgrew_pinned.test_and_set()) {
+        log::warning(fmt::format(
+            "a {} does not fit in limits.pinned_pool_bytes, so it and others like it are staged",
+            full_name(*operation)));
+      }
       fill_block(*operation);
     });
     return scheduler_.submit(std::move(operation), std::move(preparation));

@@ -28,6 +28,7 @@ enum class Stage : std::uint8_t {
   queued,    ///< Handed to its server; what follows it on its lane is ordered after it.
   fenced,    ///< In its stream, with a fence behind it that any stream can wait for.
   finished,  ///< The device is done with it.
+  retired,   ///< Only ever awaited: all before it have finished too.
 };
 
 /// "`later` comes after `earlier`". It lives in `later`, and is linked into `earlier`.
@@ -97,6 +98,7 @@ struct Operation : detail::Completion {
   Stage stage_reached = Stage::held;
   bool watched = false;  ///< Somebody waits in `wait_on`.
   bool retired = false;
+  bool severed = false;  ///< Its stream was lost, so its end does not prove that its waits passed.
   std::uint32_t blockers = 0;    ///< Edges with a stage awaited.
   std::uint32_t live_edges = 0;  ///< Edges from operations that have not retired.
   std::uint64_t sequence = 0;    ///< Its place in call order.

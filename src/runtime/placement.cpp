@@ -18,6 +18,12 @@ void for_each_open_edge(Operation& lead, Visit visit) {
   }
 }
 
+bool block(Edge& edge, Stage stage) {
+  edge.awaited = stage;
+  ++edge.later->blockers;
+  return true;
+}
+
 /// Blocks `lead` until all before it have reached `stage`, but for those on `exempt`, where the
 /// stream keeps the order. False if there is nothing to wait for.
 bool await(Operation& lead, Stage stage, const Lane* exempt = nullptr) {
@@ -26,10 +32,21 @@ bool await(Operation& lead, Stage stage, const Lane* exempt = nullptr) {
     Operation& earlier = *edge.earlier;
     if (earlier.stage_reached >= stage || (exempt != nullptr && earlier.lane == exempt)) return;
     if (stage > Stage::queued) earlier.fence_wanted.store(true, std::memory_order_relaxed);
-    edge.awaited = stage;
-    ++edge.later->blockers;
-    blocked = true;
+    blocked = block(edge, stage);
   });
+  return blocked;
+}
+
+bool await_severed(Operation& lead) {
+  if (!lead.device.saw_severed && (lead.partner == nullptr || !lead.partner->device.saw_severed))
+    return false;
+  bool blocked = false;
+  for (Operation* each : {&lead, lead.partner}) {
+    if (each == nullptr) continue;
+    each->for_each_edge([&](Edge& edge) {
+      if (edge.earlier->severed) blocked = block(edge, Stage::retired);
+    });
+  }
   return blocked;
 }
 
@@ -73,6 +90,7 @@ Lane* choose_side_lane(Operation& lead, const Lane& home) {
 }  // namespace
 
 bool place(Operation& lead) {
+  if (await_severed(lead)) return false;
   if (lead.staged) return !await(lead, Stage::finished);
 
   Lane* lane = &lead.device.lanes.home(lead.work);

@@ -82,6 +82,7 @@ Scheduler::~Scheduler() {
 }
 
 void Scheduler::watch_deadlines() {
+  Time quiet_until;  // One warning speaks for all that fall due within a second.
   while (true) {
     alarm_bell_.answer();
     Time next_look;
@@ -92,16 +93,19 @@ void Scheduler::watch_deadlines() {
       for (auto due = coordinator_.alarms().pop(now); due.half != nullptr;
            due = coordinator_.alarms().pop(now)) {
         auto& half = static_cast<TransferOperation&>(*due.half);
+        if (!due.expired && now < quiet_until) continue;
         const std::string text = fmt::format(
             "{} has waited {:.3g} s for {}", full_name(half),
             seconds((due.expired ? half.deadline : now) - half.posted), waits_for(half));
         if (due.expired) {
-          graph_.fail(half, make_failure(Errc::timeout,
-                                         "timed out: {}; post what it waits for, or "
-                                         "raise `.timeout`",
-                                         text));
+          graph_.fail(
+              half,
+              make_failure(Errc::timeout,
+                           "timed out: {}; post what it waits for, or raise `.timeout`", text));
         } else {
-          section.extras().warnings.push_back(text);
+          section.extras().warnings.push_back(fmt::format(
+              "{}; pending() lists all {} unfinished operations", text, stats_.pending));
+          quiet_until = now + std::chrono::seconds(1);
         }
       }
       next_look = next_look_ = coordinator_.alarms().next();
@@ -215,7 +219,12 @@ void Scheduler::clear_failure(DeviceState& device, Extent extent) {
 
 void Scheduler::check_usable(const DeviceState& device) {
   const Section section(*this);
-  if (const Failure failure = unusable(device)) throw Error(*failure);
+  if (const Failure failure = unusable(device)) raise(failure);
+}
+
+bool Scheduler::idle() {
+  const Section section(*this);
+  return graph_.in_flight() == 0;
 }
 
 std::vector<Pending> Scheduler::pending() {
@@ -289,7 +298,13 @@ void Scheduler::lost(const backend::Context& context, const Failure& fault) {
     device->lost = fault;
     section.extras().warnings.push_back(
         fmt::format("{} is lost: {}", device->label, fault->what()));
-    for (Operation& operation : device->journal.unsettled()) graph_.fail(operation, fault);
+    for (Operation& operation : device->journal.unsettled()) {
+      graph_.fail(operation, fault);
+      const bool pushing = operation.lane != nullptr && operation.partner != nullptr &&
+                           operation.half()->side == Side::send;
+      if (pushing && operation.partner->device.context.get() != &context)
+        graph_.sever(*operation.partner, fault);
+    }
   }
 }
 

@@ -68,6 +68,8 @@ class Scheduler final : public Reporter, private Graph::Listener {
 
   /// Throws if the runtime is closed or the device lost.
   void check_usable(const DeviceState& device);
+  /// Whether no device has work.
+  bool idle();
   std::vector<Pending> pending();
   Stats stats();
 
@@ -111,6 +113,9 @@ class Scheduler final : public Reporter, private Graph::Listener {
   };
 
   // admission.cpp
+  /// The name and value of a queue limit that leaves no room for the operation, or null.
+  [[nodiscard]] std::pair<const char*, std::uint64_t> limit_reached(
+      const Operation& operation) const;
   template <class Exempt>
   Failure wait_for_room(Section& section, const Operation& operation, Time deadline, Exempt exempt);
   [[nodiscard]] Failure unusable(const DeviceState& device) const;

@@ -132,8 +132,11 @@ bool Server::issue(Queue& queue) {
       batch.operations.push_back(queue.waiting.front());
       queue.waiting.pop_front();
     }
-    if (left > 0 && queue.waiting.size() >= backlog && !is_awaited(*batch.operations.back()))
+    // A fence behind the next operation's wait would tie the batch to what that waits for.
+    if (left > 0 && queue.waiting.size() >= backlog && !is_awaited(*batch.operations.back()) &&
+        queue.waiting.front()->waits.empty()) {
       continue;
+    }
     batch.fence = queue.stream->record();
     reporter_.fenced({batch.operations.data(), batch.operations.size()}, batch.fence);
     queue.running.push_back(std::exchange(batch, {}));

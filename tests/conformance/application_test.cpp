@@ -94,6 +94,22 @@ TEST_CASE("a busy caller's stream delays nothing that does not depend on it") {
   CHECK(download<unsigned>(s.y) == std::vector(n, 2002U));
 }
 
+TEST_CASE("a backlog's fence does not tie earlier work to a later one's stream") {
+  if (!shares_contexts()) return;
+  Application s;
+  const pl::Kernel assign = compile(s.a, "assign");
+  const pl::Buffer early = upload(s.a, std::vector(n, 0U));
+  const pl::Buffer late = s.a.allocate(early.size());
+  s.hold_stream();
+  s.a.receive(1, early);
+  for (int i = 0; i < 20; ++i) s.a.launch(s.add, {}, early, 1U, n);
+  s.a.launch(assign, {.stream = s.stream.get()}, pl::out(late), pl::in(early), n);
+  for (int i = 0; i < 20; ++i) s.a.launch(s.add, {}, late, 1U, n);
+  s.b.send(1, s.y).get();
+  std::this_thread::sleep_for(a_while);
+  CHECK(s.a.read(early).wait_for(patience));
+}
+
 TEST_CASE("wait_on orders a stream after an operation, without waiting for it") {
   if (!shares_contexts()) return;
   Application s;

@@ -72,6 +72,8 @@ __global__ void math(float4* x) {
   const float4 v = x[0];
   x[0] = make_float4(sqrtf(v.x) + rsqrtf(v.y), expf(v.z) * tanh(v.w), pow(v.x, 2) + fmaxf(v.y, v.z),
                      min(v.x, v.w) + __popc(__float_as_uint(v.y)) + abs(-v.z) + max(-1, 2));
+  x[1] = make_float4(__float2int_rn(v.w + 2), __float2uint_rd(-v.x), __float2int_rz(v.x * 1e9f) % 1000,
+                     __byte_perm(0x04030201, 0, 0x4403));
 }
 )";
 
@@ -142,13 +144,14 @@ TEST_CASE_FIXTURE(Pair, "atomics from many blocks") {
 }
 
 TEST_CASE_FIXTURE(Pair, "vector types and the math library") {
-  const pl::Buffer x = upload(a, std::vector{9.0F, 4.0F, 1.0F, 0.5F});
+  const pl::Buffer x = upload(a, std::vector{9.0F, 4.0F, 1.0F, 0.5F, 0.0F, 0.0F, 0.0F, 0.0F});
   a.launch(a.compile({.source = source, .entry = "math"}), {}, x);
   const std::vector<float> found = download<float>(x);
   CHECK(found[0] == doctest::Approx(3.5));
   CHECK(found[1] == doctest::Approx(std::exp(1.0) * std::tanh(0.5)));
   CHECK(found[2] == doctest::Approx(85));
   CHECK(found[3] == doctest::Approx(5.5));
+  CHECK(std::vector(found.begin() + 4, found.end()) == std::vector<float>{2, 0, 647, 0x0104});
 }
 
 }  // namespace

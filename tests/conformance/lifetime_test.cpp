@@ -23,7 +23,7 @@ TEST_CASE_FIXTURE(Pair, "callbacks run once, in order, off the server threads") 
   const pl::Transfer got = b.receive(1, b.allocate(4));
   got.on_ready([&] { calls.push_back(thread_name()); });
   got.on_ready([] { throw std::runtime_error("oops"); });
-  got.on_ready([&, token = std::make_unique<int>()](const pl::Future<pl::Report>& settled) {
+  got.on_ready([&, token = std::make_unique<int>()](const pl::Transfer& settled) {
     calls.push_back(std::to_string(settled.get().bytes));
   });
   const std::string log = stderr_of([&] {

@@ -1,5 +1,6 @@
 // Buffers: allocating, wrapping, slicing, writing, reading and filling.
 #include <limits>
+#include <thread>
 
 #include "tests/support/rig.hpp"
 
@@ -101,6 +102,30 @@ TEST_CASE("an allocation past the limit says what there is, and the runtime goes
   CHECK_FAILS(pair.a.allocate(~std::uint64_t{0}), out_of_memory);
   CHECK(holds(upload(pair.a, noise(mib, 1)), noise(mib, 1)));
   CHECK_FAILS(Pair().a.allocate(std::uint64_t{1} << 50), out_of_memory);
+}
+
+TEST_CASE("a small buffer still fits when one large slab is all that the pool may have") {
+  const Pair pair({.device_pool_bytes = 64 * mib});
+  CHECK(pair.a.allocate(64 * mib).size() == 64 * mib);
+  const pl::Buffer kept = pair.a.allocate(20 * mib);
+  CHECK(holds(upload(pair.a, noise(99, 1)), noise(99, 1)));
+}
+
+TEST_CASE("pinned memory that is free but of the wrong size makes way") {
+  const Pair pair({.pinned_pool_bytes = 8 * mib});
+  const pl::Buffer x = pair.a.allocate(9 * mib);
+  CHECK(stderr_of([&] {
+          for (const std::uint64_t size : {2 * mib, 4 * mib, 8 * mib, kib}) {
+            pair.a.write(x.slice(0, size), repeated(size, 1)).get();
+            std::this_thread::sleep_for(a_while);  // Its bytes go back just after it settles.
+          }
+        }).empty());
+}
+
+TEST_CASE_FIXTURE(Pair, "typed values own their bytes") {
+  const auto first = a.read(upload(a, std::vector{1, 2})).get().as<int>();
+  for (int i = 0; i < 10; ++i) download(upload(a, std::vector{3, 4}));
+  CHECK(std::vector(first.begin(), first.end()) == std::vector{1, 2});
 }
 
 TEST_CASE("a loop that runs ahead of the device does not run out of memory") {

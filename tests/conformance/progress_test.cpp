@@ -86,6 +86,27 @@ TEST_CASE_FIXTURE(Pair, "a cycle through a thousand kernels is found, and named 
   CHECK_FAILS(got.get(), invalid_argument, "launch of add", "more)");
 }
 
+TEST_CASE_FIXTURE(Pair, "long held chains pair in either order") {
+  const auto count = static_cast<std::uint64_t>(scaled(3000));
+  for (const bool reversed : {false, true}) {
+    const pl::Buffer x = a.allocate(8);
+    const pl::Buffer y = b.allocate(8 * count);
+    for (std::uint64_t i = 0; i < count; ++i) {
+      b.receive(i, y.slice(8 * i, 8));
+      b.read(y.slice(8 * i, 8));
+    }
+    a.receive(count, x);
+    for (std::uint64_t i = 0; i < count; ++i) {
+      const std::uint64_t id = reversed ? count - 1 - i : i;
+      a.fill(x, id);
+      a.send(id, x);
+    }
+    b.send(count, b.allocate(8));
+    const std::vector<std::uint64_t> found = download<std::uint64_t>(y);
+    for (std::uint64_t i = 0; i < count; ++i) REQUIRE(found[i] == i);
+  }
+}
+
 TEST_CASE_FIXTURE(Pair, "a cancelled operation no longer holds back what only it conflicted with") {
   const pl::Buffer x = upload(a, repeated(16, 1));
   a.send(1, x.slice(0, 8));
@@ -111,7 +132,8 @@ TEST_CASE_FIXTURE(Pair, "every way of waiting ends with the timeout") {
   CHECK_FAILS(b.receive(2, y, {.timeout = 5ms}).wait_on(nullptr), timeout);
   CHECK(b.receive(3, y, {.timeout = 5ms}).wait_for(std::chrono::hours::max()));
   CHECK_FAILS(b.sync(), timeout, "receive 3");
-  b.receive(4, y, {.timeout = 5ms});
+  CHECK_FALSE(a.receive(5, a.allocate(1), {.timeout = std::chrono::seconds::max()}).wait_for(-1s));
+  b.receive(4, y, {.timeout = 0.005s});
   CHECK_FAILS(b.sync(), timeout, "receive 4");
 }
 

@@ -52,6 +52,7 @@ class Devices(unittest.TestCase):
         self.assertIn("cuda:N", run("peerlane", "devices", "--devices", "gpu0", status=2))
         self.assertIn("cuda:0", run("peerlane", "devices", "--devices", "cuda:0", status=1))
         run("peerlane", status=2)
+        run("peerlane", "devices", "--devices", "host,,host", status=2)
         for command in ([], ["devices"], ["bench"]):
             self.assertIn("Examples:", run("peerlane", *command, "--help"))
 
@@ -163,16 +164,18 @@ class Examples(unittest.TestCase):
     def test_a_failure_loses_nothing(self):
         data, out = self.file("in", b"abc"), self.file("out", b"precious")
         broken = self.file("broken.cu", b"\n__global__ void transform() { oops; }")
+        wide = self.file("wide.cu", b"__global__ void transform(short*, size_t) {}")
         for arguments, words in [
             ([self.folder / "absent", UPPER, out], "absent"),
             ([self.folder, UPPER, out], "directory"),
             ([data, broken, out], "broken.cu:2"),
-            ([data, UPPER, out, "--element-bytes=2"], "3 bytes"),
+            ([data, wide, out], "--element-bytes"),
+            ([data, wide, out, "--element-bytes=2"], "3 bytes"),
             ([data, UPPER, "/dev/full"], "No space"),
         ]:
             self.assertIn(words, run("examples/pipeline", *arguments, status=1))
         self.assertEqual(out.read_bytes(), b"precious")
-        self.assertEqual(len(list(self.folder.iterdir())), 3)
+        self.assertEqual(len(list(self.folder.iterdir())), 4)
 
 
 if __name__ == "__main__":

@@ -136,6 +136,33 @@ TEST_CASE("a full GPU gives back the free slabs of every device on it") {
   CHECK_FAILS(rt.device(0).allocate(10 * mib), out_of_memory, "10485760");
 }
 
+TEST_CASE("when a sender is lost, the receiver's later work does not overtake its earlier work") {
+  const Setting quiet("PEERLANE_LOG", "off");
+  const Pair pair;
+  Latch on_b(pair.b);
+  const pl::Kernel trap =
+      pair.a.compile({.source = "__global__ void k() { __trap(); }", .entry = "k"});
+  const pl::Buffer y = upload(pair.b, std::vector{1U});
+  const pl::Future<void> earlier = on_b.stall(y, 1);
+  const pl::Transfer copied = pair.rt.copy(pair.a.allocate(4), y);
+  CHECK_FALSE(copied.wait_for(a_while));
+  const auto overwrite = [&] {
+    return pair.b.write(y, std::as_bytes(std::span<const unsigned>({{7}})));
+  };
+  pl::Future<void> later;
+  SUBCASE("queued before the fault") { later = overwrite(); }
+  SUBCASE("called after it") {}
+  const bool was_queued = later.valid();
+  CHECK_FAILS(pair.a.launch(trap, {}).get(), device_lost);
+  if (!was_queued) later = overwrite();
+  CHECK_FALSE(later.wait_for(a_while));
+  on_b.open();
+  CHECK_FAILS(copied.get(), device_lost);
+  if (was_queued) CHECK_FAILS(earlier.get(), device_lost, "overtaken");
+  if (!was_queued) CHECK_NOTHROW(earlier.get());
+  CHECK(download<unsigned>(y) == std::vector{7U});
+}
+
 TEST_CASE("the simulated driver refuses a kernel's pointer into a GPU that it cannot reach") {
   simulate({.without_peer_access = {{0, 1}}});
   const Pair pair;

@@ -52,6 +52,7 @@ TEST_CASE("what would hang or corrupt a block faults instead") {
               "different barriers");
   CHECK_FAILS(run("__syncwarp(1);"), device_lost, "mask");
   CHECK_FAILS(run("__syncthreads(); assert(threadIdx.x != 9);"), device_lost, "threadIdx.x != 9");
+  CHECK_FAILS(run("__shared__ volatile int s; s = 7 / int(threadIdx.x);"), device_lost, "by zero");
   CHECK_NOTHROW(run("if (threadIdx.x < 20) return; __syncthreads();"));
 }
 

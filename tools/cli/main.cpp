@@ -15,12 +15,15 @@ constexpr int failed = 1;
 constexpr int wrong_usage = 2;
 
 void add_common(CLI::App& command, cli::CommonOptions& common, const std::string& examples) {
+  const auto split = [&common](const std::string& names) {
+    for (std::size_t start = 0; start <= names.size(); start += common.devices.back().size() + 1) {
+      common.devices.push_back(names.substr(start, names.find(',', start) - start));
+    }
+  };
   command
-      .add_option("--devices", common.devices,
-                  "Device names, comma-separated. Default: all GPUs, else the one GPU twice, else "
-                  "two host devices")
-      ->delimiter(',')
-      ->allow_extra_args(false)
+      .add_option_function<std::string>("--devices", split,
+                                        "Device names, comma-separated. Default: all GPUs, else "
+                                        "the one GPU twice, else two host devices")
       ->type_name("NAMES");
   command.add_flag("--json", common.json, "Print JSON");
   command.footer("Examples:\n" + examples);

@@ -18,7 +18,7 @@ void complete(backend::Stream& stream, Step step) {
   const backend::FencePtr fence = stream.record();
   Failure fault;
   while (!fence->poll(fault)) std::this_thread::yield();
-  if (fault) throw Error(*fault);
+  if (fault) raise(fault);
 }
 
 }  // namespace

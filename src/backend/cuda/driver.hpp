@@ -33,7 +33,7 @@ bool is_sticky(CUresult result) noexcept;
 Failure failure_of(CUresult result, const char* call);
 
 inline void check(CUresult result, const char* call) {
-  if (result != CUDA_SUCCESS) throw Error(*failure_of(result, call));
+  if (result != CUDA_SUCCESS) raise(failure_of(result, call));
 }
 
 /// Makes a context current on this thread, and exempts the thread from other threads' graph

@@ -120,6 +120,7 @@ Image compile(const KernelSource& source) {
                           "-fno-strict-aliasing",
                           "-fno-math-errno",
                           "-ffp-contract=off",
+                          "-fsanitize=integer-divide-by-zero",
                           "-fno-diagnostics-show-caret",
                           "-Werror=frame-larger-than=131072",
                           "-Wl,-z,defs",

@@ -88,14 +88,15 @@ void wait_event(Call& call, CUstream stream, CUevent event, unsigned /*flags*/) 
 
 void query_event(Call& call, CUevent event) {
   call.unsafe_during_capture();
-  if (!*latest_record(call, event)) throw Refusal{CUDA_ERROR_NOT_READY};
+  const Mark mark = latest_record(call, event);
   check_health(event->context);
+  if (!*mark) throw Refusal{CUDA_ERROR_NOT_READY};
 }
 
 void synchronise_event(Call& call, CUevent event) {
   call.unsafe_during_capture();
   const Mark mark = latest_record(call, event);
-  call.m.progress.wait(call.lock, [&] { return *mark; });
+  call.m.progress.wait(call.lock, [&] { return *mark || event->context->fault != CUDA_SUCCESS; });
   check_health(event->context);
 }
 

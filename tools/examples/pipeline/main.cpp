@@ -44,8 +44,14 @@ pl::Future<pl::Bytes> submit(const pl::Runtime& rt, const pl::Kernel& kernel,
 void run(const Job& job) {
   Input input(job.input);
   const pl::Runtime rt({.devices = job.devices});
+  // With a wrong --element-bytes, the kernel would run past the end of its chunk.
+  const std::string check =
+      "\n\ntemplate <class T, class N> __device__ T element_of(void (*)(T*, "
+      "N));\nstatic_assert(sizeof(element_of(" +
+      job.entry + ")) == " + std::to_string(job.element_bytes) +
+      ", \"give the size of T with --element-bytes\");";
   const pl::Kernel kernel = rt.device(0).compile(
-      {.source = Input(job.kernel).read_all(), .entry = job.entry, .name = job.kernel});
+      {.source = Input(job.kernel).read_all() + check, .entry = job.entry, .name = job.kernel});
   Output output(job.output);
 
   std::vector<std::byte> room(std::max<std::uint64_t>(job.chunk_bytes / job.element_bytes, 1) *

@@ -97,12 +97,24 @@ void* memcpy(void*, const void*, size_t) noexcept;
 void* memset(void*, int, size_t) noexcept;
 }
 
+// The compiler calls this in place of a division that would kill the process.
+extern "C" [[gnu::visibility("hidden")]] void __peerlane_divided_by_zero() __asm__(
+    "__ubsan_handle_divrem_overflow");
+void __peerlane_divided_by_zero() { __peerlane::fault("it divided an integer by zero"); }
+
 [[noreturn]] inline void __trap() { __peerlane::fault("it called __trap()"); }
 #define assert(condition) \
   ((condition) ? void() : __peerlane::fault("assert(" #condition ") failed"))
 
 extern "C" int __peerlane_usleep(unsigned) __asm__("usleep");
 inline void __nanosleep(unsigned nanoseconds) { __peerlane_usleep(nanoseconds / 1000); }
+
+extern "C" int __peerlane_clock(int, long*) __asm__("clock_gettime");
+inline long long clock64() {
+  long now[2];
+  __peerlane_clock(1, now);
+  return now[0] * 1000000000 + now[1];
+}
 
 template <class T>
 T __ldg(const T* address) {

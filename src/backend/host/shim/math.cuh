@@ -37,11 +37,22 @@ extern "C" {
   float frexpf(float, int*) noexcept;
   void sincos(double, double*, double*) noexcept;
   void sincosf(float, float*, float*) noexcept;
+  double modf(double, double*) noexcept;
+  float modff(float, float*) noexcept;
+  double nan(const char*) noexcept;
+  float nanf(const char*) noexcept;
+  long lrint(double) noexcept;
+  long lrintf(float) noexcept;
+  long lround(double) noexcept;
+  long lroundf(float) noexcept;
+  long long llrintf(float) noexcept;
+  long long llroundf(float) noexcept;
 }
 inline float fma(float a, float b, float c) { return fmaf(a, b, c); }
 inline float rsqrtf(float a) { return 1 / sqrtf(a); }
 inline float rsqrt(float a) { return rsqrtf(a); }
 inline double rsqrt(double a) { return 1 / sqrt(a); }
+inline float normcdff(float a) { return erfc(-a / sqrt(2.0)) / 2; }
 
 inline bool isnan(double a) { return __builtin_isnan(a); }
 inline bool isinf(double a) { return __builtin_isinf(a); }
@@ -113,3 +124,36 @@ inline unsigned __umulhi(unsigned a, unsigned b) {
 inline unsigned long long __umul64hi(unsigned long long a, unsigned long long b) {
   return static_cast<unsigned __int128>(a) * b >> 64;
 }
+inline int __mul24(int a, int b) { return unsigned(a << 8 >> 8) * unsigned(b << 8 >> 8); }
+inline unsigned __umul24(unsigned a, unsigned b) { return (a & 0xffffff) * (b & 0xffffff); }
+inline unsigned __byte_perm(unsigned a, unsigned b, unsigned selector) {
+  const unsigned long long bytes = static_cast<unsigned long long>(b) << 32 | a;
+  unsigned result = 0;
+  for (int i = 0; i < 4; ++i) result |= (bytes >> (selector >> 4 * i & 7) * 8 & 0xff) << 8 * i;
+  return result;
+}
+
+// Conversions saturate, and a NaN becomes 0.
+template <class To>
+To __peerlane_saturate(double whole) {
+  constexpr To least = To(-1) < 0 ? To(1) << (sizeof(To) * 8 - 1) : 0, most = ~least;
+  if (whole != whole) return 0;
+  return whole <= double(least) ? least : whole >= double(most) ? most : To(whole);
+}
+#define __PEERLANE_CONVERT(name, From, To, mode, round) \
+  inline To name##_##mode(From a) { return __peerlane_saturate<To>(round(a)); }
+#define __PEERLANE_CONVERSIONS(name, From, To)  \
+  __PEERLANE_CONVERT(name, From, To, rn, rint)  \
+  __PEERLANE_CONVERT(name, From, To, rz, trunc) \
+  __PEERLANE_CONVERT(name, From, To, ru, ceil)  \
+  __PEERLANE_CONVERT(name, From, To, rd, floor)
+__PEERLANE_CONVERSIONS(__float2int, float, int)
+__PEERLANE_CONVERSIONS(__float2uint, float, unsigned)
+__PEERLANE_CONVERSIONS(__float2ll, float, long long)
+__PEERLANE_CONVERSIONS(__double2int, double, int)
+__PEERLANE_CONVERSIONS(__double2ll, double, long long)
+inline float __int2float_rn(int a) { return a; }
+inline float __uint2float_rn(unsigned a) { return a; }
+inline float __ll2float_rn(long long a) { return a; }
+inline float __double2float_rn(double a) { return a; }
+inline double __int2double_rn(int a) { return a; }
