@@ -54,8 +54,7 @@ struct Operation : detail::Completion {
   /// What `issue` would launch, if that is all that it does; else no function.
   [[nodiscard]] virtual backend::Launch launch() const { return {}; }
   /// In place of `issue`, if `staged`: starts the move, and later calls `done`.
-  virtual void stage(transfer::Endpoint::Done /*done*/) {
-  }  // NOLINT(performance-unnecessary-value-param)
+  virtual void stage(const transfer::Endpoint::Done& /*done*/) {}
   /// Just before it settles. Returns what is too slow to free under the lock.
   virtual std::shared_ptr<const void> conclude() { return {}; }
   virtual transfer::Half* half() noexcept { return nullptr; }

@@ -32,11 +32,11 @@ void HostCopyOperation::issue(backend::Stream& stream) {
   }
 }
 
-void HostCopyOperation::stage(transfer::Endpoint::Done done) {
+void HostCopyOperation::stage(const transfer::Endpoint::Done& done) {
   transfer::Stager::Place from{&device.server, extent.begin};
   transfer::Stager::Place to{nullptr, address_of(block.get())};
   if (work == Work::upload) std::swap(from, to);
-  device.stager.move(from, to, extent.size(), std::move(done));
+  device.stager.move(from, to, extent.size(), done);
 }
 
 std::shared_ptr<const void> HostCopyOperation::conclude() {
@@ -110,11 +110,11 @@ bool TransferOperation::issue_with(backend::Stream& stream, kernels::Signal sign
   return true;
 }
 
-void TransferOperation::stage(transfer::Endpoint::Done done) {
+void TransferOperation::stage(const transfer::Endpoint::Done& done) {
   // Only a GPU's context can pin the slots.
   DeviceState& home = device.context->is_host() ? *target : device;
   home.stager.move({&device.server, extent.begin}, {&target->server, destination}, extent.size(),
-                   std::move(done));
+                   done);
 }
 
 std::shared_ptr<const void> TransferOperation::conclude() {

@@ -27,7 +27,7 @@ struct HostCopyOperation final : Operation {
       : Operation(where, direction), extent(on_device) {}
   [[nodiscard]] std::string describe() const override;
   void issue(backend::Stream& stream) override;
-  void stage(transfer::Endpoint::Done done) override;
+  void stage(const transfer::Endpoint::Done& done) override;
   std::shared_ptr<const void> conclude() override;
   [[nodiscard]] Bytes bytes() const override { return {block, extent.size()}; }
 
@@ -64,7 +64,7 @@ struct TransferOperation final : Operation, transfer::Half {
   [[nodiscard]] std::string describe() const override;
   void issue(backend::Stream& stream) override;
   bool issue_with(backend::Stream& stream, kernels::Signal signal) override;
-  void stage(transfer::Endpoint::Done done) override;
+  void stage(const transfer::Endpoint::Done& done) override;
   std::shared_ptr<const void> conclude() override;
   transfer::Half* half() noexcept override { return this; }
   [[nodiscard]] Report report() const override;

@@ -59,7 +59,7 @@ class Server final : public transfer::Endpoint {
 
  private:
   /// Operations that one fence covers.
-  struct Batch {
+  struct Batch {  // NOLINT(bugprone-exception-escape): moving a small_vector does not allocate
     boost::container::small_vector<Operation*, 4> operations;
     backend::FencePtr fence;
     kernels::Signal signal;  ///< If the last operation gives one, ahead of the fence.

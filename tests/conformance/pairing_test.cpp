@@ -79,7 +79,7 @@ TEST_CASE_FIXTURE(Pair, "A4: unequal sizes fail both halves and write nothing") 
 }
 
 TEST_CASE_FIXTURE(Pair, "a half that fails unpaired keeps its turn") {
-  const auto send = [&](unsigned value, pl::TransferOptions options = {}) {
+  const auto send = [&](unsigned value, const pl::TransferOptions& options = {}) {
     return a.send(5, upload(a, std::vector{value}), options);
   };
   const pl::Buffer y = b.allocate(4);

@@ -10,7 +10,7 @@
 namespace peerlane::bench {
 namespace {
 
-using namespace backend::cuda;  // NOLINT(google-build-using-namespace)
+using namespace backend::cuda;
 
 CUcontext context_of(const Buffer& buffer) {
   CUcontext context = nullptr;

@@ -9,7 +9,7 @@
 
 namespace {
 
-using namespace peerlane;  // NOLINT(google-build-using-namespace)
+using namespace peerlane;
 
 constexpr int failed = 1;
 constexpr int wrong_usage = 2;
