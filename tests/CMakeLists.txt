@@ -18,11 +18,13 @@ function(peerlane_test name)
 endfunction()
 
 peerlane_test_program(unit unit/main.cpp unit/access_table_test.cpp unit/host_test.cpp
+  unit/disk_cache_test.cpp unit/failing_files.cpp
   unit/matcher_test.cpp unit/open_test.cpp unit/pool_test.cpp)
 peerlane_test(unit COMMAND unit)
 
 # One suite, in two programs: on the real driver, if any, and on the simulated one.
 add_library(conformance_cases OBJECT
+  conformance/cache_test.cpp conformance/compile_test.cpp
   conformance/example_test.cpp conformance/failure_test.cpp conformance/guest_test.cpp
   conformance/language_test.cpp conformance/launch_test.cpp conformance/lifetime_test.cpp
   conformance/limits_test.cpp conformance/memory_test.cpp conformance/model_test.cpp
@@ -38,8 +40,9 @@ peerlane_test(gpu.fault COMMAND gpu_fault)
 
 if(TARGET peerlane_cuda_headers)
   target_sources(unit PRIVATE unit/nvrtc_test.cpp)
-  target_sources(conformance_cases PRIVATE conformance/application_test.cpp)
-  peerlane_test_program(simulated simulated/main.cpp simulated/refusal_test.cpp
+  target_sources(conformance_cases PRIVATE
+    conformance/application_test.cpp conformance/ready_code_test.cpp)
+  peerlane_test_program(simulated simulated/main.cpp simulated/compiler_test.cpp simulated/refusal_test.cpp
     simulated/topology_test.cpp $<TARGET_OBJECTS:conformance_cases>)
   target_link_libraries(simulated PRIVATE simulated_driver)
   foreach(rig driver peers same private one-way eight to-host from-host)

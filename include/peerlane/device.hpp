@@ -16,7 +16,9 @@
 #include <cstdint>
 #include <memory>
 #include <span>
+#include <string>
 #include <type_traits>
+#include <vector>
 
 namespace peerlane {
 
@@ -66,6 +68,20 @@ class Device {
   /// Compiles on the calling thread and loads the result. The driver makes a load wait for running
   /// kernels. Throws `compile_failed` with the log, or `not_found` for a missing entry.
   [[nodiscard]] Kernel compile(const KernelSource& source) const;
+  /// Several kernels of one module, which share its `__device__` variables. `.entry` stays empty.
+  [[nodiscard]] std::vector<Kernel> compile(const KernelSource& source,
+                                            const std::vector<std::string>& entries) const;
+
+  /// Loads ready code on a GPU. Only the count and sizes of its arguments can be checked.
+  [[nodiscard]] Kernel load(const KernelImage& image) const;
+  [[nodiscard]] std::vector<Kernel> load(const KernelImage& image,
+                                         const std::vector<std::string>& entries) const;
+
+  /// A `CUkernel` or `cudaKernel_t` that the application has loaded, with its attributes as they
+  /// are now. It must stay loaded until `owner` is released.
+  [[nodiscard]] Kernel adopt(CUkern_st* kernel, std::shared_ptr<const void> owner = {}) const;
+  /// The same for a `CUfunction` of this device's context, in which alone it runs.
+  [[nodiscard]] Kernel adopt(CUfunc_st* function, std::shared_ptr<const void> owner = {}) const;
 
   /// A `Buffer` becomes a pointer that is read and written, `in` and `out` say less, and anything
   /// else goes by value. Throws `invalid_argument` if shape or arguments do not fit the kernel.

@@ -26,6 +26,8 @@ struct Limits {
   /// Queue limit: conflicts among unfinished operations. A kernel that reads a whole pool has one
   /// with each queued write of a part of it.
   std::uint64_t pending_conflicts = 8'000'000;
+  /// The disk cache of compiled kernels; 0 turns it off.
+  std::uint64_t kernel_cache_bytes = std::uint64_t{1} << 30;
 };
 
 }  // namespace peerlane

@@ -10,6 +10,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -21,6 +22,11 @@ struct RuntimeOptions {
   /// make their own. `host` is a CPU device. A name may repeat: each mention is its own device.
   std::vector<std::string> devices{};
   Limits limits{};
+  /// Where compiled kernels are kept; empty for nowhere. By default PEERLANE_CACHE_DIR, else
+  /// `peerlane` in the user's cache directory.
+  std::optional<std::string> cache_dir{};
+  /// Logs each compile, with its options and source.
+  bool log_compiles = false;
 };
 
 /// Owns the device servers and the coordinator. Thread-safe, and independent of other runtimes.

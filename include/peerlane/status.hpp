@@ -35,6 +35,9 @@ struct Stats {
   /// Over the pools of all devices.
   std::uint64_t bytes_in_use = 0;
   std::uint64_t bytes_reserved = 0;
+  /// Runs of a compiler, and images that the disk cache had; the library's own kernels included.
+  std::uint64_t compiles = 0;
+  std::uint64_t cache_hits = 0;
 };
 
 }  // namespace peerlane

@@ -92,11 +92,6 @@ Future<void> Device::fill(const Buffer& to, std::span<const std::byte> pattern,
   });
 }
 
-Kernel Device::compile(const KernelSource& source) const {
-  return named("compile",
-               [&] { return Handles::kernel(usable(service_, "Device").compile(index_, source)); });
-}
-
 Future<void> Device::launch_erased(const Kernel& kernel, const Shape& shape,
                                    std::span<const detail::Argument> arguments) const {
   return named("launch", [&] {
@@ -109,7 +104,8 @@ Future<void> Device::launch_erased(const Kernel& kernel, const Shape& shape,
       raise(error.code(), "argument {}: {}", operands.size() + 1, error.what());
     }
     return Handles::future<Future<void>>(
-        service_, service_->launch(index_, program, shape, {operands.data(), operands.size()}));
+        service_, service_->launch(index_, program, Handles::entry(kernel), shape,
+                                   {operands.data(), operands.size()}));
   });
 }
 

@@ -51,11 +51,16 @@ struct Handles {
     return buffer;
   }
 
-  static Kernel kernel(std::shared_ptr<Program> program) {
-    Kernel kernel;
-    kernel.program_ = std::move(program);
-    return kernel;
+  static std::vector<Kernel> kernels(const std::shared_ptr<Program>& program, std::size_t count) {
+    std::vector<Kernel> all(count);
+    for (std::size_t i = 0; i < count; ++i) {
+      all[i].program_ = program;
+      all[i].entry_ = i;
+    }
+    return all;
   }
+
+  static std::size_t entry(const Kernel& kernel) { return kernel.entry_; }
 
   template <class Result>
   static Result future(const std::shared_ptr<Service>& service, Completion* completion) {

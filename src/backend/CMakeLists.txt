@@ -18,7 +18,8 @@ set_source_files_properties(host/block_runner.cpp PROPERTIES COMPILE_OPTIONS -fn
 if(TARGET peerlane_cuda_headers)
   target_sources(peerlane_backend PRIVATE
     cuda/context.cpp cuda/driver.cpp cuda/fence.cpp cuda/function.cpp cuda/gpus.cpp
-    cuda/launch_chain.cpp cuda/nvrtc.cpp cuda/pointer.cpp cuda/stream.cpp)
+    cuda/launch_chain.cpp cuda/module.cpp cuda/nvrtc.cpp cuda/pointer.cpp cuda/stream.cpp
+    cuda/toolkit.cpp)
   target_link_libraries(peerlane_backend PRIVATE $<BUILD_INTERFACE:peerlane_cuda_headers>)
 else()
   target_sources(peerlane_backend PRIVATE cuda/absent.cpp)

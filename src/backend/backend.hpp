@@ -17,6 +17,7 @@
 #include <string>
 #include <vector>
 
+#include "backend/code.hpp"
 #include "base/extent.hpp"
 #include "base/failure.hpp"
 
@@ -62,32 +63,6 @@ class Fence {
 };
 
 using FencePtr = std::shared_ptr<Fence>;
-
-/// Machine code of one kernel, for one architecture.
-struct Image {
-  std::string code;
-  std::string symbol;
-  std::vector<detail::Kind> kinds;  ///< Of the parameters, where the code does not tell.
-};
-
-struct Parameter {
-  std::uint32_t offset = 0;
-  std::uint32_t size = 0;
-  detail::Kind kind = detail::Kind::other;
-};
-
-/// A kernel loaded into one context. Destroying it may wait for that context's running kernels.
-class Function : public std::enable_shared_from_this<Function> {
- public:
-  Function() = default;
-  Function(const Function&) = delete;
-  Function& operator=(const Function&) = delete;
-  virtual ~Function() = default;
-
-  std::vector<Parameter> parameters;
-  std::uint32_t max_block_threads = 0;
-  std::uint64_t max_dynamic_shared_bytes = 0;
-};
 
 struct Geometry {
   std::array<std::uint32_t, 3> grid{};
@@ -166,10 +141,13 @@ class Context {
   /// Lets this context write to `peer`, another one of the same back end. Returns null, or why not.
   virtual const char* enable_peer(Context& peer) = 0;
 
-  /// For `info().architecture`.
-  virtual Image compile(const KernelSource& source) = 0;
-  /// May wait for running kernels.
-  virtual std::unique_ptr<Function> load(const Image& image) = 0;
+  /// The compiler, its version and its options, for people and for the cache: with the unit and the
+  /// files that it includes, this decides what `compile` returns.
+  virtual std::string recipe(const KernelSource& source) = 0;
+  virtual Image compile(const Unit& unit) = 0;
+  /// These two may wait for running kernels.
+  virtual std::unique_ptr<Module> load(const Image& image) = 0;
+  virtual std::unique_ptr<Module> adopt(NativeKernel native) = 0;
 
   // The caller's streams. These run on the caller's thread, which gives a default stream its
   // meaning, and throw `invalid_argument` for one that is being captured.

@@ -1,14 +1,18 @@
 #include "backend/source_text.hpp"
 
+#include <cxxabi.h>
+
 #include <algorithm>
+#include <cstdlib>
 #include <sstream>
 
 #include "base/failure.hpp"
 
 namespace peerlane::backend {
 
-const std::string_view kinds_prelude = R"(
-#ifndef __PEERLANE_KIND
+const std::string_view prelude = R"(
+#define INFINITY (__builtin_bit_cast(float, 0x7f800000))
+#define NAN (__builtin_bit_cast(float, 0x7fc00000))
 namespace __peerlane {
 template <class T> struct Kind { static constexpr char letter = 'o'; };
 template <class T> struct Kind<T*> { static constexpr char letter = 'p'; };
@@ -21,7 +25,6 @@ __PEERLANE_KIND(long long, 'i') __PEERLANE_KIND(unsigned long long, 'i')
 template <char...> struct Kinds {};
 template <class... A> __device__ Kinds<Kind<A>::letter...> kinds(void (*)(A...));
 }
-#endif
 )";
 
 std::string file_name(const KernelSource& source) {
@@ -34,11 +37,32 @@ std::string file_name(const KernelSource& source) {
 std::string numbered_source(const KernelSource& source, std::string_view text) {
   constexpr std::string_view byte_order_mark = "\xEF\xBB\xBF";
   if (text.starts_with(byte_order_mark)) text.remove_prefix(byte_order_mark.size());
-  return fmt::format("#line 1 \"{}\"\n{}\n\n", file_name(source), text);
+  std::string macros;
+  for (const auto& [name, value] : source.defines)
+    macros += fmt::format("#define {} {}\n", name, value);
+  return fmt::format("{}#line 1 \"{}\"\n{}\n\n", macros, file_name(source), text);
 }
 
-void raise_compile_error(const KernelSource& source, std::string_view target, std::string_view log,
+std::string address_expression(const std::string& entry) {
+  const std::unique_ptr<char, void (*)(void*)> demangled(
+      entry.starts_with("_Z") ? abi::__cxa_demangle(entry.c_str(), nullptr, nullptr, nullptr)
+                              : nullptr,
+      std::free);
+  if (!demangled || !std::string_view(demangled.get()).ends_with(')')) return "&" + entry;
+  // It reads `name(parameters)`, with `void` before that for a template.
+  std::string_view text = demangled.get();
+  if (text.starts_with("void ")) text.remove_prefix(5);
+  std::size_t open = text.size() - 1;
+  for (int depth = 1; depth > 0 && open > 0;) {
+    --open;
+    depth += text[open] == ')' ? 1 : text[open] == '(' ? -1 : 0;
+  }
+  return fmt::format("static_cast<void (*){}>(&{})", text.substr(open), text.substr(0, open));
+}
+
+void raise_compile_error(const Unit& unit, std::string_view target, std::string_view log,
                          std::string_view entry_file, std::string_view advice) {
+  const KernelSource& source = unit.source;
   constexpr std::size_t longest = 16384;
   std::istringstream lines{std::string(log)};
   std::string first_error;
@@ -47,9 +71,12 @@ void raise_compile_error(const KernelSource& source, std::string_view target, st
   }
   const std::string_view shown = log.substr(0, std::min(longest, log.find_last_not_of('\n') + 1));
   if (first_error.starts_with(entry_file)) {
+    std::string entries;
+    for (const std::string& entry : unit.entries)
+      entries += (entries.empty() ? "" : " or ") + quote(entry);
     raise(Errc::not_found,
           "{} has no __global__ function {}, or more than one; check `.entry`:\n{}",
-          quote(source.name), quote(source.entry), first_error);
+          quote(source.name), entries, first_error);
   }
   raise(Errc::compile_failed, "{} does not compile for {}; {}:\n{}", quote(source.name), target,
         advice, shown);

@@ -8,6 +8,7 @@
 #include <memory>
 #include <system_error>
 
+#include "base/environment.hpp"
 #include "base/failure.hpp"
 
 namespace peerlane {
@@ -46,9 +47,16 @@ void write_file(const std::string& path, std::string_view contents) {
   }
 }
 
+std::string file_identity(const std::string& path) {
+  std::error_code ignored;
+  const std::filesystem::path real = std::filesystem::canonical(path, ignored);
+  if (real.empty()) return "-";
+  return fmt::format("{} ({} bytes, {})", real.string(), std::filesystem::file_size(real, ignored),
+                     std::filesystem::last_write_time(real, ignored).time_since_epoch().count());
+}
+
 ScratchDirectory::ScratchDirectory() {
-  const char* const chosen = std::getenv("TMPDIR");
-  const std::string parent = chosen != nullptr && *chosen != '\0' ? chosen : "/tmp";
+  const std::string parent = environment("TMPDIR", "/tmp");
   path_ = parent + "/peerlane-XXXXXX";
   if (mkdtemp(path_.data()) == nullptr) {
     raise(Errc::unavailable, "cannot make a directory in {}: {}; set TMPDIR to a writable one",

@@ -9,6 +9,9 @@ namespace peerlane {
 std::string read_file(const std::string& path);
 void write_file(const std::string& path, std::string_view contents);
 
+/// Its real path, size and time of change: what tells one installed program from another.
+std::string file_identity(const std::string& path);
+
 /// A private directory under TMPDIR, removed with all it holds.
 class ScratchDirectory {
  public:

@@ -3,10 +3,10 @@
 #include <spdlog/logger.h>
 #include <spdlog/sinks/stdout_sinks.h>
 
-#include <cstdlib>
 #include <memory>
 #include <string>
 
+#include "base/environment.hpp"
 #include "base/failure.hpp"
 
 namespace peerlane::log {
@@ -14,11 +14,10 @@ namespace {
 
 // A logger for each message: they are rare, and so nothing is left in spdlog's registry, which is
 // the application's, nothing dies before a runtime at exit, and no lock is inherited by a fork.
-void write(spdlog::level::level_enum level, std::string_view message) {
+void write(spdlog::level::level_enum level, std::string_view message, bool requested = false) {
   spdlog::logger logger("peerlane", std::make_shared<spdlog::sinks::stderr_sink_st>());
   logger.set_level(spdlog::level::warn);
-  if (const char* setting = std::getenv("PEERLANE_LOG"); setting != nullptr && *setting != '\0') {
-    const std::string name = setting;
+  if (const std::string name = environment("PEERLANE_LOG"); !name.empty()) {
     if (const auto wanted = spdlog::level::from_str(name);
         wanted != spdlog::level::off || name == "off") {
       logger.set_level(wanted);
@@ -26,6 +25,7 @@ void write(spdlog::level::level_enum level, std::string_view message) {
       logger.warn("PEERLANE_LOG is {}; use info, warning, error or off", quote(name));
     }
   }
+  if (requested && logger.level() != spdlog::level::off) logger.set_level(level);
   logger.log(level, spdlog::string_view_t(message.data(), message.size()));
 }
 
@@ -34,5 +34,6 @@ void write(spdlog::level::level_enum level, std::string_view message) {
 void info(std::string_view message) { write(spdlog::level::info, message); }
 void warning(std::string_view message) { write(spdlog::level::warn, message); }
 void error(std::string_view message) { write(spdlog::level::err, message); }
+void requested(std::string_view message) { write(spdlog::level::info, message, true); }
 
 }  // namespace peerlane::log

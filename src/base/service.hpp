@@ -37,7 +37,7 @@ class Memory {
   const Address address;
 };
 
-/// One compiled kernel, alive while a `Kernel` refers to it.
+/// The kernels of one module, alive while a `Kernel` refers to any.
 class Program {
  public:
   explicit Program(std::shared_ptr<Service> owner) : service(std::move(owner)) {}
@@ -82,13 +82,20 @@ class Service {
   virtual std::shared_ptr<Memory> wrap(std::size_t device, Extent extent,
                                        std::shared_ptr<const void> owner) = 0;
   virtual void clear_failure(View view) = 0;
-  virtual std::shared_ptr<Program> compile(std::size_t device, const KernelSource& source) = 0;
+  // `entries` is not empty, and takes the place of `.entry`.
+  virtual std::shared_ptr<Program> compile(std::size_t device, const KernelSource& source,
+                                           const std::vector<std::string>& entries) = 0;
+  virtual std::shared_ptr<Program> load(std::size_t device, const KernelImage& image,
+                                        const std::vector<std::string>& entries) = 0;
+  /// One of the two handles is null.
+  virtual std::shared_ptr<Program> adopt(std::size_t device, CUfunc_st* function, CUkern_st* kernel,
+                                         std::shared_ptr<const void> owner) = 0;
 
   virtual Completion* write(View to, std::span<const std::byte> bytes, Stream stream) = 0;
   virtual Completion* read(View from, Stream stream) = 0;
   virtual Completion* fill(View to, std::span<const std::byte> pattern, Stream stream) = 0;
-  virtual Completion* launch(std::size_t device, Program& program, const Shape& shape,
-                             std::span<const Operand> operands) = 0;
+  virtual Completion* launch(std::size_t device, Program& program, std::size_t entry,
+                             const Shape& shape, std::span<const Operand> operands) = 0;
   virtual Completion* transfer(Side side, std::uint64_t id, View view,
                                const TransferOptions& options) = 0;
   virtual Completion* copy(View from, View to, const TransferOptions& options) = 0;

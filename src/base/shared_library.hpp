@@ -19,6 +19,8 @@ class SharedLibrary {
     return reinterpret_cast<Pointer>(find(name));
   }
 
+  [[nodiscard]] void* handle() const noexcept { return handle_; }
+
   /// Keeps the library loaded until the process ends, for those that cannot be unloaded safely.
   void pin() noexcept { pinned_ = true; }
 

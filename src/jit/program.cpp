@@ -1,52 +1,90 @@
 #include "jit/program.hpp"
 
-#include <algorithm>
-#include <cctype>
 #include <utility>
 
+#include "base/files.hpp"
+
 namespace peerlane::jit {
-namespace {
 
-/// The entry is pasted into generated code, so it may hold only what a template's name needs.
-bool is_name(std::string_view entry) {
-  const auto allowed = [](char letter) {
-    return std::isalnum(static_cast<unsigned char>(letter)) != 0 ||
-           std::string_view("_:<>, *-").find(letter) != std::string_view::npos;
+Origin Origin::source(backend::Unit unit, Compiler& compiler) {
+  Origin origin{.entries = unit.entries, .load = {}, .hooks = std::exchange(unit.source.hooks, {})};
+  origin.load = [unit = std::move(unit), &compiler,
+                 images =
+                     std::map<std::string, backend::Image>()](backend::Context& context) mutable {
+    const std::string& architecture = context.info().architecture;
+    if (!images.contains(architecture))
+      images.emplace(architecture, compiler.compile(unit, context));
+    return context.load(images[architecture]);
   };
-  return entry.find_first_not_of(' ') != std::string_view::npos &&
-         std::all_of(entry.begin(), entry.end(), allowed);
+  return origin;
 }
 
-}  // namespace
-
-Program::Program(KernelSource source, std::size_t device_count)
-    : source_(std::move(source)), slots_(device_count) {
-  if (!is_name(source_.entry)) {
-    raise(Errc::invalid_argument,
-          "the entry {} is not a function's name; give one like `scale` or `ops::scale<float>`",
-          quote(source_.entry));
-  }
-  if (const auto at = source_.source.find('\0'); at != std::string::npos) {
-    raise(Errc::invalid_argument, "{} has a zero byte at offset {}; pass the source as UTF-8 text",
-          quote(source_.name), at);
-  }
+Origin Origin::image(const KernelImage& image, const std::vector<std::string>& entries) {
+  if (image.path.empty() == image.code.empty())
+    raise(Errc::invalid_argument, "give exactly one of `.path` and `.code`");
+  backend::Image ready;
+  ready.code = image.code.empty() ? read_file(image.path)
+                                  : std::string(reinterpret_cast<const char*>(image.code.data()),
+                                                image.code.size());
+  for (const std::string& entry : entries) ready.entries.push_back({entry});
+  const auto load = [ready = std::move(ready)](backend::Context& context) {
+    if (context.is_host())
+      raise(Errc::invalid_argument, "a host device cannot run GPU code; compile the source for it");
+    return context.load(ready);
+  };
+  return {entries, load, image.hooks};
 }
 
-const std::shared_ptr<const Loaded>& Program::on(std::size_t device, Loader& loader) {
+Origin Origin::native(backend::NativeKernel native, const backend::Context& home,
+                      std::shared_ptr<const void> owner) {
+  if (native.function == nullptr && native.kernel == nullptr)
+    raise(Errc::invalid_argument, "the kernel's handle is null");
+  const auto load = [native, &home](backend::Context& context) {
+    if (native.function != nullptr && &context != &home) {
+      raise(Errc::invalid_argument,
+            "a CUfunction runs only in its own context, that of {}; pass a CUkernel",
+            home.info().name);
+    }
+    return context.adopt(native);
+  };
+  return {{"the application's kernel"}, load, {}, std::move(owner)};
+}
+
+const std::shared_ptr<const Loaded>& Program::on(std::size_t device, Loader& loader,
+                                                 std::size_t entry) {
   Slot& slot = slots_[device];
-  if (slot.ready.load(std::memory_order_acquire)) return slot.loaded;
+  if (slot.ready.load(std::memory_order_acquire)) return slot.kernels[entry];
 
   const std::lock_guard lock(mutex_);
-  if (!slot.loaded) {
-    const std::string& architecture = loader.context().info().architecture;
-    auto image = images_.find(architecture);
-    if (image == images_.end()) {
-      image = images_.emplace(architecture, loader.context().compile(source_)).first;
+  if (slot.kernels.empty()) {
+    loader.unload_dropped();  // The load waits for running kernels anyway.
+    const auto module = loader.keep(origin_.load(loader.context()), origin_.hooks, origin_.owner);
+    for (std::size_t i = 0; i < origin_.entries.size(); ++i) {
+      slot.kernels.push_back(std::make_shared<const Loaded>(
+          Loaded{origin_.entries[i], {module, module->functions[i].get()}}));
     }
-    slot.loaded = std::make_shared<const Loaded>(Loaded{source_.entry, loader.load(image->second)});
     slot.ready.store(true, std::memory_order_release);
   }
-  return slot.loaded;
+  return slot.kernels[entry];
+}
+
+std::shared_ptr<Program> Programs::find_or_add(backend::Unit unit, backend::Context& context) {
+  check_unit(unit);
+  const bool hooked = unit.source.hooks.after_load || unit.source.hooks.before_unload;
+  const std::optional<std::string> key = hooked ? std::nullopt : key_of(unit, context);
+  auto program =
+      std::make_shared<Program>(Origin::source(std::move(unit), compiler_), device_count_);
+  if (!key) return program;
+
+  const std::lock_guard lock(mutex_);
+  if (live_.size() >= sweep_at_) {
+    std::erase_if(live_, [](const auto& entry) { return entry.second.expired(); });
+    sweep_at_ = 2 * live_.size() + 16;
+  }
+  std::weak_ptr<Program>& known = live_[*key];
+  if (auto shared = known.lock()) return shared;
+  known = program;
+  return program;
 }
 
 }  // namespace peerlane::jit

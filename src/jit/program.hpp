@@ -1,9 +1,8 @@
 #pragma once
 
-#include <peerlane/kernel.hpp>
-
 #include <atomic>
 #include <cstddef>
+#include <functional>
 #include <map>
 #include <memory>
 #include <mutex>
@@ -11,6 +10,7 @@
 #include <vector>
 
 #include "backend/backend.hpp"
+#include "jit/compiler.hpp"
 #include "jit/loader.hpp"
 
 namespace peerlane::jit {
@@ -21,26 +21,58 @@ struct Loaded {
   std::shared_ptr<const backend::Function> function;
 };
 
-/// One kernel for all devices of a runtime: compiled once for each architecture, and loaded once on
-/// each device. Thread-safe.
+/// Where a program's modules come from.
+struct Origin {
+  /// Compiled once for each architecture.
+  static Origin source(backend::Unit unit, Compiler& compiler);
+  /// Reads the image now.
+  static Origin image(const KernelImage& image, const std::vector<std::string>& entries);
+  /// A `CUfunction` runs only in `home`.
+  static Origin native(backend::NativeKernel native, const backend::Context& home,
+                       std::shared_ptr<const void> owner);
+
+  std::vector<std::string> entries;
+  std::function<std::unique_ptr<backend::Module>(backend::Context&)> load;
+  ModuleHooks hooks{};
+  std::shared_ptr<const void> owner{};
+};
+
+/// The kernels of one module, for all devices of a runtime: loaded once on each. Thread-safe.
 class Program {
  public:
-  /// Throws `invalid_argument` for an entry that is not a name, or a source that is not text.
-  Program(KernelSource source, std::size_t device_count);
+  Program(Origin origin, std::size_t device_count)
+      : origin_(std::move(origin)), slots_(device_count) {}
 
-  /// Compiles and loads on first use; later calls take no lock.
-  const std::shared_ptr<const Loaded>& on(std::size_t device, Loader& loader);
+  /// Loads on first use, while other threads that ask wait; later calls take no lock.
+  const std::shared_ptr<const Loaded>& on(std::size_t device, Loader& loader,
+                                          std::size_t entry = 0);
 
  private:
   struct Slot {
     std::atomic<bool> ready{false};
-    std::shared_ptr<const Loaded> loaded;
+    std::vector<std::shared_ptr<const Loaded>> kernels;
   };
 
-  const KernelSource source_;
+  const Origin origin_;
   std::vector<Slot> slots_;
   std::mutex mutex_;
-  std::map<std::string, backend::Image> images_;  ///< By architecture.
+};
+
+/// Lets all who compile the same thing while it lives share one program. Thread-safe.
+class Programs {
+ public:
+  Programs(Compiler& compiler, std::size_t device_count)
+      : compiler_(compiler), device_count_(device_count) {}
+
+  /// One with hooks is never shared, since they belong to its caller.
+  std::shared_ptr<Program> find_or_add(backend::Unit unit, backend::Context& context);
+
+ private:
+  Compiler& compiler_;
+  std::size_t device_count_;
+  std::mutex mutex_;
+  std::map<std::string, std::weak_ptr<Program>> live_;
+  std::size_t sweep_at_ = 0;
 };
 
 }  // namespace peerlane::jit

@@ -6,9 +6,8 @@
 
 namespace peerlane::kernels {
 
-KernelSource SmallCopy::source() {
-  return {
-      .source = std::string(embedded::small_copy), .entry = "small_copy", .name = "small_copy.cu"};
+backend::Unit SmallCopy::unit() {
+  return {{.source = std::string(embedded::small_copy), .name = "small_copy.cu"}, {"small_copy"}};
 }
 
 void SmallCopy::launch(backend::Stream& stream, const backend::Function& function, Address to,

@@ -19,7 +19,7 @@ struct Signal {
 struct SmallCopy {
   static constexpr std::uint64_t most_bytes = 16 << 10;
 
-  static KernelSource source();
+  static backend::Unit unit();
   static void launch(backend::Stream& stream, const backend::Function& function, Address to,
                      Extent from, Signal signal);
 };

@@ -32,9 +32,8 @@ struct LocalMemory final : detail::Memory {
 };
 
 struct LocalProgram final : detail::Program {
-  LocalProgram(std::shared_ptr<detail::Service> owner, const KernelSource& source)
-      : Program(std::move(owner)),
-        program(std::make_shared<jit::Program>(source, service->device_count())) {}
+  LocalProgram(std::shared_ptr<detail::Service> owner, std::shared_ptr<jit::Program> kernels)
+      : Program(std::move(owner)), program(std::move(kernels)) {}
   ~LocalProgram() override {
     if (service->forked()) abandon(program);
   }
@@ -65,14 +64,20 @@ void check_peer(std::string_view peer) {
 class LocalService final : public detail::Service,
                            public std::enable_shared_from_this<LocalService> {
  public:
-  LocalService(const std::vector<std::shared_ptr<backend::Context>>& contexts, const Limits& limits)
-      : scheduler_(devices_, transfer::RouteTable(contexts), limits, store_, callback_thread_) {
+  LocalService(const std::vector<std::shared_ptr<backend::Context>>& contexts,
+               const RuntimeOptions& options)
+      : compiler_(options.cache_dir ? *options.cache_dir : jit::DiskCache::default_directory(),
+                  options.limits.kernel_cache_bytes, options.log_compiles),
+        programs_(compiler_, contexts.size()),
+        scheduler_(devices_, transfer::RouteTable(contexts), options.limits, store_,
+                   callback_thread_) {
     for (const auto& context : contexts) {
       devices_.push_back(std::make_unique<DeviceState>(devices_.size(), contexts.size(), context,
-                                                       limits, scheduler_));
+                                                       options.limits, scheduler_));
     }
     // Now, because a load waits for running kernels.
-    jit::Program small_copy(kernels::SmallCopy::source(), devices_.size());
+    jit::Program small_copy(jit::Origin::source(kernels::SmallCopy::unit(), compiler_),
+                            devices_.size());
     for (const auto& device : devices_) {
       if (device->context->is_host()) continue;
       const Failure failure = attempt(
@@ -120,18 +125,23 @@ class LocalService final : public detail::Service,
     scheduler_.clear_failure(memory_of(view).state, view.extent);
   }
 
-  std::shared_ptr<detail::Program> compile(std::size_t index, const KernelSource& source) override {
-    DeviceState& device = *devices_[index];
-    scheduler_.check_usable(device);
-    auto compiled = std::make_shared<LocalProgram>(shared_from_this(), source);
-    compiled->program->on(index, device.loader);
-    // A load waits for running kernels, which is better here than in a launch. One that fails now
-    // is tried again, and reported, by the launch that needs it.
-    for (const auto& other : devices_) {
-      if (other->context->info().architecture != device.context->info().architecture) continue;
-      attempt([&] { compiled->program->on(other->index, other->loader); });
-    }
-    return compiled;
+  std::shared_ptr<detail::Program> compile(std::size_t index, const KernelSource& source,
+                                           const std::vector<std::string>& entries) override {
+    scheduler_.check_usable(*devices_[index]);
+    return load_around(index, programs_.find_or_add({source, entries}, *devices_[index]->context));
+  }
+
+  std::shared_ptr<detail::Program> load(std::size_t index, const KernelImage& image,
+                                        const std::vector<std::string>& entries) override {
+    return load_around(
+        index, std::make_shared<jit::Program>(jit::Origin::image(image, entries), devices_.size()));
+  }
+
+  std::shared_ptr<detail::Program> adopt(std::size_t index, CUfunc_st* function, CUkern_st* kernel,
+                                         std::shared_ptr<const void> owner) override {
+    jit::Origin origin =
+        jit::Origin::native({function, kernel}, *devices_[index]->context, std::move(owner));
+    return load_around(index, std::make_shared<jit::Program>(std::move(origin), devices_.size()));
   }
 
   Completion* write(View to, std::span<const std::byte> bytes, Stream stream) override {
@@ -156,13 +166,14 @@ class LocalService final : public detail::Service,
     return scheduler_.submit(std::move(operation), gate_on(memory.state, stream));
   }
 
-  Completion* launch(std::size_t index, detail::Program& program, const Shape& shape,
-                     std::span<const detail::Operand> operands) override {
+  Completion* launch(std::size_t index, detail::Program& program, std::size_t entry,
+                     const Shape& shape, std::span<const detail::Operand> operands) override {
     DeviceState& device = *devices_[index];
     auto operation = store_.make<LaunchOperation>(device);
     Scheduler::Preparation preparation = gate_on(device, shape.stream);
     prepare(preparation, [&] {
-      operation->kernel = static_cast<LocalProgram&>(program).program->on(index, device.loader);
+      operation->kernel =
+          static_cast<LocalProgram&>(program).program->on(index, device.loader, entry);
       const backend::Function& function = *operation->kernel->function;
       operation->geometry = jit::check_shape(shape, device.context->info(), function);
       operation->arguments.resize(jit::packed_size(function));
@@ -220,7 +231,12 @@ class LocalService final : public detail::Service,
     scheduler_.forget(id);
   }
   std::vector<Pending> pending() override { return scheduler_.pending(); }
-  Stats stats() override { return scheduler_.stats(); }
+  Stats stats() override {
+    Stats stats = scheduler_.stats();
+    stats.compiles = compiler_.compiles();
+    stats.cache_hits = compiler_.cache_hits();
+    return stats;
+  }
 
   void close() override {
     std::call_once(closed_, [&] {
@@ -237,6 +253,20 @@ class LocalService final : public detail::Service,
   }
 
  private:
+  /// Loads on a device and on those like it: a load waits for running kernels, which is better here
+  /// than in a launch. One that fails on the others is tried again by the launch that needs it.
+  std::shared_ptr<detail::Program> load_around(std::size_t index,
+                                               std::shared_ptr<jit::Program> program) {
+    DeviceState& device = *devices_[index];
+    scheduler_.check_usable(device);
+    program->on(index, device.loader);
+    for (const auto& other : devices_) {
+      if (other->context->info().architecture != device.context->info().architecture) continue;
+      attempt([&] { program->on(other->index, other->loader); });
+    }
+    return std::make_shared<LocalProgram>(shared_from_this(), std::move(program));
+  }
+
   Address allocate_block(DeviceState& device, std::uint64_t bytes) {
     memory::Pool& pool = device.pool;
     Address block = pool.allocate(bytes);
@@ -301,6 +331,8 @@ class LocalService final : public detail::Service,
                                           options);
   }
 
+  jit::Compiler compiler_;
+  jit::Programs programs_;
   OperationStore store_;
   Worker callback_thread_{"pl-callbacks"};
   Devices devices_;
@@ -329,10 +361,10 @@ void check(const RuntimeOptions& options) {
 
 std::shared_ptr<detail::Service> open_local(const RuntimeOptions& options) {
   check(options);
-  return std::shared_ptr<LocalService>(
-      new LocalService(backend::open(options.devices), options.limits), [](LocalService* service) {
-        if (!service->forked()) delete service;
-      });
+  return std::shared_ptr<LocalService>(new LocalService(backend::open(options.devices), options),
+                                       [](LocalService* service) {
+                                         if (!service->forked()) delete service;
+                                       });
 }
 
 }  // namespace peerlane::runtime

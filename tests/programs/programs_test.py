@@ -20,7 +20,7 @@ needs_sim = unittest.skipUnless(SIM, "the simulated driver needs the CUDA header
 
 
 def run(program, *arguments, gpus=0, status=0, stdin=None):
-    env = dict(os.environ, CUDA_VISIBLE_DEVICES="")
+    env = dict(os.environ, CUDA_VISIBLE_DEVICES="", PEERLANE_CACHE_DIR=str(BUILD / "tests/cache"))
     if gpus:
         env.update(
             LD_LIBRARY_PATH=str(SIM.parent), PEERLANE_NVRTC=str(SIM), PEERLANE_SIM_GPUS=str(gpus)

@@ -110,18 +110,18 @@ TEST_CASE("GPUs are named by ordinal or by UUID, and listing them opens none") {
 
 TEST_CASE("a kernel is compiled once for each architecture") {
   simulate({.gpus = 4, .architectures = {90, 80, 90, 70}});
-  const pl::Runtime rt({.devices = {"cuda:0", "cuda:1", "cuda:2", "cuda:3"}});
-  const std::uint64_t loads = sim::call_count("cuModuleLoadData");
+  const pl::Runtime rt({.devices = {"cuda:0", "cuda:1", "cuda:2", "cuda:3"}, .cache_dir = ""});
+  const std::uint64_t loads = sim::call_count("cuModuleLoadDataEx");
   const std::uint64_t compiles = sim::call_count("nvrtcCompileProgram");
   const pl::Kernel number = compile(rt.device(0), "number");
-  CHECK(sim::call_count("cuModuleLoadData") == loads + 2);
+  CHECK(sim::call_count("cuModuleLoadDataEx") == loads + 2);
   for (unsigned i = 0; i < 6; ++i) {
     const pl::Buffer x = rt.device(i % 3).allocate(4);
     x.device().launch(number, {}, pl::out(x), i, std::size_t{1});
     CHECK(download<unsigned>(x) == std::vector{i});
   }
   CHECK(sim::call_count("nvrtcCompileProgram") == compiles + 2);
-  CHECK(sim::call_count("cuModuleLoadData") == loads + 3);
+  CHECK(sim::call_count("cuModuleLoadDataEx") == loads + 3);
   CHECK_FAILS(compile(rt.device(3), "number"), unavailable, "sm_70");
   const pl::Buffer copy = rt.device(3).allocate(9);  // It needs no compiler.
   rt.copy(upload(rt.device(3), noise(9, 1)), copy);

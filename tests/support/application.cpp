@@ -101,22 +101,41 @@ Handle allocate(const Context& context, Memory kind, std::uint64_t bytes) {
           [=](void*) { PEERLANE_CU_UNLISTED(cuMemFreeAsync, 11020, start, nullptr); }};
 }
 
-Kernel::Kernel(const Context& context, const std::string& source, const std::string& entry) {
-  const auto image = cuda::compile(
-      {.source = source, .entry = entry},
-      cuda::list_gpus().at(static_cast<std::size_t>(context.gpu())).architecture, driver().version);
-  CUmodule module = nullptr;
-  PEERLANE_CU(cuModuleLoadData, &module, image.code.data());
-  module_ = {module, driver().cuModuleUnload};
+Code build(int gpu, const std::string& source, const std::string& entry,
+           const std::string& target) {
+  const auto image = cuda::compile({{.source = source, .target = target}, {entry}},
+                                   cuda::list_gpus().at(static_cast<std::size_t>(gpu)).architecture,
+                                   driver().version);
+  return {image.code, image.entries[0].symbol};
+}
+
+bool has_function(void* module, const std::string& symbol) {
   CUfunction function = nullptr;
-  PEERLANE_CU(cuModuleGetFunction, &function, module, image.symbol.c_str());
-  PEERLANE_CU(cuFuncLoad, function);
-  function_ = function;
+  return driver().cuModuleGetFunction(&function, static_cast<CUmodule>(module), symbol.c_str()) ==
+         CUDA_SUCCESS;
+}
+
+Library::Library(const Code& code) {
+  CUlibrary loaded = nullptr;
+  PEERLANE_CU_UNLISTED(cuLibraryLoadData, 12000, &loaded, code.bytes.data(), nullptr, nullptr, 0,
+                       nullptr, nullptr, 0);
+  owner = {loaded,
+           [](CUlibrary library) { PEERLANE_CU_UNLISTED(cuLibraryUnload, 12000, library); }};
+  PEERLANE_CU_UNLISTED(cuLibraryGetKernel, 12000, &kernel, loaded, code.symbol.c_str());
+}
+
+Kernel::Kernel(const Context& context, const std::string& source, const std::string& entry) {
+  const Code code = build(context.gpu(), source, entry);
+  CUmodule module = nullptr;
+  PEERLANE_CU(cuModuleLoadDataEx, &module, code.bytes.data(), 0, nullptr, nullptr);
+  module_ = {module, driver().cuModuleUnload};
+  PEERLANE_CU(cuModuleGetFunction, &function_, module, code.symbol.c_str());
+  PEERLANE_CU(cuFuncLoad, function_);
 }
 
 void Kernel::launch_with(void* stream, unsigned threads, std::vector<void*> arguments) const {
-  PEERLANE_CU(cuLaunchKernel, static_cast<CUfunction>(function_), 1, 1, 1, threads, 1, 1, 0,
-              static_cast<CUstream>(stream), arguments.data(), nullptr);
+  PEERLANE_CU(cuLaunchKernel, function_, 1, 1, 1, threads, 1, 1, 0, static_cast<CUstream>(stream),
+              arguments.data(), nullptr);
 }
 
 }  // namespace app

@@ -2,6 +2,8 @@
 // Each object belongs to the primary context of one GPU, and throws `peerlane::Error`.
 #pragma once
 
+#include <peerlane/kernel.hpp>
+
 #include <cstdint>
 #include <functional>
 #include <memory>
@@ -43,9 +45,28 @@ enum class Memory { plain, pool, vmm };
 /// VMM memory is mappings of 2 MiB in a row, with 2 MiB more reserved but not mapped.
 Handle allocate(const Context& context, Memory kind, std::uint64_t bytes);
 
+struct Code {
+  std::string bytes;
+  std::string symbol;
+};
+Code build(int gpu, const std::string& source, const std::string& entry,
+           const std::string& target = "");
+
+bool has_function(void* module, const std::string& symbol);
+
+/// Loaded for no context in particular, as the CUDA runtime loads its kernels.
+struct Library {
+  explicit Library(const Code& code);
+
+  Handle owner;
+  CUkern_st* kernel = nullptr;
+};
+
 class Kernel {
  public:
   Kernel(const Context& context, const std::string& source, const std::string& entry);
+
+  [[nodiscard]] CUfunc_st* function() const { return function_; }
 
   /// One block of `threads`.
   template <class... Args>
@@ -57,7 +78,7 @@ class Kernel {
   void launch_with(void* stream, unsigned threads, std::vector<void*> arguments) const;
 
   Handle module_;
-  void* function_ = nullptr;
+  CUfunc_st* function_ = nullptr;
 };
 
 }  // namespace app

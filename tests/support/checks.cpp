@@ -18,6 +18,12 @@ doctest::String toString(Route route) { return std::string(to_string(route)).c_s
 }  // namespace peerlane
 
 namespace test {
+namespace {
+
+// Tests never use the user's kernel cache: they have one in the build tree.
+[[maybe_unused]] const int cache_is_set = setenv("PEERLANE_CACHE_DIR", PEERLANE_TEST_CACHE, 0);
+
+}  // namespace
 
 int scaled(int full) {
 #if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)

@@ -12,7 +12,7 @@ struct Host {
         {.source = before + "\n__global__ void k(int* x) {\n" + body + "\n}", .entry = "k"});
   }
 
-  pl::Runtime rt{{.devices = {"host"}}};
+  pl::Runtime rt{{.devices = {"host"}, .cache_dir = ""}};
   pl::Device device = rt.device(0);
 };
 

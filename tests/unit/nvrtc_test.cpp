@@ -1,6 +1,10 @@
 // The real NVRTC, which needs no GPU.
 #include "backend/cuda/nvrtc.hpp"
 
+#include <filesystem>
+
+#include "backend/cuda/toolkit.hpp"
+#include "base/files.hpp"
 #include "tests/support/checks.hpp"
 #include "tests/support/kernels.hpp"
 
@@ -8,7 +12,7 @@ namespace {
 
 pl::backend::Image compile(const std::string& source, const std::string& entry,
                            const char* target = "sm_90") {
-  return pl::backend::cuda::compile({.source = source, .entry = entry}, target, 13000);
+  return pl::backend::cuda::compile({{.source = source}, {entry}}, target, 13000);
 }
 
 TEST_CASE("NVRTC gives machine code, the entry's symbol and its parameters' kinds") {
@@ -18,11 +22,60 @@ TEST_CASE("NVRTC gives machine code, the entry's symbol and its parameters' kind
     namespace Lc1 { template <class U> __global__ void k(const U* __restrict__, float, size_t, __half) {} })",
                                            "Lc1::k<int>");
   CHECK(image.code.starts_with("\177ELF"));
-  CHECK(image.symbol.starts_with("_ZN3Lc11kIiE"));
-  CHECK(std::string(reinterpret_cast<const char*>(image.kinds.data()), image.kinds.size()) ==
-        "pfio");
-  CHECK(compile("extern \"C\" __global__ void k() {}", "k").symbol == "k");
-  CHECK(compile(test::kernel_text, "stall").kinds.size() == 4);
+  CHECK(image.entries[0].symbol.starts_with("_ZN3Lc11kIiE"));
+  CHECK(image.entries[0].kinds == "pfio");
+  CHECK(compile("extern \"C\" __global__ void k() {}", "k").entries[0].symbol == "k");
+  CHECK(compile(test::kernel_text, "stall").entries[0].kinds == "ppii");
+}
+
+TEST_CASE("NVRTC gets the options, the device's own features, CCCL and mangled names") {
+  const auto ptx = [](pl::KernelSource source) {
+    source.source = "__global__ void k(float* x) { *x = sinf(*x); }";
+    source.target = "compute_90";
+    return pl::backend::cuda::compile({source, {"k"}}, "sm_90", 13000).code;
+  };
+  CHECK(ptx({}).find("sin.approx") == std::string::npos);
+  CHECK(ptx({.fast_math = true}).find("sin.approx") != std::string::npos);
+  CHECK(ptx({}).find(".loc\t") == std::string::npos);
+  CHECK(ptx({.line_info = true}).find(".loc\t") != std::string::npos);
+
+  const char* const hopper = "__global__ void k() { asm volatile(\"wgmma.fence.sync.aligned;\"); }";
+  CHECK_NOTHROW(compile(hopper, "k"));
+  CHECK_FAILS(compile(hopper, "k", "sm_80"), compile_failed, "sm_80");
+  CHECK_NOTHROW(compile(
+      "#include <cuda/std/cmath>\n#include <mma.h>\n__global__ void k(float* x) { *x = INFINITY; }",
+      "k"));
+  const char* const overloads = "__global__ void k(int) {} __global__ void k(float*) {}";
+  CHECK(compile(overloads, "_Z1kPf").entries[0].symbol == "_Z1kPf");
+  CHECK_FAILS(compile("#include <cuda_absent.h>", "k"), compile_failed, "nvidia-cuda-runtime",
+              "CUDA_PATH");
+}
+
+TEST_CASE("B4: without a toolkit, NVRTC and the headers are found in Python's wheels") {
+  const pl::ScratchDirectory scratch;
+  const std::string wheels = std::filesystem::canonical(scratch.path("")).string() +
+                             "/my [env]/lib/python3.12/site-packages/nvidia";
+  for (const char* file : {"cuda_nvrtc/lib/libnvrtc.so.12", "cuda_runtime/include/cuda_fp16.h",
+                           "cuda_cccl/include/cuda/std/cstdint", "cu13/include/cuda_fp16.h",
+                           "cu13/include/cccl/cuda/std/cstdint"}) {
+    const std::filesystem::path path = std::filesystem::path(wheels) / file;
+    std::filesystem::create_directories(path.parent_path());
+    pl::write_file(path, "");
+  }
+  using Paths = std::vector<std::string>;
+  const std::string library = wheels + "/cuda_nvrtc/lib/libnvrtc.so.12";
+  CHECK(pl::backend::cuda::header_directories(library) ==
+        Paths{wheels + "/cuda_runtime/include", wheels + "/cuda_cccl/include"});
+  const Paths unified{wheels + "/cu13/include", wheels + "/cu13/include/cccl"};
+  CHECK(pl::backend::cuda::header_directories(wheels + "/cu13/lib/libnvrtc.so.13") == unified);
+
+  const test::Setting active("VIRTUAL_ENV", (wheels + "/../../../..").c_str());
+  const Paths candidates = pl::backend::cuda::nvrtc_candidates(12040);
+  CHECK(std::any_of(candidates.begin(), candidates.end(), [&](const std::string& path) {
+    return std::filesystem::weakly_canonical(path) == library;
+  }));
+  const test::Setting named("CUDA_PATH", (wheels + "/cu13").c_str());
+  CHECK(pl::backend::cuda::header_directories("/nowhere/lib/libnvrtc.so.13") == unified);
 }
 
 TEST_CASE("NVRTC's errors carry the user's own line") {

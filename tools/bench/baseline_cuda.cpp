@@ -118,11 +118,11 @@ class BareLaunch final : public LaunchBaseline {
   BareLaunch(const KernelSource& kernel, const Buffer& counter)
       : counter_(counter.address()), context_(context_of(counter)) {
     const backend::Image image =
-        compile(kernel, counter.device().info().architecture, driver().version);
+        compile({kernel, {kernel.entry}}, counter.device().info().architecture, driver().version);
     CUmodule module = nullptr;
-    PEERLANE_CU(cuModuleLoadData, &module, image.code.data());
+    PEERLANE_CU(cuModuleLoadDataEx, &module, image.code.data(), 0, nullptr, nullptr);
     module_ = {context_, module};
-    PEERLANE_CU(cuModuleGetFunction, &function_, module, image.symbol.c_str());
+    PEERLANE_CU(cuModuleGetFunction, &function_, module, image.entries[0].symbol.c_str());
   }
 
   [[nodiscard]] const char* name() const override { return "cuLaunchKernel"; }

@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "backend/cuda/function.hpp"
+#include "backend/cuda/module.hpp"
 #include "backend/cuda/nvrtc.hpp"
 #include "backend/cuda/pointer.hpp"
 #include "backend/cuda/stream.hpp"
@@ -75,12 +75,20 @@ const char* CudaContext::enable_peer(Context& peer) {
   }
 }
 
-Image CudaContext::compile(const KernelSource& source) {
-  return cuda::compile(source, info_.architecture, driver().version);
+std::string CudaContext::recipe(const KernelSource& source) {
+  return cuda::recipe(source, info_.architecture, driver().version);
 }
 
-std::unique_ptr<Function> CudaContext::load(const Image& image) {
-  return std::make_unique<CudaFunction>(handle(), info_, image);
+Image CudaContext::compile(const Unit& unit) {
+  return cuda::compile(unit, info_.architecture, driver().version);
+}
+
+std::unique_ptr<Module> CudaContext::load(const Image& image) {
+  return std::make_unique<CudaModule>(handle(), info_, image);
+}
+
+std::unique_ptr<Module> CudaContext::adopt(NativeKernel native) {
+  return std::make_unique<CudaModule>(handle(), native);
 }
 
 CUcontext CudaContext::context_of(CUstream stream) const {

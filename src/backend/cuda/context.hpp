@@ -21,8 +21,10 @@ class CudaContext final : public Context {
   void free(Space space, Extent extent) noexcept override;
   Reach inspect(Extent extent) override;
   const char* enable_peer(Context& peer) override;
-  Image compile(const KernelSource& source) override;
-  std::unique_ptr<Function> load(const Image& image) override;
+  std::string recipe(const KernelSource& source) override;
+  Image compile(const Unit& unit) override;
+  std::unique_ptr<Module> load(const Image& image) override;
+  std::unique_ptr<Module> adopt(NativeKernel native) override;
   void check(peerlane::Stream stream) override;
   FencePtr record(peerlane::Stream stream) override;
   void order(peerlane::Stream stream, const Fence& fence) override;

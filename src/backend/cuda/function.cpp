@@ -4,28 +4,32 @@
 
 namespace peerlane::backend::cuda {
 
-CudaFunction::CudaFunction(CUcontext context, const DeviceInfo& device, const Image& image) {
-  const Scope scope(context);
-  CUmodule module = nullptr;
-  PEERLANE_CU(cuModuleLoadData, &module, image.code.data());
-  module_ = {context, module};
-  PEERLANE_CU(cuModuleGetFunction, &function_, module, image.symbol.c_str());
+CudaFunction::CudaFunction(const Module& parent, CUfunction function,
+                           const std::optional<std::string>& kinds)
+    : Function(parent), function_(function) {
   PEERLANE_CU(cuFuncLoad, function_);
-
-  for (const detail::Kind kind : image.kinds) {
+  // The driver has no call for the count: without kinds, the first index that it refuses is the
+  // end.
+  for (std::size_t i = 0; !kinds || i < kinds->size(); ++i) {
     std::size_t offset = 0;
     std::size_t size = 0;
-    PEERLANE_CU(cuFuncGetParamInfo, function_, parameters.size(), &offset, &size);
-    parameters.push_back(
-        {static_cast<std::uint32_t>(offset), static_cast<std::uint32_t>(size), kind});
+    const CUresult result = driver().cuFuncGetParamInfo(function_, i, &offset, &size);
+    if (!kinds && result == CUDA_ERROR_INVALID_VALUE) break;
+    check(result, "cuFuncGetParamInfo");
+    parameters.push_back({static_cast<std::uint32_t>(offset), static_cast<std::uint32_t>(size),
+                          kinds ? static_cast<detail::Kind>((*kinds)[i]) : detail::Kind::other});
   }
-
-  const auto get = [&](CUfunction_attribute attribute) {
-    int value = 0;
-    PEERLANE_CU(cuFuncGetAttribute, &value, attribute, function_);
-    return static_cast<std::uint32_t>(value);
-  };
   max_block_threads = get(CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK);
+  max_dynamic_shared_bytes = get(CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES);
+}
+
+std::uint32_t CudaFunction::get(CUfunction_attribute attribute) const {
+  int value = 0;
+  PEERLANE_CU(cuFuncGetAttribute, &value, attribute, function_);
+  return static_cast<std::uint32_t>(value);
+}
+
+void CudaFunction::take_over(const DeviceInfo& device) {
   max_dynamic_shared_bytes = device.max_shared_bytes - get(CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES);
   PEERLANE_CU(cuFuncSetAttribute, function_, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
               static_cast<int>(max_dynamic_shared_bytes));

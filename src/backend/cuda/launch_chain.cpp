@@ -10,7 +10,7 @@ LaunchChain::LaunchChain(CUcontext context, Launches launches) {
   graph_ = {context, graph};
   for (std::size_t i = 0; i < nodes_.size(); ++i) {
     const DriverLaunch launch(launches[i]);
-    nodes_[i].first = launches[i].function->shared_from_this();
+    nodes_[i].first = launches[i].function->module.shared_from_this();
     PEERLANE_CU(cuGraphAddKernelNode, &nodes_[i].handle, graph,
                 i > 0 ? &nodes_[i - 1].handle : nullptr, i > 0 ? 1 : 0, &launch.node);
   }
@@ -23,8 +23,8 @@ void LaunchChain::run(Launches launches, CUstream stream) {
   for (std::size_t i = 0; i < nodes_.size(); ++i) {
     const DriverLaunch launch(launches[i]);
     PEERLANE_CU(cuGraphExecKernelNodeSetParams, executable_.get(), nodes_[i].handle, &launch.node);
-    if (nodes_[i].latest.get() != launches[i].function)
-      nodes_[i].latest = launches[i].function->shared_from_this();
+    if (nodes_[i].latest.get() != &launches[i].function->module)
+      nodes_[i].latest = launches[i].function->module.shared_from_this();
   }
   PEERLANE_CU(cuGraphLaunch, executable_.get(), stream);
 }

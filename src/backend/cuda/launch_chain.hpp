@@ -24,11 +24,11 @@ class LaunchChain {
   void run(Launches launches, CUstream stream);
 
  private:
-  // No function may be unloaded while a node names it.
+  // No module may be unloaded while a node names its kernel.
   struct Node {
     CUgraphNode handle = nullptr;
-    std::shared_ptr<const Function> first;
-    std::shared_ptr<const Function> latest;
+    std::shared_ptr<const Module> first;
+    std::shared_ptr<const Module> latest;
   };
 
   std::array<Node, Stream::chain_length> nodes_;

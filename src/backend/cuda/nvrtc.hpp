@@ -1,15 +1,17 @@
+// Needs no driver: `driver_version` only says which NVRTC will do.
 #pragma once
-
-#include <peerlane/kernel.hpp>
 
 #include <string>
 
-#include "backend/backend.hpp"
+#include "backend/code.hpp"
 
 namespace peerlane::backend::cuda {
 
-/// Compiles to machine code for `architecture` (`sm_90`): PTX from a toolkit newer than the driver
-/// would not load. Needs no driver; `driver_version` only says which NVRTC to prefer.
-Image compile(const KernelSource& source, const std::string& architecture, int driver_version);
+/// Compiles for `unit.source.target`, or else to machine code for `architecture` (`sm_90`): PTX
+/// from a toolkit newer than the driver would not load.
+Image compile(const Unit& unit, const std::string& architecture, int driver_version);
+
+/// `Context::recipe` for `compile`.
+std::string recipe(const KernelSource& source, const std::string& architecture, int driver_version);
 
 }  // namespace peerlane::backend::cuda

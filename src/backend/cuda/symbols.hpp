@@ -50,7 +50,8 @@
   X(cuMemsetD16Async, 3020)                   \
   X(cuMemsetD32Async, 3020)                   \
   X(cuMemsetD2D32Async, 3020)                 \
-  X(cuModuleLoadData, 2000)                   \
+  X(cuModuleLoadDataEx, 2010)                 \
+  X(cuKernelGetFunction, 12000)               \
   X(cuModuleUnload, 2000)                     \
   X(cuModuleGetFunction, 2000)                \
   X(cuFuncLoad, 12040)                        \
@@ -78,5 +79,7 @@
   X(nvrtcGetProgramLogSize)       \
   X(nvrtcGetProgramLog)           \
   X(nvrtcGetLoweredName)          \
+  X(nvrtcGetPTXSize)              \
+  X(nvrtcGetPTX)                  \
   X(nvrtcGetCUBINSize)            \
   X(nvrtcGetCUBIN)

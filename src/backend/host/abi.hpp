@@ -42,7 +42,7 @@ struct Parameter {
   char kind;
 };
 
-/// What a compiled kernel exports, as `peerlane_entry`.
+/// What a compiled kernel exports, as `peerlane_entry_<number>`.
 struct Entry {
   /// Runs threads from `next_thread` on until none is left to start. When one has to wait for
   /// others, the library calls this again on another stack.

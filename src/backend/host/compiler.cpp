@@ -1,6 +1,7 @@
 #include "backend/host/compiler.hpp"
 
 #include <fcntl.h>
+#include <fmt/format.h>
 #include <spawn.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -8,12 +9,14 @@
 #include <cerrno>
 #include <charconv>
 #include <csignal>
-#include <cstdlib>
+#include <filesystem>
 #include <sstream>
 #include <system_error>
 
 #include "backend/host/dynamic_shared.hpp"
 #include "backend/source_text.hpp"
+#include "base/checksum.hpp"
+#include "base/environment.hpp"
 #include "base/files.hpp"
 #include "embedded/host_shim.hpp"
 
@@ -32,9 +35,9 @@ std::vector<char*> pointers(std::vector<std::string>& words) {
 
 /// Runs `command` to its end, with its output in `log`. False if it is known to have failed.
 bool run(std::vector<std::string> command, const std::string& log) {
-  std::vector<std::string> environment = {"LC_ALL=C"};  // The log is parsed.
+  std::vector<std::string> variables = {"LC_ALL=C"};  // The log is parsed.
   for (char** entry = environ; *entry != nullptr; ++entry) {
-    if (!std::string_view(*entry).starts_with("LC_ALL=")) environment.emplace_back(*entry);
+    if (!std::string_view(*entry).starts_with("LC_ALL=")) variables.emplace_back(*entry);
   }
   posix_spawn_file_actions_t actions;
   posix_spawn_file_actions_init(&actions);
@@ -51,7 +54,7 @@ bool run(std::vector<std::string> command, const std::string& log) {
 
   pid_t child = 0;
   const int error = posix_spawnp(&child, command[0].c_str(), &actions, &attributes,
-                                 pointers(command).data(), pointers(environment).data());
+                                 pointers(command).data(), pointers(variables).data());
   posix_spawnattr_destroy(&attributes);
   posix_spawn_file_actions_destroy(&actions);
   if (error != 0) {
@@ -87,56 +90,90 @@ std::string with_lines(const std::string& log, const KernelSource& source) {
   return result;
 }
 
+const std::string& shim() {
+  static const std::string text =
+      fmt::format("#line 1 \"(peerlane)\"\n{}{}{}{}{}{}", embedded::abi, embedded::language,
+                  embedded::cooperation, embedded::math, prelude, embedded::entry);
+  return text;
+}
+
+/// Like NVRTC, it gets no standard headers. A frame may take half of a fiber's stack.
+std::vector<std::string> command_for(const KernelSource& source) {
+  std::vector<std::string> command = {environment("PEERLANE_HOST_CXX", "c++"),
+                                      "-std=c++20",
+                                      "-O2",
+                                      "-shared",
+                                      "-fPIC",
+                                      "-pipe",
+                                      "-nostdinc",
+                                      "-nodefaultlibs",
+                                      "-fvisibility=hidden",
+                                      "-fno-exceptions",
+                                      "-fno-rtti",
+                                      "-fno-threadsafe-statics",
+                                      "-fno-strict-aliasing",
+                                      "-fno-math-errno",
+                                      "-ffp-contract=off",
+                                      "-fsanitize=integer-divide-by-zero",
+                                      "-fno-diagnostics-show-caret",
+                                      "-Werror=frame-larger-than=131072",
+                                      "-Wl,-z,defs"};
+  if (source.line_info) command.emplace_back("-g1");
+  for (const std::string& path : source.include_paths)
+    command.push_back("-I" + std::filesystem::absolute(path).string());
+  return command;
+}
+
 }  // namespace
 
-Image compile(const KernelSource& source) {
+std::string recipe(const KernelSource& source) {
+  const std::vector<std::string> command = command_for(source);
+  std::string program = command[0];
+  for (const std::string& directory : path_list("PATH")) {
+    const std::string candidate = fmt::format("{}/{}", directory, program);
+    if (program.find('/') == std::string::npos && access(candidate.c_str(), X_OK) == 0)
+      program = candidate;
+  }
+  static const std::uint64_t shim_version = checksum(shim());
+  return fmt::format("{}\nshim {:016x}\n{}\n", file_identity(program), shim_version,
+                     fmt::join(command, " "));
+}
+
+Image compile(const Unit& unit) {
+  const KernelSource& source = unit.source;
   const ScratchDirectory scratch;
   const std::string input = scratch.path("kernel.cpp");
   const std::string output = scratch.path("kernel.so");
   const std::string log = scratch.path("log");
-  write_file(input, fmt::format("#line 1 \"(peerlane)\"\n{}{}{}{}{}{}{}#line 1 \"{}\"\n"
-                                "extern \"C\" [[gnu::visibility(\"default\")]] const "
-                                "__peerlane::abi::Entry peerlane_entry = "
-                                "__peerlane::Launcher<(&{})>::entry;\n",
-                                embedded::abi, embedded::language, embedded::cooperation,
-                                embedded::math, kinds_prelude, embedded::entry,
-                                numbered_source(source, bind_dynamic_shared(source.source)),
-                                entry_file, source.entry));
+  const std::filesystem::path headers = scratch.path("headers");
+  for (const auto& [name, text] : source.headers) {
+    std::filesystem::create_directories((headers / name).parent_path());
+    write_file(headers / name, bind_dynamic_shared(text));
+  }
 
-  const char* const chosen = std::getenv("PEERLANE_HOST_CXX");
-  // Like NVRTC, it gets no standard headers. A frame may take half of a fiber's stack.
-  const bool built = run({chosen != nullptr && *chosen != '\0' ? chosen : "c++",
-                          "-std=c++20",
-                          "-O2",
-                          "-shared",
-                          "-fPIC",
-                          "-pipe",
-                          "-nostdinc",
-                          "-nodefaultlibs",
-                          "-fvisibility=hidden",
-                          "-fno-exceptions",
-                          "-fno-rtti",
-                          "-fno-threadsafe-statics",
-                          "-fno-strict-aliasing",
-                          "-fno-math-errno",
-                          "-ffp-contract=off",
-                          "-fsanitize=integer-divide-by-zero",
-                          "-fno-diagnostics-show-caret",
-                          "-Werror=frame-larger-than=131072",
-                          "-Wl,-z,defs",
-                          "-o",
-                          output,
-                          input,
-                          "-lm",
-                          "-lc",
-                          "-lgcc"},
-                         log);
-  if (!built || access(output.c_str(), R_OK) != 0) {
-    raise_compile_error(source, "host", with_lines(read_file(log), source), entry_file,
+  Image image;
+  std::string text =
+      fmt::format("{}{}#line 1 \"{}\"\n", shim(),
+                  numbered_source(source, bind_dynamic_shared(source.source)), entry_file);
+  for (const std::string& entry : unit.entries) {
+    image.entries.push_back({fmt::format("peerlane_entry_{}", image.entries.size())});
+    text += fmt::format(
+        "extern \"C\" [[gnu::visibility(\"default\")]] const __peerlane::abi::Entry {} = "
+        "__peerlane::Launcher<({})>::entry;\n",
+        image.entries.back().symbol, address_expression(entry));
+  }
+  write_file(input, text);
+
+  std::vector<std::string> command = command_for(source);
+  command.insert(command.begin() + 1, "-I" + headers.string());
+  command.insert(command.end(), {"-o", output, input, "-lm", "-lc", "-lgcc"});
+  if (!run(command, log) || access(output.c_str(), R_OK) != 0) {
+    raise_compile_error(unit, "host", with_lines(read_file(log), source), entry_file,
                         "fix the errors below, and mind that host devices run only the subset of "
                         "CUDA C++ in docs/kernels.md, without its headers");
   }
-  return {.code = read_file(output), .symbol = "peerlane_entry", .kinds = {}};
+  image.code = read_file(output);
+  return image;
 }
 
 }  // namespace peerlane::backend::host

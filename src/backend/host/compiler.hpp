@@ -6,7 +6,10 @@
 
 namespace peerlane::backend::host {
 
-/// Builds `source` into a shared object with the system compiler: PEERLANE_HOST_CXX, or `c++`.
-Image compile(const KernelSource& source);
+/// Builds `unit` into a shared object with the system compiler: PEERLANE_HOST_CXX, or `c++`.
+Image compile(const Unit& unit);
+
+/// `Context::recipe` for `compile`.
+std::string recipe(const KernelSource& source);
 
 }  // namespace peerlane::backend::host

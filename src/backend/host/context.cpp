@@ -9,6 +9,7 @@
 
 #include "backend/host/compiler.hpp"
 #include "backend/host/grid_runner.hpp"
+#include "backend/host/module.hpp"
 #include "backend/host/stream.hpp"
 
 namespace peerlane::backend::host {
@@ -71,9 +72,14 @@ class HostContext final : public Context {
 
   const char* enable_peer(Context& /*peer*/) override { return nullptr; }
 
-  Image compile(const KernelSource& source) override { return host::compile(source); }
-  std::unique_ptr<Function> load(const Image& image) override {
-    return std::make_unique<Module>(image);
+  std::string recipe(const KernelSource& source) override { return host::recipe(source); }
+  Image compile(const Unit& unit) override { return host::compile(unit); }
+  std::unique_ptr<Module> load(const Image& image) override {
+    return std::make_unique<HostModule>(image);
+  }
+  std::unique_ptr<Module> adopt(NativeKernel /*native*/) override {
+    raise(Errc::invalid_argument,
+          "a host device cannot run a GPU's kernel; compile the source for it");
   }
 
   // The caller's only stream here is stream 0, the calling thread itself. Making that thread wait

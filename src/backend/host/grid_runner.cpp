@@ -43,14 +43,13 @@ GridRunner::~GridRunner() {
 
 unsigned GridRunner::width() noexcept { return std::min(usable_cores(), 32U); }
 
-const char* GridRunner::run(const Module& module, const Geometry& geometry,
+const char* GridRunner::run(const abi::Entry& entry, const Geometry& geometry,
                             std::span<const std::byte> arguments) {
   abi::Block pattern{};
   pattern.grid = {geometry.grid[0], geometry.grid[1], geometry.grid[2]};
   pattern.size = {geometry.block[0], geometry.block[1], geometry.block[2]};
   pattern.arguments = arguments.data();
-  Grid grid{module.entry(), pattern,
-            std::uint64_t{pattern.grid.x} * pattern.grid.y * pattern.grid.z};
+  Grid grid{entry, pattern, std::uint64_t{pattern.grid.x} * pattern.grid.y * pattern.grid.z};
   if (grid.blocks == 1) {
     grid.work();
     return grid.fault;

@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "backend/backend.hpp"
-#include "backend/host/module.hpp"
+#include "backend/host/abi.hpp"
 
 namespace peerlane::backend::host {
 
@@ -26,7 +26,7 @@ class GridRunner {
 
   /// Runs the grid to its end. The calling thread takes part, so one kernel never waits for
   /// another. Returns null, or why it faulted.
-  const char* run(const Module& module, const Geometry& geometry,
+  const char* run(const abi::Entry& entry, const Geometry& geometry,
                   std::span<const std::byte> arguments);
 
  private:

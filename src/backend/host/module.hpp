@@ -2,22 +2,33 @@
 
 #include <optional>
 
-#include "backend/backend.hpp"
+#include "backend/code.hpp"
 #include "backend/host/abi.hpp"
 #include "base/shared_library.hpp"
 
 namespace peerlane::backend::host {
 
-/// A loaded host kernel. Each has its own copy of the source's `__device__` variables.
-class Module final : public Function {
+class HostFunction final : public Function {
  public:
-  explicit Module(const Image& image);
+  HostFunction(const Module& parent, const abi::Entry& exported);
 
-  [[nodiscard]] const abi::Entry& entry() const noexcept { return *entry_; }
+  const abi::Entry& entry;
+};
+
+/// Loaded host kernels. Each load has its own copy of the source's `__device__` variables.
+class HostModule final : public Module {
+ public:
+  explicit HostModule(const Image& image);
+
+  void call(const std::function<void(void*)>& hook) const override { hook(library_->handle()); }
+
+  /// Throws `unavailable` if there is none.
+  [[nodiscard]] const abi::Entry& find(const std::string& symbol) const {
+    return *library_->symbol<const abi::Entry*>(symbol.c_str());
+  }
 
  private:
   std::optional<SharedLibrary> library_;
-  const abi::Entry* entry_ = nullptr;
 };
 
 }  // namespace peerlane::backend::host

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "backend/host/grid_runner.hpp"
+#include "backend/host/module.hpp"
 #include "base/futex.hpp"
 #include "base/worker.hpp"
 
@@ -83,8 +84,8 @@ class HostStream final : public Stream {
   void launch(const Launch& launch) override {
     run([this, &function = *launch.function, geometry = launch.geometry,
          taken = std::vector(launch.arguments.begin(), launch.arguments.end())] {
-      const auto& module = static_cast<const Module&>(function);
-      if (const char* reason = runner_->run(module, geometry, taken)) health_.fail(reason);
+      const abi::Entry& entry = static_cast<const HostFunction&>(function).entry;
+      if (const char* reason = runner_->run(entry, geometry, taken)) health_.fail(reason);
     });
   }
 

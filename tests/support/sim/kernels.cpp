@@ -9,20 +9,20 @@ namespace {
 
 namespace backend = peerlane::backend;
 
-void load(Call& call, CUmodule* module, const void* image) {
+void load(Call& call, CUmodule* module, const void* image, unsigned /*count*/,
+          CUjit_option* /*options*/, void** /*values*/) {
   CUcontext context = call.context();
   CubinHeader header;
   std::memcpy(&header, image, sizeof header);
   if (header.magic != CubinHeader::expected_magic) throw Refusal{CUDA_ERROR_INVALID_IMAGE};
-  if (header.architecture != architecture_of(context->gpu)) {
-    call.violate("code for another architecture", CUDA_ERROR_NO_BINARY_FOR_GPU);
-  }
+  const int own = architecture_of(context->gpu);
+  if (header.architecture / 10 != own / 10 || header.architecture > own)
+    throw Refusal{CUDA_ERROR_NO_BINARY_FOR_GPU};
   call.synchronise(context);
   const std::string code(static_cast<const char*>(image) + sizeof header, header.code_bytes);
   *module = create(call.m.modules);
-  (*module)->context = (*module)->function.context = context;
-  (*module)->function.code =
-      std::make_shared<backend::host::Module>(backend::Image{code, "peerlane_entry", {}});
+  (*module)->context = context;
+  (*module)->code = std::make_shared<backend::host::HostModule>(backend::Image{code, {}});
 }
 
 void unload(Call& call, CUmodule module) {
@@ -30,15 +30,50 @@ void unload(Call& call, CUmodule module) {
   call.m.modules.erase(module);
 }
 
-void get_function(Call& call, CUfunction* function, CUmodule module, const char* /*name*/) {
-  *function = &call.live(call.m.modules, module)->function;
+void get_function(Call& call, CUfunction* function, CUmodule module, const char* name) {
+  const auto code = call.live(call.m.modules, module)->code;
+  const backend::host::abi::Entry* entry = nullptr;
+  if (peerlane::attempt([&] { entry = &code->find(name); })) throw Refusal{CUDA_ERROR_NOT_FOUND};
+  *function = &module->functions[name];
+  (*function)->context = module->context;
+  (*function)->code = {new backend::host::HostFunction(*code, *entry),
+                       [code](const auto* ended) { delete ended; }};
+}
+
+void load_library(Call& call, CUlibrary* library, const void* image, CUjit_option* /*options*/,
+                  void** /*values*/, unsigned /*count*/, CUlibraryOption* /*library_options*/,
+                  void** /*library_values*/, unsigned /*library_count*/) {
+  CubinHeader header;
+  std::memcpy(&header, image, sizeof header);
+  *library = create(call.m.libraries);
+  (*library)->image.assign(static_cast<const char*>(image), sizeof header + header.code_bytes);
+}
+
+void unload_library(Call& call, CUlibrary library) {
+  for (const auto& [context, module] : call.live(call.m.libraries, library)->modules)
+    unload(call, module);
+  call.m.libraries.erase(library);
+}
+
+void get_kernel(Call& /*call*/, CUkernel* kernel, CUlibrary library, const char* name) {
+  library->symbol = name;
+  *kernel = reinterpret_cast<CUkernel>(library);
+}
+
+void function_of_kernel(Call& call, CUfunction* function, CUkernel kernel) {
+  CUlibrary library = call.live(call.m.libraries, reinterpret_cast<CUlibrary>(kernel));
+  CUmodule& module = library->modules[call.context()];
+  if (module == nullptr) load(call, &module, library->image.data(), 0, nullptr, nullptr);
+  get_function(call, function, module, library->symbol.c_str());
 }
 
 void load_function(Call& call, CUfunction function) { own(call, function); }
 
 void get_attribute(Call& call, int* value, CUfunction_attribute which, CUfunction function) {
-  own(call, function);
-  *value = which == CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK ? 1024 : 0;
+  const int dynamic = own(call, function).max_dynamic_shared;
+  *value = which == CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK           ? 1024
+           : which == CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES ? dynamic
+                                                                      : 0;
 }
 
 void set_attribute(Call& call, CUfunction function, CUfunction_attribute which, int value) {
@@ -51,7 +86,7 @@ void set_attribute(Call& call, CUfunction function, CUfunction_attribute which, 
 void parameter(Call& call, CUfunction function, std::size_t index, std::size_t* offset,
                std::size_t* size) {
   const auto& parameters = own(call, function).code->parameters;
-  if (index >= parameters.size()) call.violate("an index past the last parameter");
+  if (index >= parameters.size()) throw Refusal{CUDA_ERROR_INVALID_VALUE};
   *offset = parameters[index].offset;
   *size = parameters[index].size;
 }
@@ -96,7 +131,9 @@ void launch(Call& call, CUfunction handle, unsigned grid_x, unsigned grid_y, uns
 
 CUfunc_st& own(const Call& call, CUfunction function) {
   for (const auto& [handle, module] : call.m.modules) {
-    if (&module->function == function && module->context == call.context()) return *function;
+    for (const auto& [name, each] : module->functions) {
+      if (&each == function && module->context == call.context()) return *function;
+    }
   }
   call.violate("a function that is unloaded, or of another context", CUDA_ERROR_INVALID_HANDLE);
 }
@@ -116,13 +153,17 @@ Step launch_step(const Call& call, const CUDA_KERNEL_NODE_PARAMS& launch) {
                    arguments =
                        take_arguments(call, *function.code, launch.kernelParams, launch.extra)] {
     if (!pointers_are_reachable(context, *code, arguments)) return CUDA_ERROR_ILLEGAL_ADDRESS;
-    const char* const fault = machine().runner.run(*code, geometry, arguments);
+    const char* const fault = machine().runner.run(code->entry, geometry, arguments);
     return fault == nullptr ? CUDA_SUCCESS : CUDA_ERROR_LAUNCH_FAILED;
   }};
 }
 
 EntryPoints kernel_entry_points() {
-  return {SIM_EXPORT(cuModuleLoadData, 2000, load),
+  return {SIM_EXPORT(cuModuleLoadDataEx, 2010, load),
+          SIM_EXPORT(cuLibraryLoadData, 12000, load_library),
+          SIM_EXPORT(cuLibraryUnload, 12000, unload_library),
+          SIM_EXPORT(cuLibraryGetKernel, 12000, get_kernel),
+          SIM_EXPORT(cuKernelGetFunction, 12000, function_of_kernel),
           SIM_EXPORT(cuModuleUnload, 2000, unload),
           SIM_EXPORT(cuModuleGetFunction, 2000, get_function),
           SIM_EXPORT(cuFuncLoad, 12040, load_function),

@@ -17,6 +17,7 @@
 #include <vector>
 
 #include "backend/host/grid_runner.hpp"
+#include "backend/host/module.hpp"
 #include "base/clock.hpp"
 #include "base/extent.hpp"
 #include "tests/support/sim/sim.hpp"
@@ -59,13 +60,21 @@ struct CUevent_st {
 
 struct CUfunc_st {
   CUcontext context = nullptr;
-  std::shared_ptr<peerlane::backend::host::Module> code;
+  std::shared_ptr<const peerlane::backend::host::HostFunction> code;
   int max_dynamic_shared = 48 * 1024;
 };
 
 struct CUmod_st {
   CUcontext context = nullptr;
-  CUfunc_st function;
+  std::shared_ptr<peerlane::backend::host::HostModule> code;
+  std::map<std::string, CUfunc_st> functions;
+};
+
+/// A library of one kernel, with a module for each context that has asked for it.
+struct CUlib_st {
+  std::string image;
+  std::string symbol;
+  std::map<CUcontext, CUmodule> modules;
 };
 
 struct CUgraphNode_st {
@@ -130,6 +139,7 @@ struct Machine {
   Registry<CUstream_st> streams;
   Registry<CUevent_st> events;
   Registry<CUmod_st> modules;
+  Registry<CUlib_st> libraries;
   Registry<CUgraph_st> graphs;
   Registry<CUgraphExec_st> executables;
   std::map<peerlane::Address, Allocation> allocations;

@@ -1,20 +1,25 @@
 // An NVRTC that compiles for the host, and remembers what it has compiled.
+#include <fmt/format.h>
 #include <nvrtc.h>
 
 #include <array>
 #include <cstring>
+#include <sstream>
 
 #include "backend/host/compiler.hpp"
+#include "backend/source_text.hpp"
 #include "tests/support/sim/cubin.hpp"
 #include "tests/support/sim/machine.hpp"
 
 // NOLINTBEGIN(readability-identifier-naming,bugprone-reserved-identifier): NVRTC's names
 
 struct _nvrtcProgram {
-  peerlane::KernelSource source;
+  peerlane::backend::Unit unit;
+  std::vector<std::string> expressions;  ///< For each entry, its address and then its kinds.
+  std::map<std::string, std::string> lowered;
   std::string log;
-  std::string cubin;
-  std::string kinds;
+  std::string code;
+  bool is_ptx = false;
 };
 
 namespace {
@@ -23,15 +28,19 @@ namespace backend = peerlane::backend;
 
 constexpr std::array architectures{80, 89, 90, 100};
 
-backend::Image compile_once(const peerlane::KernelSource& source) {
+backend::Image compile_once(const backend::Unit& unit) {
   static std::mutex mutex;
   static std::map<std::string, backend::Image> images;
   const std::lock_guard lock(mutex);
-  const std::string key = source.entry + '\n' + source.source;
-  if (!images.contains(key)) {
-    backend::Image image = backend::host::compile(source);
-    const backend::host::Module module(image);
-    for (const backend::Parameter& one : module.parameters) image.kinds.push_back(one.kind);
+  const std::string key = fmt::format("{}\n{}", fmt::join(unit.entries, "\n"), backend::numbered_source(unit.source, unit.source.source));
+  if (!images.contains(key) || key.find("#include") != std::string::npos) {
+    backend::Image image = backend::host::compile(unit);
+    const backend::host::HostModule module(image);
+    for (std::size_t i = 0; i < image.entries.size(); ++i) {
+      std::string& mangled = image.entries[i].kinds.emplace();
+      for (const auto& one : module.functions[i]->parameters)
+        mangled += fmt::format("Lc{}E", static_cast<int>(one.kind));
+    }
     images[key] = image;
   }
   return images[key];
@@ -51,8 +60,10 @@ nvrtcResult give(T value, T* place) {
 }  // namespace
 
 nvrtcResult nvrtcVersion(int* major, int* minor) {
-  *major = CUDA_VERSION / 1000;
-  return give(0, minor);
+  const sim::Lock lock(sim::machine().mutex);
+  const int version = CUDA_VERSION + sim::machine().config.nvrtc_lead;
+  *major = version / 1000;
+  return give(version % 1000 / 10, minor);
 }
 
 const char* nvrtcGetErrorString(nvrtcResult /*result*/) { return "NVRTC_ERROR_SIMULATED"; }
@@ -67,13 +78,20 @@ nvrtcResult nvrtcGetSupportedArchs(int* supportedArchs) {
 }
 
 nvrtcResult nvrtcCreateProgram(nvrtcProgram* prog, const char* src, const char* name,
-                               int /*numHeaders*/, const char* const* /*headers*/,
-                               const char* const* /*includeNames*/) {
-  // The host compiler brings its own prelude, and numbers the lines itself.
+                               int numHeaders, const char* const* headers,
+                               const char* const* includeNames) {
+  // The host compiler brings its own prelude.
   const std::string_view text = src;
-  const std::size_t user_text = text.find('\n', text.find("#line 1")) + 1;
   *prog = new _nvrtcProgram;
-  (*prog)->source = {.source = std::string(text.substr(user_text)), .name = name};
+  peerlane::KernelSource& source = (*prog)->unit.source;
+  std::istringstream lines{std::string(text.substr(text.find('\n', text.find("__peerlane_kinds;")) + 1))};
+  for (std::string line; std::getline(lines, line) && line.starts_with("#define ");) {
+    const std::size_t gap = line.find(' ', 8);
+    source.defines[line.substr(8, gap - 8)] = line.substr(gap + 1);
+  }
+  std::getline(lines, source.source, '\0');
+  source.name = name;
+  for (int i = 0; i < numHeaders; ++i) source.headers[includeNames[i]] = headers[i];
   return NVRTC_SUCCESS;
 }
 
@@ -83,7 +101,10 @@ nvrtcResult nvrtcDestroyProgram(nvrtcProgram* prog) {
 }
 
 nvrtcResult nvrtcAddNameExpression(nvrtcProgram prog, const char* const name_expression) {
-  if (prog->source.entry.empty()) prog->source.entry = name_expression;
+  // The host compiler takes the address itself.
+  if (prog->expressions.size() % 2 == 0)
+    prog->unit.entries.push_back(fmt::format("*{}", name_expression));
+  prog->expressions.emplace_back(name_expression);
   return NVRTC_SUCCESS;
 }
 
@@ -91,8 +112,14 @@ nvrtcResult nvrtcCompileProgram(nvrtcProgram prog, int numOptions, const char* c
   sim::CubinHeader header;
   bool keeps_stack_limit = false;
   for (const std::string_view option : std::span(options, static_cast<std::size_t>(numOptions))) {
-    constexpr std::string_view target = "--gpu-architecture=sm_";
-    if (option.starts_with(target)) header.architecture = std::atoi(option.data() + target.size());
+    const std::string_view value = option.substr(option.find('=') + 1);
+    if (option.starts_with("--gpu-architecture=")) {
+      header.architecture = std::atoi(value.data() + value.find('_') + 1);
+      prog->is_ptx = value.starts_with("compute_");
+    }
+    // The Toolkit's headers are not for the host compiler.
+    if (option.starts_with("--include-path=") && value.find("cuda") == std::string_view::npos)
+      prog->unit.source.include_paths.emplace_back(value);
     keeps_stack_limit |= option == "--modify-stack-limit=false";
   }
   {
@@ -101,12 +128,13 @@ nvrtcResult nvrtcCompileProgram(nvrtcProgram prog, int numOptions, const char* c
     if (!keeps_stack_limit) sim::machine().violations.emplace_back("NVRTC changed the stack limit");
   }
   try {
-    const backend::Image image = compile_once(prog->source);
-    for (const auto kind : image.kinds) prog->kinds += fmt::format("Lc{}E", static_cast<int>(kind));
+    const backend::Image image = compile_once(prog->unit);
+    for (std::size_t i = 0; i < image.entries.size(); ++i) {
+      prog->lowered[prog->expressions[2 * i]] = image.entries[i].symbol;
+      prog->lowered[prog->expressions[2 * i + 1]] = image.entries[i].kinds.value_or("");
+    }
     header.code_bytes = image.code.size();
-    // A virtual architecture gives no machine code.
-    if (header.architecture == 0) return NVRTC_SUCCESS;
-    prog->cubin.assign(reinterpret_cast<const char*>(&header), sizeof header).append(image.code);
+    prog->code.assign(reinterpret_cast<const char*>(&header), sizeof header).append(image.code);
     return NVRTC_SUCCESS;
   } catch (const peerlane::Error& error) {
     const std::string_view message = error.what();
@@ -120,15 +148,26 @@ nvrtcResult nvrtcGetProgramLogSize(nvrtcProgram prog, size_t* logSizeRet) {
   return give(prog->log.size() + 1, logSizeRet);
 }
 nvrtcResult nvrtcGetProgramLog(nvrtcProgram prog, char* log) { return give(prog->log + '\0', log); }
+// A virtual architecture gives no machine code.
 nvrtcResult nvrtcGetCUBINSize(nvrtcProgram prog, size_t* cubinSizeRet) {
-  return give(prog->cubin.size(), cubinSizeRet);
+  return give(prog->is_ptx ? 0 : prog->code.size(), cubinSizeRet);
 }
-nvrtcResult nvrtcGetCUBIN(nvrtcProgram prog, char* cubin) { return give(prog->cubin, cubin); }
+nvrtcResult nvrtcGetCUBIN(nvrtcProgram prog, char* cubin) {
+  return give(prog->is_ptx ? "" : prog->code, cubin);
+}
+nvrtcResult nvrtcGetPTXSize(nvrtcProgram prog, size_t* ptxSizeRet) {
+  return give(prog->code.size(), ptxSizeRet);
+}
+nvrtcResult nvrtcGetPTX(nvrtcProgram prog, char* ptx) {
+  const sim::Lock lock(sim::machine().mutex);
+  if (sim::machine().config.nvrtc_lead > 0)
+    sim::machine().violations.emplace_back("PTX that is too new for the driver");
+  return give(prog->code, ptx);
+}
 
 nvrtcResult nvrtcGetLoweredName(nvrtcProgram prog, const char* const name_expression,
                                 const char** lowered_name) {
-  return give((name_expression == prog->source.entry ? prog->source.entry : prog->kinds).c_str(),
-              lowered_name);
+  return give(prog->lowered.at(name_expression).c_str(), lowered_name);
 }
 
 // NOLINTEND(readability-identifier-naming,bugprone-reserved-identifier)

@@ -28,6 +28,8 @@ struct Config {
   int connections = 0;
   /// By ordinal; 90 where it is too short.
   std::vector<int> architectures{};
+  /// Added to the driver's version, as in CUDA_VERSION, to give NVRTC's.
+  int nvrtc_lead = 0;
 };
 
 /// Starts afresh. What is still alive counts as a violation. Without a call, the environment's
