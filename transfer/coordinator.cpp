@@ -4,13 +4,14 @@ namespace peerlane::transfer {
 namespace {
 
 Failure check_pair(const Half& send, const Half& receive) {
-  if (send.extent.size() != receive.extent.size()) {
+  if (send.view.size() != receive.view.size()) {
     return make_failure(Errc::size_mismatch,
                         "the send has {} bytes and the receive {}, so nothing was written; slice "
                         "them to one size",
-                        send.extent.size(), receive.extent.size());
+                        send.view.size(), receive.view.size());
   }
-  if (send.extent.overlaps(receive.extent)) {
+  // Among strided views, it is the search for a cycle that finds an overlap.
+  if (!send.view.layout && !receive.view.layout && send.view.range.overlaps(receive.view.range)) {
     return make_failure(Errc::invalid_argument,
                         "the pair would wait for itself, in a cycle of the send and the receive: "
                         "their bytes overlap; receive into other bytes");
@@ -31,8 +32,11 @@ Coordinator::Verdict Coordinator::judge(const Half& send, const Half& receive) {
   const auto insisted = send.insisted ? send.insisted : receive.insisted;
   if (insisted == Route::staged) return {{Route::staged, "the caller asked for it"}, {}};
 
-  const bool exposed = send.reach == backend::Reach::peers && receive.reach == send.reach;
-  const Choice choice = routes_.choose(send.device_index, receive.device_index, exposed);
+  const Choice choice =
+      send.view.layout || receive.view.layout
+          ? Choice{Route::staged,
+                   "a strided view is packed by the driver's copies with pinned memory", true}
+          : routes_.choose(send.device_index, receive.device_index, send.reach, receive.reach);
   if (choice.route == Route::direct) return {choice, {}};
   if (insisted) {
     return {{},

@@ -3,15 +3,15 @@
 #include <functional>
 
 #include "backend/backend.hpp"
-#include "base/extent.hpp"
 #include "base/failure.hpp"
+#include "base/layout.hpp"
 
 namespace peerlane::transfer {
 
 /// All that a route may ask of a device server. Thread-safe.
 class Endpoint {
  public:
-  enum class Direction { upload, download };
+  using Direction = backend::Direction;
   using Done = std::function<void(const Failure&)>;
 
   Endpoint() = default;
@@ -26,7 +26,7 @@ class Endpoint {
 
   /// Copies between the device and pinned memory, after no other work. Calls `done` on the server's
   /// thread once the device has stopped touching both.
-  virtual void copy(Direction direction, Address to, Extent from, Done done) = 0;
+  virtual void copy(Direction direction, Selection view, Address host, Done done) = 0;
 };
 
 }  // namespace peerlane::transfer

@@ -11,7 +11,7 @@
 
 #include "backend/backend.hpp"
 #include "base/clock.hpp"
-#include "base/extent.hpp"
+#include "base/layout.hpp"
 
 namespace peerlane::transfer {
 
@@ -25,7 +25,7 @@ struct Half : Turn {
   Side side = Side::send;
   std::uint64_t id = 0;
   std::size_t device_index = 0;
-  Extent extent;
+  Selection view;
   backend::Reach reach = backend::Reach::peers;
   std::optional<Route> insisted;
   Time posted;

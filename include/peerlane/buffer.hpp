@@ -2,8 +2,11 @@
 
 #include <peerlane/detail/fwd.hpp>
 
+#include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <span>
+#include <vector>
 
 namespace peerlane {
 
@@ -25,6 +28,20 @@ class Buffer {
   /// A view of `bytes` bytes from `offset`. Throws `invalid_argument` if it would leave this one.
   [[nodiscard]] Buffer slice(std::uint64_t offset, std::uint64_t bytes) const;
 
+  /// A view of elements at `origin + index[0] * byte_strides[0] + ...`, in that order with the last
+  /// index fastest. It has up to 8 dimensions, strides of either sign, and lies within this buffer,
+  /// which is contiguous.
+  [[nodiscard]] Buffer strided(const std::vector<std::uint64_t>& shape,
+                               const std::vector<std::int64_t>& byte_strides,
+                               std::uint64_t element_bytes, std::uint64_t origin = 0) const;
+
+  /// Whether its bytes lie in order, without gaps. Only such a buffer is passed to a kernel.
+  [[nodiscard]] bool contiguous() const noexcept { return !layout_; }
+
+  /// The bytes themselves, of a contiguous buffer that is pinned or on `host`. Access through it is
+  /// not ordered: wait for the operations on them first.
+  [[nodiscard]] std::span<std::byte> in_place() const;
+
   /// Lets later operations read these bytes as they are, even if an earlier operation failed, or
   /// goes on to fail, to write them.
   void clear_failure() const;
@@ -33,7 +50,8 @@ class Buffer {
   friend struct detail::Handles;
 
   std::shared_ptr<detail::Memory> memory_;
-  std::uint64_t offset_ = 0;
+  std::shared_ptr<const detail::Layout> layout_;
+  std::uint64_t offset_ = 0;  ///< In the layout's order, or else in the memory.
   std::uint64_t size_ = 0;
 };
 

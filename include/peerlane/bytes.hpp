@@ -37,7 +37,7 @@ class Values {
   std::size_t size_ = 0;
 };
 
-/// The result of a `read`, aligned for any type.
+/// The result of a `read`, aligned to 16 bytes or more.
 using Bytes = Values<std::byte>;
 
 }  // namespace peerlane

@@ -8,6 +8,7 @@
 #include <peerlane/future.hpp>
 #include <peerlane/kernel.hpp>
 #include <peerlane/launch.hpp>
+#include <peerlane/memory.hpp>
 #include <peerlane/stream.hpp>
 #include <peerlane/transfer.hpp>
 
@@ -38,8 +39,18 @@ class Device {
   /// Its place in `RuntimeOptions::devices`.
   [[nodiscard]] std::size_t index() const;
 
-  /// Uninitialised memory from the device's pool, aligned to 256 bytes. Throws `out_of_memory`.
-  [[nodiscard]] Buffer allocate(std::uint64_t bytes) const;
+  /// Uninitialised memory from one of the device's pools. Throws `out_of_memory`.
+  [[nodiscard]] Buffer allocate(std::uint64_t bytes, const AllocateOptions& options = {}) const;
+  /// The same, with a `write` of `data` queued.
+  [[nodiscard]] Buffer allocate(std::span<const std::byte> data,
+                                const AllocateOptions& options = {}) const;
+  /// Tensors in one allocation, each at the pool's alignment. It lives as long as any of them.
+  [[nodiscard]] std::vector<Tensor> allocate_tensors(const std::vector<TensorSpec>& specs,
+                                                     const AllocateOptions& options = {}) const;
+
+  [[nodiscard]] MemoryUsage memory_usage() const;
+  /// Waits for running work, then gives the pools' free slabs back and unloads dropped kernels.
+  void trim() const;
 
   /// The caller's memory on this device, as a buffer. `owner` is released, never on a server
   /// thread, once the last handle and the last queued operation on it are gone.
@@ -51,6 +62,15 @@ class Device {
                      const Options& options = {}) const;
 
   Future<Bytes> read(const Buffer& from, const Options& options = {}) const;
+
+  // Each of these is one operation, behind one fence, which succeeds or fails as a whole.
+  Future<void> write(const std::vector<WritePart>& parts, const Options& options = {}) const;
+  Future<std::vector<Bytes>> read(const std::vector<Buffer>& parts,
+                                  const Options& options = {}) const;
+
+  /// Reads into the caller's memory, which it must leave alone until the future has settled.
+  Future<void> read_into(const Buffer& from, std::span<std::byte> to,
+                         const Options& options = {}) const;
 
   /// Repeats a pattern of 1, 2, 4 or 8 bytes over `to`, whose size is a multiple of that.
   Future<void> fill(const Buffer& to, std::span<const std::byte> pattern,

@@ -10,6 +10,7 @@
 #include <memory>
 #include <type_traits>
 #include <utility>
+#include <vector>
 
 namespace peerlane {
 
@@ -37,6 +38,7 @@ class Ticket {
   [[nodiscard]] bool valid() const noexcept { return completion_ != nullptr; }
   void get() const;
   void get(Bytes& result) const;
+  void get(std::vector<Bytes>& result) const;
   void get(Report& result) const;
   [[nodiscard]] bool wait_for(std::chrono::nanoseconds limit) const;
   void on_ready(std::function<void()> callback) const;

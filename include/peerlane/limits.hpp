@@ -19,7 +19,8 @@ struct Limits {
   std::uint64_t failed_turns = 1'000'000;
   /// What each device's pool may reserve; at most the device's memory.
   std::uint64_t device_pool_bytes = std::numeric_limits<std::uint64_t>::max();
-  /// Pinned memory of each device for reads and writes. What does not fit is staged.
+  /// Pinned memory of each device for pinned buffers, reads and writes. A read or write that does
+  /// not fit is staged.
   std::uint64_t pinned_pool_bytes = std::uint64_t{1} << 30;
   /// Pinned memory of each device for the `staged` route; at least 4 KiB.
   std::uint64_t staging_bytes = std::uint64_t{32} << 20;
@@ -28,6 +29,8 @@ struct Limits {
   std::uint64_t pending_conflicts = 8'000'000;
   /// The disk cache of compiled kernels; 0 turns it off.
   std::uint64_t kernel_cache_bytes = std::uint64_t{1} << 30;
+  /// Separate runs of bytes in a view that an operation is given. Past it, the call throws.
+  std::uint64_t view_pieces = std::uint64_t{1} << 22;
 };
 
 }  // namespace peerlane

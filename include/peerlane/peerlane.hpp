@@ -10,6 +10,7 @@
 #include <peerlane/kernel.hpp>
 #include <peerlane/launch.hpp>
 #include <peerlane/limits.hpp>
+#include <peerlane/memory.hpp>
 #include <peerlane/runtime.hpp>
 #include <peerlane/status.hpp>
 #include <peerlane/stream.hpp>

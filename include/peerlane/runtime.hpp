@@ -4,6 +4,7 @@
 #include <peerlane/detail/fwd.hpp>
 #include <peerlane/device.hpp>
 #include <peerlane/limits.hpp>
+#include <peerlane/memory.hpp>
 #include <peerlane/status.hpp>
 #include <peerlane/transfer.hpp>
 
@@ -27,6 +28,7 @@ struct RuntimeOptions {
   std::optional<std::string> cache_dir{};
   /// Logs each compile, with its options and source.
   bool log_compiles = false;
+  Alignment alignment{};
 };
 
 /// Owns the device servers and the coordinator. Thread-safe, and independent of other runtimes.

@@ -30,6 +30,11 @@ void Ticket::get() const {
 
 void Ticket::get(Bytes& result) const {
   get();
+  result = std::move(completion_->bytes().front());
+}
+
+void Ticket::get(std::vector<Bytes>& result) const {
+  get();
   result = completion_->bytes();
 }
 

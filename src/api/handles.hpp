@@ -71,8 +71,8 @@ struct Handles {
 
   static View view(const Buffer& buffer) {
     usable(buffer.memory_ ? buffer.memory_->service : no_service, "Buffer");
-    const Address start = buffer.memory_->address + buffer.offset_;
-    return {buffer.memory_.get(), {start, start + buffer.size_}};
+    const Address start = (buffer.layout_ ? 0 : buffer.memory_->address) + buffer.offset_;
+    return {buffer.memory_.get(), {start, start + buffer.size_}, buffer.layout_.get()};
   }
 
   /// Throws unless the buffer belongs to `service`.

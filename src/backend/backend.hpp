@@ -20,6 +20,7 @@
 #include "backend/code.hpp"
 #include "base/extent.hpp"
 #include "base/failure.hpp"
+#include "base/layout.hpp"
 
 namespace peerlane::backend {
 
@@ -79,6 +80,8 @@ struct Launch {
   std::span<const std::byte> arguments;
 };
 
+enum class Direction { upload, download };
+
 /// An in-order, asynchronous queue of device work, used by one thread at a time. No extent is
 /// empty, and host memory is pinned.
 class Stream {
@@ -95,8 +98,8 @@ class Stream {
 
   /// From this stream's context to `target`: itself, or one that `enable_peer` has accepted.
   virtual void copy(Address to, const Context& target, Extent from) = 0;
-  virtual void upload(Address to, Extent from_host) = 0;
-  virtual void download(Address to_host, Extent from) = 0;
+  /// Between rows on the device and the same bytes, packed, at `host`.
+  virtual void copy_with_host(Direction direction, Rows rows, Address host) = 0;
   /// `pattern` is the first 8 bytes of the endless sequence that starts at `to.begin`.
   virtual void fill(Extent to, std::uint64_t pattern) = 0;
   virtual void launch(const Launch& launch) = 0;
@@ -109,8 +112,11 @@ class Stream {
 
 enum class Space { device, pinned };
 
-/// Whether enabling peer access exposes an allocation.
-enum class Reach { peers, own_context };
+enum class Reach {
+  peers,        ///< Device memory that enabling peer access exposes.
+  own_context,  ///< Device memory that it does not.
+  host,         ///< A GPU's pinned memory.
+};
 
 /// One device's address space and driver state. Thread-safe. It outlives its streams, fences,
 /// functions and memory.

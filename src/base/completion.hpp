@@ -6,6 +6,7 @@
 #include <atomic>
 #include <cstdint>
 #include <functional>
+#include <vector>
 
 #include "base/clock.hpp"
 #include "base/failure.hpp"
@@ -47,7 +48,7 @@ class Completion {
   void on_ready(std::function<void()> callback);
 
   // The results of the operations that have one, once they have succeeded.
-  [[nodiscard]] virtual Bytes bytes() const { return {}; }
+  [[nodiscard]] virtual std::vector<Bytes> bytes() const { return {}; }
   [[nodiscard]] virtual Report report() const { return {}; }
 
   // These two are cheap enough to call under a lock. If they return true, `notify` must follow.

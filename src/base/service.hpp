@@ -6,6 +6,7 @@
 #include <peerlane/device_info.hpp>
 #include <peerlane/kernel.hpp>
 #include <peerlane/launch.hpp>
+#include <peerlane/memory.hpp>
 #include <peerlane/status.hpp>
 #include <peerlane/stream.hpp>
 #include <peerlane/transfer.hpp>
@@ -18,7 +19,7 @@
 #include <utility>
 #include <vector>
 
-#include "base/extent.hpp"
+#include "base/layout.hpp"
 #include "base/thread.hpp"
 
 namespace peerlane::detail {
@@ -26,8 +27,8 @@ namespace peerlane::detail {
 /// One allocation or wrap, alive while a `Buffer` refers to it.
 class Memory {
  public:
-  Memory(std::shared_ptr<Service> owner, std::size_t index, Address start)
-      : service(std::move(owner)), device(index), address(start) {}
+  Memory(std::shared_ptr<Service> owner, std::size_t index, Address start, bool visible)
+      : service(std::move(owner)), device(index), address(start), in_place(visible) {}
   Memory(const Memory&) = delete;
   Memory& operator=(const Memory&) = delete;
   virtual ~Memory() = default;
@@ -35,6 +36,7 @@ class Memory {
   const std::shared_ptr<Service> service;
   const std::size_t device;
   const Address address;
+  const bool in_place;  ///< Whether the caller can touch it there.
 };
 
 /// The kernels of one module, alive while a `Kernel` refers to any.
@@ -51,7 +53,17 @@ class Program {
 /// The bytes of a `Buffer`, borrowed for the length of a call.
 struct View {
   Memory* memory = nullptr;
-  Extent extent;
+  Extent extent;  ///< As `Selection::range`.
+  const Layout* layout = nullptr;
+
+  [[nodiscard]] Selection selection() const {
+    return {extent, layout != nullptr ? layout->shared_from_this() : nullptr};
+  }
+};
+
+struct Written {
+  View to;
+  std::span<const std::byte> bytes;
 };
 
 /// A launch argument with its buffer resolved: `touched.memory` is null for a plain value.
@@ -78,7 +90,11 @@ class Service {
   [[nodiscard]] virtual DeviceInfo info(std::size_t device) const = 0;
   [[nodiscard]] virtual RouteInfo route(std::size_t from, std::size_t to) const = 0;
 
-  virtual std::shared_ptr<Memory> allocate(std::size_t device, std::uint64_t bytes) = 0;
+  virtual std::shared_ptr<Memory> allocate(std::size_t device, std::uint64_t bytes,
+                                           const AllocateOptions& options) = 0;
+  [[nodiscard]] virtual Alignment alignment() const = 0;
+  virtual MemoryUsage memory_usage(std::size_t device) = 0;
+  virtual void trim(std::size_t device) = 0;
   virtual std::shared_ptr<Memory> wrap(std::size_t device, Extent extent,
                                        std::shared_ptr<const void> owner) = 0;
   virtual void clear_failure(View view) = 0;
@@ -91,8 +107,9 @@ class Service {
   virtual std::shared_ptr<Program> adopt(std::size_t device, CUfunc_st* function, CUkern_st* kernel,
                                          std::shared_ptr<const void> owner) = 0;
 
-  virtual Completion* write(View to, std::span<const std::byte> bytes, Stream stream) = 0;
-  virtual Completion* read(View from, Stream stream) = 0;
+  virtual Completion* write(std::size_t device, std::span<const Written> parts, Stream stream) = 0;
+  virtual Completion* read(std::size_t device, std::span<const View> parts, Stream stream) = 0;
+  virtual Completion* read_into(View from, std::byte* to, Stream stream) = 0;
   virtual Completion* fill(View to, std::span<const std::byte> pattern, Stream stream) = 0;
   virtual Completion* launch(std::size_t device, Program& program, std::size_t entry,
                              const Shape& shape, std::span<const Operand> operands) = 0;

@@ -1,1 +1,1 @@
-peerlane_library(peerlane_memory SOURCES host_block.cpp pool.cpp USES peerlane_backend)
+peerlane_library(peerlane_memory SOURCES host_block.cpp host_copy.cpp pool.cpp USES peerlane_backend)

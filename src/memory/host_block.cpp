@@ -11,7 +11,7 @@ HostBlock allocate_host_block(const std::shared_ptr<Pool>& pinned, std::uint64_t
   if (bytes == 0) return {.data = {}, .pinned = true};
   Address block = pinned->allocate(bytes);
   if (block == 0) block = pinned->squeeze_in(bytes);
-  if (block == 0 && bytes <= pinned->limit() - pinned->usage().in_use && may_trim()) {
+  if (block == 0 && bytes <= pinned->limit() - pinned->usage().bytes_in_use && may_trim()) {
     pinned->trim();
     block = pinned->allocate(bytes);
   }
@@ -25,7 +25,8 @@ HostBlock allocate_host_block(const std::shared_ptr<Pool>& pinned, std::uint64_t
     };
     return {{static_cast<std::byte*>(pointer_to(block)), std::move(release)}, true};
   }
-  void* const memory = std::aligned_alloc(Pool::alignment, round_up(bytes, Pool::alignment));
+  void* const memory =
+      std::aligned_alloc(HostBlock::alignment, round_up(bytes, HostBlock::alignment));
   if (memory == nullptr) {
     raise(Errc::out_of_memory, "the host has no room for {} bytes; move them in smaller slices",
           bytes);

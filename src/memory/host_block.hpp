@@ -11,6 +11,9 @@ namespace peerlane::memory {
 
 /// Host memory that holds the bytes of one read or write.
 struct HostBlock {
+  /// Of pageable blocks, and of the parts within any.
+  static constexpr std::uint64_t alignment = 64;
+
   std::shared_ptr<std::byte> data;  ///< Keeps its pool, and so its context, alive.
   bool pinned = false;
 };

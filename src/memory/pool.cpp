@@ -9,85 +9,115 @@
 namespace peerlane::memory {
 namespace {
 
+/// Of the slabs that `allocate_exactly` makes, which serve only their own size again.
+constexpr int exact_class = 0;
+/// What every back end guarantees; a multiple of `slab_unit` starts on a page.
+constexpr std::uint64_t natural_alignment = 256;
+
 int size_class(std::uint64_t bytes) {
   return static_cast<int>(std::bit_width(std::max(bytes, Pool::slab_unit) - 1));
 }
 
 }  // namespace
 
-Pool::Pool(std::shared_ptr<backend::Context> context, backend::Space space, std::uint64_t limit)
+Pool::Pool(std::shared_ptr<backend::Context> context, backend::Space space, std::uint64_t limit,
+           std::uint64_t alignment)
     : context_(std::move(context)),
       space_(space),
-      limit_(std::min(limit, std::uint64_t{1} << 62)) {}
+      limit_(std::min(limit, std::uint64_t{1} << 62)),
+      alignment_(alignment) {}
 
 Pool::~Pool() {
   for (const auto& [address, block] : blocks_) {
-    if (address == block.slab.begin) context_->free(space_, block.slab);
+    if (address == usable(block.slab).begin) context_->free(space_, block.slab);
   }
 }
 
 Pool::FreeKey Pool::key_of(Blocks::const_iterator block) {
-  return {size_class(block->second.slab.size()), block->second.size, block->first};
+  return {block->second.exact ? exact_class : size_class(block->second.slab.size()),
+          block->second.size, block->first};
 }
 
+// Best fit, but only in slabs of about the block's size: a small block that lives long must not
+// keep a huge slab from going back.
 Address Pool::allocate(std::uint64_t bytes) {
   if (bytes > limit_) return 0;
-  const std::uint64_t size = round_up(bytes, alignment);
   std::unique_lock lock(mutex_);
-  // Best fit, but only in slabs of about the block's size: a small block that lives long must not
-  // keep a huge slab from going back.
-  if (const Address block = reuse(size, 2)) return block;
+  if (const Address block = reuse(bytes, size_class(bytes), size_class(bytes) + 2)) return block;
+  return grow(lock, bytes, std::min(round_up(bytes, slab_unit), limit_ - usage_.reserved_bytes),
+              false);
+}
 
-  const std::uint64_t slab_size = std::min(round_up(size, slab_unit), limit_ - usage_.reserved);
-  if (slab_size < bytes) return 0;
-  usage_.reserved += slab_size;  // Claimed first, so that two threads cannot pass the limit.
+Address Pool::allocate_exactly(std::uint64_t bytes) {
+  if (bytes > limit_) return 0;
+  std::unique_lock lock(mutex_);
+  if (const Address block = reuse(bytes, exact_class, exact_class)) return block;
+  return grow(
+      lock, bytes,
+      round_up(bytes, alignment_) + std::max(alignment_, natural_alignment) - natural_alignment,
+      true);
+}
+
+Address Pool::squeeze_in(std::uint64_t bytes) {
+  const std::lock_guard lock(mutex_);
+  return bytes > limit_ ? 0 : reuse(bytes, size_class(bytes), 64);
+}
+
+Address Pool::reuse(std::uint64_t bytes, int first_class, int last_class) {
+  const std::uint64_t size = round_up(bytes, alignment_);
+  for (int wanted = first_class; wanted <= last_class; ++wanted) {
+    const auto found = free_.lower_bound(FreeKey{wanted, size, 0});
+    if (found == free_.end() || std::get<0>(*found) != wanted) continue;
+    if (wanted == exact_class && std::get<1>(*found) >= size + alignment_) continue;
+    const auto block = blocks_.find(std::get<2>(*found));
+    free_.erase(found);
+    return carve(block, bytes);
+  }
+  return 0;
+}
+
+Address Pool::grow(std::unique_lock<SpinMutex>& lock, std::uint64_t bytes, std::uint64_t slab_size,
+                   bool exact) {
+  const std::uint64_t slack =
+      slab_size % slab_unit == 0 ? 0 : std::max(alignment_, natural_alignment) - natural_alignment;
+  if (slab_size < bytes + slack || slab_size > limit_ - usage_.reserved_bytes) return 0;
+  usage_.reserved_bytes += slab_size;  // Claimed first, so that two threads cannot pass the limit.
   lock.unlock();
   Address start = 0;
   const Failure failure = attempt([&] { start = context_->allocate(space_, slab_size); });
   lock.lock();
   if (start == 0) {
-    usage_.reserved -= slab_size;
+    usage_.reserved_bytes -= slab_size;
     if (failure) raise(failure);
     return 0;
   }
-  const auto block = blocks_.emplace(start, Block{slab_size, {start, start + slab_size}}).first;
-  return carve(block, std::min(size, slab_size));
+  const Extent slab{start, start + slab_size};
+  return carve(blocks_.emplace(usable(slab).begin, Block{usable(slab).size(), slab, exact}).first,
+               bytes);
 }
 
-Address Pool::squeeze_in(std::uint64_t bytes) {
-  const std::lock_guard lock(mutex_);
-  return bytes > limit_ ? 0 : reuse(round_up(bytes, alignment), 64);
-}
-
-Address Pool::reuse(std::uint64_t size, int larger_classes) {
-  for (int wanted = size_class(size), last = wanted + larger_classes; wanted <= last; ++wanted) {
-    const auto found = free_.lower_bound(FreeKey{wanted, size, 0});
-    if (found == free_.end() || std::get<0>(*found) != wanted) continue;
-    const auto block = blocks_.find(std::get<2>(*found));
-    free_.erase(found);
-    return carve(block, size);
-  }
-  return 0;
-}
-
-Address Pool::carve(Blocks::iterator block, std::uint64_t size) {
+Address Pool::carve(Blocks::iterator block, std::uint64_t bytes) {
   Block& whole = block->second;
-  if (whole.size > size) {
-    const Block rest{whole.size - size, whole.slab, true};
-    free_.insert(key_of(blocks_.emplace_hint(std::next(block), block->first + size, rest)));
+  if (const std::uint64_t size = round_up(bytes, alignment_); whole.size > size && !whole.exact) {
+    free_.insert(key_of(blocks_.emplace_hint(std::next(block), block->first + size,
+                                             Block{whole.size - size, whole.slab})));
+    whole.size = size;
   }
-  whole.size = size;
-  whole.free = false;
-  usage_.in_use += size;
+  whole.asked = bytes;
+  ++usage_.allocations;
+  usage_.bytes_in_use += bytes;
+  usage_.padding_bytes += whole.size - bytes;
   return block->first;
 }
 
 void Pool::release(Address block) noexcept {
   const std::lock_guard lock(mutex_);
   auto freed = blocks_.find(block);
-  usage_.in_use -= freed->second.size;
+  --usage_.allocations;
+  usage_.bytes_in_use -= freed->second.asked;
+  usage_.padding_bytes -= freed->second.size - freed->second.asked;
   const auto joins = [&](Blocks::iterator other) {
-    return other->second.free && other->second.slab == freed->second.slab;
+    return other->second.asked == 0 && other->second.slab == freed->second.slab;
   };
   if (const auto next = std::next(freed); next != blocks_.end() && joins(next)) {
     free_.erase(key_of(next));
@@ -100,7 +130,7 @@ void Pool::release(Address block) noexcept {
     previous->second.size += freed->second.size;
     blocks_.erase(std::exchange(freed, previous));
   }
-  freed->second.free = true;
+  freed->second.asked = 0;
   free_.insert(key_of(freed));
 }
 
@@ -109,12 +139,12 @@ void Pool::trim() noexcept {
   std::unique_lock lock(mutex_);
   for (auto key = free_.begin(); key != free_.end();) {
     const auto block = blocks_.find(std::get<2>(*key));
-    if (block->second.size != block->second.slab.size()) {
+    if (block->second.size != usable(block->second.slab).size()) {
       ++key;
       continue;
     }
     slabs.push_back(block->second.slab);
-    usage_.reserved -= block->second.size;
+    usage_.reserved_bytes -= block->second.slab.size();
     blocks_.erase(block);
     key = free_.erase(key);
   }
@@ -127,10 +157,11 @@ Extent Pool::block_at(Address address) const {
   const auto next = blocks_.upper_bound(address);
   if (next == blocks_.begin()) return {};
   const auto& [start, block] = *std::prev(next);
-  return !block.free && address < start + block.size ? Extent{start, start + block.size} : Extent{};
+  return block.asked != 0 && address < start + block.size ? Extent{start, start + block.size}
+                                                          : Extent{};
 }
 
-Pool::Usage Pool::usage() const {
+PoolUsage Pool::usage() const {
   const std::lock_guard lock(mutex_);
   return usage_;
 }

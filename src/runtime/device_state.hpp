@@ -25,19 +25,26 @@ namespace peerlane::runtime {
 /// All that a runtime has for one device.
 struct DeviceState {
   DeviceState(std::size_t place, std::size_t device_count, std::shared_ptr<backend::Context> opened,
-              const Limits& limits, Reporter& reporter)
+              const Limits& limits, Alignment alignment, Reporter& reporter)
       : index(place),
         label(fmt::format("device {} ({})", place, opened->info().name)),
         context(std::move(opened)),
         pool(context, backend::Space::device,
-             std::min(limits.device_pool_bytes, context->info().memory_bytes)),
+             std::min(limits.device_pool_bytes, context->info().memory_bytes), alignment.device),
         pinned(std::make_shared<memory::Pool>(context, backend::Space::pinned,
-                                              limits.pinned_pool_bytes)),
+                                              limits.pinned_pool_bytes, alignment.pinned)),
         loader(*context),
-        regions(pool, accesses),
+        regions(pool, *pinned, accesses),
         lanes(device_count),
         server(fmt::format("pl-device-{}", place), *context, lanes.size(), reporter),
         stager(server, limits.staging_bytes) {}
+
+  /// Gives back what is free. May wait for running kernels.
+  void trim() {
+    pool.trim();
+    pinned->trim();
+    loader.unload_dropped();
+  }
 
   void prefetch_guarded() const noexcept { prefetch(&accesses, &lost + 1); }
 

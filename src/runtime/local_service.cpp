@@ -1,13 +1,15 @@
 #include "runtime/local_service.hpp"
 
 #include <algorithm>
-#include <cstring>
+#include <bit>
 #include <mutex>
 #include <utility>
 
 #include "backend/open.hpp"
 #include "base/log.hpp"
 #include "jit/launch_check.hpp"
+#include "memory/host_copy.hpp"
+#include "runtime/local_memory.hpp"
 #include "runtime/scheduler.hpp"
 
 namespace peerlane::runtime {
@@ -15,21 +17,6 @@ namespace {
 
 using detail::Completion;
 using detail::View;
-
-struct LocalMemory final : detail::Memory {
-  LocalMemory(std::shared_ptr<detail::Service> owner, Scheduler& by, DeviceState& on, Region& bytes)
-      : Memory(std::move(owner), on.index, bytes.extent.begin),
-        scheduler(by),
-        state(on),
-        region(bytes) {}
-  ~LocalMemory() override {
-    if (!service->forked()) scheduler.drop(state, region);
-  }
-
-  Scheduler& scheduler;
-  DeviceState& state;
-  Region& region;
-};
 
 struct LocalProgram final : detail::Program {
   LocalProgram(std::shared_ptr<detail::Service> owner, std::shared_ptr<jit::Program> kernels)
@@ -40,8 +27,6 @@ struct LocalProgram final : detail::Program {
 
   std::shared_ptr<jit::Program> program;
 };
-
-const LocalMemory& memory_of(View view) { return static_cast<const LocalMemory&>(*view.memory); }
 
 /// Runs a step of a call that returns a future: misuse is thrown, and all else goes to the future.
 template <class Step>
@@ -66,14 +51,16 @@ class LocalService final : public detail::Service,
  public:
   LocalService(const std::vector<std::shared_ptr<backend::Context>>& contexts,
                const RuntimeOptions& options)
-      : compiler_(options.cache_dir ? *options.cache_dir : jit::DiskCache::default_directory(),
+      : alignment_(options.alignment),
+        view_pieces_(options.limits.view_pieces),
+        compiler_(options.cache_dir ? *options.cache_dir : jit::DiskCache::default_directory(),
                   options.limits.kernel_cache_bytes, options.log_compiles),
         programs_(compiler_, contexts.size()),
         scheduler_(devices_, transfer::RouteTable(contexts), options.limits, store_,
                    callback_thread_) {
     for (const auto& context : contexts) {
       devices_.push_back(std::make_unique<DeviceState>(devices_.size(), contexts.size(), context,
-                                                       options.limits, scheduler_));
+                                                       options.limits, alignment_, scheduler_));
     }
     // Now, because a load waits for running kernels.
     jit::Program small_copy(jit::Origin::source(kernels::SmallCopy::unit(), compiler_),
@@ -93,19 +80,24 @@ class LocalService final : public detail::Service,
     return devices_[device]->context->info();
   }
   [[nodiscard]] RouteInfo route(std::size_t from, std::size_t to) const override {
-    const transfer::Choice choice = scheduler_.routes().choose(from, to, true);
+    const transfer::Choice choice = scheduler_.routes().choose(from, to);
     return {choice.route, choice.reason};
   }
 
-  std::shared_ptr<detail::Memory> allocate(std::size_t index, std::uint64_t bytes) override {
+  [[nodiscard]] Alignment alignment() const override { return alignment_; }
+  MemoryUsage memory_usage(std::size_t device) override {
+    return {devices_[device]->pool.usage(), devices_[device]->pinned->usage()};
+  }
+  void trim(std::size_t device) override {
+    scheduler_.finish_started();
+    devices_[device]->trim();
+  }
+
+  std::shared_ptr<detail::Memory> allocate(std::size_t index, std::uint64_t bytes,
+                                           const AllocateOptions& options) override {
     DeviceState& device = *devices_[index];
     scheduler_.check_usable(device);
-    auto region = std::make_unique<Region>();
-    if (bytes > 0) {
-      const Address start = allocate_block(device, bytes);
-      region->extent = {start, start + bytes};
-      region->pooled = true;
-    }
+    auto region = allocate_region(devices_, scheduler_, device, bytes, options);
     return std::make_shared<LocalMemory>(shared_from_this(), scheduler_, device, *region.release());
   }
 
@@ -122,7 +114,7 @@ class LocalService final : public detail::Service,
   }
 
   void clear_failure(View view) override {
-    scheduler_.clear_failure(memory_of(view).state, view.extent);
+    scheduler_.clear_failure(memory_of(view).state, extents_of(view, false, view_pieces_));
   }
 
   std::shared_ptr<detail::Program> compile(std::size_t index, const KernelSource& source,
@@ -144,24 +136,47 @@ class LocalService final : public detail::Service,
     return load_around(index, std::make_shared<jit::Program>(std::move(origin), devices_.size()));
   }
 
-  Completion* write(View to, std::span<const std::byte> bytes, Stream stream) override {
-    return copy_with_host(Work::upload, to, stream, [&](HostCopyOperation& operation) {
-      std::copy(bytes.begin(), bytes.end(), operation.block.get());
-      operation.taken_bytes = bytes.size();
+  Completion* write(std::size_t device, std::span<const detail::Written> parts,
+                    Stream stream) override {
+    auto operation = store_.make<HostCopyOperation>(*devices_[device], Work::upload);
+    for (const detail::Written& part : parts) add_part(*operation, part.to);
+    if (parts.size() > 1) check_disjoint(*operation);
+    return submit_with_block(std::move(operation), stream, [&](std::size_t part, std::byte* place) {
+      memory::copy_in_parallel(place, parts[part].bytes);
     });
   }
 
-  Completion* read(View from, Stream stream) override {
-    return copy_with_host(Work::download, from, stream, [](HostCopyOperation&) {});
+  Completion* read(std::size_t device, std::span<const View> parts, Stream stream) override {
+    auto operation = store_.make<HostCopyOperation>(*devices_[device], Work::download);
+    for (const View& part : parts) add_part(*operation, part);
+    return submit_with_block(std::move(operation), stream, [](std::size_t, std::byte*) {});
+  }
+
+  Completion* read_into(View from, std::byte* to, Stream stream) override {
+    DeviceState& device = memory_of(from).state;
+    auto operation = store_.make<HostCopyOperation>(device, Work::download);
+    add_part(*operation, from);
+    operation->block = {std::shared_ptr<void>(), to};
+    operation->staged |= !device.context->is_host();
+    return scheduler_.submit(std::move(operation), gate_on(device, stream));
   }
 
   Completion* fill(View to, std::span<const std::byte> pattern, Stream stream) override {
-    std::uint64_t repeated = 0;
-    for (std::size_t at = 0; at < sizeof repeated; at += pattern.size()) {
-      std::memcpy(reinterpret_cast<std::byte*>(&repeated) + at, pattern.data(), pattern.size());
-    }
+    const auto repeat = [&](std::byte* place, std::uint64_t bytes) {
+      for (std::uint64_t at = 0; at < bytes; ++at) place[at] = pattern[at & (pattern.size() - 1)];
+    };
     const LocalMemory& memory = memory_of(to);
-    auto operation = store_.make<FillOperation>(memory.state, to.extent, repeated);
+    if (to.layout != nullptr ||
+        memory.region.reach == backend::Reach::host) {  // No memset does these.
+      auto operation = store_.make<HostCopyOperation>(memory.state, Work::upload);
+      operation->name = "fill";
+      add_part(*operation, to);
+      return submit_with_block(std::move(operation), stream, [&](std::size_t, std::byte* place) {
+        repeat(place, to.extent.size());
+      });
+    }
+    auto operation = store_.make<FillOperation>(memory.state, to.extent);
+    repeat(reinterpret_cast<std::byte*>(&operation->pattern), sizeof operation->pattern);
     operation->touch(memory.region, to.extent, false, true);
     return scheduler_.submit(std::move(operation), gate_on(memory.state, stream));
   }
@@ -182,8 +197,7 @@ class LocalService final : public detail::Service,
     if (shape.grid.x != 0 && shape.grid.y != 0 && shape.grid.z != 0) {
       for (const detail::Operand& operand : operands) {
         if (operand.touched.memory == nullptr) continue;
-        operation->touch(memory_of(operand.touched).region, operand.touched.extent, operand.reads,
-                         operand.writes);
+        touch(*operation, operand.touched, operand.reads, operand.writes, view_pieces_);
       }
     }
     return scheduler_.submit(std::move(operation), std::move(preparation));
@@ -244,9 +258,7 @@ class LocalService final : public detail::Service,
       for (const auto& device : devices_) device->server.stop();
       for (const auto& device : devices_) {
         device->stager.free_slots();
-        device->pool.trim();
-        device->pinned->trim();
-        device->loader.unload_dropped();
+        device->trim();
       }
     });
     callback_thread_.stop();
@@ -267,30 +279,6 @@ class LocalService final : public detail::Service,
     return std::make_shared<LocalProgram>(shared_from_this(), std::move(program));
   }
 
-  Address allocate_block(DeviceState& device, std::uint64_t bytes) {
-    memory::Pool& pool = device.pool;
-    Address block = pool.allocate(bytes);
-    if (block == 0 && bytes <= pool.limit()) {
-      // Running work may be all that keeps dropped buffers alive, and any pool may hold free slabs.
-      scheduler_.finish_started();
-      block = pool.allocate(bytes);
-    }
-    if (block == 0 && bytes <= pool.limit()) {
-      for (const auto& other : devices_) {
-        if (other->context->info().uuid == device.context->info().uuid) other->pool.trim();
-      }
-      block = pool.allocate(bytes);
-    }
-    if (block == 0) block = pool.squeeze_in(bytes);
-    if (block != 0) return block;
-    const memory::Pool::Usage usage = pool.usage();
-    raise(
-        Errc::out_of_memory,
-        "{} has no room for {} bytes: its pool has {} in use and {} reserved, of at most {}; drop "
-        "buffers, or ask for less",
-        device.label, bytes, usage.in_use, usage.reserved, pool.limit());
-  }
-
   Scheduler::Preparation gate_on(DeviceState& device, Stream stream) {
     Scheduler::Preparation preparation{{nullptr, {&store_}}, {}};
     if (!stream) return preparation;
@@ -302,24 +290,31 @@ class LocalService final : public detail::Service,
     return preparation;
   }
 
+  void add_part(HostCopyOperation& operation, View view) const {
+    touch(operation, view, operation.work == Work::download, operation.work == Work::upload,
+          view_pieces_);
+    operation.add(
+        {.view = view.selection(), .pinned = memory_of(view).region.reach == backend::Reach::host});
+  }
+
+  /// Gives a read or write its host memory, where `fill_part(index, place)` puts what is written.
   template <class Fill>
-  Completion* copy_with_host(std::uint32_t direction, View view, Stream stream, Fill fill_block) {
-    const LocalMemory& memory = memory_of(view);
-    auto operation = store_.make<HostCopyOperation>(memory.state, direction, view.extent);
-    operation->touch(memory.region, view.extent, direction == Work::download,
-                     direction == Work::upload);
-    Scheduler::Preparation preparation = gate_on(memory.state, stream);
+  Completion* submit_with_block(Draft<HostCopyOperation> operation, Stream stream, Fill fill_part) {
+    DeviceState& device = operation->device;
+    Scheduler::Preparation preparation = gate_on(device, stream);
     prepare(preparation, [&] {
-      memory::HostBlock block = memory::allocate_host_block(memory.state.pinned, view.extent.size(),
+      memory::HostBlock block = memory::allocate_host_block(device.pinned, operation->block_bytes,
                                                             [&] { return scheduler_.idle(); });
       operation->block = std::move(block.data);
-      operation->staged = !block.pinned;
-      if (!block.pinned && !memory.state.outgrew_pinned.test_and_set()) {
+      operation->staged |= !block.pinned;
+      if (!block.pinned && !device.outgrew_pinned.test_and_set()) {
         log::warning(fmt::format(
             "a {} does not fit in limits.pinned_pool_bytes, so it and others like it are staged",
             full_name(*operation)));
       }
-      fill_block(*operation);
+      for (std::size_t i = 0; i < operation->parts.size(); ++i)
+        fill_part(i, operation->block.get() + operation->parts[i].offset);
+      if (operation->work == Work::upload) operation->taken_bytes = operation->block_bytes;
     });
     return scheduler_.submit(std::move(operation), std::move(preparation));
   }
@@ -327,10 +322,14 @@ class LocalService final : public detail::Service,
   Draft<TransferOperation> make_half(Side side, std::uint64_t id, View view,
                                      const TransferOptions& options) {
     const LocalMemory& memory = memory_of(view);
-    return store_.make<TransferOperation>(memory.state, side, id, memory.region, view.extent,
-                                          options);
+    auto half = store_.make<TransferOperation>(memory.state, side, id, memory.region,
+                                               view.selection(), options);
+    touch(*half, view, side == Side::send, side == Side::receive, view_pieces_);
+    return half;
   }
 
+  const Alignment alignment_;
+  const std::uint64_t view_pieces_;
   jit::Compiler compiler_;
   jit::Programs programs_;
   OperationStore store_;
@@ -350,6 +349,11 @@ void check(const RuntimeOptions& options) {
   if (options.limits.pending_operations == 0 || options.limits.failed_turns == 0) {
     raise(Errc::invalid_argument,
           "limits.pending_operations and limits.failed_turns must be at least 1");
+  }
+  for (const std::uint64_t alignment : {options.alignment.device, options.alignment.pinned}) {
+    if (std::has_single_bit(alignment) && alignment >= 16 && alignment <= 4096) continue;
+    raise(Errc::invalid_argument, "an alignment is {}; give a power of two from 16 to 4096",
+          alignment);
   }
   if (options.limits.staging_bytes < transfer::Stager::least_bytes) {
     raise(Errc::invalid_argument, "limits.staging_bytes is {}, and must be at least {}",

@@ -86,7 +86,8 @@ struct Operation : detail::Completion {
 
   DeviceState& device;
   std::uint32_t work;
-  bool staged = false;   ///< Driven from the host, in chunks; it has no lane and no fence.
+  bool staged = false;  ///< Driven from the host, in chunks; it has no lane and no fence.
+  bool bulky = false;  ///< Of so many driver calls that, behind a wait, they could fill the stream.
   bool is_gate = false;  ///< Stands for what a caller's stream held. It has no future.
   std::uint64_t taken_bytes = 0;
   // The line above is the one that a waiting caller spins on, so it holds nothing that changes.

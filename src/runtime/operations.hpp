@@ -21,28 +21,36 @@ struct GateOperation final : Operation {
   [[nodiscard]] std::string describe() const override { return "the caller's stream"; }
 };
 
-/// A read or a write: a copy between the device and a block of host memory.
+/// A read or a write: copies between views of the device and a block of host memory.
 struct HostCopyOperation final : Operation {
-  HostCopyOperation(DeviceState& where, std::uint32_t direction, Extent on_device)
-      : Operation(where, direction), extent(on_device) {}
+  struct Part {
+    Selection view;
+    std::uint64_t offset = 0;  ///< In the block.
+    bool pinned = false;       ///< Whether the view is of host memory too.
+  };
+
+  HostCopyOperation(DeviceState& where, std::uint32_t direction) : Operation(where, direction) {}
   [[nodiscard]] std::string describe() const override;
   void issue(backend::Stream& stream) override;
   void stage(const transfer::Endpoint::Done& done) override;
   std::shared_ptr<const void> conclude() override;
-  [[nodiscard]] Bytes bytes() const override { return {block, extent.size()}; }
+  [[nodiscard]] std::vector<Bytes> bytes() const override;
 
-  Extent extent;
+  void add(Part part);
+
+  boost::container::small_vector<Part, 1> parts;
+  std::uint64_t block_bytes = 0;
   std::shared_ptr<std::byte> block;
+  const char* name = work == Work::upload ? "write" : "read";
 };
 
 struct FillOperation final : Operation {
-  FillOperation(DeviceState& where, Extent to, std::uint64_t repeated)
-      : Operation(where, Work::compute), extent(to), pattern(repeated) {}
+  FillOperation(DeviceState& where, Extent to) : Operation(where, Work::compute), extent(to) {}
   [[nodiscard]] std::string describe() const override;
   void issue(backend::Stream& stream) override;
 
   Extent extent;
-  std::uint64_t pattern;
+  std::uint64_t pattern = 0;
 };
 
 struct LaunchOperation final : Operation {
@@ -59,8 +67,8 @@ struct LaunchOperation final : Operation {
 
 /// A send or a receive. Of a pair, the send carries the copy: its device pushes.
 struct TransferOperation final : Operation, transfer::Half {
-  TransferOperation(DeviceState& where, Side which, std::uint64_t number, Region& region,
-                    Extent bytes, const TransferOptions& options);
+  TransferOperation(DeviceState& where, Side which, std::uint64_t number, const Region& region,
+                    Selection bytes, const TransferOptions& options);
   [[nodiscard]] std::string describe() const override;
   void issue(backend::Stream& stream) override;
   bool issue_with(backend::Stream& stream, kernels::Signal signal) override;
@@ -74,8 +82,8 @@ struct TransferOperation final : Operation, transfer::Half {
 
   bool of_copy = false;
   transfer::Choice choice;
-  DeviceState* target = nullptr;
-  Address destination = 0;
+  const TransferOperation* target =
+      nullptr;  ///< The receive, which lives until the copy has finished.
   Time paired;
   std::chrono::nanoseconds elapsed{};
 };

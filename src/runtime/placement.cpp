@@ -93,6 +93,8 @@ bool place(Operation& lead) {
   if (await_severed(lead)) return false;
   if (lead.staged) return !await(lead, Stage::finished);
 
+  if (lead.bulky && await(lead, Stage::finished)) return false;
+
   Lane* lane = &lead.device.lanes.home(lead.work);
   bool at_home = true;
   for_each_open_edge(lead, [&](const Edge& edge) { at_home &= edge.earlier->lane == lane; });

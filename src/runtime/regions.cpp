@@ -6,9 +6,9 @@
 namespace peerlane::runtime {
 
 std::shared_ptr<const void> Regions::destroy(std::unique_ptr<Region> region) {
-  if (region->pooled) {
+  if (region->pool != nullptr) {
     accesses_.forget(region->extent);
-    pool_.release(region->extent.begin);
+    region->pool->release(region->extent.begin);
   } else if (!region->extent.empty()) {
     wrapped_.erase(*region);
     if (!accesses_.empty()) forget_unreachable(region->extent);
@@ -23,9 +23,11 @@ void Regions::forget_unreachable(Extent extent) {
     reachable.push_back(other);
     return false;
   });
-  if (const Extent block = pool_.block_at(extent.begin); !block.empty()) reachable.push_back(block);
-  std::sort(reachable.begin(), reachable.end(),
-            [](Extent a, Extent b) { return a.begin < b.begin; });
+  for (const memory::Pool* pool : pools_) {
+    if (const Extent block = pool->block_at(extent.begin); !block.empty())
+      reachable.push_back(block);
+  }
+  coalesce(reachable);
   reachable.push_back({extent.end, extent.end});
   Address done = extent.begin;
   for (const Extent kept : reachable) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <memory>
 
@@ -12,7 +13,7 @@ namespace peerlane::runtime {
 
 /// The memory behind a buffer: one allocation or one wrap.
 struct Region : ExtentIndex::Entry {
-  bool pooled = false;
+  memory::Pool* pool = nullptr;  ///< Null for a wrap.
   backend::Reach reach = backend::Reach::peers;
   std::shared_ptr<const void> owner;
   /// One for the caller's handles together, and one for each access that has not settled. The
@@ -23,7 +24,8 @@ struct Region : ExtentIndex::Entry {
 /// Ends the life of one device's regions. Guarded by the scheduler's lock.
 class Regions {
  public:
-  Regions(memory::Pool& pool, AccessTable& accesses) : pool_(pool), accesses_(accesses) {}
+  Regions(const memory::Pool& device, const memory::Pool& pinned, AccessTable& accesses)
+      : pools_{&device, &pinned}, accesses_(accesses) {}
 
   void add_wrapped(Region& region) {
     if (!region.extent.empty()) wrapped_.insert(region);
@@ -39,7 +41,7 @@ class Regions {
   std::shared_ptr<const void> destroy(std::unique_ptr<Region> region);
   void forget_unreachable(Extent extent);
 
-  memory::Pool& pool_;
+  std::array<const memory::Pool*, 2> pools_;
   AccessTable& accesses_;
   ExtentIndex wrapped_;
 };

@@ -209,12 +209,12 @@ void Scheduler::drop(DeviceState& device, Region& region) {
     owner = device.regions.release(region);
     closed = closed_;
   }
-  if (closed) device.pool.trim();
+  if (closed) device.trim();
 }
 
-void Scheduler::clear_failure(DeviceState& device, Extent extent) {
+void Scheduler::clear_failure(DeviceState& device, std::span<const Extent> extents) {
   const Section section(*this);
-  if (!extent.empty()) device.accesses.set_mark(extent, {});
+  for (const Extent extent : extents) device.accesses.set_mark(extent, {});
 }
 
 void Scheduler::check_usable(const DeviceState& device) {
@@ -237,9 +237,9 @@ Stats Scheduler::stats() {
   Stats stats = stats_;
   stats.failed_turns = coordinator_.matcher().failed_turns();
   for (const auto& device : devices_) {
-    const memory::Pool::Usage usage = device->pool.usage();
-    stats.bytes_in_use += usage.in_use;
-    stats.bytes_reserved += usage.reserved;
+    const PoolUsage usage = device->pool.usage();
+    stats.bytes_in_use += usage.bytes_in_use;
+    stats.bytes_reserved += usage.reserved_bytes;
   }
   return stats;
 }
@@ -351,7 +351,7 @@ void Scheduler::on_settled(Operation& operation) {
   ++(operation.failure ? stats_.failed : stats_.succeeded);
   if (const auto* half = operation.half();
       half != nullptr && half->side == Side::send && !operation.failure) {
-    (operation.staged ? stats_.staged_bytes : stats_.direct_bytes) += half->extent.size();
+    (operation.staged ? stats_.staged_bytes : stats_.direct_bytes) += half->view.size();
   }
   if (operation.settle()) wake(operation);
 }

@@ -64,7 +64,7 @@ class Scheduler final : public Reporter, private Graph::Listener {
   void add_wrapped(DeviceState& device, Region& region);
   /// The caller's last handle is gone.
   void drop(DeviceState& device, Region& region);
-  void clear_failure(DeviceState& device, Extent extent);
+  void clear_failure(DeviceState& device, std::span<const Extent> extents);
 
   /// Throws if the runtime is closed or the device lost.
   void check_usable(const DeviceState& device);

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "base/thread.hpp"
+#include "memory/host_copy.hpp"
 #include "runtime/operation_store.hpp"
 
 namespace peerlane::runtime {
@@ -210,12 +211,10 @@ bool Server::reap(Queue& queue) {
   return true;
 }
 
-void Server::copy(Direction direction, Address to, Extent from, Done done) {
-  post([this, direction, to, from, done = std::move(done)] {
-    const bool in = direction == Direction::upload;
-    backend::Stream& stream = in ? *staging_in_ : *staging_out_;
-    const Failure refusal =
-        attempt([&] { in ? stream.upload(to, from) : stream.download(to, from); });
+void Server::copy(Direction direction, Selection view, Address host, Done done) {
+  post([this, direction, view = std::move(view), host, done = std::move(done)] {
+    backend::Stream& stream = direction == Direction::upload ? *staging_in_ : *staging_out_;
+    const Failure refusal = attempt([&] { memory::enqueue_copy(stream, direction, view, host); });
     watch(stream.record(), [this, refusal, done](const Failure& fault) {
       if (fault) reporter_.lost(context_, fault);
       done(fault ? fault : refusal);

@@ -55,7 +55,7 @@ class Server final : public transfer::Endpoint {
 
   [[nodiscard]] backend::Context& context() const noexcept override { return context_; }
   void post(std::function<void()> task) override { tasks_.push(std::move(task)); }
-  void copy(Direction direction, Address to, Extent from, Done done) override;
+  void copy(Direction direction, Selection view, Address host, Done done) override;
 
  private:
   /// Operations that one fence covers.

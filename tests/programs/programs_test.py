@@ -75,6 +75,15 @@ class Bench(unittest.TestCase):
         self.assertEqual([row["case"] for row in rows], ["launch", "launch_call", "launch_wait"])
         self.check_rows(rows)
 
+    def test_memory_and_compile(self):
+        for gpus in (0, 1) if SIM else (0,):
+            rows = (
+                bench("memory", "--sizes=9M", gpus=gpus)["results"]
+                + bench("compile", gpus=gpus)["results"]
+            )
+            self.assertEqual([row["case"] for row in rows], ["allocate", "write", "cache_hit"])
+            self.check_rows(rows)
+
     @needs_sim
     def test_each_gpu_baseline(self):
         for options, baseline in [

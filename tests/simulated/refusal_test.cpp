@@ -110,6 +110,29 @@ TEST_CASE("a backlog goes through a graph, and one by one if the driver refuses 
   }
 }
 
+TEST_CASE("rows go one by one if the driver refuses their pitch") {
+  const Pair pair;
+  const pl::Buffer view = pair.a.allocate(100).strided({9, 3}, {11, 1}, 1);
+  sim::fail_calls("cuMemcpy2DAsync", 0, 1, 2);
+  pair.a.write(view, noise(27, 1));
+  CHECK(holds(view, noise(27, 1)));
+  CHECK(sim::failed_call() == "cuMemcpy2DAsync");
+  CHECK(holds(view, noise(27, 1)));
+}
+
+TEST_CASE("a batch is behind one fence, and reuse of memory calls no driver") {
+  const Pair pair;
+  const pl::Buffer x = pair.a.allocate(1000);
+  std::vector<pl::Buffer> parts;
+  for (std::uint64_t i = 0; i < 100; ++i) parts.push_back(x.slice(i * 10, 5));
+  const std::uint64_t fences = sim::call_count("cuEventRecord");
+  CHECK(pair.a.read(parts).get().size() == 100);
+  CHECK(sim::call_count("cuEventRecord") == fences + 1);
+  const std::uint64_t pushes = sim::call_count("cuCtxPushCurrent");
+  for (int i = 0; i < 100; ++i) CHECK(pair.a.allocate(mib).size() == mib);
+  CHECK(sim::call_count("cuCtxPushCurrent") == pushes);
+}
+
 TEST_CASE("a staged transfer that fails half way fails both halves, and frees its slots") {
   const Pair pair({.staging_bytes = 16 * kib});
   const Data data = noise(100 * kib, 1);

@@ -49,9 +49,7 @@ Data repeated(std::uint64_t size, std::uint8_t value) {
 }
 
 pl::Buffer upload(const pl::Device& device, std::span<const std::byte> data) {
-  pl::Buffer buffer = device.allocate(data.size());
-  device.write(buffer, data);
-  return buffer;
+  return device.allocate(data);
 }
 
 bool equal(const pl::Bytes& bytes, std::span<const std::byte> expected) {

@@ -11,8 +11,8 @@ using peerlane::memory::Pool;
 using test::mib;
 
 Pool make_pool(std::uint64_t limit) {
-  return {pl::backend::open(std::vector<std::string>{"host"})[0], pl::backend::Space::device,
-          limit};
+  return {pl::backend::open(std::vector<std::string>{"host"})[0], pl::backend::Space::device, limit,
+          256};
 }
 
 TEST_CASE("blocks never overlap, and all come back") {
@@ -37,9 +37,9 @@ TEST_CASE("blocks never overlap, and all come back") {
     if (std::next(at) != live.end()) REQUIRE(block + size <= std::next(at)->first);
   }
   for (const auto& [block, size] : live) pool.release(block);
-  CHECK(pool.usage().in_use == 0);
+  CHECK(pool.usage().bytes_in_use == 0);
   pool.trim();
-  CHECK(pool.usage().reserved == 0);
+  CHECK(pool.usage().reserved_bytes == 0);
 }
 
 TEST_CASE("a small block does not settle in a huge slab") {
@@ -47,7 +47,7 @@ TEST_CASE("a small block does not settle in a huge slab") {
   pool.release(pool.allocate(200 * mib));
   CHECK(pool.allocate(1) != 0);
   pool.trim();
-  CHECK(pool.usage().reserved == 2 * mib);
+  CHECK(pool.usage().reserved_bytes == 2 * mib);
 }
 
 TEST_CASE("a limit that is no multiple of a slab can be used to its last byte") {

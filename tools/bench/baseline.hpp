@@ -39,12 +39,30 @@ class LaunchBaseline {
   virtual void wait() = 0;
 };
 
+/// The device's own allocator, and its own copy from pageable memory.
+class MemoryBaseline {
+ public:
+  MemoryBaseline() = default;
+  MemoryBaseline(const MemoryBaseline&) = delete;
+  MemoryBaseline& operator=(const MemoryBaseline&) = delete;
+  virtual ~MemoryBaseline() = default;
+
+  [[nodiscard]] virtual const char* allocator() const = 0;
+  [[nodiscard]] virtual const char* writer() const = 0;
+  virtual void allocate_and_free(std::uint64_t bytes) = 0;
+  /// Returns once the bytes are in the buffer.
+  virtual void write(std::span<const std::byte> bytes) = 0;
+};
+
+std::unique_ptr<MemoryBaseline> memory_baseline(const Buffer& target);
+
 /// Beside `staged`, it is one crossing of the bus with pinned memory: the bound for any staging.
 std::unique_ptr<CopyBaseline> copy_baseline(const Buffer& source, const Buffer& target,
                                             Route route);
 std::unique_ptr<LaunchBaseline> launch_baseline(const KernelSource& kernel, const Buffer& counter);
 
-// For the two above, where a GPU is involved.
+// For those above, where a GPU is involved.
+std::unique_ptr<MemoryBaseline> cuda_memory_baseline(const Buffer& target);
 std::unique_ptr<CopyBaseline> cuda_copy_baseline(const Buffer& source, const Buffer& target,
                                                  Route route);
 std::unique_ptr<LaunchBaseline> cuda_launch_baseline(const KernelSource& kernel,

@@ -146,7 +146,37 @@ class BareLaunch final : public LaunchBaseline {
   OwnedStream stream_ = create_stream(context_);
 };
 
+class BareMemory final : public MemoryBaseline {
+ public:
+  explicit BareMemory(const Buffer& target)
+      : target_(address_of(target.address())), context_(context_of(target)) {}
+
+  [[nodiscard]] const char* allocator() const override { return "cuMemAlloc, cuMemFree"; }
+  [[nodiscard]] const char* writer() const override { return "pageable copy"; }
+
+  void allocate_and_free(std::uint64_t bytes) override {
+    CUdeviceptr block = 0;
+    PEERLANE_CU(cuMemAlloc, &block, bytes);
+    PEERLANE_CU(cuMemFree, block);
+  }
+
+  void write(std::span<const std::byte> bytes) override {
+    PEERLANE_CU(cuMemcpyHtoDAsync, target_, bytes.data(), bytes.size(), stream_.get());
+    PEERLANE_CU(cuStreamSynchronize, stream_.get());
+  }
+
+ private:
+  Address target_;
+  CUcontext context_;
+  Scope scope_{context_};
+  OwnedStream stream_ = create_stream(context_);
+};
+
 }  // namespace
+
+std::unique_ptr<MemoryBaseline> cuda_memory_baseline(const Buffer& target) {
+  return std::make_unique<BareMemory>(target);
+}
 
 std::unique_ptr<CopyBaseline> cuda_copy_baseline(const Buffer& source, const Buffer& target,
                                                  Route route) {

@@ -1,3 +1,4 @@
+#include <cstdlib>
 #include <cstring>
 
 #include "tools/bench/baseline.hpp"
@@ -41,7 +42,32 @@ class DirectCall final : public LaunchBaseline {
   };
 };
 
+class Heap final : public MemoryBaseline {
+ public:
+  explicit Heap(const Buffer& target) : target_(target.address()) {}
+
+  [[nodiscard]] const char* allocator() const override { return "malloc and free"; }
+  [[nodiscard]] const char* writer() const override { return "memcpy"; }
+  void allocate_and_free(std::uint64_t bytes) override {
+    void* volatile block = std::malloc(bytes);
+    std::free(block);
+  }
+  void write(std::span<const std::byte> bytes) override {
+    std::memcpy(target_, bytes.data(), bytes.size());
+  }
+
+ private:
+  void* target_;
+};
+
 }  // namespace
+
+std::unique_ptr<MemoryBaseline> memory_baseline(const Buffer& target) {
+#ifdef PEERLANE_HAS_CUDA
+  if (!is_on_host(target)) return cuda_memory_baseline(target);
+#endif
+  return std::make_unique<Heap>(target);
+}
 
 std::unique_ptr<CopyBaseline> copy_baseline(const Buffer& source, const Buffer& target,
                                             [[maybe_unused]] Route route) {

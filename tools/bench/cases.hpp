@@ -28,5 +28,7 @@ struct Setup {
 void run_transfer(const Setup& setup);
 void run_launch(const Setup& setup);
 void run_idle(const Setup& setup);
+void run_memory(const Setup& setup);
+void run_compile(const Setup& setup);
 
 }  // namespace peerlane::bench

@@ -14,6 +14,13 @@ namespace {
 
 using bench::Result;
 
+const std::map<std::string, void (*)(const bench::Setup&)> cases = {
+    {"transfer", bench::run_transfer},
+    {"launch", bench::run_launch},
+    {"idle", bench::run_idle},
+    {"memory", bench::run_memory},
+    {"compile", bench::run_compile}};
+
 /// What a transfer's figure is a figure of.
 std::string link_of(const DeviceInfo& from, const DeviceInfo& to) {
   if (from.uuid.empty() && to.uuid.empty()) return "host memory, no GPU";
@@ -42,13 +49,15 @@ void print_row(const Result& result) {
   const double own = result.own.percentile(50);
   const double bare = result.bare.percentile(50);
   const auto number = [](double value) {
-    return fmt::format("{:.{}f}", value, value < 10 ? 3 : 1);
+    return fmt::format("{:.{}f}", value, value < 0.1 ? 4 : value < 10 ? 3 : 1);
   };
   const bool moves = result.bytes > 0;
-  fmt::print(row_format, result.name, moves ? bench::format_size(result.bytes) : "-",
-             moves ? result.route : "-", number(own), number(result.own.percentile(99)),
-             moves ? number(static_cast<double>(result.bytes) / own / 1e3) : "-", result.baseline,
-             number(bare), number(own / bare), result.wrong_bytes);
+  fmt::print(
+      row_format, result.name, moves ? bench::format_size(result.bytes) : "-",
+      result.route == "none" ? "-" : result.route, number(own), number(result.own.percentile(99)),
+      moves && result.name != "allocate" ? number(static_cast<double>(result.bytes) / own / 1e3)
+                                         : "-",
+      result.baseline, number(bare), number(own / bare), result.wrong_bytes);
   for (const auto& [name, value] : result.figures) fmt::print("  {}: {:.9g}\n", name, value);
   std::fflush(stdout);
 }
@@ -69,9 +78,11 @@ int run_bench(const CommonOptions& common, const BenchOptions& options) {
 
   const DeviceInfo from = setup.from().info();
   const DeviceInfo to = setup.to().info();
-  if (sizes.empty())
+  if (sizes.empty() && options.name == "memory")
+    setup.sizes = bench::parse_sizes(from.uuid.empty() ? "64M" : "512M");
+  if (setup.sizes.empty())
     setup.sizes = bench::parse_sizes(from.uuid.empty() || to.uuid.empty() ? "4K:64M" : "4K:1G");
-  const bool launches = options.name == "launch";
+  const bool transfers = options.name == "transfer" || options.name == "idle";
   const std::string link = link_of(from, to);
 
   Json document = {
@@ -83,8 +94,8 @@ int run_bench(const CommonOptions& common, const BenchOptions& options) {
   }
   if (!common.json) {
     print_selection(selection);
-    if (launches) {
-      fmt::print("On {} ({}); times are for each launch.\n\n", from.name, from.model);
+    if (!transfers) {
+      fmt::print("On {} ({}); times are for each operation.\n\n", from.name, from.model);
     } else {
       fmt::print("From {} ({}) to {} ({}): {}.\n\n", from.name, from.model, to.name, to.model,
                  link);
@@ -97,13 +108,11 @@ int run_bench(const CommonOptions& common, const BenchOptions& options) {
   setup.report = [&](const Result& result) {
     wrong_bytes += result.wrong_bytes;
     Json row = row_json(result);
-    if (!launches) row["link"] = link;
+    if (transfers) row["link"] = link;
     document["results"].push_back(row);
     if (!common.json) print_row(result);
   };
-  (launches                 ? bench::run_launch
-   : options.name == "idle" ? bench::run_idle
-                            : bench::run_transfer)(setup);
+  cases.at(options.name)(setup);
 
   if (common.json) print_json(document);
   if (wrong_bytes > 0) fmt::print(stderr, "peerlane: {} bytes were wrong\n", wrong_bytes);

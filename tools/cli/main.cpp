@@ -49,10 +49,14 @@ int run(int argc, char** argv) {
       .add_option("case", options.name,
                   "transfer: one at a time, from the first device to the second\n"
                   "launch: sustained, the caller's share, and one with a wait\n"
-                  "idle: memory over a million transfers, then processor time at rest")
+                  "idle: memory over a million transfers, then processor time at rest\n"
+                  "memory: a pooled allocate and free, and a write from pageable memory\n"
+                  "compile: a hit in the disk cache")
       ->required()
-      ->check(CLI::IsMember({"transfer", "launch", "idle"}));
-  bench.add_option("--sizes", options.sizes, "For transfer: a list (4K,1M) or a range (4K:1G)")
+      ->check(CLI::IsMember({"transfer", "launch", "idle", "memory", "compile"}));
+  bench
+      .add_option("--sizes", options.sizes,
+                  "For transfer and memory: a list (4K,1M) or a range (4K:1G)")
       ->type_name("SIZES");
   bench.add_option("--route", options.route, "Insist on a route")
       ->check(CLI::IsMember({"direct", "staged"}));
@@ -71,8 +75,10 @@ int run(int argc, char** argv) {
   if (!(options.seconds >= 0 && options.seconds <= 3600)) {
     raise(Errc::invalid_argument, "--seconds is {}; give 0 to 3600", options.seconds);
   }
-  if (bench.count("--sizes") > 0 && (options.name != "transfer" || options.sizes.empty())) {
-    raise(Errc::invalid_argument, "--sizes takes sizes like 4K,1M, and only for `bench transfer`");
+  if (bench.count("--sizes") > 0 &&
+      ((options.name != "transfer" && options.name != "memory") || options.sizes.empty())) {
+    raise(Errc::invalid_argument,
+          "--sizes takes sizes like 4K,1M, and only for `transfer` and `memory`");
   }
   return devices.parsed() ? cli::run_devices(common) : cli::run_bench(common, options);
 }

@@ -35,12 +35,18 @@ bool probe(backend::Context& from, backend::Context& to) {
   const auto expected = [](std::size_t i) { return (i + 1) * 0x9e3779b97f4a7c15U; };
   for (std::size_t i = 0; i < words.size(); ++i) words[i] = expected(i);
 
-  complete(*sender, [&] { sender->upload(source.extent().begin, pinned.extent()); });
+  complete(*sender, [&] {
+    sender->copy_with_host(backend::Direction::upload, {source.extent().begin, probe_bytes},
+                           pinned.extent().begin);
+  });
   // The target may hold the bytes of an earlier probe.
   complete(*receiver, [&] { receiver->fill(target.extent(), 0); });
   complete(*sender, [&] { sender->copy(target.extent().begin, to, source.extent()); });
   std::fill(words.begin(), words.end(), 0);
-  complete(*receiver, [&] { receiver->download(pinned.extent().begin, target.extent()); });
+  complete(*receiver, [&] {
+    receiver->copy_with_host(backend::Direction::download, {target.extent().begin, probe_bytes},
+                             pinned.extent().begin);
+  });
 
   for (std::size_t i = 0; i < words.size(); ++i) {
     if (words[i] != expected(i)) return false;

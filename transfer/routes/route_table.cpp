@@ -35,7 +35,8 @@ RouteTable::Link RouteTable::examine(backend::Context& from, backend::Context& t
   if (from.is_host() || to.is_host()) {
     return {{Route::staged, "a GPU reaches a host device through pinned memory"}};
   }
-  if (&from == &to) return {{Route::direct, "both are in one context of the same GPU"}};
+  if (&from == &to)
+    return {{Route::direct, "both are in one context of the same GPU"}, false, true};
 
   const char* obstacle = nullptr;
   if (const Failure failure = attempt([&] {
@@ -53,9 +54,16 @@ RouteTable::Link RouteTable::examine(backend::Context& from, backend::Context& t
   return {{Route::direct, "peer access is enabled and has passed its probe"}, true};
 }
 
-Choice RouteTable::choose(std::size_t from, std::size_t to, bool exposed) const {
+Choice RouteTable::choose(std::size_t from, std::size_t to, backend::Reach source,
+                          backend::Reach target) const {
   const Link& link = links_[from * size_ + to];
-  if (link.by_peer_access && !exposed) {
+  if (source == backend::Reach::host || target == backend::Reach::host) {
+    if (link.one_context && source != target)
+      return {Route::direct, "one side is pinned memory of the other's context"};
+    return {Route::staged,
+            "a pinned buffer is copied directly only to or from its own context's memory", true};
+  }
+  if (link.by_peer_access && (source != backend::Reach::peers || target != source)) {
     return {Route::staged, "peer access does not cover wrapped pool or VMM memory", true};
   }
   return link.choice;

@@ -25,13 +25,15 @@ class RouteTable {
 
   [[nodiscard]] std::size_t size() const noexcept { return size_; }
 
-  /// `exposed`: whether peer access between contexts covers both allocations.
-  [[nodiscard]] Choice choose(std::size_t from, std::size_t to, bool exposed) const;
+  [[nodiscard]] Choice choose(std::size_t from, std::size_t to,
+                              backend::Reach source = backend::Reach::peers,
+                              backend::Reach target = backend::Reach::peers) const;
 
  private:
   struct Link {
     Choice choice;
     bool by_peer_access = false;
+    bool one_context = false;
   };
 
   static Link examine(backend::Context& from, backend::Context& to);

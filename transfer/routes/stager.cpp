@@ -1,8 +1,9 @@
 #include "transfer/routes/stager.hpp"
 
 #include <algorithm>
-#include <cstring>
 #include <utility>
+
+#include "memory/host_copy.hpp"
 
 namespace peerlane::transfer {
 namespace {
@@ -26,8 +27,10 @@ void Stager::free_slots() noexcept {
   }
 }
 
-void Stager::move(Place from, Place to, std::uint64_t bytes, Endpoint::Done done) {
-  home_.post([this, move = std::make_shared<Move>(Move{from, to, bytes, std::move(done)})] {
+void Stager::move(Place from, Place to, Endpoint::Done done) {
+  const std::uint64_t bytes = from.view.size();
+  home_.post([this, move = std::make_shared<Move>(
+                        Move{std::move(from), std::move(to), bytes, std::move(done)})] {
     waiting_.push_back(move);
     pump();
   });
@@ -75,16 +78,12 @@ Address Stager::take_slot() {
 }
 
 void Stager::fill(const Chunk& chunk) {
-  const Place from = chunk.move->from;
-  const Address start = from.address + chunk.offset;
-  copy(from.endpoint, Endpoint::Direction::download, chunk.slot.begin,
-       {start, start + chunk.slot.size()},
+  copy(chunk.move->from, Endpoint::Direction::download, chunk,
        [this, chunk](const Failure& failure) { failure ? finish(chunk, failure) : drain(chunk); });
 }
 
 void Stager::drain(const Chunk& chunk) {
-  const Place to = chunk.move->to;
-  copy(to.endpoint, Endpoint::Direction::upload, to.address + chunk.offset, chunk.slot,
+  copy(chunk.move->to, Endpoint::Direction::upload, chunk,
        [this, chunk](const Failure& failure) { finish(chunk, failure); });
 }
 
@@ -98,14 +97,15 @@ void Stager::finish(const Chunk& chunk, const Failure& failure) {
   });
 }
 
-void Stager::copy(Endpoint* endpoint, Endpoint::Direction direction, Address to, Extent from,
+void Stager::copy(const Place& place, Endpoint::Direction direction, const Chunk& chunk,
                   Endpoint::Done done) {
-  if (endpoint != nullptr) {
-    endpoint->copy(direction, to, from, std::move(done));
+  Selection part = place.view.part(chunk.offset, chunk.slot.size());
+  if (place.endpoint != nullptr) {
+    place.endpoint->copy(direction, std::move(part), chunk.slot.begin, std::move(done));
     return;
   }
-  home_.post([to, from, done = std::move(done)] {
-    std::memcpy(pointer_to(to), pointer_to(from.begin), from.size());
+  home_.post([direction, part = std::move(part), slot = chunk.slot.begin, done = std::move(done)] {
+    memory::copy_now(direction, part, slot);
     done({});
   });
 }

@@ -17,10 +17,10 @@ namespace peerlane::transfer {
 /// the home's thread.
 class Stager {
  public:
-  /// Memory of a device or, without an endpoint, pageable memory.
+  /// Memory of a device or, without an endpoint, host memory.
   struct Place {
     Endpoint* endpoint = nullptr;
-    Address address = 0;
+    Selection view;
   };
 
   static constexpr std::uint64_t least_bytes = 4096;
@@ -31,7 +31,7 @@ class Stager {
   ~Stager() { free_slots(); }
 
   /// Any thread. Calls `done` on the home's thread, once no chunk is under way.
-  void move(Place from, Place to, std::uint64_t bytes, Endpoint::Done done);
+  void move(Place from, Place to, Endpoint::Done done);
 
   /// Only after the home's thread has ended.
   void free_slots() noexcept;
@@ -57,7 +57,7 @@ class Stager {
   void fill(const Chunk& chunk);
   void drain(const Chunk& chunk);
   void finish(const Chunk& chunk, const Failure& failure);
-  void copy(Endpoint* endpoint, Endpoint::Direction direction, Address to, Extent from,
+  void copy(const Place& place, Endpoint::Direction direction, const Chunk& chunk,
             Endpoint::Done done);
 
   Endpoint& home_;

@@ -4,6 +4,7 @@
 namespace peerlane::detail {
 
 class Completion;
+class Layout;
 class Memory;
 class Program;
 class Service;

@@ -58,14 +58,31 @@ void CudaStream::copy(Address to, const Context& target, Extent from) {
   }
 }
 
-void CudaStream::upload(Address to, Extent from_host) {
+void CudaStream::copy_with_host(Direction direction, Rows rows, Address host) {
   const Scope scope(context_);
-  PEERLANE_CU(cuMemcpyHtoDAsync, to, pointer_to(from_host.begin), from_host.size(), stream_.get());
-}
-
-void CudaStream::download(Address to_host, Extent from) {
-  const Scope scope(context_);
-  PEERLANE_CU(cuMemcpyDtoHAsync, pointer_to(to_host), from.begin, from.size(), stream_.get());
+  const bool in = direction == Direction::upload;
+  if (rows.count > 1) {
+    CUDA_MEMCPY2D copy{};
+    copy.srcMemoryType = in ? CU_MEMORYTYPE_HOST : CU_MEMORYTYPE_DEVICE;
+    copy.dstMemoryType = in ? CU_MEMORYTYPE_DEVICE : CU_MEMORYTYPE_HOST;
+    copy.srcHost = copy.dstHost = pointer_to(host);  // Of each side, the type picks one address.
+    copy.srcDevice = copy.dstDevice = rows.begin;
+    copy.srcPitch = in ? rows.width : rows.pitch;
+    copy.dstPitch = in ? rows.pitch : rows.width;
+    copy.WidthInBytes = rows.width;
+    copy.Height = rows.count;
+    // It is documented to refuse some pitches, and then each row goes by itself.
+    if (driver().cuMemcpy2DAsync(&copy, stream_.get()) == CUDA_SUCCESS) return;
+  }
+  for (std::uint64_t row = 0; row < rows.count; ++row) {
+    const Address device = rows.begin + row * rows.pitch;
+    void* const packed = pointer_to(host + row * rows.width);
+    if (in) {
+      PEERLANE_CU(cuMemcpyHtoDAsync, device, packed, rows.width, stream_.get());
+    } else {
+      PEERLANE_CU(cuMemcpyDtoHAsync, packed, device, rows.width, stream_.get());
+    }
+  }
 }
 
 // The driver's memsets need alignment, so the ragged ends of a view are set byte by byte.

@@ -20,8 +20,7 @@ class CudaStream final : public Stream {
   void wait(const FencePtr& fence) override;
   FencePtr record() override;
   void copy(Address to, const Context& target, Extent from) override;
-  void upload(Address to, Extent from_host) override;
-  void download(Address to_host, Extent from) override;
+  void copy_with_host(Direction direction, Rows rows, Address host) override;
   void fill(Extent to, std::uint64_t pattern) override;
   void launch(const Launch& launch) override;
   bool launch_chain(LaunchChain::Launches launches) override;

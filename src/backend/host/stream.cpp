@@ -71,10 +71,19 @@ class HostStream final : public Stream {
     return fence;
   }
 
-  void copy(Address to, const Context& /*target*/, Extent from) override { upload(to, from); }
-  void download(Address to_host, Extent from) override { upload(to_host, from); }
-  void upload(Address to, Extent from) override {
+  void copy(Address to, const Context& /*target*/, Extent from) override {
     run([to, from] { std::memcpy(pointer_to(to), pointer_to(from.begin), from.size()); });
+  }
+
+  void copy_with_host(Direction direction, Rows rows, Address host) override {
+    run([=] {
+      for (std::uint64_t row = 0; row < rows.count; ++row) {
+        void* to = pointer_to(rows.begin + row * rows.pitch);
+        void* from = pointer_to(host + row * rows.width);
+        if (direction == Direction::download) std::swap(to, from);
+        std::memcpy(to, from, rows.width);
+      }
+    });
   }
 
   void fill(Extent to, std::uint64_t pattern) override {

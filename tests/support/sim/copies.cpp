@@ -64,6 +64,28 @@ void download(Call& call, void* to, CUdeviceptr from, std::size_t bytes, CUstrea
   enqueue_copy(call, stream, address_of(to), true, from, false, bytes);
 }
 
+void copy_rows(Call& call, const CUDA_MEMCPY2D* rows, CUstream handle) {
+  CUstream stream = call.own_stream(handle);
+  const CUDA_MEMCPY2D copy = *rows;
+  const bool in = copy.srcMemoryType == CU_MEMORYTYPE_HOST;
+  const Address to = in ? copy.dstDevice : address_of(copy.dstHost);
+  const Address from = in ? address_of(copy.srcHost) : copy.srcDevice;
+  if (std::min(copy.srcPitch, copy.dstPitch) < copy.WidthInBytes ||
+      (copy.srcPitch | copy.dstPitch) >> 31 != 0)
+    call.violate("a pitch out of range");
+  require(call, stream->context, {to, to + (copy.Height - 1) * copy.dstPitch + copy.WidthInBytes},
+          !in);
+  require(call, stream->context,
+          {from, from + (copy.Height - 1) * copy.srcPitch + copy.WidthInBytes}, in);
+  enqueue(call, stream, {.work = [=] {
+            for (std::size_t row = 0; row < copy.Height; ++row) {
+              std::memcpy(pointer_to(to + row * copy.dstPitch),
+                          pointer_to(from + row * copy.srcPitch), copy.WidthInBytes);
+            }
+            return CUDA_SUCCESS;
+          }});
+}
+
 template <class T>
 void set_rows(Call& call, CUdeviceptr to, std::size_t pitch, T value, std::size_t width,
               std::size_t height, CUstream handle) {
@@ -90,6 +112,7 @@ EntryPoints copy_entry_points() {
           SIM_EXPORT(cuMemcpyPeerAsync, 4000, copy_peer),
           SIM_EXPORT(cuMemcpyHtoDAsync, 3020, upload),
           SIM_EXPORT(cuMemcpyDtoHAsync, 3020, download),
+          SIM_EXPORT(cuMemcpy2DAsync, 3020, copy_rows),
           SIM_EXPORT(cuMemsetD8Async, 3020, set<unsigned char>),
           SIM_EXPORT(cuMemsetD16Async, 3020, set<unsigned short>),
           SIM_EXPORT(cuMemsetD32Async, 3020, set<unsigned>),

@@ -32,7 +32,8 @@ backend::Image compile_once(const backend::Unit& unit) {
   static std::mutex mutex;
   static std::map<std::string, backend::Image> images;
   const std::lock_guard lock(mutex);
-  const std::string key = fmt::format("{}\n{}", fmt::join(unit.entries, "\n"), backend::numbered_source(unit.source, unit.source.source));
+  const std::string key = fmt::format("{}\n{}", fmt::join(unit.entries, "\n"),
+                                      backend::numbered_source(unit.source, unit.source.source));
   if (!images.contains(key) || key.find("#include") != std::string::npos) {
     backend::Image image = backend::host::compile(unit);
     const backend::host::HostModule module(image);
@@ -84,7 +85,8 @@ nvrtcResult nvrtcCreateProgram(nvrtcProgram* prog, const char* src, const char* 
   const std::string_view text = src;
   *prog = new _nvrtcProgram;
   peerlane::KernelSource& source = (*prog)->unit.source;
-  std::istringstream lines{std::string(text.substr(text.find('\n', text.find("__peerlane_kinds;")) + 1))};
+  std::istringstream lines{
+      std::string(text.substr(text.find('\n', text.find("__peerlane_kinds;")) + 1))};
   for (std::string line; std::getline(lines, line) && line.starts_with("#define ");) {
     const std::size_t gap = line.find(' ', 8);
     source.defines[line.substr(8, gap - 8)] = line.substr(gap + 1);
