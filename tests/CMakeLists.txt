@@ -33,10 +33,13 @@ add_library(conformance_cases OBJECT
 peerlane_own_code(conformance_cases)
 target_link_libraries(conformance_cases PRIVATE test_support)
 
-peerlane_test_program(conformance conformance/main.cpp $<TARGET_OBJECTS:conformance_cases>)
+peerlane_test_program(conformance conformance/main.cpp conformance/builtins_test.cpp
+  $<TARGET_OBJECTS:conformance_cases>)
 peerlane_test_program(gpu_fault gpu/fault.cpp)
-peerlane_test(host COMMAND conformance host)
-peerlane_test(gpu COMMAND conformance gpu)
+peerlane_test(host COMMAND conformance host --test-suite-exclude=builtins)
+peerlane_test(host.builtins COMMAND conformance host --test-suite=builtins)
+peerlane_test(gpu COMMAND conformance gpu --test-suite-exclude=builtins)
+peerlane_test(gpu.builtins COMMAND conformance cuda:0,cuda:0 --test-suite=builtins)
 peerlane_test(gpu.fault COMMAND gpu_fault)
 
 if(TARGET peerlane_cuda_headers)

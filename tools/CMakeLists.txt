@@ -2,8 +2,8 @@ find_package(CLI11 REQUIRED)
 find_package(nlohmann_json REQUIRED)
 
 peerlane_library(peerlane_bench
-  SOURCES bench/baseline_host.cpp bench/compile.cpp bench/idle.cpp bench/launch.cpp bench/memory.cpp
-          bench/payload.cpp bench/result.cpp bench/sizes.cpp bench/transfer.cpp
+  SOURCES bench/baseline_host.cpp bench/compile.cpp bench/idle.cpp bench/kernels.cpp bench/launch.cpp
+          bench/memory.cpp bench/payload.cpp bench/result.cpp bench/sizes.cpp bench/transfer.cpp
   USES peerlane)
 if(TARGET peerlane_cuda_headers)
   target_sources(peerlane_bench PRIVATE bench/baseline_cuda.cpp)

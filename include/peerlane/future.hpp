@@ -46,6 +46,8 @@ class Ticket {
   [[nodiscard]] bool cancel() const;
 
  private:
+  friend struct Handles;
+
   [[nodiscard]] Completion& checked() const;
 
   std::shared_ptr<Service> service_;

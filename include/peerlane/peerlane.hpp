@@ -2,6 +2,7 @@
 #pragma once
 
 #include <peerlane/buffer.hpp>
+#include <peerlane/builtins.hpp>
 #include <peerlane/bytes.hpp>
 #include <peerlane/device.hpp>
 #include <peerlane/device_info.hpp>
@@ -12,6 +13,7 @@
 #include <peerlane/limits.hpp>
 #include <peerlane/memory.hpp>
 #include <peerlane/runtime.hpp>
+#include <peerlane/shapes.hpp>
 #include <peerlane/status.hpp>
 #include <peerlane/stream.hpp>
 #include <peerlane/timeout.hpp>

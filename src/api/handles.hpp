@@ -5,6 +5,7 @@
 #include <memory>
 #include <utility>
 
+#include "base/completion.hpp"
 #include "base/failure.hpp"
 #include "base/service.hpp"
 
@@ -68,6 +69,9 @@ struct Handles {
     result.ticket_ = Ticket(service, completion);
     return result;
   }
+
+  /// Keeps `sync` from throwing the failure of a step that the caller has no future for.
+  static void excuse(const Future<void>& step) { step.ticket_.checked().mark_seen(); }
 
   static View view(const Buffer& buffer) {
     usable(buffer.memory_ ? buffer.memory_->service : no_service, "Buffer");

@@ -12,7 +12,7 @@ namespace peerlane::detail {
 
 void Completion::rethrow() {
   if (!failure) return;
-  flags_.fetch_or(is_seen);
+  mark_seen();
   raise(failure);
 }
 

@@ -43,6 +43,7 @@ class Completion {
 
   /// Once settled: throws the failure, if any, which from then on counts as seen.
   void rethrow();
+  void mark_seen() noexcept { flags_.fetch_or(is_seen); }
   [[nodiscard]] bool seen() const noexcept { return has(is_seen); }
 
   void on_ready(std::function<void()> callback);

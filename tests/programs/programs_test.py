@@ -75,6 +75,13 @@ class Bench(unittest.TestCase):
         self.assertEqual([row["case"] for row in rows], ["launch", "launch_call", "launch_wait"])
         self.check_rows(rows)
 
+    def test_kernels(self):
+        rows = bench("kernels", "--sizes=2M")["results"]
+        self.assertLessEqual(
+            {"gelu", "sum_axis0", "softmax", "transpose"}, {row["case"] for row in rows}
+        )
+        self.check_rows(rows)
+
     def test_memory_and_compile(self):
         for gpus in (0, 1) if SIM else (0,):
             rows = (

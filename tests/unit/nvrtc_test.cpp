@@ -5,6 +5,7 @@
 
 #include "backend/cuda/toolkit.hpp"
 #include "base/files.hpp"
+#include "kernels/builtin_sources.hpp"
 #include "tests/support/checks.hpp"
 #include "tests/support/kernels.hpp"
 
@@ -49,6 +50,34 @@ TEST_CASE("NVRTC gets the options, the device's own features, CCCL and mangled n
   CHECK(compile(overloads, "_Z1kPf").entries[0].symbol == "_Z1kPf");
   CHECK_FAILS(compile("#include <cuda_absent.h>", "k"), compile_failed, "nvidia-cuda-runtime",
               "CUDA_PATH");
+}
+
+TEST_CASE("every built-in kernel compiles for a GPU") {
+  namespace kernels = pl::kernels;
+  // Variants of one source and formula go into one compile.
+  std::map<std::pair<const char*, std::string_view>, pl::backend::Unit> units;
+  const auto add = [&](const kernels::Variant& variant) {
+    pl::backend::Unit& unit = units[{variant.text.data(), variant.formula}];
+    unit.source = variant.source();
+    if (std::count(unit.entries.begin(), unit.entries.end(), variant.entry) == 0)
+      unit.entries.push_back(variant.entry);
+  };
+  for (const auto type : {pl::DataType::f32, pl::DataType::f16, pl::DataType::bf16}) {
+    add(kernels::transpose(type));
+    for (const std::uint64_t pack : {1UL, 16 / kernels::size_of(type)}) {
+      for (int i = 0; i <= static_cast<int>(pl::Unary::silu); ++i)
+        add(kernels::unary(static_cast<pl::Unary>(i), type, type, pack));
+      for (int i = 0; i < 6; ++i) {
+        add(kernels::binary(static_cast<pl::Binary>(i), type, pack));
+        add(kernels::unary(pl::Unary::identity, type, static_cast<pl::DataType>(i % 3),
+                           std::min(pack, 4UL)));
+        add(kernels::reduce(static_cast<pl::Reduction>(i % 3), type, i < 3, pack));
+        add(kernels::each_row(static_cast<kernels::RowKind>(i % 3), type, pack, i < 3));
+      }
+    }
+  }
+  for (const auto& [key, unit] : units)
+    CHECK(pl::backend::cuda::compile(unit, "sm_80", 13000).entries.size() == unit.entries.size());
 }
 
 TEST_CASE("B4: without a toolkit, NVRTC and the headers are found in Python's wheels") {

@@ -30,5 +30,6 @@ void run_launch(const Setup& setup);
 void run_idle(const Setup& setup);
 void run_memory(const Setup& setup);
 void run_compile(const Setup& setup);
+void run_kernels(const Setup& setup);
 
 }  // namespace peerlane::bench

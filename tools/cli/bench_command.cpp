@@ -15,11 +15,9 @@ namespace {
 using bench::Result;
 
 const std::map<std::string, void (*)(const bench::Setup&)> cases = {
-    {"transfer", bench::run_transfer},
-    {"launch", bench::run_launch},
-    {"idle", bench::run_idle},
-    {"memory", bench::run_memory},
-    {"compile", bench::run_compile}};
+    {"transfer", bench::run_transfer}, {"launch", bench::run_launch},
+    {"idle", bench::run_idle},         {"memory", bench::run_memory},
+    {"compile", bench::run_compile},   {"kernels", bench::run_kernels}};
 
 /// What a transfer's figure is a figure of.
 std::string link_of(const DeviceInfo& from, const DeviceInfo& to) {
@@ -80,6 +78,8 @@ int run_bench(const CommonOptions& common, const BenchOptions& options) {
   const DeviceInfo to = setup.to().info();
   if (sizes.empty() && options.name == "memory")
     setup.sizes = bench::parse_sizes(from.uuid.empty() ? "64M" : "512M");
+  if (sizes.empty() && options.name == "kernels")
+    setup.sizes = bench::parse_sizes(from.uuid.empty() ? "1M" : "1G");
   if (setup.sizes.empty())
     setup.sizes = bench::parse_sizes(from.uuid.empty() || to.uuid.empty() ? "4K:64M" : "4K:1G");
   const bool transfers = options.name == "transfer" || options.name == "idle";

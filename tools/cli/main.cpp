@@ -51,12 +51,13 @@ int run(int argc, char** argv) {
                   "launch: sustained, the caller's share, and one with a wait\n"
                   "idle: memory over a million transfers, then processor time at rest\n"
                   "memory: a pooled allocate and free, and a write from pageable memory\n"
-                  "compile: a hit in the disk cache")
+                  "compile: a hit in the disk cache\n"
+                  "kernels: each built-in kernel on a matrix of 4,096 columns")
       ->required()
-      ->check(CLI::IsMember({"transfer", "launch", "idle", "memory", "compile"}));
+      ->check(CLI::IsMember({"transfer", "launch", "idle", "memory", "compile", "kernels"}));
   bench
       .add_option("--sizes", options.sizes,
-                  "For transfer and memory: a list (4K,1M) or a range (4K:1G)")
+                  "For transfer, memory and kernels: a list (4K,1M) or a range (4K:1G)")
       ->type_name("SIZES");
   bench.add_option("--route", options.route, "Insist on a route")
       ->check(CLI::IsMember({"direct", "staged"}));
@@ -75,10 +76,10 @@ int run(int argc, char** argv) {
   if (!(options.seconds >= 0 && options.seconds <= 3600)) {
     raise(Errc::invalid_argument, "--seconds is {}; give 0 to 3600", options.seconds);
   }
-  if (bench.count("--sizes") > 0 &&
-      ((options.name != "transfer" && options.name != "memory") || options.sizes.empty())) {
+  if (bench.count("--sizes") > 0 && (options.name == "launch" || options.name == "idle" ||
+                                     options.name == "compile" || options.sizes.empty())) {
     raise(Errc::invalid_argument,
-          "--sizes takes sizes like 4K,1M, and only for `transfer` and `memory`");
+          "--sizes takes sizes like 4K,1M, and only for `transfer`, `memory` and `kernels`");
   }
   return devices.parsed() ? cli::run_devices(common) : cli::run_bench(common, options);
 }

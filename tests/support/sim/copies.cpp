@@ -57,7 +57,12 @@ void copy_peer(Call& call, CUdeviceptr to, CUcontext to_context, CUdeviceptr fro
 }
 
 void upload(Call& call, CUdeviceptr to, const void* from, std::size_t bytes, CUstream stream) {
-  enqueue_copy(call, stream, to, false, address_of(from), true, bytes);
+  if (allocation_at(address_of(from)) != nullptr)
+    return enqueue_copy(call, stream, to, false, address_of(from), true, bytes);
+  // From pageable memory it blocks, which an application may do and a server may not.
+  call.synchronise(call.own_stream(stream)->context);
+  require(call, call.context(), {to, to + bytes}, false);
+  std::memcpy(pointer_to(to), from, bytes);
 }
 
 void download(Call& call, void* to, CUdeviceptr from, std::size_t bytes, CUstream stream) {
