@@ -15,6 +15,7 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <initializer_list>
 #include <memory>
 #include <span>
 #include <string>
@@ -67,6 +68,10 @@ class Device {
   Future<void> write(const std::vector<WritePart>& parts, const Options& options = {}) const;
   Future<std::vector<Bytes>> read(const std::vector<Buffer>& parts,
                                   const Options& options = {}) const;
+  Future<std::vector<Bytes>> read(std::initializer_list<Buffer> parts,
+                                  const Options& options = {}) const {
+    return read(std::vector(parts), options);
+  }
 
   /// Reads into the caller's memory, which it must leave alone until the future has settled.
   Future<void> read_into(const Buffer& from, std::span<std::byte> to,

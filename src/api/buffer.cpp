@@ -29,6 +29,11 @@ Buffer Buffer::slice(std::uint64_t offset, std::uint64_t bytes) const {
   Buffer part = *this;
   part.offset_ += offset;
   part.size_ = bytes;
+  if (layout_ &&
+      (bytes == 0 || layout_->first_rows({part.offset_, part.offset_ + bytes}).width == bytes)) {
+    part.offset_ = address_of(part.address()) - memory_->address;  // It lies within one run.
+    part.layout_.reset();
+  }
   return part;
 }
 

@@ -150,6 +150,8 @@ class Context {
   /// The compiler, its version and its options, for people and for the cache: with the unit and the
   /// files that it includes, this decides what `compile` returns.
   virtual std::string recipe(const KernelSource& source) = 0;
+  /// Where the compiler looks for headers without being told.
+  virtual std::vector<std::string> system_includes() { return {}; }
   virtual Image compile(const Unit& unit) = 0;
   /// These two may wait for running kernels.
   virtual std::unique_ptr<Module> load(const Image& image) = 0;

@@ -1,5 +1,8 @@
 #include "base/files.hpp"
 
+#include <sys/stat.h>
+#include <unistd.h>
+
 #include <array>
 #include <cerrno>
 #include <cstdio>
@@ -25,11 +28,13 @@ using File = std::unique_ptr<std::FILE, Close>;
         quote(path), std::generic_category().message(error));
 }
 
-}  // namespace
-
-std::string read_file(const std::string& path) {
-  const File file(std::fopen(path.c_str(), "rbe"));
+File open_to_read(const std::string& path) {
+  File file(std::fopen(path.c_str(), "rbe"));
   if (!file) raise_errno("open", path);
+  return file;
+}
+
+std::string read_all(const File& file, const std::string& path) {
   std::string contents;
   std::array<char, 65536> block{};
   while (const std::size_t count = std::fread(block.data(), 1, block.size(), file.get())) {
@@ -37,6 +42,21 @@ std::string read_file(const std::string& path) {
   }
   if (std::ferror(file.get()) != 0) raise_errno("read", path);
   return contents;
+}
+
+}  // namespace
+
+std::string read_file(const std::string& path) { return read_all(open_to_read(path), path); }
+
+std::string read_trusted_file(const std::string& path) {
+  const File file = open_to_read(path);
+  struct stat status {};
+  if (fstat(fileno(file.get()), &status) != 0) raise_errno("read", path);
+  if ((status.st_uid != geteuid() && status.st_uid != 0) ||
+      (status.st_mode & (S_IWGRP | S_IWOTH)) != 0) {
+    raise(Errc::unavailable, "another user can have written {}", quote(path));
+  }
+  return read_all(file, path);
 }
 
 void write_file(const std::string& path, std::string_view contents) {

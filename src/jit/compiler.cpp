@@ -64,7 +64,8 @@ void check_unit(const backend::Unit& unit) {
 
 std::optional<std::string> key_of(const backend::Unit& unit, backend::Context& context) {
   const KernelSource& source = unit.source;
-  const std::optional<std::string> includes = fingerprint_includes(source);
+  const std::optional<std::string> includes =
+      fingerprint_includes(source, context.system_includes());
   if (!includes) return {};
   std::string key;
   const auto add = [&](char tag, std::string_view text) {

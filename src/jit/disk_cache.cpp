@@ -104,13 +104,8 @@ std::optional<backend::Image> DiskCache::find(const std::string& key) {
   const std::string path = path_of(key);
   std::optional<backend::Image> image;
   const Failure failure = attempt([&] {
-    struct stat status {};
-    if (stat(path.c_str(), &status) != 0) return;
-    // An entry is code, and on `host` native code.
-    if (!S_ISREG(status.st_mode) || (status.st_uid != geteuid() && status.st_uid != 0)) {
-      raise(Errc::unavailable, "an entry is not a file of this user");
-    }
-    image = decode(read_file(path), key);
+    if (std::error_code ignored; !fs::is_regular_file(path, ignored)) return;
+    image = decode(read_trusted_file(path), key);  // On `host` it is native code.
     utimensat(AT_FDCWD, path.c_str(), nullptr, 0);
   });
   if (failure && failure->code() != Errc::not_found) complain(failure->what());
@@ -128,6 +123,8 @@ void DiskCache::store(const std::string& key, const backend::Image& image) {
     std::random_device random;  // Process ids repeat among the machines that share a directory.
     partial = fmt::format("{}.{:08x}{:08x}{}", path, random(), random(), suffix);
     write_file(partial, file);
+    fs::permissions(partial, fs::perms::group_write | fs::perms::others_write,
+                    fs::perm_options::remove);
     fs::rename(partial, path);
     evict();
   });

@@ -28,15 +28,26 @@ std::string_view skip_blanks(std::string_view text) {
   }
 }
 
+/// Whether only blanks, a comment or a byte-order mark end `before`'s last line.
+bool may_begin_line(std::string_view before) {
+  before = before.substr(0, before.find_last_not_of(" \t\f\v") + 1);
+  return before.empty() || before.ends_with('\n') || before.ends_with('\r') ||
+         before.ends_with("*/") || before == "\xEF\xBB\xBF";
+}
+
 class Scanner {
  public:
-  explicit Scanner(const KernelSource& source) : source_(source) {}
+  Scanner(const KernelSource& source, const std::vector<std::string>& system)
+      : source_(source), system_(system) {}
 
   /// False if the output cannot be foretold.
   bool scan(std::string_view text, const fs::path& directory) {
-    if (text.find("__DATE__") != npos || text.find("__TIME") != npos) return false;
+    for (const char* clock : {"__DATE__", "__TIME__", "__TIMESTAMP__"}) {
+      if (text.find(clock) != npos) return false;
+    }
     for (const std::string_view opener : {"#", "__has_include"}) {
       for (auto at = text.find(opener); at != npos; at = text.find(opener, at + 1)) {
+        if (opener == "#" && !may_begin_line(text.substr(0, at))) continue;
         std::string_view rest = skip_blanks(text.substr(at + opener.size()));
         const std::string_view word = opener != "#"                      ? "("
                                       : rest.starts_with("include_next") ? "include_next"
@@ -54,6 +65,8 @@ class Scanner {
   bool follow(std::string_view operand, const fs::path& directory) {
     if (!operand.starts_with('"') && !operand.starts_with('<')) return false;
     const std::string name(operand.substr(1, operand.find_first_of("\">\n", 1) - 1));
+    for (const std::string& place : system_)
+      fingerprint += file_identity(fs::path(place) / name) + '\n';
     std::vector<fs::path> places = {directory, fs::path(source_.name).parent_path(), ""};
     places.insert(places.end(), source_.include_paths.begin(), source_.include_paths.end());
     return std::all_of(places.begin(), places.end(), [&](const fs::path& place) {
@@ -74,13 +87,15 @@ class Scanner {
   }
 
   const KernelSource& source_;
+  const std::vector<std::string>& system_;
   std::set<fs::path> seen_;
 };
 
 }  // namespace
 
-std::optional<std::string> fingerprint_includes(const KernelSource& source) {
-  Scanner scanner(source);
+std::optional<std::string> fingerprint_includes(const KernelSource& source,
+                                                const std::vector<std::string>& system) {
+  Scanner scanner(source, system);
   bool known = scanner.scan(source.source, "");
   for (const auto& [name, text] : source.headers)
     known = known && scanner.scan(text, fs::path(name).parent_path());

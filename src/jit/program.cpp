@@ -1,19 +1,29 @@
 #include "jit/program.hpp"
 
+#include <filesystem>
 #include <utility>
 
 #include "base/files.hpp"
+#include "jit/includes.hpp"
 
 namespace peerlane::jit {
 
 Origin Origin::source(backend::Unit unit, Compiler& compiler) {
   Origin origin{.entries = unit.entries, .load = {}, .hooks = std::exchange(unit.source.hooks, {})};
-  origin.load = [unit = std::move(unit), &compiler,
+  auto includes = fingerprint_includes(unit.source, {});
+  origin.load = [unit = std::move(unit), includes = std::move(includes), &compiler,
                  images =
                      std::map<std::string, backend::Image>()](backend::Context& context) mutable {
     const std::string& architecture = context.info().architecture;
-    if (!images.contains(architecture))
+    if (!images.contains(architecture)) {
+      if (!images.empty() && includes != fingerprint_includes(unit.source, {})) {
+        raise(Errc::compile_failed,
+              "a file that {} includes has changed since it was compiled for another device; "
+              "compile it again",
+              quote(unit.source.name));
+      }
       images.emplace(architecture, compiler.compile(unit, context));
+    }
     return context.load(images[architecture]);
   };
   return origin;
@@ -70,6 +80,7 @@ const std::shared_ptr<const Loaded>& Program::on(std::size_t device, Loader& loa
 
 std::shared_ptr<Program> Programs::find_or_add(backend::Unit unit, backend::Context& context) {
   check_unit(unit);
+  for (std::string& path : unit.source.include_paths) path = std::filesystem::absolute(path);
   const bool hooked = unit.source.hooks.after_load || unit.source.hooks.before_unload;
   const std::optional<std::string> key = hooked ? std::nullopt : key_of(unit, context);
   auto program =

@@ -34,7 +34,7 @@ std::unique_ptr<Region> allocate_region(const Devices& devices, Scheduler& sched
     }
     block = attempt_now();
   }
-  if (block == 0) block = pool.squeeze_in(bytes);
+  if (block == 0 && !options.persistent) block = pool.squeeze_in(bytes);
   if (block == 0) {
     const PoolUsage usage = pool.usage();
     raise(Errc::out_of_memory,

@@ -66,7 +66,9 @@ std::vector<Bytes> HostCopyOperation::bytes() const {
 }
 
 std::shared_ptr<const void> HostCopyOperation::conclude() {
-  return work == Work::upload || failure ? std::move(block) : nullptr;
+  if (work == Work::download && !failure) return {};
+  if (!staged) block.reset();  // Pinned, so it goes back to its pool at once.
+  return std::move(block);
 }
 
 std::string FillOperation::describe() const {

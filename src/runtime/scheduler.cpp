@@ -29,16 +29,19 @@ void Scheduler::Section::lock() {
 
 void Scheduler::Section::unlock() noexcept {
   scheduler_.graph_.run();
+  const bool cleans = extras_ || !released.empty();
+  if (cleans) ++scheduler_.cleaning_;
   scheduler_.mutex_.unlock();
+  if (!cleans) return;
 
   if (extras_) finish_extras();
-  if (released.empty()) return;
   const auto last = std::remove_if(released.begin(), released.end(),
                                    [](Operation* operation) { return !operation->release(); });
   if (last != released.begin()) {
     scheduler_.store_.destroy({released.data(), static_cast<std::size_t>(last - released.begin())});
   }
   released.clear();
+  --scheduler_.cleaning_;
 }
 
 void Scheduler::Section::finish_extras() noexcept {
@@ -194,6 +197,8 @@ void Scheduler::finish_started() {
     }
     return nullptr;
   });
+  for (Spinner spinner; cleaning_ > 0 && spinner.pause() < std::chrono::milliseconds(100);) {
+  }
 }
 
 void Scheduler::add_wrapped(DeviceState& device, Region& region) {

@@ -3,6 +3,7 @@
 #include <peerlane/limits.hpp>
 #include <peerlane/status.hpp>
 
+#include <atomic>
 #include <condition_variable>
 #include <cstdint>
 #include <memory>
@@ -58,7 +59,7 @@ class Scheduler final : public Reporter, private Graph::Listener {
   /// Throws a failure known by then.
   backend::FencePtr fence_of(Operation& operation);
   void sync(DeviceState& device);
-  /// Waits for the earlier operations that no missing partner holds back.
+  /// Waits for the earlier operations that no missing partner holds back, and for their memory.
   void finish_started();
 
   void add_wrapped(DeviceState& device, Region& region);
@@ -154,6 +155,8 @@ class Scheduler final : public Reporter, private Graph::Listener {
   Stats stats_;
   transfer::Coordinator coordinator_;
   std::condition_variable_any room_;
+  std::atomic<unsigned> cleaning_{
+      0};  ///< Sections that are past the lock, with memory still to free.
 
   // Deadlines have a thread of their own: a server may be inside the driver, and a callback may be
   // waiting for the very timeout.

@@ -21,7 +21,7 @@ std::uint64_t size_of(DataType type) { return type == DataType::f32 ? 4 : 2; }
 
 double decode(DataType type, std::uint32_t bits) {
   if (type != DataType::f16) return std::bit_cast<float>(type == DataType::f32 ? bits : bits << 16);
-  const int exponent = bits >> 10 & 31;
+  const auto exponent = static_cast<int>(bits >> 10 & 31);
   const double fraction = bits & 1023;
   const double size = exponent == 31  ? (fraction == 0 ? HUGE_VAL : NAN)
                       : exponent == 0 ? std::ldexp(fraction, -24)
@@ -86,7 +86,7 @@ TEST_CASE_FIXTURE(Bench, "unary and binary operations") {
       const auto two = static_cast<pl::Binary>(number % 6);
       for (const auto& [count, skew] :
            {std::pair(0U, 0U), {3U, 0U}, {9001U, 0U}, {1025U, number == 7 ? 1U : 0U}}) {
-        INFO(static_cast<int>(type), " ", number, " ", count);
+        INFO(static_cast<int>(type), " ", number);
         const pl::Buffer x = input(type, count, skew);
         const pl::Buffer y = input(type, count);
         Numbers ones = numbers_in(type, x);

@@ -63,6 +63,25 @@ TEST_CASE_FIXTURE(Cached, "a source whose includes cannot be foretold is never c
   CHECK(run() == std::pair(112, false));
 }
 
+TEST_CASE_FIXTURE(Cached,
+                  "words in a comment do not turn the cache off, and CPATH is not searched") {
+  source.source += "  // no #include needed, __TIMER";
+  CHECK(run() == std::pair(111, false));
+  CHECK(run() == std::pair(111, true));
+  const Setting path("CPATH", scratch.path("").c_str());
+  source.include_paths.clear();
+  CHECK_FAILS(run(), compile_failed, "outer.h");
+}
+
+TEST_CASE_FIXTURE(Cached, "one kernel never runs two versions of a header") {
+  const Pair pair;
+  if (pair.a.info().architecture == pair.b.info().architecture)
+    return skip("it needs two architectures");
+  const pl::Kernel kernel = pair.a.compile(source);
+  write_header("#define INNER 2");
+  CHECK_FAILS(pair.b.launch(kernel, {}, pair.b.allocate(4)), compile_failed, "has changed");
+}
+
 TEST_CASE_FIXTURE(Cached, "a damaged entry costs a recompile and a warning, and is replaced") {
   CHECK(run() == std::pair(111, false));
   for (const auto& entry : std::filesystem::directory_iterator(scratch.path("cache/of kernels"))) {

@@ -1,6 +1,5 @@
 // Buffers: allocating, wrapping, slicing, writing, reading and filling.
 #include <limits>
-#include <thread>
 
 #include "tests/support/rig.hpp"
 
@@ -117,7 +116,6 @@ TEST_CASE("pinned memory that is free but of the wrong size makes way") {
   CHECK(stderr_of([&] {
           for (const std::uint64_t size : {2 * mib, 4 * mib, 8 * mib, kib}) {
             pair.a.write(x.slice(0, size), repeated(size, 1)).get();
-            std::this_thread::sleep_for(a_while);  // Its bytes go back just after it settles.
           }
         }).empty());
 }

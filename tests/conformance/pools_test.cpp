@@ -22,7 +22,6 @@ TEST_CASE_FIXTURE(Pair,
   a.trim();
   CHECK(figures(a.memory_usage().device) == Figures{2, 356, 156, 2 * mib});
   kept.clear();
-  CHECK(eventually([&] { return a.memory_usage().pinned.allocations == 0; }));
   a.trim();
   CHECK(a.memory_usage().device.reserved_bytes + a.memory_usage().pinned.reserved_bytes == 0);
 }
@@ -47,6 +46,17 @@ TEST_CASE("one allocation may be nearly the whole device, and reserves at most 2
   CHECK(pair.a.memory_usage().device.reserved_bytes - bytes <= 2 * mib);
   pair.a.write(x.slice(bytes - 9, 9), noise(9, 1));
   CHECK(holds(x.slice(bytes - 9, 9), noise(9, 1)));
+}
+
+TEST_CASE("pinned memory of finished work is free again, and persistent memory shares no slab") {
+  const Pair pair({.device_pool_bytes = 2 * mib, .pinned_pool_bytes = 2 * mib});
+  const pl::Buffer x = pair.a.allocate(64);
+  for (int i = 0; i < scaled(300); ++i) {
+    if (i % 2 == 0) pair.a.write(x, noise(64, 1));
+    if (i % 2 == 1) pair.a.read(x);
+    REQUIRE_NOTHROW((void)pair.a.allocate(2 * mib, {.pinned = true}));
+  }
+  CHECK_FAILS(pair.a.allocate(1, {.persistent = true}), out_of_memory);
 }
 
 TEST_CASE("alignment can be set for each pool") {

@@ -107,6 +107,8 @@ TEST_CASE("views that cannot be are refused with the numbers") {
   CHECK_FAILS(view.strided({1}, {1}, 1), invalid_argument, "parent");
   CHECK_FAILS(pair.a.launch(compile(pair.a, "add"), {}, view, 1U, std::size_t{1}), invalid_argument,
               "in(parent, view)");
+  CHECK((view.slice(4, 4).contiguous() && !view.slice(3, 2).contiguous()));
+  CHECK(pair.a.read({x}).get().size() == 1);
   CHECK(x.strided({2, 1, 5}, {20, 77, 4}, 4, 8).contiguous());
 }
 

@@ -43,6 +43,9 @@ TEST_CASE("an entry of format 1 is exactly these bytes, and any damage to it is 
          found->entries[1].symbol == "j" && !found->entries[1].kinds));
 
   const test::Setting quiet("PEERLANE_LOG", "off");
+  fs::permissions(path, fs::perms::group_write, fs::perm_options::add);
+  CHECK_FALSE(cache.find("123456789"));
+  fs::permissions(path, fs::perms::owner_all);
   for (std::size_t at = 0; at < expected.size(); ++at) {
     std::string flipped = expected;
     flipped[at] ^= 0x10;

@@ -79,6 +79,10 @@ std::string CudaContext::recipe(const KernelSource& source) {
   return cuda::recipe(source, info_.architecture, driver().version);
 }
 
+std::vector<std::string> CudaContext::system_includes() {
+  return cuda::system_includes(driver().version);
+}
+
 Image CudaContext::compile(const Unit& unit) {
   return cuda::compile(unit, info_.architecture, driver().version);
 }

@@ -22,6 +22,7 @@ class CudaContext final : public Context {
   Reach inspect(Extent extent) override;
   const char* enable_peer(Context& peer) override;
   std::string recipe(const KernelSource& source) override;
+  std::vector<std::string> system_includes() override;
   Image compile(const Unit& unit) override;
   std::unique_ptr<Module> load(const Image& image) override;
   std::unique_ptr<Module> adopt(NativeKernel native) override;

@@ -160,6 +160,10 @@ std::string fetch(const Nvrtc& api, nvrtcProgram program, decltype(api.nvrtcGetP
 
 }  // namespace
 
+std::vector<std::string> system_includes(int driver_version) {
+  return header_directories(nvrtc(driver_version).file);
+}
+
 std::string recipe(const KernelSource& source, const std::string& architecture,
                    int driver_version) {
   const Nvrtc& api = nvrtc(driver_version);

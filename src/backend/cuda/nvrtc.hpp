@@ -2,6 +2,7 @@
 #pragma once
 
 #include <string>
+#include <vector>
 
 #include "backend/code.hpp"
 
@@ -11,7 +12,8 @@ namespace peerlane::backend::cuda {
 /// from a toolkit newer than the driver would not load.
 Image compile(const Unit& unit, const std::string& architecture, int driver_version);
 
-/// `Context::recipe` for `compile`.
+// `Context`'s functions of these names, for `compile`.
+std::vector<std::string> system_includes(int driver_version);
 std::string recipe(const KernelSource& source, const std::string& architecture, int driver_version);
 
 }  // namespace peerlane::backend::cuda

@@ -37,7 +37,11 @@ std::vector<char*> pointers(std::vector<std::string>& words) {
 bool run(std::vector<std::string> command, const std::string& log) {
   std::vector<std::string> variables = {"LC_ALL=C"};  // The log is parsed.
   for (char** entry = environ; *entry != nullptr; ++entry) {
-    if (!std::string_view(*entry).starts_with("LC_ALL=")) variables.emplace_back(*entry);
+    // Headers found through the environment would escape the cache's key.
+    const std::string_view name =
+        std::string_view(*entry).substr(0, std::string_view(*entry).find('='));
+    if (name != "LC_ALL" && name != "CPATH" && name != "CPLUS_INCLUDE_PATH")
+      variables.emplace_back(*entry);
   }
   posix_spawn_file_actions_t actions;
   posix_spawn_file_actions_init(&actions);
