@@ -150,7 +150,10 @@ TEST_CASE("when a sender is lost, the receiver's later work does not overtake it
     return pair.b.write(y, std::as_bytes(std::span<const unsigned>({{7}})));
   };
   pl::Future<void> later;
-  SUBCASE("queued before the fault") { later = overwrite(); }
+  SUBCASE("queued before the fault") {
+    later = overwrite();
+    later.wait_on(nullptr);  // Returns once it is in its stream.
+  }
   SUBCASE("called after it") {}
   const bool was_queued = later.valid();
   CHECK_FAILS(pair.a.launch(trap, {}).get(), device_lost);
