@@ -24,7 +24,8 @@ peerlane_test(unit COMMAND unit)
 
 # One suite, in two programs: on the real driver, if any, and on the simulated one.
 add_library(conformance_cases OBJECT
-  conformance/cache_test.cpp conformance/compile_test.cpp
+  conformance/arguments_test.cpp conformance/cache_test.cpp conformance/compile_test.cpp
+  conformance/launch_kinds_test.cpp conformance/tensor_map_test.cpp
   conformance/example_test.cpp conformance/failure_test.cpp conformance/guest_test.cpp
   conformance/language_test.cpp conformance/launch_test.cpp conformance/lifetime_test.cpp
   conformance/limits_test.cpp conformance/memory_test.cpp conformance/model_test.cpp
@@ -34,20 +35,27 @@ peerlane_own_code(conformance_cases)
 target_link_libraries(conformance_cases PRIVATE test_support)
 
 peerlane_test_program(conformance conformance/main.cpp conformance/builtins_test.cpp
+  gpu/features_test.cpp
   $<TARGET_OBJECTS:conformance_cases>)
 peerlane_test_program(gpu_fault gpu/fault.cpp)
-peerlane_test(host COMMAND conformance host --test-suite-exclude=builtins)
+peerlane_test(host COMMAND conformance host --test-suite-exclude=builtins,features)
 peerlane_test(host.builtins COMMAND conformance host --test-suite=builtins)
-peerlane_test(gpu COMMAND conformance gpu --test-suite-exclude=builtins)
+peerlane_test(gpu COMMAND conformance gpu --test-suite-exclude=builtins,features)
 peerlane_test(gpu.builtins COMMAND conformance cuda:0,cuda:0 --test-suite=builtins)
+peerlane_test(gpu.features COMMAND conformance cuda:0,cuda:0 --test-suite=features)
 peerlane_test(gpu.fault COMMAND gpu_fault)
 
 if(TARGET peerlane_cuda_headers)
   target_sources(unit PRIVATE unit/nvrtc_test.cpp)
+  find_library(PEERLANE_CUDART cudart HINTS ${PEERLANE_CUDA_INCLUDE_DIR}/../lib64 ${PEERLANE_CUDA_INCLUDE_DIR}/../lib)
+  if(PEERLANE_CUDART)
+    target_sources(conformance PRIVATE gpu/runtime_api_test.cpp)
+    set_source_files_properties(gpu/runtime_api_test.cpp PROPERTIES COMPILE_DEFINITIONS PEERLANE_CUDART="${PEERLANE_CUDART}")
+  endif()
   target_sources(conformance_cases PRIVATE
     conformance/application_test.cpp conformance/ready_code_test.cpp)
   peerlane_test_program(simulated simulated/main.cpp simulated/compiler_test.cpp simulated/refusal_test.cpp
-    simulated/topology_test.cpp $<TARGET_OBJECTS:conformance_cases>)
+    simulated/features_test.cpp simulated/topology_test.cpp $<TARGET_OBJECTS:conformance_cases>)
   target_link_libraries(simulated PRIVATE simulated_driver)
   foreach(rig driver peers same private one-way eight to-host from-host)
     peerlane_test(sim.${rig} COMMAND simulated ${rig})

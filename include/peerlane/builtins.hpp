@@ -1,6 +1,7 @@
 #pragma once
 
 #include <peerlane/buffer.hpp>
+#include <peerlane/data_type.hpp>
 #include <peerlane/device.hpp>
 #include <peerlane/future.hpp>
 #include <peerlane/stream.hpp>
@@ -11,7 +12,7 @@
 namespace peerlane {
 
 // Each of these may gain members.
-enum class DataType { f32, f16, bf16 };
+
 enum class Unary {
   identity,
   negate,

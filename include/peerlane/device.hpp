@@ -9,7 +9,9 @@
 #include <peerlane/kernel.hpp>
 #include <peerlane/launch.hpp>
 #include <peerlane/memory.hpp>
+#include <peerlane/profile.hpp>
 #include <peerlane/stream.hpp>
+#include <peerlane/tensor_map.hpp>
 #include <peerlane/transfer.hpp>
 
 #include <array>
@@ -113,8 +115,25 @@ class Device {
   template <class... Args>
   Future<void> launch(const Kernel& kernel, const Shape& shape, const Args&... args) const {
     const std::array<detail::Argument, sizeof...(Args)> arguments{detail::argument(args)...};
-    return launch_erased(kernel, shape, arguments);
+    return launch_erased(kernel, nullptr, shape, arguments);
   }
+
+  /// As `launch`, with the grid that `grid` holds, as three 32-bit numbers, after the earlier work
+  /// on it. `shape.grid` is left out. A grid beyond the limits fails the future.
+  template <class... Args>
+  Future<void> launch_indirect(const Kernel& kernel, const Buffer& grid, const Shape& shape,
+                               const Args&... args) const {
+    const std::array<detail::Argument, sizeof...(Args)> arguments{detail::argument(args)...};
+    return launch_erased(kernel, &grid, shape, arguments);
+  }
+
+  /// Describes a tensor that starts at the contiguous `buffer`'s first byte and lies within it.
+  /// Throws `invalid_argument` for a broken constraint, and `unavailable` if the device lacks the
+  /// feature.
+  [[nodiscard]] TensorMap tensor_map(const Buffer& buffer, const TensorMapSpec& spec) const;
+
+  /// Starts to time the launches that follow. Never waits.
+  [[nodiscard]] Profile start_profile() const;
 
   /// The n-th send of an id pairs with the n-th receive of that id; either may come first. Sends
   /// are not buffered: later writes to `from` wait until the bytes have left.
@@ -130,7 +149,7 @@ class Device {
  private:
   friend struct detail::Handles;
 
-  Future<void> launch_erased(const Kernel& kernel, const Shape& shape,
+  Future<void> launch_erased(const Kernel& kernel, const Buffer* grid, const Shape& shape,
                              std::span<const detail::Argument> arguments) const;
 
   std::shared_ptr<detail::Service> service_;

@@ -40,6 +40,7 @@ class Ticket {
   void get(Bytes& result) const;
   void get(std::vector<Bytes>& result) const;
   void get(Report& result) const;
+  void get(std::chrono::nanoseconds& result) const;
   [[nodiscard]] bool wait_for(std::chrono::nanoseconds limit) const;
   void on_ready(std::function<void()> callback) const;
   void wait_on(Stream stream) const;
@@ -71,7 +72,7 @@ class Future {
     if constexpr (std::is_void_v<T>) {
       ticket_.get();
     } else {
-      T result;
+      T result{};
       ticket_.get(result);
       return result;
     }

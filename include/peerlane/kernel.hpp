@@ -48,6 +48,8 @@ struct KernelSource {
   /// architecture-specific features. `host` devices ignore it.
   std::string target{};
   ModuleHooks hooks{};
+  /// An access out of range through a `Span` or `TensorSpan` is dropped, and fails its launch.
+  bool checked = false;
 };
 
 /// What `Device::load` takes: a cubin, a fatbin or PTX, in a file or in memory.

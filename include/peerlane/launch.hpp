@@ -21,6 +21,8 @@ struct Dim3 {
   std::uint64_t x = 1;
   std::uint64_t y = 1;
   std::uint64_t z = 1;
+
+  friend constexpr bool operator==(const Dim3&, const Dim3&) noexcept = default;
 };
 
 /// How a kernel is launched. An empty grid is valid and touches nothing.
@@ -31,6 +33,15 @@ struct Shape {
   std::uint64_t shared_bytes = 0;
   /// The launch starts after what this stream holds at the call.
   Stream stream{};
+  /// Blocks in a thread-block cluster; each size divides the grid's. A kernel that declares
+  /// `__cluster_dims__` needs none here.
+  Dim3 cluster{};
+  /// All blocks run at once, so the kernel may synchronise its grid. They must all fit.
+  bool cooperative = false;
+  /// Programmatic dependent launch, where the device has it: the kernel may begin before the one
+  /// ahead of it has ended, and must call `cudaGridDependencySynchronize()` before it touches
+  /// memory.
+  bool programmatic = false;
 };
 
 /// One thread for each of `count` elements, in blocks of 256. The last block may overhang, so the

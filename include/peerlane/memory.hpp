@@ -1,6 +1,7 @@
 #pragma once
 
 #include <peerlane/buffer.hpp>
+#include <peerlane/tensor.hpp>
 
 #include <cstddef>
 #include <cstdint>
@@ -44,16 +45,6 @@ struct TensorSpec {
   bool pitched = false;
   /// If not empty, its contents, without padding.
   std::span<const std::byte> data{};
-};
-
-struct Tensor {
-  /// Its elements in order, without padding: for reads, writes and transfers.
-  Buffer view{};
-  /// With the padding, and so contiguous: for kernels, as `in(storage, view)`.
-  Buffer storage{};
-  std::vector<std::uint64_t> shape{};
-  /// In bytes.
-  std::vector<std::int64_t> strides{};
 };
 
 /// One part of a batched `write`.

@@ -4,6 +4,7 @@
 #include <peerlane/buffer.hpp>
 #include <peerlane/builtins.hpp>
 #include <peerlane/bytes.hpp>
+#include <peerlane/data_type.hpp>
 #include <peerlane/device.hpp>
 #include <peerlane/device_info.hpp>
 #include <peerlane/error.hpp>
@@ -12,9 +13,12 @@
 #include <peerlane/launch.hpp>
 #include <peerlane/limits.hpp>
 #include <peerlane/memory.hpp>
+#include <peerlane/profile.hpp>
 #include <peerlane/runtime.hpp>
 #include <peerlane/shapes.hpp>
 #include <peerlane/status.hpp>
 #include <peerlane/stream.hpp>
+#include <peerlane/tensor.hpp>
+#include <peerlane/tensor_map.hpp>
 #include <peerlane/timeout.hpp>
 #include <peerlane/transfer.hpp>

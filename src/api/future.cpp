@@ -43,6 +43,11 @@ void Ticket::get(Report& result) const {
   result = completion_->report();
 }
 
+void Ticket::get(std::chrono::nanoseconds& result) const {
+  get();
+  result = completion_->device_time();
+}
+
 bool Ticket::wait_for(std::chrono::nanoseconds limit) const {
   return checked().wait(after(Clock::now(), std::max(limit, {})));
 }

@@ -6,9 +6,11 @@
 #include <peerlane/device_info.hpp>
 #include <peerlane/kernel.hpp>
 #include <peerlane/stream.hpp>
+#include <peerlane/tensor_map.hpp>
 
 #include <array>
 #include <atomic>
+#include <chrono>
 #include <cstddef>
 #include <cstdint>
 #include <functional>
@@ -65,12 +67,16 @@ class Fence {
 
 using FencePtr = std::shared_ptr<Fence>;
 
-struct Geometry {
-  std::array<std::uint32_t, 3> grid{};
-  std::array<std::uint32_t, 3> block{};
-  std::uint32_t shared_bytes = 0;
+/// A reading of a device's clock.
+class Timestamp {
+ public:
+  Timestamp() = default;
+  Timestamp(const Timestamp&) = delete;
+  Timestamp& operator=(const Timestamp&) = delete;
+  virtual ~Timestamp() = default;
 
-  [[nodiscard]] bool empty() const noexcept { return grid[0] == 0 || grid[1] == 0 || grid[2] == 0; }
+  /// Both are of one context, and a fence behind each has passed.
+  [[nodiscard]] virtual std::chrono::nanoseconds since(const Timestamp& start) const = 0;
 };
 
 struct Launch {
@@ -103,6 +109,8 @@ class Stream {
   /// `pattern` is the first 8 bytes of the endless sequence that starts at `to.begin`.
   virtual void fill(Extent to, std::uint64_t pattern) = 0;
   virtual void launch(const Launch& launch) = 0;
+  /// Reads the clock when the stream gets here.
+  virtual std::shared_ptr<const Timestamp> stamp() = 0;
 
   static constexpr std::size_t chain_length = 16;
   /// Makes all of these launches, in order and for less than each would cost alone; or none, and
@@ -156,6 +164,10 @@ class Context {
   /// These two may wait for running kernels.
   virtual std::unique_ptr<Module> load(const Image& image) = 0;
   virtual std::unique_ptr<Module> adopt(NativeKernel native) = 0;
+
+  /// `spec` has passed its checks, has all its strides, and needs only features that the device
+  /// has.
+  virtual TensorMap::Encoded encode(Address /*start*/, const TensorMapSpec& /*spec*/) { return {}; }
 
   // The caller's streams. These run on the caller's thread, which gives a default stream its
   // meaning, and throw `invalid_argument` for one that is being captured.

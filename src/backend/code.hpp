@@ -3,7 +3,9 @@
 
 #include <peerlane/detail/argument.hpp>
 #include <peerlane/kernel.hpp>
+#include <peerlane/launch.hpp>
 
+#include <array>
 #include <cstdint>
 #include <memory>
 #include <optional>
@@ -23,18 +25,53 @@ struct Unit {
 struct Image {
   struct Entry {
     std::string symbol;
-    /// A `detail::Kind` for each parameter, where the compiler has told what the code does not.
-    std::optional<std::string> kinds{};
+    /// For each parameter, `Parameter::type`, where the compiler has told what the code does not.
+    std::optional<std::u32string> kinds{};
   };
 
   std::string code;
   std::vector<Entry> entries;
 };
 
+/// A parameter that is a `Span` or a `TensorSpan`. src/jit/arguments.cuh sets these bits.
+struct ArrayType {
+  explicit ArrayType(std::uint32_t type)
+      : rank(type >> 8 & 15),
+        index_bytes((type >> 12 & 1) != 0 ? 8 : 4),
+        checked((type >> 13 & 1) != 0),
+        alignment(1U << (type >> 14 & 15)),
+        element_bytes(type >> 18) {}
+
+  std::uint32_t rank;  ///< 0 for a `Span`.
+  std::uint32_t index_bytes;
+  bool checked;
+  std::uint32_t alignment;
+  std::uint32_t element_bytes;
+};
+
 struct Parameter {
+  [[nodiscard]] detail::Kind kind() const noexcept {
+    return static_cast<detail::Kind>(type & 0xff);
+  }
+
   std::uint32_t offset = 0;
   std::uint32_t size = 0;
-  detail::Kind kind = detail::Kind::other;
+  std::uint32_t type = 'o';  ///< A `detail::Kind`; above that, of an array, its `ArrayType`.
+};
+
+struct Geometry {
+  [[nodiscard]] bool empty() const noexcept { return grid[0] == 0 || grid[1] == 0 || grid[2] == 0; }
+  /// Whether it needs no launch attribute.
+  [[nodiscard]] bool plain() const noexcept {
+    return cluster[0] == 0 && !cooperative && !programmatic;
+  }
+
+  std::array<std::uint32_t, 3> grid{};
+  std::array<std::uint32_t, 3> block{};
+  std::uint32_t shared_bytes = 0;
+  std::array<std::uint8_t, 3> cluster{};  ///< Zeros for none.
+  bool cooperative = false;
+  bool programmatic = false;
 };
 
 class Module;
@@ -47,10 +84,18 @@ class Function {
   Function& operator=(const Function&) = delete;
   virtual ~Function() = default;
 
+  // On a device with clusters or cooperative launch, for blocks like these:
+  /// The most blocks in one cluster.
+  [[nodiscard]] virtual std::uint64_t largest_cluster(Geometry /*geometry*/) const { return 1; }
+  /// The most that can run at once.
+  [[nodiscard]] virtual std::uint64_t resident_blocks(Geometry /*geometry*/) const { return 0; }
+
   const Module& module;
   std::vector<Parameter> parameters;
   std::uint32_t max_block_threads = 0;
   std::uint64_t max_dynamic_shared_bytes = 0;
+  bool needs_cluster = false;
+  std::optional<Dim3> own_cluster;  ///< Its `__cluster_dims__`.
 };
 
 /// Code loaded into one context. Destroying it may wait for that context's running kernels.

@@ -13,17 +13,30 @@ namespace peerlane::backend {
 const std::string_view prelude = R"(
 #define INFINITY (__builtin_bit_cast(float, 0x7f800000))
 #define NAN (__builtin_bit_cast(float, 0x7fc00000))
+#ifdef __CUDACC_RTC__
+// NVRTC 13 has these only in a header. As templates they give way to its own.
+template <int = 0> __device__ void cudaGridDependencySynchronize() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
+template <int = 0> __device__ void cudaTriggerProgrammaticLaunchCompletion() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;" ::: "memory");
+#endif
+}
+#endif
 namespace __peerlane {
-template <class T> struct Kind { static constexpr char letter = 'o'; };
-template <class T> struct Kind<T*> { static constexpr char letter = 'p'; };
-#define __PEERLANE_KIND(T, L) template <> struct Kind<T> { static constexpr char letter = L; };
+template <class T> struct Kind { static constexpr unsigned type = 'o'; };
+template <class T> struct Kind<T*> { static constexpr unsigned type = 'p'; };
+#define __PEERLANE_KIND(T, L) template <> struct Kind<T> { static constexpr unsigned type = L; };
 __PEERLANE_KIND(float, 'f') __PEERLANE_KIND(double, 'f')
 __PEERLANE_KIND(short, 'i') __PEERLANE_KIND(unsigned short, 'i')
 __PEERLANE_KIND(int, 'i') __PEERLANE_KIND(unsigned, 'i')
 __PEERLANE_KIND(long, 'i') __PEERLANE_KIND(unsigned long, 'i')
 __PEERLANE_KIND(long long, 'i') __PEERLANE_KIND(unsigned long long, 'i')
-template <char...> struct Kinds {};
-template <class... A> __device__ Kinds<Kind<A>::letter...> kinds(void (*)(A...));
+template <unsigned...> struct Kinds {};
+template <class... A> __device__ Kinds<Kind<A>::type...> kinds(void (*)(A...));
 }
 )";
 
@@ -40,6 +53,7 @@ std::string numbered_source(const KernelSource& source, std::string_view text) {
   std::string macros;
   for (const auto& [name, value] : source.defines)
     macros += fmt::format("#define {} {}\n", name, value);
+  if (source.checked) macros += "#define PEERLANE_CHECKED 1\n";
   return fmt::format("{}#line 1 \"{}\"\n{}\n\n", macros, file_name(source), text);
 }
 

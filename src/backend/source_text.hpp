@@ -11,7 +11,7 @@
 namespace peerlane::backend {
 
 /// C++ that both compilers get. It defines `INFINITY` and `NAN`, and sees to it that
-/// `decltype(__peerlane::kinds(entry))` is a `Kinds<letters...>` with one `detail::Kind` for each
+/// `decltype(__peerlane::kinds(entry))` is a `Kinds<types...>` with one `Parameter::type` for each
 /// parameter.
 extern const std::string_view prelude;
 

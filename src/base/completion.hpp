@@ -51,6 +51,7 @@ class Completion {
   // The results of the operations that have one, once they have succeeded.
   [[nodiscard]] virtual std::vector<Bytes> bytes() const { return {}; }
   [[nodiscard]] virtual Report report() const { return {}; }
+  [[nodiscard]] virtual std::chrono::nanoseconds device_time() const { return {}; }
 
   // These two are cheap enough to call under a lock. If they return true, `notify` must follow.
   [[nodiscard]] bool start() noexcept { return (flags_.fetch_or(is_started) & has_sleeper) != 0; }

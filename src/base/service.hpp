@@ -9,6 +9,7 @@
 #include <peerlane/memory.hpp>
 #include <peerlane/status.hpp>
 #include <peerlane/stream.hpp>
+#include <peerlane/tensor_map.hpp>
 #include <peerlane/transfer.hpp>
 
 #include <cstddef>
@@ -50,6 +51,17 @@ class Program {
   const std::shared_ptr<Service> service;
 };
 
+/// One profile, alive while a `Profile` refers to it.
+class Stopwatch {
+ public:
+  explicit Stopwatch(std::shared_ptr<Service> owner) : service(std::move(owner)) {}
+  Stopwatch(const Stopwatch&) = delete;
+  Stopwatch& operator=(const Stopwatch&) = delete;
+  virtual ~Stopwatch() = default;
+
+  const std::shared_ptr<Service> service;
+};
+
 /// The bytes of a `Buffer`, borrowed for the length of a call.
 struct View {
   Memory* memory = nullptr;
@@ -71,10 +83,22 @@ struct Operand {
   Kind kind = Kind::other;
   std::size_t size = 0;
   const void* value = nullptr;
-  Address passed = 0;
+  Extent passed{};
   View touched{};
   bool reads = false;
   bool writes = false;
+  // Of a tensor, whose first element is at `origin`:
+  Address origin = 0;
+  std::span<const std::uint64_t> shape{};
+  std::span<const std::int64_t> strides{};
+};
+
+struct LaunchRequest {
+  Program& program;
+  std::size_t entry;
+  const Shape& shape;
+  std::span<const Operand> operands;
+  const View* grid;  ///< Null, or 12 bytes that take the place of `shape.grid`.
 };
 
 /// A runtime's implementation. Thread-safe. Each `Completion` that it returns carries one reference
@@ -111,8 +135,10 @@ class Service {
   virtual Completion* read(std::size_t device, std::span<const View> parts, Stream stream) = 0;
   virtual Completion* read_into(View from, std::byte* to, Stream stream) = 0;
   virtual Completion* fill(View to, std::span<const std::byte> pattern, Stream stream) = 0;
-  virtual Completion* launch(std::size_t device, Program& program, std::size_t entry,
-                             const Shape& shape, std::span<const Operand> operands) = 0;
+  virtual Completion* launch(std::size_t device, const LaunchRequest& request) = 0;
+  virtual TensorMap::Encoded tensor_map(View buffer, const TensorMapSpec& spec) = 0;
+  virtual std::shared_ptr<Stopwatch> start_profile(std::size_t device) = 0;
+  virtual Completion* end_profile(Stopwatch& stopwatch) = 0;
   virtual Completion* transfer(Side side, std::uint64_t id, View view,
                                const TransferOptions& options) = 0;
   virtual Completion* copy(View from, View to, const TransferOptions& options) = 0;

@@ -73,6 +73,7 @@ std::optional<std::string> key_of(const backend::Unit& unit, backend::Context& c
   };
   add('r', context.recipe(source));
   add('n', source.name);
+  add('c', source.checked ? "checked" : "");
   add('s', source.source);
   add('i', *includes);
   for (const std::string& entry : unit.entries) add('e', entry);

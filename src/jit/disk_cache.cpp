@@ -55,7 +55,10 @@ std::string encode(const std::string& key, const backend::Image& image) {
   put_field(body, image.code);
   for (const backend::Image::Entry& entry : image.entries) {
     put_field(body, entry.symbol);
-    put_field(body, entry.kinds ? *entry.kinds : unknown_kinds);
+    put_field(body, entry.kinds
+                        ? std::string_view(reinterpret_cast<const char*>(entry.kinds->data()),
+                                           4 * entry.kinds->size())
+                        : unknown_kinds);
   }
   std::string file(magic);
   put_number(file, checksum(body));
@@ -72,8 +75,10 @@ std::optional<backend::Image> decode(std::string_view file, const std::string& k
   while (!file.empty()) {
     backend::Image::Entry& entry = image.entries.emplace_back();
     entry.symbol = take_field(file);
-    if (std::string kinds = take_field(file); kinds != unknown_kinds)
-      entry.kinds = std::move(kinds);
+    if (const std::string kinds = take_field(file); kinds != unknown_kinds) {
+      entry.kinds.emplace(kinds.size() / 4, U'\0');
+      std::memcpy(entry.kinds->data(), kinds.data(), 4 * entry.kinds->size());
+    }
   }
   return image;
 }

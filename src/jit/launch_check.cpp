@@ -1,47 +1,77 @@
 #include "jit/launch_check.hpp"
+#include "base/failure.hpp"
 
-#include <cstring>
+#include <algorithm>
 
 namespace peerlane::jit {
 namespace {
 
-using detail::Kind;
+std::string text_of(Dim3 size) {
+  const auto shown = [](std::uint64_t value) { return static_cast<std::int64_t>(value); };
+  return fmt::format("{} x {} x {}", shown(size.x), shown(size.y), shown(size.z));
+}
 
 std::array<std::uint32_t, 3> check_extent(const char* what, Dim3 asked, std::uint64_t least,
                                           Dim3 most) {
   if (asked.x > most.x || asked.y > most.y || asked.z > most.z || asked.x < least ||
       asked.y < least || asked.z < least) {
-    const auto shown = [](std::uint64_t value) { return static_cast<std::int64_t>(value); };
-    raise(Errc::invalid_argument,
-          "the {} is {} x {} x {}; this device allows from {} to {} x {} x {}", what,
-          shown(asked.x), shown(asked.y), shown(asked.z), least, most.x, most.y, most.z);
+    raise(Errc::invalid_argument, "the {} is {}; this device allows from {} to {}", what,
+          text_of(asked), least, text_of(most));
   }
   return {static_cast<std::uint32_t>(asked.x), static_cast<std::uint32_t>(asked.y),
           static_cast<std::uint32_t>(asked.z)};
 }
 
-const char* name_of(Kind kind) {
-  switch (kind) {
-    case Kind::pointer: return "a pointer";
-    case Kind::floating: return "a floating-point number";
-    case Kind::integer: return "an integer";
-    default: return "a value";
+void set_cluster(backend::Geometry& geometry, Dim3 asked, const DeviceInfo& device,
+                 const backend::Function& function) {
+  if (!device.features.clusters) {
+    raise(Errc::invalid_argument,
+          "the cluster is {}, and {} ({}) has no clusters; leave it out, or use sm_90 or later",
+          text_of(asked), device.name, device.architecture);
   }
+  const Dim3 cluster = function.own_cluster.value_or(asked);
+  if (asked != Dim3{} && asked != cluster) {
+    raise(Errc::invalid_argument, "the cluster is {}; this kernel declares {}", text_of(asked),
+          text_of(cluster));
+  }
+  const std::uint64_t most = function.own_cluster ? 255 : function.largest_cluster(geometry);
+  const auto [x, y, z] = cluster;
+  if (std::max({x, y, z}) > most || x * y * z > most || x * y * z == 0) {
+    raise(Errc::invalid_argument, "the cluster is {}; with these blocks it may have from 1 to {}",
+          text_of(cluster), most);
+  }
+  const auto& grid = geometry.grid;
+  if (grid[0] % x != 0 || grid[1] % y != 0 || grid[2] % z != 0) {
+    raise(Errc::invalid_argument,
+          "the grid is {}; each size must be a multiple of the cluster's, {}",
+          text_of({grid[0], grid[1], grid[2]}), text_of(cluster));
+  }
+  geometry.cluster = {static_cast<std::uint8_t>(x), static_cast<std::uint8_t>(y),
+                      static_cast<std::uint8_t>(z)};
 }
 
-/// An integer may stand for a pointer, as a `CUdeviceptr` does, and a struct for anything.
-bool fits(Kind given, Kind wanted) {
-  return given == wanted || given == Kind::other || wanted == Kind::other ||
-         (given == Kind::integer && wanted == Kind::pointer);
+void set_cooperative(backend::Geometry& geometry, const DeviceInfo& device,
+                     const backend::Function& function) {
+  if (!device.features.cooperative_launch)
+    raise(Errc::invalid_argument,
+          "{} has no cooperative launch; split the kernel where it synchronises its grid",
+          device.name);
+  const std::uint64_t blocks =
+      std::uint64_t{geometry.grid[0]} * geometry.grid[1] * geometry.grid[2];
+  if (const std::uint64_t most = function.resident_blocks(geometry); blocks > most) {
+    raise(Errc::invalid_argument,
+          "the cooperative grid has {} blocks; at most {} of these can run at once", blocks, most);
+  }
+  geometry.cooperative = true;
 }
 
 }  // namespace
 
 backend::Geometry check_shape(const Shape& shape, const DeviceInfo& device,
                               const backend::Function& function) {
-  const backend::Geometry geometry{check_extent("grid", shape.grid, 0, device.max_grid),
-                                   check_extent("block", shape.block, 1, device.max_block),
-                                   static_cast<std::uint32_t>(shape.shared_bytes)};
+  backend::Geometry geometry{check_extent("grid", shape.grid, 0, device.max_grid),
+                             check_extent("block", shape.block, 1, device.max_block),
+                             static_cast<std::uint32_t>(shape.shared_bytes)};
   const std::uint64_t threads = shape.block.x * shape.block.y * shape.block.z;
   if (threads > function.max_block_threads) {
     raise(Errc::invalid_argument, "a block has {} threads; this kernel allows at most {}", threads,
@@ -52,28 +82,11 @@ backend::Geometry check_shape(const Shape& shape, const DeviceInfo& device,
           "a block asks for {} bytes of dynamic shared memory; this kernel may have at most {}",
           shape.shared_bytes, function.max_dynamic_shared_bytes);
   }
+  if (shape.cluster != Dim3{} || function.needs_cluster)
+    set_cluster(geometry, shape.cluster, device, function);
+  if (shape.cooperative) set_cooperative(geometry, device, function);
+  geometry.programmatic = shape.programmatic && device.features.programmatic_launch;
   return geometry;
-}
-
-void pack_arguments(std::span<const detail::Operand> operands, const backend::Function& function,
-                    std::byte* packed) {
-  if (operands.size() != function.parameters.size()) {
-    raise(Errc::invalid_argument, "the kernel takes {} arguments, but was given {}; pass each one",
-          function.parameters.size(), operands.size());
-  }
-  for (std::size_t i = 0; i < operands.size(); ++i) {
-    const detail::Operand& given = operands[i];
-    const backend::Parameter& wanted = function.parameters[i];
-    if (given.size != wanted.size || !fits(given.kind, wanted.kind)) {
-      raise(
-          Errc::invalid_argument,
-          "argument {} is {} of {} bytes, but the kernel takes {} of {}; check the order, or cast "
-          "it to the parameter's type",
-          i + 1, name_of(given.kind), given.size, name_of(wanted.kind), wanted.size);
-    }
-    std::memcpy(packed + wanted.offset, given.value != nullptr ? given.value : &given.passed,
-                given.size);
-  }
 }
 
 }  // namespace peerlane::jit

@@ -1,5 +1,6 @@
 #include "jit/program.hpp"
 
+#include <embedded/arguments.hpp>
 #include <filesystem>
 #include <utility>
 
@@ -7,6 +8,10 @@
 #include "jit/includes.hpp"
 
 namespace peerlane::jit {
+
+void add_device_header(KernelSource& source) {
+  source.headers.try_emplace("peerlane/arguments.cuh", embedded::arguments);
+}
 
 Origin Origin::source(backend::Unit unit, Compiler& compiler) {
   Origin origin{.entries = unit.entries, .load = {}, .hooks = std::exchange(unit.source.hooks, {})};
@@ -80,6 +85,7 @@ const std::shared_ptr<const Loaded>& Program::on(std::size_t device, Loader& loa
 
 std::shared_ptr<Program> Programs::find_or_add(backend::Unit unit, backend::Context& context) {
   check_unit(unit);
+  add_device_header(unit.source);
   for (std::string& path : unit.source.include_paths) path = std::filesystem::absolute(path);
   const bool hooked = unit.source.hooks.after_load || unit.source.hooks.before_unload;
   const std::optional<std::string> key = hooked ? std::nullopt : key_of(unit, context);

@@ -15,6 +15,9 @@
 
 namespace peerlane::jit {
 
+/// Lets the source include `<peerlane/arguments.cuh>`.
+void add_device_header(KernelSource& source);
+
 /// A kernel as one device runs it.
 struct Loaded {
   std::string entry;

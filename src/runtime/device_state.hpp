@@ -16,6 +16,7 @@
 #include "runtime/access_table.hpp"
 #include "runtime/journal.hpp"
 #include "runtime/lanes.hpp"
+#include "runtime/open_profiles.hpp"
 #include "runtime/regions.hpp"
 #include "runtime/server.hpp"
 #include "transfer/routes/stager.hpp"
@@ -55,6 +56,8 @@ struct DeviceState {
   memory::Pool pool;
   const std::shared_ptr<memory::Pool> pinned;  ///< Shared with the results of reads.
   std::atomic_flag outgrew_pinned;
+  OpenProfiles profiles;
+  std::atomic<std::uint64_t> batons{0};
   jit::Loader loader;
   std::shared_ptr<const backend::Function> small_copy;  ///< Null on `host`, and without NVRTC.
 

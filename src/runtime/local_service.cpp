@@ -7,8 +7,8 @@
 
 #include "backend/open.hpp"
 #include "base/log.hpp"
-#include "jit/launch_check.hpp"
-#include "memory/host_copy.hpp"
+#include "jit/tensor_map_check.hpp"
+#include "runtime/calls.hpp"
 #include "runtime/local_memory.hpp"
 #include "runtime/scheduler.hpp"
 
@@ -17,28 +17,6 @@ namespace {
 
 using detail::Completion;
 using detail::View;
-
-struct LocalProgram final : detail::Program {
-  LocalProgram(std::shared_ptr<detail::Service> owner, std::shared_ptr<jit::Program> kernels)
-      : Program(std::move(owner)), program(std::move(kernels)) {}
-  ~LocalProgram() override {
-    if (service->forked()) abandon(program);
-  }
-
-  std::shared_ptr<jit::Program> program;
-};
-
-/// Runs a step of a call that returns a future: misuse is thrown, and all else goes to the future.
-template <class Step>
-void prepare(Scheduler::Preparation& preparation, Step step) {
-  Failure failure = attempt(step);
-  if (!failure) return;
-  const Errc code = failure->code();
-  if (code == Errc::invalid_argument || code == Errc::compile_failed || code == Errc::not_found) {
-    raise(failure);
-  }
-  preparation.failure = std::move(failure);
-}
 
 void check_peer(std::string_view peer) {
   if (peer.empty()) return;
@@ -138,85 +116,50 @@ class LocalService final : public detail::Service,
 
   Completion* write(std::size_t device, std::span<const detail::Written> parts,
                     Stream stream) override {
-    auto operation = store_.make<HostCopyOperation>(*devices_[device], Work::upload);
-    for (const detail::Written& part : parts) add_part(*operation, part.to);
-    if (parts.size() > 1) check_disjoint(*operation);
-    return submit_with_block(std::move(operation), stream, [&](std::size_t part, std::byte* place) {
-      memory::copy_in_parallel(place, parts[part].bytes);
-    });
+    return calls_.write(*devices_[device], parts, stream);
   }
 
   Completion* read(std::size_t device, std::span<const View> parts, Stream stream) override {
-    auto operation = store_.make<HostCopyOperation>(*devices_[device], Work::download);
-    for (const View& part : parts) add_part(*operation, part);
-    return submit_with_block(std::move(operation), stream, [](std::size_t, std::byte*) {});
+    return calls_.read(*devices_[device], parts, stream);
   }
 
   Completion* read_into(View from, std::byte* to, Stream stream) override {
-    DeviceState& device = memory_of(from).state;
-    auto operation = store_.make<HostCopyOperation>(device, Work::download);
-    add_part(*operation, from);
-    operation->block = {std::shared_ptr<void>(), to};
-    operation->staged |= !device.context->is_host();
-    return scheduler_.submit(std::move(operation), gate_on(device, stream));
+    return calls_.read_into(from, to, stream);
   }
 
   Completion* fill(View to, std::span<const std::byte> pattern, Stream stream) override {
-    const auto repeat = [&](std::byte* place, std::uint64_t bytes) {
-      for (std::uint64_t at = 0; at < bytes; ++at) place[at] = pattern[at & (pattern.size() - 1)];
-    };
-    const LocalMemory& memory = memory_of(to);
-    if (to.layout != nullptr ||
-        memory.region.reach == backend::Reach::host) {  // No memset does these.
-      auto operation = store_.make<HostCopyOperation>(memory.state, Work::upload);
-      operation->name = "fill";
-      add_part(*operation, to);
-      return submit_with_block(std::move(operation), stream, [&](std::size_t, std::byte* place) {
-        repeat(place, to.extent.size());
-      });
-    }
-    auto operation = store_.make<FillOperation>(memory.state, to.extent);
-    repeat(reinterpret_cast<std::byte*>(&operation->pattern), sizeof operation->pattern);
-    operation->touch(memory.region, to.extent, false, true);
-    return scheduler_.submit(std::move(operation), gate_on(memory.state, stream));
+    return calls_.fill(to, pattern, stream);
   }
 
-  Completion* launch(std::size_t index, detail::Program& program, std::size_t entry,
-                     const Shape& shape, std::span<const detail::Operand> operands) override {
-    DeviceState& device = *devices_[index];
-    auto operation = store_.make<LaunchOperation>(device);
-    Scheduler::Preparation preparation = gate_on(device, shape.stream);
-    prepare(preparation, [&] {
-      operation->kernel =
-          static_cast<LocalProgram&>(program).program->on(index, device.loader, entry);
-      const backend::Function& function = *operation->kernel->function;
-      operation->geometry = jit::check_shape(shape, device.context->info(), function);
-      operation->arguments.resize(jit::packed_size(function));
-      jit::pack_arguments(operands, function, operation->arguments.data());
-    });
-    if (shape.grid.x != 0 && shape.grid.y != 0 && shape.grid.z != 0) {
-      for (const detail::Operand& operand : operands) {
-        if (operand.touched.memory == nullptr) continue;
-        touch(*operation, operand.touched, operand.reads, operand.writes, view_pieces_);
-      }
-    }
-    return scheduler_.submit(std::move(operation), std::move(preparation));
+  Completion* launch(std::size_t device, const detail::LaunchRequest& request) override {
+    return calls_.launch(*devices_[device], request);
+  }
+
+  TensorMap::Encoded tensor_map(View buffer, const TensorMapSpec& spec) override {
+    const DeviceState& device = memory_of(buffer).state;
+    scheduler_.check_usable(device);
+    return device.context->encode(
+        buffer.extent.begin, jit::check_tensor_map(spec, buffer.extent, device.context->info()));
+  }
+
+  std::shared_ptr<detail::Stopwatch> start_profile(std::size_t device) override {
+    scheduler_.check_usable(*devices_[device]);
+    return calls_.start_profile(shared_from_this(), *devices_[device]);
+  }
+
+  Completion* end_profile(detail::Stopwatch& stopwatch) override {
+    return calls_.end_profile(stopwatch);
   }
 
   Completion* transfer(Side side, std::uint64_t id, View view,
                        const TransferOptions& options) override {
     check_peer(options.peer);
-    return scheduler_.submit_half(make_half(side, id, view, options),
-                                  gate_on(memory_of(view).state, options.stream));
+    return calls_.transfer(side, id, view, options);
   }
 
   Completion* copy(View from, View to, const TransferOptions& options) override {
     check_peer(options.peer);
-    DeviceState& source = memory_of(from).state;
-    DeviceState& gated = source.context->is_host() ? memory_of(to).state : source;
-    return scheduler_.submit_pair(make_half(Side::send, 0, from, options),
-                                  make_half(Side::receive, 0, to, options),
-                                  gate_on(gated, options.stream));
+    return calls_.copy(from, to, options);
   }
 
   void wait_on(Completion& completion, Stream stream) override {
@@ -279,55 +222,6 @@ class LocalService final : public detail::Service,
     return std::make_shared<LocalProgram>(shared_from_this(), std::move(program));
   }
 
-  Scheduler::Preparation gate_on(DeviceState& device, Stream stream) {
-    Scheduler::Preparation preparation{{nullptr, {&store_}}, {}};
-    if (!stream) return preparation;
-    prepare(preparation, [&] {
-      if (backend::FencePtr fence = device.context->record(stream)) {
-        preparation.gate = store_.make<GateOperation>(device, std::move(fence));
-      }
-    });
-    return preparation;
-  }
-
-  void add_part(HostCopyOperation& operation, View view) const {
-    touch(operation, view, operation.work == Work::download, operation.work == Work::upload,
-          view_pieces_);
-    operation.add(
-        {.view = view.selection(), .pinned = memory_of(view).region.reach == backend::Reach::host});
-  }
-
-  /// Gives a read or write its host memory, where `fill_part(index, place)` puts what is written.
-  template <class Fill>
-  Completion* submit_with_block(Draft<HostCopyOperation> operation, Stream stream, Fill fill_part) {
-    DeviceState& device = operation->device;
-    Scheduler::Preparation preparation = gate_on(device, stream);
-    prepare(preparation, [&] {
-      memory::HostBlock block = memory::allocate_host_block(device.pinned, operation->block_bytes,
-                                                            [&] { return scheduler_.idle(); });
-      operation->block = std::move(block.data);
-      operation->staged |= !block.pinned;
-      if (!block.pinned && !device.outgrew_pinned.test_and_set()) {
-        log::warning(fmt::format(
-            "a {} does not fit in limits.pinned_pool_bytes, so it and others like it are staged",
-            full_name(*operation)));
-      }
-      for (std::size_t i = 0; i < operation->parts.size(); ++i)
-        fill_part(i, operation->block.get() + operation->parts[i].offset);
-      if (operation->work == Work::upload) operation->taken_bytes = operation->block_bytes;
-    });
-    return scheduler_.submit(std::move(operation), std::move(preparation));
-  }
-
-  Draft<TransferOperation> make_half(Side side, std::uint64_t id, View view,
-                                     const TransferOptions& options) {
-    const LocalMemory& memory = memory_of(view);
-    auto half = store_.make<TransferOperation>(memory.state, side, id, memory.region,
-                                               view.selection(), options);
-    touch(*half, view, side == Side::send, side == Side::receive, view_pieces_);
-    return half;
-  }
-
   const Alignment alignment_;
   const std::uint64_t view_pieces_;
   jit::Compiler compiler_;
@@ -336,6 +230,7 @@ class LocalService final : public detail::Service,
   Worker callback_thread_{"pl-callbacks"};
   Devices devices_;
   Scheduler scheduler_;
+  Calls calls_{store_, scheduler_, view_pieces_};
   std::once_flag closed_;
 };
 

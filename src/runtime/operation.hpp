@@ -55,6 +55,9 @@ struct Operation : detail::Completion {
   [[nodiscard]] virtual backend::Launch launch() const { return {}; }
   /// In place of `issue`, if `staged`: starts the move, and later calls `done`.
   virtual void stage(const transfer::Endpoint::Done& /*done*/) {}
+  /// Server thread, if `inspected`, once the device is done with it: throws if it has failed.
+  virtual void inspect() {}
+
   /// Just before it settles. Returns what is too slow to free under the lock.
   virtual std::shared_ptr<const void> conclude() { return {}; }
   virtual transfer::Half* half() noexcept { return nullptr; }
@@ -87,7 +90,12 @@ struct Operation : detail::Completion {
   DeviceState& device;
   std::uint32_t work;
   bool staged = false;  ///< Driven from the host, in chunks; it has no lane and no fence.
-  bool bulky = false;  ///< Of so many driver calls that, behind a wait, they could fill the stream.
+  /// Issued only once all before it have finished: it needs their results on the host, or is of so
+  /// many driver calls that, behind a wait, they could fill the stream.
+  bool waits_on_host = false;
+  bool inspected = false;
+  bool overlaps =
+      false;  ///< It may begin before the launch ahead of it ends, if no fence parts them.
   bool is_gate = false;  ///< Stands for what a caller's stream held. It has no future.
   std::uint64_t taken_bytes = 0;
   // The line above is the one that a waiting caller spins on, so it holds nothing that changes.

@@ -10,6 +10,7 @@
 
 #include "base/prefetch.hpp"
 #include "base/spin.hpp"
+#include "runtime/launch_operations.hpp"
 #include "runtime/operations.hpp"
 
 namespace peerlane::runtime {

@@ -24,7 +24,7 @@ void HostCopyOperation::add(Part part) {
   block_bytes = part.offset + part.view.size();
   staged |=
       part.pinned;  // The driver would copy host to host on the server's thread, in stream order.
-  bulky |= part.view.layout || parts.size() >= 2;
+  waits_on_host |= part.view.layout || parts.size() >= 2;
   parts.push_back(std::move(part));
 }
 
@@ -77,24 +77,6 @@ std::string FillOperation::describe() const {
 
 void FillOperation::issue(backend::Stream& stream) {
   if (!extent.empty()) stream.fill(extent, pattern);
-}
-
-std::string LaunchOperation::describe() const {
-  return kernel ? "launch of " + kernel->entry : "launch";
-}
-
-void LaunchOperation::issue(backend::Stream& stream) {
-  if (!geometry.empty()) stream.launch(launch());
-}
-
-backend::Launch LaunchOperation::launch() const {
-  if (geometry.empty()) return {};
-  return {kernel->function.get(), geometry, {arguments.data(), arguments.size()}};
-}
-
-std::shared_ptr<const void> LaunchOperation::conclude() {
-  kernel.reset();
-  return {};
 }
 
 TransferOperation::TransferOperation(DeviceState& where, Side which, std::uint64_t number,

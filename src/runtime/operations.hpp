@@ -1,4 +1,4 @@
-// The kinds of operation.
+// The operations that move bytes, and gates.
 #pragma once
 
 #include <peerlane/transfer.hpp>
@@ -9,7 +9,6 @@
 #include <memory>
 #include <string>
 
-#include "jit/program.hpp"
 #include "memory/host_block.hpp"
 #include "runtime/operation.hpp"
 #include "transfer/routes/route_table.hpp"
@@ -51,18 +50,6 @@ struct FillOperation final : Operation {
 
   Extent extent;
   std::uint64_t pattern = 0;
-};
-
-struct LaunchOperation final : Operation {
-  explicit LaunchOperation(DeviceState& where) : Operation(where, Work::compute) {}
-  [[nodiscard]] std::string describe() const override;
-  void issue(backend::Stream& stream) override;
-  [[nodiscard]] backend::Launch launch() const override;
-  std::shared_ptr<const void> conclude() override;
-
-  std::shared_ptr<const jit::Loaded> kernel;
-  backend::Geometry geometry;
-  boost::container::small_vector<std::byte, 64> arguments;
 };
 
 /// A send or a receive. Of a pair, the send carries the copy: its device pushes.

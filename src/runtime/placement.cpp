@@ -93,7 +93,7 @@ bool place(Operation& lead) {
   if (await_severed(lead)) return false;
   if (lead.staged) return !await(lead, Stage::finished);
 
-  if (lead.bulky && await(lead, Stage::finished)) return false;
+  if (lead.waits_on_host && await(lead, Stage::finished)) return false;
 
   Lane* lane = &lead.device.lanes.home(lead.work);
   bool at_home = true;

@@ -319,7 +319,9 @@ void Scheduler::on_start(Operation& operation) {
     coordinator_.alarms().clear(*operation.partner->half());
   }
   if (operation.staged) {
-    operation.stage([this, moved = &operation](const Failure& failure) {
+    const std::uint64_t range = trace_ ? trace_.start(full_name(operation)) : 0;
+    operation.stage([this, moved = &operation, range](const Failure& failure) {
+      if (trace_) trace_.end(range);
       finished({&moved, 1}, failure);
     });
   } else {

@@ -141,6 +141,7 @@ class Scheduler final : public Reporter, private Graph::Listener {
 
   const Devices& devices_;
   const Limits limits_;
+  const backend::Trace trace_;
   OperationStore& store_;
   Worker& callback_thread_;
 

@@ -22,6 +22,9 @@ constexpr std::size_t window = 320;
 /// With less of a backlog the server has time to fence each operation, which keeps fences tight.
 constexpr std::size_t backlog = 8;
 
+/// How long a fence waits for a launch that might overlap the one before it.
+constexpr auto linger = 20us;
+
 std::atomic_ref<std::uint64_t> word_at(Address flag) {
   return std::atomic_ref(*static_cast<std::uint64_t*>(pointer_to(flag)));
 }
@@ -74,6 +77,8 @@ void Server::run() {
     bool progress = collect();
     for (Queue& queue : queues_) {
       if (!queue.waiting.empty()) progress |= issue(queue);
+      if (!queue.open.operations.empty() && Clock::now() >= queue.close_at) close_batch(queue);
+      progress |= !queue.open.operations.empty();
       if (!queue.running.empty()) progress |= reap(queue);
     }
     progress |= reap_watches();
@@ -125,24 +130,40 @@ bool Server::collect() {
 bool Server::issue(Queue& queue) {
   const std::size_t count = std::min({queue.waiting.size(), burst, window - queue.running_count});
   queue.running_count += count;
-  Batch batch;
+  if (count > 0 && !queue.open.operations.empty() && !may_stay_open(queue)) close_batch(queue);
   for (std::size_t left = count; left > 0;) {
-    const bool chained = left >= chain_length && issue_chain(queue);
-    if (!chained) issue_one(queue, batch);
+    queue.open.signal = {};
+    const bool chained = left >= chain_length && !trace_ && issue_chain(queue);
+    if (!chained) issue_one(queue);
     for (std::size_t taken = chained ? chain_length : 1; taken > 0; --taken, --left) {
-      batch.operations.push_back(queue.waiting.front());
+      queue.open.operations.push_back(queue.waiting.front());
       queue.waiting.pop_front();
     }
-    // A fence behind the next operation's wait would tie the batch to what that waits for.
-    if (left > 0 && queue.waiting.size() >= backlog && !is_awaited(*batch.operations.back()) &&
-        queue.waiting.front()->waits.empty()) {
+    if (may_stay_open(queue)) {
+      queue.close_at = Clock::now() + linger;
       continue;
     }
-    batch.fence = queue.stream->record();
-    reporter_.fenced({batch.operations.data(), batch.operations.size()}, batch.fence);
-    queue.running.push_back(std::exchange(batch, {}));
+    // A fence behind the next operation's wait would tie the batch to what that waits for.
+    if (left == 0 || queue.waiting.size() < backlog || is_awaited(*queue.open.operations.back()) ||
+        !queue.waiting.front()->waits.empty()) {
+      close_batch(queue);
+    }
   }
   return count > 0;
+}
+
+/// A fence would keep the next launch from overlapping the last.
+bool Server::may_stay_open(const Queue& queue) {
+  if (queue.open.operations.size() >= burst) return false;
+  if (queue.waiting.empty()) return queue.since_overlap < burst;
+  return queue.waiting.front()->overlaps && queue.waiting.front()->waits.empty();
+}
+
+void Server::close_batch(Queue& queue) {
+  Batch& batch = queue.open;
+  batch.fence = queue.stream->record();
+  reporter_.fenced({batch.operations.data(), batch.operations.size()}, batch.fence);
+  queue.running.push_back(std::exchange(batch, {}));
 }
 
 /// Issues the next operations together, if they are launches with no fence among them.
@@ -162,22 +183,25 @@ bool Server::issue_chain(Queue& queue) {
   return queue.stream->launch_chain(launches);
 }
 
-void Server::issue_one(Queue& queue, Batch& batch) {
+void Server::issue_one(Queue& queue) {
   Operation& operation = *queue.waiting.front();
   const bool alone = queue.waiting.size() == 1;
+  queue.since_overlap = operation.overlaps ? 0 : std::min<unsigned>(queue.since_overlap, burst) + 1;
   if (!alone) OperationStore::prefetch(queue.waiting[1]);
   // Even a doomed operation makes its waits: later work relies on them through it.
   for (const backend::FencePtr& fence : operation.waits) queue.stream->wait(fence);
   operation.waits.clear();
   if (operation.doomed.load(std::memory_order_acquire)) return;
+  if (trace_) trace_.push(full_name(operation));
   const Failure failure = attempt([&] {
     ++queue.signal.value;
     if (alone && queue.signal.flag != 0 && operation.issue_with(*queue.stream, queue.signal)) {
-      batch.signal = queue.signal;
+      queue.open.signal = queue.signal;
     } else {
       operation.issue(*queue.stream);
     }
   });
+  if (trace_) trace_.pop();
   if (failure) {
     check_context(failure);
     reporter_.refused(operation, failure);
@@ -206,6 +230,11 @@ bool Server::reap(Queue& queue) {
     scratch_.insert(scratch_.end(), batch->operations.begin(), batch->operations.end());
   }
   queue.running_count -= scratch_.size();
+  for (Operation* operation : scratch_) {
+    if (!operation->inspected || fault) continue;
+    if (const Failure failure = attempt([&] { operation->inspect(); }))
+      reporter_.refused(*operation, failure);
+  }
   reporter_.finished(scratch_, fault);
   running.erase(running.begin(), end);
   return true;

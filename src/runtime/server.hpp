@@ -13,6 +13,7 @@
 #include <vector>
 
 #include "backend/backend.hpp"
+#include "backend/trace.hpp"
 #include "base/mailbox.hpp"
 #include "memory/block.hpp"
 #include "runtime/operation.hpp"
@@ -28,7 +29,7 @@ class Reporter {
   virtual void fenced(Operations operations, const backend::FencePtr& fence) = 0;
   /// The server's last word on them; with a `failure`, they did not do their work.
   virtual void finished(Operations operations, const Failure& failure) = 0;
-  /// The device refused it. It is still fenced and finished like any other.
+  /// The device refused it, or its inspection did. It is still fenced and finished like any other.
   virtual void refused(Operation& operation, const Failure& failure) = 0;
   virtual void lost(const backend::Context& context, const Failure& fault) = 0;
 
@@ -70,6 +71,9 @@ class Server final : public transfer::Endpoint {
     std::deque<Batch> running;
     std::size_t running_count = 0;
     kernels::Signal signal;  ///< The latest that was offered.
+    Batch open;              ///< Issued, and not yet fenced.
+    Time close_at;
+    unsigned since_overlap = ~0U;  ///< Operations since the last one that `overlaps`, or many.
   };
   struct Delivery {
     Operation* operation;
@@ -86,7 +90,9 @@ class Server final : public transfer::Endpoint {
   bool collect();
   bool issue(Queue& queue);
   static bool issue_chain(Queue& queue);
-  void issue_one(Queue& queue, Batch& batch);
+  void issue_one(Queue& queue);
+  static bool may_stay_open(const Queue& queue);
+  void close_batch(Queue& queue);
   bool reap(Queue& queue);
   void watch(backend::FencePtr fence, Done done);
   bool reap_watches();
@@ -95,6 +101,7 @@ class Server final : public transfer::Endpoint {
   backend::Context& context_;
   Reporter& reporter_;
 
+  const backend::Trace trace_;
   memory::Block flags_;        ///< A pinned line for each queue's signals; empty on `host`.
   std::vector<Queue> queues_;  ///< Their contents are confined to the thread.
 

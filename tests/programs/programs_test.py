@@ -16,11 +16,13 @@ BUILD = Path(sys.argv[1])
 SIM = Path(sys.argv[2]) if len(sys.argv) > 2 else None
 UPPER = ROOT / "tools/examples/pipeline/upper.cu"
 ROW_KEYS = {"case", "bytes", "route", "p50_us", "p99_us", "baseline", "baseline_us", "wrong_bytes"}
+NVTX_RECORDER = BUILD / "tests/support/libnvtx_recorder.so"
 needs_sim = unittest.skipUnless(SIM, "the simulated driver needs the CUDA headers")
 
 
-def run(program, *arguments, gpus=0, status=0, stdin=None):
+def run(program, *arguments, gpus=0, status=0, stdin=None, log=False, **variables):
     env = dict(os.environ, CUDA_VISIBLE_DEVICES="", PEERLANE_CACHE_DIR=str(BUILD / "tests/cache"))
+    env.update(variables)
     if gpus:
         env.update(
             LD_LIBRARY_PATH=str(SIM.parent), PEERLANE_NVRTC=str(SIM), PEERLANE_SIM_GPUS=str(gpus)
@@ -28,7 +30,7 @@ def run(program, *arguments, gpus=0, status=0, stdin=None):
     command = [BUILD / program, *arguments]
     result = subprocess.run(command, env=env, capture_output=True, input=stdin, timeout=300)
     assert result.returncode == status, (command, result)
-    return (result.stdout if status == 0 else result.stderr).decode()
+    return (result.stdout if status == 0 and not log else result.stderr).decode()
 
 
 def bench(*arguments, gpus=0):
@@ -144,6 +146,16 @@ class Examples(unittest.TestCase):
         source = (ROOT / "tools/examples/hello/main.cpp").read_text()
         self.assertIn(textwrap.indent(shown.split("\n\n", 1)[1], "  "), source)
         self.assertIn("are right", run("examples/hello"))
+
+    @unittest.skipUnless(NVTX_RECORDER.exists(), "NVTX's headers are missing")
+    def test_a_profiler_sees_launches_and_transfers(self):
+        for devices in (["host", "host"], ["cuda:0", "host"]):
+            log = run(
+                "examples/hello", *devices, gpus=1, log=True, NVTX_INJECTION64_PATH=NVTX_RECORDER
+            )
+            self.assertEqual(log.count("range in peerlane: launch of scale"), 2)
+            self.assertEqual(log.count("range in peerlane: send 7"), 1)
+            self.assertEqual(log.count("range in"), log.count("range ended"))
 
     def test_files_of_any_size(self):
         for size in (0, 1, 4095, 4096, 100_001):

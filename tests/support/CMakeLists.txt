@@ -11,10 +11,17 @@ if(TARGET peerlane_cuda_headers)
   # LD_LIBRARY_PATH, runs the real back end on it.
   add_library(simulated_driver SHARED
     sim/contexts.cpp sim/copies.cpp sim/entry_points.cpp sim/executor.cpp sim/graphs.cpp
-    sim/kernels.cpp sim/machine.cpp sim/memory.cpp sim/nvrtc.cpp sim/streams.cpp)
+    sim/kernels.cpp sim/launch_attributes.cpp sim/machine.cpp sim/memory.cpp sim/nvrtc.cpp
+    sim/streams.cpp sim/tensor_maps.cpp)
   peerlane_own_code(simulated_driver)
   target_link_libraries(simulated_driver PRIVATE peerlane_backend peerlane_cuda_headers)
   target_link_options(simulated_driver PRIVATE LINKER:--exclude-libs,ALL)
   set_target_properties(simulated_driver PROPERTIES
     OUTPUT_NAME cuda SOVERSION 1 LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/sim)
+
+  if(PEERLANE_TOOLS AND EXISTS ${PEERLANE_CUDA_INCLUDE_DIR}/nvtx3/nvToolsExt.h)
+    add_library(nvtx_recorder MODULE nvtx_recorder.cpp)
+    peerlane_own_code(nvtx_recorder)
+    target_link_libraries(nvtx_recorder PRIVATE peerlane_cuda_headers)
+  endif()
 endif()

@@ -16,7 +16,7 @@ namespace {
 namespace fs = std::filesystem;
 using peerlane::jit::DiskCache;
 
-const pl::backend::Image image{"code", {{"k", "pi"}, {"j"}}};
+const pl::backend::Image image{"code", {{"k", U"pi"}, {"j"}}};
 
 std::vector<fs::path> files_in(const std::string& directory) {
   return {fs::directory_iterator(directory), fs::directory_iterator()};
@@ -27,7 +27,8 @@ TEST_CASE("an entry of format 1 is exactly these bytes, and any damage to it is 
     return std::string(reinterpret_cast<const char*>(&value), 8);
   };
   std::string body;
-  for (const std::string field : {"123456789", "code", "k", "pi", "j", "?"})
+  for (const std::string& field :
+       std::vector<std::string>{"123456789", "code", "k", {"p\0\0\0i\0\0\0", 8}, "j", "?"})
     body += number(field.size()) + field;
   const std::string expected = "peerlane kernel 1\n" + number(pl::checksum(body)) + body;
 
@@ -39,7 +40,7 @@ TEST_CASE("an entry of format 1 is exactly these bytes, and any damage to it is 
   REQUIRE(pl::read_file(path) == expected);
   const auto found = cache.find("123456789");
   REQUIRE(found);
-  CHECK((found->code == "code" && found->entries[0].kinds == "pi" &&
+  CHECK((found->code == "code" && found->entries[0].kinds == U"pi" &&
          found->entries[1].symbol == "j" && !found->entries[1].kinds));
 
   const test::Setting quiet("PEERLANE_LOG", "off");

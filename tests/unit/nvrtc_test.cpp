@@ -5,8 +5,10 @@
 
 #include "backend/cuda/toolkit.hpp"
 #include "base/files.hpp"
+#include "jit/program.hpp"
 #include "kernels/builtin_sources.hpp"
 #include "tests/support/checks.hpp"
+#include "tests/support/gpu_kernels.hpp"
 #include "tests/support/kernels.hpp"
 
 namespace {
@@ -20,13 +22,28 @@ TEST_CASE("NVRTC gives machine code, the entry's symbol and its parameters' kind
   const pl::backend::Image image = compile(R"(
     #include <cuda_fp16.h>
     #define T broken
-    namespace Lc1 { template <class U> __global__ void k(const U* __restrict__, float, size_t, __half) {} })",
-                                           "Lc1::k<int>");
+    namespace Lj1 { template <class U> __global__ void k(const U* __restrict__, float, size_t, __half) {} })",
+                                           "Lj1::k<int>");
   CHECK(image.code.starts_with("\177ELF"));
-  CHECK(image.entries[0].symbol.starts_with("_ZN3Lc11kIiE"));
-  CHECK(image.entries[0].kinds == "pfio");
+  CHECK(image.entries[0].symbol.starts_with("_ZN3Lj11kIiE"));
+  CHECK(image.entries[0].kinds == U"pfio");
   CHECK(compile("extern \"C\" __global__ void k() {}", "k").entries[0].symbol == "k");
-  CHECK(compile(test::kernel_text, "stall").entries[0].kinds == "ppii");
+  CHECK(compile(test::kernel_text, "stall").entries[0].kinds == U"ppii");
+  const std::string dependent = "__global__ void k() { cudaGridDependencySynchronize(); }";
+  CHECK(compile(dependent, "k").code ==
+        compile("#include <cuda_device_runtime_api.h>\n" + dependent, "k").code);
+}
+
+TEST_CASE("NVRTC compiles the device header, and the kernels that only a GPU runs") {
+  pl::backend::Unit unit{{.source = test::gpu_kernel_text, .checked = true},
+                         {"tiled", "im2col", "paired", "product<__nv_bfloat16, float, 8, 32>"}};
+  pl::jit::add_device_header(unit.source);
+  const std::u32string kinds =
+      pl::backend::cuda::compile(unit, "sm_90", 13000).entries[0].kinds.value_or(U"");
+  REQUIRE(kinds.starts_with(U"ooii"));
+  const pl::backend::ArrayType span(kinds[4]);
+  CHECK((span.rank == 0 && span.checked && span.index_bytes == 8 && span.element_bytes == 4 &&
+         span.alignment == 4));
 }
 
 TEST_CASE("NVRTC gets the options, the device's own features, CCCL and mangled names") {

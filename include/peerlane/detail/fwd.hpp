@@ -8,6 +8,7 @@ class Layout;
 class Memory;
 class Program;
 class Service;
+class Stopwatch;
 struct Handles;
 
 }  // namespace peerlane::detail

@@ -6,6 +6,7 @@
 #include "backend/cuda/nvrtc.hpp"
 #include "backend/cuda/pointer.hpp"
 #include "backend/cuda/stream.hpp"
+#include "backend/cuda/tensor_map.hpp"
 #include "base/clock.hpp"
 
 namespace peerlane::backend::cuda {
@@ -92,7 +93,12 @@ std::unique_ptr<Module> CudaContext::load(const Image& image) {
 }
 
 std::unique_ptr<Module> CudaContext::adopt(NativeKernel native) {
-  return std::make_unique<CudaModule>(handle(), native);
+  return std::make_unique<CudaModule>(handle(), info_, native);
+}
+
+TensorMap::Encoded CudaContext::encode(Address start, const TensorMapSpec& spec) {
+  const Scope scope(handle());
+  return encode_tensor_map(start, spec);
 }
 
 CUcontext CudaContext::context_of(CUstream stream) const {

@@ -26,6 +26,7 @@ class CudaContext final : public Context {
   Image compile(const Unit& unit) override;
   std::unique_ptr<Module> load(const Image& image) override;
   std::unique_ptr<Module> adopt(NativeKernel native) override;
+  TensorMap::Encoded encode(Address start, const TensorMapSpec& spec) override;
   void check(peerlane::Stream stream) override;
   FencePtr record(peerlane::Stream stream) override;
   void order(peerlane::Stream stream, const Fence& fence) override;

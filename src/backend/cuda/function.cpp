@@ -4,9 +4,9 @@
 
 namespace peerlane::backend::cuda {
 
-CudaFunction::CudaFunction(const Module& parent, CUfunction function,
-                           const std::optional<std::string>& kinds)
-    : Function(parent), function_(function) {
+CudaFunction::CudaFunction(const Module& parent, CUcontext context, const DeviceInfo& device,
+                           CUfunction function, const std::optional<std::u32string>& kinds)
+    : Function(parent), context_(context), device_(device), function_(function) {
   PEERLANE_CU(cuFuncLoad, function_);
   // The driver has no call for the count: without kinds, the first index that it refuses is the
   // end.
@@ -17,10 +17,16 @@ CudaFunction::CudaFunction(const Module& parent, CUfunction function,
     if (!kinds && result == CUDA_ERROR_INVALID_VALUE) break;
     check(result, "cuFuncGetParamInfo");
     parameters.push_back({static_cast<std::uint32_t>(offset), static_cast<std::uint32_t>(size),
-                          kinds ? static_cast<detail::Kind>((*kinds)[i]) : detail::Kind::other});
+                          kinds ? (*kinds)[i] : U'o'});
   }
   max_block_threads = get(CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK);
   max_dynamic_shared_bytes = get(CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES);
+  if (!device.features.clusters) return;
+  if (const std::uint32_t width = get(CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_WIDTH)) {
+    own_cluster = Dim3(width, get(CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_HEIGHT),
+                       get(CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_DEPTH));
+  }
+  needs_cluster = own_cluster || get(CU_FUNC_ATTRIBUTE_CLUSTER_SIZE_MUST_BE_SET) != 0;
 }
 
 std::uint32_t CudaFunction::get(CUfunction_attribute attribute) const {
@@ -29,12 +35,56 @@ std::uint32_t CudaFunction::get(CUfunction_attribute attribute) const {
   return static_cast<std::uint32_t>(value);
 }
 
-void CudaFunction::take_over(const DeviceInfo& device) {
-  max_dynamic_shared_bytes = device.max_shared_bytes - get(CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES);
+void CudaFunction::take_over() {
+  max_dynamic_shared_bytes = device_.max_shared_bytes - get(CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES);
   PEERLANE_CU(cuFuncSetAttribute, function_, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
               static_cast<int>(max_dynamic_shared_bytes));
-  // A cluster's shape is an attribute of the node, which a rewrite leaves as it was.
-  chains_ = get(CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_WIDTH) == 0;
+  if (device_.features.clusters)
+    PEERLANE_CU(cuFuncSetAttribute, function_, CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED,
+                1);
+  chains_ = true;
+}
+
+std::uint64_t CudaFunction::largest_cluster(Geometry geometry) const {
+  const Scope scope(context_);
+  const DriverConfig launch({{1, 1, 1}, geometry.block, geometry.shared_bytes}, nullptr);
+  int blocks = 0;
+  PEERLANE_CU(cuOccupancyMaxPotentialClusterSize, &blocks, function_, &launch.config);
+  return static_cast<std::uint64_t>(blocks);
+}
+
+std::uint64_t CudaFunction::resident_blocks(Geometry geometry) const {
+  const Scope scope(context_);
+  const auto [x, y, z] = geometry.cluster;
+  int count = 0;
+  if (x != 0) {
+    const DriverConfig launch({{x, y, z}, geometry.block, geometry.shared_bytes, geometry.cluster},
+                              nullptr);
+    PEERLANE_CU(cuOccupancyMaxActiveClusters, &count, function_, &launch.config);
+    return static_cast<std::uint64_t>(count) * x * y * z;
+  }
+  PEERLANE_CU(cuOccupancyMaxActiveBlocksPerMultiprocessor, &count, function_,
+              static_cast<int>(geometry.block[0] * geometry.block[1] * geometry.block[2]),
+              geometry.shared_bytes);
+  return static_cast<std::uint64_t>(count) * device_.multiprocessors;
+}
+
+DriverConfig::DriverConfig(const Geometry& geometry, CUstream stream) {
+  std::tie(config.gridDimX, config.gridDimY, config.gridDimZ) = std::tuple_cat(geometry.grid);
+  std::tie(config.blockDimX, config.blockDimY, config.blockDimZ) = std::tuple_cat(geometry.block);
+  config.sharedMemBytes = geometry.shared_bytes;
+  config.hStream = stream;
+  config.attrs = attributes.data();
+  const auto add = [&](CUlaunchAttributeID id) -> CUlaunchAttributeValue& {
+    attributes[config.numAttrs].id = id;
+    return attributes[config.numAttrs++].value;
+  };
+  if (const auto [x, y, z] = geometry.cluster; x != 0)
+    add(CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION).clusterDim = {x, y, z};
+  if (geometry.cooperative) add(CU_LAUNCH_ATTRIBUTE_COOPERATIVE).cooperative = 1;
+  if (geometry.programmatic)
+    add(CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION)
+        .programmaticStreamSerializationAllowed = 1;
 }
 
 DriverLaunch::DriverLaunch(const Launch& launch)

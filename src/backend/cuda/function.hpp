@@ -11,10 +11,15 @@ namespace peerlane::backend::cuda {
 class CudaFunction final : public Function {
  public:
   /// Its context is current, here and in `take_over`.
-  CudaFunction(const Module& parent, CUfunction function, const std::optional<std::string>& kinds);
+  CudaFunction(const Module& parent, CUcontext context, const DeviceInfo& device,
+               CUfunction function, const std::optional<std::u32string>& kinds);
 
-  /// For a kernel of our own module: opens all of the device's shared memory to it.
-  void take_over(const DeviceInfo& device);
+  /// For a kernel of our own module: opens all of the device's shared memory and cluster sizes to
+  /// it.
+  void take_over();
+
+  [[nodiscard]] std::uint64_t largest_cluster(Geometry geometry) const override;
+  [[nodiscard]] std::uint64_t resident_blocks(Geometry geometry) const override;
 
   [[nodiscard]] CUfunction handle() const noexcept { return function_; }
   /// Whether a graph's node can become this kernel by a plain rewrite.
@@ -23,8 +28,21 @@ class CudaFunction final : public Function {
  private:
   [[nodiscard]] std::uint32_t get(CUfunction_attribute attribute) const;
 
+  CUcontext context_;
+  const DeviceInfo& device_;
   CUfunction function_;
   bool chains_ = false;
+};
+
+/// A geometry with its launch attributes, as the driver takes it. It points into itself.
+struct DriverConfig {
+  DriverConfig(const Geometry& geometry, CUstream stream);
+  DriverConfig(const DriverConfig&) = delete;
+  DriverConfig& operator=(const DriverConfig&) = delete;
+  ~DriverConfig() = default;
+
+  std::array<CUlaunchAttribute, 3> attributes{};
+  CUlaunchConfig config{};
 };
 
 /// A launch as the driver takes it. It points into itself.

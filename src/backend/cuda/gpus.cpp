@@ -19,6 +19,20 @@ std::string uuid_of(CUdevice device) {
   return text;
 }
 
+std::vector<MatrixProduct> matrix_products(std::uint32_t capability) {
+  std::vector<MatrixProduct> products;
+  const auto add = [&](DataType input, DataType accumulator) {
+    for (const std::uint32_t m : {16U, 32U, 8U})
+      products.push_back({input, accumulator, m, 256 / m, 16});
+  };
+  if (capability >= 70) {
+    add(DataType::f16, DataType::f16);
+    add(DataType::f16, DataType::f32);
+  }
+  if (capability >= 80) add(DataType::bf16, DataType::f32);
+  return products;
+}
+
 DeviceInfo describe(int ordinal) {
   CUdevice device = 0;
   PEERLANE_CU(cuDeviceGet, &device, ordinal);
@@ -36,8 +50,9 @@ DeviceInfo describe(int ordinal) {
   info.name = fmt::format("cuda:{}", ordinal);
   info.model = model.data();
   info.uuid = uuid_of(device);
-  info.architecture = fmt::format("sm_{}{}", get(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR),
-                                  get(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR));
+  const std::uint32_t capability = 10 * get(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) +
+                                   get(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
+  info.architecture = fmt::format("sm_{}", capability);
   info.memory_bytes = memory;
   info.multiprocessors = get(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
   info.max_grid = {get(CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_X), get(CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_Y),
@@ -47,6 +62,18 @@ DeviceInfo describe(int ordinal) {
                     get(CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_Z)};
   info.max_block_threads = get(CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK);
   info.max_shared_bytes = get(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN);
+  // The driver has attributes for some features; the rest follow from the compute capability.
+  const bool tensor_maps = get(CU_DEVICE_ATTRIBUTE_TENSOR_MAP_ACCESS_SUPPORTED) != 0;
+  info.features = {
+      .warp_size = get(CU_DEVICE_ATTRIBUTE_WARP_SIZE),
+      .warp_match = capability >= 70,
+      .warp_reduce = capability >= 80,
+      .cooperative_launch = get(CU_DEVICE_ATTRIBUTE_COOPERATIVE_LAUNCH) != 0,
+      .clusters = get(CU_DEVICE_ATTRIBUTE_CLUSTER_LAUNCH) != 0,
+      .programmatic_launch = capability >= 90,
+      .tensor_maps = tensor_maps,
+      .wide_tensor_maps = tensor_maps && capability >= 100 && driver().version >= 12080,
+      .wmma = matrix_products(capability)};
   return info;
 }
 

@@ -89,16 +89,18 @@ CudaModule::CudaModule(CUcontext context, const DeviceInfo& device, const Image&
             quote(entry.symbol));
     }
     check(result, "cuModuleGetFunction");
-    auto function = std::make_unique<CudaFunction>(*this, handle, entry.kinds);
-    function->take_over(device);
+    auto function = std::make_unique<CudaFunction>(*this, context, device, handle, entry.kinds);
+    function->take_over();
     functions.push_back(std::move(function));
   }
 }
 
-CudaModule::CudaModule(CUcontext context, NativeKernel native) : context_(context) {
+CudaModule::CudaModule(CUcontext context, const DeviceInfo& device, NativeKernel native)
+    : context_(context) {
   const Scope scope(context);
   if (native.kernel != nullptr) PEERLANE_CU(cuKernelGetFunction, &native.function, native.kernel);
-  functions.push_back(std::make_unique<CudaFunction>(*this, native.function, std::nullopt));
+  functions.push_back(
+      std::make_unique<CudaFunction>(*this, context, device, native.function, std::nullopt));
 }
 
 void CudaModule::call(const std::function<void(void*)>& hook) const {

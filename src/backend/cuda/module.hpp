@@ -9,7 +9,7 @@ class CudaModule final : public Module {
  public:
   CudaModule(CUcontext context, const DeviceInfo& device, const Image& image);
   /// Stands for the application's module, and changes nothing of it.
-  CudaModule(CUcontext context, NativeKernel native);
+  CudaModule(CUcontext context, const DeviceInfo& device, NativeKernel native);
 
   void call(const std::function<void(void*)>& hook) const override;
 

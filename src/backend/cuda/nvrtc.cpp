@@ -131,14 +131,14 @@ std::vector<std::string> options_for(const Nvrtc& api, const KernelSource& sourc
   return options;
 }
 
-/// The letters of a mangled `Kinds<...>`, each of which reads `Lc<number>E`.
-std::string parse_kinds(std::string_view mangled) {
-  std::string kinds;
-  for (auto at = mangled.find("Lc"); at != std::string_view::npos;
-       at = mangled.find("Lc", at + 2)) {
-    int letter = 0;
-    std::from_chars(mangled.data() + at + 2, mangled.data() + mangled.size(), letter);
-    kinds += static_cast<char>(letter);
+/// The numbers of a mangled `Kinds<...>`, each of which reads `Lj<number>E`.
+std::u32string parse_kinds(std::string_view mangled) {
+  std::u32string kinds;
+  for (auto at = mangled.find("Lj"); at != std::string_view::npos;
+       at = mangled.find("Lj", at + 2)) {
+    std::uint32_t type = 0;
+    std::from_chars(mangled.data() + at + 2, mangled.data() + mangled.size(), type);
+    kinds += type;
   }
   return kinds;
 }

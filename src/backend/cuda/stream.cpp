@@ -9,6 +9,20 @@
 namespace peerlane::backend::cuda {
 namespace {
 
+struct TimedEvent final : Timestamp {
+  explicit TimedEvent(OwnedEvent timed) : event(std::move(timed)) {}
+
+  [[nodiscard]] std::chrono::nanoseconds since(const Timestamp& start) const override {
+    float milliseconds = 0;
+    PEERLANE_CU(cuEventElapsedTime, &milliseconds,
+                static_cast<const TimedEvent&>(start).event.get(), event.get());
+    return std::chrono::round<std::chrono::nanoseconds>(
+        std::chrono::duration<double, std::milli>(milliseconds));
+  }
+
+  OwnedEvent event;
+};
+
 /// The pattern as it goes on after `bytes` bytes.
 std::uint64_t advanced(std::uint64_t pattern, std::uint64_t bytes) {
   return std::rotr(pattern, static_cast<int>(bytes % 8 * 8));
@@ -126,14 +140,29 @@ void CudaStream::launch(const Launch& launch) {
   const Scope scope(context_);
   const DriverLaunch prepared(launch);
   const CUDA_KERNEL_NODE_PARAMS& node = prepared.node;
+  if (!launch.geometry.plain()) {
+    const DriverConfig extended(launch.geometry, stream_.get());
+    PEERLANE_CU(cuLaunchKernelEx, &extended.config, node.func, nullptr, node.extra);
+    return;
+  }
   PEERLANE_CU(cuLaunchKernel, node.func, node.gridDimX, node.gridDimY, node.gridDimZ,
               node.blockDimX, node.blockDimY, node.blockDimZ, node.sharedMemBytes, stream_.get(),
               nullptr, node.extra);
 }
 
+std::shared_ptr<const Timestamp> CudaStream::stamp() {
+  const Scope scope(context_);
+  CUevent event = nullptr;
+  PEERLANE_CU(cuEventCreate, &event, CU_EVENT_DEFAULT);
+  auto reading = std::make_shared<const TimedEvent>(OwnedEvent(context_, event));
+  PEERLANE_CU(cuEventRecord, event, stream_.get());
+  return reading;
+}
+
 bool CudaStream::launch_chain(LaunchChain::Launches launches) {
   const auto chains = [](const Launch& launch) {
-    return static_cast<const CudaFunction*>(launch.function)->chains();
+    // Attributes belong to a node, and a rewrite leaves them as they were.
+    return launch.geometry.plain() && static_cast<const CudaFunction*>(launch.function)->chains();
   };
   return std::all_of(launches.begin(), launches.end(), chains) && !attempt([&] {
            const Scope scope(context_);

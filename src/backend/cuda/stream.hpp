@@ -23,6 +23,7 @@ class CudaStream final : public Stream {
   void copy_with_host(Direction direction, Rows rows, Address host) override;
   void fill(Extent to, std::uint64_t pattern) override;
   void launch(const Launch& launch) override;
+  std::shared_ptr<const Timestamp> stamp() override;
   bool launch_chain(LaunchChain::Launches launches) override;
 
  private:

@@ -39,7 +39,7 @@ struct Block {
 struct Parameter {
   unsigned offset;
   unsigned size;
-  char kind;
+  unsigned type;
 };
 
 /// What a compiled kernel exports, as `peerlane_entry_<number>`.

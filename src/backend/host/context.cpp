@@ -114,7 +114,8 @@ DeviceInfo describe() {
       .max_grid = {0x7fffffff, 65535, 65535},
       .max_block = {1024, 1024, 64},
       .max_block_threads = abi::max_block_threads,
-      .max_shared_bytes = abi::max_shared_bytes};
+      .max_shared_bytes = abi::max_shared_bytes,
+      .features = {.warp_match = true, .warp_reduce = true}};
 }
 
 std::shared_ptr<Context> open(std::shared_ptr<Processors>& processors) {

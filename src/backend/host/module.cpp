@@ -8,7 +8,7 @@ namespace peerlane::backend::host {
 HostFunction::HostFunction(const Module& parent, const abi::Entry& exported)
     : Function(parent), entry(exported) {
   for (const abi::Parameter& each : std::span(entry.parameters, entry.parameter_count)) {
-    parameters.push_back({each.offset, each.size, static_cast<detail::Kind>(each.kind)});
+    parameters.push_back({each.offset, each.size, each.type});
   }
   max_block_threads = abi::max_block_threads;
   max_dynamic_shared_bytes = abi::max_shared_bytes;

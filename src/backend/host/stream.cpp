@@ -38,6 +38,13 @@ class HostFence final : public Fence {
   std::atomic<std::uint32_t> reached_{0};
 };
 
+struct HostTimestamp final : Timestamp {
+  [[nodiscard]] std::chrono::nanoseconds since(const Timestamp& start) const override {
+    return time - static_cast<const HostTimestamp&>(start).time;
+  }
+  Time time;
+};
+
 void repeat(Extent to, std::uint64_t pattern) {
   auto* const bytes = static_cast<std::byte*>(pointer_to(to.begin));
   std::uint64_t done = 0;
@@ -96,6 +103,12 @@ class HostStream final : public Stream {
       const abi::Entry& entry = static_cast<const HostFunction&>(function).entry;
       if (const char* reason = runner_->run(entry, geometry, taken)) health_.fail(reason);
     });
+  }
+
+  std::shared_ptr<const Timestamp> stamp() override {
+    auto reading = std::make_shared<HostTimestamp>();
+    run([reading] { reading->time = Clock::now(); });
+    return reading;
   }
 
  private:

@@ -77,6 +77,11 @@ void get_attribute(Call& call, int* value, CUfunction_attribute which, CUfunctio
 }
 
 void set_attribute(Call& call, CUfunction function, CUfunction_attribute which, int value) {
+  if (which == CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED &&
+      architecture_of(call.context()->gpu) >= 90) {
+    own(call, function).largest_cluster = value != 0 ? 16 : 8;
+    return;
+  }
   if (which != CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES || value > max_shared_bytes) {
     call.violate("an attribute that cannot be set so");
   }
@@ -111,7 +116,7 @@ bool pointers_are_reachable(CUcontext context, const backend::Function& function
                             const std::vector<std::byte>& arguments) {
   const Lock lock(machine().mutex);
   return std::all_of(function.parameters.begin(), function.parameters.end(), [&](const auto& one) {
-    if (one.kind != peerlane::detail::Kind::pointer) return true;
+    if (one.kind() != peerlane::detail::Kind::pointer) return true;
     peerlane::Address address = 0;
     std::memcpy(&address, &arguments[one.offset], sizeof address);
     return address == 0 || reachable(context, {address, address + 1});

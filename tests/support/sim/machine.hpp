@@ -56,12 +56,14 @@ struct CUstream_st {
 struct CUevent_st {
   CUcontext context = nullptr;
   sim::Mark recorded;
+  std::shared_ptr<peerlane::Time> time;  ///< Null for an event without timing.
 };
 
 struct CUfunc_st {
   CUcontext context = nullptr;
   std::shared_ptr<const peerlane::backend::host::HostFunction> code;
   int max_dynamic_shared = 48 * 1024;
+  int largest_cluster = 8;
 };
 
 struct CUmod_st {
@@ -97,6 +99,7 @@ namespace sim {
 using Lock = std::unique_lock<std::mutex>;
 
 inline constexpr int max_shared_bytes = 227 * 1024;
+inline constexpr int multiprocessors = 4;
 
 struct Allocation {
   enum class Kind { plain, pinned, pool, vmm };
@@ -243,6 +246,8 @@ EntryPoints memory_entry_points();
 EntryPoints copy_entry_points();
 EntryPoints kernel_entry_points();
 EntryPoints graph_entry_points();
+EntryPoints attribute_entry_points();
+EntryPoints tensor_map_entry_points();
 
 /// Turns `void body(Call&, Args...)` into a driver function.
 template <const char* Name, auto Body>

@@ -38,9 +38,8 @@ backend::Image compile_once(const backend::Unit& unit) {
     backend::Image image = backend::host::compile(unit);
     const backend::host::HostModule module(image);
     for (std::size_t i = 0; i < image.entries.size(); ++i) {
-      std::string& mangled = image.entries[i].kinds.emplace();
-      for (const auto& one : module.functions[i]->parameters)
-        mangled += fmt::format("Lc{}E", static_cast<int>(one.kind));
+      std::u32string& kinds = image.entries[i].kinds.emplace();
+      for (const auto& one : module.functions[i]->parameters) kinds += one.type;
     }
     images[key] = image;
   }
@@ -133,7 +132,9 @@ nvrtcResult nvrtcCompileProgram(nvrtcProgram prog, int numOptions, const char* c
     const backend::Image image = compile_once(prog->unit);
     for (std::size_t i = 0; i < image.entries.size(); ++i) {
       prog->lowered[prog->expressions[2 * i]] = image.entries[i].symbol;
-      prog->lowered[prog->expressions[2 * i + 1]] = image.entries[i].kinds.value_or("");
+      std::string& mangled = prog->lowered[prog->expressions[2 * i + 1]];
+      for (const std::uint32_t type : image.entries[i].kinds.value_or(U""))
+        mangled += fmt::format("Lj{}E", type);
     }
     header.code_bytes = image.code.size();
     prog->code.assign(reinterpret_cast<const char*>(&header), sizeof header).append(image.code);

@@ -57,10 +57,11 @@ void end_capture(Call& call, CUstream handle, CUgraph* graph) {
   *graph = create(call.m.graphs);
 }
 
-void new_event(Call& call, CUevent* event, unsigned /*flags*/) {
+void new_event(Call& call, CUevent* event, unsigned flags) {
   CUcontext context = call.context();
   *event = create(call.m.events);
   (*event)->context = context;
+  if ((flags & CU_EVENT_DISABLE_TIMING) == 0) (*event)->time = std::make_shared<peerlane::Time>();
 }
 
 void destroy_event(Call& call, CUevent event) {
@@ -73,7 +74,14 @@ void record(Call& call, CUevent event, CUstream handle) {
     call.violate("an event of another context", CUDA_ERROR_INVALID_HANDLE);
   }
   event->recorded = std::make_shared<bool>(false);
-  enqueue(call, stream, {.signal = event->recorded});
+  Step step{.signal = event->recorded};
+  if (event->time) {
+    step.work = [time = event->time] {
+      *time = peerlane::Clock::now();
+      return CUDA_SUCCESS;
+    };
+  }
+  enqueue(call, stream, std::move(step));
 }
 
 /// The latest record, which is what a wait or a query binds to.
@@ -91,6 +99,14 @@ void query_event(Call& call, CUevent event) {
   const Mark mark = latest_record(call, event);
   check_health(event->context);
   if (!*mark) throw Refusal{CUDA_ERROR_NOT_READY};
+}
+
+void elapsed_time(Call& call, float* milliseconds, CUevent start, CUevent end) {
+  for (CUevent event : {start, end}) {
+    if (!*latest_record(call, event) || !event->time)
+      call.violate("an event that has no time", CUDA_ERROR_NOT_READY);
+  }
+  *milliseconds = std::chrono::duration<float, std::milli>(*end->time - *start->time).count();
 }
 
 void synchronise_event(Call& call, CUevent event) {
@@ -117,6 +133,7 @@ EntryPoints stream_entry_points() {
           SIM_EXPORT(cuEventDestroy, 4000, destroy_event),
           SIM_EXPORT(cuEventRecord, 2000, record),
           SIM_EXPORT(cuEventQuery, 2000, query_event),
+          SIM_EXPORT(cuEventElapsedTime, 2000, elapsed_time),
           SIM_EXPORT(cuEventSynchronize, 2000, synchronise_event)};
 }
 

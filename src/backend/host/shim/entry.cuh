@@ -19,7 +19,7 @@ struct Launcher<Kernel, void (*)(A...)> {
     constexpr Layout() {
       [[maybe_unused]] unsigned i = 0, end = 0;
       ((end = (end + alignof(A) - 1) / alignof(A) * alignof(A),
-        at[i++] = {end, sizeof(A), Kind<A>::letter}, end += sizeof(A)),
+        at[i++] = {end, sizeof(A), Kind<A>::type}, end += sizeof(A)),
        ...);
     }
     abi::Parameter at[sizeof...(A) + 1]{};

@@ -106,6 +106,10 @@ void __peerlane_divided_by_zero() { __peerlane::fault("it divided an integer by 
 #define assert(condition) \
   ((condition) ? void() : __peerlane::fault("assert(" #condition ") failed"))
 
+// Launches never overlap here.
+inline void cudaGridDependencySynchronize() {}
+inline void cudaTriggerProgrammaticLaunchCompletion() {}
+
 extern "C" int __peerlane_usleep(unsigned) __asm__("usleep");
 inline void __nanosleep(unsigned nanoseconds) { __peerlane_usleep(nanoseconds / 1000); }
 

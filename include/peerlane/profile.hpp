@@ -1,0 +1,28 @@
+#pragma once
+
+#include <peerlane/detail/fwd.hpp>
+#include <peerlane/future.hpp>
+
+#include <chrono>
+#include <memory>
+
+namespace peerlane {
+
+/// A counted, thread-safe token for the launches of one device since `Device::start_profile`.
+/// Profiles may nest and overlap. Dropping the last token of one that has not ended abandons it.
+class Profile {
+ public:
+  /// No profile; `end` refuses it.
+  Profile() noexcept = default;
+
+  /// The time on the device's own clock, from the start until all of those launches had ended. It
+  /// fails if one of them does. Never waits; throws `invalid_argument` the second time.
+  [[nodiscard]] Future<std::chrono::nanoseconds> end() const;
+
+ private:
+  friend class Device;
+
+  std::shared_ptr<detail::Stopwatch> stopwatch_;
+};
+
+}  // namespace peerlane

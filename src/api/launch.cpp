@@ -1,0 +1,108 @@
+// Launches, their arguments and their profiles.
+#include <boost/container/small_vector.hpp>
+
+#include "api/handles.hpp"
+
+namespace peerlane {
+namespace {
+
+using detail::Handles;
+using detail::named;
+using detail::usable;
+using detail::View;
+
+detail::Operand resolve(const detail::Argument& argument, const Device& device) {
+  detail::Operand operand{.kind = argument.kind, .size = argument.size, .value = argument.value};
+  if (argument.passed == nullptr) return operand;
+
+  const View passed = Handles::view(*argument.passed, device);
+  if (passed.layout != nullptr) {
+    raise(Errc::invalid_argument,
+          "a scattered view is not a pointer; pass its parent, as in(parent, view) or out(parent, "
+          "view)");
+  }
+  operand.passed = passed.extent;
+  operand.touched = passed;
+  operand.reads = argument.reads;
+  operand.writes = argument.writes;
+  if (argument.touched == argument.passed) return operand;
+
+  // The passed buffer's memory is what stays alive, even if the view came through another wrap.
+  operand.touched = Handles::view(*argument.touched, device);
+  operand.touched.memory = passed.memory;
+  const detail::Layout* const layout = operand.touched.layout;
+  if (!operand.touched.extent.empty() &&
+      !passed.extent.contains(layout != nullptr ? layout->bounds() : operand.touched.extent)) {
+    raise(Errc::invalid_argument,
+          "the view lies outside the buffer; make it with buffer.slice() or buffer.strided()");
+  }
+  if (const Tensor* const tensor = argument.tensor) {
+    operand.origin = address_of(tensor->view.address());
+    operand.shape = tensor->shape;
+    operand.strides = tensor->strides;
+  }
+  return operand;
+}
+
+}  // namespace
+
+Future<void> Device::launch_erased(const Kernel& kernel, const Buffer* grid, const Shape& shape,
+                                   std::span<const detail::Argument> arguments) const {
+  return named("launch", [&] {
+    detail::Program& program = Handles::program(kernel, usable(service_, "Device"));
+    boost::container::small_vector<detail::Operand, 16> operands;
+    try {
+      for (const detail::Argument& argument : arguments)
+        operands.push_back(resolve(argument, *this));
+    } catch (const Error& error) {
+      raise(error.code(), "argument {}: {}", operands.size() + 1, error.what());
+    }
+    View sizes;
+    if (grid != nullptr) {
+      sizes = Handles::view(*grid, *this);
+      if (grid->size() != 12 || shape.grid != Dim3{}) {
+        raise(Errc::invalid_argument,
+              "the grid's buffer has {} bytes; give it 12, for three 32-bit numbers, and leave "
+              "`.grid` out",
+              grid->size());
+      }
+    }
+    return Handles::future<Future<void>>(
+        service_, service_->launch(index_, {program,
+                                            Handles::entry(kernel),
+                                            shape,
+                                            {operands.data(), operands.size()},
+                                            grid != nullptr ? &sizes : nullptr}));
+  });
+}
+
+TensorMap Device::tensor_map(const Buffer& buffer, const TensorMapSpec& spec) const {
+  return named("tensor_map", [&] {
+    const View view = Handles::view(buffer, *this);
+    if (!buffer.contiguous())
+      raise(Errc::invalid_argument,
+            "the buffer is a scattered view; pass its parent, with `.strides`");
+    TensorMap map;
+    map.encoded_ = service_->tensor_map(view, spec);
+    map.buffer_ = buffer;
+    return map;
+  });
+}
+
+Profile Device::start_profile() const {
+  return named("start_profile", [&] {
+    Profile profile;
+    profile.stopwatch_ = usable(service_, "Device").start_profile(index_);
+    return profile;
+  });
+}
+
+Future<std::chrono::nanoseconds> Profile::end() const {
+  return named("end", [&] {
+    const auto service = stopwatch_ ? stopwatch_->service : nullptr;
+    return Handles::future<Future<std::chrono::nanoseconds>>(
+        service, usable(service, "Profile").end_profile(*stopwatch_));
+  });
+}
+
+}  // namespace peerlane

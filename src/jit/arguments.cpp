@@ -1,0 +1,154 @@
+#include "jit/arguments.hpp"
+
+#include <cstring>
+#include <limits>
+
+namespace peerlane::jit {
+namespace {
+
+using backend::ArrayType;
+using detail::Kind;
+using detail::Operand;
+
+const char* name_of(Kind kind) {
+  switch (kind) {
+    case Kind::pointer: return "a pointer";
+    case Kind::floating: return "a floating-point number";
+    case Kind::integer: return "an integer";
+    case Kind::array: return "a Tensor";
+    default: return "a value";
+  }
+}
+
+/// An integer may stand for a pointer, as a `CUdeviceptr` does, and a struct for anything.
+bool fits(Kind given, Kind wanted) {
+  return given == wanted || given == Kind::other || wanted == Kind::other ||
+         (given == Kind::integer && wanted == Kind::pointer);
+}
+
+bool is_checked(const backend::Parameter& parameter) {
+  return parameter.kind() == Kind::array && ArrayType(parameter.type).checked;
+}
+
+void check_tensor(const Operand& given, ArrayType type) {
+  if (given.kind != Kind::array || given.shape.size() != type.rank) {
+    raise(
+        Errc::invalid_argument,
+        "the kernel takes a Tensor of {} dimensions, not {}; make one with pl::tensor()", type.rank,
+        given.kind == Kind::array ? fmt::format("of {}", given.shape.size()) : name_of(given.kind));
+  }
+  const std::uint64_t bytes = given.touched.extent.size();
+  std::uint64_t wanted = type.element_bytes;
+  for (const std::uint64_t size : given.shape) wanted *= size;
+  if (wanted != bytes) {
+    raise(Errc::invalid_argument,
+          "its view has {} bytes, but its shape in the kernel's elements of {} has {}; check the "
+          "type",
+          bytes, type.element_bytes, wanted);
+  }
+  const Extent reach = detail::Layout(given.passed, given.shape, given.strides, type.element_bytes,
+                                      bytes == 0 ? 0 : given.origin - given.passed.begin)
+                           .bounds();
+  for (const std::int64_t stride : given.strides) {
+    if (stride % type.element_bytes == 0) continue;
+    raise(Errc::invalid_argument, "a stride is {} bytes; give a multiple of an element's {}",
+          stride, type.element_bytes);
+  }
+  if (const std::uint64_t most = std::max(bytes, reach.size()) / type.element_bytes;
+      type.index_bytes == 4 && most > std::numeric_limits<std::int32_t>::max()) {
+    raise(Errc::invalid_argument,
+          "it spans {} elements, and 32-bit indices reach 2147483647; use 64-bit ones", most);
+  }
+}
+
+void pack_array(const Operand& given, ArrayType type, std::byte* place) {
+  const Address first = type.rank == 0 ? given.passed.begin : given.origin;
+  std::memcpy(place, &first, sizeof first);
+  place += type.checked ? 16 : 8;
+  const auto put = [&](std::int64_t number) {
+    if (type.index_bytes == 4 && number != static_cast<std::int32_t>(number))
+      raise(Errc::invalid_argument,
+            "a length or stride is {}, and 32-bit indices reach 2147483647; use 64-bit ones",
+            number);
+    std::memcpy(place, &number, type.index_bytes);
+    place += type.index_bytes;
+  };
+
+  if (type.rank > 0) {
+    check_tensor(given, type);
+    for (const std::uint64_t size : given.shape) put(static_cast<std::int64_t>(size));
+    for (const std::int64_t stride : given.strides) put(stride / type.element_bytes);
+  } else if (given.kind != Kind::pointer || given.value != nullptr) {
+    raise(Errc::invalid_argument, "the kernel takes a Span, and this is {}; pass a Buffer",
+          name_of(given.kind));
+  } else if (given.passed.size() % type.element_bytes != 0) {
+    raise(Errc::invalid_argument, "its {} bytes are not whole elements of {}; slice it",
+          given.passed.size(), type.element_bytes);
+  } else {
+    put(static_cast<std::int64_t>(given.passed.size() / type.element_bytes));
+  }
+  if (first % type.alignment != 0 && !given.touched.extent.empty())
+    raise(Errc::invalid_argument,
+          "it starts at {:#x}, and its elements need a multiple of {}; move it", first,
+          type.alignment);
+}
+
+}  // namespace
+
+bool pack_arguments(std::span<const Operand> operands, const backend::Function& function,
+                    std::byte* packed) {
+  if (operands.size() != function.parameters.size()) {
+    raise(Errc::invalid_argument, "the kernel takes {} arguments, but was given {}; pass each one",
+          function.parameters.size(), operands.size());
+  }
+  bool checked = false;
+  for (std::size_t i = 0; i < operands.size(); ++i) {
+    const Operand& given = operands[i];
+    const backend::Parameter& wanted = function.parameters[i];
+    if (wanted.kind() == Kind::array) {
+      if (const Failure failure =
+              attempt([&] { pack_array(given, ArrayType(wanted.type), packed + wanted.offset); }))
+        raise(failure->code(), "argument {}: {}", i + 1, failure->what());
+      checked |= is_checked(wanted);
+    } else if (given.kind == Kind::array) {
+      raise(
+          Errc::invalid_argument,
+          "argument {} is a Tensor, but the kernel takes no TensorSpan there; pass its `.storage`",
+          i + 1);
+    } else if (given.size != wanted.size || !fits(given.kind, wanted.kind())) {
+      raise(
+          Errc::invalid_argument,
+          "argument {} is {} of {} bytes, but the kernel takes {} of {}; check the order, or cast "
+          "it to the parameter's type",
+          i + 1, name_of(given.kind), given.size, name_of(wanted.kind()), wanted.size);
+    } else {
+      std::memcpy(packed + wanted.offset,
+                  given.value != nullptr ? given.value : &given.passed.begin, given.size);
+    }
+  }
+  return checked;
+}
+
+void attach(Trespass* records, const backend::Function& function, std::byte* packed) {
+  for (const backend::Parameter& parameter : function.parameters) {
+    const Address record = address_of(new (records++) Trespass);
+    if (is_checked(parameter)) std::memcpy(packed + parameter.offset + 8, &record, sizeof record);
+  }
+}
+
+Failure find_trespass(const Trespass* records, const backend::Function& function) {
+  for (std::size_t i = 0; i < function.parameters.size(); ++i) {
+    const Trespass& record = records[i];
+    if (record.happened == 0) continue;
+    const bool is_tensor = ArrayType(function.parameters[i].type).rank > 0;
+    return make_failure(Errc::invalid_argument,
+                        "it used index {} in {}argument {}, whose length is {}; that access was "
+                        "dropped, so fix the kernel or its shape",
+                        record.index,
+                        is_tensor ? fmt::format("dimension {} of ", record.dimension) : "", i + 1,
+                        record.length);
+  }
+  return {};
+}
+
+}  // namespace peerlane::jit

@@ -1,0 +1,38 @@
+// A launch's arguments, as the kernel gets them.
+#pragma once
+
+#include <cstddef>
+#include <span>
+
+#include "backend/code.hpp"
+#include "base/failure.hpp"
+#include "base/service.hpp"
+
+namespace peerlane::jit {
+
+/// What a checked parameter says of its first access out of range, as arguments.cuh writes it.
+struct Trespass {
+  std::uint32_t happened = 0;
+  std::uint32_t dimension = 0;
+  std::int64_t index = 0;
+  std::int64_t length = 0;
+};
+
+/// The size of the kernel's block of arguments.
+inline std::size_t packed_size(const backend::Function& function) {
+  if (function.parameters.empty()) return 0;
+  return function.parameters.back().offset + function.parameters.back().size;
+}
+
+/// Lays the arguments out in `packed`, and returns whether any is checked. Throws
+/// `invalid_argument` if their count, sizes or kinds do not fit.
+bool pack_arguments(std::span<const detail::Operand> operands, const backend::Function& function,
+                    std::byte* packed);
+
+/// Points each checked argument at its record. There is one for each parameter.
+void attach(Trespass* records, const backend::Function& function, std::byte* packed);
+
+/// Once the launch has ended: what the first record that was written says, or null.
+Failure find_trespass(const Trespass* records, const backend::Function& function);
+
+}  // namespace peerlane::jit

@@ -1,0 +1,111 @@
+// Reads, writes, fills and transfers.
+#include "base/log.hpp"
+#include "memory/host_copy.hpp"
+#include "runtime/calls.hpp"
+
+namespace peerlane::runtime {
+
+memory::HostBlock Calls::host_block(DeviceState& device, std::uint64_t bytes) {
+  return memory::allocate_host_block(device.pinned, bytes, [&] { return scheduler_.idle(); });
+}
+
+void Calls::add_part(HostCopyOperation& operation, View view) const {
+  touch(operation, view, operation.work == Work::download, operation.work == Work::upload,
+        view_pieces_);
+  operation.add(
+      {.view = view.selection(), .pinned = memory_of(view).region.reach == backend::Reach::host});
+}
+
+void Calls::give_block(HostCopyOperation& operation) {
+  memory::HostBlock block = host_block(operation.device, operation.block_bytes);
+  operation.block = std::move(block.data);
+  operation.staged |= !block.pinned;
+  if (!block.pinned && !operation.device.outgrew_pinned.test_and_set()) {
+    log::warning(fmt::format(
+        "a {} does not fit in limits.pinned_pool_bytes, so it and others like it are staged",
+        full_name(operation)));
+  }
+}
+
+/// `fill_part(index, place)` puts what is written into the block.
+template <class Fill>
+Operation* Calls::submit_with_block(Draft<HostCopyOperation> operation, Stream stream,
+                                    Fill fill_part) {
+  Preparation preparation = gate_on(operation->device, stream);
+  prepare(preparation, [&] {
+    give_block(*operation);
+    for (std::size_t i = 0; i < operation->parts.size(); ++i)
+      fill_part(i, operation->block.get() + operation->parts[i].offset);
+    if (operation->work == Work::upload) operation->taken_bytes = operation->block_bytes;
+  });
+  return scheduler_.submit(std::move(operation), std::move(preparation));
+}
+
+Operation* Calls::write(DeviceState& device, std::span<const detail::Written> parts,
+                        Stream stream) {
+  auto operation = store_.make<HostCopyOperation>(device, Work::upload);
+  for (const detail::Written& part : parts) add_part(*operation, part.to);
+  if (parts.size() > 1) check_disjoint(*operation);
+  return submit_with_block(std::move(operation), stream, [&](std::size_t part, std::byte* place) {
+    memory::copy_in_parallel(place, parts[part].bytes);
+  });
+}
+
+Operation* Calls::read(DeviceState& device, std::span<const View> parts, Stream stream) {
+  auto operation = store_.make<HostCopyOperation>(device, Work::download);
+  for (const View& part : parts) add_part(*operation, part);
+  return submit_with_block(std::move(operation), stream, [](std::size_t, std::byte*) {});
+}
+
+Operation* Calls::read_into(View from, std::byte* to, Stream stream) {
+  DeviceState& device = memory_of(from).state;
+  auto operation = store_.make<HostCopyOperation>(device, Work::download);
+  add_part(*operation, from);
+  operation->block = {std::shared_ptr<void>(), to};
+  operation->staged |= !device.context->is_host();
+  return scheduler_.submit(std::move(operation), gate_on(device, stream));
+}
+
+Operation* Calls::fill(View to, std::span<const std::byte> pattern, Stream stream) {
+  const auto repeat = [&](std::byte* place, std::uint64_t bytes) {
+    for (std::uint64_t at = 0; at < bytes; ++at) place[at] = pattern[at & (pattern.size() - 1)];
+  };
+  const LocalMemory& memory = memory_of(to);
+  if (to.layout != nullptr ||
+      memory.region.reach == backend::Reach::host) {  // No memset does these.
+    auto operation = store_.make<HostCopyOperation>(memory.state, Work::upload);
+    operation->name = "fill";
+    add_part(*operation, to);
+    return submit_with_block(std::move(operation), stream, [&](std::size_t, std::byte* place) {
+      repeat(place, to.extent.size());
+    });
+  }
+  auto operation = store_.make<FillOperation>(memory.state, to.extent);
+  repeat(reinterpret_cast<std::byte*>(&operation->pattern), sizeof operation->pattern);
+  operation->touch(memory.region, to.extent, false, true);
+  return scheduler_.submit(std::move(operation), gate_on(memory.state, stream));
+}
+
+Draft<TransferOperation> Calls::make_half(Side side, std::uint64_t id, View view,
+                                          const TransferOptions& options) {
+  const LocalMemory& memory = memory_of(view);
+  auto half = store_.make<TransferOperation>(memory.state, side, id, memory.region,
+                                             view.selection(), options);
+  touch(*half, view, side == Side::send, side == Side::receive, view_pieces_);
+  return half;
+}
+
+Operation* Calls::transfer(Side side, std::uint64_t id, View view, const TransferOptions& options) {
+  return scheduler_.submit_half(make_half(side, id, view, options),
+                                gate_on(memory_of(view).state, options.stream));
+}
+
+Operation* Calls::copy(View from, View to, const TransferOptions& options) {
+  DeviceState& source = memory_of(from).state;
+  DeviceState& gated = source.context->is_host() ? memory_of(to).state : source;
+  return scheduler_.submit_pair(make_half(Side::send, 0, from, options),
+                                make_half(Side::receive, 0, to, options),
+                                gate_on(gated, options.stream));
+}
+
+}  // namespace peerlane::runtime

@@ -1,0 +1,139 @@
+// Launches and profiles.
+#include "jit/arguments.hpp"
+#include "jit/launch_check.hpp"
+#include "runtime/baton.hpp"
+#include "runtime/calls.hpp"
+
+namespace peerlane::runtime {
+
+/// The start writes the baton's first byte. Each launch comes after that and writes a byte of its
+/// own, and the end reads them all.
+struct Profile {
+  Profile(Scheduler& scheduler, DeviceState& device) : baton(scheduler, device) {}
+
+  void cover(Operation& launch) {
+    const std::uint64_t own = 1 + launches++ % (Baton::size - 1);
+    baton.touch(launch, {0, 1}, false, false);
+    baton.touch(launch, {own, own + 1}, false, true);
+  }
+
+  const Baton baton;
+  const std::shared_ptr<StampOperation::Stamps> stamps = std::make_shared<StampOperation::Stamps>();
+  std::atomic<std::uint64_t> launches{0};
+};
+
+namespace {
+
+struct LocalStopwatch final : detail::Stopwatch {
+  LocalStopwatch(std::shared_ptr<detail::Service> owner, DeviceState& on,
+                 std::shared_ptr<Profile> started)
+      : Stopwatch(std::move(owner)), device(on), profile(std::move(started)) {}
+  ~LocalStopwatch() override {
+    if (service->forked()) {
+      abandon(profile);
+    } else {
+      device.profiles.close(profile);
+    }
+  }
+
+  DeviceState& device;
+  std::shared_ptr<Profile> profile;
+};
+
+}  // namespace
+
+Operation* Calls::launch(DeviceState& device, const detail::LaunchRequest& request) {
+  auto launch = store_.make<LaunchOperation>(device);
+  const Shape& shape = request.shape;
+  Preparation preparation = gate_on(device, shape.stream);
+  prepare(preparation, [&] {
+    launch->kernel = static_cast<LocalProgram&>(request.program)
+                         .program->on(device.index, device.loader, request.entry);
+    const backend::Function& function = *launch->kernel->function;
+    if (request.grid != nullptr) {
+      launch->extras = std::make_unique<LaunchOperation::Extras>();
+      launch->extras->shape = shape;
+      launch->extras->shape.grid = 0;
+    }
+    launch->geometry = jit::check_shape(launch->extras ? launch->extras->shape : shape,
+                                        device.context->info(), function);
+    launch->overlaps = launch->geometry.programmatic;
+    launch->arguments.resize(jit::packed_size(function));
+    if (jit::pack_arguments(request.operands, function, launch->arguments.data()))
+      add_trespasses(*launch);
+  });
+  if (shape.grid.x != 0 && shape.grid.y != 0 && shape.grid.z != 0) {
+    for (const detail::Operand& operand : request.operands) {
+      if (operand.touched.memory != nullptr)
+        touch(*launch, operand.touched, operand.reads, operand.writes, view_pieces_);
+    }
+  }
+  const OpenProfiles::List profiles = device.profiles.list();
+  if (profiles) {
+    for (const auto& profile : *profiles) profile->cover(*launch);
+  }
+  if (request.grid != nullptr && !preparation.failure)
+    return submit_after_read(std::move(launch), *request.grid, std::move(preparation));
+  return scheduler_.submit(std::move(launch), std::move(preparation));
+}
+
+void Calls::add_trespasses(LaunchOperation& launch) {
+  const backend::Function& function = *launch.kernel->function;
+  memory::HostBlock block =
+      host_block(launch.device, function.parameters.size() * sizeof(jit::Trespass));
+  if (!block.pinned) {
+    raise(Errc::out_of_memory,
+          "a checked launch reports through pinned memory, and there is no room; raise "
+          "limits.pinned_pool_bytes");
+  }
+  jit::attach(reinterpret_cast<jit::Trespass*>(block.data.get()), function,
+              launch.arguments.data());
+  if (!launch.extras) launch.extras = std::make_unique<LaunchOperation::Extras>();
+  launch.extras->trespasses = std::move(block.data);
+  launch.inspected = true;
+}
+
+Operation* Calls::submit_after_read(Draft<LaunchOperation> launch, View grid,
+                                    Preparation preparation) {
+  const Baton baton(scheduler_, launch->device);
+  auto read = store_.make<HostCopyOperation>(launch->device, Work::download);
+  read->name = "read of a grid";
+  add_part(*read, grid);
+  baton.touch(*read, {0, 1}, false, true);
+  prepare(preparation, [&] { give_block(*read); });
+  launch->extras->grid = read->block;
+  submit_step(std::move(read), std::move(preparation));
+
+  baton.touch(*launch, {0, 1}, true, false);
+  launch->waits_on_host = true;
+  Preparation none = gate_on(launch->device, {});
+  return scheduler_.submit(std::move(launch), std::move(none));
+}
+
+void Calls::submit_step(Draft<Operation> step, Preparation preparation) {
+  step->mark_seen();
+  store_.release(scheduler_.submit(std::move(step), std::move(preparation)));
+}
+
+std::shared_ptr<detail::Stopwatch> Calls::start_profile(std::shared_ptr<detail::Service> service,
+                                                        DeviceState& device) {
+  auto profile = std::make_shared<Profile>(scheduler_, device);
+  auto start = store_.make<StampOperation>(device, profile->stamps, false);
+  profile->baton.touch(*start, {0, 1}, false, true);
+  submit_step(std::move(start), gate_on(device, {}));
+  auto stopwatch = std::make_shared<LocalStopwatch>(std::move(service), device, profile);
+  device.profiles.open(std::move(profile));
+  return stopwatch;
+}
+
+Operation* Calls::end_profile(detail::Stopwatch& stopwatch) {
+  auto& local = static_cast<LocalStopwatch&>(stopwatch);
+  if (!local.device.profiles.close(local.profile))
+    raise(Errc::invalid_argument,
+          "the profile has ended already; keep the future of its first end()");
+  auto end = store_.make<StampOperation>(local.device, local.profile->stamps, true);
+  local.profile->baton.touch(*end, {0, Baton::size}, true, false);
+  return scheduler_.submit(std::move(end), gate_on(local.device, {}));
+}
+
+}  // namespace peerlane::runtime
