@@ -19,7 +19,7 @@ endfunction()
 
 peerlane_test_program(unit unit/main.cpp unit/access_table_test.cpp unit/host_test.cpp
   unit/disk_cache_test.cpp unit/failing_files.cpp
-  unit/matcher_test.cpp unit/open_test.cpp unit/pool_test.cpp)
+  unit/matcher_test.cpp unit/open_test.cpp unit/planner_test.cpp unit/pool_test.cpp)
 peerlane_test(unit COMMAND unit)
 
 # One suite, in two programs: on the real driver, if any, and on the simulated one.
@@ -30,7 +30,8 @@ add_library(conformance_cases OBJECT
   conformance/language_test.cpp conformance/launch_test.cpp conformance/lifetime_test.cpp
   conformance/limits_test.cpp conformance/memory_test.cpp conformance/model_test.cpp
   conformance/order_test.cpp conformance/pairing_test.cpp conformance/pools_test.cpp
-  conformance/progress_test.cpp conformance/views_test.cpp)
+  conformance/progress_test.cpp conformance/random_views_test.cpp
+  conformance/small_transfers_test.cpp conformance/views_test.cpp)
 peerlane_own_code(conformance_cases)
 target_link_libraries(conformance_cases PRIVATE test_support)
 
@@ -55,7 +56,8 @@ if(TARGET peerlane_cuda_headers)
   target_sources(conformance_cases PRIVATE
     conformance/application_test.cpp conformance/ready_code_test.cpp)
   peerlane_test_program(simulated simulated/main.cpp simulated/compiler_test.cpp simulated/refusal_test.cpp
-    simulated/features_test.cpp simulated/topology_test.cpp $<TARGET_OBJECTS:conformance_cases>)
+    simulated/features_test.cpp simulated/movers_test.cpp
+ simulated/topology_test.cpp $<TARGET_OBJECTS:conformance_cases>)
   target_link_libraries(simulated PRIVATE simulated_driver)
   foreach(rig driver peers same private one-way eight to-host from-host)
     peerlane_test(sim.${rig} COMMAND simulated ${rig})

@@ -2,16 +2,20 @@ find_package(CLI11 REQUIRED)
 find_package(nlohmann_json REQUIRED)
 
 peerlane_library(peerlane_bench
-  SOURCES bench/baseline_host.cpp bench/compile.cpp bench/idle.cpp bench/kernels.cpp bench/launch.cpp
-          bench/memory.cpp bench/payload.cpp bench/result.cpp bench/sizes.cpp bench/transfer.cpp
+  SOURCES bench/baseline_host.cpp bench/cases.cpp bench/compile.cpp bench/idle.cpp bench/kernels.cpp
+          bench/launch.cpp bench/matrix.cpp bench/memory.cpp bench/overlap.cpp bench/payload.cpp
+          bench/pending.cpp bench/result.cpp bench/sizes.cpp bench/small.cpp bench/transfer.cpp
+          bench/views.cpp
   USES peerlane)
 if(TARGET peerlane_cuda_headers)
-  target_sources(peerlane_bench PRIVATE bench/baseline_cuda.cpp)
+  target_sources(peerlane_bench PRIVATE
+    bench/baseline_cuda.cpp bench/baseline_nccl.cpp bench/baseline_views.cpp)
   target_link_libraries(peerlane_bench PRIVATE peerlane_cuda_headers)
 endif()
 
 add_executable(peerlane_program
-  cli/bench_command.cpp cli/devices_command.cpp cli/main.cpp cli/output.cpp cli/selection.cpp)
+  cli/bench_command.cpp cli/bench_plot.cpp cli/bench_table.cpp cli/devices_command.cpp
+ cli/main.cpp cli/output.cpp cli/selection.cpp)
 peerlane_own_code(peerlane_program)
 target_compile_definitions(peerlane_program PRIVATE PEERLANE_VERSION="${PROJECT_VERSION}")
 target_link_libraries(peerlane_program PRIVATE
@@ -27,5 +31,8 @@ function(peerlane_example name)
 endfunction()
 
 peerlane_example(hello examples/hello/main.cpp)
+foreach(name all_reduce kv_cache stencil)
+  peerlane_example(${name} examples/${name}/main.cpp)
+endforeach()
 peerlane_example(pipeline examples/pipeline/files.cpp examples/pipeline/main.cpp)
 target_link_libraries(pipeline PRIVATE CLI11::CLI11)

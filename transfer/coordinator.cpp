@@ -3,15 +3,14 @@
 namespace peerlane::transfer {
 namespace {
 
-Failure check_pair(const Half& send, const Half& receive) {
+Failure check_pair(const Half& send, const Half& receive, bool overlap) {
   if (send.view.size() != receive.view.size()) {
     return make_failure(Errc::size_mismatch,
                         "the send has {} bytes and the receive {}, so nothing was written; slice "
                         "them to one size",
                         send.view.size(), receive.view.size());
   }
-  // Among strided views, it is the search for a cycle that finds an overlap.
-  if (!send.view.layout && !receive.view.layout && send.view.range.overlaps(receive.view.range)) {
+  if (overlap) {
     return make_failure(Errc::invalid_argument,
                         "the pair would wait for itself, in a cycle of the send and the receive: "
                         "their bytes overlap; receive into other bytes");
@@ -26,17 +25,14 @@ Failure check_pair(const Half& send, const Half& receive) {
 
 }  // namespace
 
-Coordinator::Verdict Coordinator::judge(const Half& send, const Half& receive) {
-  if (Failure refusal = check_pair(send, receive)) return {{}, std::move(refusal)};
+Coordinator::Verdict Coordinator::judge(const Half& send, const Half& receive, bool overlap) {
+  if (Failure refusal = check_pair(send, receive, overlap)) return {{}, std::move(refusal)};
 
   const auto insisted = send.insisted ? send.insisted : receive.insisted;
   if (insisted == Route::staged) return {{Route::staged, "the caller asked for it"}, {}};
 
   const Choice choice =
-      send.view.layout || receive.view.layout
-          ? Choice{Route::staged,
-                   "a strided view is packed by the driver's copies with pinned memory", true}
-          : routes_.choose(send.device_index, receive.device_index, send.reach, receive.reach);
+      routes_.choose(send.device_index, receive.device_index, send.reach, receive.reach);
   if (choice.route == Route::direct) return {choice, {}};
   if (insisted) {
     return {{},

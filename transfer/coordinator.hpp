@@ -31,7 +31,8 @@ class Coordinator {
   Matcher& matcher() noexcept { return matcher_; }
   Alarms& alarms() noexcept { return alarms_; }
 
-  Verdict judge(const Half& send, const Half& receive);
+  /// `overlap` says that they share a byte.
+  Verdict judge(const Half& send, const Half& receive, bool overlap);
 
   /// Takes a failed half out of all waiting. If it was unpaired, it keeps its turn.
   void withdraw(Half& half, const Failure& failure) {

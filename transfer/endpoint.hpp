@@ -4,14 +4,14 @@
 
 #include "backend/backend.hpp"
 #include "base/failure.hpp"
-#include "base/layout.hpp"
+#include "base/selection.hpp"
 
 namespace peerlane::transfer {
 
 /// All that a route may ask of a device server. Thread-safe.
 class Endpoint {
  public:
-  using Direction = backend::Direction;
+  enum class Direction { upload, download };
   using Done = std::function<void(const Failure&)>;
 
   Endpoint() = default;

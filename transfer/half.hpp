@@ -11,7 +11,7 @@
 
 #include "backend/backend.hpp"
 #include "base/clock.hpp"
-#include "base/layout.hpp"
+#include "base/selection.hpp"
 
 namespace peerlane::transfer {
 

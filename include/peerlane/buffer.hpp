@@ -4,8 +4,11 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <initializer_list>
+#include <iterator>
 #include <memory>
 #include <span>
+#include <type_traits>
 #include <vector>
 
 namespace peerlane {
@@ -29,11 +32,21 @@ class Buffer {
   [[nodiscard]] Buffer slice(std::uint64_t offset, std::uint64_t bytes) const;
 
   /// A view of elements at `origin + index[0] * byte_strides[0] + ...`, in that order with the last
-  /// index fastest. It has up to 8 dimensions, strides of either sign, and lies within this buffer,
-  /// which is contiguous.
+  /// index fastest. It has up to 8 dimensions, strides of either sign, and lies within this buffer.
   [[nodiscard]] Buffer strided(const std::vector<std::uint64_t>& shape,
                                const std::vector<std::int64_t>& byte_strides,
                                std::uint64_t element_bytes, std::uint64_t origin = 0) const;
+
+  /// A view of the blocks at `index * block_bytes`, in the order of `indices`. Throws
+  /// `invalid_argument` if one would leave this buffer, and `resource_limit` past
+  /// `Limits::view_pieces`.
+  [[nodiscard]] Buffer blocks(std::uint64_t block_bytes, std::vector<std::uint64_t> indices) const;
+  /// The same, for any range of integers.
+  template <class Indices, class = std::enable_if_t<std::is_integral_v<std::remove_cvref_t<
+                               decltype(*std::begin(std::declval<const Indices&>()))>>>>
+  [[nodiscard]] Buffer blocks(std::uint64_t block_bytes, const Indices& indices) const {
+    return blocks(block_bytes, std::vector<std::uint64_t>(std::begin(indices), std::end(indices)));
+  }
 
   /// Whether its bytes lie in order, without gaps. Only such a buffer is passed to a kernel.
   [[nodiscard]] bool contiguous() const noexcept { return !layout_; }
@@ -51,8 +64,15 @@ class Buffer {
 
   std::shared_ptr<detail::Memory> memory_;
   std::shared_ptr<const detail::Layout> layout_;
-  std::uint64_t offset_ = 0;  ///< In the layout's order, or else in the memory.
+  std::uint64_t offset_ = 0;  ///< In the memory, if there is no layout.
   std::uint64_t size_ = 0;
 };
+
+/// A view of one or more views, one after another. They belong to one device, and are all pinned or
+/// all not; it keeps their memory alive.
+[[nodiscard]] Buffer concat(std::span<const Buffer> views);
+[[nodiscard]] inline Buffer concat(std::initializer_list<Buffer> views) {
+  return concat(std::span(views.begin(), views.size()));
+}
 
 }  // namespace peerlane

@@ -119,7 +119,8 @@ class Device {
   }
 
   /// As `launch`, with the grid that `grid` holds, as three 32-bit numbers, after the earlier work
-  /// on it. `shape.grid` is left out. A grid beyond the limits fails the future.
+  /// on it. `shape.grid` is left out. A grid beyond the limits fails the future. Since it may be
+  /// empty, `out` counts as reading too.
   template <class... Args>
   Future<void> launch_indirect(const Kernel& kernel, const Buffer& grid, const Shape& shape,
                                const Args&... args) const {

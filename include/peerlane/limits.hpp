@@ -29,8 +29,16 @@ struct Limits {
   std::uint64_t pending_conflicts = 8'000'000;
   /// The disk cache of compiled kernels; 0 turns it off.
   std::uint64_t kernel_cache_bytes = std::uint64_t{1} << 30;
-  /// Separate runs of bytes in a view that an operation is given. Past it, the call throws.
+  /// Pieces that a view lists: the indices of `blocks`, the runs of `concat`, and those of a
+  /// `strided` view whose dimensions interleave. Past it, the call throws. It also bounds the
+  /// driver's copies for one operation.
   std::uint64_t view_pieces = std::uint64_t{1} << 22;
+  /// The multiprocessors that each device's copy kernels may take. With 0 there are no such
+  /// kernels.
+  std::uint64_t copy_sms = std::numeric_limits<std::uint64_t>::max();
+  /// Each GPU's memory for the tables of views and for packing, and as much pinned memory for
+  /// tables that do not fit. Past both, an operation fails with `out_of_memory`.
+  std::uint64_t view_table_bytes = std::uint64_t{1} << 30;
 };
 
 }  // namespace peerlane

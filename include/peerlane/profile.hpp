@@ -15,8 +15,9 @@ class Profile {
   /// No profile; `end` refuses it.
   Profile() noexcept = default;
 
-  /// The time on the device's own clock, from the start until all of those launches had ended. It
-  /// fails if one of them does. Never waits; throws `invalid_argument` the second time.
+  /// The time on the device's own clock, from the start of the first of those launches to the end
+  /// of the last. It fails if one of them does. Never waits; throws `invalid_argument` the second
+  /// time.
   [[nodiscard]] Future<std::chrono::nanoseconds> end() const;
 
  private:

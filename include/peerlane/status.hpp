@@ -38,6 +38,8 @@ struct Stats {
   /// Runs of a compiler, and images that the disk cache had; the library's own kernels included.
   std::uint64_t compiles = 0;
   std::uint64_t cache_hits = 0;
+  /// Tables of views that were sent to a GPU.
+  std::uint64_t view_uploads = 0;
 };
 
 }  // namespace peerlane

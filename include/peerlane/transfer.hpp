@@ -21,6 +21,17 @@ enum class Route {
 
 std::string_view to_string(Route route) noexcept;
 
+/// What moves them. May gain members.
+enum class Mover {
+  copy,     ///< One of the driver's copies; on `host`, `memcpy`.
+  copy_2d,  ///< One of its copies of rows.
+  copy_3d,  ///< One of its copies of planes of rows.
+  batch,    ///< Several of those.
+  kernel,  ///< A gather and scatter kernel, perhaps shared with other transfers; on `host`, a loop.
+};
+
+std::string_view to_string(Mover mover) noexcept;
+
 /// A route, and why it is the one.
 struct RouteInfo {
   Route route = Route::direct;
@@ -34,6 +45,8 @@ struct Report {
   std::uint64_t bytes = 0;
   /// From the call of the later half until settled, on the host's clock.
   std::chrono::nanoseconds time{};
+  /// Of a `staged` transfer, what packs and unpacks its chunks.
+  Mover mover = Mover::copy;
 };
 
 /// Options of `send`, `receive` and `copy`.

@@ -52,6 +52,11 @@ struct Handles {
     return buffer;
   }
 
+  /// `bytes` lie in `memory` or in `others`, which may be null.
+  static Buffer buffer(std::shared_ptr<Memory> memory,
+                       std::shared_ptr<const Layout::Memories> others, Selection bytes);
+  static const std::shared_ptr<Memory>& memory(const Buffer& buffer) { return buffer.memory_; }
+
   static std::vector<Kernel> kernels(const std::shared_ptr<Program>& program, std::size_t count) {
     std::vector<Kernel> all(count);
     for (std::size_t i = 0; i < count; ++i) {
@@ -75,8 +80,10 @@ struct Handles {
 
   static View view(const Buffer& buffer) {
     usable(buffer.memory_ ? buffer.memory_->service : no_service, "Buffer");
-    const Address start = (buffer.layout_ ? 0 : buffer.memory_->address) + buffer.offset_;
-    return {buffer.memory_.get(), {start, start + buffer.size_}, buffer.layout_.get()};
+    if (buffer.layout_)
+      return {buffer.memory_.get(), buffer.layout_->selection.range, buffer.layout_.get()};
+    const Address start = buffer.memory_->extent.begin + buffer.offset_;
+    return {buffer.memory_.get(), {start, start + buffer.size_}};
   }
 
   /// Throws unless the buffer belongs to `service`.

@@ -32,9 +32,10 @@ detail::Operand resolve(const detail::Argument& argument, const Device& device) 
   operand.touched.memory = passed.memory;
   const detail::Layout* const layout = operand.touched.layout;
   if (!operand.touched.extent.empty() &&
-      !passed.extent.contains(layout != nullptr ? layout->bounds() : operand.touched.extent)) {
-    raise(Errc::invalid_argument,
-          "the view lies outside the buffer; make it with buffer.slice() or buffer.strided()");
+      !passed.extent.contains(
+          layout != nullptr ? layout->footprint(passed.memory->service->piece_limit()).area.bounds
+                            : operand.touched.extent)) {
+    raise(Errc::invalid_argument, "the view lies outside the buffer; make it of that buffer");
   }
   if (const Tensor* const tensor = argument.tensor) {
     operand.origin = address_of(tensor->view.address());

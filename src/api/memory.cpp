@@ -34,11 +34,11 @@ auto resolve_each(std::span<const Part> parts, Resolve resolve) {
 
 /// Returns the bytes that it takes.
 std::uint64_t lay_out(const TensorSpec& spec, std::uint64_t alignment, Tensor& tensor) {
-  if (spec.shape.size() > detail::Layout::max_rank || spec.element_bytes == 0) {
+  if (spec.shape.size() > Pattern::max_rank || spec.element_bytes == 0) {
     raise(Errc::invalid_argument,
           "a tensor has {} dimensions and elements of {} bytes; it may have up to {}, and needs a "
           "byte or more",
-          spec.shape.size(), spec.element_bytes, detail::Layout::max_rank);
+          spec.shape.size(), spec.element_bytes, Pattern::max_rank);
   }
   tensor.shape = spec.shape;
   tensor.strides.resize(spec.shape.size());

@@ -22,7 +22,7 @@
 #include "backend/code.hpp"
 #include "base/extent.hpp"
 #include "base/failure.hpp"
-#include "base/layout.hpp"
+#include "base/selection.hpp"
 
 namespace peerlane::backend {
 
@@ -86,7 +86,12 @@ struct Launch {
   std::span<const std::byte> arguments;
 };
 
-enum class Direction { upload, download };
+/// Whose memory a copy writes and reads; null is pinned host memory. One is the stream's context;
+/// another can only be `to`, once `enable_peer` has accepted it.
+struct Ends {
+  const Context* to = nullptr;
+  const Context* from = nullptr;
+};
 
 /// An in-order, asynchronous queue of device work, used by one thread at a time. No extent is
 /// empty, and host memory is pinned.
@@ -102,10 +107,10 @@ class Stream {
   virtual void wait(const FencePtr& fence) = 0;
   virtual FencePtr record() = 0;
 
-  /// From this stream's context to `target`: itself, or one that `enable_peer` has accepted.
-  virtual void copy(Address to, const Context& target, Extent from) = 0;
-  /// Between rows on the device and the same bytes, packed, at `host`.
-  virtual void copy_with_host(Direction direction, Rows rows, Address host) = 0;
+  virtual void copy(Address to, Extent from, Ends ends) = 0;
+  virtual void copy(const Box& box, Ends ends) = 0;
+  /// Only on `host`, where a function can do a kernel's work.
+  virtual void call(const std::function<void()>& /*work*/) {}
   /// `pattern` is the first 8 bytes of the endless sequence that starts at `to.begin`.
   virtual void fill(Extent to, std::uint64_t pattern) = 0;
   virtual void launch(const Launch& launch) = 0;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 
 namespace peerlane {
@@ -32,6 +33,11 @@ struct Extent {
   }
   [[nodiscard]] bool contains(Extent other) const noexcept {
     return begin <= other.begin && other.end <= end;
+  }
+  /// The bytes that both have.
+  [[nodiscard]] Extent within(Extent other) const noexcept {
+    const Extent common{std::max(begin, other.begin), std::min(end, other.end)};
+    return common.begin < common.end ? common : Extent{};
   }
   friend bool operator==(Extent, Extent) = default;
 };

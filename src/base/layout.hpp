@@ -1,92 +1,44 @@
 #pragma once
 
-#include <algorithm>
-#include <cstdint>
+#include <peerlane/detail/fwd.hpp>
+
+#include <atomic>
 #include <memory>
-#include <span>
+#include <mutex>
+#include <utility>
 #include <vector>
 
-#include "base/extent.hpp"
+#include "base/footprint.hpp"
+#include "base/selection.hpp"
 
-namespace peerlane {
+namespace peerlane::detail {
 
-/// Runs of `width` bytes, `pitch` apart: what one of the driver's copies can move.
-struct Rows {
-  Address begin = 0;
-  std::uint64_t width = 0;
-  std::uint64_t pitch = 0;
-  std::uint64_t count = 1;
-};
-
-namespace detail {
-
-/// Where the bytes of a strided view lie, with neighbours merged into runs. Immutable.
-class Layout : public std::enable_shared_from_this<Layout> {
+/// What stands behind a scattered `Buffer`. Thread-safe.
+class Layout {
  public:
-  static constexpr std::size_t max_rank = 8;
+  using Memories = std::vector<std::shared_ptr<Memory>>;
 
-  /// Throws `invalid_argument` unless every byte lies within `parent`.
-  Layout(Extent parent, std::span<const std::uint64_t> shape, std::span<const std::int64_t> strides,
-         std::uint64_t element_bytes, std::uint64_t origin);
+  Layout(Selection bytes, std::shared_ptr<const Memories> further)
+      : selection(std::move(bytes)), others(std::move(further)) {}
 
-  [[nodiscard]] std::uint64_t size() const noexcept { return size_; }
-  [[nodiscard]] std::uint64_t run_bytes() const noexcept { return run_bytes_; }
-  /// From its lowest byte to its highest.
-  [[nodiscard]] Extent bounds() const noexcept { return bounds_; }
+  /// Worked out once. Throws as `footprint_of` does.
+  const Footprint& footprint(std::uint64_t piece_limit) const {
+    if (!known_.load(std::memory_order_acquire)) {
+      const std::lock_guard lock(mutex_);
+      if (!known_) footprint_ = footprint_of(selection, piece_limit);
+      known_ = true;
+    }
+    return footprint_;
+  }
 
-  /// As many as possible of the bytes at the start of `range`, which counts in logical order.
-  [[nodiscard]] Rows first_rows(Extent range) const;
+  const Selection selection;
+  /// Null, or the allocations beside the buffer's own that its bytes may lie in.
+  const std::shared_ptr<const Memories> others;
 
  private:
-  struct Dimension {
-    std::uint64_t count;
-    std::int64_t stride;
-  };
-
-  Address origin_;
-  std::uint64_t size_;
-  std::uint64_t run_bytes_;
-  Extent bounds_;
-  std::vector<Dimension> outer_;  ///< Of runs, innermost first.
+  mutable std::mutex mutex_;
+  mutable std::atomic<bool> known_{false};
+  mutable Footprint footprint_;
 };
 
-}  // namespace detail
-
-/// The bytes of a view, in logical order.
-struct Selection {
-  /// Addresses; or with a layout, places in its logical order.
-  Extent range;
-  std::shared_ptr<const detail::Layout> layout{};
-
-  [[nodiscard]] std::uint64_t size() const noexcept { return range.size(); }
-  [[nodiscard]] Selection part(std::uint64_t offset, std::uint64_t bytes) const {
-    return {{range.begin + offset, range.begin + offset + bytes}, layout};
-  }
-
-  /// Calls `visit(rows, offset)`, where `offset` counts the bytes before them.
-  template <class Visit>
-  void for_each_piece(Visit visit) const {
-    for (std::uint64_t done = 0; done < size();) {
-      const Rows rows = layout ? layout->first_rows({range.begin + done, range.end})
-                               : Rows{range.begin, size(), size()};
-      visit(rows, done);
-      done += rows.width * rows.count;
-    }
-  }
-
-  /// Calls `visit(extent, offset)` for each run.
-  template <class Visit>
-  void for_each_run(Visit visit) const {
-    for_each_piece([&](Rows rows, std::uint64_t offset) {
-      for (std::uint64_t row = 0; row < rows.count; ++row) {
-        const Address begin = rows.begin + row * rows.pitch;
-        visit(Extent{begin, begin + rows.width}, offset + row * rows.width);
-      }
-    });
-  }
-};
-
-/// Sorts `extents`, and joins those that touch. Returns whether any two shared a byte.
-bool coalesce(std::vector<Extent>& extents);
-
-}  // namespace peerlane
+}  // namespace peerlane::detail

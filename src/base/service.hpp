@@ -28,15 +28,15 @@ namespace peerlane::detail {
 /// One allocation or wrap, alive while a `Buffer` refers to it.
 class Memory {
  public:
-  Memory(std::shared_ptr<Service> owner, std::size_t index, Address start, bool visible)
-      : service(std::move(owner)), device(index), address(start), in_place(visible) {}
+  Memory(std::shared_ptr<Service> owner, std::size_t index, Extent bytes, bool visible)
+      : service(std::move(owner)), device(index), extent(bytes), in_place(visible) {}
   Memory(const Memory&) = delete;
   Memory& operator=(const Memory&) = delete;
   virtual ~Memory() = default;
 
   const std::shared_ptr<Service> service;
   const std::size_t device;
-  const Address address;
+  const Extent extent;
   const bool in_place;  ///< Whether the caller can touch it there.
 };
 
@@ -69,7 +69,7 @@ struct View {
   const Layout* layout = nullptr;
 
   [[nodiscard]] Selection selection() const {
-    return {extent, layout != nullptr ? layout->shared_from_this() : nullptr};
+    return layout != nullptr ? layout->selection : Selection{extent};
   }
 };
 
@@ -117,6 +117,7 @@ class Service {
   virtual std::shared_ptr<Memory> allocate(std::size_t device, std::uint64_t bytes,
                                            const AllocateOptions& options) = 0;
   [[nodiscard]] virtual Alignment alignment() const = 0;
+  [[nodiscard]] virtual std::uint64_t piece_limit() const = 0;
   virtual MemoryUsage memory_usage(std::size_t device) = 0;
   virtual void trim(std::size_t device) = 0;
   virtual std::shared_ptr<Memory> wrap(std::size_t device, Extent extent,

@@ -1,4 +1,5 @@
 #include "jit/arguments.hpp"
+#include "base/views.hpp"
 
 #include <cstring>
 #include <limits>
@@ -46,9 +47,17 @@ void check_tensor(const Operand& given, ArrayType type) {
           "type",
           bytes, type.element_bytes, wanted);
   }
-  const Extent reach = detail::Layout(given.passed, given.shape, given.strides, type.element_bytes,
-                                      bytes == 0 ? 0 : given.origin - given.passed.begin)
-                           .bounds();
+  const Selection view =
+      strided_view({given.passed}, given.shape, given.strides, type.element_bytes,
+                   bytes == 0 ? 0 : given.origin - given.passed.begin, 0);
+  const Extent reach = view.pattern ? bounds_of(*view.pattern) : view.range;
+  const Selection touched = given.touched.selection();
+  if (bytes > 0 && (view.range != touched.range ||
+                    (view.pattern && (!touched.pattern ||
+                                      view.pattern->dimensions != touched.pattern->dimensions)))) {
+    raise(Errc::invalid_argument,
+          "its shape and strides are not those of its view; make it with pl::tensor()");
+  }
   for (const std::int64_t stride : given.strides) {
     if (stride % type.element_bytes == 0) continue;
     raise(Errc::invalid_argument, "a stride is {} bytes; give a multiple of an element's {}",

@@ -6,6 +6,18 @@
 
 namespace peerlane::memory {
 
+std::shared_ptr<std::byte> hold(const std::shared_ptr<Pool>& pool, Address block) {
+  if (block == 0) return {};
+  auto release = [pool, birthplace = Birthplace()](std::byte* data) {
+    if (birthplace.forked()) {
+      abandon(pool);
+    } else {
+      pool->release(address_of(data));
+    }
+  };
+  return {static_cast<std::byte*>(pointer_to(block)), std::move(release)};
+}
+
 HostBlock allocate_host_block(const std::shared_ptr<Pool>& pinned, std::uint64_t bytes,
                               const std::function<bool()>& may_trim) {
   if (bytes == 0) return {.data = {}, .pinned = true};
@@ -15,16 +27,7 @@ HostBlock allocate_host_block(const std::shared_ptr<Pool>& pinned, std::uint64_t
     pinned->trim();
     block = pinned->allocate(bytes);
   }
-  if (block != 0) {
-    auto release = [pool = pinned, birthplace = Birthplace()](std::byte* data) {
-      if (birthplace.forked()) {
-        abandon(pool);
-      } else {
-        pool->release(address_of(data));
-      }
-    };
-    return {{static_cast<std::byte*>(pointer_to(block)), std::move(release)}, true};
-  }
+  if (block != 0) return {hold(pinned, block), true};
   void* const memory =
       std::aligned_alloc(HostBlock::alignment, round_up(bytes, HostBlock::alignment));
   if (memory == nullptr) {

@@ -18,6 +18,9 @@ struct HostBlock {
   bool pinned = false;
 };
 
+/// Owns a block of `pool`, and keeps that alive. Null for 0.
+std::shared_ptr<std::byte> hold(const std::shared_ptr<Pool>& pool, Address block);
+
 /// From `pinned` if it has room, else pageable. `may_trim` says whether making room
 /// would wait for nothing. Throws `out_of_memory`.
 HostBlock allocate_host_block(const std::shared_ptr<Pool>& pinned, std::uint64_t bytes,

@@ -2,25 +2,25 @@
 
 #include <algorithm>
 #include <atomic>
+#include <bit>
 #include <cstring>
 #include <vector>
 
+#include "base/failure.hpp"
 #include "base/thread.hpp"
 
 namespace peerlane::memory {
 
-void enqueue_copy(backend::Stream& stream, Direction direction, const Selection& view,
-                  Address host) {
-  view.for_each_piece([&](Rows rows, std::uint64_t offset) {
-    stream.copy_with_host(direction, rows, host + offset);
-  });
+void copy_now(const Selection& to, const Selection& from) noexcept {
+  for_each_box(to, from, copy_on_host);
 }
 
-void copy_now(Direction direction, const Selection& view, Address host) noexcept {
-  const bool in = direction == Direction::upload;
-  view.for_each_run([&](Extent run, std::uint64_t offset) {
-    std::memcpy(pointer_to(in ? run.begin : host + offset),
-                pointer_to(in ? host + offset : run.begin), run.size());
+void fill_now(const Selection& to, std::uint64_t pattern) noexcept {
+  to.for_each_run([&](Extent run) {
+    for (; run.size() >= sizeof pattern; run.begin += sizeof pattern)
+      std::memcpy(pointer_to(run.begin), &pattern, sizeof pattern);
+    std::memcpy(pointer_to(run.begin), &pattern, run.size());
+    pattern = std::rotr(pattern, static_cast<int>(8 * run.size()));
   });
 }
 

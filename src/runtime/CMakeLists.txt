@@ -1,6 +1,6 @@
 peerlane_library(peerlane_runtime
   SOURCES access_table.cpp admission.cpp copy_calls.cpp cycle.cpp graph.cpp journal.cpp lanes.cpp
           launch_calls.cpp launch_operations.cpp local_memory.cpp local_service.cpp
-          operation_store.cpp operations.cpp pending.cpp placement.cpp regions.cpp scheduler.cpp
-          server.cpp
+          operation_store.cpp operations.cpp pending.cpp placement.cpp regions.cpp run_table.cpp
+          scheduler.cpp server.cpp
   USES peerlane_transfer peerlane_kernels peerlane_jit peerlane_memory)

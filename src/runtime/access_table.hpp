@@ -1,41 +1,39 @@
 #pragma once
 
 #include <cstdint>
-#include <utility>
+#include <map>
+#include <span>
 #include <vector>
 
-#include "base/extent.hpp"
 #include "base/failure.hpp"
-#include "runtime/extent_index.hpp"
+#include "runtime/access.hpp"
+#include "runtime/run_table.hpp"
 
 namespace peerlane::runtime {
 
-struct Operation;
-struct Region;
-
-/// One run of bytes that an operation touches. An operation has any number of them, so a scattered
-/// view conflicts by its own bytes and not by the range around them.
-struct Access : ExtentIndex::Entry {
-  Operation* operation = nullptr;
-  Region* region = nullptr;
-  bool reads = false;
-  bool writes = false;
-  std::uint64_t last_writer_of = 0;  ///< How many bytes; the table's to keep.
+/// An access, or a change of marks, that is kept whole. For its bytes it hides all that is older.
+struct Layer : ExtentIndex::Entry {
+  Area area;
+  std::uint64_t age = 0;
+  bool reads_only = false;
+  Access* access = nullptr;  ///< Null once that is gone.
+  Failure mark;
+  std::uint64_t spent = 0;  ///< Steps that comparisons with it have taken.
 };
 
 /// For each byte of one device: its last unfinished writer, its readers since, and whether it holds
-/// a failure's mark. Pure. Every call takes logarithmic time, plus what overlaps its extent.
+/// a failure's mark. Pure.
+///
+/// Contiguous accesses go into a table of runs. A scattered one lies above that as a layer, which
+/// costs the same for any number of pieces; so does a write that hides a part of a layer. Once
+/// comparisons with a layer have cost as much as its runs would, it is broken up into them. So the
+/// time is at worst about linear in the pieces, however many accesses are pending.
 class AccessTable {
  public:
-  struct Conflict {
-    Operation* earlier;
-    bool reads_result;  ///< If the earlier one fails, so must the later.
-  };
+  [[nodiscard]] bool empty() const noexcept { return runs_.empty() && layers_.empty(); }
 
-  [[nodiscard]] bool empty() const noexcept { return segments_.empty() && readers_.empty(); }
-
-  /// Some mark within `extent`, or null.
-  [[nodiscard]] Failure find_mark(Extent extent) const;
+  /// Some mark within the access's bytes, or null.
+  [[nodiscard]] Failure find_mark(const Access& access);
 
   /// Enters the newest access, and appends what must come before it. A write takes the place of the
   /// marks and accesses that it covers: later work reaches those through it.
@@ -45,30 +43,32 @@ class AccessTable {
   /// Marks the bytes for which `access` still has the last word.
   void mark_written(Access& access, const Failure& mark);
   /// Sets or, with null, clears the mark, whatever becomes of the unfinished writers.
-  void set_mark(Extent extent, const Failure& mark);
+  void set_mark(const Area& area, const Failure& mark);
 
   /// Drops all that is known of memory that is being freed.
   void forget(Extent extent);
 
  private:
-  struct Segment {
-    Address end = 0;
-    Access* writer = nullptr;
-    bool follows_writer = false;  ///< False once a later call has set or cleared the mark.
-    Failure mark;
-  };
-  using Segments = CachedMap<Address, Segment>;
+  using Layers = std::vector<Layer*>;  ///< Newest first.
 
-  /// The first segment that ends after `address`.
-  template <class Map>
-  static auto first_from(Map& segments, Address address);
-  /// Splits at the ends of `extent`, and returns the segments within it.
-  std::pair<Segments::iterator, Segments::iterator> isolate(Extent extent);
-  Segments::iterator split(Segments::iterator segment, Address at);
-  static void disown(Segments::iterator segment);
+  void add_with_layers(Access& access, std::vector<Conflict>& conflicts);
+  /// Those of `index` that have a byte of `area`.
+  Layers meet(ExtentIndex& index, const Area& area);
+  /// The same, of the writes that are older than `layer`.
+  Layers beneath(const Layer& layer);
+  void push(Area area, Access* access, const Failure& mark);
+  void drop(Layer& layer);
+  void drop_if_idle(Layer& layer);
+  void break_up_costly();
+  void break_up(Layer& layer);
 
-  Segments segments_;
-  ExtentIndex readers_;
+  RunTable runs_;
+  bool ever_marked_ = false;
+  std::map<std::uint64_t, Layer> layers_;  ///< By age.
+  ExtentIndex writes_;
+  ExtentIndex reads_;
+  std::uint64_t age_ = 0;
+  std::vector<std::uint64_t> costly_;  ///< Ages.
 };
 
 }  // namespace peerlane::runtime

@@ -13,6 +13,14 @@ Kind& publish(Draft<Kind>& draft) {
   return *draft.release();
 }
 
+/// On one device, it is the search for a cycle that finds this of scattered views.
+bool shares_bytes(const TransferOperation& send, const TransferOperation& receive) {
+  if (!send.view.pattern && !receive.view.pattern)
+    return send.view.range.overlaps(receive.view.range);
+  return &send.device != &receive.device && !send.accesses.empty() && !receive.accesses.empty() &&
+         overlap(send.accesses[0].area(), receive.accesses[0].area());
+}
+
 Failure late_partner(const Failure& failed_turn, std::uint64_t id) {
   // A first cause is passed on as it is, or it would grow with each pair that it goes through.
   if (failed_turn->code() == Errc::dependency_failed) return failed_turn;
@@ -69,7 +77,8 @@ void Scheduler::enter(Operation& operation, const Failure& refusal, Draft<Operat
   ++unretired_;
   ++stats_.pending;
   taken_bytes_ += operation.taken_bytes;
-  for (const Access& access : operation.accesses) ++access.region->uses;
+  for (const Access& access : operation.accesses)
+    access.for_each_region([](Region& region) { ++region.uses; });
   if (refusal) {
     if (gate) section_->released.push_back(gate.release());
     graph_.reject(operation, refusal);
@@ -85,6 +94,18 @@ Operation* Scheduler::submit(Draft<Operation> draft, Preparation preparation) {
   Failure failure = wait_for_room(section, operation, never, [] { return false; });
   if (!failure) failure = refusal(operation, preparation.failure);
   enter(operation, failure, std::move(preparation.gate));
+  return &operation;
+}
+
+Operation* Scheduler::submit_steps(Draft<Operation> first, Draft<Operation> second,
+                                   Preparation preparation) {
+  Operation& step = *first.release();
+  step.mark_seen();
+  Operation& operation = publish(second);
+  Section section(*this);
+  const Failure full = wait_for_room(section, operation, never, [] { return false; });
+  enter(step, full ? full : refusal(step, preparation.failure), std::move(preparation.gate));
+  enter(operation, full ? full : refusal(operation, {}), {nullptr, {&store_}});
   return &operation;
 }
 
@@ -134,9 +155,15 @@ Operation* Scheduler::submit_pair(Draft<TransferOperation> send_draft,
 Failure Scheduler::plan(TransferOperation& one, TransferOperation& other) {
   TransferOperation& send = one.side == Side::send ? one : other;
   TransferOperation& receive = one.side == Side::send ? other : one;
-  auto verdict = coordinator_.judge(send, receive);
+  auto verdict = coordinator_.judge(send, receive, shares_bytes(send, receive));
   if (verdict.refusal) return std::move(verdict.refusal);
-  send.plan(receive, verdict.choice);
+  if (Failure refusal = send.plan(receive, verdict.choice)) return refusal;
+  if (send.without_kernels != nullptr && !send.device.lacked_kernels[receive.device_index]) {
+    send.device.lacked_kernels[receive.device_index] = true;
+    section_->extras().warnings.push_back(
+        fmt::format("scattered views from {} to {} move by the driver's copies, which is slow: {}",
+                    send.device.label, receive.device.label, send.without_kernels));
+  }
   if (receive.references() > 1) send.fence_wanted = true;
   if (verdict.new_fallback) {
     section_->extras().warnings.push_back(

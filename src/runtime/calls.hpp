@@ -74,8 +74,6 @@ class Calls {
 
   void add_trespasses(LaunchOperation& launch);
   Operation* submit_after_read(Draft<LaunchOperation> launch, View grid, Preparation preparation);
-  /// Submits a step whose failure the caller learns from a later one.
-  void submit_step(Draft<Operation> step, Preparation preparation);
 
   OperationStore& store_;
   Scheduler& scheduler_;

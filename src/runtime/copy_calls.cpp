@@ -71,8 +71,8 @@ Operation* Calls::fill(View to, std::span<const std::byte> pattern, Stream strea
     for (std::uint64_t at = 0; at < bytes; ++at) place[at] = pattern[at & (pattern.size() - 1)];
   };
   const LocalMemory& memory = memory_of(to);
-  if (to.layout != nullptr ||
-      memory.region.reach == backend::Reach::host) {  // No memset does these.
+  if (memory.region.reach == backend::Reach::host ||
+      (to.layout != nullptr && memory.state.copier.without_kernels() != nullptr)) {
     auto operation = store_.make<HostCopyOperation>(memory.state, Work::upload);
     operation->name = "fill";
     add_part(*operation, to);
@@ -80,17 +80,19 @@ Operation* Calls::fill(View to, std::span<const std::byte> pattern, Stream strea
       repeat(place, to.extent.size());
     });
   }
-  auto operation = store_.make<FillOperation>(memory.state, to.extent);
+  auto operation = store_.make<FillOperation>(memory.state, to.selection());
+  operation->waits_on_host = to.layout != nullptr && memory.state.copier.rationed();
   repeat(reinterpret_cast<std::byte*>(&operation->pattern), sizeof operation->pattern);
-  operation->touch(memory.region, to.extent, false, true);
+  touch(*operation, to, false, true, view_pieces_);
   return scheduler_.submit(std::move(operation), gate_on(memory.state, stream));
 }
 
 Draft<TransferOperation> Calls::make_half(Side side, std::uint64_t id, View view,
                                           const TransferOptions& options) {
   const LocalMemory& memory = memory_of(view);
-  auto half = store_.make<TransferOperation>(memory.state, side, id, memory.region,
-                                             view.selection(), options);
+  auto half = store_.make<TransferOperation>(
+      memory.state, side, id, view.layout != nullptr ? reach_of(view) : memory.region.reach,
+      view.selection(), options);
   touch(*half, view, side == Side::send, side == Side::receive, view_pieces_);
   return half;
 }

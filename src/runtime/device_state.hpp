@@ -25,25 +25,28 @@ namespace peerlane::runtime {
 
 /// All that a runtime has for one device.
 struct DeviceState {
-  DeviceState(std::size_t place, std::size_t device_count, std::shared_ptr<backend::Context> opened,
+  DeviceState(std::size_t place, std::size_t device_count, const transfer::Site& site,
               const Limits& limits, Alignment alignment, Reporter& reporter)
       : index(place),
-        label(fmt::format("device {} ({})", place, opened->info().name)),
-        context(std::move(opened)),
+        label(fmt::format("device {} ({})", place, site.context->info().name)),
+        context(site.context),
         pool(context, backend::Space::device,
              std::min(limits.device_pool_bytes, context->info().memory_bytes), alignment.device),
         pinned(std::make_shared<memory::Pool>(context, backend::Space::pinned,
                                               limits.pinned_pool_bytes, alignment.pinned)),
         loader(*context),
+        copier(site, limits),
         regions(pool, *pinned, accesses),
         lanes(device_count),
-        server(fmt::format("pl-device-{}", place), *context, lanes.size(), reporter),
+        lacked_kernels(device_count),
+        server(fmt::format("pl-device-{}", place), *context, copier, lanes.size(), reporter),
         stager(server, limits.staging_bytes) {}
 
   /// Gives back what is free. May wait for running kernels.
   void trim() {
     pool.trim();
     pinned->trim();
+    copier.tables().trim();
     loader.unload_dropped();
   }
 
@@ -59,14 +62,15 @@ struct DeviceState {
   OpenProfiles profiles;
   std::atomic<std::uint64_t> batons{0};
   jit::Loader loader;
-  std::shared_ptr<const backend::Function> small_copy;  ///< Null on `host`, and without NVRTC.
+  transfer::Copier copier;
 
   // Guarded by the scheduler's lock.
   alignas(cache_line) AccessTable accesses;
   Regions regions;
   Lanes lanes;
   Journal journal;
-  bool saw_severed = false;  ///< Whether any of its operations ever was.
+  bool saw_severed = false;          ///< Whether any of its operations ever was.
+  std::vector<bool> lacked_kernels;  ///< For each device, whether a transfer to it has.
   Failure lost;
 
   Server server;

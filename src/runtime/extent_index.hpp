@@ -5,7 +5,7 @@
 #include <boost/intrusive/list.hpp>
 #include <tuple>
 
-#include "base/extent.hpp"
+#include "base/area.hpp"
 #include "base/node_cache.hpp"
 
 namespace peerlane::runtime {
@@ -45,19 +45,26 @@ class ExtentIndex {
     if (group.empty()) groups_.erase(entry.group_);
   }
 
-  /// Calls `visit(extent, group)` for each extent that overlaps `range`, and takes out the group's
-  /// entries if it returns true.
+  /// Calls `visit(extent, group)` for each extent that has a byte of `area`, and takes out the
+  /// group's entries if it returns true. It skips those in the gaps.
   template <class Visit>
-  void visit(Extent range, Visit visit) {
+  void visit(const Area& area, Visit visit) {
     for (auto at = groups_.begin(); at != groups_.end();) {
       const unsigned size_class = std::get<0>(at->first);
-      const Address reach = std::min(range.begin, ~Address{0} >> (64 - size_class));
-      const Key past{size_class, range.end, 0};
-      for (at = groups_.lower_bound(Key{size_class, range.begin - reach, 0});
+      const auto first_that_may_reach = [&](Address address) {
+        return Key{size_class, address - std::min(address, ~Address{0} >> (64 - size_class)), 0};
+      };
+      const Key past{size_class, area.bounds.end, 0};
+      for (at = groups_.lower_bound(first_that_may_reach(area.bounds.begin));
            at != groups_.end() && at->first < past;) {
         const Extent extent{std::get<1>(at->first), std::get<2>(at->first)};
-        at =
-            extent.overlaps(range) && visit(extent, at->second) ? groups_.erase(at) : std::next(at);
+        const Extent run = area.first_in({extent.begin, area.bounds.end});
+        if (run.overlaps(extent)) {
+          at = visit(extent, at->second) ? groups_.erase(at) : std::next(at);
+        } else {
+          const Key next = run.empty() ? past : first_that_may_reach(run.begin);
+          at = at->first < next ? groups_.lower_bound(next) : std::next(at);
+        }
       }
       at = groups_.lower_bound(Key{size_class + 1, 0, 0});
     }

@@ -13,7 +13,7 @@ namespace {
 bool conflict(const Operation& a, const Operation& b) {
   return std::any_of(a.accesses.begin(), a.accesses.end(), [&](const Access& one) {
     return std::any_of(b.accesses.begin(), b.accesses.end(), [&](const Access& other) {
-      return (one.writes || other.writes) && one.extent.overlaps(other.extent);
+      return (one.writes || other.writes) && overlap(one.area(), other.area());
     });
   });
 }
@@ -50,7 +50,7 @@ void drain(Items& items, Step step) {
 Failure Graph::marked_input(const Operation& operation) {
   for (const Access& access : operation.accesses) {
     if (!access.reads) continue;
-    if (Failure mark = operation.device.accesses.find_mark(access.extent)) return mark;
+    if (Failure mark = operation.device.accesses.find_mark(access)) return mark;
   }
   return {};
 }
@@ -96,7 +96,7 @@ void Graph::admit(Operation& operation, Operation* gate) {
 void Graph::reject(Operation& operation, const Failure& cause) {
   const Failure mark = set_failure(operation, cause);
   for (const Access& access : operation.accesses) {
-    if (access.writes) operation.device.accesses.set_mark(access.extent, mark);
+    if (access.writes) operation.device.accesses.set_mark(access.area(), mark);
   }
   listener_.on_withdrawn(operation, cause);
   listener_.on_settled(operation);

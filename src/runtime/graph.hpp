@@ -82,7 +82,7 @@ class Graph {
   std::vector<Doom> failing_;
   boost::container::small_vector<Operation*, 2> retiring_;
   boost::container::small_vector<Operation*, 2> starting_;
-  std::vector<AccessTable::Conflict> conflicts_;
+  std::vector<Conflict> conflicts_;
 };
 
 }  // namespace peerlane::runtime

@@ -21,6 +21,7 @@ struct Work {
 /// What the scheduler knows of one of a server's streams.
 struct Lane {
   std::size_t index = 0;
+  std::uint64_t entered = 0;
   std::uint64_t unfinished = 0;
   const Operation* last = nullptr;
   // Of a side lane, since it was last idle:

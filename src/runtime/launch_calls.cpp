@@ -6,20 +6,19 @@
 
 namespace peerlane::runtime {
 
-/// The start writes the baton's first byte. Each launch comes after that and writes a byte of its
-/// own, and the end reads them all.
+/// Each launch writes a byte of the baton that is its own, and the end reads them all.
 struct Profile {
   Profile(Scheduler& scheduler, DeviceState& device) : baton(scheduler, device) {}
 
-  void cover(Operation& launch) {
-    const std::uint64_t own = 1 + launches++ % (Baton::size - 1);
-    baton.touch(launch, {0, 1}, false, false);
+  void cover(LaunchOperation& launch) {
+    const std::uint64_t own = launches++ % Baton::size;
     baton.touch(launch, {own, own + 1}, false, true);
+    launch.make_extras().profiles.push_back(clocks);
   }
 
   const Baton baton;
-  const std::shared_ptr<StampOperation::Stamps> stamps = std::make_shared<StampOperation::Stamps>();
-  std::atomic<std::uint64_t> launches{0};
+  const std::shared_ptr<Clocks> clocks = std::make_shared<Clocks>();
+  std::uint64_t launches = 0;
 };
 
 namespace {
@@ -51,8 +50,7 @@ Operation* Calls::launch(DeviceState& device, const detail::LaunchRequest& reque
                          .program->on(device.index, device.loader, request.entry);
     const backend::Function& function = *launch->kernel->function;
     if (request.grid != nullptr) {
-      launch->extras = std::make_unique<LaunchOperation::Extras>();
-      launch->extras->shape = shape;
+      launch->make_extras().shape = shape;
       launch->extras->shape.grid = 0;
     }
     launch->geometry = jit::check_shape(launch->extras ? launch->extras->shape : shape,
@@ -64,14 +62,13 @@ Operation* Calls::launch(DeviceState& device, const detail::LaunchRequest& reque
   });
   if (shape.grid.x != 0 && shape.grid.y != 0 && shape.grid.z != 0) {
     for (const detail::Operand& operand : request.operands) {
+      // A grid from a buffer may turn out empty, and leave even an output as it was.
       if (operand.touched.memory != nullptr)
-        touch(*launch, operand.touched, operand.reads, operand.writes, view_pieces_);
+        touch(*launch, operand.touched, operand.reads || request.grid != nullptr, operand.writes,
+              view_pieces_);
     }
   }
-  const OpenProfiles::List profiles = device.profiles.list();
-  if (profiles) {
-    for (const auto& profile : *profiles) profile->cover(*launch);
-  }
+  const auto open = device.profiles.hold([&](Profile& profile) { profile.cover(*launch); });
   if (request.grid != nullptr && !preparation.failure)
     return submit_after_read(std::move(launch), *request.grid, std::move(preparation));
   return scheduler_.submit(std::move(launch), std::move(preparation));
@@ -88,8 +85,7 @@ void Calls::add_trespasses(LaunchOperation& launch) {
   }
   jit::attach(reinterpret_cast<jit::Trespass*>(block.data.get()), function,
               launch.arguments.data());
-  if (!launch.extras) launch.extras = std::make_unique<LaunchOperation::Extras>();
-  launch.extras->trespasses = std::move(block.data);
+  launch.make_extras().trespasses = std::move(block.data);
   launch.inspected = true;
 }
 
@@ -102,25 +98,14 @@ Operation* Calls::submit_after_read(Draft<LaunchOperation> launch, View grid,
   baton.touch(*read, {0, 1}, false, true);
   prepare(preparation, [&] { give_block(*read); });
   launch->extras->grid = read->block;
-  submit_step(std::move(read), std::move(preparation));
-
   baton.touch(*launch, {0, 1}, true, false);
   launch->waits_on_host = true;
-  Preparation none = gate_on(launch->device, {});
-  return scheduler_.submit(std::move(launch), std::move(none));
-}
-
-void Calls::submit_step(Draft<Operation> step, Preparation preparation) {
-  step->mark_seen();
-  store_.release(scheduler_.submit(std::move(step), std::move(preparation)));
+  return scheduler_.submit_steps(std::move(read), std::move(launch), std::move(preparation));
 }
 
 std::shared_ptr<detail::Stopwatch> Calls::start_profile(std::shared_ptr<detail::Service> service,
                                                         DeviceState& device) {
   auto profile = std::make_shared<Profile>(scheduler_, device);
-  auto start = store_.make<StampOperation>(device, profile->stamps, false);
-  profile->baton.touch(*start, {0, 1}, false, true);
-  submit_step(std::move(start), gate_on(device, {}));
   auto stopwatch = std::make_shared<LocalStopwatch>(std::move(service), device, profile);
   device.profiles.open(std::move(profile));
   return stopwatch;
@@ -131,7 +116,7 @@ Operation* Calls::end_profile(detail::Stopwatch& stopwatch) {
   if (!local.device.profiles.close(local.profile))
     raise(Errc::invalid_argument,
           "the profile has ended already; keep the future of its first end()");
-  auto end = store_.make<StampOperation>(local.device, local.profile->stamps, true);
+  auto end = store_.make<ProfileEnd>(local.device, local.profile->clocks);
   local.profile->baton.touch(*end, {0, Baton::size}, true, false);
   return scheduler_.submit(std::move(end), gate_on(local.device, {}));
 }

@@ -19,11 +19,24 @@ void LaunchOperation::issue(backend::Stream& stream) {
     extras->shape.grid = {sizes[0], sizes[1], sizes[2]};
     geometry = jit::check_shape(extras->shape, device.context->info(), *kernel->function);
   }
-  if (!geometry.empty()) stream.launch(launch());
+  if (geometry.empty()) return;
+  const backend::Launch plain{
+      kernel->function.get(), geometry, {arguments.data(), arguments.size()}};
+  if (!extras || extras->profiles.empty()) return stream.launch(plain);
+
+  std::shared_ptr<const backend::Timestamp> before;
+  for (const auto& clocks : extras->profiles) {
+    if (clocks->contains(&stream)) continue;
+    if (!before) before = stream.stamp();
+    (*clocks)[&stream] = {before, before};
+  }
+  stream.launch(plain);
+  const auto after = stream.stamp();
+  for (const auto& clocks : extras->profiles) (*clocks)[&stream].last = after;
 }
 
 backend::Launch LaunchOperation::launch() const {
-  if (geometry.empty()) return {};
+  if (geometry.empty() || (extras && (extras->grid || !extras->profiles.empty()))) return {};
   return {kernel->function.get(), geometry, {arguments.data(), arguments.size()}};
 }
 
@@ -32,28 +45,28 @@ void LaunchOperation::inspect() {
   if (const Failure trespass = jit::find_trespass(records, *kernel->function)) raise(trespass);
 }
 
-std::shared_ptr<const void> LaunchOperation::conclude() {
+std::shared_ptr<const void> LaunchOperation::conclude(Time /*now*/) {
   kernel.reset();
+  if (extras && !extras->profiles.empty())
+    return std::move(extras);  // Events are the driver's to free.
   extras.reset();
   return {};
 }
 
-StampOperation::StampOperation(DeviceState& where, std::shared_ptr<Stamps> shared, bool is_end)
-    : Operation(where, Work::compute), stamps(std::move(shared)), ends(is_end) {
-  inspected = ends;
+ProfileEnd::ProfileEnd(DeviceState& where, std::shared_ptr<Clocks> read)
+    : Operation(where, Work::compute), clocks(std::move(read)) {
+  staged = true;
 }
 
-std::string StampOperation::describe() const {
-  return ends ? "end of a profile" : "start of a profile";
-}
-
-void StampOperation::issue(backend::Stream& stream) {
-  (ends ? stamps->end : stamps->start) = stream.stamp();
-}
-
-void StampOperation::inspect() {
-  if (stamps->start && stamps->end)
-    elapsed = stamps->end->since(*stamps->start);  // Else it has failed.
+void ProfileEnd::stage(const transfer::Endpoint::Done& done) {
+  device.server.post([this, done] {
+    done(attempt([&] {
+      for (const auto& [one, start] : *clocks) {
+        for (const auto& [other, end] : *clocks)
+          elapsed = std::max(elapsed, end.last->since(*start.first));
+      }
+    }));
+  });
 }
 
 }  // namespace peerlane::runtime

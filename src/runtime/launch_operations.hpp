@@ -1,4 +1,4 @@
-// Launches, and the marks that time them.
+// Launches, and the ends of the profiles that time them.
 #pragma once
 
 #include <boost/container/small_vector.hpp>
@@ -8,12 +8,21 @@
 
 namespace peerlane::runtime {
 
+/// For each stream, its clock before a profile's first launch there and after the last. A stream
+/// may hold other launches on either side. Confined to the server's thread.
+struct Readings {
+  std::shared_ptr<const backend::Timestamp> first;
+  std::shared_ptr<const backend::Timestamp> last;
+};
+using Clocks = std::map<const backend::Stream*, Readings>;
+
 struct LaunchOperation final : Operation {
   /// What most launches have none of.
   struct Extras {
     std::shared_ptr<std::byte> trespasses;  ///< A `jit::Trespass` for each parameter.
     std::shared_ptr<std::byte> grid;        ///< Where an earlier read puts the grid of `shape`.
     Shape shape;
+    std::vector<std::shared_ptr<Clocks>> profiles;
   };
 
   explicit LaunchOperation(DeviceState& where) : Operation(where, Work::compute) {}
@@ -21,7 +30,12 @@ struct LaunchOperation final : Operation {
   void issue(backend::Stream& stream) override;
   [[nodiscard]] backend::Launch launch() const override;
   void inspect() override;
-  std::shared_ptr<const void> conclude() override;
+  std::shared_ptr<const void> conclude(Time now) override;
+
+  Extras& make_extras() {
+    if (!extras) extras = std::make_unique<Extras>();
+    return *extras;
+  }
 
   std::shared_ptr<const jit::Loaded> kernel;
   backend::Geometry geometry;
@@ -29,23 +43,15 @@ struct LaunchOperation final : Operation {
   std::unique_ptr<Extras> extras;
 };
 
-/// The start or the end of a profile.
-struct StampOperation final : Operation {
-  /// Confined to the server's thread.
-  struct Stamps {
-    std::shared_ptr<const backend::Timestamp> start;
-    std::shared_ptr<const backend::Timestamp> end;
-  };
-
-  StampOperation(DeviceState& where, std::shared_ptr<Stamps> shared, bool is_end);
-  [[nodiscard]] std::string describe() const override;
-  void issue(backend::Stream& stream) override;
-  void inspect() override;
-  std::shared_ptr<const void> conclude() override { return std::move(stamps); }
+/// Reads a profile's clocks once its launches have finished.
+struct ProfileEnd final : Operation {
+  ProfileEnd(DeviceState& where, std::shared_ptr<Clocks> read);
+  [[nodiscard]] std::string describe() const override { return "end of a profile"; }
+  void stage(const transfer::Endpoint::Done& done) override;
+  std::shared_ptr<const void> conclude(Time /*now*/) override { return std::move(clocks); }
   [[nodiscard]] std::chrono::nanoseconds device_time() const override { return elapsed; }
 
-  std::shared_ptr<Stamps> stamps;
-  bool ends;
+  std::shared_ptr<Clocks> clocks;
   std::chrono::nanoseconds elapsed{};
 };
 

@@ -3,9 +3,11 @@
 namespace peerlane::runtime {
 namespace {
 
-[[noreturn]] void raise_named_twice() {
-  raise(Errc::invalid_argument,
-        "the destination names a byte twice; make its parts or its strides disjoint");
+template <class Visit>
+void for_each_other_region(detail::View view, Visit visit) {
+  if (view.layout == nullptr || !view.layout->others) return;
+  for (const auto& other : *view.layout->others)
+    visit(static_cast<const LocalMemory&>(*other).region);
 }
 
 }  // namespace
@@ -48,23 +50,52 @@ std::unique_ptr<Region> allocate_region(const Devices& devices, Scheduler& sched
   return region;
 }
 
-std::vector<Extent> extents_of(detail::View view, bool destination, std::uint64_t piece_limit) {
-  if (view.layout != nullptr && view.extent.size() / view.layout->run_bytes() > piece_limit) {
-    raise(Errc::resource_limit,
-          "the view has {} pieces, and limits.view_pieces is {}; move it in slices, or raise that",
-          view.extent.size() / view.layout->run_bytes(), piece_limit);
+Area area_of(detail::View view, std::uint64_t piece_limit) {
+  return view.layout != nullptr ? view.layout->footprint(piece_limit).area : Area{view.extent};
+}
+
+backend::Reach reach_of(detail::View view) {
+  backend::Reach reach = memory_of(view).region.reach;
+  for_each_other_region(view, [&](const Region& region) { reach = std::max(reach, region.reach); });
+  return reach;
+}
+
+void touch_scattered(Operation& operation, detail::View view, bool reads, bool writes,
+                     std::uint64_t piece_limit) {
+  const Footprint& footprint = view.layout->footprint(piece_limit);
+  Region& region = memory_of(view).region;
+  if (writes && footprint.named_twice) {
+    Address start = region.extent.begin;
+    for_each_other_region(view, [&](const Region& other) {
+      if (other.extent.contains({*footprint.named_twice, *footprint.named_twice + 1}))
+        start = other.extent.begin;
+    });
+    raise(Errc::invalid_argument,
+          "the destination names byte {} of an allocation twice; make its strides, indices or "
+          "parts disjoint",
+          *footprint.named_twice - start);
   }
-  std::vector<Extent> extents;
-  view.selection().for_each_run(
-      [&](Extent run, std::uint64_t /*offset*/) { extents.push_back(run); });
-  if (coalesce(extents) && destination) raise_named_twice();
-  return extents;
+  operation.touch(region, footprint.area.bounds, reads, writes);
+  Access::Extras& extras = operation.accesses.back().make_extras();
+  extras.mask = footprint.area.mask;
+  for_each_other_region(view, [&](Region& other) { extras.more_regions.push_back(&other); });
 }
 
 void check_disjoint(const Operation& operation) {
-  std::vector<Extent> extents;
-  for (const Access& access : operation.accesses) extents.push_back(access.extent);
-  if (coalesce(extents)) raise_named_twice();
+  std::vector<Access> copies(operation.accesses.size());
+  AccessTable table;
+  std::vector<Conflict> conflicts;
+  for (std::size_t i = 0; i < copies.size(); ++i) {
+    const Area area = operation.accesses[i].area();
+    copies[i].extent = area.bounds;
+    copies[i].writes = true;
+    if (area.mask) copies[i].make_extras().mask = area.mask;
+    table.add(copies[i], conflicts);
+    if (!conflicts.empty())
+      raise(Errc::invalid_argument,
+            "the part at {:#x} and an earlier one name a byte twice; make them disjoint",
+            area.bounds.begin);
+  }
 }
 
 }  // namespace peerlane::runtime

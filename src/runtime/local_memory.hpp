@@ -14,7 +14,7 @@ namespace peerlane::runtime {
 
 struct LocalMemory final : detail::Memory {
   LocalMemory(std::shared_ptr<detail::Service> owner, Scheduler& by, DeviceState& on, Region& bytes)
-      : Memory(std::move(owner), on.index, bytes.extent.begin,
+      : Memory(std::move(owner), on.index, bytes.extent,
                on.context->is_host() || bytes.reach == backend::Reach::host),
         scheduler(by),
         state(on),
@@ -37,17 +37,21 @@ std::unique_ptr<Region> allocate_region(const Devices& devices, Scheduler& sched
                                         DeviceState& device, std::uint64_t bytes,
                                         const AllocateOptions& options);
 
-/// The view's bytes, sorted. Throws `resource_limit` past `piece_limit` runs, and
-/// `invalid_argument` if it is a `destination` that names a byte twice.
-std::vector<Extent> extents_of(detail::View view, bool destination, std::uint64_t piece_limit);
+/// Throws `resource_limit` if it would have to list more than `piece_limit` runs.
+Area area_of(detail::View view, std::uint64_t piece_limit);
 
-/// Adds the view's bytes to what the operation touches. Throws as `extents_of` does.
+/// What can reach all of the view.
+backend::Reach reach_of(detail::View view);
+
+void touch_scattered(Operation& operation, detail::View view, bool reads, bool writes,
+                     std::uint64_t piece_limit);
+
+/// Adds the view's bytes to what the operation touches. Throws as `area_of` does, and
+/// `invalid_argument` if it writes a byte twice.
 inline void touch(Operation& operation, detail::View view, bool reads, bool writes,
                   std::uint64_t piece_limit) {
-  Region& region = memory_of(view).region;
-  if (view.layout == nullptr) return operation.touch(region, view.extent, reads, writes);
-  for (const Extent extent : extents_of(view, writes, piece_limit))
-    operation.touch(region, extent, reads, writes);
+  if (view.layout != nullptr) return touch_scattered(operation, view, reads, writes, piece_limit);
+  operation.touch(memory_of(view).region, view.extent, reads, writes);
 }
 
 /// Throws `invalid_argument` if two of the operation's accesses share a byte.

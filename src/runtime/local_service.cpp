@@ -24,6 +24,26 @@ void check_peer(std::string_view peer) {
         quote(peer));
 }
 
+/// Loads the copy kernels now, because a load waits for running kernels.
+std::vector<transfer::Site> equip(const std::vector<std::shared_ptr<backend::Context>>& contexts,
+                                  jit::Compiler& compiler, std::uint64_t copy_sms) {
+  std::vector<transfer::Site> sites;
+  std::map<std::string, backend::Image> images;
+  for (const auto& context : contexts) {
+    transfer::Site& site = sites.emplace_back(transfer::Site{context, {}});
+    if (context->is_host() || copy_sms == 0) continue;
+    const Failure failure = attempt([&] {
+      backend::Image& image = images[context->info().architecture];
+      if (image.code.empty()) image = compiler.compile(kernels::CopyKernels::unit(), *context);
+      site.kernels = std::make_shared<const kernels::CopyKernels>(*context, image, copy_sms);
+    });
+    if (failure)
+      log::info(fmt::format("{} makes all copies through the driver: {}", context->info().name,
+                            failure->what()));
+  }
+  return sites;
+}
+
 class LocalService final : public detail::Service,
                            public std::enable_shared_from_this<LocalService> {
  public:
@@ -34,22 +54,12 @@ class LocalService final : public detail::Service,
         compiler_(options.cache_dir ? *options.cache_dir : jit::DiskCache::default_directory(),
                   options.limits.kernel_cache_bytes, options.log_compiles),
         programs_(compiler_, contexts.size()),
-        scheduler_(devices_, transfer::RouteTable(contexts), options.limits, store_,
+        sites_(equip(contexts, compiler_, options.limits.copy_sms)),
+        scheduler_(devices_, transfer::RouteTable(sites_), options.limits, store_,
                    callback_thread_) {
-    for (const auto& context : contexts) {
-      devices_.push_back(std::make_unique<DeviceState>(devices_.size(), contexts.size(), context,
+    for (const transfer::Site& site : sites_) {
+      devices_.push_back(std::make_unique<DeviceState>(devices_.size(), sites_.size(), site,
                                                        options.limits, alignment_, scheduler_));
-    }
-    // Now, because a load waits for running kernels.
-    jit::Program small_copy(jit::Origin::source(kernels::SmallCopy::unit(), compiler_),
-                            devices_.size());
-    for (const auto& device : devices_) {
-      if (device->context->is_host()) continue;
-      const Failure failure = attempt(
-          [&] { device->small_copy = small_copy.on(device->index, device->loader)->function; });
-      if (failure)
-        log::info(fmt::format("{} makes all copies through the driver: {}", device->label,
-                              failure->what()));
     }
   }
 
@@ -63,6 +73,7 @@ class LocalService final : public detail::Service,
   }
 
   [[nodiscard]] Alignment alignment() const override { return alignment_; }
+  [[nodiscard]] std::uint64_t piece_limit() const override { return view_pieces_; }
   MemoryUsage memory_usage(std::size_t device) override {
     return {devices_[device]->pool.usage(), devices_[device]->pinned->usage()};
   }
@@ -92,7 +103,7 @@ class LocalService final : public detail::Service,
   }
 
   void clear_failure(View view) override {
-    scheduler_.clear_failure(memory_of(view).state, extents_of(view, false, view_pieces_));
+    scheduler_.clear_failure(memory_of(view).state, area_of(view, view_pieces_));
   }
 
   std::shared_ptr<detail::Program> compile(std::size_t index, const KernelSource& source,
@@ -192,6 +203,7 @@ class LocalService final : public detail::Service,
     Stats stats = scheduler_.stats();
     stats.compiles = compiler_.compiles();
     stats.cache_hits = compiler_.cache_hits();
+    for (const auto& device : devices_) stats.view_uploads += device->copier.tables().uploads();
     return stats;
   }
 
@@ -201,6 +213,7 @@ class LocalService final : public detail::Service,
       for (const auto& device : devices_) device->server.stop();
       for (const auto& device : devices_) {
         device->stager.free_slots();
+        device->copier.close();
         device->trim();
       }
     });
@@ -226,6 +239,7 @@ class LocalService final : public detail::Service,
   const std::uint64_t view_pieces_;
   jit::Compiler compiler_;
   jit::Programs programs_;
+  const std::vector<transfer::Site> sites_;
   OperationStore store_;
   Worker callback_thread_{"pl-callbacks"};
   Devices devices_;

@@ -14,28 +14,29 @@ struct Profile;
 /// The profiles of one device that have started and not ended. Thread-safe.
 class OpenProfiles {
  public:
-  using Profiles = std::vector<std::shared_ptr<Profile>>;
-  using List = std::shared_ptr<const Profiles>;
-
-  /// Null if there are none, which costs one load.
-  [[nodiscard]] List list() const {
+  /// Calls `visit(profile)` for each. None closes while the result lives, so a launch that is
+  /// submitted meanwhile comes before their ends. If none is open, it costs one load.
+  template <class Visit>
+  [[nodiscard]] std::unique_lock<std::mutex> hold(Visit visit) {
     if (!any_.load(std::memory_order_acquire)) return {};
-    const std::lock_guard lock(mutex_);
-    return list_;
+    std::unique_lock lock(mutex_);
+    for (const auto& profile : profiles_) visit(*profile);
+    return lock;
   }
 
   void open(std::shared_ptr<Profile> profile) {
-    change([&](Profiles& profiles) {
-      if (profiles.size() == most)
-        raise(Errc::resource_limit, "{} profiles are open on this device; end some", most);
-      profiles.push_back(std::move(profile));
-    });
+    const std::lock_guard lock(mutex_);
+    if (profiles_.size() == most)
+      raise(Errc::resource_limit, "{} profiles are open on this device; end some", most);
+    profiles_.push_back(std::move(profile));
+    any_ = true;
   }
 
   /// False if it was not open.
   bool close(const std::shared_ptr<Profile>& profile) {
-    bool found = false;
-    change([&](Profiles& profiles) { found = std::erase(profiles, profile) > 0; });
+    const std::lock_guard lock(mutex_);
+    const bool found = std::erase(profiles_, profile) > 0;
+    any_ = !profiles_.empty();
     return found;
   }
 
@@ -43,18 +44,9 @@ class OpenProfiles {
   /// Each costs every launch a little.
   static constexpr std::size_t most = 256;
 
-  template <class Change>
-  void change(Change apply) {
-    const std::lock_guard lock(mutex_);
-    Profiles profiles = *list_;
-    apply(profiles);
-    any_ = !profiles.empty();
-    list_ = std::make_shared<const Profiles>(std::move(profiles));
-  }
-
   std::atomic<bool> any_{false};
-  mutable std::mutex mutex_;
-  List list_ = std::make_shared<const Profiles>();
+  std::mutex mutex_;
+  std::vector<std::shared_ptr<Profile>> profiles_;
 };
 
 }  // namespace peerlane::runtime

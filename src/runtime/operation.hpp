@@ -2,6 +2,7 @@
 
 #include <atomic>
 #include <boost/container/small_vector.hpp>
+#include <boost/container/static_vector.hpp>
 #include <boost/intrusive/list.hpp>
 #include <cstdint>
 #include <map>
@@ -12,7 +13,7 @@
 #include "base/clock.hpp"
 #include "base/completion.hpp"
 #include "base/prefetch.hpp"
-#include "kernels/small_copy.hpp"
+#include "kernels/copy_kernels.hpp"
 #include "runtime/access_table.hpp"
 #include "runtime/lanes.hpp"
 #include "transfer/endpoint.hpp"
@@ -21,6 +22,8 @@
 namespace peerlane::runtime {
 
 struct DeviceState;
+
+using Copies = boost::container::static_vector<kernels::Copy, kernels::CopyKernels::most_copies>;
 
 /// How far an operation has come. It may skip stages, and never goes back.
 enum class Stage : std::uint8_t {
@@ -51,6 +54,10 @@ struct Operation : detail::Completion {
   /// In place of `issue`, for one that is alone: if it can do its work in a way that gives `signal`
   /// at the end, it does, and returns true.
   virtual bool issue_with(backend::Stream& /*stream*/, kernels::Signal /*signal*/) { return false; }
+  /// In place of `issue`, if it has `shared_runs`: appends them.
+  virtual void list_copies(Copies& /*copies*/) const {}
+  /// The same for just one.
+  [[nodiscard]] virtual kernels::Copy only_copy() const { return {}; }
   /// What `issue` would launch, if that is all that it does; else no function.
   [[nodiscard]] virtual backend::Launch launch() const { return {}; }
   /// In place of `issue`, if `staged`: starts the move, and later calls `done`.
@@ -59,7 +66,7 @@ struct Operation : detail::Completion {
   virtual void inspect() {}
 
   /// Just before it settles. Returns what is too slow to free under the lock.
-  virtual std::shared_ptr<const void> conclude() { return {}; }
+  virtual std::shared_ptr<const void> conclude(Time /*now*/) { return {}; }
   virtual transfer::Half* half() noexcept { return nullptr; }
 
   void touch(Region& region, Extent extent, bool reads, bool writes) {
@@ -89,14 +96,15 @@ struct Operation : detail::Completion {
 
   DeviceState& device;
   std::uint32_t work;
-  bool staged = false;  ///< Driven from the host, in chunks; it has no lane and no fence.
+  bool staged = false;  ///< Driven from the host; it has no lane and no fence.
   /// Issued only once all before it have finished: it needs their results on the host, or is of so
   /// many driver calls that, behind a wait, they could fill the stream.
   bool waits_on_host = false;
   bool inspected = false;
   bool overlaps =
       false;  ///< It may begin before the launch ahead of it ends, if no fence parts them.
-  bool is_gate = false;  ///< Stands for what a caller's stream held. It has no future.
+  bool is_gate = false;          ///< Stands for what a caller's stream held. It has no future.
+  std::uint8_t shared_runs = 0;  ///< As `transfer::Plan` has it.
   std::uint64_t taken_bytes = 0;
   // The line above is the one that a waiting caller spins on, so it holds nothing that changes.
   alignas(cache_line) Time created = coarse_now();
@@ -125,6 +133,9 @@ struct Operation : detail::Completion {
   // What the server is given.
   Lane* lane = nullptr;
   Fences waits;
+  std::uint64_t place_in_lane = 0;
+  /// How far ahead on its lane the nearest operation lies that it depends on.
+  std::uint32_t lane_gap = ~std::uint32_t{0};
   std::atomic<bool> doomed{false};
   std::atomic<bool> fence_wanted{false};  ///< Right behind it, not at the end of its batch.
 };

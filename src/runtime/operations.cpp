@@ -8,6 +8,15 @@
 
 namespace peerlane::runtime {
 
+namespace {
+
+/// What the planner needs to know of the other side of a read, a write or a staged chunk.
+Selection packed(const Selection& view, Address start = 0) {
+  return {{start, start + view.size()}};
+}
+
+}  // namespace
+
 std::string full_name(const Operation& operation) {
   if (operation.is_gate) return operation.describe();
   return fmt::format("{} on {}", operation.describe(), operation.device.label);
@@ -24,8 +33,18 @@ void HostCopyOperation::add(Part part) {
   block_bytes = part.offset + part.view.size();
   staged |=
       part.pinned;  // The driver would copy host to host on the server's thread, in stream order.
-  waits_on_host |= part.view.layout || parts.size() >= 2;
+  waits_on_host |= part.view.pattern || parts.size() >= 2;
+  if (part.view.pattern && !part.pinned) {
+    if (const Failure refusal =
+            device.copier.check(device.copier.plan(part.view, packed(part.view), ends())))
+      raise(refusal);
+  }
   parts.push_back(std::move(part));
+}
+
+backend::Ends HostCopyOperation::ends() const {
+  return work == Work::upload ? backend::Ends{device.context.get(), nullptr}
+                              : backend::Ends{nullptr, device.context.get()};
 }
 
 std::string HostCopyOperation::describe() const {
@@ -35,19 +54,20 @@ std::string HostCopyOperation::describe() const {
 }
 
 void HostCopyOperation::issue(backend::Stream& stream) {
-  const auto direction =
-      work == Work::upload ? backend::Direction::upload : backend::Direction::download;
-  for (const Part& part : parts)
-    memory::enqueue_copy(stream, direction, part.view, address_of(block.get()) + part.offset);
+  for (const Part& part : parts) {
+    const Selection host = packed(part.view, address_of(block.get()) + part.offset);
+    const Selection& to = work == Work::upload ? part.view : host;
+    const Selection& from = work == Work::upload ? host : part.view;
+    device.copier.copy(stream, to, from, ends(), device.copier.plan(to, from, ends()));
+  }
 }
 
 // The calls of `done` all come on the stager's thread.
 void HostCopyOperation::stage(const transfer::Endpoint::Done& done) {
   const auto open = std::make_shared<std::pair<std::size_t, Failure>>(parts.size(), nullptr);
   for (const Part& part : parts) {
-    const Address host = address_of(block.get()) + part.offset;
     transfer::Stager::Place from{part.pinned ? nullptr : &device.server, part.view};
-    transfer::Stager::Place to{nullptr, {{host, host + part.view.size()}}};
+    transfer::Stager::Place to{nullptr, packed(part.view, address_of(block.get()) + part.offset)};
     if (work == Work::upload) std::swap(from, to);
     device.stager.move(std::move(from), std::move(to), [open, done](const Failure& failed) {
       if (!open->second) open->second = failed;
@@ -65,29 +85,28 @@ std::vector<Bytes> HostCopyOperation::bytes() const {
   return results;
 }
 
-std::shared_ptr<const void> HostCopyOperation::conclude() {
+std::shared_ptr<const void> HostCopyOperation::conclude(Time /*now*/) {
   if (work == Work::download && !failure) return {};
   if (!staged) block.reset();  // Pinned, so it goes back to its pool at once.
   return std::move(block);
 }
 
-std::string FillOperation::describe() const {
-  return fmt::format("fill of {} bytes", extent.size());
-}
+std::string FillOperation::describe() const { return fmt::format("fill of {} bytes", view.size()); }
 
 void FillOperation::issue(backend::Stream& stream) {
-  if (!extent.empty()) stream.fill(extent, pattern);
+  if (view.pattern) return device.copier.fill(stream, view, pattern);
+  if (view.size() > 0) stream.fill(view.range, pattern);
 }
 
 TransferOperation::TransferOperation(DeviceState& where, Side which, std::uint64_t number,
-                                     const Region& region, Selection bytes,
+                                     backend::Reach memory, Selection bytes,
                                      const TransferOptions& options)
     : Operation(where, Work::copy) {
   side = which;
   id = number;
   device_index = where.index;
   view = std::move(bytes);
-  reach = region.reach;
+  reach = memory;
   insisted = options.route;
   posted = Clock::now();
   deadline = after(posted, options.timeout);
@@ -98,7 +117,7 @@ std::string TransferOperation::describe() const {
   return fmt::format("{} {}", transfer::name_of(side), id);
 }
 
-void TransferOperation::plan(TransferOperation& receive, transfer::Choice route) {
+Failure TransferOperation::plan(TransferOperation& receive, transfer::Choice route) {
   choice = receive.choice = route;
   paired = receive.paired = std::max(posted, receive.posted);
   staged = route.route == Route::staged;
@@ -107,25 +126,55 @@ void TransferOperation::plan(TransferOperation& receive, transfer::Choice route)
          : receive.reach == backend::Reach::host
              ? Work::download
              : Work::copy + static_cast<std::uint32_t>(receive.device_index);
+
+  Failure refusal;
+  const auto note = [&](const transfer::Copier& copier, const transfer::Plan& step) {
+    mover = std::max(mover, step.mover);
+    if (step.wants_kernel && step.mover != Mover::kernel)
+      without_kernels = receive.without_kernels = copier.without_kernels();
+    if (step.mover == Mover::batch && !refusal) refusal = copier.check(step);
+  };
+  if (staged) {
+    for (const TransferOperation* half : {this, &receive}) {
+      const transfer::Copier& copier = half->device.copier;
+      if (half->view.pattern)
+        note(copier, copier.plan(half->view, packed(view), {half->device.context.get(), nullptr}));
+    }
+    return refusal;
+  }
+  alone = device.copier.plan(receive.view, view, ends());
+  note(device.copier, alone);
+  shared_runs = alone.shared_runs;
+  // Only a copy of rows between GPUs is sure to be one call; the driver may refuse any other pitch.
+  const bool one_call =
+      mover == Mover::copy ||
+      (work >= Work::copy && (mover == Mover::kernel ||
+                              (mover != Mover::batch && device.context != receive.device.context)));
+  if (shared_runs > 0) mover = Mover::kernel;
+  waits_on_host = !one_call || (mover == Mover::kernel && device.copier.rationed());
+  return refusal;
+}
+
+backend::Ends TransferOperation::ends() const {
+  return {work == Work::download ? nullptr : target->device.context.get(),
+          work == Work::upload ? nullptr : device.context.get()};
 }
 
 void TransferOperation::issue(backend::Stream& stream) {
-  if (work == Work::upload)
-    return memory::enqueue_copy(stream, backend::Direction::upload, target->view, view.range.begin);
-  if (work == Work::download)
-    return memory::enqueue_copy(stream, backend::Direction::download, view,
-                                target->view.range.begin);
-  if (view.size() > 0) stream.copy(target->view.range.begin, *target->device.context, view.range);
+  mover = alone.mover;
+  device.copier.copy(stream, target->view, view, ends(), alone);
 }
 
 bool TransferOperation::issue_with(backend::Stream& stream, kernels::Signal signal) {
-  if (!device.small_copy || work < Work::copy || target->device.context != device.context ||
-      view.size() == 0 || view.size() > kernels::SmallCopy::most_bytes) {
-    return false;
-  }
-  kernels::SmallCopy::launch(stream, *device.small_copy, target->view.range.begin, view.range,
-                             signal);
-  return true;
+  return shared_runs == 1 && device.copier.copy_and_signal(stream, only_copy(), ends(), signal);
+}
+
+void TransferOperation::list_copies(Copies& copies) const {
+  transfer::list_copies(target->view, view, copies);
+}
+
+kernels::Copy TransferOperation::only_copy() const {
+  return {target->view.rows_at(0).begin, view.rows_at(0).begin, view.size()};
 }
 
 void TransferOperation::stage(const transfer::Endpoint::Done& done) {
@@ -138,15 +187,21 @@ void TransferOperation::stage(const transfer::Endpoint::Done& done) {
   home.stager.move(place_of(*this), place_of(*target), done);
 }
 
-std::shared_ptr<const void> TransferOperation::conclude() {
+std::shared_ptr<const void> TransferOperation::conclude(Time now) {
   if (!failure && side == Side::send) {
-    elapsed = static_cast<TransferOperation*>(partner)->elapsed = Clock::now() - paired;
+    auto& receive = static_cast<TransferOperation&>(*partner);
+    elapsed = receive.elapsed = now - paired;
+    receive.mover = mover;
   }
   return {};
 }
 
 Report TransferOperation::report() const {
-  return {.route = choice.route, .reason = choice.reason, .bytes = view.size(), .time = elapsed};
+  Report report{choice.route, choice.reason, view.size(), elapsed, mover};
+  if (without_kernels != nullptr)
+    report.reason +=
+        fmt::format("; the driver's copies moved its pieces, because {}", without_kernels);
+  return report;
 }
 
 }  // namespace peerlane::runtime

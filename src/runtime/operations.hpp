@@ -32,10 +32,12 @@ struct HostCopyOperation final : Operation {
   [[nodiscard]] std::string describe() const override;
   void issue(backend::Stream& stream) override;
   void stage(const transfer::Endpoint::Done& done) override;
-  std::shared_ptr<const void> conclude() override;
+  std::shared_ptr<const void> conclude(Time now) override;
   [[nodiscard]] std::vector<Bytes> bytes() const override;
 
+  /// Throws `resource_limit` if it would take too many of the driver's copies.
   void add(Part part);
+  [[nodiscard]] backend::Ends ends() const;
 
   boost::container::small_vector<Part, 1> parts;
   std::uint64_t block_bytes = 0;
@@ -44,33 +46,41 @@ struct HostCopyOperation final : Operation {
 };
 
 struct FillOperation final : Operation {
-  FillOperation(DeviceState& where, Extent to) : Operation(where, Work::compute), extent(to) {}
+  FillOperation(DeviceState& where, Selection to)
+      : Operation(where, Work::compute), view(std::move(to)) {}
   [[nodiscard]] std::string describe() const override;
   void issue(backend::Stream& stream) override;
 
-  Extent extent;
+  Selection view;
   std::uint64_t pattern = 0;
 };
 
 /// A send or a receive. Of a pair, the send carries the copy: its device pushes.
 struct TransferOperation final : Operation, transfer::Half {
-  TransferOperation(DeviceState& where, Side which, std::uint64_t number, const Region& region,
+  TransferOperation(DeviceState& where, Side which, std::uint64_t number, backend::Reach memory,
                     Selection bytes, const TransferOptions& options);
   [[nodiscard]] std::string describe() const override;
   void issue(backend::Stream& stream) override;
   bool issue_with(backend::Stream& stream, kernels::Signal signal) override;
+  void list_copies(Copies& copies) const override;
+  [[nodiscard]] kernels::Copy only_copy() const override;
   void stage(const transfer::Endpoint::Done& done) override;
-  std::shared_ptr<const void> conclude() override;
+  std::shared_ptr<const void> conclude(Time now) override;
   transfer::Half* half() noexcept override { return this; }
   [[nodiscard]] Report report() const override;
 
-  /// Called on the send, once the coordinator has chosen the route.
-  void plan(TransferOperation& receive, transfer::Choice route);
+  /// Called on the send, once the coordinator has chosen the route. Returns why it cannot be done.
+  Failure plan(TransferOperation& receive, transfer::Choice route);
+  [[nodiscard]] backend::Ends ends() const;
 
   bool of_copy = false;
+  /// Until its server issues it by itself, that of a copy that may share a kernel is `kernel`.
+  Mover mover = Mover::copy;
+  transfer::Plan alone;
   transfer::Choice choice;
-  const TransferOperation* target =
-      nullptr;  ///< The receive, which lives until the copy has finished.
+  const char* without_kernels = nullptr;  ///< Why there is none, if one would have been faster.
+  /// The receive, which lives until the copy has finished.
+  const TransferOperation* target = nullptr;
   Time paired;
   std::chrono::nanoseconds elapsed{};
 };

@@ -102,8 +102,18 @@ bool place(Operation& lead) {
   if (lane == nullptr) return false;
 
   Lanes::enter(*lane, &lead, lead.work, lead.waits);
-  lead.lane = lane;
-  if (lead.partner != nullptr) lead.partner->lane = lane;
+  ++lane->entered;
+  for (Operation* each : {&lead, lead.partner}) {
+    if (each == nullptr) continue;
+    each->lane = lane;
+    each->place_in_lane = lane->entered;
+  }
+  if (lead.shared_runs == 0) return true;
+  for_each_open_edge(lead, [&](const Edge& edge) {
+    if (edge.earlier->lane != lane) return;
+    lead.lane_gap = static_cast<std::uint32_t>(
+        std::min<std::uint64_t>(lead.lane_gap, lane->entered - edge.earlier->place_in_lane));
+  });
   return true;
 }
 

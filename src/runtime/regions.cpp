@@ -19,7 +19,7 @@ std::shared_ptr<const void> Regions::destroy(std::unique_ptr<Region> region) {
 // A mark must stay on the bytes that another buffer can still read.
 void Regions::forget_unreachable(Extent extent) {
   std::vector<Extent> reachable;
-  wrapped_.visit(extent, [&](Extent other, ExtentIndex::Group&) {
+  wrapped_.visit({extent}, [&](Extent other, ExtentIndex::Group&) {
     reachable.push_back(other);
     return false;
   });

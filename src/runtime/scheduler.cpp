@@ -25,6 +25,8 @@ Operation* unsettled_up_to(DeviceState& device, std::uint64_t sequence) {
 void Scheduler::Section::lock() {
   scheduler_.mutex_.lock();
   scheduler_.section_ = this;
+  now_ = {};
+  if (scheduler_.has_reports_.load(std::memory_order_acquire)) scheduler_.take_reports();
 }
 
 void Scheduler::Section::unlock() noexcept {
@@ -217,9 +219,9 @@ void Scheduler::drop(DeviceState& device, Region& region) {
   if (closed) device.trim();
 }
 
-void Scheduler::clear_failure(DeviceState& device, std::span<const Extent> extents) {
+void Scheduler::clear_failure(DeviceState& device, const Area& area) {
   const Section section(*this);
-  for (const Extent extent : extents) device.accesses.set_mark(extent, {});
+  device.accesses.set_mark(area, {});
 }
 
 void Scheduler::check_usable(const DeviceState& device) {
@@ -291,6 +293,30 @@ void Scheduler::finished(Operations operations, const Failure& failure) {
   if (waiting_for_room_ > 0) room_.notify_all();
 }
 
+void Scheduler::hand_over(Operations operations, backend::FencePtr fence) {
+  const std::lock_guard lock(reports_mutex_);
+  reports_.operations.insert(reports_.operations.end(), operations.begin(), operations.end());
+  reports_.entries.push_back({reports_.operations.size(), std::move(fence)});
+  has_reports_.store(true, std::memory_order_release);
+}
+
+void Scheduler::take_reports() {
+  {
+    const std::lock_guard lock(reports_mutex_);
+    std::swap(reports_, taken_);
+    has_reports_.store(false, std::memory_order_relaxed);
+  }
+  for (std::size_t next = 0; const auto& [end, fence] : taken_.entries) {
+    for (; next < end; ++next)
+      fence ? graph_.fenced(*taken_.operations[next], fence)
+            : graph_.finished(*taken_.operations[next]);
+  }
+  taken_.operations.clear();
+  taken_.entries.clear();
+  graph_.run();
+  if (waiting_for_room_ > 0) room_.notify_all();
+}
+
 void Scheduler::refused(Operation& operation, const Failure& failure) {
   const Section section(*this);
   graph_.fail(operation, failure);
@@ -347,10 +373,13 @@ void Scheduler::on_withdrawn(Operation& operation, const Failure& cause) {
 void Scheduler::on_settled(Operation& operation) {
   DeviceState& device = operation.device;
   for (const Access& access : operation.accesses) {
-    if (auto owner = device.regions.release(*access.region))
-      section_->extras().owners.push_back(std::move(owner));
+    access.for_each_region([&](Region& region) {
+      if (auto owner = device.regions.release(region))
+        section_->extras().owners.push_back(std::move(owner));
+    });
   }
-  if (auto payload = operation.conclude()) section_->extras().garbage.push_back(std::move(payload));
+  if (auto payload = operation.conclude(section_->now()))
+    section_->extras().garbage.push_back(std::move(payload));
   device.journal.settle(operation, section_->released);
 
   taken_bytes_ -= operation.taken_bytes;

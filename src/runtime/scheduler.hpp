@@ -48,6 +48,8 @@ class Scheduler final : public Reporter, private Graph::Listener {
 
   // Admission (admission.cpp). Each returns a reference for the caller's future.
   Operation* submit(Draft<Operation> draft, Preparation preparation);
+  /// Two steps of one call. The caller learns of the first one's failure from the second.
+  Operation* submit_steps(Draft<Operation> first, Draft<Operation> second, Preparation preparation);
   /// Throws if the half may not take a turn.
   Operation* submit_half(Draft<TransferOperation> draft, Preparation preparation);
   Operation* submit_pair(Draft<TransferOperation> send, Draft<TransferOperation> receive,
@@ -65,7 +67,7 @@ class Scheduler final : public Reporter, private Graph::Listener {
   void add_wrapped(DeviceState& device, Region& region);
   /// The caller's last handle is gone.
   void drop(DeviceState& device, Region& region);
-  void clear_failure(DeviceState& device, std::span<const Extent> extents);
+  void clear_failure(DeviceState& device, const Area& area);
 
   /// Throws if the runtime is closed or the device lost.
   void check_usable(const DeviceState& device);
@@ -81,6 +83,8 @@ class Scheduler final : public Reporter, private Graph::Listener {
   void finished(Operations operations, const Failure& failure) override;
   void refused(Operation& operation, const Failure& failure) override;
   void lost(const backend::Context& context, const Failure& fault) override;
+  void hand_over(Operations operations, backend::FencePtr fence) override;
+  void catch_up() override { const Section section(*this); }
 
  private:
   /// Holds the lock. On release it lets the graph run, and then does, unlocked, whatever is slow or
@@ -104,6 +108,9 @@ class Scheduler final : public Reporter, private Graph::Listener {
     };
     Extras& extras() { return extras_ ? *extras_ : extras_.emplace(); }
 
+    /// The time, read once.
+    Time now() { return now_ != Time{} ? now_ : now_ = Clock::now(); }
+
     Journal::Released released;
 
    private:
@@ -111,6 +118,7 @@ class Scheduler final : public Reporter, private Graph::Listener {
 
     Scheduler& scheduler_;
     std::optional<Extras> extras_;
+    Time now_;
   };
 
   // admission.cpp
@@ -125,6 +133,7 @@ class Scheduler final : public Reporter, private Graph::Listener {
   Failure plan(TransferOperation& one, TransferOperation& other);
   void set_alarm(TransferOperation& half);
 
+  void take_reports();
   void watch_deadlines();
   void stop_watching();
   /// Waits until `pick`, called under the lock, finds no unsettled operation to wait for.
@@ -159,9 +168,23 @@ class Scheduler final : public Reporter, private Graph::Listener {
   std::atomic<unsigned> cleaning_{
       0};  ///< Sections that are past the lock, with memory still to free.
 
+  /// What servers have handed over: each entry is for the operations up to its `end`.
+  struct Reports {
+    struct Entry {
+      std::size_t end;
+      backend::FencePtr fence;
+    };
+    std::vector<Operation*> operations;
+    std::vector<Entry> entries;
+  };
+  Reports taken_;
+  alignas(cache_line) std::atomic<bool> has_reports_{false};
+  SpinMutex reports_mutex_;
+  Reports reports_;
+
   // Deadlines have a thread of their own: a server may be inside the driver, and a callback may be
   // waiting for the very timeout.
-  Time next_look_ = never;
+  alignas(cache_line) Time next_look_ = never;
   bool watching_ = true;
   Doorbell alarm_bell_;
   std::thread watchdog_;

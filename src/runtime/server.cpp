@@ -6,7 +6,7 @@
 #include <utility>
 
 #include "base/thread.hpp"
-#include "memory/host_copy.hpp"
+
 #include "runtime/operation_store.hpp"
 
 namespace peerlane::runtime {
@@ -18,9 +18,17 @@ using namespace std::chrono_literals;
 constexpr std::size_t burst = 64;
 constexpr std::size_t chain_length = backend::Stream::chain_length;
 /// The driver blocks its caller once a stream holds about a thousand entries, fences included.
-constexpr std::size_t window = 320;
+constexpr std::size_t window = 240;
 /// With less of a backlog the server has time to fence each operation, which keeps fences tight.
 constexpr std::size_t backlog = 8;
+
+/// So many copies in one kernel are a flood. The next are given time to gather: some for each of
+/// these, up to about two launches' worth.
+constexpr std::size_t flood = 4;
+constexpr auto gathering_each = 1500ns;
+constexpr auto gathering_most = 16000ns;
+/// A kernel takes no more copies once it has this much, so that the first do not wait long.
+constexpr std::uint64_t shared_bytes = std::uint64_t{16} << 20;
 
 /// How long a fence waits for a launch that might overlap the one before it.
 constexpr auto linger = 20us;
@@ -36,9 +44,10 @@ bool is_awaited(const Operation& operation) {
 
 }  // namespace
 
-Server::Server(const std::string& name, backend::Context& context, std::size_t lane_count,
-               Reporter& reporter)
+Server::Server(const std::string& name, backend::Context& context, transfer::Copier& copier,
+               std::size_t lane_count, Reporter& reporter)
     : context_(context),
+      copier_(copier),
       reporter_(reporter),
       flags_(context, backend::Space::pinned, context.is_host() ? 0 : lane_count * cache_line),
       queues_(lane_count),
@@ -58,8 +67,12 @@ std::unique_ptr<backend::Stream> Server::make_stream() {
 }
 
 void Server::submit(Operation& operation) {
-  deliveries_.push(
-      {&operation, operation.lane != nullptr ? &queues_[operation.lane->index] : nullptr});
+  Delivery delivery{&operation,
+                    operation.lane != nullptr ? &queues_[operation.lane->index] : nullptr,
+                    operation.lane_gap, operation.shared_runs, !operation.waits.empty()};
+  if (operation.shared_runs == 1 && operation.live_edges + operation.partner->live_edges == 0)
+    delivery.copy = operation.only_copy();
+  deliveries_.push(delivery);
 }
 
 void Server::stop() {
@@ -74,7 +87,8 @@ void Server::stop() {
 void Server::run() {
   context_.adopt_thread();
   for (Spinner spinner; !stopping_;) {
-    bool progress = collect();
+    if (flood_until_ && Clock::now() >= *flood_until_) flood_until_.reset();
+    bool progress = flood_until_ || collect();
     for (Queue& queue : queues_) {
       if (!queue.waiting.empty()) progress |= issue(queue);
       if (!queue.open.operations.empty() && Clock::now() >= queue.close_at) close_batch(queue);
@@ -82,6 +96,7 @@ void Server::run() {
       if (!queue.running.empty()) progress |= reap(queue);
     }
     progress |= reap_watches();
+    if (!flood_until_ && std::exchange(has_handed_over_, false)) reporter_.catch_up();
     if (progress) {
       spinner = {};
     } else {
@@ -110,11 +125,13 @@ bool Server::collect() {
   // Tasks first: whatever was submitted before the task that stops the server is then taken too.
   tasks_.take(due_tasks_);
   deliveries_.take(due_deliveries_);
-  if (!due_deliveries_.empty()) OperationStore::prefetch(due_deliveries_.front().operation);
+  if (!due_deliveries_.empty() &&
+      (due_deliveries_.size() == 1 || due_deliveries_.front().copy.bytes == 0))
+    OperationStore::prefetch(due_deliveries_.front().operation);
   for (const Delivery& delivery : due_deliveries_) {
     Operation* const operation = delivery.operation;
     if (delivery.queue != nullptr) {
-      delivery.queue->waiting.push_back(operation);
+      delivery.queue->waiting.push_back(delivery);
       continue;
     }
     watch(operation->fence, [this, operation](const Failure& fault) {
@@ -128,69 +145,123 @@ bool Server::collect() {
 }
 
 bool Server::issue(Queue& queue) {
-  const std::size_t count = std::min({queue.waiting.size(), burst, window - queue.running_count});
-  queue.running_count += count;
-  if (count > 0 && !queue.open.operations.empty() && !may_stay_open(queue)) close_batch(queue);
-  for (std::size_t left = count; left > 0;) {
+  if (queue.entries >= window) return false;
+  if (!queue.open.operations.empty() && !may_stay_open(queue)) close_batch(queue);
+  for (std::size_t left = std::min(burst, window - queue.entries);
+       left > 0 && !queue.waiting.empty();) {
     queue.open.signal = {};
-    const bool chained = left >= chain_length && !trace_ && issue_chain(queue);
-    if (!chained) issue_one(queue);
-    for (std::size_t taken = chained ? chain_length : 1; taken > 0; --taken, --left) {
-      queue.open.operations.push_back(queue.waiting.front());
+    const std::size_t sharing = trace_ ? 0 : issue_copies(queue);
+    const bool chained = sharing == 0 && std::min(left, queue.waiting.size()) >= chain_length &&
+                         !trace_ && issue_chain(queue);
+    if (sharing == 0 && !chained) issue_one(queue);
+    const std::size_t entries = chained ? chain_length : 1;
+    left -= entries;
+    queue.entries += entries;
+    queue.open.entries += entries;
+    for (std::size_t taken = std::max(sharing, entries); taken > 0; --taken) {
+      queue.open.operations.push_back(queue.waiting.front().operation);
       queue.waiting.pop_front();
     }
-    if (may_stay_open(queue)) {
+    if (sharing == 0 && may_stay_open(queue)) {
       queue.close_at = Clock::now() + linger;
       continue;
     }
     // A fence behind the next operation's wait would tie the batch to what that waits for.
-    if (left == 0 || queue.waiting.size() < backlog || is_awaited(*queue.open.operations.back()) ||
-        !queue.waiting.front()->waits.empty()) {
+    if (sharing > 0 || left == 0 || queue.waiting.size() < backlog ||
+        is_awaited(*queue.open.operations.back()) || queue.waiting.front().has_waits) {
       close_batch(queue);
     }
   }
-  return count > 0;
+  return true;
 }
 
 /// A fence would keep the next launch from overlapping the last.
 bool Server::may_stay_open(const Queue& queue) {
-  if (queue.open.operations.size() >= burst) return false;
+  const Operation& last = *queue.open.operations.back();
+  if (queue.open.operations.size() >= burst || last.work != Work::compute ||
+      last.fence_wanted.load(std::memory_order_relaxed))
+    return false;
   if (queue.waiting.empty()) return queue.since_overlap < burst;
-  return queue.waiting.front()->overlaps && queue.waiting.front()->waits.empty();
+  return queue.waiting.front().operation->overlaps && !queue.waiting.front().has_waits;
 }
 
 void Server::close_batch(Queue& queue) {
   Batch& batch = queue.open;
   batch.fence = queue.stream->record();
-  reporter_.fenced({batch.operations.data(), batch.operations.size()}, batch.fence);
+  const Reporter::Operations operations(batch.operations.data(), batch.operations.size());
+  has_handed_over_ |= flood_until_.has_value();
+  flood_until_ ? reporter_.hand_over(operations, batch.fence)
+               : reporter_.fenced(operations, batch.fence);
   queue.running.push_back(std::exchange(batch, {}));
+}
+
+/// Issues the next operations as one kernel, if two or more are small copies that depend on none of
+/// each other, and wait for no more than the first does. Returns how many.
+std::size_t Server::issue_copies(Queue& queue) {
+  const std::deque<Delivery>& waiting = queue.waiting;
+  if (waiting.size() < 2 || waiting.front().shared_runs == 0) return 0;
+  Copies copies;
+  std::size_t count = 0;
+  for (std::uint64_t bytes = 0; count < waiting.size() && bytes < shared_bytes; ++count) {
+    const Delivery& next = waiting[count];
+    if (next.shared_runs == 0 || next.lane_gap <= count || (count > 0 && next.has_waits) ||
+        copies.size() + next.shared_runs > Copies::static_capacity)
+      break;
+    const std::size_t listed = copies.size();
+    if (next.copy.bytes > 0) {
+      copies.push_back(next.copy);
+    } else if (!next.operation->doomed.load(std::memory_order_acquire)) {
+      next.operation->list_copies(copies);
+    }
+    for (std::size_t i = listed; i < copies.size(); ++i) bytes += copies[i].bytes;
+  }
+  if (count < 2 || copies.empty()) return 0;
+
+  if (waiting.front().has_waits) make_waits(queue);
+  if (const Failure failure = attempt([&] {
+        copier_.copy_each(*queue.stream, {copies.data(), copies.size()});
+      })) {
+    check_context(failure);
+    for (std::size_t i = 0; i < count; ++i) reporter_.refused(*waiting[i].operation, failure);
+  }
+  if (count >= flood)
+    flood_until_ =
+        Clock::now() + std::min<std::chrono::nanoseconds>(gathering_each * count, gathering_most);
+  return count;
+}
+
+/// Even a doomed operation makes its waits: later work relies on them through it.
+void Server::make_waits(Queue& queue) {
+  Fences& waits = queue.waiting.front().operation->waits;
+  for (const backend::FencePtr& fence : waits) queue.stream->wait(fence);
+  waits.clear();
 }
 
 /// Issues the next operations together, if they are launches with no fence among them.
 bool Server::issue_chain(Queue& queue) {
   std::array<backend::Launch, chain_length> launches;
   for (std::size_t i = 0; i < chain_length; ++i) {
-    const Operation& operation = *queue.waiting[i];
+    const Operation& operation = *queue.waiting[i].operation;
     if (operation.doomed.load(std::memory_order_acquire) || !operation.waits.empty() ||
         (i + 1 < chain_length && is_awaited(operation))) {
       return false;
     }
     launches[i] = operation.launch();
     if (launches[i].function == nullptr) return false;
+    queue.open.inspected |= operation.inspected;
     if (i + chain_length < queue.waiting.size())
-      OperationStore::prefetch(queue.waiting[i + chain_length]);
+      OperationStore::prefetch(queue.waiting[i + chain_length].operation);
   }
   return queue.stream->launch_chain(launches);
 }
 
 void Server::issue_one(Queue& queue) {
-  Operation& operation = *queue.waiting.front();
+  Operation& operation = *queue.waiting.front().operation;
   const bool alone = queue.waiting.size() == 1;
+  queue.open.inspected |= operation.inspected;
   queue.since_overlap = operation.overlaps ? 0 : std::min<unsigned>(queue.since_overlap, burst) + 1;
-  if (!alone) OperationStore::prefetch(queue.waiting[1]);
-  // Even a doomed operation makes its waits: later work relies on them through it.
-  for (const backend::FencePtr& fence : operation.waits) queue.stream->wait(fence);
-  operation.waits.clear();
+  if (!alone) OperationStore::prefetch(queue.waiting[1].operation);
+  make_waits(queue);
   if (operation.doomed.load(std::memory_order_acquire)) return;
   if (trace_) trace_.push(full_name(operation));
   const Failure failure = attempt([&] {
@@ -227,23 +298,40 @@ bool Server::reap(Queue& queue) {
   scratch_.clear();
   for (auto batch = running.begin(); batch != end; ++batch) {
     batch->fence->mark_passed();
+    queue.entries -= batch->entries;
     scratch_.insert(scratch_.end(), batch->operations.begin(), batch->operations.end());
+    if (batch->inspected && !fault) inspect(*batch);
   }
-  queue.running_count -= scratch_.size();
-  for (Operation* operation : scratch_) {
-    if (!operation->inspected || fault) continue;
+  if (flood_until_ && !fault) {
+    has_handed_over_ = true;
+    reporter_.hand_over(scratch_, nullptr);
+  } else {
+    reporter_.finished(scratch_, fault);
+  }
+  running.erase(running.begin(), end);
+  return true;
+}
+
+void Server::inspect(const Batch& batch) {
+  for (Operation* operation : batch.operations) {
+    if (!operation->inspected) continue;
     if (const Failure failure = attempt([&] { operation->inspect(); }))
       reporter_.refused(*operation, failure);
   }
-  reporter_.finished(scratch_, fault);
-  running.erase(running.begin(), end);
-  return true;
 }
 
 void Server::copy(Direction direction, Selection view, Address host, Done done) {
   post([this, direction, view = std::move(view), host, done = std::move(done)] {
     backend::Stream& stream = direction == Direction::upload ? *staging_in_ : *staging_out_;
-    const Failure refusal = attempt([&] { memory::enqueue_copy(stream, direction, view, host); });
+    Selection to = view;
+    Selection from{{host, host + view.size()}};
+    backend::Ends ends{&context_, nullptr};
+    if (direction == Direction::download) {
+      std::swap(to, from);
+      std::swap(ends.to, ends.from);
+    }
+    const Failure refusal =
+        attempt([&] { copier_.copy(stream, to, from, ends, copier_.plan(to, from, ends)); });
     watch(stream.record(), [this, refusal, done](const Failure& fault) {
       if (fault) reporter_.lost(context_, fault);
       done(fault ? fault : refusal);

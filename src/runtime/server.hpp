@@ -7,6 +7,7 @@
 #include <functional>
 #include <map>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <thread>
@@ -17,6 +18,7 @@
 #include "base/mailbox.hpp"
 #include "memory/block.hpp"
 #include "runtime/operation.hpp"
+#include "transfer/copier.hpp"
 #include "transfer/endpoint.hpp"
 
 namespace peerlane::runtime {
@@ -33,6 +35,12 @@ class Reporter {
   virtual void refused(Operation& operation, const Failure& failure) = 0;
   virtual void lost(const backend::Context& context, const Failure& fault) = 0;
 
+  /// `fenced`, or without a fence `finished`, for whichever thread next takes the lock: in a flood
+  /// that is the caller, whose cache holds the operations. Reports keep their order.
+  virtual void hand_over(Operations operations, backend::FencePtr fence) = 0;
+  /// Makes sure that all that was handed over has been taken.
+  virtual void catch_up() = 0;
+
  protected:
   ~Reporter() = default;
 };
@@ -41,8 +49,8 @@ class Reporter {
 /// given for each lane, and reaps fences. It never waits for one, compiles, or runs a user's code.
 class Server final : public transfer::Endpoint {
  public:
-  Server(const std::string& name, backend::Context& context, std::size_t lane_count,
-         Reporter& reporter);
+  Server(const std::string& name, backend::Context& context, transfer::Copier& copier,
+         std::size_t lane_count, Reporter& reporter);
   ~Server() override { stop(); }
 
   /// Any thread. Takes an operation with a lane, or a gate.
@@ -63,22 +71,32 @@ class Server final : public transfer::Endpoint {
   struct Batch {  // NOLINT(bugprone-exception-escape): moving a small_vector does not allocate
     boost::container::small_vector<Operation*, 4> operations;
     backend::FencePtr fence;
-    kernels::Signal signal;  ///< If the last operation gives one, ahead of the fence.
+    std::size_t entries = 0;  ///< What it has put in the stream.
+    bool inspected = false;   ///< Whether one of them is.
+    kernels::Signal signal;   ///< If the last operation gives one, ahead of the fence.
+  };
+  struct Queue;
+  struct Delivery {
+    Operation* operation = nullptr;
+    Queue* queue = nullptr;  ///< Null for a gate.
+    std::uint32_t lane_gap = 0;
+    std::uint8_t shared_runs = 0;
+    bool has_waits = false;
+    /// All of its work, if that is one run and follows nothing: the server need not look at it
+    /// then.
+    kernels::Copy copy{};
   };
   struct Queue {
     std::unique_ptr<backend::Stream> stream;
-    std::deque<Operation*> waiting;
+    std::deque<Delivery> waiting;
     std::deque<Batch> running;
-    std::size_t running_count = 0;
-    kernels::Signal signal;  ///< The latest that was offered.
-    Batch open;              ///< Issued, and not yet fenced.
+    std::size_t entries = 0;  ///< Of its batches.
+    kernels::Signal signal;   ///< The latest that was offered.
+    Batch open;               ///< Issued, and not yet fenced.
     Time close_at;
     unsigned since_overlap = ~0U;  ///< Operations since the last one that `overlaps`, or many.
   };
-  struct Delivery {
-    Operation* operation;
-    Queue* queue;  ///< Null for a gate.
-  };
+
   struct Watch {
     backend::FencePtr fence;
     Done done;
@@ -90,15 +108,19 @@ class Server final : public transfer::Endpoint {
   bool collect();
   bool issue(Queue& queue);
   static bool issue_chain(Queue& queue);
+  std::size_t issue_copies(Queue& queue);
   void issue_one(Queue& queue);
+  static void make_waits(Queue& queue);
   static bool may_stay_open(const Queue& queue);
   void close_batch(Queue& queue);
   bool reap(Queue& queue);
+  void inspect(const Batch& batch);
   void watch(backend::FencePtr fence, Done done);
   bool reap_watches();
   void check_context(const Failure& failure);
 
   backend::Context& context_;
+  transfer::Copier& copier_;
   Reporter& reporter_;
 
   const backend::Trace trace_;
@@ -116,6 +138,10 @@ class Server final : public transfer::Endpoint {
   std::vector<Operation*> scratch_;
   std::vector<Delivery> due_deliveries_;
   std::vector<std::function<void()>> due_tasks_;
+  /// In a flood of small copies it leaves the mailbox alone until then, so that more share a
+  /// kernel.
+  std::optional<Time> flood_until_;
+  bool has_handed_over_ = false;
   bool stopping_ = false;
 
   std::thread thread_;

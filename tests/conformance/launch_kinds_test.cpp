@@ -1,5 +1,6 @@
 // Clusters, cooperative and programmatic launches, grids from a buffer, and profiles.
 
+#include <thread>
 #include "tests/support/checks.hpp"
 #include "tests/support/kernels.hpp"
 #include "tests/support/rig.hpp"
@@ -127,6 +128,50 @@ TEST_CASE_FIXTURE(Pair, "profiles nest, cover their launches, and wait for nothi
   b.send(1, upload(b, std::vector{1U}));
   CHECK(outer_time.get() >= inner_time.get() + a_while * 0.99);
   CHECK(outer_time.get() <= (std::chrono::steady_clock::now() - began) * 1.01);
+}
+
+TEST_CASE_FIXTURE(Pair, "a profile leaves out the launches before its start and after its end") {
+  Latch before(a);
+  Latch after(a);
+  const pl::Kernel stall = compile(a, "stall");
+  const pl::Kernel add = compile(a, "add");
+  const pl::Buffer x = upload(a, std::vector{0U});
+  before.stall(x);
+  const pl::Profile profile = a.start_profile();
+  a.launch(add, {}, x, 1U, std::size_t{1});
+  const auto time = profile.end();
+  a.launch(stall, {}, after.flags(), x, 0U, std::size_t{0});
+  std::this_thread::sleep_for(a_while);
+  const auto opened = std::chrono::steady_clock::now();
+  before.open();
+  CHECK(time.wait_for(patience));
+  after.open();
+  CHECK(time.get() <= std::chrono::steady_clock::now() - opened);
+  a.sync();
+}
+
+TEST_CASE_FIXTURE(Pair, "a launch that races the end of a profile does not wait for it") {
+  const pl::Kernel add = compile(a, "add");
+  const pl::Buffer x = a.allocate(4);
+  const pl::Buffer y = upload(a, std::vector{0U});
+  for (int round = 0; round < scaled(100); ++round) {
+    const pl::Transfer never = a.receive(1, x);
+    const pl::Profile profile = a.start_profile();
+    a.launch(add, {}, x, 1U, std::size_t{1});
+    std::thread ender([&] { (void)profile.end(); });
+    pl::Future<void> last;
+    for (int i = 0; i < 50; ++i) last = a.launch(add, {}, y, 1U, std::size_t{1});
+    ender.join();
+    CHECK(last.wait_for(patience));
+    never.cancel();
+  }
+}
+
+TEST_CASE_FIXTURE(Pair, "an empty grid from a buffer clears no mark") {
+  const pl::Buffer x = a.allocate(4);
+  a.receive(1, x).cancel();
+  a.launch_indirect(a.compile(count_blocks), upload(a, std::vector{0U, 1U, 1U}), {}, pl::out(x));
+  CHECK_FAILS(a.read(x).get(), dependency_failed, "cancelled");
 }
 
 TEST_CASE_FIXTURE(Pair, "a failed launch fails the open profiles, and no other") {

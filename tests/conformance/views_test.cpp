@@ -1,6 +1,6 @@
-// Strided views, batches, and reads into the caller's memory.
+// Views, batches, and reads into the caller's memory.
+#include <numeric>
 #include <random>
-#include <set>
 
 #include "tests/support/rig.hpp"
 
@@ -8,63 +8,124 @@ namespace {
 
 using namespace test;
 
-/// A random slice of a random view, and the place in the parent of each of its bytes.
-struct RandomView {
-  RandomView(const pl::Buffer& parent, std::mt19937_64& random) {
-    const std::uint64_t element = 1 + random() % 5;
-    const std::uint64_t origin = parent.size() / 2;
-    std::vector<std::uint64_t> shape(random() % 5);
-    std::vector<std::int64_t> strides(shape.size());
-    for (std::uint64_t i = 0; i < element; ++i) places.push_back(origin + i);
-    std::uint64_t dense = element;
-    for (std::size_t d = shape.size(); d-- > 0;) {
-      shape[d] = 1 + random() % 5;
-      strides[d] = static_cast<std::int64_t>(random() % 3 == 0 ? random() % 601 - 300
-                                                               : dense + random() % 2 * 7);
-      dense = static_cast<std::uint64_t>(std::abs(strides[d])) * shape[d] % 1000;
-      const std::size_t inner = places.size();
-      for (std::size_t i = inner; i < inner * shape[d]; ++i)
-        places.push_back(places[i - inner] + static_cast<std::uint64_t>(strides[d]));
-    }
-    const std::uint64_t skipped = random() % 2 * (random() % places.size());
-    const std::uint64_t size =
-        places.size() - skipped - random() % 2 * (random() % (places.size() - skipped));
-    view = parent.strided(shape, strides, element, origin).slice(skipped, size);
-    places.erase(places.begin(), places.begin() + static_cast<long>(skipped));
-    places.resize(size);
+std::vector<unsigned> counting(std::size_t count) {
+  std::vector<unsigned> values(count);
+  std::iota(values.begin(), values.end(), 0U);
+  return values;
+}
+
+TEST_CASE_FIXTURE(
+    Pair, "A11: a transpose and some columns arrive by index, with their neighbours intact") {
+  for (const pl::TransferOptions& route : routes()) {
+    const pl::Buffer x = upload(a, counting(128));
+    std::vector expected(128, 777U);
+    const pl::Buffer y = upload(b, expected);
+    rt.copy(x.strided({4, 4}, {4, 16}, 4), y.strided({4, 4}, {20, 4}, 4), route);
+    rt.copy(x.strided({8, 3}, {64, 4}, 4, 8), y.strided({8, 3}, {4, 40}, 4, 200), route);
+    for (unsigned i = 0; i < 16; ++i) expected[i / 4 * 5 + i % 4] = i % 4 * 4 + i / 4;
+    for (unsigned i = 0; i < 24; ++i) expected[50 + i / 3 + i % 3 * 10] = i / 3 * 16 + 2 + i % 3;
+    CHECK(download<unsigned>(y) == expected);
   }
+}
 
-  pl::Buffer view;
-  std::vector<std::uint64_t> places;
-};
-
-TEST_CASE("random views are read, written, filled and transferred as a loop over bytes says") {
-  const Pair pair({.staging_bytes = 4096});
-  std::mt19937_64 random(1);
-  Data expected = noise(40 * kib, 1);
-  const pl::Buffer x = upload(pair.a, expected);
-  for (std::uint64_t round = 0; round < static_cast<std::uint64_t>(scaled(200)); ++round) {
-    const RandomView one(x, random);
-    Data seen;
-    for (const std::uint64_t place : one.places) seen.push_back(expected[place]);
-    const pl::Buffer packed = pair.b.allocate(seen.size());
-    pair.rt.copy(one.view, packed);
-    REQUIRE(holds(one.view, seen));
-    REQUIRE(holds(packed, seen));
-    REQUIRE(one.view.address() == static_cast<char*>(x.address()) + one.places[0]);
-
-    const Data data = round % 3 == 0 ? repeated(seen.size(), 0x5a) : noise(seen.size(), round);
-    if (std::set(one.places.begin(), one.places.end()).size() < seen.size()) {
-      CHECK_FAILS(pair.a.write(one.view, data), invalid_argument, "twice");
-      CHECK_FAILS(pair.a.receive(1, one.view), invalid_argument, "twice");
-      continue;
-    }
-    if (round % 3 == 0) pair.a.fill(one.view, std::uint8_t{0x5a});
-    if (round % 3 == 1) pair.a.write(one.view, data);
-    if (round % 3 == 2) pair.rt.copy(upload(pair.b, data), one.view);
-    for (std::size_t i = 0; i < data.size(); ++i) expected[one.places[i]] = data[i];
-    REQUIRE(holds(x, expected));
+TEST_CASE_FIXTURE(Pair, "A12: adjacent blocks merge, and shuffled ones cost one kernel") {
+  constexpr std::uint64_t count = 65536;
+  const std::uint64_t words = a.info().memory_bytes >> 35 != 0 && a.info().name != "host"
+                                  ? 4096
+                                  : 32;  // 1 GiB on a real GPU.
+  const pl::Buffer x = a.allocate(count * words * 4);
+  const pl::Buffer y = b.allocate(x.size());
+  const pl::Buffer wrong = upload(b, std::vector{0U});
+  const pl::Shape shape{.grid = words / 32, .block = 256};
+  a.launch(compile(a, "number"), shape, pl::out(x), 0U, count * words);
+  std::vector<unsigned> indices = counting(count);
+  for (const int form : {0, 1, 2}) {
+    if (form == 2) std::shuffle(indices.begin(), indices.end(), std::mt19937(1));
+    const auto view = [&](const pl::Buffer& all) {
+      return form == 0 ? all.blocks(all.size(), {0}) : all.blocks(words * 4, indices);
+    };
+    b.fill(y, ~0U);
+    CHECK(view(x).contiguous() == (form < 2));
+    CHECK(rt.copy(view(x), view(y)).get().mover ==
+          (form < 2 ? pl::Mover::copy : pl::Mover::kernel));
+    b.launch(compile(b, "verify"), shape, pl::in(y), 0U, count * words, wrong);
   }
+  CHECK(download<unsigned>(wrong)[0] == 0);
+}
+
+TEST_CASE_FIXTURE(
+    Pair, "some pages of a pool leave while others are awaited, and a view is uploaded once") {
+  const Data data = noise(200 * 64, 1);
+  const pl::Buffer pool = upload(a, data);
+  std::vector<unsigned> indices = counting(200);
+  std::shuffle(indices.begin(), indices.end(), std::mt19937(1));
+  const pl::Buffer incoming = pool.blocks(64, std::span(indices).first(100));
+  const pl::Buffer outgoing = pool.blocks(64, std::span(indices).last(100));
+  const pl::Transfer got = a.receive(1, incoming);
+  const pl::Buffer y = b.allocate(outgoing.size());
+  for (int i = 0; i < 3; ++i) REQUIRE(rt.copy(outgoing, y).wait_for(patience));
+  CHECK(rt.stats().view_uploads == (a.info().name == "host" ? 0 : 1));
+  CHECK(holds(y.slice(64, 64), std::span(data).subspan(indices[101] * 64, 64)));
+
+  const auto shared_page = a.read(pool.blocks(64, std::span(indices).last(101)));
+  CHECK_FALSE(shared_page.wait_for(a_while));
+  got.cancel();
+  CHECK_FAILS(shared_page.get(), dependency_failed, "cancelled");
+  CHECK_NOTHROW(a.read(outgoing).get());
+  a.fill(incoming, 0U);
+  CHECK_NOTHROW(a.read(pool).get());
+}
+
+TEST_CASE_FIXTURE(Pair, "a concat keeps each allocation alive, for its queued work too") {
+  std::vector<pl::Buffer> parts;
+  for (std::uint8_t i = 0; i < 20; ++i) parts.push_back(upload(a, repeated(256, i)));
+  pl::Buffer all = pl::concat(parts);
+  CHECK_FALSE(all.contiguous());
+  CHECK(all.slice(512, 256).address() == parts[2].address());
+  CHECK(pl::concat({parts[1].slice(0, 100), parts[0].slice(0, 0), parts[1].slice(100, 9)})
+            .contiguous());
+  parts.clear();
+  const pl::Transfer sent = a.send(1, all);
+  all = {};
+  for (int i = 0; i < 20; ++i) parts.push_back(upload(a, repeated(256, 99)));
+  const pl::Buffer y = b.allocate(20 * 256);
+  b.receive(1, y);
+  const Data found = download(y);
+  for (std::size_t i = 0; i < found.size(); i += 255)
+    CHECK(found[i] == static_cast<std::byte>(i / 256));
+  sent.get();
+  CHECK(a.memory_usage().device.allocations == 20);
+}
+
+TEST_CASE_FIXTURE(Pair, "large views are packed in chunks, and pinned ones move too") {
+  const Data data = noise(9 * mib, 1);
+  const pl::Buffer view =
+      a.allocate(2 * data.size()).strided({data.size() / 64}, {-128}, 64, 2 * data.size() - 128);
+  a.write(view, data);
+  CHECK(holds(view, data));
+  const pl::Buffer pinned =
+      a.allocate(400 * kib, {.pinned = true}).strided({100 * kib / 32}, {128}, 32);
+  rt.copy(view.slice(0, pinned.size()), pinned);
+  rt.copy(pinned, view.slice(mib, pinned.size()));
+  CHECK(holds(view.slice(mib, pinned.size()), std::span(data).first(pinned.size())));
+}
+
+TEST_CASE("without kernels, the report names the driver's mover and says why") {
+  const Pair pair({.view_pieces = 100, .copy_sms = 0});
+  const pl::Buffer x = upload(pair.a, counting(4096));
+  const pl::Buffer y = pair.a.allocate(x.size());
+  const auto copy = [&](const pl::Buffer& view, pl::Mover mover, unsigned last) {
+    const pl::Report report = pair.rt.copy(view, y.slice(0, view.size())).get();
+    CHECK(report.mover == mover);
+    CHECK(report.reason.find("copy_sms is 0") != std::string::npos);
+    CHECK(download<unsigned>(y.slice(view.size() - 4, 4))[0] == last);
+  };
+  copy(x.strided({200}, {16}, 4), pl::Mover::copy_2d, 796);
+  copy(x.strided({5, 20}, {640, 16}, 4), pl::Mover::copy_3d, 716);
+  copy(x.blocks(4, {9, 2, 30}), pl::Mover::batch, 30);
+  const pl::Buffer reversed = x.strided({200}, {-4}, 4, 800);
+  CHECK_FAILS(pair.rt.copy(reversed, y.slice(0, 800)).get(), resource_limit, "200", "view_pieces");
+  CHECK_FAILS(pair.a.read(reversed), resource_limit, "200", "view_pieces");
 }
 
 TEST_CASE("a pitched view crosses the chunks of staging, between two layouts") {
@@ -73,7 +134,7 @@ TEST_CASE("a pitched view crosses the chunks of staging, between two layouts") {
   const pl::Buffer x = pair.a.allocate(300 * 100).strided({300, 70}, {100, 1}, 1);
   const pl::Buffer y = pair.b.allocate(21 * 1024).strided({21}, {-1024}, 1000, 20 * 1024);
   pair.a.write(x, data);
-  CHECK(pair.rt.copy(x, y).get().reason.find("strided") != std::string::npos);
+  pair.rt.copy(x, y, {.route = pl::Route::staged});
   CHECK(holds(y, data));
 }
 
@@ -102,9 +163,19 @@ TEST_CASE("views that cannot be are refused with the numbers") {
   CHECK_FAILS(x.strided({5}, {1L << 62}, 1), invalid_argument, "overflows");
   CHECK_FAILS(x.strided({1UL << 40, 1UL << 40}, {0, 0}, 1), invalid_argument, "overflows");
   CHECK_FAILS(x.strided({1}, {1}, 1, ~0UL), invalid_argument);
-  CHECK_FAILS(pair.a.read(x.strided({1UL << 40}, {0}, 1)), resource_limit, "view_pieces");
+  CHECK_FAILS(pair.a.read(x.strided({5, 5}, {6, 4}, 1)), resource_limit, "25", "view_pieces");
+  CHECK_FAILS(x.blocks(1, counting(11)), resource_limit, "blocks", "11", "10");
+  CHECK_FAILS(pl::concat(std::vector(11, x)), resource_limit, "concat", "11", "10");
+  CHECK_FAILS(x.blocks(30, {0, 3}), invalid_argument, "index 1 is 3", "3 blocks of 30");
+  CHECK_FAILS(x.blocks(1, std::vector{-1}), invalid_argument, "is -1");
+  CHECK_FAILS(x.blocks(0, {0}), invalid_argument, "0 bytes");
+  CHECK_FAILS(pair.a.receive(1, x.blocks(10, {4, 7, 4})), invalid_argument, "byte 40", "twice");
+  CHECK_FAILS(pl::concat({}), invalid_argument, "no views");
+  CHECK_FAILS(pl::concat({x, pair.b.allocate(1)}), invalid_argument, "device 1");
+  CHECK_FAILS(pl::concat({x, {}}), invalid_argument, "empty");
+  CHECK((x.blocks(200, {}).size() == 0 && pl::concat({x.slice(0, 0), x.slice(5, 0)}).size() == 0));
   const pl::Buffer view = x.strided({2}, {8}, 4);
-  CHECK_FAILS(view.strided({1}, {1}, 1), invalid_argument, "parent");
+  CHECK_FAILS(view.strided({2}, {8}, 1), invalid_argument, "to 9 of a buffer of 8");
   CHECK_FAILS(pair.a.launch(compile(pair.a, "add"), {}, view, 1U, std::size_t{1}), invalid_argument,
               "in(parent, view)");
   CHECK((view.slice(4, 4).contiguous() && !view.slice(3, 2).contiguous()));

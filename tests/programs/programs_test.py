@@ -10,6 +10,7 @@ import tempfile
 import textwrap
 import unittest
 from pathlib import Path
+from xml.etree import ElementTree
 
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = Path(sys.argv[1])
@@ -22,7 +23,7 @@ needs_sim = unittest.skipUnless(SIM, "the simulated driver needs the CUDA header
 
 def run(program, *arguments, gpus=0, status=0, stdin=None, log=False, **variables):
     env = dict(os.environ, CUDA_VISIBLE_DEVICES="", PEERLANE_CACHE_DIR=str(BUILD / "tests/cache"))
-    env.update(variables)
+    env.update(variables, PEERLANE_NCCL="none")
     if gpus:
         env.update(
             LD_LIBRARY_PATH=str(SIM.parent), PEERLANE_NVRTC=str(SIM), PEERLANE_SIM_GPUS=str(gpus)
@@ -71,6 +72,48 @@ class Bench(unittest.TestCase):
         self.assertEqual([row["bytes"] for row in rows], [1001, 4096, 16384, 65536, 102400])
         self.assertEqual({(row["route"], row["baseline"]) for row in rows}, {("direct", "memcpy")})
         self.check_rows(rows)
+
+    def test_views_and_floods(self):
+        for gpus in (0, 2) if SIM else (0,):
+            rows = [
+                row
+                for case, sizes in [("small", "100"), ("blocks", "64"), ("strided", "1000")]
+                for row in bench(case, "--sizes", sizes, gpus=gpus)["results"]
+            ]
+            self.assertEqual(
+                [row["case"] for row in rows],
+                ["small", "small_held", "blocks", "blocks_fresh", "strided"],
+            )
+            self.assertEqual((rows[2]["mover"], rows[2]["bytes"]), ("kernel", 8192 * 64))
+            self.check_rows(rows)
+        self.assertEqual(
+            bench("blocks", "--sizes=16", "--copy-sms=0")["results"][0]["mover"], "batch"
+        )
+
+    def test_pending_and_overlap(self):
+        rows = bench("pending")["results"] + bench("overlap", "--sizes=64K")["results"]
+        self.assertEqual(
+            [row["case"] for row in rows], ["pending", "pieces", "overlap", "overlap_rows"]
+        )
+        self.check_rows(rows)
+
+    @needs_sim
+    def test_the_matrix_has_every_pair(self):
+        devices = "--devices=cuda:0,cuda:1,host"
+        rows = bench("matrix", "--sizes=4K", devices, gpus=2)["results"]
+        self.assertEqual([row["case"] for row in rows], ["one_way"] * 6 + ["both_ways"] * 3)
+        self.assertEqual(len({(row["from"], row["to"]) for row in rows}), 6)
+        self.check_rows(rows)
+        text = run("peerlane", "bench", "matrix", "--sizes=4K", "--seconds=0")
+        self.assertRegex(text, r"\n +0 +- +[0-9.]+\n +1 +[0-9.]+ +-\n")
+
+    def test_a_plot_has_a_curve_for_peerlane_and_one_for_its_baseline(self):
+        with tempfile.TemporaryDirectory() as folder:
+            bench("transfer", "--sizes=4K:64K", f"--plot={folder}/a.svg")
+            curves = ElementTree.parse(f"{folder}/a.svg").findall("{*}polyline")
+            self.assertEqual([len(curve.get("points").split()) for curve in curves], [3, 3])
+            for path in ("absent/a.svg", "notes.txt"):
+                run("peerlane", "bench", "transfer", f"--plot={folder}/{path}", status=2)
 
     def test_launch_on_host(self):
         rows = bench("launch")["results"]
@@ -156,6 +199,12 @@ class Examples(unittest.TestCase):
             self.assertEqual(log.count("range in peerlane: launch of scale"), 2)
             self.assertEqual(log.count("range in peerlane: send 7"), 1)
             self.assertEqual(log.count("range in"), log.count("range ended"))
+
+    def test_several_devices_give_the_result_of_one(self):
+        for name in ("stencil", "kv_cache", "all_reduce"):
+            self.assertIn("matches", run(f"examples/{name}", "host", "host", "host"))
+            if SIM:
+                self.assertIn("On 4 devices, the result matches", run(f"examples/{name}", gpus=4))
 
     def test_files_of_any_size(self):
         for size in (0, 1, 4095, 4096, 100_001):

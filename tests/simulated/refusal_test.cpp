@@ -111,12 +111,12 @@ TEST_CASE("a backlog goes through a graph, and one by one if the driver refuses 
 }
 
 TEST_CASE("rows go one by one if the driver refuses their pitch") {
-  const Pair pair;
+  const Pair pair({.copy_sms = 0});
   const pl::Buffer view = pair.a.allocate(100).strided({9, 3}, {11, 1}, 1);
-  sim::fail_calls("cuMemcpy2DAsync", 0, 1, 2);
+  sim::fail_calls("cuMemcpy3DAsync", 0, 1, 2);
   pair.a.write(view, noise(27, 1));
   CHECK(holds(view, noise(27, 1)));
-  CHECK(sim::failed_call() == "cuMemcpy2DAsync");
+  CHECK(sim::failed_call() == "cuMemcpy3DAsync");
   CHECK(holds(view, noise(27, 1)));
 }
 

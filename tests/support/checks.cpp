@@ -15,6 +15,7 @@
 namespace peerlane {
 doctest::String toString(Errc code) { return std::string(to_string(code)).c_str(); }
 doctest::String toString(Route route) { return std::string(to_string(route)).c_str(); }
+doctest::String toString(Mover mover) { return std::string(to_string(mover)).c_str(); }
 }  // namespace peerlane
 
 namespace test {

@@ -21,6 +21,7 @@ using namespace std::chrono_literals;  // NOLINT(google-global-names-in-headers)
 
 namespace peerlane {
 doctest::String toString(Errc code);    // NOLINT(readability-identifier-naming): doctest's name
+doctest::String toString(Mover mover);  // NOLINT(readability-identifier-naming)
 doctest::String toString(Route route);  // NOLINT(readability-identifier-naming)
 }  // namespace peerlane
 

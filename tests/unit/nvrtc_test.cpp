@@ -7,6 +7,7 @@
 #include "base/files.hpp"
 #include "jit/program.hpp"
 #include "kernels/builtin_sources.hpp"
+#include "kernels/copy_kernels.hpp"
 #include "tests/support/checks.hpp"
 #include "tests/support/gpu_kernels.hpp"
 #include "tests/support/kernels.hpp"
@@ -67,6 +68,12 @@ TEST_CASE("NVRTC gets the options, the device's own features, CCCL and mangled n
   CHECK(compile(overloads, "_Z1kPf").entries[0].symbol == "_Z1kPf");
   CHECK_FAILS(compile("#include <cuda_absent.h>", "k"), compile_failed, "nvidia-cuda-runtime",
               "CUDA_PATH");
+}
+
+TEST_CASE("the copy kernels compile for a GPU") {
+  for (const char* architecture : {"sm_75", "sm_90"})
+    CHECK(pl::backend::cuda::compile(pl::kernels::CopyKernels::unit(), architecture, 13000)
+              .code.starts_with("\177ELF"));
 }
 
 TEST_CASE("every built-in kernel compiles for a GPU") {

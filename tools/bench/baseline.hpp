@@ -5,7 +5,10 @@
 #include <peerlane/peerlane.hpp>
 
 #include <cstdint>
+#include <functional>
 #include <memory>
+#include <string>
+#include <vector>
 
 namespace peerlane::bench {
 
@@ -17,6 +20,8 @@ class CopyBaseline {
   virtual ~CopyBaseline() = default;
 
   [[nodiscard]] virtual const char* name() const = 0;
+  /// Runs `calls` to it while another baseline, made later, is alive.
+  virtual void within(const std::function<void()>& calls) { calls(); }
   /// Untimed, whenever the source has changed.
   virtual void prepare() {}
   /// Starts to copy these bytes of the source to the same place in the target.
@@ -25,6 +30,31 @@ class CopyBaseline {
   /// Untimed, after the wait: puts the bytes where they are checked, if the copy did not.
   virtual void deliver(std::uint64_t /*offset*/, std::uint64_t /*bytes*/) {}
 };
+
+/// Which block of the source goes to which of the target.
+struct BlockLists {
+  std::vector<std::uint64_t> from;
+  std::vector<std::uint64_t> to;
+};
+
+/// Moves the pieces of a view, within what the `direct` route reaches.
+struct ViewBaseline {
+  std::string name;
+  /// Untimed, whenever the lists have changed.
+  std::function<void()> prepare;
+  /// Returns once they have arrived.
+  std::function<void()> move;
+};
+
+/// `lists` outlives the result, and keeps its length. The first is the fastest.
+std::vector<ViewBaseline> blocks_baselines(const Buffer& source, const Buffer& target,
+                                           std::uint64_t block_bytes, const BlockLists& lists);
+/// For all rows of `width` bytes, `pitch` apart.
+ViewBaseline rows_baseline(const Buffer& source, const Buffer& target, std::uint64_t width,
+                           std::uint64_t pitch);
+
+/// NCCL's send and receive between two GPUs, or within one. Throws `unavailable` without it.
+std::unique_ptr<CopyBaseline> nccl_baseline(const Buffer& source, const Buffer& target);
 
 /// Launches a kernel that adds `value` to the one number in a buffer.
 class LaunchBaseline {
@@ -63,6 +93,10 @@ std::unique_ptr<LaunchBaseline> launch_baseline(const KernelSource& kernel, cons
 
 // For those above, where a GPU is involved.
 std::unique_ptr<MemoryBaseline> cuda_memory_baseline(const Buffer& target);
+std::vector<ViewBaseline> cuda_blocks_baselines(const Buffer& source, const Buffer& target,
+                                                std::uint64_t block_bytes, const BlockLists& lists);
+ViewBaseline cuda_rows_baseline(const Buffer& source, const Buffer& target, std::uint64_t width,
+                                std::uint64_t pitch);
 std::unique_ptr<CopyBaseline> cuda_copy_baseline(const Buffer& source, const Buffer& target,
                                                  Route route);
 std::unique_ptr<LaunchBaseline> cuda_launch_baseline(const KernelSource& kernel,

@@ -2,64 +2,40 @@
 #include <array>
 #include <cstring>
 
-#include "backend/cuda/fence.hpp"
-#include "backend/cuda/nvrtc.hpp"
-#include "backend/cuda/stream.hpp"
-#include "tools/bench/baseline.hpp"
+#include "tools/bench/baseline_driver.hpp"
 
 namespace peerlane::bench {
 namespace {
 
 using namespace backend::cuda;
 
-CUcontext context_of(const Buffer& buffer) {
-  CUcontext context = nullptr;
-  CUpointer_attribute name = CU_POINTER_ATTRIBUTE_CONTEXT;
-  void* value = &context;
-  PEERLANE_CU(cuPointerGetAttributes, 1, &name, &value, address_of(buffer.address()));
-  return context;
-}
-
-/// Orders a copy after its producer's stream, and its consumer's stream after the copy.
 class FencedCopy final : public CopyBaseline {
  public:
-  FencedCopy(const Buffer& source, const Buffer& target)
-      : source_(address_of(source.address())),
-        target_(address_of(target.address())),
-        from_(context_of(source)),
-        to_(context_of(target)) {}
+  FencedCopy(const Buffer& source, const Buffer& target) : fences_(source, target) {}
 
   [[nodiscard]] const char* name() const override { return "fenced copy"; }
-
-  void copy(std::uint64_t offset, std::uint64_t bytes) override {
-    PEERLANE_CU(cuEventRecord, ready_.get(), producer_.get());
-    PEERLANE_CU(cuStreamWaitEvent, copier_.get(), ready_.get(), 0);
-    if (from_ == to_) {
-      PEERLANE_CU(cuMemcpyDtoDAsync, target_ + offset, source_ + offset, bytes, copier_.get());
-    } else {
-      PEERLANE_CU(cuMemcpyPeerAsync, target_ + offset, to_, source_ + offset, from_, bytes,
-                  copier_.get());
-    }
-    PEERLANE_CU(cuEventRecord, done_.get(), copier_.get());
-    std::optional<Scope> consumers;
-    if (from_ != to_) consumers.emplace(to_);
-    PEERLANE_CU(cuStreamWaitEvent, consumer_.get(), done_.get(), 0);
+  void within(const std::function<void()>& calls) override {
+    const Scope scope(fences_.from);
+    calls();
   }
 
-  // The earliest moment at which the host can know; the consumer's stream would tell later.
-  void wait() override { PEERLANE_CU(cuEventSynchronize, done_.get()); }
+  void copy(std::uint64_t offset, std::uint64_t bytes) override {
+    const Fences& f = fences_;
+    fences_.around([&](CUstream stream) {
+      if (f.from == f.to) {
+        PEERLANE_CU(cuMemcpyDtoDAsync, f.target + offset, f.source + offset, bytes, stream);
+      } else {
+        PEERLANE_CU(cuMemcpyPeerAsync, f.target + offset, f.to, f.source + offset, f.from, bytes,
+                    stream);
+      }
+    });
+  }
+
+  void wait() override { fences_.wait(); }
 
  private:
-  Address source_;
-  Address target_;
-  CUcontext from_;
-  CUcontext to_;
-  Scope scope_{from_};
-  OwnedStream producer_ = create_stream(from_);
-  OwnedStream copier_ = create_stream(from_);
-  OwnedStream consumer_ = create_stream(to_);
-  OwnedEvent ready_ = EventPool::create(from_);
-  OwnedEvent done_ = EventPool::create(from_);
+  Fences fences_;
+  Scope scope_{fences_.from};
 };
 
 /// Uploads from pinned memory; or, to a `host` device, downloads into it.
@@ -77,6 +53,11 @@ class PinnedCopy final : public CopyBaseline {
 
   [[nodiscard]] const char* name() const override {
     return uploads_ ? "pinned host-to-device" : "pinned device-to-host";
+  }
+
+  void within(const std::function<void()>& calls) override {
+    const Scope scope(context_);
+    calls();
   }
 
   void prepare() override {
@@ -116,22 +97,15 @@ class PinnedCopy final : public CopyBaseline {
 class BareLaunch final : public LaunchBaseline {
  public:
   BareLaunch(const KernelSource& kernel, const Buffer& counter)
-      : counter_(counter.address()), context_(context_of(counter)) {
-    const backend::Image image =
-        compile({kernel, {kernel.entry}}, counter.device().info().architecture, driver().version);
-    CUmodule module = nullptr;
-    PEERLANE_CU(cuModuleLoadDataEx, &module, image.code.data(), 0, nullptr, nullptr);
-    module_ = {context_, module};
-    PEERLANE_CU(cuModuleGetFunction, &function_, module, image.entries[0].symbol.c_str());
-  }
+      : counter_(counter.address()), context_(context_of(counter)), kernel_(kernel, counter) {}
 
   [[nodiscard]] const char* name() const override { return "cuLaunchKernel"; }
 
   void launch(unsigned value, unsigned times) override {
     std::array<void*, 2> arguments{&counter_, &value};
     for (unsigned i = 0; i < times; ++i) {
-      PEERLANE_CU(cuLaunchKernel, function_, 1, 1, 1, 1, 1, 1, 0, stream_.get(), arguments.data(),
-                  nullptr);
+      PEERLANE_CU(cuLaunchKernel, kernel_.function, 1, 1, 1, 1, 1, 1, 0, stream_.get(),
+                  arguments.data(), nullptr);
     }
   }
 
@@ -141,8 +115,7 @@ class BareLaunch final : public LaunchBaseline {
   void* counter_;
   CUcontext context_;
   Scope scope_{context_};
-  OwnedModule module_;
-  CUfunction function_ = nullptr;
+  BareKernel kernel_;
   OwnedStream stream_ = create_stream(context_);
 };
 

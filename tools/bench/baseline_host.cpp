@@ -77,6 +77,37 @@ std::unique_ptr<CopyBaseline> copy_baseline(const Buffer& source, const Buffer& 
   return std::make_unique<Memcpy>(source, target);
 }
 
+std::vector<ViewBaseline> blocks_baselines(const Buffer& source, const Buffer& target,
+                                           std::uint64_t block_bytes, const BlockLists& lists) {
+#ifdef PEERLANE_HAS_CUDA
+  if (!is_on_host(source)) return cuda_blocks_baselines(source, target, block_bytes, lists);
+#endif
+  return {{"memcpy of each", [] {},
+           [from = source.in_place(), to = target.in_place(), block_bytes, &lists] {
+             for (std::size_t i = 0; i < lists.to.size(); ++i)
+               std::memcpy(&to[lists.to[i] * block_bytes], &from[lists.from[i] * block_bytes],
+                           block_bytes);
+           }}};
+}
+
+ViewBaseline rows_baseline(const Buffer& source, const Buffer& target, std::uint64_t width,
+                           std::uint64_t pitch) {
+#ifdef PEERLANE_HAS_CUDA
+  if (!is_on_host(source)) return cuda_rows_baseline(source, target, width, pitch);
+#endif
+  return {"memcpy of each", [] {},
+          [from = source.in_place(), to = target.in_place(), width, pitch] {
+            for (std::uint64_t at = 0; at < to.size(); at += pitch)
+              std::memcpy(&to[at], &from[at], width);
+          }};
+}
+
+#ifndef PEERLANE_HAS_CUDA
+std::unique_ptr<CopyBaseline> nccl_baseline(const Buffer& /*source*/, const Buffer& /*target*/) {
+  throw Error(Errc::unavailable, "this program was built without the CUDA Toolkit");
+}
+#endif
+
 std::unique_ptr<LaunchBaseline> launch_baseline([[maybe_unused]] const KernelSource& kernel,
                                                 const Buffer& counter) {
 #ifdef PEERLANE_HAS_CUDA

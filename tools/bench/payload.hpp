@@ -20,22 +20,31 @@ struct PayloadKernels {
   Kernel verify;
 };
 
-/// Slots of equal size on two devices. Each timed transfer of a round has its own, so every byte of
-/// every transfer is checked.
-class Payload {
+/// Slots of equal size on two devices, `stride` apart, and the check of every byte.
+class Slots {
  public:
-  Payload(const Setup& setup, const PayloadKernels& kernels, std::uint64_t slot_bytes,
-          std::uint64_t slots);
+  /// `stride` is a multiple of 8.
+  Slots(const Setup& setup, const PayloadKernels& kernels, std::uint64_t slot_bytes,
+        std::uint64_t stride, std::uint64_t count);
 
-  [[nodiscard]] std::uint64_t slots() const { return sources_.size(); }
+  [[nodiscard]] const Buffer& source() const { return source_; }
+  [[nodiscard]] const Buffer& target() const { return target_; }
+  [[nodiscard]] std::uint64_t slot_bytes() const { return slot_bytes_; }
   [[nodiscard]] std::uint64_t offset(std::uint64_t slot) const { return slot * stride_; }
-  [[nodiscard]] Route route() const { return route_; }
-  [[nodiscard]] CopyBaseline& baseline() const { return *baseline_; }
 
-  /// A `send` and its `receive`, of one slot.
-  [[nodiscard]] std::array<Transfer, 2> post(std::uint64_t slot) const {
-    return {from_.send(slot, sources_[slot], options_),
-            to_.receive(slot, targets_[slot], options_)};
+  /// From now on only these slots are to move, in place of each to its own place.
+  void expect(const BlockLists& lists);
+
+  /// A `send` and its `receive`.
+  [[nodiscard]] std::array<Transfer, 2> post(std::uint64_t id, const Buffer& from,
+                                             const Buffer& to) const {
+    return {from_.send(id, from, options_), to_.receive(id, to, options_)};
+  }
+  /// The same, until both have settled.
+  [[nodiscard]] Report move(const Buffer& from, const Buffer& to) const {
+    const auto [sent, got] = post(0, from, to);
+    sent.wait_for(forever);
+    return got.get();
   }
 
   /// Gives the source new bytes, none of them zero, and poisons the target; runs `transfers`; and
@@ -61,6 +70,30 @@ class Payload {
   Buffer source_;
   Buffer target_;
   Buffer wrong_;
+  Buffer origins_;  ///< Empty, or for each slot of the target, the source's or else all ones.
+};
+
+/// Slots that each go by a transfer of their own, so that every byte of every transfer is checked.
+class Payload : public Slots {
+ public:
+  Payload(const Setup& setup, const PayloadKernels& kernels, std::uint64_t slot_bytes,
+          std::uint64_t slots);
+
+  [[nodiscard]] std::uint64_t slots() const { return sources_.size(); }
+  [[nodiscard]] CopyBaseline& baseline() const { return *baseline_; }
+  /// With its size, route and baseline.
+  [[nodiscard]] Result result(const char* name) const;
+
+  /// `first_id` keeps two payloads apart.
+  [[nodiscard]] std::array<Transfer, 2> post(std::uint64_t slot, std::uint64_t first_id = 0) const {
+    return Slots::post(first_id + slot, sources_[slot], targets_[slot]);
+  }
+
+  // These add a checked sample: the time for each slot, when all are started and then awaited.
+  void burst(Result& result);
+  void burst(Result& result, CopyBaseline& bare);
+
+ private:
   std::vector<Buffer> sources_;
   std::vector<Buffer> targets_;
   Route route_;

@@ -4,6 +4,7 @@
 #include <functional>
 #include <initializer_list>
 #include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -43,7 +44,13 @@ struct Result {
   Samples bare{};
   std::uint64_t wrong_bytes = 0;  ///< Of both, over all runs.
   std::map<std::string, double> figures{};
+  std::string mover{};
+  std::uint64_t piece_bytes = 0;                              ///< Of a view's rows or blocks.
+  std::optional<std::pair<std::size_t, std::size_t>> pair{};  ///< Its own devices, from and to.
 };
+
+/// Of the whole process.
+double resident_bytes();
 
 /// Calls `round` once to warm up, drops those samples from `results`, and then calls it for `time`,
 /// and at least five times.

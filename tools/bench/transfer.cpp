@@ -11,10 +11,7 @@ void run_transfer(const Setup& setup) {
   for (const std::uint64_t bytes : setup.sizes) {
     Payload payload(setup, kernels, bytes, std::clamp<std::uint64_t>((64 << 20) / bytes, 1, 128));
     CopyBaseline& baseline = payload.baseline();
-    Result result{.name = "transfer",
-                  .bytes = bytes,
-                  .route = std::string(to_string(payload.route())),
-                  .baseline = baseline.name()};
+    Result result = payload.result("transfer");
 
     const auto own_round = [&] {
       for (std::uint64_t slot = 0; slot < payload.slots(); ++slot) {

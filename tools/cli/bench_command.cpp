@@ -1,23 +1,23 @@
 #include <fmt/core.h>
 
 #include <cstdio>
+#include <filesystem>
 #include <nlohmann/json.hpp>
 
+#include "base/failure.hpp"
+#include "base/files.hpp"
 #include "base/thread.hpp"
 #include "tools/bench/cases.hpp"
 #include "tools/bench/sizes.hpp"
+#include "tools/cli/bench_table.hpp"
 #include "tools/cli/commands.hpp"
 #include "tools/cli/output.hpp"
+#include "tools/cli/progress.hpp"
 
 namespace peerlane::cli {
 namespace {
 
 using bench::Result;
-
-const std::map<std::string, void (*)(const bench::Setup&)> cases = {
-    {"transfer", bench::run_transfer}, {"launch", bench::run_launch},
-    {"idle", bench::run_idle},         {"memory", bench::run_memory},
-    {"compile", bench::run_compile},   {"kernels", bench::run_kernels}};
 
 /// What a transfer's figure is a figure of.
 std::string link_of(const DeviceInfo& from, const DeviceInfo& to) {
@@ -36,85 +36,97 @@ Json row_json(const Result& result) {
               {"baseline_us", result.bare.percentile(50)},
               {"wrong_bytes", result.wrong_bytes},
               {"samples", result.own.count()}};
+  if (!result.mover.empty()) row["mover"] = result.mover;
+  if (result.piece_bytes > 0) row["piece_bytes"] = result.piece_bytes;
+  if (result.pair) row.update({{"from", result.pair->first}, {"to", result.pair->second}});
   for (const auto& [name, value] : result.figures) row[name] = value;
   return row;
 }
 
-constexpr std::string_view row_format =
-    "{:<11} {:>8} {:<6} {:>10} {:>10} {:>8}  {:<21} {:>10} {:>8} {:>6}\n";
+Json hardware_json(const Runtime& runtime, const Selection& selection) {
+  Json hardware = {
+      {"devices", Json::array()}, {"selection", selection.reason}, {"cores", usable_cores()}};
+  for (std::size_t i = 0; i < runtime.device_count(); ++i)
+    hardware["devices"].push_back(to_json(runtime.device(i).info()));
+  return hardware;
+}
 
-void print_row(const Result& result) {
-  const double own = result.own.percentile(50);
-  const double bare = result.bare.percentile(50);
-  const auto number = [](double value) {
-    return fmt::format("{:.{}f}", value, value < 0.1 ? 4 : value < 10 ? 3 : 1);
-  };
-  const bool moves = result.bytes > 0;
-  fmt::print(
-      row_format, result.name, moves ? bench::format_size(result.bytes) : "-",
-      result.route == "none" ? "-" : result.route, number(own), number(result.own.percentile(99)),
-      moves && result.name != "allocate" ? number(static_cast<double>(result.bytes) / own / 1e3)
-                                         : "-",
-      result.baseline, number(bare), number(own / bare), result.wrong_bytes);
-  for (const auto& [name, value] : result.figures) fmt::print("  {}: {:.9g}\n", name, value);
-  std::fflush(stdout);
+std::string scene_of(const bench::Case& chosen, const bench::Setup& setup) {
+  const DeviceInfo from = setup.from().info();
+  const DeviceInfo to = setup.to().info();
+  if (!chosen.transfers)
+    return fmt::format("On {} ({}); times are for each operation.", from.name, from.model);
+  if (chosen.run == bench::run_matrix && setup.runtime.device_count() > 2)
+    return fmt::format("Among {} devices, numbered as listed.", setup.runtime.device_count());
+  return fmt::format("From {} ({}) to {} ({}): {}.", from.name, from.model, to.name, to.model,
+                     link_of(from, to));
+}
+
+/// Before the run, which may be long.
+void check_writable(const std::string& path) {
+  const std::filesystem::path file = std::filesystem::absolute(path);
+  const std::filesystem::path tried = std::filesystem::exists(file) ? file : file.parent_path();
+  if (file.extension() != ".svg" || std::filesystem::is_directory(file) ||
+      access(tried.c_str(), W_OK) != 0)
+    raise(Errc::invalid_argument,
+          "--plot cannot write {}; name a FILE.svg in a folder that you may write to", quote(path));
 }
 
 }  // namespace
 
 int run_bench(const CommonOptions& common, const BenchOptions& options) {
-  std::vector<std::uint64_t> sizes;
-  if (!options.sizes.empty()) sizes = bench::parse_sizes(options.sizes);
+  const auto all = bench::cases();
+  const bench::Case& chosen = *std::find_if(
+      all.begin(), all.end(), [&](const auto& each) { return each.name == options.name; });
+  if (options.sizes && chosen.gpu_sizes == nullptr)
+    raise(Errc::invalid_argument, "`{}` takes no --sizes; leave them out", chosen.name);
+  const auto sizes =
+      options.sizes ? bench::parse_sizes(*options.sizes) : std::vector<std::uint64_t>();
+  if (options.plot) check_writable(*options.plot);
+
   const Selection selection = select_devices(common.devices);
-  const Runtime runtime({.devices = selection.names});
+  const Runtime runtime({.devices = selection.names, .limits = {.copy_sms = options.copy_sms}});
   const auto time =
       std::chrono::duration_cast<Clock::duration>(std::chrono::duration<double>(options.seconds));
   bench::Setup setup{
-      .runtime = runtime, .sizes = sizes, .route = {}, .time_per_row = time, .report = {}};
+      runtime, sizes, {},
+      time,    {},    [](const std::string& note) { fmt::print(stderr, "peerlane: {}\n", note); }};
   if (!options.route.empty())
     setup.route = options.route == "direct" ? Route::direct : Route::staged;
+  const bool on_host =
+      setup.from().info().uuid.empty() || (chosen.transfers && setup.to().info().uuid.empty());
+  if (!options.sizes && chosen.gpu_sizes != nullptr)
+    setup.sizes = bench::parse_sizes(on_host ? chosen.host_sizes : chosen.gpu_sizes);
 
-  const DeviceInfo from = setup.from().info();
-  const DeviceInfo to = setup.to().info();
-  if (sizes.empty() && options.name == "memory")
-    setup.sizes = bench::parse_sizes(from.uuid.empty() ? "64M" : "512M");
-  if (sizes.empty() && options.name == "kernels")
-    setup.sizes = bench::parse_sizes(from.uuid.empty() ? "1M" : "1G");
-  if (setup.sizes.empty())
-    setup.sizes = bench::parse_sizes(from.uuid.empty() || to.uuid.empty() ? "4K:64M" : "4K:1G");
-  const bool transfers = options.name == "transfer" || options.name == "idle";
-  const std::string link = link_of(from, to);
-
-  Json document = {
-      {"hardware",
-       {{"devices", Json::array()}, {"selection", selection.reason}, {"cores", usable_cores()}}},
-      {"results", Json::array()}};
-  for (std::size_t i = 0; i < runtime.device_count(); ++i) {
-    document["hardware"]["devices"].push_back(to_json(runtime.device(i).info()));
-  }
   if (!common.json) {
     print_selection(selection);
-    if (!transfers) {
-      fmt::print("On {} ({}); times are for each operation.\n\n", from.name, from.model);
-    } else {
-      fmt::print("From {} ({}) to {} ({}): {}.\n\n", from.name, from.model, to.name, to.model,
-                 link);
-    }
-    fmt::print(row_format, "case", "size", "route", "p50 us", "p99 us", "GB/s", "baseline",
-               "p50 us", "x time", "wrong");
+    fmt::print("{}\n\n", scene_of(chosen, setup));
+    print_heading();
+  }
+  std::vector<Result> results;
+  {
+    Progress progress(chosen.name);
+    setup.report = [&](const Result& result) {
+      results.push_back(result);
+      progress.count_row([&] {
+        if (!common.json) print_row(result);
+      });
+    };
+    chosen.run(setup);
   }
 
   std::uint64_t wrong_bytes = 0;
-  setup.report = [&](const Result& result) {
+  Json rows = Json::array();
+  for (const Result& result : results) {
     wrong_bytes += result.wrong_bytes;
-    Json row = row_json(result);
-    if (transfers) row["link"] = link;
-    document["results"].push_back(row);
-    if (!common.json) print_row(result);
-  };
-  cases.at(options.name)(setup);
-
-  if (common.json) print_json(document);
+    rows.push_back(row_json(result));
+    const auto [from, to] = result.pair.value_or(std::pair(setup.sender, setup.receiver));
+    if (chosen.transfers)
+      rows.back()["link"] = link_of(runtime.device(from).info(), runtime.device(to).info());
+  }
+  common.json ? print_json({{"hardware", hardware_json(runtime, selection)}, {"results", rows}})
+              : print_matrices(results, runtime.device_count());
+  if (options.plot) write_file(*options.plot, plot_svg(results, scene_of(chosen, setup)));
   if (wrong_bytes > 0) fmt::print(stderr, "peerlane: {} bytes were wrong\n", wrong_bytes);
   return wrong_bytes > 0 ? 1 : 0;
 }

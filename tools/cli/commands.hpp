@@ -1,6 +1,8 @@
 // Each command returns the exit status, or throws `Error`.
 #pragma once
 
+#include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -13,7 +15,9 @@ struct CommonOptions {
 
 struct BenchOptions {
   std::string name;
-  std::string sizes;
+  std::optional<std::string> sizes;
+  std::optional<std::string> plot;
+  std::uint64_t copy_sms = ~std::uint64_t{0};
   std::string route;
   double seconds = 0.5;
 };

@@ -5,6 +5,7 @@
 #include <cstdio>
 
 #include "base/failure.hpp"
+#include "tools/bench/cases.hpp"
 #include "tools/cli/commands.hpp"
 
 namespace {
@@ -45,20 +46,25 @@ int run(int argc, char** argv) {
 
   cli::BenchOptions options;
   CLI::App& bench = *app.add_subcommand("bench", "Measure peerlane beside a hand-written baseline");
+  std::vector<std::string> names;
+  std::string summaries;
+  for (const bench::Case& each : bench::cases()) {
+    summaries += fmt::format("{}{}: {}", names.empty() ? "" : "\n", each.name, each.summary);
+    names.emplace_back(each.name);
+  }
+  bench.add_option("case", options.name, summaries)->required()->check(CLI::IsMember(names));
   bench
-      .add_option("case", options.name,
-                  "transfer: one at a time, from the first device to the second\n"
-                  "launch: sustained, the caller's share, and one with a wait\n"
-                  "idle: memory over a million transfers, then processor time at rest\n"
-                  "memory: a pooled allocate and free, and a write from pageable memory\n"
-                  "compile: a hit in the disk cache\n"
-                  "kernels: each built-in kernel on a matrix of 4,096 columns")
-      ->required()
-      ->check(CLI::IsMember({"transfer", "launch", "idle", "memory", "compile", "kernels"}));
-  bench
-      .add_option("--sizes", options.sizes,
-                  "For transfer, memory and kernels: a list (4K,1M) or a range (4K:1G)")
+      .add_option_function<std::string>(
+          "--sizes", [&](const std::string& text) { options.sizes = text; },
+          "A list (4K,1M) or a range (4K:1G)")
       ->type_name("SIZES");
+  bench
+      .add_option_function<std::string>(
+          "--plot", [&](const std::string& path) { options.plot = path; }, "Draw the curves")
+      ->type_name("FILE.svg");
+  bench
+      .add_option("--copy-sms", options.copy_sms, "The multiprocessors that copy kernels may take")
+      ->check(CLI::Range(0, 1 << 20));
   bench.add_option("--route", options.route, "Insist on a route")
       ->check(CLI::IsMember({"direct", "staged"}));
   bench.add_option("--seconds", options.seconds, "The least time for each row")
@@ -66,6 +72,7 @@ int run(int argc, char** argv) {
   add_common(bench, common,
              "  peerlane bench transfer --devices cuda:0,cuda:1 --sizes 4K:1G\n"
              "  peerlane bench transfer --route staged --sizes 512M\n"
+             "  peerlane bench small --sizes 4K:1G --plot small.svg\n"
              "  peerlane bench launch --json");
 
   try {
@@ -75,11 +82,6 @@ int run(int argc, char** argv) {
   }
   if (!(options.seconds >= 0 && options.seconds <= 3600)) {
     raise(Errc::invalid_argument, "--seconds is {}; give 0 to 3600", options.seconds);
-  }
-  if (bench.count("--sizes") > 0 && (options.name == "launch" || options.name == "idle" ||
-                                     options.name == "compile" || options.sizes.empty())) {
-    raise(Errc::invalid_argument,
-          "--sizes takes sizes like 4K,1M, and only for `transfer`, `memory` and `kernels`");
   }
   return devices.parsed() ? cli::run_devices(common) : cli::run_bench(common, options);
 }

@@ -23,7 +23,8 @@ void complete(backend::Stream& stream, Step step) {
 
 }  // namespace
 
-bool probe(backend::Context& from, backend::Context& to) {
+bool probe(const Site& site, backend::Context& to) {
+  backend::Context& from = *site.context;
   const memory::Block source(from, backend::Space::device, probe_bytes);
   const memory::Block target(to, backend::Space::device, probe_bytes);
   const memory::Block pinned(from, backend::Space::pinned, probe_bytes);
@@ -36,16 +37,23 @@ bool probe(backend::Context& from, backend::Context& to) {
   for (std::size_t i = 0; i < words.size(); ++i) words[i] = expected(i);
 
   complete(*sender, [&] {
-    sender->copy_with_host(backend::Direction::upload, {source.extent().begin, probe_bytes},
-                           pinned.extent().begin);
+    sender->copy(source.extent().begin, pinned.extent(), {&from, nullptr});
   });
   // The target may hold the bytes of an earlier probe.
   complete(*receiver, [&] { receiver->fill(target.extent(), 0); });
-  complete(*sender, [&] { sender->copy(target.extent().begin, to, source.extent()); });
+  // A copy can pass where a kernel does not, because the driver may take it through the host.
+  const std::uint64_t copied = site.kernels ? probe_bytes / 2 : probe_bytes;
+  complete(*sender, [&] {
+    const Address start = source.extent().begin;
+    sender->copy(target.extent().begin, {start, start + copied}, {&to, &from});
+    if (site.kernels)
+      site.kernels->copy_and_signal(
+          *sender, {target.extent().begin + copied, start + copied, probe_bytes - copied},
+          {pinned.extent().begin, 0});
+  });
   std::fill(words.begin(), words.end(), 0);
   complete(*receiver, [&] {
-    receiver->copy_with_host(backend::Direction::download, {target.extent().begin, probe_bytes},
-                             pinned.extent().begin);
+    receiver->copy(pinned.extent().begin, target.extent(), {nullptr, &to});
   });
 
   for (std::size_t i = 0; i < words.size(); ++i) {

@@ -1,11 +1,11 @@
 #pragma once
 
-#include "backend/backend.hpp"
+#include "transfer/copier.hpp"
 
 namespace peerlane::transfer {
 
-/// Whether bytes that `from` writes to `to`, as the `direct` route does, really arrive. Drivers
-/// have been seen to grant peer access and then drop the writes. Blocks; throws if it cannot tell.
-bool probe(backend::Context& from, backend::Context& to);
+/// Whether bytes that `from` writes to `to`, by a copy and by a kernel, really arrive. Drivers have
+/// been seen to grant peer access and then drop the writes. Blocks; throws if it cannot tell.
+bool probe(const Site& from, backend::Context& to);
 
 }  // namespace peerlane::transfer

@@ -18,19 +18,19 @@ std::string_view to_string(Route route) noexcept {
 
 namespace transfer {
 
-RouteTable::RouteTable(std::span<const std::shared_ptr<backend::Context>> contexts)
-    : size_(contexts.size()) {
+RouteTable::RouteTable(std::span<const Site> sites) : size_(sites.size()) {
   std::map<std::pair<backend::Context*, backend::Context*>, Link> examined;
-  for (const auto& from : contexts) {
-    for (const auto& to : contexts) {
-      const auto [link, is_new] = examined.try_emplace({from.get(), to.get()});
-      if (is_new) link->second = examine(*from, *to);
+  for (const Site& from : sites) {
+    for (const Site& to : sites) {
+      const auto [link, is_new] = examined.try_emplace({from.context.get(), to.context.get()});
+      if (is_new) link->second = examine(from, *to.context);
       links_.push_back(link->second);
     }
   }
 }
 
-RouteTable::Link RouteTable::examine(backend::Context& from, backend::Context& to) {
+RouteTable::Link RouteTable::examine(const Site& site, backend::Context& to) {
+  backend::Context& from = *site.context;
   if (from.is_host() && to.is_host()) return {{Route::direct, "both are in host memory"}};
   if (from.is_host() || to.is_host()) {
     return {{Route::staged, "a GPU reaches a host device through pinned memory"}};
@@ -41,7 +41,7 @@ RouteTable::Link RouteTable::examine(backend::Context& from, backend::Context& t
   const char* obstacle = nullptr;
   if (const Failure failure = attempt([&] {
         obstacle = from.enable_peer(to);
-        if (obstacle == nullptr && !probe(from, to)) {
+        if (obstacle == nullptr && !probe(site, to)) {
           obstacle =
               "peer access is enabled, but a probe arrived with wrong bytes (check IOMMU and ACS)";
         }

@@ -7,7 +7,7 @@
 #include <span>
 #include <vector>
 
-#include "backend/backend.hpp"
+#include "transfer/copier.hpp"
 
 namespace peerlane::transfer {
 
@@ -21,7 +21,7 @@ struct Choice {
 class RouteTable {
  public:
   /// Enables and probes peer access, once for each direction between two contexts.
-  explicit RouteTable(std::span<const std::shared_ptr<backend::Context>> contexts);
+  explicit RouteTable(std::span<const Site> sites);
 
   [[nodiscard]] std::size_t size() const noexcept { return size_; }
 
@@ -36,7 +36,7 @@ class RouteTable {
     bool one_context = false;
   };
 
-  static Link examine(backend::Context& from, backend::Context& to);
+  static Link examine(const Site& site, backend::Context& to);
 
   std::size_t size_;
   std::vector<Link> links_;

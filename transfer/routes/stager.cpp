@@ -105,7 +105,9 @@ void Stager::copy(const Place& place, Endpoint::Direction direction, const Chunk
     return;
   }
   home_.post([direction, part = std::move(part), slot = chunk.slot.begin, done = std::move(done)] {
-    memory::copy_now(direction, part, slot);
+    const Selection packed{{slot, slot + part.size()}};
+    direction == Endpoint::Direction::upload ? memory::copy_now(part, packed)
+                                             : memory::copy_now(packed, part);
     done({});
   });
 }

@@ -23,6 +23,33 @@ struct TimedEvent final : Timestamp {
   OwnedEvent event;
 };
 
+CUcontext handle_of(const Context* context) {
+  return static_cast<const CudaContext*>(context)->handle();
+}
+
+template <class Description>
+Description describe(const Box& box, Ends ends) {
+  const auto height = [](const Rows& rows) {
+    return rows.planes > 1 ? rows.plane_pitch / rows.pitch : rows.count;
+  };
+  Description copy{};
+  // Of each side, the type picks one address.
+  copy.srcMemoryType = ends.from == nullptr ? CU_MEMORYTYPE_HOST : CU_MEMORYTYPE_DEVICE;
+  copy.srcHost = pointer_to(box.from.begin);
+  copy.srcDevice = box.from.begin;
+  copy.srcPitch = box.from.pitch;
+  copy.srcHeight = height(box.from);
+  copy.dstMemoryType = ends.to == nullptr ? CU_MEMORYTYPE_HOST : CU_MEMORYTYPE_DEVICE;
+  copy.dstHost = pointer_to(box.to.begin);
+  copy.dstDevice = box.to.begin;
+  copy.dstPitch = box.to.pitch;
+  copy.dstHeight = height(box.to);
+  copy.WidthInBytes = box.to.width;
+  copy.Height = box.to.count;
+  copy.Depth = box.to.planes;
+  return copy;
+}
+
 /// The pattern as it goes on after `bytes` bytes.
 std::uint64_t advanced(std::uint64_t pattern, std::uint64_t bytes) {
   return std::rotr(pattern, static_cast<int>(bytes % 8 * 8));
@@ -62,41 +89,39 @@ FencePtr CudaStream::record() {
   }
 }
 
-void CudaStream::copy(Address to, const Context& target, Extent from) {
+void CudaStream::copy(Address to, Extent from, Ends ends) {
   const Scope scope(context_);
-  CUcontext other = static_cast<const CudaContext&>(target).handle();
-  if (other == context_) {
+  if (ends.from == nullptr) {
+    PEERLANE_CU(cuMemcpyHtoDAsync, to, pointer_to(from.begin), from.size(), stream_.get());
+  } else if (ends.to == nullptr) {
+    PEERLANE_CU(cuMemcpyDtoHAsync, pointer_to(to), from.begin, from.size(), stream_.get());
+  } else if (ends.to == ends.from) {
     PEERLANE_CU(cuMemcpyDtoDAsync, to, from.begin, from.size(), stream_.get());
   } else {
-    PEERLANE_CU(cuMemcpyPeerAsync, to, other, from.begin, context_, from.size(), stream_.get());
+    PEERLANE_CU(cuMemcpyPeerAsync, to, handle_of(ends.to), from.begin, context_, from.size(),
+                stream_.get());
   }
 }
 
-void CudaStream::copy_with_host(Direction direction, Rows rows, Address host) {
+void CudaStream::copy(const Box& box, Ends ends) {
   const Scope scope(context_);
-  const bool in = direction == Direction::upload;
-  if (rows.count > 1) {
-    CUDA_MEMCPY2D copy{};
-    copy.srcMemoryType = in ? CU_MEMORYTYPE_HOST : CU_MEMORYTYPE_DEVICE;
-    copy.dstMemoryType = in ? CU_MEMORYTYPE_DEVICE : CU_MEMORYTYPE_HOST;
-    copy.srcHost = copy.dstHost = pointer_to(host);  // Of each side, the type picks one address.
-    copy.srcDevice = copy.dstDevice = rows.begin;
-    copy.srcPitch = in ? rows.width : rows.pitch;
-    copy.dstPitch = in ? rows.pitch : rows.width;
-    copy.WidthInBytes = rows.width;
-    copy.Height = rows.count;
-    // It is documented to refuse some pitches, and then each row goes by itself.
-    if (driver().cuMemcpy2DAsync(&copy, stream_.get()) == CUDA_SUCCESS) return;
-  }
-  for (std::uint64_t row = 0; row < rows.count; ++row) {
-    const Address device = rows.begin + row * rows.pitch;
-    void* const packed = pointer_to(host + row * rows.width);
-    if (in) {
-      PEERLANE_CU(cuMemcpyHtoDAsync, device, packed, rows.width, stream_.get());
+  if (box.to.count > 1) {
+    CUresult result = CUDA_SUCCESS;
+    if (ends.to != nullptr && ends.from != nullptr && ends.to != ends.from) {
+      auto copy = describe<CUDA_MEMCPY3D_PEER>(box, ends);
+      copy.dstContext = handle_of(ends.to);
+      copy.srcContext = context_;
+      result = driver().cuMemcpy3DPeerAsync(&copy, stream_.get());
     } else {
-      PEERLANE_CU(cuMemcpyDtoHAsync, packed, device, rows.width, stream_.get());
+      const auto copy = describe<CUDA_MEMCPY3D>(box, ends);
+      result = driver().cuMemcpy3DAsync(&copy, stream_.get());
     }
+    // It is documented to refuse some pitches, and then each row goes by itself.
+    if (result == CUDA_SUCCESS) return;
   }
+  box.for_each_row([&](Address to, Address from, std::uint64_t bytes) {
+    copy(to, {from, from + bytes}, ends);
+  });
 }
 
 // The driver's memsets need alignment, so the ragged ends of a view are set byte by byte.

@@ -19,8 +19,8 @@ class CudaStream final : public Stream {
 
   void wait(const FencePtr& fence) override;
   FencePtr record() override;
-  void copy(Address to, const Context& target, Extent from) override;
-  void copy_with_host(Direction direction, Rows rows, Address host) override;
+  void copy(Address to, Extent from, Ends ends) override;
+  void copy(const Box& box, Ends ends) override;
   void fill(Extent to, std::uint64_t pattern) override;
   void launch(const Launch& launch) override;
   std::shared_ptr<const Timestamp> stamp() override;

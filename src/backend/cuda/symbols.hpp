@@ -47,7 +47,8 @@
   X(cuMemcpyPeerAsync, 4000)                           \
   X(cuMemcpyHtoDAsync, 3020)                           \
   X(cuMemcpyDtoHAsync, 3020)                           \
-  X(cuMemcpy2DAsync, 3020)                             \
+  X(cuMemcpy3DAsync, 3020)                             \
+  X(cuMemcpy3DPeerAsync, 4000)                         \
   X(cuMemsetD8Async, 3020)                             \
   X(cuMemsetD16Async, 3020)                            \
   X(cuMemsetD32Async, 3020)                            \

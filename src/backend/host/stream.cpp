@@ -78,20 +78,14 @@ class HostStream final : public Stream {
     return fence;
   }
 
-  void copy(Address to, const Context& /*target*/, Extent from) override {
+  void copy(Address to, Extent from, Ends /*ends*/) override {
     run([to, from] { std::memcpy(pointer_to(to), pointer_to(from.begin), from.size()); });
   }
 
-  void copy_with_host(Direction direction, Rows rows, Address host) override {
-    run([=] {
-      for (std::uint64_t row = 0; row < rows.count; ++row) {
-        void* to = pointer_to(rows.begin + row * rows.pitch);
-        void* from = pointer_to(host + row * rows.width);
-        if (direction == Direction::download) std::swap(to, from);
-        std::memcpy(to, from, rows.width);
-      }
-    });
+  void copy(const Box& box, Ends /*ends*/) override {
+    run([box] { copy_on_host(box); });
   }
+  void call(const std::function<void()>& work) override { run(work); }
 
   void fill(Extent to, std::uint64_t pattern) override {
     run([to, pattern] { repeat(to, pattern); });

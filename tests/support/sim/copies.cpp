@@ -28,7 +28,8 @@ void enqueue_copy(Call& call, CUstream handle, Address to, bool to_host, Address
   require(call, stream->context, target, to_host);
   require(call, stream->context, source, from_host);
   if (target.overlaps(source)) call.violate("a copy onto itself");
-  const bool dropped = drops_writes(stream->context, to);
+  const bool dropped =
+      !call.m.config.copies_bypass_peer_access && drops_writes(stream->context, to);
   enqueue(call, stream, {.work = [=, context = stream->context] {
             if (const Lock lock(machine().mutex);
                 !reachable(context, target) || !reachable(context, source)) {
@@ -44,8 +45,8 @@ void copy(Call& call, CUdeviceptr to, CUdeviceptr from, std::size_t bytes, CUstr
   enqueue_copy(call, stream, to, false, from, false, bytes);
 }
 
-void copy_peer(Call& call, CUdeviceptr to, CUcontext to_context, CUdeviceptr from,
-               CUcontext from_context, std::size_t bytes, CUstream stream) {
+void require_owners(Call& call, Address to, CUcontext to_context, Address from,
+                    CUcontext from_context) {
   const auto belongs = [](Address address, CUcontext context) {
     return allocation_at(address) != nullptr && allocation_at(address)->gpu == context->gpu;
   };
@@ -53,6 +54,11 @@ void copy_peer(Call& call, CUdeviceptr to, CUcontext to_context, CUdeviceptr fro
       !belongs(from, call.live(call.m.contexts, from_context))) {
     call.violate("memory of another context than the one named");
   }
+}
+
+void copy_peer(Call& call, CUdeviceptr to, CUcontext to_context, CUdeviceptr from,
+               CUcontext from_context, std::size_t bytes, CUstream stream) {
+  require_owners(call, to, to_context, from, from_context);
   copy(call, to, from, bytes, stream);
 }
 
@@ -69,26 +75,47 @@ void download(Call& call, void* to, CUdeviceptr from, std::size_t bytes, CUstrea
   enqueue_copy(call, stream, address_of(to), true, from, false, bytes);
 }
 
-void copy_rows(Call& call, const CUDA_MEMCPY2D* rows, CUstream handle) {
+template <class Description>
+void copy_box(Call& call, const Description* box, CUstream handle) {
   CUstream stream = call.own_stream(handle);
-  const CUDA_MEMCPY2D copy = *rows;
-  const bool in = copy.srcMemoryType == CU_MEMORYTYPE_HOST;
-  const Address to = in ? copy.dstDevice : address_of(copy.dstHost);
-  const Address from = in ? address_of(copy.srcHost) : copy.srcDevice;
-  if (std::min(copy.srcPitch, copy.dstPitch) < copy.WidthInBytes ||
-      (copy.srcPitch | copy.dstPitch) >> 31 != 0)
-    call.violate("a pitch out of range");
-  require(call, stream->context, {to, to + (copy.Height - 1) * copy.dstPitch + copy.WidthInBytes},
-          !in);
-  require(call, stream->context,
-          {from, from + (copy.Height - 1) * copy.srcPitch + copy.WidthInBytes}, in);
-  enqueue(call, stream, {.work = [=] {
-            for (std::size_t row = 0; row < copy.Height; ++row) {
-              std::memcpy(pointer_to(to + row * copy.dstPitch),
-                          pointer_to(from + row * copy.srcPitch), copy.WidthInBytes);
-            }
+  const Description copy = *box;
+  const auto side = [&](bool host, Address begin, std::size_t pitch, std::size_t height) {
+    if (pitch < copy.WidthInBytes || pitch >> 31 != 0 || height < copy.Height)
+      call.violate("a pitch or a height out of range");
+    const peerlane::Rows rows{begin,       copy.WidthInBytes, pitch,
+                              copy.Height, pitch * height,    copy.Depth};
+    require(call, stream->context, {begin, rows.row(rows.planes - 1, rows.count - 1) + rows.width},
+            host);
+    return rows;
+  };
+  const bool to_host = copy.dstMemoryType == CU_MEMORYTYPE_HOST;
+  const bool from_host = copy.srcMemoryType == CU_MEMORYTYPE_HOST;
+  const peerlane::Box rows{side(to_host, to_host ? address_of(copy.dstHost) : copy.dstDevice,
+                                copy.dstPitch, copy.dstHeight),
+                           side(from_host, from_host ? address_of(copy.srcHost) : copy.srcDevice,
+                                copy.srcPitch, copy.srcHeight)};
+  enqueue(call, stream, {.work = [rows] {
+            copy_on_host(rows);
             return CUDA_SUCCESS;
           }});
+}
+
+void copy_rows(Call& call, const CUDA_MEMCPY2D* rows, CUstream stream) {
+  CUDA_MEMCPY3D box{};
+  box.srcMemoryType = box.dstMemoryType = CU_MEMORYTYPE_DEVICE;
+  box.srcDevice = rows->srcDevice;
+  box.srcPitch = rows->srcPitch;
+  box.dstDevice = rows->dstDevice;
+  box.dstPitch = rows->dstPitch;
+  box.WidthInBytes = rows->WidthInBytes;
+  box.srcHeight = box.dstHeight = box.Height = rows->Height;
+  box.Depth = 1;
+  copy_box(call, &box, stream);
+}
+
+void copy_box_to_peer(Call& call, const CUDA_MEMCPY3D_PEER* box, CUstream stream) {
+  require_owners(call, box->dstDevice, box->dstContext, box->srcDevice, box->srcContext);
+  copy_box(call, box, stream);
 }
 
 template <class T>
@@ -118,6 +145,8 @@ EntryPoints copy_entry_points() {
           SIM_EXPORT(cuMemcpyHtoDAsync, 3020, upload),
           SIM_EXPORT(cuMemcpyDtoHAsync, 3020, download),
           SIM_EXPORT(cuMemcpy2DAsync, 3020, copy_rows),
+          SIM_EXPORT(cuMemcpy3DAsync, 3020, copy_box<CUDA_MEMCPY3D>),
+          SIM_EXPORT(cuMemcpy3DPeerAsync, 4000, copy_box_to_peer),
           SIM_EXPORT(cuMemsetD8Async, 3020, set<unsigned char>),
           SIM_EXPORT(cuMemsetD16Async, 3020, set<unsigned short>),
           SIM_EXPORT(cuMemsetD32Async, 3020, set<unsigned>),

@@ -123,6 +123,17 @@ bool pointers_are_reachable(CUcontext context, const backend::Function& function
   });
 }
 
+bool is_dropped(CUcontext context, const backend::Function& function,
+                const std::vector<std::byte>& arguments) {
+  if (function.parameters.empty() ||
+      function.parameters[0].kind() != peerlane::detail::Kind::pointer)
+    return false;
+  peerlane::Address address = 0;
+  std::memcpy(&address, arguments.data(), sizeof address);
+  const Lock lock(machine().mutex);
+  return address != 0 && drops_writes(context, address);
+}
+
 void launch(Call& call, CUfunction handle, unsigned grid_x, unsigned grid_y, unsigned grid_z,
             unsigned block_x, unsigned block_y, unsigned block_z, unsigned shared_bytes,
             CUstream stream_handle, void** each, void** packed) {
@@ -154,10 +165,13 @@ Step launch_step(const Call& call, const CUDA_KERNEL_NODE_PARAMS& launch) {
       geometry.shared_bytes > static_cast<unsigned>(function.max_dynamic_shared)) {
     call.violate("a shape beyond the limits");
   }
+  std::uint64_t& largest = call.m.calls["blocks"];
+  largest = std::max(largest, std::uint64_t{launch.gridDimX} * launch.gridDimY * launch.gridDimZ);
   return {.work = [geometry, code = function.code, context = function.context,
                    arguments =
                        take_arguments(call, *function.code, launch.kernelParams, launch.extra)] {
     if (!pointers_are_reachable(context, *code, arguments)) return CUDA_ERROR_ILLEGAL_ADDRESS;
+    if (is_dropped(context, *code, arguments)) return CUDA_SUCCESS;
     const char* const fault = machine().runner.run(code->entry, geometry, arguments);
     return fault == nullptr ? CUDA_SUCCESS : CUDA_ERROR_LAUNCH_FAILED;
   }};

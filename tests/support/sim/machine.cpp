@@ -152,6 +152,8 @@ std::string failed_call() {
   return machine().injection.failed;
 }
 
+std::uint64_t largest_grid() { return call_count("blocks"); }
+
 std::uint64_t call_count(const std::string& name) {
   const Lock lock(machine().mutex);
   return machine().calls[name];

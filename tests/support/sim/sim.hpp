@@ -30,6 +30,9 @@ struct Config {
   std::vector<int> architectures{};
   /// Added to the driver's version, as in CUDA_VERSION, to give NVRTC's.
   int nvrtc_lead = 0;
+  /// Copies go through the host unasked, so that only a kernel meets `lying`: one whose first
+  /// argument points to the peer.
+  bool copies_bypass_peer_access = false;
 };
 
 /// Starts afresh. What is still alive counts as a violation. Without a call, the environment's
@@ -46,6 +49,8 @@ void fail_calls(const std::string& name, std::uint64_t skip, int error, std::uin
 std::string failed_call();
 
 std::uint64_t call_count(const std::string& name);
+/// The most blocks that a launch has had.
+std::uint64_t largest_grid();
 int live_contexts(int gpu);
 /// Streams, events, modules, graphs and allocations.
 std::size_t live_objects();

@@ -1,0 +1,139 @@
+#include "kernels/copy_kernels.hpp"
+
+#include <algorithm>
+#include <array>
+#include <bit>
+
+#include "embedded/copy.hpp"
+
+namespace peerlane::kernels {
+namespace {
+
+enum Entry : std::size_t { signalled, few, many, gather_bytes };
+
+constexpr std::size_t few_copies = 16;
+constexpr std::uint64_t words_per_thread = 4;
+
+struct Divisor {
+  explicit Divisor(std::uint64_t number = 1) : value(number), inverse(~std::uint64_t{0} / number) {}
+
+  std::uint64_t value;
+  std::uint64_t inverse;
+};
+
+std::uint32_t blocks_for(std::uint64_t words, std::uint64_t threads, std::uint64_t most) {
+  return static_cast<std::uint32_t>(std::min((words - 1) / (threads * words_per_thread) + 1, most));
+}
+
+template <class Arguments>
+std::span<const std::byte> bytes_of(const Arguments& arguments) {
+  return std::as_bytes(std::span(&arguments, 1));
+}
+
+}  // namespace
+
+struct CopyKernels::Side {
+  enum Kind : std::uint32_t { flat, lattice, table, ragged, repeated };
+
+  explicit Side(std::uint64_t pattern) : kind(repeated), origin(pattern) {}
+
+  explicit Side(Operand operand) : first(operand.bytes.range.begin), places(operand.table) {
+    const Pattern* const pattern = operand.bytes.pattern.get();
+    if (pattern == nullptr) return;
+    kind = !pattern->is_table() ? lattice : pattern->run_bytes != 0 ? table : ragged;
+    origin = pattern->origin;
+    if (kind != ragged) run = Divisor(pattern->run_bytes);
+    unit = pattern->unit;
+    runs = pattern->places.size();
+    starts = places + runs * sizeof(std::uint64_t);
+    for (const auto [count, stride] : pattern->dimensions) {
+      counts[rank] = Divisor(count);
+      strides[rank++] = stride;
+    }
+  }
+
+  Kind kind = flat;
+  std::uint32_t rank = 0;
+  std::uint64_t first = 0;
+  std::uint64_t origin = 0;
+  Divisor run;
+  Address places = 0;
+  Address starts = 0;
+  std::uint64_t unit = 0;
+  std::uint64_t runs = 0;
+  std::array<Divisor, Pattern::max_rank> counts;
+  std::array<std::int64_t, Pattern::max_rank> strides{};
+};
+
+unsigned word_of(const Selection& bytes) noexcept {
+  const std::uint64_t all =
+      bytes.range.begin | bytes.range.end | (bytes.pattern ? bytes.pattern->alignment : 0);
+  return 1U << std::countr_zero(all | 16);
+}
+
+backend::Unit CopyKernels::unit() {
+  return {{.source = std::string(embedded::copy), .name = "copy.cu"},
+          {"copy_and_signal", fmt::format("copy_each<{}>", few_copies),
+           fmt::format("copy_each<{}>", most_copies), "gather<char>", "gather<short>",
+           "gather<unsigned>", "gather<U64>", "gather<uint4>"}};
+}
+
+CopyKernels::CopyKernels(backend::Context& context, const backend::Image& image,
+                         std::uint64_t most_blocks)
+    : module_(context.load(image)),
+      rationed_(most_blocks < context.info().multiprocessors),
+      most_blocks_(rationed_ ? most_blocks : context.info().max_grid.x) {}
+
+void CopyKernels::copy_and_signal(backend::Stream& stream, Copy copy, Signal signal) const {
+  const struct {
+    Copy copy;
+    Signal signal;
+  } arguments{copy, signal};
+  const std::uint32_t block = copy.bytes <= 16 << 10 ? 256 : 1024;
+  stream.launch(
+      {module_->functions[signalled].get(), {{1, 1, 1}, {block, 1, 1}}, bytes_of(arguments)});
+}
+
+void CopyKernels::copy_each(backend::Stream& stream, std::span<const Copy> copies) const {
+  struct {
+    std::uint64_t count;
+    std::array<Copy, most_copies> items;
+  } arguments{copies.size(), {}};
+  std::copy(copies.begin(), copies.end(), arguments.items.begin());
+  std::uint64_t longest = 0;
+  for (const Copy& copy : copies) longest = std::max(longest, copy.bytes);
+
+  const auto across =
+      static_cast<std::uint32_t>(std::min<std::uint64_t>(copies.size(), most_blocks_));
+  const std::uint32_t along = blocks_for((longest + 15) / 16, threads(),
+                                         std::min<std::uint64_t>(most_blocks_ / across, 256));
+  const bool is_few = copies.size() <= few_copies;
+  stream.launch({module_->functions[is_few ? few : many].get(),
+                 {{across, along, 1}, {threads(), 1, 1}},
+                 bytes_of(arguments).first(sizeof arguments.count +
+                                           (is_few ? few_copies : most_copies) * sizeof(Copy))});
+}
+
+void CopyKernels::gather(backend::Stream& stream, Operand to, Operand from) const {
+  gather(stream, Side(to), Side(from), to.bytes.size(),
+         std::min(word_of(to.bytes), word_of(from.bytes)));
+}
+
+void CopyKernels::fill(backend::Stream& stream, Operand to, std::uint64_t pattern) const {
+  gather(stream, Side(to), Side(pattern), to.bytes.size(), word_of(to.bytes));
+}
+
+void CopyKernels::gather(backend::Stream& stream, const Side& to, const Side& from,
+                         std::uint64_t bytes, unsigned word) const {
+  const struct {
+    Side to;
+    Side from;
+    std::uint64_t bytes;
+  } arguments{to, from, bytes};
+  stream.launch(
+      {module_->functions[gather_bytes + static_cast<unsigned>(std::countr_zero(word))].get(),
+       {{blocks_for(bytes / word, threads(), most_blocks_), 1, 1}, {threads(), 1, 1}},
+       bytes_of(arguments)});
+}
+
+}  // namespace peerlane::kernels

@@ -1,0 +1,65 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <span>
+
+#include "backend/backend.hpp"
+#include "base/selection.hpp"
+
+namespace peerlane::kernels {
+
+/// A word of pinned memory, and the value that says "done" there.
+struct Signal {
+  Address flag = 0;
+  std::uint64_t value = 0;
+};
+
+struct Copy {
+  Address to = 0;
+  Address from = 0;
+  std::uint64_t bytes = 0;
+};
+
+/// A selection, and where the GPU finds its table, if it has one: `places`, and then `starts`.
+struct Operand {
+  const Selection& bytes;
+  Address table = 0;
+};
+
+/// The copy kernels, loaded into one GPU's context. Nothing that they are given is empty.
+class CopyKernels {
+ public:
+  static constexpr std::size_t most_copies = 128;
+
+  static backend::Unit unit();
+
+  /// `image` is of `unit()`. A kernel takes at most `most_blocks`, and so as many multiprocessors.
+  CopyKernels(backend::Context& context, const backend::Image& image, std::uint64_t most_blocks);
+
+  /// The host learns of the end 2 µs sooner from `signal` than from an event.
+  void copy_and_signal(backend::Stream& stream, Copy copy, Signal signal) const;
+  /// In no order. Their list travels in the kernel's parameters.
+  void copy_each(backend::Stream& stream, std::span<const Copy> copies) const;
+  void gather(backend::Stream& stream, Operand to, Operand from) const;
+  /// `pattern` is the first 8 bytes of the endless sequence that is laid over `to`.
+  void fill(backend::Stream& stream, Operand to, std::uint64_t pattern) const;
+
+  [[nodiscard]] bool rationed() const noexcept { return rationed_; }
+
+ private:
+  struct Side;
+
+  void gather(backend::Stream& stream, const Side& to, const Side& from, std::uint64_t bytes,
+              unsigned word) const;
+  [[nodiscard]] std::uint32_t threads() const noexcept { return rationed_ ? 1024 : 256; }
+
+  std::unique_ptr<backend::Module> module_;
+  bool rationed_;
+  std::uint64_t most_blocks_;
+};
+
+/// The widest access, up to 16 bytes, that suits every run.
+unsigned word_of(const Selection& bytes) noexcept;
+
+}  // namespace peerlane::kernels
