@@ -20,31 +20,30 @@ std::shared_ptr<void> ViewTables::take(const std::shared_ptr<memory::Pool>& pool
 
 Address ViewTables::provide(backend::Stream& stream, const Selection& view) {
   if (!view.pattern || !view.pattern->is_table()) return 0;
+  for (Failure fault; !under_way_.empty() && under_way_.front()->arrived->poll(fault);
+       under_way_.pop_front())
+    under_way_.front()->arrived.reset();
+
   const Pattern& pattern = *view.pattern;
   const std::lock_guard lock(pattern.kept_mutex);
   auto kept = std::find_if(pattern.kept.begin(), pattern.kept.end(),
                            [&](const auto& entry) { return entry.first == this; });
   const bool is_new = kept == pattern.kept.end();
-  if (is_new) {
-    const auto drop = [birthplace = Birthplace()](Table* table) {
-      if (!birthplace.forked()) delete table;
-    };
-    kept =
-        pattern.kept.emplace(kept, this, std::shared_ptr<Table>(new Table(upload(pattern)), drop));
-  }
-  auto& table = *static_cast<Table*>(kept->second.get());
-  if (Failure fault; table.arrived && !is_new && table.arrived->poll(fault)) table.arrived.reset();
-  if (table.arrived) stream.wait(table.arrived);
-  return address_of(table.memory.get());
+  if (is_new) kept = pattern.kept.emplace(kept, this, pin(pattern));
+  const auto table = std::static_pointer_cast<Table>(kept->second);
+
+  const bool sparse = pattern.run_bytes >= 2 << 10;
+  if (!table->on_device && !(sparse && is_new)) upload(table);
+  if (!table->on_device || (sparse && table->arrived)) return address_of(table->pinned.get());
+  if (table->arrived) stream.wait(table->arrived);
+  return address_of(table->on_device.get());
 }
 
-ViewTables::Table ViewTables::upload(const Pattern& pattern) {
-  for (Failure fault; !sources_.empty() && sources_.front().arrived->poll(fault);)
-    sources_.pop_front();
+std::shared_ptr<ViewTables::Table> ViewTables::pin(const Pattern& pattern) {
   const std::uint64_t bytes =
       (pattern.places.size() + pattern.starts.size()) * sizeof(std::uint64_t);
-  std::shared_ptr<void> source = take(pinned_, bytes);
-  if (!source) {
+  std::shared_ptr<void> pinned = take(pinned_, bytes);
+  if (!pinned) {
     raise(Errc::out_of_memory,
           "there is no room for a view's table of {} bytes; drop views, or raise "
           "limits.view_table_bytes from {}",
@@ -52,18 +51,22 @@ ViewTables::Table ViewTables::upload(const Pattern& pattern) {
   }
   std::copy(pattern.starts.begin(), pattern.starts.end(),
             std::copy(pattern.places.begin(), pattern.places.end(),
-                      static_cast<std::uint64_t*>(source.get())));
-  ++uploads_;
-  Table table{take(device_, bytes), {}};
-  if (!table.memory)
-    return {std::move(source), {}};  // Slower to read, but a full GPU can still copy.
+                      static_cast<std::uint64_t*>(pinned.get())));
+  return {new Table{bytes, std::move(pinned)}, [birthplace = Birthplace()](Table* table) {
+            if (!birthplace.forked()) delete table;
+          }};
+}
 
+void ViewTables::upload(const std::shared_ptr<Table>& table) {
+  std::shared_ptr<void> memory = take(device_, table->bytes);
+  if (!memory) return;
   if (!stream_) stream_ = context_.make_stream([] {});
-  const Address start = address_of(source.get());
-  stream_->copy(address_of(table.memory.get()), {start, start + bytes}, {&context_, nullptr});
-  table.arrived = stream_->record();
-  sources_.push_back({std::move(source), table.arrived});
-  return table;
+  const Address start = address_of(table->pinned.get());
+  stream_->copy(address_of(memory.get()), {start, start + table->bytes}, {&context_, nullptr});
+  table->on_device = std::move(memory);
+  table->arrived = stream_->record();
+  under_way_.push_back(table);
+  ++uploads_;
 }
 
 void ViewTables::trim() noexcept {
@@ -72,7 +75,9 @@ void ViewTables::trim() noexcept {
 }
 
 void ViewTables::close() noexcept {
-  sources_.clear();
+  for (const auto& table : std::exchange(under_way_, {})) {
+    for (Failure fault; !table->arrived->poll(fault);) std::this_thread::yield();
+  }
   stream_.reset();
 }
 

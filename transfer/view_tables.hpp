@@ -12,6 +12,10 @@ namespace peerlane::transfer {
 
 /// Puts the tables of views where one GPU's kernels can read them: once, for as long as the view
 /// lives. Confined to that device's server, but for `trim` and `uploads`.
+///
+/// A table goes to pinned memory, and from there to the GPU. Where it has few entries for its
+/// bytes, kernels read it across the bus until it has arrived, which is sooner than waiting for it;
+/// and it is not sent before its second use.
 class ViewTables {
  public:
   ViewTables(const std::shared_ptr<backend::Context>& context, std::uint64_t limit_bytes);
@@ -24,26 +28,29 @@ class ViewTables {
   std::shared_ptr<void> allocate(std::uint64_t bytes) { return take(device_, bytes); }
 
   void trim() noexcept;
-  /// Once the device is idle.
+  /// Waits for the uploads.
   void close() noexcept;
 
   [[nodiscard]] std::uint64_t uploads() const noexcept { return uploads_; }
 
  private:
   struct Table {
-    std::shared_ptr<void> memory;
-    backend::FencePtr arrived;
+    std::uint64_t bytes = 0;
+    std::shared_ptr<void> pinned;
+    std::shared_ptr<void> on_device{};  ///< Null at first, and while the GPU is full.
+    backend::FencePtr arrived{};        ///< Null once that is known.
   };
 
   static std::shared_ptr<void> take(const std::shared_ptr<memory::Pool>& pool, std::uint64_t bytes);
-  Table upload(const Pattern& pattern);
+  std::shared_ptr<Table> pin(const Pattern& pattern);
+  void upload(const std::shared_ptr<Table>& table);
 
   backend::Context& context_;
   const std::shared_ptr<memory::Pool> device_;
   const std::shared_ptr<memory::Pool> pinned_;
-  /// Of their own, so that no user of a table is stuck behind the waits of its first.
+  /// Of their own, so that no user of a table is stuck behind the waits of another.
   std::unique_ptr<backend::Stream> stream_;
-  std::deque<Table> sources_;  ///< Of the uploads that may be under way.
+  std::deque<std::shared_ptr<Table>> under_way_;
   std::atomic<std::uint64_t> uploads_{0};
 };
 

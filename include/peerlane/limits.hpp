@@ -36,8 +36,8 @@ struct Limits {
   /// The multiprocessors that each device's copy kernels may take. With 0 there are no such
   /// kernels.
   std::uint64_t copy_sms = std::numeric_limits<std::uint64_t>::max();
-  /// Each GPU's memory for the tables of views and for packing, and as much pinned memory for
-  /// tables that do not fit. Past both, an operation fails with `out_of_memory`.
+  /// Each GPU's pinned memory for the tables of live views, past which an operation fails with
+  /// `out_of_memory`; and as much of its own memory, for copies of them and for packing.
   std::uint64_t view_table_bytes = std::uint64_t{1} << 30;
 };
 

@@ -74,6 +74,7 @@ struct TensorMapSpec {
   std::variant<Tiled, Im2col, WideIm2col> format{};
   /// The step through each dimension, from 1 to 8. Empty for all 1.
   std::vector<std::uint32_t> element_strides{};
+  /// With one, the innermost dimension counts slices of so many bytes.
   Interleave interleave = Interleave::none;
   Swizzle swizzle = Swizzle::none;
   L2Promotion l2_promotion = L2Promotion::none;

@@ -27,6 +27,8 @@ class Completion {
 
   // It starts with one reference. The last one's holder gives it back to its service.
   void retain() noexcept { references_.fetch_add(1, std::memory_order_relaxed); }
+  /// `retain`, while no other thread knows of it.
+  void share() noexcept { references_.store(2, std::memory_order_relaxed); }
   [[nodiscard]] bool release() noexcept {
     return references_.load(std::memory_order_acquire) == 1 ||
            references_.fetch_sub(1, std::memory_order_acq_rel) == 1;

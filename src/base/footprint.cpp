@@ -187,36 +187,53 @@ std::optional<Footprint> of_strided(const Selection& view) {
   return footprint;
 }
 
-/// Nothing unless the view is whole blocks, of which a bitmap is no larger than a list.
+/// The `count` words from word `first` of a bitmap.
+std::vector<std::uint64_t> bits_of(std::span<const std::uint64_t> indices, std::uint64_t first,
+                                   std::uint64_t count) {
+  std::vector<std::uint64_t> words(count);
+  if (count * 8 > indices.size()) {
+    for (const std::uint64_t index : indices)
+      words[index / 64 - first] |= std::uint64_t{1} << index % 64;
+    return words;
+  }
+  // Where many share a word, each would wait for the one before; so each sets a byte, and a
+  // multiplication then packs eight of those.
+  std::vector<std::uint64_t> eights(count * 8);
+  auto* const bytes = reinterpret_cast<unsigned char*>(eights.data());
+  for (const std::uint64_t index : indices) bytes[index - first * 64] = 1;
+  for (std::uint64_t i = 0; i < count; ++i) {
+    std::uint64_t word = 0;
+    for (unsigned j = 0; j < 8; ++j) word |= eights[i * 8 + j] * 0x0102040810204080 >> 56 << 8 * j;
+    words[i] = word;
+  }
+  return words;
+}
+
+/// Nothing unless the view is distinct whole blocks, whose bitmap is about as small as their list.
 std::optional<Footprint> of_blocks(const Selection& view) {
   const Pattern& table = *view.pattern;
   const std::uint64_t block = table.run_bytes;
   if (!table.of_blocks || view.range.begin % block != 0 || view.size() % block != 0) return {};
   const auto indices =
       std::span(table.places).subspan(view.range.begin / block, view.size() / block);
-  std::uint64_t low = indices[0];
-  std::uint64_t high = low;
-  for (const std::uint64_t index : indices) {
-    low = std::min(low, index);
-    high = std::max(high, index);
-  }
-  const std::uint64_t first = low / 64;
-  const std::uint64_t count = high / 64 - first + 1;
-  if (count > 2 * indices.size()) return {};
+  const std::uint64_t first = table.place_bounds.begin / 64;
+  const std::uint64_t count = (table.place_bounds.end - 1) / 64 - first + 1;
+  if (count > 4 * indices.size()) return {};
 
-  Footprint footprint;
-  std::vector<std::uint64_t> words(count);
-  for (const std::uint64_t index : indices) {
-    std::uint64_t& word = words[index / 64 - first];
-    const std::uint64_t bit = std::uint64_t{1} << index % 64;
-    if ((word & bit) != 0) [[unlikely]]
-      footprint.named_twice = table.origin + index * block;
-    word |= bit;
+  std::vector<std::uint64_t> words = bits_of(indices, first, count);
+  std::uint64_t low = 0;
+  std::uint64_t high = 0;
+  std::uint64_t distinct = 0;
+  for (std::uint64_t i = 0; i < count; ++i) {
+    if (words[i] == 0) continue;
+    if (distinct == 0) low = (first + i) * 64 + static_cast<unsigned>(std::countr_zero(words[i]));
+    high = (first + i) * 64 + static_cast<unsigned>(std::bit_width(words[i]));
+    distinct += static_cast<unsigned>(std::popcount(words[i]));
   }
-  footprint.area =
-      area_of({table.origin + low * block, table.origin + (high + 1) * block},
-              Bitmap{table.origin + first * 64 * block, block, indices.size(), std::move(words)});
-  return footprint;
+  if (distinct < indices.size()) return {};
+  return Footprint{
+      area_of({table.origin + low * block, table.origin + high * block},
+              Bitmap{table.origin + first * 64 * block, block, indices.size(), std::move(words)})};
 }
 
 }  // namespace

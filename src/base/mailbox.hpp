@@ -8,6 +8,7 @@
 
 #include "base/clock.hpp"
 #include "base/futex.hpp"
+#include "base/prefetch.hpp"
 #include "base/spin.hpp"
 
 namespace peerlane {
@@ -49,6 +50,9 @@ class Mailbox {
     std::unique_lock lock(mutex_);
     const bool first = items_.empty();
     items_.push_back(std::move(item));
+    // The consumer read those lines last, and the unlock would wait for each of them.
+    if (items_.size() + 4 < items_.capacity())
+      prefetch(items_.data() + items_.size() + 2, items_.data() + items_.size() + 3);
     lock.unlock();
     if (first) bell_.ring();
   }

@@ -74,6 +74,7 @@ struct Pattern {
   std::vector<std::uint64_t> places{};
   std::uint64_t unit = 1;
   bool of_blocks = false;               ///< Its places number the blocks of one buffer.
+  Extent place_bounds{};                ///< If so, each is within these, which may be loose.
   std::vector<std::uint64_t> starts{};  ///< If the runs differ: where each begins, and `size`.
 
   /// What those who move its bytes keep for next time, each under a key of its own.

@@ -44,12 +44,29 @@ void extend(Pattern& lattice, std::uint64_t count, std::int64_t stride) {
   }
 }
 
-void check_indices(const std::vector<std::uint64_t>& indices, std::uint64_t block_bytes,
-                   std::uint64_t parent_bytes) {
+/// A kernel finds equal runs faster than unequal ones, so merging must save a lot to be worth it.
+bool has_long_runs(const std::vector<std::uint64_t>& indices) {
+  std::uint64_t runs = 1;
+  for (std::size_t i = 1; i < indices.size() && runs <= indices.size() / 16; ++i)
+    runs += indices[i] != indices[i - 1] + 1 ? 1U : 0U;
+  return runs <= indices.size() / 16;
+}
+
+/// Returns bounds on them, which are found far sooner than the least and the greatest.
+Extent check_indices(const std::vector<std::uint64_t>& indices, std::uint64_t block_bytes,
+                     std::uint64_t parent_bytes) {
   const std::uint64_t count = parent_bytes / block_bytes;
-  const auto bad = std::find_if(indices.begin(), indices.end(),
-                                [&](std::uint64_t index) { return index >= count; });
-  if (bad != indices.end()) {
+  std::uint64_t all = ~std::uint64_t{0};
+  std::uint64_t any = 0;
+  std::uint64_t signs = 0;  // Without a branch, the loop is vectorised.
+  for (const std::uint64_t index : indices) {
+    all &= index;
+    any |= index;
+    signs |= count - 1 - index;
+  }
+  if ((any | signs) >> 63 != 0) {
+    const auto bad = std::find_if(indices.begin(), indices.end(),
+                                  [&](std::uint64_t index) { return index >= count; });
     raise(Errc::invalid_argument,
           "index {} is {}, and a buffer of {} bytes has {} blocks of {}; indices count blocks, "
           "from 0",
@@ -58,6 +75,7 @@ void check_indices(const std::vector<std::uint64_t>& indices, std::uint64_t bloc
   if (indices.size() >= too_large / block_bytes)
     raise(Errc::invalid_argument, "the size of {} blocks of {} bytes overflows; name fewer",
           indices.size(), block_bytes);
+  return {all, std::min(any + 1, count)};
 }
 
 }  // namespace
@@ -124,7 +142,7 @@ Selection blocks_view(const Selection& parent, std::uint64_t block_bytes,
                       std::vector<std::uint64_t> indices, std::uint64_t piece_limit) {
   if (block_bytes == 0) raise(Errc::invalid_argument, "the blocks have 0 bytes; give 1 or more");
   check_pieces(indices.size(), piece_limit);
-  check_indices(indices, block_bytes, parent.size());
+  const Extent bounds = check_indices(indices, block_bytes, parent.size());
   if (indices.empty()) return parent.part(0, 0);
 
   const std::uint64_t step = indices.size() > 1 ? indices[1] - indices[0] : 1;
@@ -136,18 +154,16 @@ Selection blocks_view(const Selection& parent, std::uint64_t block_bytes,
                         piece_limit);
   }
 
-  std::uint64_t runs = 1;
-  for (std::size_t i = 1; i < indices.size(); ++i)
-    runs += indices[i] != indices[i - 1] + 1 ? 1U : 0U;
+  const bool merges = !parent.pattern && has_long_runs(indices);
   auto table = std::make_shared<Pattern>();
   table->size = indices.size() * block_bytes;
   table->origin = parent.range.begin;
   table->unit = table->run_bytes = block_bytes;
   table->of_blocks = true;
+  table->place_bounds = bounds;
   table->places = std::move(indices);
   Selection view = whole(std::move(table));
-  // A kernel finds equal runs faster than unequal ones, so merging must save a lot to be worth it.
-  if (!parent.pattern && runs <= view.runs() / 16) {
+  if (merges) {
     ViewBuilder builder(piece_limit);
     builder.add(view, false);
     return std::move(builder).finish();

@@ -78,7 +78,10 @@ void check_layout(TensorMapSpec& spec, Extent buffer) {
       spec.interleave == Interleave::none && std::holds_alternative<Tiled>(spec.format);
   check_range(plain ? "the rank" : "with interleave or im2col, the rank", rank, plain ? 1 : 3, 5);
   check_list("shape", spec.shape, rank, 1, std::int64_t{1} << 32);
-  const std::uint64_t row_bits = spec.shape.back() * bits_of(spec.type);
+  // With interleave, the device counts the innermost dimension in slices of that many bytes.
+  const std::uint64_t row_bits =
+      spec.shape.back() *
+      std::max(bits_of(spec.type), 8 * static_cast<std::uint64_t>(spec.interleave));
   require(row_bits % 8 == 0, "the innermost size is {}; packed fp4 needs an even one",
           spec.shape.back());
 

@@ -11,13 +11,16 @@ __device__ void move_words(U64 count, U64 tile, U64 tiles, Load load, Place plac
   const U64 span = U64(blockDim.x) * depth;
   for (U64 first = tile * span + threadIdx.x; first < count; first += tiles * span) {
     Word words[depth];
+    Word* places[depth];  // Before any store, so that the look-ups overlap the loads.
 #pragma unroll
     for (unsigned k = 0; k < depth; ++k) {
-      if (first + k * blockDim.x < count) words[k] = load(first + k * blockDim.x);
+      const U64 i = first + k * blockDim.x;
+      places[k] = i < count ? place(i) : nullptr;
+      if (i < count) words[k] = load(i);
     }
 #pragma unroll
     for (unsigned k = 0; k < depth; ++k) {
-      if (first + k * blockDim.x < count) *place(first + k * blockDim.x) = words[k];
+      if (places[k] != nullptr) *places[k] = words[k];
     }
   }
 }
@@ -104,7 +107,7 @@ struct Side {
     }
     U64 index = run.divide(at);
     at += origin;
-    if (kind == table) return at + places[index] * unit;
+    if (kind == table) return at + __ldg(places + index) * unit;
     for (unsigned d = 0; d + 1 < rank; ++d) {
       const U64 outer = counts[d].divide(index);
       at += index * strides[d];
@@ -146,4 +149,15 @@ __global__ void __launch_bounds__(1024)
         return *reinterpret_cast<const Word*>(from.locate(i * sizeof(Word), from_hint));
       },
       [&](U64 i) { return reinterpret_cast<Word*>(to.locate(i * sizeof(Word), to_hint)); });
+}
+
+// Where both sides break into the same pieces, and those are long, a thread looks up only once.
+// Each row of a block takes a piece, so that neighbouring entries of a table are fetched together.
+__global__ void __launch_bounds__(1024)
+    gather_pieces(const __grid_constant__ Side to, const __grid_constant__ Side from, U64 bytes,
+                  U64 piece) {
+  U64 to_hint = 0, from_hint = 0;
+  for (U64 at = (U64(blockIdx.x) * blockDim.y + threadIdx.y) * piece; at < bytes;
+       at += U64(gridDim.x) * blockDim.y * piece)
+    copy_words<uint4>(to.locate(at, to_hint), from.locate(at, from_hint), piece, 0, 1);
 }

@@ -9,7 +9,7 @@ namespace {
 /// Hands a draft over: one reference for the graph, and one for the caller's future.
 template <class Kind>
 Kind& publish(Draft<Kind>& draft) {
-  draft->retain();
+  draft->share();
   return *draft.release();
 }
 
@@ -124,8 +124,8 @@ Operation* Scheduler::submit_half(Draft<TransferOperation> draft, Preparation pr
   if (!failure && failed_turn) failure = late_partner(failed_turn, half.id);
   if (!failure && partner != nullptr) failure = plan(half, *partner);
   enter(half, failure, std::move(preparation.gate));
-  if (!failure) set_alarm(half);
   if (partner != nullptr) failure ? graph_.fail(*partner, failure) : graph_.pair(half, *partner);
+  set_alarm(half);
   return &half;
 }
 
@@ -145,10 +145,8 @@ Operation* Scheduler::submit_pair(Draft<TransferOperation> send_draft,
   if (!failure) failure = plan(send, receive);
   enter(send, failure, std::move(preparation.gate));
   enter(receive, failure, {nullptr, {&store_}});
-  if (!failure) {
-    set_alarm(receive);
-    graph_.pair(receive, send);
-  }
+  if (!failure) graph_.pair(receive, send);
+  set_alarm(receive);
   return &receive;
 }
 
@@ -174,6 +172,8 @@ Failure Scheduler::plan(TransferOperation& one, TransferOperation& other) {
 }
 
 void Scheduler::set_alarm(TransferOperation& half) {
+  graph_.run();  // Most that have their partner start at once, and need none.
+  if (half.stage_reached != Stage::held || half.failure) return;
   coordinator_.alarms().set(half);
   if (half.alarm < next_look_) {
     next_look_ = half.alarm;

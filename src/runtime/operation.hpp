@@ -45,7 +45,8 @@ struct Edge : boost::intrusive::list_base_hook<> {
 /// A node of the runtime's graph. Its creator fills in the first group of members; from admission
 /// on, the scheduler's lock guards all but the atomics and what the server is given.
 struct Operation : detail::Completion {
-  Operation(DeviceState& where, std::uint32_t sort) : device(where), work(sort) {}
+  Operation(DeviceState& where, std::uint32_t sort, Time now = coarse_now())
+      : device(where), work(sort), created(now) {}
 
   /// For people: `send 7`, `launch of scale`.
   [[nodiscard]] virtual std::string describe() const = 0;
@@ -107,7 +108,7 @@ struct Operation : detail::Completion {
   std::uint8_t shared_runs = 0;  ///< As `transfer::Plan` has it.
   std::uint64_t taken_bytes = 0;
   // The line above is the one that a waiting caller spins on, so it holds nothing that changes.
-  alignas(cache_line) Time created = coarse_now();
+  alignas(cache_line) Time created;
   boost::container::small_vector<Access, 2> accesses;
 
   // The graph's.

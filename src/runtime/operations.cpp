@@ -101,14 +101,14 @@ void FillOperation::issue(backend::Stream& stream) {
 TransferOperation::TransferOperation(DeviceState& where, Side which, std::uint64_t number,
                                      backend::Reach memory, Selection bytes,
                                      const TransferOptions& options)
-    : Operation(where, Work::copy) {
+    : Operation(where, Work::copy, Clock::now()) {
   side = which;
   id = number;
   device_index = where.index;
   view = std::move(bytes);
   reach = memory;
   insisted = options.route;
-  posted = Clock::now();
+  posted = created;
   deadline = after(posted, options.timeout);
 }
 

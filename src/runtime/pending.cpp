@@ -48,7 +48,7 @@ std::vector<Pending> list_pending(const Devices& devices) {
                     .device = operation->device.index,
                     .side = half != nullptr ? half->side : Side::none,
                     .id = half != nullptr ? half->id : 0,
-                    .age = now - (half != nullptr ? half->posted : operation->created),
+                    .age = now - operation->created,
                     .waits_for = waits_for(*operation)});
   }
   return list;

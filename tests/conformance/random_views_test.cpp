@@ -151,7 +151,7 @@ void run(const pl::Limits& limits, int rounds) {
   const auto routes = pair.routes();
   for (int round = 0; round < scaled(rounds); ++round) {
     CAPTURE(round);
-    const std::uint64_t grain = 1U << random() % 5;
+    const std::uint64_t grain = random() % 6 == 0 ? 2 * kib : 1U << random() % 5;
     View from = source.view(grain);
     View to = target.view(random() % 4 == 0 ? 1 : grain);
     REQUIRE(holds(from.buffer, source.at(from)));

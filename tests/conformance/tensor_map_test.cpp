@@ -79,7 +79,8 @@ TEST_CASE_FIXTURE(Pair, "a valid tensor map is encoded, or the device is said to
   const pl::Features features = a.info().features;
   Spec interleaved = tile();
   interleaved.interleave = pl::Interleave::bytes16;
-  Spec by_32 = tile();
+  interleaved.shape = {2, 2, 8};
+  Spec by_32 = interleaved;
   by_32.interleave = pl::Interleave::bytes32;
   by_32.swizzle = pl::Swizzle::bytes32;
   for (const Spec& spec : {tile(), image(), wide(), interleaved, by_32,

@@ -160,6 +160,25 @@ TEST_CASE_FIXTURE(Hopper, "a tiled map counts in elements of its type") {
   }
 }
 
+TEST_CASE_FIXTURE(Hopper, "an interleaved map counts its innermost dimension in slices") {
+  const auto k = kernels({"sliced"});
+  if (k.empty()) return;
+  for (const unsigned bytes : {16U, 32U}) {
+    pl::TensorMapSpec spec{.type = pl::MapType::u32,
+                           .shape = {1, 1, 8},
+                           .format = pl::Tiled{{1, 1, 4}},
+                           .interleave = static_cast<pl::Interleave>(bytes),
+                           .swizzle = static_cast<pl::Swizzle>(bytes / 32 * 32)};
+    const pl::Buffer x = counting(2 * bytes);
+    const pl::Buffer out = a.allocate(4 * bytes);
+    a.launch(k[0], {}, a.tensor_map(x, spec), 6, pl::out(out));
+    std::vector<unsigned> expected(bytes);
+    std::iota(expected.begin(), expected.begin() + bytes / 2, 6 * bytes / 4 + 1);
+    CHECK(download<unsigned>(out) == expected);
+    CHECK_FAILS(a.tensor_map(x.slice(0, x.size() - 1), spec), invalid_argument, "reaches");
+  }
+}
+
 TEST_CASE_FIXTURE(Hopper, "an im2col map gathers each tap of a padded 3 x 5 convolution") {
   const auto k = kernels({"im2col"});
   if (k.empty()) return;

@@ -82,7 +82,7 @@ class Bench(unittest.TestCase):
             ]
             self.assertEqual(
                 [row["case"] for row in rows],
-                ["small", "small_held", "blocks", "blocks_fresh", "strided"],
+                ["small", "small_held", "blocks", "blocks_fresh", "strided", "strided_both"],
             )
             self.assertEqual((rows[2]["mover"], rows[2]["bytes"]), ("kernel", 8192 * 64))
             self.check_rows(rows)

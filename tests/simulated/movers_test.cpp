@@ -80,9 +80,10 @@ TEST_CASE("without a usable NVRTC every view still moves, and the report says so
   CHECK(holds(y, repeated(y.size(), 7)));
 }
 
-TEST_CASE("a table that does not fit on the GPU is read from pinned memory, up to the limit") {
+TEST_CASE("a full GPU reads a table from pinned memory, and those have a limit") {
+  simulate({.memory_bytes = 4 * mib});
   const Pair pair({.view_table_bytes = 2 * mib});
-  const pl::Buffer pool = pair.a.allocate(192'000);
+  const pl::Buffer pool = pair.a.allocate(4 * mib).slice(0, 192'000);
   const Data data = noise(64'000, 1);
   std::vector<pl::Buffer> views;
   CHECK_FAILS(
@@ -90,11 +91,26 @@ TEST_CASE("a table that does not fit on the GPU is read from pinned memory, up t
         while (views.size() < 1000) pair.a.write(views.emplace_back(scattered(pool)), data).get();
       }(),
       out_of_memory, "view_table_bytes");
-  CHECK(views.size() > 500);
-  pool.clear_failure();
-  CHECK(holds(views[views.size() - 2], data));
   views.clear();
+  pool.clear_failure();
   CHECK(holds(scattered(pool), data));
+  CHECK(pair.rt.stats().view_uploads == 0);
+}
+
+TEST_CASE("the table of large blocks is uploaded at its second use, and only then") {
+  const Pair pair;
+  std::vector<std::uint64_t> indices(31);
+  for (std::size_t i = 0; i < indices.size(); ++i) indices[i] = i * 7 % 31;
+  const Data data = noise(31 * 4 * kib, 1);
+  const pl::Buffer x = upload(pair.a, data);
+  const pl::Buffer from = x.blocks(4 * kib, indices);
+  for (std::uint64_t use = 0; use < 4; ++use) {
+    const pl::Buffer y = pair.b.allocate(x.size());
+    pair.b.fill(y, 0U);
+    pair.rt.copy(from, y.blocks(4 * kib, indices));
+    CHECK(holds(y, data));
+    CHECK(pair.rt.stats().view_uploads == std::min<std::uint64_t>(use, 1));
+  }
 }
 
 TEST_CASE("copy kernels take no more blocks than their limit") {

@@ -84,6 +84,12 @@ __global__ void tiled(char, const __grid_constant__ peerlane::TensorMap map, int
                  ::"r"(tile), "l"(&map), "r"(barrier), "r"(column), "r"(row) : "memory");
   });
 }
+__global__ void sliced(const __grid_constant__ peerlane::TensorMap map, int slice, peerlane::Span<unsigned> out) {
+  load_tile(out, [&](unsigned tile, unsigned barrier) {
+    asm volatile(LOAD("3d") ".mbarrier::complete_tx::bytes [%0], [%1, {%3, %4, %4}], [%2];"
+                 ::"r"(tile), "l"(&map), "r"(barrier), "r"(slice), "r"(0) : "memory");
+  });
+}
 __global__ void im2col(const __grid_constant__ peerlane::TensorMap map, int h, int w, short tap_h, short tap_w, peerlane::Span<unsigned> out) {
   load_tile(out, [&](unsigned tile, unsigned barrier) {
     asm volatile(LOAD("4d") ".im2col.mbarrier::complete_tx::bytes [%0], [%1, {%7, %3, %4, %7}], [%2], {%5, %6};"

@@ -49,9 +49,9 @@ struct ViewBaseline {
 /// `lists` outlives the result, and keeps its length. The first is the fastest.
 std::vector<ViewBaseline> blocks_baselines(const Buffer& source, const Buffer& target,
                                            std::uint64_t block_bytes, const BlockLists& lists);
-/// For all rows of `width` bytes, `pitch` apart.
+/// For `count` rows of `width` bytes, spread evenly over each buffer.
 ViewBaseline rows_baseline(const Buffer& source, const Buffer& target, std::uint64_t width,
-                           std::uint64_t pitch);
+                           std::uint64_t count);
 
 /// NCCL's send and receive between two GPUs, or within one. Throws `unavailable` without it.
 std::unique_ptr<CopyBaseline> nccl_baseline(const Buffer& source, const Buffer& target);
@@ -96,7 +96,7 @@ std::unique_ptr<MemoryBaseline> cuda_memory_baseline(const Buffer& target);
 std::vector<ViewBaseline> cuda_blocks_baselines(const Buffer& source, const Buffer& target,
                                                 std::uint64_t block_bytes, const BlockLists& lists);
 ViewBaseline cuda_rows_baseline(const Buffer& source, const Buffer& target, std::uint64_t width,
-                                std::uint64_t pitch);
+                                std::uint64_t count);
 std::unique_ptr<CopyBaseline> cuda_copy_baseline(const Buffer& source, const Buffer& target,
                                                  Route route);
 std::unique_ptr<LaunchBaseline> cuda_launch_baseline(const KernelSource& kernel,

@@ -91,14 +91,16 @@ std::vector<ViewBaseline> blocks_baselines(const Buffer& source, const Buffer& t
 }
 
 ViewBaseline rows_baseline(const Buffer& source, const Buffer& target, std::uint64_t width,
-                           std::uint64_t pitch) {
+                           std::uint64_t count) {
 #ifdef PEERLANE_HAS_CUDA
-  if (!is_on_host(source)) return cuda_rows_baseline(source, target, width, pitch);
+  if (!is_on_host(source)) return cuda_rows_baseline(source, target, width, count);
 #endif
   return {"memcpy of each", [] {},
-          [from = source.in_place(), to = target.in_place(), width, pitch] {
-            for (std::uint64_t at = 0; at < to.size(); at += pitch)
-              std::memcpy(&to[at], &from[at], width);
+          [from = source.in_place(), to = target.in_place(), width, count] {
+            const std::uint64_t to_pitch = to.size() / count;
+            const std::uint64_t from_pitch = from.size() / count;
+            for (std::uint64_t row = 0; row < count; ++row)
+              std::memcpy(&to[row * to_pitch], &from[row * from_pitch], width);
           }};
 }
 

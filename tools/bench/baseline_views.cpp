@@ -96,7 +96,7 @@ std::vector<ViewBaseline> cuda_blocks_baselines(const Buffer& source, const Buff
 }
 
 ViewBaseline cuda_rows_baseline(const Buffer& source, const Buffer& target, std::uint64_t width,
-                                std::uint64_t pitch) {
+                                std::uint64_t count) {
   const auto bare = std::make_shared<Bare>(source, target);
   const auto copy =
       reinterpret_cast<PFN_cuMemcpy2DAsync_v3020>(driver().find("cuMemcpy2DAsync", 3020));
@@ -104,9 +104,10 @@ ViewBaseline cuda_rows_baseline(const Buffer& source, const Buffer& target, std:
   rows.srcMemoryType = rows.dstMemoryType = CU_MEMORYTYPE_DEVICE;
   rows.srcDevice = bare->fences.source;
   rows.dstDevice = bare->fences.target;
-  rows.srcPitch = rows.dstPitch = pitch;
+  rows.srcPitch = source.size() / count;
+  rows.dstPitch = target.size() / count;
   rows.WidthInBytes = width;
-  rows.Height = source.size() / pitch;
+  rows.Height = count;
   return {"fenced cuMemcpy2DAsync", [] {},
           [bare, copy, rows] {
             bare->fences.around(

@@ -22,14 +22,14 @@ __global__ void generate(Word* words, Word count, Word seed) {
   if (i < count) words[i] = data(i, seed);
 }
 
-__global__ void verify(const Word* words, Word count, Word seed, Word stride, Word slot_bytes,
+__global__ void verify(const Word* words, Word count, Word seed, Word source_stride, Word stride, Word slot_bytes,
                        unsigned char poison, peerlane::Span<const Word> origins, Word* wrong) {
   const Word i = Word(blockIdx.x) * blockDim.x + threadIdx.x;
   if (i >= count) return;
   const Word slot = i * 8 / stride, place = i * 8 % stride, found = words[i];
   const Word origin = origins.size() > 0 ? origins[slot] : slot;
   if (origin == ~Word(0)) slot_bytes = 0;
-  const Word expected = data((origin * stride + place) / 8, seed);
+  const Word expected = data((origin * source_stride + place) / 8, seed);
   if (place + 8 <= slot_bytes && found == expected) return;
   for (int byte = 0; byte < 8; ++byte) {
     const unsigned char right = place + byte < slot_bytes ? expected >> 8 * byte : poison;
@@ -45,15 +45,16 @@ PayloadKernels::PayloadKernels(const Device& device)
       verify(device.compile({.source = kernel_text, .entry = "verify"})) {}
 
 Slots::Slots(const Setup& setup, const PayloadKernels& kernels, std::uint64_t slot_bytes,
-             std::uint64_t stride, std::uint64_t count)
+             std::uint64_t stride, std::uint64_t count, bool packs)
     : kernels_(kernels),
       from_(setup.from()),
       to_(setup.to()),
       options_{.route = setup.route},
       slot_bytes_(slot_bytes),
       stride_(stride),
+      target_stride_(packs ? slot_bytes : stride),
       source_(from_.allocate(count * stride)),
-      target_(to_.allocate(count * stride)),
+      target_(to_.allocate(count * target_stride_)),
       wrong_(to_.allocate(sizeof(std::uint64_t))),
       origins_(to_.allocate(0)) {}
 
@@ -74,8 +75,8 @@ void Slots::renew() {
 
 std::uint64_t Slots::count_wrong_bytes() const {
   const std::uint64_t words = target_.size() / 8;
-  to_.launch(kernels_.verify, elementwise(words), in(target_), words, seed_, stride_, slot_bytes_,
-             poison, in(origins_), wrong_);
+  to_.launch(kernels_.verify, elementwise(words), in(target_), words, seed_, stride_,
+             target_stride_, slot_bytes_, poison, in(origins_), wrong_);
   return to_.read(wrong_).get().as<std::uint64_t>()[0];
 }
 

@@ -23,9 +23,9 @@ struct PayloadKernels {
 /// Slots of equal size on two devices, `stride` apart, and the check of every byte.
 class Slots {
  public:
-  /// `stride` is a multiple of 8.
+  /// `stride` is a multiple of 8. If `packs`, so is `slot_bytes`, and the target has no gaps.
   Slots(const Setup& setup, const PayloadKernels& kernels, std::uint64_t slot_bytes,
-        std::uint64_t stride, std::uint64_t count);
+        std::uint64_t stride, std::uint64_t count, bool packs = false);
 
   [[nodiscard]] const Buffer& source() const { return source_; }
   [[nodiscard]] const Buffer& target() const { return target_; }
@@ -66,6 +66,7 @@ class Slots {
   TransferOptions options_;
   std::uint64_t slot_bytes_;
   std::uint64_t stride_;
+  std::uint64_t target_stride_;
   std::uint64_t seed_ = 0;
   Buffer source_;
   Buffer target_;

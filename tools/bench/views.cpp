@@ -3,7 +3,6 @@
 #include <numeric>
 #include <random>
 
-#include "base/extent.hpp"
 #include "base/failure.hpp"
 #include "tools/bench/payload.hpp"
 
@@ -105,18 +104,24 @@ void run_strided(const Setup& setup) {
       setup.from().info().memory_bytes >> 32 == 0 || setup.from().info().uuid.empty() ? 8 << 20
                                                                                       : 128 << 20;
   for (const std::uint64_t width : setup.sizes) {
+    if (width % 8 != 0)
+      raise(Errc::invalid_argument, "a row has {} bytes; give a multiple of 8", width);
     const std::uint64_t rows = std::max<std::uint64_t>(total / width, 2);
-    const std::uint64_t pitch = round_up(2 * width, 8);
-    Slots slots(setup, kernels, width, pitch, rows);
-    const Buffer from = slots.source().strided({rows}, {static_cast<std::int64_t>(pitch)}, width);
-    const Buffer to = slots.target().strided({rows}, {static_cast<std::int64_t>(pitch)}, width);
-    const ViewBaseline baseline = rows_baseline(slots.source(), slots.target(), width, pitch);
-    Result result{.name = "strided"};
-    repeat(setup.time_per_row, {&result}, [&] {
-      time_own(slots, result, [&] { return slots.move(from, to); });
-      time_bare(slots, result, baseline);
-    });
-    setup.report(result);
+    const auto rows_of = [&](const Buffer& all) {
+      return all.strided({rows}, {static_cast<std::int64_t>(all.size() / rows)}, width);
+    };
+    for (const bool packs : {true, false}) {
+      Slots slots(setup, kernels, width, 2 * width, rows, packs);
+      const Buffer from = rows_of(slots.source());
+      const Buffer to = rows_of(slots.target());
+      const ViewBaseline baseline = rows_baseline(slots.source(), slots.target(), width, rows);
+      Result result{.name = packs ? "strided" : "strided_both"};
+      repeat(setup.time_per_row, {&result}, [&] {
+        time_own(slots, result, [&] { return slots.move(from, to); });
+        time_bare(slots, result, baseline);
+      });
+      setup.report(result);
+    }
   }
 }
 
