@@ -8,7 +8,9 @@ endif()
 # Warnings, the language level and the include paths of the project's own code.
 function(peerlane_own_code target)
   target_compile_features(${target} PUBLIC cxx_std_20)
-  set_target_properties(${target} PROPERTIES CXX_EXTENSIONS OFF POSITION_INDEPENDENT_CODE ON)
+  # Parsing the same headers is most of the time of a build and of clang-tidy, so files share units.
+  set_target_properties(${target} PROPERTIES
+    CXX_EXTENSIONS OFF POSITION_INDEPENDENT_CODE ON UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 8)
   target_compile_options(${target} PRIVATE
     -Wall -Wextra -Wpedantic -Wshadow -Wconversion -fno-semantic-interposition
     $<$<BOOL:${PEERLANE_WERROR}>:-Werror>)

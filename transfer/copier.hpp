@@ -54,6 +54,11 @@ class Copier {
   void copy_each(backend::Stream& stream, std::span<const kernels::Copy> copies);
   void fill(backend::Stream& stream, const Selection& to, std::uint64_t pattern);
 
+  /// Thread-safe: saves the server some time, if a kernel goes on to move the view.
+  void prepare(const Selection& view) noexcept {
+    if (kernels_) tables_.prepare(view);
+  }
+
   ViewTables& tables() noexcept { return tables_; }
   /// Once the server has stopped.
   void close() noexcept;

@@ -31,6 +31,13 @@ bool is_small(std::uint64_t bytes, Link link) {
   return bytes <= (link == Link::local ? worth_a_call : link == Link::peer ? 64 << 10 : 0);
 }
 
+/// Of pieces that are too many and too small for the driver's copies, whatever the other side is.
+bool is_long_list(const Selection& view) {
+  return view.pattern && view.pattern->is_table() && view.pattern->run_bytes != 0 &&
+         view.pattern->run_bytes < worth_a_call / Plan::few_runs &&
+         view.runs() > Plan::few_runs * Plan::few_runs;
+}
+
 /// The driver's copies that it would take.
 struct Survey {
   Survey(const Selection& to, const Selection& from) : first(box_at(to, from, 0).to) {
@@ -67,6 +74,8 @@ Plan plan_copy(const Selection& to, const Selection& from, Link link, bool has_k
   if (!to.pattern && !from.pattern)
     return {.shared_runs = shares ? std::uint8_t{1} : std::uint8_t{0}};
 
+  if (has_kernels && (is_long_list(to) || is_long_list(from)))
+    return {.mover = Mover::kernel, .wants_kernel = true};
   const Survey driver(to, from);
   Plan plan{.mover = driver.mover(), .calls = driver.calls};
   if (shares && driver.runs <= Plan::few_runs)

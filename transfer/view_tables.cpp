@@ -1,11 +1,29 @@
 #include "transfer/view_tables.hpp"
 
 #include <algorithm>
+#include <thread>
 
 #include "base/thread.hpp"
 #include "memory/host_block.hpp"
+#include "transfer/planner.hpp"
 
 namespace peerlane::transfer {
+namespace {
+
+std::uint64_t table_bytes(const Pattern& pattern) {
+  return (pattern.places.size() + pattern.starts.size()) * sizeof(std::uint64_t);
+}
+
+template <class Make>
+std::shared_ptr<void> kept_for(const void* key, const Pattern& pattern, Make make) {
+  for (const auto& [owner, kept] : pattern.kept) {
+    if (owner == key) return kept;
+  }
+  std::shared_ptr<void> made = make();
+  return pattern.kept.emplace_back(key, std::move(made)).second;
+}
+
+}  // namespace
 
 ViewTables::ViewTables(const std::shared_ptr<backend::Context>& context, std::uint64_t limit_bytes)
     : context_(*context),
@@ -26,11 +44,14 @@ Address ViewTables::provide(backend::Stream& stream, const Selection& view) {
 
   const Pattern& pattern = *view.pattern;
   const std::lock_guard lock(pattern.kept_mutex);
-  auto kept = std::find_if(pattern.kept.begin(), pattern.kept.end(),
-                           [&](const auto& entry) { return entry.first == this; });
-  const bool is_new = kept == pattern.kept.end();
-  if (is_new) kept = pattern.kept.emplace(kept, this, pin(pattern));
-  const auto table = std::static_pointer_cast<Table>(kept->second);
+  bool is_new = false;
+  const auto table = std::static_pointer_cast<Table>(kept_for(this, pattern, [&] {
+    is_new = true;
+    return std::shared_ptr<Table>(new Table{table_bytes(pattern), pinned(pattern)},
+                                  [birthplace = Birthplace()](Table* ended) {
+                                    if (!birthplace.forked()) delete ended;
+                                  });
+  }));
 
   const bool sparse = pattern.run_bytes >= 2 << 10;
   if (!table->on_device && !(sparse && is_new)) upload(table);
@@ -39,22 +60,26 @@ Address ViewTables::provide(backend::Stream& stream, const Selection& view) {
   return address_of(table->on_device.get());
 }
 
-std::shared_ptr<ViewTables::Table> ViewTables::pin(const Pattern& pattern) {
-  const std::uint64_t bytes =
-      (pattern.places.size() + pattern.starts.size()) * sizeof(std::uint64_t);
-  std::shared_ptr<void> pinned = take(pinned_, bytes);
-  if (!pinned) {
-    raise(Errc::out_of_memory,
-          "there is no room for a view's table of {} bytes; drop views, or raise "
-          "limits.view_table_bytes from {}",
-          bytes, pinned_->limit());
-  }
-  std::copy(pattern.starts.begin(), pattern.starts.end(),
-            std::copy(pattern.places.begin(), pattern.places.end(),
-                      static_cast<std::uint64_t*>(pinned.get())));
-  return {new Table{bytes, std::move(pinned)}, [birthplace = Birthplace()](Table* table) {
-            if (!birthplace.forked()) delete table;
-          }};
+void ViewTables::prepare(const Selection& view) noexcept {
+  if (!view.pattern || view.pattern->places.size() <= Plan::few_runs) return;
+  const std::lock_guard lock(view.pattern->kept_mutex);
+  attempt([&] { pinned(*view.pattern); });  // If it is needed after all, `provide` fails.
+}
+
+std::shared_ptr<void> ViewTables::pinned(const Pattern& pattern) {
+  return kept_for(nullptr, pattern, [&] {
+    std::shared_ptr<void> memory = take(pinned_, table_bytes(pattern));
+    if (!memory) {
+      raise(Errc::out_of_memory,
+            "there is no room for a view's table of {} bytes; drop views, or raise "
+            "limits.view_table_bytes from {}",
+            table_bytes(pattern), pinned_->limit());
+    }
+    std::copy(pattern.starts.begin(), pattern.starts.end(),
+              std::copy(pattern.places.begin(), pattern.places.end(),
+                        static_cast<std::uint64_t*>(memory.get())));
+    return memory;
+  });
 }
 
 void ViewTables::upload(const std::shared_ptr<Table>& table) {

@@ -11,7 +11,7 @@
 namespace peerlane::transfer {
 
 /// Puts the tables of views where one GPU's kernels can read them: once, for as long as the view
-/// lives. Confined to that device's server, but for `trim` and `uploads`.
+/// lives. Confined to that device's server, but for `prepare`, `trim` and `uploads`.
 ///
 /// A table goes to pinned memory, and from there to the GPU. Where it has few entries for its
 /// bytes, kernels read it across the bus until it has arrived, which is sooner than waiting for it;
@@ -19,6 +19,9 @@ namespace peerlane::transfer {
 class ViewTables {
  public:
   ViewTables(const std::shared_ptr<backend::Context>& context, std::uint64_t limit_bytes);
+
+  /// Does the first step of `provide`, for any GPU, on the thread whose cache holds the table.
+  void prepare(const Selection& view) noexcept;
 
   /// The table's address, which work that enters `stream` from now on may read; 0 if it needs none.
   /// Throws `out_of_memory`.
@@ -42,7 +45,7 @@ class ViewTables {
   };
 
   static std::shared_ptr<void> take(const std::shared_ptr<memory::Pool>& pool, std::uint64_t bytes);
-  std::shared_ptr<Table> pin(const Pattern& pattern);
+  std::shared_ptr<void> pinned(const Pattern& pattern);
   void upload(const std::shared_ptr<Table>& table);
 
   backend::Context& context_;

@@ -11,9 +11,11 @@ using detail::named;
 using detail::usable;
 using detail::View;
 
-detail::Operand resolve(const detail::Argument& argument, const Device& device) {
-  detail::Operand operand{.kind = argument.kind, .size = argument.size, .value = argument.value};
-  if (argument.passed == nullptr) return operand;
+void resolve(const detail::Argument& argument, const Device& device, detail::Operand& operand) {
+  operand.kind = argument.kind;
+  operand.size = argument.size;
+  operand.value = argument.value;
+  if (argument.passed == nullptr) return;
 
   const View passed = Handles::view(*argument.passed, device);
   if (passed.layout != nullptr) {
@@ -25,7 +27,7 @@ detail::Operand resolve(const detail::Argument& argument, const Device& device) 
   operand.touched = passed;
   operand.reads = argument.reads;
   operand.writes = argument.writes;
-  if (argument.touched == argument.passed) return operand;
+  if (argument.touched == argument.passed) return;
 
   // The passed buffer's memory is what stays alive, even if the view came through another wrap.
   operand.touched = Handles::view(*argument.touched, device);
@@ -37,12 +39,7 @@ detail::Operand resolve(const detail::Argument& argument, const Device& device) 
                             : operand.touched.extent)) {
     raise(Errc::invalid_argument, "the view lies outside the buffer; make it of that buffer");
   }
-  if (const Tensor* const tensor = argument.tensor) {
-    operand.origin = address_of(tensor->view.address());
-    operand.shape = tensor->shape;
-    operand.strides = tensor->strides;
-  }
-  return operand;
+  operand.tensor = argument.tensor;
 }
 
 }  // namespace
@@ -54,9 +51,9 @@ Future<void> Device::launch_erased(const Kernel& kernel, const Buffer* grid, con
     boost::container::small_vector<detail::Operand, 16> operands;
     try {
       for (const detail::Argument& argument : arguments)
-        operands.push_back(resolve(argument, *this));
+        resolve(argument, *this, operands.emplace_back());
     } catch (const Error& error) {
-      raise(error.code(), "argument {}: {}", operands.size() + 1, error.what());
+      raise(error.code(), "argument {}: {}", operands.size(), error.what());
     }
     View sizes;
     if (grid != nullptr) {

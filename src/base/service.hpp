@@ -87,10 +87,7 @@ struct Operand {
   View touched{};
   bool reads = false;
   bool writes = false;
-  // Of a tensor, whose first element is at `origin`:
-  Address origin = 0;
-  std::span<const std::uint64_t> shape{};
-  std::span<const std::int64_t> strides{};
+  const Tensor* tensor = nullptr;  ///< For its shape and strides.
 };
 
 struct LaunchRequest {

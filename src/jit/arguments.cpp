@@ -31,25 +31,31 @@ bool is_checked(const backend::Parameter& parameter) {
   return parameter.kind() == Kind::array && ArrayType(parameter.type).checked;
 }
 
+/// The element whose indices are all 0.
+Address origin_of(const Operand& tensor) {
+  return tensor.touched.extent.empty() ? tensor.passed.begin
+                                       : tensor.touched.selection().rows_at(0).begin;
+}
+
 void check_tensor(const Operand& given, ArrayType type) {
-  if (given.kind != Kind::array || given.shape.size() != type.rank) {
-    raise(
-        Errc::invalid_argument,
-        "the kernel takes a Tensor of {} dimensions, not {}; make one with pl::tensor()", type.rank,
-        given.kind == Kind::array ? fmt::format("of {}", given.shape.size()) : name_of(given.kind));
+  if (given.kind != Kind::array || given.tensor->shape.size() != type.rank) {
+    raise(Errc::invalid_argument,
+          "the kernel takes a Tensor of {} dimensions, not {}; make one with pl::tensor()",
+          type.rank,
+          given.kind == Kind::array ? fmt::format("of {}", given.tensor->shape.size())
+                                    : name_of(given.kind));
   }
   const std::uint64_t bytes = given.touched.extent.size();
   std::uint64_t wanted = type.element_bytes;
-  for (const std::uint64_t size : given.shape) wanted *= size;
+  for (const std::uint64_t size : given.tensor->shape) wanted *= size;
   if (wanted != bytes) {
     raise(Errc::invalid_argument,
           "its view has {} bytes, but its shape in the kernel's elements of {} has {}; check the "
           "type",
           bytes, type.element_bytes, wanted);
   }
-  const Selection view =
-      strided_view({given.passed}, given.shape, given.strides, type.element_bytes,
-                   bytes == 0 ? 0 : given.origin - given.passed.begin, 0);
+  const Selection view = strided_view({given.passed}, given.tensor->shape, given.tensor->strides,
+                                      type.element_bytes, origin_of(given) - given.passed.begin, 0);
   const Extent reach = view.pattern ? bounds_of(*view.pattern) : view.range;
   const Selection touched = given.touched.selection();
   if (bytes > 0 && (view.range != touched.range ||
@@ -58,7 +64,7 @@ void check_tensor(const Operand& given, ArrayType type) {
     raise(Errc::invalid_argument,
           "its shape and strides are not those of its view; make it with pl::tensor()");
   }
-  for (const std::int64_t stride : given.strides) {
+  for (const std::int64_t stride : given.tensor->strides) {
     if (stride % type.element_bytes == 0) continue;
     raise(Errc::invalid_argument, "a stride is {} bytes; give a multiple of an element's {}",
           stride, type.element_bytes);
@@ -71,7 +77,7 @@ void check_tensor(const Operand& given, ArrayType type) {
 }
 
 void pack_array(const Operand& given, ArrayType type, std::byte* place) {
-  const Address first = type.rank == 0 ? given.passed.begin : given.origin;
+  const Address first = type.rank == 0 ? given.passed.begin : origin_of(given);
   std::memcpy(place, &first, sizeof first);
   place += type.checked ? 16 : 8;
   const auto put = [&](std::int64_t number) {
@@ -85,8 +91,8 @@ void pack_array(const Operand& given, ArrayType type, std::byte* place) {
 
   if (type.rank > 0) {
     check_tensor(given, type);
-    for (const std::uint64_t size : given.shape) put(static_cast<std::int64_t>(size));
-    for (const std::int64_t stride : given.strides) put(stride / type.element_bytes);
+    for (const std::uint64_t size : given.tensor->shape) put(static_cast<std::int64_t>(size));
+    for (const std::int64_t stride : given.tensor->strides) put(stride / type.element_bytes);
   } else if (given.kind != Kind::pointer || given.value != nullptr) {
     raise(Errc::invalid_argument, "the kernel takes a Span, and this is {}; pass a Buffer",
           name_of(given.kind));

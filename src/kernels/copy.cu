@@ -129,6 +129,15 @@ struct Side {
   U64 strides[8];
 };
 
+// The source leaves the cache first, so that more of what is written stays for its reader.
+template <class Word>
+__device__ Word load_once(const Word* place) {
+#ifdef __CUDA_ARCH__
+  if constexpr (sizeof(Word) == 16) return __ldcs(place);
+#endif
+  return *place;
+}
+
 template <class Word>
 __device__ Word word_of(U64 pattern, U64 at) {
   if constexpr (sizeof(Word) == 16) {
@@ -146,18 +155,7 @@ __global__ void __launch_bounds__(1024)
       bytes / sizeof(Word), blockIdx.x, gridDim.x,
       [&](U64 i) {
         if (from.kind == Side::repeated) return word_of<Word>(from.origin, i * sizeof(Word));
-        return *reinterpret_cast<const Word*>(from.locate(i * sizeof(Word), from_hint));
+        return load_once(reinterpret_cast<const Word*>(from.locate(i * sizeof(Word), from_hint)));
       },
       [&](U64 i) { return reinterpret_cast<Word*>(to.locate(i * sizeof(Word), to_hint)); });
-}
-
-// Where both sides break into the same pieces, and those are long, a thread looks up only once.
-// Each row of a block takes a piece, so that neighbouring entries of a table are fetched together.
-__global__ void __launch_bounds__(1024)
-    gather_pieces(const __grid_constant__ Side to, const __grid_constant__ Side from, U64 bytes,
-                  U64 piece) {
-  U64 to_hint = 0, from_hint = 0;
-  for (U64 at = (U64(blockIdx.x) * blockDim.y + threadIdx.y) * piece; at < bytes;
-       at += U64(gridDim.x) * blockDim.y * piece)
-    copy_words<uint4>(to.locate(at, to_hint), from.locate(at, from_hint), piece, 0, 1);
 }

@@ -3,39 +3,19 @@
 #include <algorithm>
 #include <array>
 #include <bit>
-#include <numeric>
 
 #include "embedded/copy.hpp"
 
 namespace peerlane::kernels {
 namespace {
 
-enum Entry : std::size_t { signalled, few, many, pieces, gather_bytes };
+enum Entry : std::size_t { signalled, few, many, gather_bytes };
 
 constexpr std::size_t few_copies = 16;
 constexpr std::uint64_t words_per_thread = 4;
 
-struct Divisor {
-  explicit Divisor(std::uint64_t number = 1) : value(number), inverse(~std::uint64_t{0} / number) {}
-
-  std::uint64_t value;
-  std::uint64_t inverse;
-};
-
 std::uint32_t blocks_for(std::uint64_t words, std::uint64_t threads, std::uint64_t most) {
   return static_cast<std::uint32_t>(std::min((words - 1) / (threads * words_per_thread) + 1, most));
-}
-
-/// The longest pieces, up to what a block moves at once, that neither side breaks within.
-std::uint64_t common_piece(const Selection& to, const Selection& from) {
-  std::uint64_t piece = to.size();
-  for (const Selection* side : {&to, &from}) {
-    if (!side->pattern) continue;
-    if (side->pattern->run_bytes == 0) return 1;
-    piece = std::gcd(piece, std::gcd(side->pattern->run_bytes, side->range.begin));
-  }
-  while (piece > 16 << 10 && piece % 32 == 0) piece /= 2;
-  return piece;
 }
 
 template <class Arguments>
@@ -46,6 +26,13 @@ std::span<const std::byte> bytes_of(const Arguments& arguments) {
 }  // namespace
 
 struct CopyKernels::Side {
+  struct Divisor {
+    explicit Divisor(std::uint64_t number = 1)
+        : value(number), inverse(~std::uint64_t{0} / number) {}
+
+    std::uint64_t value;
+    std::uint64_t inverse;
+  };
   enum Kind : std::uint32_t { flat, lattice, table, ragged, repeated };
 
   explicit Side(std::uint64_t pattern) : kind(repeated), origin(pattern) {}
@@ -87,8 +74,8 @@ unsigned word_of(const Selection& bytes) noexcept {
 backend::Unit CopyKernels::unit() {
   return {{.source = std::string(embedded::copy), .name = "copy.cu"},
           {"copy_and_signal", fmt::format("copy_each<{}>", few_copies),
-           fmt::format("copy_each<{}>", most_copies), "gather_pieces", "gather<char>",
-           "gather<short>", "gather<unsigned>", "gather<U64>", "gather<uint4>"}};
+           fmt::format("copy_each<{}>", most_copies), "gather<char>", "gather<short>",
+           "gather<unsigned>", "gather<U64>", "gather<uint4>"}};
 }
 
 CopyKernels::CopyKernels(backend::Context& context, const backend::Image& image,
@@ -128,22 +115,8 @@ void CopyKernels::copy_each(backend::Stream& stream, std::span<const Copy> copie
 }
 
 void CopyKernels::gather(backend::Stream& stream, Operand to, Operand from) const {
-  const unsigned word = std::min(word_of(to.bytes), word_of(from.bytes));
-  const std::uint64_t piece = common_piece(to.bytes, from.bytes);
-  if (rationed_ || word < 16 || piece < 2 << 10 || piece > 32 << 10)
-    return gather(stream, Side(to), Side(from), to.bytes.size(), word);
-  const struct {
-    Side to;
-    Side from;
-    std::uint64_t bytes;
-    std::uint64_t piece;
-  } arguments{Side(to), Side(from), to.bytes.size(), piece};
-  const auto across = static_cast<std::uint32_t>(round_up(piece / 16 / words_per_thread, 32));
-  const std::uint32_t rows = std::max(threads() / across, 1U);
-  const auto blocks =
-      static_cast<std::uint32_t>(std::min((arguments.bytes / piece - 1) / rows + 1, most_blocks_));
-  stream.launch(
-      {module_->functions[pieces].get(), {{blocks, 1, 1}, {across, rows, 1}}, bytes_of(arguments)});
+  gather(stream, Side(to), Side(from), to.bytes.size(),
+         std::min(word_of(to.bytes), word_of(from.bytes)));
 }
 
 void CopyKernels::fill(backend::Stream& stream, Operand to, std::uint64_t pattern) const {

@@ -4,5 +4,5 @@ peerlane_library(peerlane_runtime
           operation_store.cpp operations.cpp pending.cpp placement.cpp regions.cpp run_table.cpp
           scheduler.cpp server.cpp
   USES peerlane_transfer peerlane_kernels peerlane_jit peerlane_memory)
-# A call passes through most of these files. As one unit they inline into each other, and build sooner.
-set_target_properties(peerlane_runtime PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+# A call passes through most of these files, and in one unit they inline into each other.
+set_target_properties(peerlane_runtime PROPERTIES UNITY_BUILD_BATCH_SIZE 0)

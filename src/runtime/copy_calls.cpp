@@ -94,6 +94,7 @@ Draft<TransferOperation> Calls::make_half(Side side, std::uint64_t id, View view
       memory.state, side, id, view.layout != nullptr ? reach_of(view) : memory.region.reach,
       view.selection(), options);
   touch(*half, view, side == Side::send, side == Side::receive, view_pieces_);
+  if (view.layout != nullptr) memory.state.copier.prepare(half->view);
   return half;
 }
 

@@ -135,8 +135,8 @@ struct Operation : detail::Completion {
   Lane* lane = nullptr;
   Fences waits;
   std::uint64_t place_in_lane = 0;
-  /// How far ahead on its lane the nearest operation lies that it depends on.
-  std::uint32_t lane_gap = ~std::uint32_t{0};
+  /// How far ahead on its lane the nearest operation lies that it depends on, or the most.
+  std::uint8_t lane_gap = 255;
   std::atomic<bool> doomed{false};
   std::atomic<bool> fence_wanted{false};  ///< Right behind it, not at the end of its batch.
 };

@@ -111,7 +111,7 @@ bool place(Operation& lead) {
   if (lead.shared_runs == 0) return true;
   for_each_open_edge(lead, [&](const Edge& edge) {
     if (edge.earlier->lane != lane) return;
-    lead.lane_gap = static_cast<std::uint32_t>(
+    lead.lane_gap = static_cast<std::uint8_t>(
         std::min<std::uint64_t>(lead.lane_gap, lane->entered - edge.earlier->place_in_lane));
   });
   return true;

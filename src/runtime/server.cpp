@@ -67,11 +67,17 @@ std::unique_ptr<backend::Stream> Server::make_stream() {
 }
 
 void Server::submit(Operation& operation) {
-  Delivery delivery{&operation,
-                    operation.lane != nullptr ? &queues_[operation.lane->index] : nullptr,
-                    operation.lane_gap, operation.shared_runs, !operation.waits.empty()};
-  if (operation.shared_runs == 1 && operation.live_edges + operation.partner->live_edges == 0)
-    delivery.copy = operation.only_copy();
+  Delivery delivery{.operation = &operation,
+                    .lane_gap = operation.lane_gap,
+                    .has_waits = !operation.waits.empty()};
+  if (operation.lane != nullptr) delivery.queue = static_cast<std::uint16_t>(operation.lane->index);
+  delivery.shared_runs = operation.shared_runs & 0x7f;
+  if (operation.shared_runs == 1 && operation.live_edges + operation.partner->live_edges == 0) {
+    const kernels::Copy copy = operation.only_copy();
+    delivery.to = copy.to;
+    delivery.from = copy.from;
+    delivery.bytes = static_cast<std::uint32_t>(copy.bytes);
+  }
   deliveries_.push(delivery);
 }
 
@@ -126,12 +132,12 @@ bool Server::collect() {
   tasks_.take(due_tasks_);
   deliveries_.take(due_deliveries_);
   if (!due_deliveries_.empty() &&
-      (due_deliveries_.size() == 1 || due_deliveries_.front().copy.bytes == 0))
+      (due_deliveries_.size() == 1 || due_deliveries_.front().bytes == 0))
     OperationStore::prefetch(due_deliveries_.front().operation);
   for (const Delivery& delivery : due_deliveries_) {
     Operation* const operation = delivery.operation;
-    if (delivery.queue != nullptr) {
-      delivery.queue->waiting.push_back(delivery);
+    if (delivery.queue != Delivery::gate) {
+      queues_[delivery.queue].waiting.push_back(delivery);
       continue;
     }
     watch(operation->fence, [this, operation](const Failure& fault) {
@@ -208,8 +214,8 @@ std::size_t Server::issue_copies(Queue& queue) {
         copies.size() + next.shared_runs > Copies::static_capacity)
       break;
     const std::size_t listed = copies.size();
-    if (next.copy.bytes > 0) {
-      copies.push_back(next.copy);
+    if (next.bytes > 0) {
+      copies.push_back({next.to, next.from, next.bytes});
     } else if (!next.operation->doomed.load(std::memory_order_acquire)) {
       next.operation->list_copies(copies);
     }

@@ -75,16 +75,19 @@ class Server final : public transfer::Endpoint {
     bool inspected = false;   ///< Whether one of them is.
     kernels::Signal signal;   ///< If the last operation gives one, ahead of the fence.
   };
-  struct Queue;
+  /// Small, because each of its cache lines crosses from the caller's core.
   struct Delivery {
+    static constexpr std::uint16_t gate = 0xffff;
+
     Operation* operation = nullptr;
-    Queue* queue = nullptr;  ///< Null for a gate.
-    std::uint32_t lane_gap = 0;
-    std::uint8_t shared_runs = 0;
-    bool has_waits = false;
-    /// All of its work, if that is one run and follows nothing: the server need not look at it
-    /// then.
-    kernels::Copy copy{};
+    // All of its work, if that is one run and follows nothing: the server need not look at it then.
+    Address to = 0;
+    Address from = 0;
+    std::uint32_t bytes = 0;
+    std::uint16_t queue = gate;
+    std::uint8_t lane_gap = 0;
+    std::uint8_t shared_runs : 7 = 0;
+    bool has_waits : 1 = false;
   };
   struct Queue {
     std::unique_ptr<backend::Stream> stream;

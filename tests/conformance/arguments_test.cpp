@@ -9,7 +9,7 @@ namespace {
 
 using namespace test;
 
-const std::string source = R"(
+const std::string arguments_text = R"(
   #include <peerlane/arguments.cuh>
   using peerlane::Span;
   using peerlane::TensorSpan;
@@ -28,7 +28,7 @@ const std::string source = R"(
 
 struct Kernels : Pair {
   explicit Kernels(bool checked = false)
-      : k(a.compile({.source = source, .checked = checked},
+      : k(a.compile({.source = arguments_text, .checked = checked},
                     {"reverse<int>", "reverse<long long>", "flatten<int>", "flatten<long long>",
                      "poke", "poke_cell", "fixed"})) {}
 

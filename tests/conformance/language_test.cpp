@@ -8,7 +8,7 @@ namespace {
 
 using namespace test;
 
-const std::string source = R"(
+const std::string language_text = R"(
 __global__ void where(unsigned* out) {
   const unsigned block = blockIdx.x + gridDim.x * (blockIdx.y + gridDim.y * blockIdx.z);
   const unsigned thread = threadIdx.x + blockDim.x * (threadIdx.y + blockDim.y * threadIdx.z);
@@ -79,8 +79,8 @@ __global__ void math(float4* x) {
 
 TEST_CASE_FIXTURE(Pair, "each thread of a 3-D grid knows where it is") {
   const pl::Buffer out = a.allocate(sizeof(unsigned) * 24 * 30);
-  a.launch(a.compile({.source = source, .entry = "where"}), {.grid = {4, 3, 2}, .block = {5, 2, 3}},
-           pl::out(out));
+  a.launch(a.compile({.source = language_text, .entry = "where"}),
+           {.grid = {4, 3, 2}, .block = {5, 2, 3}}, pl::out(out));
   std::vector<unsigned> expected;
   for (unsigned block = 0; block < 24; ++block) {
     for (unsigned t = 0; t < 30; ++t) {
@@ -96,7 +96,7 @@ TEST_CASE_FIXTURE(Pair, "barriers, with static and dynamic shared memory") {
   std::iota(values.begin(), values.end(), -5000);
   const pl::Buffer x = upload(a, values);
   const pl::Buffer sums = a.allocate(37 * sizeof(int));
-  a.launch(a.compile({.source = source, .entry = "shared"}),
+  a.launch(a.compile({.source = language_text, .entry = "shared"}),
            {.grid = 37, .block = 1024, .shared_bytes = 4096}, x, pl::out(sums));
   std::vector<int> expected;
   for (auto block = values.begin(); block != values.end(); block += 1024) {
@@ -110,7 +110,7 @@ TEST_CASE_FIXTURE(Pair, "barriers, with static and dynamic shared memory") {
 TEST_CASE_FIXTURE(Pair, "warp shuffles and votes") {
   const pl::Buffer out = a.allocate(sizeof(unsigned) * 64 * 12);
   a.fill(out, 0);
-  a.launch(a.compile({.source = source, .entry = "warp"}), {.block = 64}, out);
+  a.launch(a.compile({.source = language_text, .entry = "warp"}), {.block = 64}, out);
   std::vector<unsigned> expected;
   for (unsigned t = 0; t < 64; ++t) {
     const unsigned first = t / 32 * 32;
@@ -132,7 +132,7 @@ TEST_CASE_FIXTURE(Pair, "atomics from many blocks") {
   };
   const std::uint64_t n = 64 * 256;
   const pl::Buffer totals = upload(a, std::vector<Totals>(1));
-  a.launch(a.compile({.source = source, .entry = "atomics"}), pl::elementwise(n), totals);
+  a.launch(a.compile({.source = language_text, .entry = "atomics"}), pl::elementwise(n), totals);
   const Totals found = download<Totals>(totals)[0];
   CHECK(found.sum == n * (n - 1) / 2 << 20);
   CHECK(found.least == 101 - int{n});
@@ -145,7 +145,7 @@ TEST_CASE_FIXTURE(Pair, "atomics from many blocks") {
 
 TEST_CASE_FIXTURE(Pair, "vector types and the math library") {
   const pl::Buffer x = upload(a, std::vector{9.0F, 4.0F, 1.0F, 0.5F, 0.0F, 0.0F, 0.0F, 0.0F});
-  a.launch(a.compile({.source = source, .entry = "math"}), {}, x);
+  a.launch(a.compile({.source = language_text, .entry = "math"}), {}, x);
   const std::vector<float> found = download<float>(x);
   CHECK(found[0] == doctest::Approx(3.5));
   CHECK(found[1] == doctest::Approx(std::exp(1.0) * std::tanh(0.5)));

@@ -9,7 +9,7 @@ namespace {
 
 using namespace test;
 
-const std::string source =
+const std::string ready_code_text =
     "extern \"C\" __global__ void k(int* x, short by) { *x = *x * 10 + by; }";
 
 bool works(const pl::Device& device, const pl::Kernel& kernel) {
@@ -26,13 +26,14 @@ std::span<const std::byte> bytes_of(const std::string& text) {
 
 TEST_CASE_FIXTURE(Pair, "a cubin or PTX loads from memory and from a file") {
   if (a.info().name == "host") {
-    CHECK_FAILS(a.load({.code = bytes_of(source), .entry = "k"}), invalid_argument, "host device");
+    CHECK_FAILS(a.load({.code = bytes_of(ready_code_text), .entry = "k"}), invalid_argument,
+                "host device");
     return;
   }
   const int gpu = std::stoi(a.info().name.substr(5));
   const pl::ScratchDirectory scratch;
   for (const std::string& target : {std::string(), "compute_" + a.info().architecture.substr(3)}) {
-    const app::Code code = app::build(gpu, source, "k", target);
+    const app::Code code = app::build(gpu, ready_code_text, "k", target);
     pl::write_file(scratch.path("code"), code.bytes);
     bool hook_saw_it = false;
     const pl::ModuleHooks hooks{
@@ -40,7 +41,7 @@ TEST_CASE_FIXTURE(Pair, "a cubin or PTX loads from memory and from a file") {
     CHECK(works(a, a.load({.code = bytes_of(code.bytes), .entry = code.symbol, .hooks = hooks})));
     CHECK(hook_saw_it);
     CHECK(works(a, a.load({.path = scratch.path("code")}, {code.symbol, code.symbol})[1]));
-    CHECK(works(a, a.compile({.source = source, .entry = "k", .target = target})));
+    CHECK(works(a, a.compile({.source = ready_code_text, .entry = "k", .target = target})));
     CHECK_FAILS(a.load({.code = bytes_of(code.bytes), .entry = "absent"}), not_found, "'absent'");
   }
   CHECK_FAILS(a.load({.entry = "k"}), invalid_argument, ".path");
@@ -52,13 +53,13 @@ TEST_CASE_FIXTURE(Pair, "a cubin or PTX loads from memory and from a file") {
 TEST_CASE_FIXTURE(Pair, "a fatbin loads, and broken images are refused") {
   if (a.info().name == "host" || rig().survives_faults) return skip("it needs a real GPU");
   const pl::ScratchDirectory scratch;
-  pl::write_file(scratch.path("k.cu"), source);
+  pl::write_file(scratch.path("k.cu"), ready_code_text);
   const std::string command =
       "nvcc -fatbin -arch=all-major -o " + scratch.path("k.fatbin") + " " + scratch.path("k.cu");
   if (std::system(command.c_str()) != 0) return skip("it needs nvcc");
   CHECK(works(a, a.load({.path = scratch.path("k.fatbin"), .entry = "k"})));
   for (const std::string& whole :
-       {pl::read_file(scratch.path("k.fatbin")), app::build(0, source, "k").bytes}) {
+       {pl::read_file(scratch.path("k.fatbin")), app::build(0, ready_code_text, "k").bytes}) {
     CHECK_FAILS(a.load({.code = bytes_of(whole).first(whole.size() / 2), .entry = "k"}),
                 invalid_argument, "ends early");
   }
@@ -74,10 +75,10 @@ TEST_CASE("the application's own kernels run as they are") {
     return skip("it needs two devices in primary contexts");
   const app::Context context(shared_gpu(pair->a));
   const app::Context other(shared_gpu(pair->b));
-  const app::Kernel own(other, source, "k");
+  const app::Kernel own(other, ready_code_text, "k");
   std::weak_ptr<void> loaded;
   {
-    const app::Library library(app::build(context.gpu(), source, "k"));
+    const app::Library library(app::build(context.gpu(), ready_code_text, "k"));
     loaded = library.owner;
     const pl::Kernel anywhere = pair->a.adopt(library.kernel, library.owner);
     CHECK(works(pair->a, anywhere));

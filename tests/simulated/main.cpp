@@ -29,7 +29,7 @@ const std::map<std::string, Machine> machines = {
     {"from-host", {{}, {{"host", "cuda:1"}, pl::Route::staged}}},
     {"driver", {{}, {{"cuda:0", "cuda:1"}}}}};
 
-sim::Config config;
+sim::Config chosen_config;
 int violations = 0;
 
 /// Gives each case a fresh machine, and reports the rules that it broke and what it leaked.
@@ -38,13 +38,13 @@ struct Inspector : doctest::IReporter {
 
   void test_case_start(const doctest::TestCaseData& test) override {
     name = test.m_name;
-    test::simulate(config);
+    test::simulate(chosen_config);
   }
 
   void test_case_end(const doctest::CurrentTestCaseStats& /*stats*/) override {
     // A runtime that a callback destroyed may take a moment more to go.
     for (int i = 0; i < 1000 && sim::live_objects() > 0; ++i) std::this_thread::sleep_for(1ms);
-    sim::reset(config);
+    sim::reset(chosen_config);
     for (const std::string& violation : sim::take_violations()) {
       std::printf("VIOLATION in \"%s\": %s\n", name, violation.c_str());
       ++violations;
@@ -83,9 +83,9 @@ int main(int argc, char** argv) {
     return 2;
   }
   setenv("PEERLANE_NVRTC", "libcuda.so.1", 1);
-  config = chosen->second.config;
+  chosen_config = chosen->second.config;
   if (const char* queues = std::getenv("CUDA_DEVICE_MAX_CONNECTIONS"))
-    config.connections = std::atoi(queues);
+    chosen_config.connections = std::atoi(queues);
 
   std::string suite =
       chosen->first == "driver" ? "--test-suite=driver" : "--test-suite-exclude=driver";

@@ -11,8 +11,8 @@
 namespace peerlane::bench {
 namespace {
 
-constexpr std::uint64_t bytes = 4096;
-constexpr std::uint64_t slots = 1000;
+constexpr std::uint64_t idle_bytes = 4096;
+constexpr std::uint64_t idle_slots = 1000;
 constexpr unsigned rounds = 1000;
 
 /// Of one core, by the whole process.
@@ -28,7 +28,7 @@ double idle_cpu_percent() {
 
 void run_idle(const Setup& setup) {
   const PayloadKernels kernels(setup.from());
-  Payload payload(setup, kernels, bytes, slots);
+  Payload payload(setup, kernels, idle_bytes, idle_slots);
   Result result = payload.result("idle");
   repeat(setup.time_per_row, {&result}, [&] {
     payload.burst(result);

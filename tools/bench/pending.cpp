@@ -10,7 +10,7 @@
 namespace peerlane::bench {
 namespace {
 
-constexpr std::uint64_t bytes = 256;
+constexpr std::uint64_t piece_bytes = 256;
 constexpr std::uint64_t few = 10'000;
 constexpr std::uint64_t many = 100'000;
 
@@ -23,13 +23,13 @@ double heap_bytes() {
 /// most.
 template <class Round>
 void compare(const Setup& setup, const char* name, Round round) {
-  Result result{.name = name, .bytes = bytes, .baseline = "the same among 10,000"};
+  Result result{.name = name, .bytes = piece_bytes, .baseline = "the same among 10,000"};
   for (const std::uint64_t count : {few, many}) {
     // A runtime keeps memory for reuse, so only a new one's first round shows what it takes.
     const Runtime runtime({.devices = {setup.from().info().name, setup.to().info().name}});
     const Setup own{runtime, {}, setup.route, {}, {}, {}};
     const PayloadKernels kernels(own.from());
-    Slots slots(own, kernels, bytes, bytes, count);
+    Slots slots(own, kernels, piece_bytes, piece_bytes, count);
     result.route =
         to_string(slots.move(slots.source().slice(0, 1), slots.target().slice(0, 1)).route);
     Result measured{.name = name};
@@ -52,25 +52,25 @@ void compare(const Setup& setup, const char* name, Round round) {
 }  // namespace
 
 void run_pending(const Setup& setup) {
-  compare(setup, "pending",
-          [](const Setup& on, const Slots& slots, std::uint64_t count, auto at_peak) {
-            return time_of([&, from = on.from(), to = on.to()] {
-              for (std::uint64_t i = 0; i < count; ++i)
-                to.receive(i, slots.target().slice(i * bytes, bytes));
-              at_peak();
-              for (std::uint64_t i = 0; i < count; ++i)
-                from.send(i, slots.source().slice(i * bytes, bytes), {.route = on.route});
-              to.sync();
-            });
-          });
+  compare(
+      setup, "pending", [](const Setup& on, const Slots& slots, std::uint64_t count, auto at_peak) {
+        return time_of([&, from = on.from(), to = on.to()] {
+          for (std::uint64_t i = 0; i < count; ++i)
+            to.receive(i, slots.target().slice(i * piece_bytes, piece_bytes));
+          at_peak();
+          for (std::uint64_t i = 0; i < count; ++i)
+            from.send(i, slots.source().slice(i * piece_bytes, piece_bytes), {.route = on.route});
+          to.sync();
+        });
+      });
   compare(setup, "pieces",
           [](const Setup& /*on*/, const Slots& slots, std::uint64_t count, auto at_peak) {
             std::vector<std::uint64_t> indices(count);
             std::iota(indices.begin(), indices.end(), 0);
             std::shuffle(indices.begin(), indices.end(), std::mt19937_64(count));
             return time_of([&] {
-              const Buffer from = slots.source().blocks(bytes, indices);
-              const Buffer to = slots.target().blocks(bytes, indices);
+              const Buffer from = slots.source().blocks(piece_bytes, indices);
+              const Buffer to = slots.target().blocks(piece_bytes, indices);
               (void)slots.move(from, to);
               at_peak();
             });

@@ -38,7 +38,7 @@ void rewrite(Call& call, CUgraphExec executable, CUgraphNode node,
   current = {launch->func, launch_step(call, *launch)};
 }
 
-void launch(Call& call, CUgraphExec executable, CUstream handle) {
+void launch_graph(Call& call, CUgraphExec executable, CUstream handle) {
   CUstream stream = call.own_stream(handle);
   for (CUgraphNode_st& node : call.live(call.m.executables, executable)->graph->nodes) {
     own(call, executable->nodes[&node].function);
@@ -55,7 +55,7 @@ EntryPoints graph_entry_points() {
           SIM_EXPORT(cuGraphInstantiateWithFlags, 11040, instantiate),
           SIM_EXPORT(cuGraphExecDestroy, 10000, destroy_executable),
           SIM_EXPORT(cuGraphExecKernelNodeSetParams, 12000, rewrite),
-          SIM_EXPORT(cuGraphLaunch, 10000, launch)};
+          SIM_EXPORT(cuGraphLaunch, 10000, launch_graph)};
 }
 
 }  // namespace sim

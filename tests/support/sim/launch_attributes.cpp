@@ -43,8 +43,8 @@ void largest_cluster(Call& call, int* blocks, CUfunction function, const CUlaunc
   *blocks = std::min(own(call, function).largest_cluster, resident(*config));
 }
 
-void launch(Call& call, const CUlaunchConfig* config, CUfunction function, void** each,
-            void** packed) {
+void launch_with_attributes(Call& call, const CUlaunchConfig* config, CUfunction function,
+                            void** each, void** packed) {
   CUstream stream = call.own_stream(config->hStream);
   const int cluster = checked_cluster(call, function, *config);
   for (const CUlaunchAttribute& attribute : std::span(config->attrs, config->numAttrs)) {
@@ -73,7 +73,7 @@ EntryPoints attribute_entry_points() {
   return {SIM_EXPORT(cuOccupancyMaxActiveBlocksPerMultiprocessor, 6050, active_blocks),
           SIM_EXPORT(cuOccupancyMaxActiveClusters, 11070, active_clusters),
           SIM_EXPORT(cuOccupancyMaxPotentialClusterSize, 11070, largest_cluster),
-          SIM_EXPORT(cuLaunchKernelEx, 11060, launch)};
+          SIM_EXPORT(cuLaunchKernelEx, 11060, launch_with_attributes)};
 }
 
 }  // namespace sim
