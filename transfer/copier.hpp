@@ -55,7 +55,7 @@ class Copier {
   void fill(backend::Stream& stream, const Selection& to, std::uint64_t pattern);
 
   /// Thread-safe: saves the server some time, if a kernel goes on to move the view.
-  void prepare(const Selection& view) noexcept {
+  void prepare(const Selection& view) {
     if (kernels_) tables_.prepare(view);
   }
 

@@ -54,16 +54,24 @@ Address ViewTables::provide(backend::Stream& stream, const Selection& view) {
   }));
 
   const bool sparse = pattern.run_bytes >= 2 << 10;
-  if (!table->on_device && !(sparse && is_new)) upload(table);
+  if (Failure fault; !sparse && table->arrived && table->arrived->poll(fault))
+    table->arrived.reset();
+  if (!table->on_device && !(sparse && is_new)) {
+    upload(*table);
+    if (sparse && table->arrived) under_way_.push_back(table);
+  }
   if (!table->on_device || (sparse && table->arrived)) return address_of(table->pinned.get());
   if (table->arrived) stream.wait(table->arrived);
   return address_of(table->on_device.get());
 }
 
-void ViewTables::prepare(const Selection& view) noexcept {
+void ViewTables::prepare(const Selection& view) {
   if (!view.pattern || view.pattern->places.size() <= Plan::few_runs) return;
   const std::lock_guard lock(view.pattern->kept_mutex);
-  attempt([&] { pinned(*view.pattern); });  // If it is needed after all, `provide` fails.
+  const auto pin = [&] { pinned(*view.pattern); };
+  if (!attempt(pin)) return;
+  trim();        // Free slabs of other sizes may be in the way, and a server may not wait for this.
+  attempt(pin);  // If the table is needed after all, `provide` fails.
 }
 
 std::shared_ptr<void> ViewTables::pinned(const Pattern& pattern) {
@@ -82,15 +90,14 @@ std::shared_ptr<void> ViewTables::pinned(const Pattern& pattern) {
   });
 }
 
-void ViewTables::upload(const std::shared_ptr<Table>& table) {
-  std::shared_ptr<void> memory = take(device_, table->bytes);
+void ViewTables::upload(Table& table) {
+  std::shared_ptr<void> memory = take(device_, table.bytes);
   if (!memory) return;
   if (!stream_) stream_ = context_.make_stream([] {});
-  const Address start = address_of(table->pinned.get());
-  stream_->copy(address_of(memory.get()), {start, start + table->bytes}, {&context_, nullptr});
-  table->on_device = std::move(memory);
-  table->arrived = stream_->record();
-  under_way_.push_back(table);
+  const Address start = address_of(table.pinned.get());
+  stream_->copy(address_of(memory.get()), {start, start + table.bytes}, {&context_, nullptr});
+  table.on_device = std::move(memory);
+  table.arrived = stream_->record();
   ++uploads_;
 }
 

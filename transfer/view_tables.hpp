@@ -21,7 +21,7 @@ class ViewTables {
   ViewTables(const std::shared_ptr<backend::Context>& context, std::uint64_t limit_bytes);
 
   /// Does the first step of `provide`, for any GPU, on the thread whose cache holds the table.
-  void prepare(const Selection& view) noexcept;
+  void prepare(const Selection& view);
 
   /// The table's address, which work that enters `stream` from now on may read; 0 if it needs none.
   /// Throws `out_of_memory`.
@@ -46,14 +46,14 @@ class ViewTables {
 
   static std::shared_ptr<void> take(const std::shared_ptr<memory::Pool>& pool, std::uint64_t bytes);
   std::shared_ptr<void> pinned(const Pattern& pattern);
-  void upload(const std::shared_ptr<Table>& table);
+  void upload(Table& table);
 
   backend::Context& context_;
   const std::shared_ptr<memory::Pool> device_;
   const std::shared_ptr<memory::Pool> pinned_;
   /// Of their own, so that no user of a table is stuck behind the waits of another.
   std::unique_ptr<backend::Stream> stream_;
-  std::deque<std::shared_ptr<Table>> under_way_;
+  std::deque<std::shared_ptr<Table>> under_way_;  ///< The uploads that no operation waits for.
   std::atomic<std::uint64_t> uploads_{0};
 };
 

@@ -8,20 +8,67 @@ namespace peerlane {
 using detail::Handles;
 using detail::named;
 
+namespace {
+
+using Memories = detail::Layout::Memories;
+
+/// The addresses of `bytes`, if they lie in order without a gap.
+std::optional<Extent> one_run(const Selection& bytes) {
+  Extent run{bytes.rows_at(0).begin, bytes.rows_at(0).begin};
+  while (run.size() < bytes.size()) {
+    const Rows next = bytes.rows_at(run.size());
+    if (next.begin != run.end) return {};
+    run.end += next.width;
+  }
+  return run;
+}
+
+/// The one of `own` and `others` that holds all of `run`, or null.
+std::shared_ptr<detail::Memory> holder_of(Extent run, const std::shared_ptr<detail::Memory>& own,
+                                          const Memories* others) {
+  const auto holds = [&](const auto& memory) { return memory->extent.contains(run); };
+  if (holds(own)) return own;
+  if (others == nullptr) return {};
+  const auto past = std::partition_point(others->begin(), others->end(), [&](const auto& memory) {
+    return memory->extent.begin <= run.begin;
+  });
+  const auto found = std::find_if(std::make_reverse_iterator(past), others->rend(),
+                                  holds);  // The first, unless wraps nest.
+  return found != others->rend() ? *found : nullptr;
+}
+
+/// Takes one of `all` for the buffer's own, and returns the others.
+std::shared_ptr<const Memories> split_off(Memories all, std::shared_ptr<detail::Memory>& own) {
+  std::sort(all.begin(), all.end(), [](const auto& a, const auto& b) {
+    return std::tie(a->extent.begin, a) < std::tie(b->extent.begin, b);
+  });
+  all.erase(std::unique(all.begin(), all.end()), all.end());
+  own = std::move(all.back());
+  all.pop_back();
+  return all.empty() ? nullptr : std::make_shared<const Memories>(std::move(all));
+}
+
+}  // namespace
+
 Buffer Handles::buffer(std::shared_ptr<Memory> memory,
                        std::shared_ptr<const Layout::Memories> others, Selection bytes) {
   Buffer view = buffer(std::move(memory), bytes.size());
   if (bytes.size() == 0) return view;
-  const Rows rows = bytes.rows_at(0);
-  if (rows.width < bytes.size()) {
-    view.layout_ = std::make_shared<const Layout>(std::move(bytes), std::move(others));
-    return view;
+  if (const std::optional<Extent> run = one_run(bytes)) {
+    if (auto holder = holder_of(*run, view.memory_, others.get())) {
+      view.offset_ = run->begin - holder->extent.begin;
+      view.memory_ = std::move(holder);
+      return view;
+    }
   }
-  const auto holds = [&](const auto& each) {
-    return each->extent.contains({rows.begin, rows.begin + rows.width});
-  };
-  if (!holds(view.memory_)) view.memory_ = *std::find_if(others->begin(), others->end(), holds);
-  view.offset_ = rows.begin - view.memory_->extent.begin;
+  // An operation holds each allocation, so a small part of a long list keeps only its own.
+  if (others && bytes.runs() < others->size() / 2) {
+    Memories holders;
+    bytes.for_each_run(
+        [&](Extent run) { holders.push_back(holder_of(run, view.memory_, others.get())); });
+    others = split_off(std::move(holders), view.memory_);
+  }
+  view.layout_ = std::make_shared<const Layout>(std::move(bytes), std::move(others));
   return view;
 }
 
@@ -97,15 +144,9 @@ Buffer concat(std::span<const Buffer> views) {
       previous = others == nullptr ? view.memory : nullptr;
     }
     if (memories.empty()) return views[0];
-    std::sort(memories.begin(), memories.end());
-    memories.erase(std::unique(memories.begin(), memories.end()), memories.end());
-    auto own = std::move(memories.back());
-    memories.pop_back();
-    return Handles::buffer(
-        std::move(own),
-        memories.empty() ? nullptr
-                         : std::make_shared<const detail::Layout::Memories>(std::move(memories)),
-        std::move(builder).finish());
+    std::shared_ptr<detail::Memory> own;
+    auto others = split_off(std::move(memories), own);
+    return Handles::buffer(std::move(own), std::move(others), std::move(builder).finish());
   });
 }
 

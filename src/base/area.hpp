@@ -25,10 +25,21 @@ class Mask {
   /// About how many runs it has.
   [[nodiscard]] virtual std::uint64_t pieces() const = 0;
 
+  /// The step of its outermost dimension, if it has one; else 0.
+  [[nodiscard]] virtual std::uint64_t period() const = 0;
+  /// As `Area::phase`.
+  [[nodiscard]] virtual Extent phase(std::uint64_t period) const = 0;
+
   // Short cuts. They answer false where they cannot tell.
   [[nodiscard]] virtual bool equals(const Mask& other) const = 0;
   [[nodiscard]] virtual bool avoids(const Mask& /*other*/) const { return false; }
 };
+
+inline Extent phase_of(Extent extent, std::uint64_t period) noexcept {
+  return extent.size() < period
+             ? Extent{extent.begin % period, extent.begin % period + extent.size()}
+             : Extent{};
+}
 
 /// The bytes of `mask` within `bounds`, or without a mask all of those.
 struct Area {
@@ -45,6 +56,11 @@ struct Area {
   }
 
   [[nodiscard]] std::uint64_t pieces() const { return mask ? mask->pieces() : 1; }
+  /// Where its bytes fall within a period: from below `period`, for less than that. Empty if they
+  /// may fall anywhere. The columns of a matrix differ in this.
+  [[nodiscard]] Extent phase(std::uint64_t period) const {
+    return mask ? mask->phase(period) : phase_of(bounds, period);
+  }
   /// False may also mean that it would take long to tell.
   [[nodiscard]] bool covers(const Area& other) const;
 

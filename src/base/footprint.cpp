@@ -18,6 +18,14 @@ class MaskOf final : public Mask {
 
   [[nodiscard]] Extent first_in(Extent window) const override { return shape_.first_in(window); }
   [[nodiscard]] std::uint64_t pieces() const override { return shape_.pieces; }
+  [[nodiscard]] std::uint64_t period() const override {
+    if constexpr (requires { shape_.levels; }) return shape_.levels.back().stride;
+    return 0;
+  }
+  [[nodiscard]] Extent phase([[maybe_unused]] std::uint64_t period) const override {
+    if constexpr (requires { shape_.levels; }) return shape_.phase(period);
+    return {};
+  }
   [[nodiscard]] bool equals(const Mask& other) const override {
     const auto* const like = dynamic_cast<const MaskOf*>(&other);
     return like != nullptr && like->shape_ == shape_;
@@ -61,15 +69,26 @@ struct Nest {
     return {};
   }
 
+  [[nodiscard]] Extent phase(std::uint64_t period) const {
+    Extent reach{origin, origin + run};
+    for (const Level& level : levels)
+      reach.end += level.stride % period != 0 ? (level.count - 1) * level.stride : 0;
+    return phase_of(reach, period);
+  }
+
   /// Columns of one matrix: they take different places within a period that both repeat in.
   [[nodiscard]] bool avoids(const Nest& other) const {
-    std::uint64_t period = 0;
-    for (const Nest* each : {this, &other}) {
-      for (const Level& level : each->levels) period = std::gcd(period, level.stride);
-    }
-    if (period == 0) return false;
-    const std::uint64_t gap = (other.origin % period + period - origin % period) % period;
-    return gap >= run && gap + other.run <= period;
+    const auto differ_in = [&](std::uint64_t period) {
+      const Extent own = phase(period);
+      const Extent others = other.phase(period);
+      const std::uint64_t gap = (others.begin + period - own.begin) % period;
+      return !own.empty() && !others.empty() && gap >= own.size() && gap + others.size() <= period;
+    };
+    return std::any_of(levels.begin(), levels.end(), [&](const Level& one) {
+      return std::any_of(other.levels.begin(), other.levels.end(), [&](const Level& two) {
+        return differ_in(std::gcd(one.stride, two.stride));
+      });
+    });
   }
 
   bool operator==(const Nest&) const = default;

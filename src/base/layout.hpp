@@ -32,7 +32,7 @@ class Layout {
   }
 
   const Selection selection;
-  /// Null, or the allocations beside the buffer's own that its bytes may lie in.
+  /// Null, or the allocations beside the buffer's own that its bytes may lie in, by address.
   const std::shared_ptr<const Memories> others;
 
  private:

@@ -10,7 +10,12 @@ constexpr std::uint64_t few_pieces = 4;
 /// What entering and removing a run costs, in steps of a comparison.
 constexpr std::uint64_t steps_per_run = 8;
 
-bool is_costly(const Layer& layer) { return layer.spent / steps_per_run >= layer.area.pieces(); }
+/// To break up more would hold the lock for long, and take far more memory than the view.
+constexpr std::uint64_t most_runs = 1 << 14;
+
+bool is_costly(const Layer& layer) {
+  return layer.spent / steps_per_run >= layer.area.pieces() && layer.area.pieces() <= most_runs;
+}
 
 /// Whether a byte that `one` and `other` share is hidden by none of `above`.
 bool shows_through(const Area& one, const Area& other, std::span<Layer* const> above) {
@@ -150,28 +155,24 @@ void AccessTable::set_mark(const Area& area, const Failure& mark) {
 void AccessTable::forget(Extent extent) {
   runs_.forget(extent);
   if (layers_.empty()) return;
-  for (ExtentIndex* index : {&reads_, &writes_}) {
+  for (LayerIndex* index : {&reads_, &writes_}) {
     for (Layer* layer : meet(*index, {extent})) {
-      if (extent.contains(layer->extent)) drop(*layer);
+      if (extent.contains(layer->area.bounds)) drop(*layer);
     }
   }
   set_mark({extent}, {});  // For a layer that lies in other memory too.
 }
 
-AccessTable::Layers AccessTable::meet(ExtentIndex& index, const Area& area) {
+AccessTable::Layers AccessTable::meet(LayerIndex& index, const Area& area) {
   Layers found;
-  index.visit(area, [&](Extent /*bounds*/, ExtentIndex::Group& group) {
-    for (auto& entry : group) {
-      auto& layer = static_cast<Layer&>(entry);
-      const bool was_costly = is_costly(layer);
-      if (!first_common(area, layer.area, area.bounds, layer.spent).empty())
-        found.push_back(&layer);
-      if (!was_costly && is_costly(layer)) costly_.push_back(layer.age);
-    }
-    return false;
+  index.visit(area, [&](Layer& layer) {
+    const bool was_costly = is_costly(layer);
+    if (!first_common(area, layer.area, area.bounds, layer.spent).empty()) found.push_back(&layer);
+    if (!was_costly && is_costly(layer)) costly_.push_back(layer.age);
   });
   std::sort(found.begin(), found.end(),
             [](const Layer* a, const Layer* b) { return a->age > b->age; });
+  found.erase(std::unique(found.begin(), found.end()), found.end());
   return found;
 }
 
@@ -183,7 +184,7 @@ AccessTable::Layers AccessTable::beneath(const Layer& layer) {
 
 void AccessTable::push(Area area, Access* access, const Failure& mark) {
   Layer& layer = layers_[++age_];
-  layer.extent = area.bounds;
+
   layer.area = std::move(area);
   layer.age = age_;
   layer.reads_only = access != nullptr && !access->writes;

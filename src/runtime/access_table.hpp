@@ -7,27 +7,19 @@
 
 #include "base/failure.hpp"
 #include "runtime/access.hpp"
+#include "runtime/layer_index.hpp"
 #include "runtime/run_table.hpp"
 
 namespace peerlane::runtime {
-
-/// An access, or a change of marks, that is kept whole. For its bytes it hides all that is older.
-struct Layer : ExtentIndex::Entry {
-  Area area;
-  std::uint64_t age = 0;
-  bool reads_only = false;
-  Access* access = nullptr;  ///< Null once that is gone.
-  Failure mark;
-  std::uint64_t spent = 0;  ///< Steps that comparisons with it have taken.
-};
 
 /// For each byte of one device: its last unfinished writer, its readers since, and whether it holds
 /// a failure's mark. Pure.
 ///
 /// Contiguous accesses go into a table of runs. A scattered one lies above that as a layer, which
 /// costs the same for any number of pieces; so does a write that hides a part of a layer. Once
-/// comparisons with a layer have cost as much as its runs would, it is broken up into them. So the
-/// time is at worst about linear in the pieces, however many accesses are pending.
+/// comparisons with a layer have cost as much as its runs would, it is broken up into them, unless
+/// they are very many. So the time is at worst about linear in the pieces, however many accesses
+/// are pending.
 class AccessTable {
  public:
   [[nodiscard]] bool empty() const noexcept { return runs_.empty() && layers_.empty(); }
@@ -53,7 +45,7 @@ class AccessTable {
 
   void add_with_layers(Access& access, std::vector<Conflict>& conflicts);
   /// Those of `index` that have a byte of `area`.
-  Layers meet(ExtentIndex& index, const Area& area);
+  Layers meet(LayerIndex& index, const Area& area);
   /// The same, of the writes that are older than `layer`.
   Layers beneath(const Layer& layer);
   void push(Area area, Access* access, const Failure& mark);
@@ -65,8 +57,8 @@ class AccessTable {
   RunTable runs_;
   bool ever_marked_ = false;
   std::map<std::uint64_t, Layer> layers_;  ///< By age.
-  ExtentIndex writes_;
-  ExtentIndex reads_;
+  LayerIndex writes_;
+  LayerIndex reads_;
   std::uint64_t age_ = 0;
   std::vector<std::uint64_t> costly_;  ///< Ages.
 };

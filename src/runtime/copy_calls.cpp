@@ -14,6 +14,7 @@ void Calls::add_part(HostCopyOperation& operation, View view) const {
         view_pieces_);
   operation.add(
       {.view = view.selection(), .pinned = memory_of(view).region.reach == backend::Reach::host});
+  operation.device.copier.prepare(operation.parts.back().view);
 }
 
 void Calls::give_block(HostCopyOperation& operation) {
@@ -81,9 +82,14 @@ Operation* Calls::fill(View to, std::span<const std::byte> pattern, Stream strea
     });
   }
   auto operation = store_.make<FillOperation>(memory.state, to.selection());
-  operation->waits_on_host = to.layout != nullptr && memory.state.copier.rationed();
+  if (to.layout != nullptr &&
+      memory.state.copier.rationed()) {  // Every later copy kernel waits for it.
+    operation->work = Work::copy + static_cast<std::uint32_t>(memory.state.index);
+    operation->waits_on_host = true;
+  }
   repeat(reinterpret_cast<std::byte*>(&operation->pattern), sizeof operation->pattern);
   touch(*operation, to, false, true, view_pieces_);
+  memory.state.copier.prepare(operation->view);
   return scheduler_.submit(std::move(operation), gate_on(memory.state, stream));
 }
 

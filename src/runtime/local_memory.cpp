@@ -31,8 +31,10 @@ std::unique_ptr<Region> allocate_region(const Devices& devices, Scheduler& sched
   if (block == 0 && bytes <= pool.limit()) {
     pool.trim();
     for (const auto& other : devices) {
-      if (!options.pinned && other->context->info().uuid == device.context->info().uuid)
+      if (!options.pinned && other->context->info().uuid == device.context->info().uuid) {
         other->pool.trim();
+        other->copier.tables().trim();
+      }
     }
     block = attempt_now();
   }

@@ -31,6 +31,8 @@ GateOperation::GateOperation(DeviceState& where, backend::FencePtr callers)
 void HostCopyOperation::add(Part part) {
   part.offset = round_up(block_bytes, memory::HostBlock::alignment);
   block_bytes = part.offset + part.view.size();
+  if (block_bytes >> 62 != 0)
+    raise(Errc::invalid_argument, "the size overflows at part {}; name fewer bytes", parts.size());
   staged |=
       part.pinned;  // The driver would copy host to host on the server's thread, in stream order.
   waits_on_host |= part.view.pattern || parts.size() >= 2;

@@ -39,7 +39,7 @@ class RunTable {
   /// Calls `visit(extent, segment)` for each that has a byte of `area`, until that returns true.
   /// It skips those in the gaps.
   template <class Visit>
-  bool find_segment(const Area& area, Visit visit) const {
+  bool find_segment(const Area& area, Visit visit) const {  // NOLINT(modernize-use-nodiscard)
     for (auto at = first_from(segments_, area.bounds.begin); at != segments_.end();) {
       const Extent run = area.first_in({at->first, area.bounds.end});
       if (run.empty()) break;

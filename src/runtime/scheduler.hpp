@@ -84,7 +84,9 @@ class Scheduler final : public Reporter, private Graph::Listener {
   void refused(Operation& operation, const Failure& failure) override;
   void lost(const backend::Context& context, const Failure& fault) override;
   void hand_over(Operations operations, backend::FencePtr fence) override;
-  void catch_up() override { const Section section(*this); }
+  void catch_up() override {
+    if (has_reports_.load(std::memory_order_acquire)) const Section section(*this);
+  }
 
  private:
   /// Holds the lock. On release it lets the graph run, and then does, unlocked, whatever is slow or

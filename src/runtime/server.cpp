@@ -93,7 +93,10 @@ void Server::stop() {
 void Server::run() {
   context_.adopt_thread();
   for (Spinner spinner; !stopping_;) {
-    if (flood_until_ && Clock::now() >= *flood_until_) flood_until_.reset();
+    if (flood_until_ && Clock::now() >= *flood_until_) {
+      flood_until_.reset();
+      reporter_.catch_up();
+    }
     bool progress = flood_until_ || collect();
     for (Queue& queue : queues_) {
       if (!queue.waiting.empty()) progress |= issue(queue);
@@ -102,7 +105,7 @@ void Server::run() {
       if (!queue.running.empty()) progress |= reap(queue);
     }
     progress |= reap_watches();
-    if (!flood_until_ && std::exchange(has_handed_over_, false)) reporter_.catch_up();
+
     if (progress) {
       spinner = {};
     } else {
@@ -195,7 +198,7 @@ void Server::close_batch(Queue& queue) {
   Batch& batch = queue.open;
   batch.fence = queue.stream->record();
   const Reporter::Operations operations(batch.operations.data(), batch.operations.size());
-  has_handed_over_ |= flood_until_.has_value();
+
   flood_until_ ? reporter_.hand_over(operations, batch.fence)
                : reporter_.fenced(operations, batch.fence);
   queue.running.push_back(std::exchange(batch, {}));
@@ -230,7 +233,7 @@ std::size_t Server::issue_copies(Queue& queue) {
     check_context(failure);
     for (std::size_t i = 0; i < count; ++i) reporter_.refused(*waiting[i].operation, failure);
   }
-  if (count >= flood)
+  if (count >= flood && !flood_until_)
     flood_until_ =
         Clock::now() + std::min<std::chrono::nanoseconds>(gathering_each * count, gathering_most);
   return count;
@@ -309,7 +312,6 @@ bool Server::reap(Queue& queue) {
     if (batch->inspected && !fault) inspect(*batch);
   }
   if (flood_until_ && !fault) {
-    has_handed_over_ = true;
     reporter_.hand_over(scratch_, nullptr);
   } else {
     reporter_.finished(scratch_, fault);

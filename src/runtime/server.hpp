@@ -144,7 +144,7 @@ class Server final : public transfer::Endpoint {
   /// In a flood of small copies it leaves the mailbox alone until then, so that more share a
   /// kernel.
   std::optional<Time> flood_until_;
-  bool has_handed_over_ = false;
+
   bool stopping_ = false;
 
   std::thread thread_;

@@ -97,6 +97,27 @@ TEST_CASE_FIXTURE(Pair, "a concat keeps each allocation alive, for its queued wo
   CHECK(a.memory_usage().device.allocations == 20);
 }
 
+TEST_CASE_FIXTURE(
+    Pair, "a slice of a concat keeps only its own allocations, and is contiguous within one") {
+  std::vector<pl::Buffer> parts;
+  for (std::uint8_t i = 0; i < 40; ++i) parts.push_back(upload(a, repeated((1U + i % 2) * kib, i)));
+  a.sync();
+  CHECK(pl::concat(parts).slice(kib, 2 * kib).contiguous());
+  const pl::Buffer two = pl::concat(std::exchange(parts, {})).slice(4 * kib - 1, 2);
+  CHECK(a.memory_usage().device.allocations == 2);
+  CHECK(download<std::uint8_t>(two) == std::vector<std::uint8_t>{2, 3});
+}
+
+TEST_CASE("under a limit on multiprocessors, no copy waits for an unrelated kernel") {
+  const Pair pair({.copy_sms = 1});
+  Latch latch(pair.a);
+  const auto rows = [&] { return pair.a.allocate(4 * kib).strided({100}, {32}, 8); };
+  const std::array views{rows(), rows(), rows()};
+  latch.stall(pair.a.allocate(4));
+  pair.a.fill(views[0], 0U);
+  CHECK(pair.rt.copy(views[1], views[2]).wait_for(patience));
+}
+
 TEST_CASE_FIXTURE(Pair, "large views are packed in chunks, and pinned ones move too") {
   const Data data = noise(9 * mib, 1);
   const pl::Buffer view =
@@ -174,6 +195,8 @@ TEST_CASE("views that cannot be are refused with the numbers") {
   CHECK_FAILS(pl::concat({x, pair.b.allocate(1)}), invalid_argument, "device 1");
   CHECK_FAILS(pl::concat({x, {}}), invalid_argument, "empty");
   CHECK((x.blocks(200, {}).size() == 0 && pl::concat({x.slice(0, 0), x.slice(5, 0)}).size() == 0));
+  CHECK_FAILS(pair.a.read(std::vector(4, x.strided({(1UL << 56) - 1}, {0}, 64))), invalid_argument,
+              "overflows");
   const pl::Buffer view = x.strided({2}, {8}, 4);
   CHECK_FAILS(view.strided({2}, {8}, 1), invalid_argument, "to 9 of a buffer of 8");
   CHECK_FAILS(pair.a.launch(compile(pair.a, "add"), {}, view, 1U, std::size_t{1}), invalid_argument,

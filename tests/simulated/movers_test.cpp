@@ -1,4 +1,6 @@
 // What the movers ask of the driver.
+
+#include "base/failure.hpp"
 #include "tests/simulated/setup.hpp"
 #include "tests/support/rig.hpp"
 
@@ -95,6 +97,18 @@ TEST_CASE("a full GPU reads a table from pinned memory, and those have a limit")
   pool.clear_failure();
   CHECK(holds(scattered(pool), data));
   CHECK(pair.rt.stats().view_uploads == 0);
+}
+
+TEST_CASE("the memory of dropped tables serves larger ones") {
+  const Pair pair({.view_table_bytes = 4 * mib});
+  const pl::Buffer pool = pair.a.allocate(8);
+  for (const std::size_t count : {100'000UL, 400'000UL}) {
+    std::vector<int> indices(count);
+    for (std::size_t i = 0; i < count; i += 3) indices[i] = 5;
+    // The server may hold the last view for a moment more.
+    CHECK(eventually(
+        [&] { return !pl::attempt([&] { pair.a.read(pool.blocks(1, indices)).get(); }); }));
+  }
 }
 
 TEST_CASE("the table of large blocks is uploaded at its second use, and only then") {

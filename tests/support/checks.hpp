@@ -17,7 +17,7 @@
 #include <vector>
 
 namespace pl = peerlane;
-using namespace std::chrono_literals;  // NOLINT(google-global-names-in-headers)
+using namespace std::chrono_literals;
 
 namespace peerlane {
 doctest::String toString(Errc code);    // NOLINT(readability-identifier-naming): doctest's name

@@ -1,6 +1,7 @@
 #include "runtime/access_table.hpp"
 
 #include <bitset>
+#include <deque>
 #include <list>
 #include <random>
 #include <set>
@@ -53,7 +54,8 @@ struct Bytes {
     if (kind == 1) {
       const std::array<std::uint64_t, 2> shape{1 + random() % 3, 2 + random() % 3};
       const std::array<std::int64_t, 2> strides{random() % 2 == 0 ? 64 : 12, 8};
-      view = pl::strided_view(all, shape, strides, 1U << random() % 3, begin % 16 * 4, 99);
+      view = pl::strided_view(all, shape, strides, 1U << random() % 3,
+                              begin % 2 == 0 ? begin % 32 * 2 : begin % 64, 99);
     } else if (kind == 2 || kind == 3) {
       std::vector<std::uint64_t> indices(2 + random() % 9);
       for (std::uint64_t& index : indices) index = random() % 32;
@@ -153,6 +155,27 @@ void check_against_bytes(bool scattered) {
 TEST_CASE("the table agrees with a reference that keeps each byte") {
   check_against_bytes(false);
   check_against_bytes(true);
+}
+
+TEST_CASE("columns of one matrix are never compared, and so never broken up") {
+  constexpr std::uint64_t columns = 3000;
+  const std::array<std::uint64_t, 2> shape{8, 2};
+  const std::array<std::int64_t, 2> strides{16 * columns, 8};
+  std::deque<Access> all(columns);
+  AccessTable table;
+  std::vector<Conflict> conflicts;
+  for (std::uint64_t i = 0; i < columns; ++i) {
+    const pl::Area area =
+        pl::footprint_of(pl::strided_view({{777, 1 << 20}}, shape, strides, 4, 16 * i, 0), 0).area;
+    all[i].extent = area.bounds;
+    all[i].make_extras().mask = area.mask;
+    all[i].writes = true;
+    table.add(all[i], conflicts);
+  }
+  CHECK(conflicts.empty());
+  CHECK(std::all_of(all.begin(), all.end(), [](const Access& access) {
+    return access.extras->layer != nullptr && access.extras->layer->spent == 0;
+  }));
 }
 
 TEST_CASE("columns of a billion rows are ordered and marked without listing their runs") {

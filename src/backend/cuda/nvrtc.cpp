@@ -138,7 +138,7 @@ std::u32string parse_kinds(std::string_view mangled) {
        at = mangled.find("Lj", at + 2)) {
     std::uint32_t type = 0;
     std::from_chars(mangled.data() + at + 2, mangled.data() + mangled.size(), type);
-    kinds += type;
+    kinds += static_cast<char32_t>(type);
   }
   return kinds;
 }

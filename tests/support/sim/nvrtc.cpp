@@ -39,7 +39,8 @@ backend::Image compile_once(const backend::Unit& unit) {
     const backend::host::HostModule module(image);
     for (std::size_t i = 0; i < image.entries.size(); ++i) {
       std::u32string& kinds = image.entries[i].kinds.emplace();
-      for (const auto& one : module.functions[i]->parameters) kinds += one.type;
+      for (const auto& one : module.functions[i]->parameters)
+        kinds += static_cast<char32_t>(one.type);
     }
     images[key] = image;
   }
