@@ -46,6 +46,12 @@ peerlane_test(gpu.builtins COMMAND conformance cuda:0,cuda:0 --test-suite=builti
 peerlane_test(gpu.features COMMAND conformance cuda:0,cuda:0 --test-suite=features)
 peerlane_test(gpu.fault COMMAND gpu_fault)
 
+peerlane_test_program(peers peers/main.cpp peers/connections_test.cpp peers/processes_test.cpp
+  peers/support.cpp peers/transfers_test.cpp peers/wire_test.cpp)
+target_link_libraries(peers PRIVATE OpenSSL::Crypto)
+peerlane_test(peers COMMAND peers host,host)
+peerlane_test(gpu.peers COMMAND peers cuda:0,cuda:0)
+
 if(TARGET peerlane_cuda_headers)
   target_sources(unit PRIVATE unit/nvrtc_test.cpp)
   find_library(PEERLANE_CUDART cudart HINTS ${PEERLANE_CUDA_INCLUDE_DIR}/../lib64 ${PEERLANE_CUDA_INCLUDE_DIR}/../lib)
@@ -62,6 +68,9 @@ if(TARGET peerlane_cuda_headers)
   foreach(rig driver peers same private one-way eight to-host from-host)
     peerlane_test(sim.${rig} COMMAND simulated ${rig})
   endforeach()
+  peerlane_test(sim.sockets
+    ENV LD_LIBRARY_PATH=$<TARGET_FILE_DIR:simulated_driver> PEERLANE_NVRTC=libcuda.so.1 PEERLANE_SIM_GPUS=2
+    COMMAND peers cuda:0,cuda:1 --source-file=*transfers_test*)
   foreach(queues 1 8 32)
     set(setting CUDA_DEVICE_MAX_CONNECTIONS=${queues})
     peerlane_test(sim.queues-${queues} ENV ${setting} COMMAND simulated peers --test-case=A8*)

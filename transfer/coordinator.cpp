@@ -1,7 +1,6 @@
 #include "transfer/coordinator.hpp"
 
 namespace peerlane::transfer {
-namespace {
 
 Failure check_pair(const Half& send, const Half& receive, bool overlap) {
   if (send.view.size() != receive.view.size()) {
@@ -23,12 +22,24 @@ Failure check_pair(const Half& send, const Half& receive, bool overlap) {
   return {};
 }
 
-}  // namespace
+Failure late_partner(const Failure& failed_turn, std::uint64_t id) {
+  // A first cause is passed on as it is, or it would grow with each pair that it goes through.
+  if (failed_turn->code() == Errc::dependency_failed) return failed_turn;
+  return make_failure(failed_turn->code(),
+                      "its partner failed before this call, and kept its turn [{}]; the next pair "
+                      "is not affected, and forget({}) drops such turns",
+                      failed_turn->what(), id);
+}
 
 Coordinator::Verdict Coordinator::judge(const Half& send, const Half& receive, bool overlap) {
   if (Failure refusal = check_pair(send, receive, overlap)) return {{}, std::move(refusal)};
 
   const auto insisted = send.insisted ? send.insisted : receive.insisted;
+  if (insisted == Route::tcp)
+    return {{},
+            make_failure(
+                Errc::unavailable,
+                "the route tcp was insisted on, and leads only to a peer; leave `.route` out")};
   if (insisted == Route::staged) return {{Route::staged, "the caller asked for it"}, {}};
 
   const Choice choice =

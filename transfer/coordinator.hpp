@@ -11,6 +11,11 @@
 
 namespace peerlane::transfer {
 
+/// Why the two cannot be copied on any route, or null. `overlap` says that they share a byte.
+Failure check_pair(const Half& send, const Half& receive, bool overlap);
+/// What a half fails with that meets a failed turn.
+Failure late_partner(const Failure& failed_turn, std::uint64_t id);
+
 /// Says which halves belong together, whether they may be copied, and by which route. It has no
 /// thread: it runs on whichever holds the runtime's lock.
 class Coordinator {
@@ -31,7 +36,6 @@ class Coordinator {
   Matcher& matcher() noexcept { return matcher_; }
   Alarms& alarms() noexcept { return alarms_; }
 
-  /// `overlap` says that they share a byte.
   Verdict judge(const Half& send, const Half& receive, bool overlap);
 
   /// Takes a failed half out of all waiting. If it was unpaired, it keeps its turn.

@@ -4,6 +4,13 @@
 
 namespace peerlane::transfer {
 
+void raise_ambiguous(std::size_t device) {
+  raise(Errc::invalid_argument,
+        "device {} has an unpaired send of this id, so a receive could mean either; give each "
+        "sender its own id",
+        device);
+}
+
 Matcher::~Matcher() {
   for (auto& [id, line] : lines_) {
     line.turns.clear_and_dispose([](Turn* turn) {
@@ -32,12 +39,8 @@ Matcher::Match Matcher::offer(Half& half) {
   Line& line = found->second;
 
   if (line.side == half.side) {
-    if (half.side == Side::send && line.waiting > 0 && line.device != half.device_index) {
-      raise(Errc::invalid_argument,
-            "device {} has an unpaired send of this id, so a receive could mean either; give each "
-            "sender its own id",
-            line.device);
-    }
+    if (half.side == Side::send && line.waiting > 0 && line.device != half.device_index)
+      raise_ambiguous(line.device);
     line.turns.push_back(half);
     line.device = half.device_index;
     ++line.waiting;

@@ -9,6 +9,9 @@
 
 namespace peerlane::transfer {
 
+/// For a send of an id that `device` has an unpaired send of.
+[[noreturn]] void raise_ambiguous(std::size_t device);
+
 /// Pairs the n-th send of an id with its n-th receive. Pure: no thread, clock, lock or device.
 ///
 /// An id has a line only while one side is ahead. A half that fails in line leaves its turn there,

@@ -22,7 +22,7 @@ struct Limits {
   /// Pinned memory of each device for pinned buffers, reads and writes. A read or write that does
   /// not fit is staged.
   std::uint64_t pinned_pool_bytes = std::uint64_t{1} << 30;
-  /// Pinned memory of each device for the `staged` route; at least 4 KiB.
+  /// Pinned memory of each device for the `staged` route, and for each peer; at least 4 KiB.
   std::uint64_t staging_bytes = std::uint64_t{32} << 20;
   /// Queue limit: conflicts among unfinished operations. A kernel that reads a whole pool has one
   /// with each queued write of a part of it.
@@ -39,6 +39,14 @@ struct Limits {
   /// Each GPU's pinned memory for the tables of live views, past which an operation fails with
   /// `out_of_memory`; and as much of its own memory, for copies of them and for packing.
   std::uint64_t view_table_bytes = std::uint64_t{1} << 30;
+  /// Peers that are known; past it `add_peer` throws, and callers are turned away.
+  std::uint64_t peers = 1024;
+  /// Of messages from one peer that wait to be received, and of those on their way to it. Past it a
+  /// message fails with `resource_limit`, and keeps its turn.
+  std::uint64_t message_bytes = std::uint64_t{64} << 20;
+  /// The TCP connections for bulk data that it opens to a peer, beside the one for all else; 1
+  /// to 16.
+  std::uint64_t peer_connections = 4;
 };
 
 }  // namespace peerlane

@@ -13,6 +13,7 @@
 #include <peerlane/launch.hpp>
 #include <peerlane/limits.hpp>
 #include <peerlane/memory.hpp>
+#include <peerlane/peers.hpp>
 #include <peerlane/profile.hpp>
 #include <peerlane/runtime.hpp>
 #include <peerlane/shapes.hpp>

@@ -5,6 +5,7 @@
 #include <peerlane/device.hpp>
 #include <peerlane/limits.hpp>
 #include <peerlane/memory.hpp>
+#include <peerlane/peers.hpp>
 #include <peerlane/status.hpp>
 #include <peerlane/transfer.hpp>
 
@@ -12,6 +13,7 @@
 #include <cstdint>
 #include <memory>
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -29,6 +31,15 @@ struct RuntimeOptions {
   /// Logs each compile, with its options and source.
   bool log_compiles = false;
   Alignment alignment{};
+  /// What its peers call it: up to 255 bytes. It needs one to have peers.
+  std::string name{};
+  /// `unix:PATH` or `tcp://HOST:PORT`, where port 0 picks a free one. Empty, it does not listen.
+  std::string listen{};
+  /// What TCP needs both ends to know. It is never sent or logged.
+  std::string secret{};
+  std::optional<Tls> tls{};
+  /// A peer that is silent for so long is lost, and a lost one is awaited for so long.
+  Timeout peer_timeout = std::chrono::seconds(10);
 };
 
 /// Owns the device servers and the coordinator. Thread-safe, and independent of other runtimes.
@@ -54,16 +65,35 @@ class Runtime {
   /// The route that allocated memory takes from one device to another.
   [[nodiscard]] RouteInfo route(const Device& from, const Device& to) const;
 
+  /// Where it listens, as `add_peer` takes it; or empty.
+  [[nodiscard]] std::string address() const;
+  /// Connects to the runtime of that name, now or once it is there, and again whenever it has been
+  /// lost. With no address, it waits for that one to connect. Never blocks. A second call changes
+  /// the address for later connections.
+  void add_peer(std::string_view name, std::string_view address = {}) const;
+  /// Ends the connection, and fails its halves with `peer_lost`.
+  void remove_peer(std::string_view name) const;
+
+  /// Up to 1 MiB of host data, which it has taken when it returns. Messages pair as transfers do,
+  /// by ids of their own, but are buffered: this settles once the peer has it.
+  // NOLINTNEXTLINE(modernize-use-nodiscard): a future may be dropped
+  Future<void> send_message(std::uint64_t id, std::span<const std::byte> bytes,
+                            const MessageOptions& options = {}) const;
+  [[nodiscard]] Future<Bytes> receive_message(std::uint64_t id,
+                                              const MessageOptions& options = {}) const;
+
   /// Every unfinished operation, in call order.
   [[nodiscard]] std::vector<Pending> pending() const;
 
-  /// Drops the turns kept by halves of `id` that failed unpaired. Halves that still wait stay.
+  /// Drops the turns kept by halves and messages of `id` that failed unpaired, on both sides. Those
+  /// that still wait stay.
   void forget(std::uint64_t id, std::string_view peer = {}) const;
 
   [[nodiscard]] Stats stats() const;
 
-  /// Fails unpaired halves with `shutting_down`, lets all other work finish, and joins the threads.
-  /// Handles stay valid; new operations fail with `shutting_down`. May be called again.
+  /// Fails unpaired halves with `shutting_down`, as it does all work with peers, lets all other
+  /// work finish, and joins the threads. Handles stay valid; new operations fail with
+  /// `shutting_down`. May be called again.
   void close();
 
  private:

@@ -17,6 +17,7 @@ namespace peerlane {
 enum class Route {
   direct,  ///< Within one context, or by peer access that has passed a checked probe.
   staged,  ///< Pipelined through pinned host memory.
+  tcp,     ///< With a peer: the same, and over its sockets, which may be Unix ones.
 };
 
 std::string_view to_string(Route route) noexcept;
@@ -38,7 +39,7 @@ struct RouteInfo {
   std::string reason{};
 };
 
-/// What a successful transfer did. Both halves get the same report.
+/// What a successful transfer did. Within one runtime, both halves get the same report.
 struct Report {
   Route route = Route::direct;
   std::string reason{};
@@ -55,7 +56,8 @@ struct TransferOptions {
   Stream stream{};
   /// The runtime that holds the other half. Empty means this one; an unknown name is `not_found`.
   std::string peer{};
-  /// Counted from the call; `forever` is allowed. A copy that has begun runs to its end.
+  /// Counted from the call; `forever` is allowed. A copy within one runtime that has begun runs to
+  /// its end.
   Timeout timeout = std::chrono::minutes(10);
   /// Insist on this route, or fail with `unavailable`.
   std::optional<Route> route{};
@@ -71,7 +73,8 @@ class Transfer : public Future<Report> {
   }
 
   /// Fails this half and its partner, present or future, with `cancelled`. Never waits. False if it
-  /// came too late: the transfer had settled, or its copy had been handed to a device.
+  /// came too late: the transfer had settled, or it is within one runtime and its copy had been
+  /// handed to a device.
   bool cancel() const { return ticket().cancel(); }  // NOLINT(modernize-use-nodiscard)
 };
 

@@ -51,6 +51,33 @@ RouteInfo Runtime::route(const Device& from, const Device& to) const {
   });
 }
 
+std::string Runtime::address() const { return usable(service_, "Runtime").address(); }
+
+void Runtime::add_peer(std::string_view name, std::string_view address) const {
+  named("add_peer", [&] { usable(service_, "Runtime").add_peer(name, address); });
+}
+
+void Runtime::remove_peer(std::string_view name) const {
+  named("remove_peer", [&] { usable(service_, "Runtime").remove_peer(name); });
+}
+
+Future<void> Runtime::send_message(std::uint64_t id, std::span<const std::byte> bytes,
+                                   const MessageOptions& options) const {
+  return named("send_message", [&] {
+    detail::check({.timeout = options.timeout});
+    return Handles::future<Future<void>>(
+        service_, usable(service_, "Runtime").message(Side::send, id, bytes, options));
+  });
+}
+
+Future<Bytes> Runtime::receive_message(std::uint64_t id, const MessageOptions& options) const {
+  return named("receive_message", [&] {
+    detail::check({.timeout = options.timeout});
+    return Handles::future<Future<Bytes>>(
+        service_, usable(service_, "Runtime").message(Side::receive, id, {}, options));
+  });
+}
+
 std::vector<Pending> Runtime::pending() const { return usable(service_, "Runtime").pending(); }
 
 void Runtime::forget(std::uint64_t id, std::string_view peer) const {

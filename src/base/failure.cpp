@@ -38,8 +38,7 @@ Failure current_failure() {
   }
 }
 
-std::string quote(std::string_view text) {
-  constexpr std::size_t longest = 200;
+std::string quote(std::string_view text, std::size_t longest) {
   std::string result = "'";
   for (const char letter : text.substr(0, longest)) {
     const auto byte = static_cast<unsigned char>(letter);

@@ -45,6 +45,6 @@ Failure attempt(Action&& action) {
 }
 
 /// A user's text for a message: quoted, with control characters escaped, and cut if very long.
-std::string quote(std::string_view text);
+std::string quote(std::string_view text, std::size_t longest = 200);
 
 }  // namespace peerlane

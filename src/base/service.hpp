@@ -7,6 +7,7 @@
 #include <peerlane/kernel.hpp>
 #include <peerlane/launch.hpp>
 #include <peerlane/memory.hpp>
+#include <peerlane/peers.hpp>
 #include <peerlane/status.hpp>
 #include <peerlane/stream.hpp>
 #include <peerlane/tensor_map.hpp>
@@ -140,6 +141,12 @@ class Service {
   virtual Completion* transfer(Side side, std::uint64_t id, View view,
                                const TransferOptions& options) = 0;
   virtual Completion* copy(View from, View to, const TransferOptions& options) = 0;
+
+  virtual Completion* message(Side side, std::uint64_t id, std::span<const std::byte> bytes,
+                              const MessageOptions& options) = 0;
+  [[nodiscard]] virtual std::string address() const = 0;
+  virtual void add_peer(std::string_view name, std::string_view address) = 0;
+  virtual void remove_peer(std::string_view name) = 0;
 
   virtual void wait_on(Completion& operation, Stream stream) = 0;
   virtual bool cancel(Completion& transfer) = 0;

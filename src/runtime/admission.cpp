@@ -1,5 +1,6 @@
 // The scheduler's way in: limits, refusals and pairing.
 #include "runtime/scheduler.hpp"
+#include "transfer/peers/peers.hpp"
 
 #include <utility>
 
@@ -21,15 +22,6 @@ bool shares_bytes(const TransferOperation& send, const TransferOperation& receiv
          overlap(send.accesses[0].area(), receive.accesses[0].area());
 }
 
-Failure late_partner(const Failure& failed_turn, std::uint64_t id) {
-  // A first cause is passed on as it is, or it would grow with each pair that it goes through.
-  if (failed_turn->code() == Errc::dependency_failed) return failed_turn;
-  return make_failure(failed_turn->code(),
-                      "its partner failed before this call, and kept its turn [{}]; the next pair "
-                      "is not affected, and forget({}) drops such turns",
-                      failed_turn->what(), id);
-}
-
 }  // namespace
 
 std::pair<const char*, std::uint64_t> Scheduler::limit_reached(const Operation& operation) const {
@@ -44,27 +36,27 @@ std::pair<const char*, std::uint64_t> Scheduler::limit_reached(const Operation& 
   return {};
 }
 
-template <class Exempt>
-Failure Scheduler::wait_for_room(Section& section, const Operation& operation, Time deadline,
-                                 Exempt exempt) {
-  while (true) {
-    const auto [limit, value] = limit_reached(operation);
-    if (limit == nullptr || closed_ || exempt()) return {};
-    if (graph_.in_flight() == 0 || Clock::now() >= deadline) {
-      return make_failure(Errc::resource_limit,
-                          "{} operations are pending and not draining, and limits.{} is {}; post "
-                          "the partners that pending() shows, or raise it",
-                          unretired_, limit, value);
-    }
-    ++waiting_for_room_;
-    room_.wait_until(section, std::min(deadline, Clock::now() + std::chrono::hours(1)));
-    --waiting_for_room_;
+Failure Scheduler::wait_for_drain(Section& section, Time deadline, const char* limit,
+                                  std::uint64_t value) {
+  if ((graph_.in_flight() == 0 && !peers_.is_draining()) || Clock::now() >= deadline) {
+    return make_failure(Errc::resource_limit,
+                        "{} operations are pending and not draining, and limits.{} is {}; post "
+                        "the partners that pending() shows, or raise it",
+                        unretired_, limit, value);
   }
+  ++waiting_for_room_;
+  // Nothing rings when a peer answers that it has no partner.
+  const Clock::duration look_again = graph_.in_flight() > 0
+                                         ? std::chrono::hours(1)
+                                         : Clock::duration(std::chrono::milliseconds(1));
+  room_.wait_until(section, std::min(deadline, Clock::now() + look_again));
+  --waiting_for_room_;
+  return {};
 }
 
-Failure Scheduler::unusable(const DeviceState& device) const {
-  if (!closed_) return device.lost;
-  return make_failure(Errc::shutting_down, "the runtime has been closed; make a new one");
+Failure Scheduler::closure() const {
+  return closed_ ? make_failure(Errc::shutting_down, "the runtime has been closed; make a new one")
+                 : nullptr;
 }
 
 Failure Scheduler::refusal(const Operation& operation, const Failure& prepared) const {
@@ -83,7 +75,7 @@ void Scheduler::enter(Operation& operation, const Failure& refusal, Draft<Operat
     if (gate) section_->released.push_back(gate.release());
     graph_.reject(operation, refusal);
   } else {
-    operation.device.journal.admit(operation);
+    journal_of(operation).admit(operation);
     graph_.admit(operation, gate.release());
   }
 }
@@ -121,7 +113,7 @@ Operation* Scheduler::submit_half(Draft<TransferOperation> draft, Preparation pr
   auto* const partner = static_cast<TransferOperation*>(waiting);
 
   if (!failure) failure = refusal(half, preparation.failure);
-  if (!failure && failed_turn) failure = late_partner(failed_turn, half.id);
+  if (!failure && failed_turn) failure = transfer::late_partner(failed_turn, half.id);
   if (!failure && partner != nullptr) failure = plan(half, *partner);
   enter(half, failure, std::move(preparation.gate));
   if (partner != nullptr) failure ? graph_.fail(*partner, failure) : graph_.pair(half, *partner);
@@ -173,7 +165,7 @@ Failure Scheduler::plan(TransferOperation& one, TransferOperation& other) {
 
 void Scheduler::set_alarm(TransferOperation& half) {
   graph_.run();  // Most that have their partner start at once, and need none.
-  if (half.stage_reached != Stage::held || half.failure) return;
+  if ((half.stage_reached != Stage::held && !half.is_remote) || half.failure) return;
   coordinator_.alarms().set(half);
   if (half.alarm < next_look_) {
     next_look_ = half.alarm;

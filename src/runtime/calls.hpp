@@ -33,6 +33,11 @@ class Calls {
   Operation* fill(View to, std::span<const std::byte> pattern, Stream stream);
   Operation* transfer(Side side, std::uint64_t id, View view, const TransferOptions& options);
   Operation* copy(View from, View to, const TransferOptions& options);
+  Operation* transfer_with_peer(Side side, std::uint64_t id, View view,
+                                const TransferOptions& options);
+  /// `any` is some device.
+  Operation* message(DeviceState& any, Side side, std::uint64_t id,
+                     std::span<const std::byte> bytes, const MessageOptions& options);
 
   // launch_calls.cpp
   Operation* launch(DeviceState& device, const detail::LaunchRequest& request);
@@ -69,8 +74,8 @@ class Calls {
   void give_block(HostCopyOperation& operation);
   template <class Fill>
   Operation* submit_with_block(Draft<HostCopyOperation> operation, Stream stream, Fill fill_part);
-  Draft<TransferOperation> make_half(Side side, std::uint64_t id, View view,
-                                     const TransferOptions& options);
+  template <class Kind = TransferOperation>
+  Draft<Kind> make_half(Side side, std::uint64_t id, View view, const TransferOptions& options);
 
   void add_trespasses(LaunchOperation& launch);
   Operation* submit_after_read(Draft<LaunchOperation> launch, View grid, Preparation preparation);

@@ -1,7 +1,9 @@
-// Reads, writes, fills and transfers.
+// Reads, writes, fills, transfers and messages.
 #include "base/log.hpp"
 #include "memory/host_copy.hpp"
 #include "runtime/calls.hpp"
+#include "transfer/peers/exchange.hpp"
+#include "transfer/peers/frame.hpp"
 
 namespace peerlane::runtime {
 
@@ -93,12 +95,13 @@ Operation* Calls::fill(View to, std::span<const std::byte> pattern, Stream strea
   return scheduler_.submit(std::move(operation), gate_on(memory.state, stream));
 }
 
-Draft<TransferOperation> Calls::make_half(Side side, std::uint64_t id, View view,
-                                          const TransferOptions& options) {
+template <class Kind>
+Draft<Kind> Calls::make_half(Side side, std::uint64_t id, View view,
+                             const TransferOptions& options) {
   const LocalMemory& memory = memory_of(view);
-  auto half = store_.make<TransferOperation>(
-      memory.state, side, id, view.layout != nullptr ? reach_of(view) : memory.region.reach,
-      view.selection(), options);
+  auto half = store_.make<Kind>(memory.state, side, id,
+                                view.layout != nullptr ? reach_of(view) : memory.region.reach,
+                                view.selection(), options);
   touch(*half, view, side == Side::send, side == Side::receive, view_pieces_);
   if (view.layout != nullptr) memory.state.copier.prepare(half->view);
   return half;
@@ -107,6 +110,27 @@ Draft<TransferOperation> Calls::make_half(Side side, std::uint64_t id, View view
 Operation* Calls::transfer(Side side, std::uint64_t id, View view, const TransferOptions& options) {
   return scheduler_.submit_half(make_half(side, id, view, options),
                                 gate_on(memory_of(view).state, options.stream));
+}
+
+Operation* Calls::transfer_with_peer(Side side, std::uint64_t id, View view,
+                                     const TransferOptions& options) {
+  auto half = make_half<RemoteOperation>(side, id, view, options);
+  Preparation preparation = gate_on(half->device, options.stream);
+  if (!preparation.failure) preparation.failure = half->plan_packing(*half);
+  return scheduler_.submit_remote(std::move(half), std::move(preparation));
+}
+
+Operation* Calls::message(DeviceState& any, Side side, std::uint64_t id,
+                          std::span<const std::byte> bytes, const MessageOptions& options) {
+  if (bytes.size() > transfer::Frame::longest_message)
+    raise(Errc::resource_limit, "it has {} bytes, and a message may have {}; use send() for more",
+          bytes.size(), transfer::Frame::longest_message);
+  auto half = store_.make<RemoteOperation>(
+      any, side, id, backend::Reach::host, Selection{},
+      TransferOptions{.peer = options.peer, .timeout = options.timeout});
+  half->is_message = half->exchange->is_message = true;
+  half->exchange->message.assign(reinterpret_cast<const char*>(bytes.data()), bytes.size());
+  return scheduler_.submit_remote(std::move(half), gate_on(any, {}));
 }
 
 Operation* Calls::copy(View from, View to, const TransferOptions& options) {

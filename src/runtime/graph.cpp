@@ -123,7 +123,7 @@ void Graph::fenced(Operation& operation, const backend::FencePtr& fence) {
 }
 
 void Graph::finished(Operation& operation) {
-  --in_flight_;
+  if (!operation.is_remote) --in_flight_;
   if (operation.lane != nullptr) Lanes::leave(*operation.lane, &operation);
   for (Operation* each : {&operation, operation.partner}) {
     if (each != nullptr) advance(*each, Stage::finished);
@@ -186,7 +186,7 @@ void Graph::try_start(Operation& operation) {
 }
 
 void Graph::start(Operation& lead) {
-  ++in_flight_;
+  if (!lead.is_remote) ++in_flight_;
   for (Operation* each : {&lead, lead.partner}) {
     if (each != nullptr) advance(*each, Stage::queued);
   }
@@ -221,6 +221,7 @@ void Graph::doom(Operation& operation, const Failure& cause) {
   operation.doomed.store(true, std::memory_order_release);
   for (Access& access : operation.accesses) operation.device.accesses.mark_written(access, mark);
   if (operation.partner != nullptr) fail(*operation.partner, cause);
+  if (operation.is_remote) listener_.on_aborted(operation, cause);
   for (const Edge& edge : operation.followers) {
     if (edge.reads_result) fail(*edge.later, mark);
   }

@@ -11,6 +11,7 @@
 #include "runtime/calls.hpp"
 #include "runtime/local_memory.hpp"
 #include "runtime/scheduler.hpp"
+#include "transfer/peers/peers.hpp"
 
 namespace peerlane::runtime {
 namespace {
@@ -18,10 +19,12 @@ namespace {
 using detail::Completion;
 using detail::View;
 
-void check_peer(std::string_view peer) {
-  if (peer.empty()) return;
-  raise(Errc::not_found, "this runtime has no peer {}; leave the peer empty to mean this runtime",
-        quote(peer));
+/// Memory that a GPU's context has pinned serves every device.
+std::shared_ptr<backend::Context> pinner_of(
+    const std::vector<std::shared_ptr<backend::Context>>& contexts) {
+  const auto gpu = std::find_if(contexts.begin(), contexts.end(),
+                                [](const auto& context) { return !context->is_host(); });
+  return gpu != contexts.end() ? *gpu : contexts.front();
 }
 
 /// Loads the copy kernels now, because a load waits for running kernels.
@@ -55,12 +58,14 @@ class LocalService final : public detail::Service,
                   options.limits.kernel_cache_bytes, options.log_compiles),
         programs_(compiler_, contexts.size()),
         sites_(equip(contexts, compiler_, options.limits.copy_sms)),
-        scheduler_(devices_, transfer::RouteTable(sites_), options.limits, store_,
+        peers_(options, pinner_of(contexts)),
+        scheduler_(devices_, transfer::RouteTable(sites_), peers_, options.limits, store_,
                    callback_thread_) {
     for (const transfer::Site& site : sites_) {
       devices_.push_back(std::make_unique<DeviceState>(devices_.size(), sites_.size(), site,
                                                        options.limits, alignment_, scheduler_));
     }
+    peers_.listen(options.listen);
   }
 
   [[nodiscard]] std::size_t device_count() const override { return devices_.size(); }
@@ -80,6 +85,7 @@ class LocalService final : public detail::Service,
   void trim(std::size_t device) override {
     scheduler_.finish_started();
     devices_[device]->trim();
+    peers_.trim();
   }
 
   std::shared_ptr<detail::Memory> allocate(std::size_t index, std::uint64_t bytes,
@@ -164,14 +170,27 @@ class LocalService final : public detail::Service,
 
   Completion* transfer(Side side, std::uint64_t id, View view,
                        const TransferOptions& options) override {
-    check_peer(options.peer);
-    return calls_.transfer(side, id, view, options);
+    return peers_.is_self(options.peer) ? calls_.transfer(side, id, view, options)
+                                        : calls_.transfer_with_peer(side, id, view, options);
   }
 
   Completion* copy(View from, View to, const TransferOptions& options) override {
-    check_peer(options.peer);
+    if (!peers_.is_self(options.peer))
+      raise(Errc::invalid_argument,
+            "both buffers are this runtime's, and `.peer` is {}; leave it out",
+            quote(options.peer));
     return calls_.copy(from, to, options);
   }
+
+  Completion* message(Side side, std::uint64_t id, std::span<const std::byte> bytes,
+                      const MessageOptions& options) override {
+    return calls_.message(*devices_.front(), side, id, bytes, options);
+  }
+  [[nodiscard]] std::string address() const override { return peers_.address(); }
+  void add_peer(std::string_view name, std::string_view address) override {
+    peers_.add(name, address);
+  }
+  void remove_peer(std::string_view name) override { peers_.remove(name); }
 
   void wait_on(Completion& completion, Stream stream) override {
     auto& operation = static_cast<Operation&>(completion);
@@ -195,8 +214,8 @@ class LocalService final : public detail::Service,
 
   void sync(std::size_t device) override { scheduler_.sync(*devices_[device]); }
   void forget(std::uint64_t id, std::string_view peer) override {
-    check_peer(peer);
-    scheduler_.forget(id);
+    peers_.forget(id, peer);
+    if (peers_.is_self(peer)) scheduler_.forget(id);
   }
   std::vector<Pending> pending() override { return scheduler_.pending(); }
   Stats stats() override {
@@ -211,6 +230,7 @@ class LocalService final : public detail::Service,
     std::call_once(closed_, [&] {
       scheduler_.close();
       for (const auto& device : devices_) device->server.stop();
+      peers_.close();
       for (const auto& device : devices_) {
         device->stager.free_slots();
         device->copier.close();
@@ -242,6 +262,7 @@ class LocalService final : public detail::Service,
   const std::vector<transfer::Site> sites_;
   OperationStore store_;
   Worker callback_thread_{"pl-callbacks"};
+  transfer::Peers peers_;
   Devices devices_;
   Scheduler scheduler_;
   Calls calls_{store_, scheduler_, view_pieces_};

@@ -22,6 +22,7 @@
 namespace peerlane::runtime {
 
 struct DeviceState;
+struct RemoteOperation;
 
 using Copies = boost::container::static_vector<kernels::Copy, kernels::CopyKernels::most_copies>;
 
@@ -68,7 +69,10 @@ struct Operation : detail::Completion {
 
   /// Just before it settles. Returns what is too slow to free under the lock.
   virtual std::shared_ptr<const void> conclude(Time /*now*/) { return {}; }
+  /// If it is a send or a receive whose partner is in this runtime.
   virtual transfer::Half* half() noexcept { return nullptr; }
+  /// If it is one with a peer, or a message.
+  RemoteOperation* remote() noexcept;
 
   void touch(Region& region, Extent extent, bool reads, bool writes) {
     if (extent.empty()) return;
@@ -104,6 +108,8 @@ struct Operation : detail::Completion {
   bool inspected = false;
   bool overlaps =
       false;  ///< It may begin before the launch ahead of it ends, if no fence parts them.
+  bool is_remote = false;
+  bool is_message = false;       ///< It belongs to no device, whatever `device` says.
   bool is_gate = false;          ///< Stands for what a caller's stream held. It has no future.
   std::uint8_t shared_runs = 0;  ///< As `transfer::Plan` has it.
   std::uint64_t taken_bytes = 0;

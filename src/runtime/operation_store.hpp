@@ -11,7 +11,7 @@
 #include "base/prefetch.hpp"
 #include "base/spin.hpp"
 #include "runtime/launch_operations.hpp"
-#include "runtime/operations.hpp"
+#include "runtime/remote_operation.hpp"
 
 namespace peerlane::runtime {
 
@@ -28,7 +28,7 @@ class OperationStore {
   using Draft = std::unique_ptr<Kind, Destroy>;
 
   static constexpr std::size_t block_bytes =
-      std::max({sizeof(LaunchOperation), sizeof(TransferOperation), sizeof(HostCopyOperation)});
+      std::max({sizeof(LaunchOperation), sizeof(RemoteOperation), sizeof(HostCopyOperation)});
 
   OperationStore() { spare_.reserve(most_spare); }
   OperationStore(const OperationStore&) = delete;

@@ -18,7 +18,7 @@ Selection packed(const Selection& view, Address start = 0) {
 }  // namespace
 
 std::string full_name(const Operation& operation) {
-  if (operation.is_gate) return operation.describe();
+  if (operation.is_gate || operation.is_message) return operation.describe();
   return fmt::format("{} on {}", operation.describe(), operation.device.label);
 }
 
@@ -129,23 +129,11 @@ Failure TransferOperation::plan(TransferOperation& receive, transfer::Choice rou
              ? Work::download
              : Work::copy + static_cast<std::uint32_t>(receive.device_index);
 
-  Failure refusal;
-  const auto note = [&](const transfer::Copier& copier, const transfer::Plan& step) {
-    mover = std::max(mover, step.mover);
-    if (step.wants_kernel && step.mover != Mover::kernel)
-      without_kernels = receive.without_kernels = copier.without_kernels();
-    if (step.mover == Mover::batch && !refusal) refusal = copier.check(step);
-  };
-  if (staged) {
-    for (const TransferOperation* half : {this, &receive}) {
-      const transfer::Copier& copier = half->device.copier;
-      if (half->view.pattern)
-        note(copier, copier.plan(half->view, packed(view), {half->device.context.get(), nullptr}));
-    }
-    return refusal;
-  }
-  alone = device.copier.plan(receive.view, view, ends());
-  note(device.copier, alone);
+  if (!staged) alone = device.copier.plan(receive.view, view, ends());
+  Failure refusal = staged ? plan_packing(*this) : note(device.copier, alone);
+  if (staged && !refusal) refusal = plan_packing(receive);
+  receive.without_kernels = without_kernels;
+  if (staged) return refusal;
   shared_runs = alone.shared_runs;
   // Only a copy of rows between GPUs is sure to be one call; the driver may refuse any other pitch.
   const bool one_call =
@@ -155,6 +143,18 @@ Failure TransferOperation::plan(TransferOperation& receive, transfer::Choice rou
   if (shared_runs > 0) mover = Mover::kernel;
   waits_on_host = !one_call || (mover == Mover::kernel && device.copier.rationed());
   return refusal;
+}
+
+Failure TransferOperation::plan_packing(const TransferOperation& half) {
+  if (!half.view.pattern) return {};
+  const transfer::Copier& copier = half.device.copier;
+  return note(copier, copier.plan(half.view, packed(view), {half.device.context.get(), nullptr}));
+}
+
+Failure TransferOperation::note(const transfer::Copier& copier, const transfer::Plan& step) {
+  mover = std::max(mover, step.mover);
+  if (step.wants_kernel && step.mover != Mover::kernel) without_kernels = copier.without_kernels();
+  return step.mover == Mover::batch ? copier.check(step) : nullptr;
 }
 
 backend::Ends TransferOperation::ends() const {

@@ -56,7 +56,7 @@ struct FillOperation final : Operation {
 };
 
 /// A send or a receive. Of a pair, the send carries the copy: its device pushes.
-struct TransferOperation final : Operation, transfer::Half {
+struct TransferOperation : Operation, transfer::Half {
   TransferOperation(DeviceState& where, Side which, std::uint64_t number, backend::Reach memory,
                     Selection bytes, const TransferOptions& options);
   [[nodiscard]] std::string describe() const override;
@@ -71,6 +71,10 @@ struct TransferOperation final : Operation, transfer::Half {
 
   /// Called on the send, once the coordinator has chosen the route. Returns why it cannot be done.
   Failure plan(TransferOperation& receive, transfer::Choice route);
+  /// Notes what packs or unpacks the view of `half`, one of the two. Returns why that cannot be
+  /// done.
+  Failure plan_packing(const TransferOperation& half);
+  Failure note(const transfer::Copier& copier, const transfer::Plan& step);
   [[nodiscard]] backend::Ends ends() const;
 
   bool of_copy = false;

@@ -22,8 +22,12 @@ const Operation* obstacle_of(Operation& operation) {
 
 }  // namespace
 
-std::string waits_for(Operation& operation) {
+std::string waits_for(Operation& operation, transfer::Peers& peers) {
   const Operation* const obstacle = obstacle_of(operation);
+  if (const std::string there =
+          operation.is_remote ? peers.waits_for(*operation.remote()->exchange) : "";
+      !there.empty())
+    return obstacle != nullptr ? there + ", and " + full_name(*obstacle) : there;
   if (const transfer::Half* half = operation.half(); half != nullptr && half->is_linked()) {
     return fmt::format("a {} of id {}{}", transfer::name_of(transfer::opposite(half->side)),
                        half->id, obstacle != nullptr ? ", and " + full_name(*obstacle) : "");
@@ -31,10 +35,10 @@ std::string waits_for(Operation& operation) {
   return obstacle != nullptr ? full_name(*obstacle) : "the device";
 }
 
-std::vector<Pending> list_pending(const Devices& devices) {
+std::vector<Pending> list_pending(const std::vector<Journal*>& journals, transfer::Peers& peers) {
   std::vector<Operation*> operations;
-  for (const auto& device : devices) {
-    for (Operation& operation : device->journal.unsettled()) operations.push_back(&operation);
+  for (Journal* journal : journals) {
+    for (Operation& operation : journal->unsettled()) operations.push_back(&operation);
   }
   std::sort(operations.begin(), operations.end(),
             [](const Operation* a, const Operation* b) { return a->sequence < b->sequence; });
@@ -43,13 +47,15 @@ std::vector<Pending> list_pending(const Devices& devices) {
   std::vector<Pending> list;
   list.reserve(operations.size());
   for (Operation* operation : operations) {
-    const transfer::Half* const half = operation->half();
+    const RemoteOperation* const remote = operation->remote();
+    const transfer::Half* const half = remote != nullptr ? remote : operation->half();
     list.push_back({.operation = operation->describe(),
                     .device = operation->device.index,
                     .side = half != nullptr ? half->side : Side::none,
                     .id = half != nullptr ? half->id : 0,
+                    .peer = remote != nullptr ? remote->exchange->peer : "",
                     .age = now - operation->created,
-                    .waits_for = waits_for(*operation)});
+                    .waits_for = waits_for(*operation, peers)});
   }
   return list;
 }

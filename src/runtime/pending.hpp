@@ -7,11 +7,13 @@
 #include <vector>
 
 #include "runtime/device_state.hpp"
+#include "runtime/remote_operation.hpp"
+#include "transfer/peers/peers.hpp"
 
 namespace peerlane::runtime {
 
-std::string waits_for(Operation& operation);
+std::string waits_for(Operation& operation, transfer::Peers& peers);
 
-std::vector<Pending> list_pending(const Devices& devices);
+std::vector<Pending> list_pending(const std::vector<Journal*>& journals, transfer::Peers& peers);
 
 }  // namespace peerlane::runtime

@@ -7,6 +7,7 @@
 #include "base/log.hpp"
 #include "base/thread.hpp"
 #include "runtime/pending.hpp"
+#include "transfer/peers/peers.hpp"
 
 namespace peerlane::runtime {
 namespace {
@@ -14,8 +15,8 @@ namespace {
 constexpr std::uint64_t all_sequences = std::numeric_limits<std::uint64_t>::max();
 
 /// An unsettled operation up to `sequence`; if it can, the one that is likely to settle last.
-Operation* unsettled_up_to(DeviceState& device, std::uint64_t sequence) {
-  Journal::Operations& operations = device.journal.unsettled();
+Operation* unsettled_up_to(Journal& journal, std::uint64_t sequence) {
+  Journal::Operations& operations = journal.unsettled();
   if (operations.empty() || operations.front().sequence > sequence) return nullptr;
   return operations.back().sequence <= sequence ? &operations.back() : &operations.front();
 }
@@ -67,9 +68,10 @@ void Scheduler::prefetch_for(const Operation& operation) const noexcept {
   }
 }
 
-Scheduler::Scheduler(const Devices& devices, transfer::RouteTable routes, const Limits& limits,
-                     OperationStore& store, Worker& callback_thread)
+Scheduler::Scheduler(const Devices& devices, transfer::RouteTable routes, transfer::Peers& peers,
+                     const Limits& limits, OperationStore& store, Worker& callback_thread)
     : devices_(devices),
+      peers_(peers),
       limits_(limits),
       store_(store),
       callback_thread_(callback_thread),
@@ -79,11 +81,17 @@ Scheduler::Scheduler(const Devices& devices, transfer::RouteTable routes, const 
 Scheduler::~Scheduler() {
   stop_watching();
   Section section(*this);
-  for (const auto& device : devices_) {
-    if (Operation* unseen = device->journal.take_failures(all_sequences, section.released)) {
+  for (Journal* journal : journals()) {
+    if (Operation* unseen = journal->take_failures(all_sequences, section.released)) {
       section.released.push_back(unseen);
     }
   }
+}
+
+std::vector<Journal*> Scheduler::journals() {
+  std::vector<Journal*> all{&messages_};
+  for (const auto& device : devices_) all.push_back(&device->journal);
+  return all;
 }
 
 void Scheduler::watch_deadlines() {
@@ -101,7 +109,7 @@ void Scheduler::watch_deadlines() {
         if (!due.expired && now < quiet_until) continue;
         const std::string text = fmt::format(
             "{} has waited {:.3g} s for {}", full_name(half),
-            seconds((due.expired ? half.deadline : now) - half.posted), waits_for(half));
+            seconds((due.expired ? half.deadline : now) - half.posted), waits_for(half, peers_));
         if (due.expired) {
           graph_.fail(
               half,
@@ -131,7 +139,8 @@ void Scheduler::stop_watching() {
 
 bool Scheduler::cancel(TransferOperation& half) {
   const Section section(*this);
-  if (half.stage_reached != Stage::held || half.failure) return false;
+  if (half.stage_reached > (half.is_remote ? Stage::queued : Stage::held) || half.failure)
+    return false;
   graph_.fail(half,
               make_failure(Errc::cancelled, "{} was cancelled; post both halves again to retry",
                            full_name(half)));
@@ -176,7 +185,7 @@ void Scheduler::sync(DeviceState& device) {
   std::uint64_t sequence = all_sequences;
   wait_for_each([&] {
     sequence = std::min(sequence, sequence_);
-    return unsettled_up_to(device, sequence);
+    return unsettled_up_to(device.journal, sequence);
   });
   Section section(*this);
   if (Operation* unseen = device.journal.take_failures(sequence, section.released)) {
@@ -193,7 +202,8 @@ void Scheduler::finish_started() {
     for (const auto& device : devices_) {
       Journal::Operations& operations = device->journal.unsettled();
       const auto found = std::find_if(operations.rbegin(), operations.rend(), [&](auto& operation) {
-        return operation.sequence <= sequence && operation.stage_reached != Stage::held;
+        return operation.sequence <= sequence && operation.stage_reached != Stage::held &&
+               !operation.is_remote;
       });
       if (found != operations.rend()) return &*found;
     }
@@ -236,13 +246,14 @@ bool Scheduler::idle() {
 
 std::vector<Pending> Scheduler::pending() {
   const Section section(*this);
-  return list_pending(devices_);
+  return list_pending(journals(), peers_);
 }
 
 Stats Scheduler::stats() {
   const Section section(*this);
   Stats stats = stats_;
   stats.failed_turns = coordinator_.matcher().failed_turns();
+  peers_.add_to(stats);
   for (const auto& device : devices_) {
     const PoolUsage usage = device->pool.usage();
     stats.bytes_in_use += usage.bytes_in_use;
@@ -256,19 +267,20 @@ void Scheduler::close() {
     const Section section(*this);
     closed_ = true;
     room_.notify_all();
-    const Failure cause =
-        make_failure(Errc::shutting_down,
-                     "the runtime was closed before its partner came; post both halves first");
-    for (const auto& device : devices_) {
-      for (Operation& operation : device->journal.unsettled()) {
+    const Failure cause = make_failure(Errc::shutting_down,
+                                       "the runtime was closed before its partner had come, or its "
+                                       "peer had answered; wait for it first");
+    for (Journal* journal : journals()) {
+      for (Operation& operation : journal->unsettled()) {
         const transfer::Half* const half = operation.half();
-        if (half != nullptr && half->is_linked()) graph_.fail(operation, cause);
+        if (half != nullptr ? half->is_linked()
+                            : operation.is_remote && operation.stage_reached != Stage::finished)
+          graph_.fail(operation, cause);
       }
     }
   }
-  for (const auto& device : devices_) {
-    wait_for_each([&] { return unsettled_up_to(*device, all_sequences); });
-  }
+  for (Journal* journal : journals())
+    wait_for_each([&] { return unsettled_up_to(*journal, all_sequences); });
   stop_watching();
 }
 
@@ -340,6 +352,8 @@ void Scheduler::lost(const backend::Context& context, const Failure& fault) {
 }
 
 void Scheduler::on_start(Operation& operation) {
+  if (const RemoteOperation* const remote = operation.remote())
+    return peers_.ready(*remote->exchange);
   if (transfer::Half* const send = operation.half()) {
     coordinator_.alarms().clear(*send);
     coordinator_.alarms().clear(*operation.partner->half());
@@ -380,7 +394,7 @@ void Scheduler::on_settled(Operation& operation) {
   }
   if (auto payload = operation.conclude(section_->now()))
     section_->extras().garbage.push_back(std::move(payload));
-  device.journal.settle(operation, section_->released);
+  journal_of(operation).settle(operation, section_->released);
 
   taken_bytes_ -= operation.taken_bytes;
   --stats_.pending;
@@ -389,6 +403,8 @@ void Scheduler::on_settled(Operation& operation) {
       half != nullptr && half->side == Side::send && !operation.failure) {
     (operation.staged ? stats_.staged_bytes : stats_.direct_bytes) += half->view.size();
   }
+  if (operation.is_remote && !operation.failure)
+    stats_.tcp_bytes += operation.remote()->view.size();
   if (operation.settle()) wake(operation);
 }
 

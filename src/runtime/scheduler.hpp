@@ -20,6 +20,10 @@
 #include "runtime/server.hpp"
 #include "transfer/coordinator.hpp"
 
+namespace peerlane::transfer {
+class Peers;
+}
+
 namespace peerlane::runtime {
 
 /// The runtime's one lock, and all that happens under it. Thread-safe.
@@ -36,8 +40,8 @@ class Scheduler final : public Reporter, private Graph::Listener {
   };
 
   /// `devices` is filled before the first call.
-  Scheduler(const Devices& devices, transfer::RouteTable routes, const Limits& limits,
-            OperationStore& store, Worker& callback_thread);
+  Scheduler(const Devices& devices, transfer::RouteTable routes, transfer::Peers& peers,
+            const Limits& limits, OperationStore& store, Worker& callback_thread);
   Scheduler(const Scheduler&) = delete;
   Scheduler& operator=(const Scheduler&) = delete;
   ~Scheduler();
@@ -54,6 +58,9 @@ class Scheduler final : public Reporter, private Graph::Listener {
   Operation* submit_half(Draft<TransferOperation> draft, Preparation preparation);
   Operation* submit_pair(Draft<TransferOperation> send, Draft<TransferOperation> receive,
                          Preparation preparation);
+
+  /// remote.cpp. Throws as `submit_half` does.
+  Operation* submit_remote(Draft<RemoteOperation> draft, Preparation preparation);
 
   bool cancel(TransferOperation& half);
   void forget(std::uint64_t id);
@@ -128,13 +135,32 @@ class Scheduler final : public Reporter, private Graph::Listener {
   [[nodiscard]] std::pair<const char*, std::uint64_t> limit_reached(
       const Operation& operation) const;
   template <class Exempt>
-  Failure wait_for_room(Section& section, const Operation& operation, Time deadline, Exempt exempt);
-  [[nodiscard]] Failure unusable(const DeviceState& device) const;
+  Failure wait_for_room(Section& section, const Operation& operation, Time deadline,
+                        Exempt exempt) {
+    while (true) {
+      const auto [limit, value] = limit_reached(operation);
+      if (limit == nullptr || closed_ || exempt()) return {};
+      if (Failure stuck = wait_for_drain(section, deadline, limit, value)) return stuck;
+    }
+  }
+  Failure wait_for_drain(Section& section, Time deadline, const char* limit, std::uint64_t value);
+  [[nodiscard]] Failure closure() const;
+  [[nodiscard]] Failure unusable(const DeviceState& device) const {
+    return closed_ ? closure() : device.lost;
+  }
   [[nodiscard]] Failure refusal(const Operation& operation, const Failure& prepared) const;
   void enter(Operation& operation, const Failure& refusal, Draft<Operation> gate);
   Failure plan(TransferOperation& one, TransferOperation& other);
   void set_alarm(TransferOperation& half);
 
+  // remote.cpp
+  void end_remote(RemoteOperation& operation, const Failure& failure);
+  void on_aborted(Operation& operation, const Failure& cause) override;
+
+  Journal& journal_of(Operation& operation) {
+    return operation.is_message ? messages_ : operation.device.journal;
+  }
+  std::vector<Journal*> journals();
   void take_reports();
   void watch_deadlines();
   void stop_watching();
@@ -151,6 +177,7 @@ class Scheduler final : public Reporter, private Graph::Listener {
   void on_retired(Operation& operation) override;
 
   const Devices& devices_;
+  transfer::Peers& peers_;
   const Limits limits_;
   const backend::Trace trace_;
   OperationStore& store_;
@@ -166,6 +193,7 @@ class Scheduler final : public Reporter, private Graph::Listener {
   Graph graph_{*this};
   Stats stats_;
   transfer::Coordinator coordinator_;
+  Journal messages_;
   std::condition_variable_any room_;
   std::atomic<unsigned> cleaning_{
       0};  ///< Sections that are past the lock, with memory still to free.

@@ -12,6 +12,7 @@ std::string_view to_string(Route route) noexcept {
   switch (route) {
     case Route::direct: return "direct";
     case Route::staged: return "staged";
+    case Route::tcp: return "tcp";
   }
   return "unknown";
 }

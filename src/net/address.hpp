@@ -1,0 +1,22 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+namespace peerlane::net {
+
+/// `unix:PATH`, or `tcp://HOST:PORT` with a name, an IPv4 address or an IPv6 one in brackets.
+struct Url {
+  /// Throws `invalid_argument`.
+  static Url parse(std::string_view text);
+
+  [[nodiscard]] bool is_unix() const noexcept { return !path.empty(); }
+  [[nodiscard]] std::string text() const;
+
+  std::string path{};  ///< Absolute.
+  std::string host{};
+  std::uint16_t port = 0;
+};
+
+}  // namespace peerlane::net

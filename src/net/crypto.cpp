@@ -1,0 +1,98 @@
+#include "net/crypto.hpp"
+
+#include <openssl/err.h>
+#include <openssl/hmac.h>
+#include <openssl/rand.h>
+#include <openssl/ssl.h>
+
+#include "base/failure.hpp"
+
+namespace peerlane::net {
+namespace {
+
+std::string openssl_reason() {
+  const unsigned long error = ERR_get_error();
+  ERR_clear_error();
+  if (ERR_SYSTEM_ERROR(error)) return std::generic_category().message(ERR_GET_REASON(error));
+  const char* const reason = ERR_reason_error_string(error);
+  return reason != nullptr ? reason : "no reason was given";
+}
+
+void require_openssl(bool worked) {
+  if (!worked) raise(Errc::unavailable, "OpenSSL failed: {}", openssl_reason());
+}
+
+/// The secret vouches for the other end, so any certificate will do.
+void use_throwaway_certificate(SSL_CTX* context) {
+  const std::unique_ptr<EVP_PKEY, decltype(&EVP_PKEY_free)> key(
+      EVP_PKEY_Q_keygen(nullptr, nullptr, "EC", "P-256"), EVP_PKEY_free);
+  const std::unique_ptr<X509, decltype(&X509_free)> owned(X509_new(), X509_free);
+  X509* const certificate = owned.get();
+  require_openssl(key && certificate != nullptr &&
+                  X509_gmtime_adj(X509_getm_notBefore(certificate), 0) != nullptr &&
+                  X509_gmtime_adj(X509_getm_notAfter(certificate), 0) != nullptr &&
+                  X509_set_pubkey(certificate, key.get()) == 1 &&
+                  X509_sign(certificate, key.get(), EVP_sha256()) > 0 &&
+                  SSL_CTX_use_certificate(context, certificate) == 1 &&
+                  SSL_CTX_use_PrivateKey(context, key.get()) == 1);
+}
+
+}  // namespace
+
+std::string random_bytes(std::size_t count) {
+  std::string bytes(count, '\0');
+  require_openssl(
+      RAND_bytes(reinterpret_cast<unsigned char*>(bytes.data()), static_cast<int>(count)) == 1);
+  return bytes;
+}
+
+std::string prove(std::string_view secret, std::string_view text) {
+  std::string proof(proof_bytes, '\0');
+  require_openssl(HMAC(EVP_sha256(), secret.empty() ? "" : secret.data(),
+                       static_cast<int>(secret.size()),
+                       reinterpret_cast<const unsigned char*>(text.data()), text.size(),
+                       reinterpret_cast<unsigned char*>(proof.data()), nullptr) != nullptr);
+  return proof;
+}
+
+bool same_proof(std::string_view one, std::string_view other) noexcept {
+  return one.size() == other.size() && CRYPTO_memcmp(one.data(), other.data(), one.size()) == 0;
+}
+
+TlsContext make_tls_context(const Tls& options) {
+  if (options.certificate_file.empty() != options.key_file.empty() ||
+      (!options.authority_file.empty() && options.key_file.empty()))
+    raise(Errc::invalid_argument,
+          "tls lacks a file; give certificate_file and key_file together, and both with "
+          "authority_file");
+  TlsContext owned(SSL_CTX_new(TLS_method()), SSL_CTX_free);
+  SSL_CTX* const context = owned.get();
+  require_openssl(context != nullptr &&
+                  SSL_CTX_set_min_proto_version(context, TLS1_3_VERSION) == 1 &&
+                  SSL_CTX_set_num_tickets(context, 0) == 1);
+  // Or an encrypted key would make OpenSSL ask at the terminal.
+  SSL_CTX_set_default_passwd_cb(context, [](char*, int, int, void*) { return 0; });
+  if (options.key_file.empty()) {
+    use_throwaway_certificate(context);
+    return owned;
+  }
+
+  const auto load = [](const char* what, const std::string& path, int result) {
+    if (result != 1)
+      raise(Errc::invalid_argument, "tls.{} {} cannot be used: {}; give an unencrypted PEM file",
+            what, quote(path), openssl_reason());
+  };
+  load("certificate_file", options.certificate_file,
+       SSL_CTX_use_certificate_chain_file(context, options.certificate_file.c_str()));
+  load("key_file", options.key_file,
+       SSL_CTX_use_PrivateKey_file(context, options.key_file.c_str(), SSL_FILETYPE_PEM));
+  load("key_file", options.key_file, SSL_CTX_check_private_key(context));
+  if (!options.authority_file.empty()) {
+    load("authority_file", options.authority_file,
+         SSL_CTX_load_verify_file(context, options.authority_file.c_str()));
+    SSL_CTX_set_verify(context, SSL_VERIFY_PEER | SSL_VERIFY_FAIL_IF_NO_PEER_CERT, nullptr);
+  }
+  return owned;
+}
+
+}  // namespace peerlane::net

@@ -1,0 +1,27 @@
+// What the network takes from OpenSSL. All throw `unavailable` if that fails.
+#pragma once
+
+#include <peerlane/peers.hpp>
+
+#include <memory>
+#include <string>
+#include <string_view>
+
+struct ssl_ctx_st;  // NOLINT(readability-identifier-naming): OpenSSL's name
+
+namespace peerlane::net {
+
+inline constexpr std::size_t proof_bytes = 32;
+
+std::string random_bytes(std::size_t count);
+/// HMAC-SHA-256.
+std::string prove(std::string_view secret, std::string_view text);
+/// Takes as long wherever they differ.
+bool same_proof(std::string_view one, std::string_view other) noexcept;
+
+using TlsContext = std::unique_ptr<ssl_ctx_st, void (*)(ssl_ctx_st*)>;
+
+/// For both ends of TLS 1.3. Throws `invalid_argument` for files that it cannot use.
+TlsContext make_tls_context(const Tls& options);
+
+}  // namespace peerlane::net

@@ -1,0 +1,302 @@
+#include "net/network.hpp"
+
+#include <fcntl.h>
+
+#include <boost/asio/connect.hpp>
+#include <boost/asio/generic/stream_protocol.hpp>
+#include <boost/asio/ip/host_name.hpp>
+#include <boost/asio/ip/tcp.hpp>
+#include <boost/asio/local/stream_protocol.hpp>
+#include <boost/asio/read.hpp>
+#include <boost/asio/ssl/stream.hpp>
+#include <boost/asio/steady_timer.hpp>
+#include <boost/asio/strand.hpp>
+#include <boost/asio/write.hpp>
+#include <cstring>
+#include <vector>
+
+#include "base/log.hpp"
+#include "base/thread.hpp"
+#include "net/crypto.hpp"
+#include "net/socket_file.hpp"
+
+namespace peerlane::net {
+namespace {
+
+namespace asio = boost::asio;
+using boost::system::error_code;
+using Protocol = asio::generic::stream_protocol;
+using Strand = asio::strand<asio::io_context::executor_type>;
+using Plain = asio::basic_stream_socket<Protocol, Strand>;
+using Tcp = asio::ip::tcp;
+
+Failure failure_of(const error_code& error) {
+  if (!error) return {};
+  if (error == asio::error::eof || error == asio::ssl::error::stream_truncated)
+    return make_failure(Errc::peer_lost, "it closed the connection");
+  const bool refused = error.category() == asio::error::get_ssl_category();
+  return make_failure(refused ? Errc::unauthorized : Errc::peer_lost, "{}{}",
+                      refused ? "TLS: " : "", error.message());
+}
+
+Url url_of(const Protocol::endpoint& endpoint) {
+  if (endpoint.protocol().family() == AF_UNIX) return {.path = "(a process of this machine)"};
+  Tcp::endpoint tcp;
+  std::memcpy(tcp.data(), endpoint.data(), std::min(endpoint.size(), tcp.capacity()));
+  return {.host = tcp.address().to_string(), .port = tcp.port()};
+}
+
+void close_on_exec(int descriptor) { fcntl(descriptor, F_SETFD, FD_CLOEXEC); }
+
+class AsioSocket final : public Socket, public std::enable_shared_from_this<AsioSocket> {
+ public:
+  AsioSocket(asio::io_context& io, asio::ssl::context* tls)
+      : plain(asio::make_strand(io)), tls_(tls) {}
+
+  /// Once it is connected.
+  Failure open(Url remote) {
+    remote_ = std::move(remote);
+    close_on_exec(plain.native_handle());
+    error_code ignored;
+    if (!remote_.is_unix()) plain.set_option(Tcp::no_delay(true), ignored);
+    if (!remote_.is_unix() || is_own_user(plain.native_handle())) return {};
+    return make_failure(
+        Errc::unauthorized,
+        "the other end of the Unix socket is another user's; use TCP between users");
+  }
+
+  void read(std::span<char> all, Done done) override {
+    asio::post(plain.get_executor(),
+               [self = shared_from_this(), all, done = std::move(done)]() mutable {
+                 self->fill(all, std::move(done));
+               });
+  }
+
+  void write(std::string_view head, std::string_view body, Done done) override {
+    asio::post(plain.get_executor(),
+               [self = shared_from_this(), head, body, done = std::move(done)]() mutable {
+                 const std::array buffers{asio::const_buffer(head.data(), head.size()),
+                                          asio::const_buffer(body.data(), body.size())};
+                 Handler handler = [self, done = std::move(done)](error_code error, std::size_t) {
+                   done(failure_of(error));
+                 };
+                 self->with_stream([&](auto& stream) {
+                   asio::async_write(stream, buffers, unlimited, std::move(handler));
+                 });
+               });
+  }
+
+  void secure(bool as_server, Done done) override {
+    asio::post(plain.get_executor(), [self = shared_from_this(), as_server,
+                                      done = std::move(done)] {
+      // The handshake's first bytes may have come with the last that were read.
+      const asio::const_buffer early(self->unread_.data(), self->unread_.size());
+      self->unread_ = {};
+      self->secure_.emplace(self->plain, *self->tls_)
+          .async_handshake(
+              as_server ? asio::ssl::stream_base::server : asio::ssl::stream_base::client, early,
+              Handler([self, done](error_code error, std::size_t) { done(failure_of(error)); }));
+    });
+  }
+
+  void close() override {
+    asio::post(plain.get_executor(), [self = shared_from_this()] {
+      error_code ignored;
+      self->plain.shutdown(Plain::shutdown_both,
+                           ignored);  // A forked child may have the descriptor too.
+      self->plain.close(ignored);
+      self->unread_ = {};
+    });
+  }
+
+  std::string binding() override {
+    constexpr std::string_view label = "EXPORTER-Channel-Binding";
+    std::string bytes(32, '\0');
+    if (SSL_export_keying_material(secure_->native_handle(),
+                                   reinterpret_cast<unsigned char*>(bytes.data()), bytes.size(),
+                                   label.data(), label.size(), nullptr, 0, 0) != 1)
+      raise(Errc::unauthorized, "the TLS session cannot be bound to the secret");
+    return bytes;
+  }
+
+  [[nodiscard]] const Url& remote() const override { return remote_; }
+
+  Plain plain;
+
+ private:
+  /// One type for all, which keeps Asio's templates few.
+  using Handler = std::function<void(error_code, std::size_t)>;
+
+  /// By default Asio moves 64 KiB a call.
+  static std::size_t unlimited(const error_code& error, std::size_t /*done*/) {
+    return error ? 0 : std::size_t{1} << 30;
+  }
+
+  template <class Use>
+  void with_stream(Use use) {
+    secure_ ? use(*secure_) : use(plain);
+  }
+
+  // Small reads go through a buffer, so that one system call serves many frames.
+  void fill(std::span<char> rest, Done done) {
+    const std::size_t taken = unread_.copy(rest.data(), rest.size());
+    unread_.remove_prefix(taken);
+    rest = rest.subspan(taken);
+    if (rest.empty()) return done({});
+
+    const bool direct = rest.size() >= buffer_.size();
+    Handler handler = [self = shared_from_this(), rest, direct, done = std::move(done)](
+                          error_code error, std::size_t count) mutable {
+      if (error || direct) return done(failure_of(error));
+      self->unread_ = {self->buffer_.data(), count};
+      self->fill(rest, std::move(done));
+    };
+    with_stream([&](auto& stream) {
+      if (direct)
+        return asio::async_read(stream, asio::buffer(rest.data(), rest.size()), unlimited,
+                                std::move(handler));
+      stream.async_read_some(asio::buffer(buffer_), std::move(handler));
+    });
+  }
+
+  asio::ssl::context* tls_;
+  std::optional<asio::ssl::stream<Plain&>> secure_;
+  Url remote_;
+  std::array<char, 16 << 10> buffer_{};
+  std::string_view unread_;
+};
+
+class AsioNetwork final : public Network {
+ public:
+  using Dialled = std::function<void(const Failure&, SocketPtr)>;
+
+  AsioNetwork(unsigned threads, const std::optional<Tls>& tls) {
+    if (tls) tls_.emplace(make_tls_context(*tls).release());
+    const Failure failure = attempt([&] {
+      while (threads_.size() < threads)
+        threads_.push_back(start_thread("pl-network", [this] { run(); }));
+    });
+    if (failure && threads_.empty()) raise(failure);
+  }
+  ~AsioNetwork() override { AsioNetwork::stop(); }
+
+  Url listen(const Url& url, std::function<void(SocketPtr)> on_accept) override {
+    on_accept_ = std::move(on_accept);
+    Url bound = url;
+    try {
+      if (url.is_unix()) {
+        acceptor_.open(Protocol(AF_UNIX, 0));
+        file_.emplace(acceptor_.native_handle(), url.path);
+      } else {
+        const Tcp::endpoint endpoint =
+            *Tcp::resolver(io_)
+                 .resolve(url.host, std::to_string(url.port), Tcp::resolver::passive)
+                 .begin();
+        acceptor_.open(endpoint.protocol());
+        acceptor_.set_option(asio::socket_base::reuse_address(true));
+        acceptor_.bind(endpoint);
+        bound.port = url_of(acceptor_.local_endpoint()).port;
+        if (endpoint.address().is_unspecified()) bound.host = asio::ip::host_name();
+      }
+      close_on_exec(acceptor_.native_handle());
+      acceptor_.listen();
+    } catch (const boost::system::system_error& error) {
+      raise(Errc::unavailable,
+            "cannot listen on {}: {}; name an address of this machine, and a free port or 0",
+            quote(url.text()), error.code().message());
+    }
+    accept();
+    return bound;
+  }
+
+  void dial(const Url& url, std::chrono::nanoseconds patience, Dialled done) override {
+    auto socket = make_socket();
+    if (url.is_unix())
+      return connect(socket, url, {asio::local::stream_protocol::endpoint(url.path)}, patience,
+                     std::move(done));
+    auto resolver = std::make_shared<Tcp::resolver>(io_);
+    resolver->async_resolve(url.host, std::to_string(url.port), Tcp::resolver::numeric_service,
+                            [this, resolver, socket, url, patience, done = std::move(done)](
+                                error_code error, const Tcp::resolver::results_type& found) {
+                              if (error) return done(failure_of(error), nullptr);
+                              std::vector<Protocol::endpoint> endpoints;
+                              for (const auto& entry : found)
+                                endpoints.emplace_back(entry.endpoint());
+                              connect(socket, url, std::move(endpoints), patience, done);
+                            });
+  }
+
+  void post(std::function<void()> task) override { asio::post(io_, std::move(task)); }
+
+  void after(std::chrono::nanoseconds delay, std::function<void()> task) override {
+    auto timer = std::make_shared<asio::steady_timer>(io_, delay);
+    timer->async_wait([timer, task = std::move(task)](error_code) { task(); });
+  }
+
+  void stop() override {
+    io_.stop();
+    for (std::thread& thread : std::exchange(threads_, {})) thread.join();
+    error_code ignored;
+    acceptor_.close(ignored);
+    file_.reset();
+  }
+
+ private:
+  void run() {
+    while (const Failure failure = attempt([&] { io_.run(); }))
+      log::error(fmt::format("on a network thread: {}", failure->what()));
+  }
+
+  std::shared_ptr<AsioSocket> make_socket() {
+    return std::make_shared<AsioSocket>(io_, tls_ ? &*tls_ : nullptr);
+  }
+
+  void accept() {
+    auto socket = make_socket();
+    acceptor_.async_accept(socket->plain, caller_, [this, socket](error_code error) {
+      // Most likely it is out of descriptors, and would spin.
+      if (error) return after(std::chrono::milliseconds(100), [this] { accept(); });
+      const Failure refusal = socket->open(url_of(caller_));
+      accept();
+      if (!refusal) on_accept_(socket);
+    });
+  }
+
+  void connect(const std::shared_ptr<AsioSocket>& socket, const Url& url,
+               std::vector<Protocol::endpoint> endpoints, std::chrono::nanoseconds patience,
+               Dialled done) {
+    const Strand strand = socket->plain.get_executor();
+    asio::post(strand, [socket, url, endpoints = std::move(endpoints), patience,
+                        done = std::move(done), strand] {
+      auto timer = std::make_shared<asio::steady_timer>(strand, patience);
+      timer->async_wait([socket](error_code cancelled) {
+        if (!cancelled) socket->close();
+      });
+      asio::async_connect(
+          socket->plain, endpoints,
+          [socket, url, timer, done](error_code error, const Protocol::endpoint& reached) {
+            if (timer->cancel() == 0) error = asio::error::timed_out;
+            const Failure failure =
+                error ? failure_of(error) : socket->open(url.is_unix() ? url : url_of(reached));
+            done(failure, failure ? nullptr : socket);
+          });
+    });
+  }
+
+  std::optional<asio::ssl::context> tls_;
+  asio::io_context io_;
+  asio::executor_work_guard<asio::io_context::executor_type> work_{io_.get_executor()};
+  asio::basic_socket_acceptor<Protocol> acceptor_{io_};
+  Protocol::endpoint caller_;
+  std::optional<SocketFile> file_;
+  std::function<void(SocketPtr)> on_accept_;
+  std::vector<std::thread> threads_;
+};
+
+}  // namespace
+
+std::unique_ptr<Network> Network::start(unsigned threads, const std::optional<Tls>& tls) {
+  return std::make_unique<AsioNetwork>(threads, tls);
+}
+
+}  // namespace peerlane::net

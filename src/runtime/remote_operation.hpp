@@ -1,0 +1,28 @@
+#pragma once
+
+#include "runtime/operations.hpp"
+
+namespace peerlane::transfer {
+struct Exchange;
+}
+
+namespace peerlane::runtime {
+
+/// A half whose partner is a peer's, or a message. To the graph it is an operation by itself, which
+/// starts once the work before it has finished, and finishes when its exchange ends.
+struct RemoteOperation final : TransferOperation {
+  RemoteOperation(DeviceState& where, Side which, std::uint64_t number, backend::Reach memory,
+                  Selection bytes, const TransferOptions& options);
+  [[nodiscard]] std::string describe() const override;
+  std::shared_ptr<const void> conclude(Time now) override;
+  transfer::Half* half() noexcept override { return nullptr; }
+  [[nodiscard]] std::vector<Bytes> bytes() const override;
+
+  const std::shared_ptr<transfer::Exchange> exchange;
+};
+
+inline RemoteOperation* Operation::remote() noexcept {
+  return is_remote ? static_cast<RemoteOperation*>(this) : nullptr;
+}
+
+}  // namespace peerlane::runtime

@@ -1,0 +1,127 @@
+// Peers that die.
+#include <csignal>
+#include <filesystem>
+#include <list>
+#include <random>
+#include <thread>
+
+#include "base/failure.hpp"
+#include "tests/peers/support.hpp"
+
+namespace {
+
+using namespace test;
+
+/// The runtime "a", for children that echo.
+struct Parent {
+  static pl::RuntimeOptions options() {
+    pl::RuntimeOptions own = peer_options("a");
+    own.peer_timeout = 2s;
+    return own;
+  }
+
+  [[nodiscard]] std::unique_ptr<Child> start(const std::string& name) const {
+    auto child = std::make_unique<Child>(std::vector<std::string>{"echo", name, rt.address()});
+    rt.add_peer(name);
+    rt.receive_message(0, {.peer = name, .timeout = 3 * patience}).get();
+    return child;
+  }
+
+  void order(const std::string& name, std::uint64_t size, std::uint64_t times) const {
+    const std::array numbers{size, times};
+    rt.send_message(1, std::as_bytes(std::span(numbers)), {.peer = name}).get();
+  }
+
+  [[nodiscard]] bool echoes(const std::string& name, const Data& data) const {
+    order(name, data.size(), 1);
+    const pl::Buffer y = device.allocate(data.size());
+    device.send(1, upload(device, data), {.peer = name});
+    device.receive(2, y, {.peer = name});
+    return holds(y, data);
+  }
+
+  pl::Runtime rt{options()};
+  pl::Device device = rt.device(0);
+};
+
+TEST_CASE_FIXTURE(Parent, "C5: a peer that is killed, stopped or ends fails its halves alone") {
+  const auto bystander = start("c");
+  const Data data = noise(8 * mib, 1);
+  const pl::Buffer x = upload(device, data);
+  const pl::Buffer y = device.allocate(x.size());
+  for (const auto& [number, copying] :
+       {std::pair{SIGKILL, false}, {SIGKILL, true}, {SIGSTOP, true}, {0, false}, {0, true}}) {
+    const auto child = start("b");
+    const pl::Transfer unpaired = device.receive(7, device.allocate(4), {.peer = "b"});
+    std::vector<pl::Transfer> all;
+    if (copying) order("b", x.size(), 50);
+    for (int i = 0; copying && i < 50; ++i) {
+      all.push_back(device.send(1, x, {.peer = "b"}));
+      all.push_back(device.receive(2, y, {.peer = "b"}));
+    }
+    if (copying) all[1].get();
+    number != 0 ? child->signal(number) : void(rt.send_message(1, {}, {.peer = "b"}));
+    CHECK(echoes("c", data));
+    REQUIRE(unpaired.wait_for(patience));
+    CHECK_FAILS(unpaired.get(), peer_lost, "'b'");
+    for (const pl::Transfer& each : all) CHECK(each.wait_for(patience));
+    if (number == 0) CHECK(child->wait() == 0);
+  }
+  CHECK_FAILS(device.send(1, x, {.peer = "b"}).get(), peer_lost, "'b'");
+  CHECK(rt.pending().empty());
+}
+
+TEST_CASE_FIXTURE(Parent, "a timeout and a close do not wait for a stopped peer") {
+  const auto child = start("b");
+  const pl::Buffer x = device.allocate(64 * mib);
+  order("b", x.size(), 1);
+  const pl::Transfer sent = device.send(1, x, {.peer = "b", .timeout = 200ms});
+  child->signal(SIGSTOP);
+  CHECK_FAILS(sent.get(), timeout);
+  const pl::Transfer got = device.receive(2, x, {.peer = "b"});
+  rt.close();
+  CHECK_FAILS(got.get(), shutting_down);
+}
+
+TEST_CASE_FIXTURE(
+    Parent, "C10: small sends resume after a restart, and descriptors and threads stay flat") {
+  const auto count = static_cast<std::uint64_t>(scaled(rig().devices[0] == "host" ? 10'000 : 1000));
+  const pl::Buffer x = upload(device, noise(64, 1));
+  const pl::Buffer y = device.allocate(64);
+  std::vector<std::pair<std::size_t, std::size_t>> held;
+  for (int life = 0; life < 3; ++life) {
+    const auto child = start("b");
+    order("b", 64, count);
+    for (std::uint64_t i = 0; i < count; ++i) {
+      device.send(1, x, {.peer = "b"});
+      device.receive(2, y, {.peer = "b"});
+    }
+    CHECK(holds(y, noise(64, 1)));
+    const pl::Transfer cut = device.send(1, x, {.peer = "b"});
+    child->signal(SIGKILL);
+    CHECK_FAILS(cut.get(), peer_lost);
+    held.emplace_back(count_own("fd"), count_own("task"));
+  }
+  CHECK(eventually(
+      [&] { return count_own("fd") <= held[0].first && count_own("task") <= held[1].second; }));
+}
+
+TEST_CASE("of 16 processes all to all, one is killed at a random moment, and the others go on") {
+  if (rig().devices[1] != "host") return skip("one rig is enough");
+  const pl::ScratchDirectory scratch;
+  std::random_device random;
+  const unsigned count = scaled(10) == 10 ? 16 : 4;
+  const unsigned victim = random() % count;
+  const auto delay = random() % 200 * 1ms;
+  CAPTURE(victim);
+  std::list<Child> ranks;
+  for (unsigned rank = 0; rank < count; ++rank)
+    ranks.emplace_back(std::vector<std::string>{"rank", std::to_string(rank), scratch.path(""),
+                                                std::to_string(count), std::to_string(victim)});
+  REQUIRE(eventually([&] { return std::filesystem::exists(scratch.path("running")); }));
+  std::this_thread::sleep_for(delay);
+  std::next(ranks.begin(), victim)->signal(SIGKILL);
+  for (unsigned rank = 0; Child & child : ranks) CHECK(child.wait() == (rank++ == victim ? -1 : 0));
+}
+
+}  // namespace

@@ -1,0 +1,56 @@
+// Runtimes that are each other's peers, in this process and in others.
+#pragma once
+
+#include <sys/types.h>
+
+#include <string>
+#include <vector>
+
+#include "base/files.hpp"
+#include "tests/support/rig.hpp"
+
+namespace test {
+
+inline constexpr const char* secret = "correct horse battery staple";
+
+/// On one of the rig's first two devices, and listening on a free port.
+pl::RuntimeOptions peer_options(const std::string& name, std::size_t device = 0);
+
+/// The runtimes "a" and "b", of which the first has been told of the second.
+struct Linked {
+  explicit Linked(const std::function<void(pl::RuntimeOptions&)>& change = [](pl::RuntimeOptions&) {
+  });
+
+  pl::Runtime one;
+  pl::Runtime two;
+  pl::Device a = one.device(0);
+  pl::Device b = two.device(0);
+};
+
+inline const pl::TransferOptions to_b{.peer = "b", .timeout = patience};
+inline const pl::TransferOptions from_a{.peer = "a", .timeout = patience};
+
+/// Whether a transfer of `size` bytes from the first device of one arrives whole in the other's.
+bool arrives(const pl::Runtime& from, const std::string& sender, const pl::Runtime& to,
+             const std::string& receiver, std::uint64_t size = 100'000);
+
+/// This program again, playing one of the roles in main.cpp. It is killed with this object.
+class Child {
+ public:
+  explicit Child(std::vector<std::string> arguments);
+  Child(const Child&) = delete;
+  Child& operator=(const Child&) = delete;
+  ~Child();
+
+  void signal(int number) const;
+  /// The exit status, or -1 after a signal.
+  int wait();
+
+ private:
+  pid_t pid_ = 0;
+};
+
+/// The entries of a folder under /proc/self.
+std::size_t count_own(const char* folder);
+
+}  // namespace test

@@ -1,0 +1,247 @@
+// The promises, between two runtimes.
+#include <cstring>
+#include <numeric>
+
+#include "tests/peers/support.hpp"
+
+namespace {
+
+using namespace test;
+
+TEST_CASE("every size arrives both ways, over TCP, TLS and a Unix socket") {
+  const pl::ScratchDirectory scratch;
+  for (const std::string kind : {"tcp", "tls", "unix"}) {
+    CAPTURE(kind);
+    const Linked peers([&](pl::RuntimeOptions& options) {
+      if (kind == "tls") options.tls.emplace();
+      if (kind == "unix") options.listen = "unix:" + scratch.path(options.name);
+      if (kind == "unix") options.secret.clear();
+      if (options.name == "b") options.limits.staging_bytes = 4 * mib;
+    });
+    for (const std::uint64_t size : {0UL, 1UL, 64 * kib, 64 * kib + 1, 128 * kib, 9 * mib + 3}) {
+      CHECK(arrives(peers.one, "a", peers.two, "b", size));
+      CHECK(arrives(peers.two, "b", peers.one, "a", size));
+    }
+    CHECK(peers.one.stats().tcp_bytes == 2 * (256 * kib + 9 * mib + 5));
+  }
+}
+
+TEST_CASE_FIXTURE(Linked,
+                  "halves pair in order, views differ, and the work around them keeps its order") {
+  const pl::Kernel number = compile(a, "number");
+  const pl::Kernel verify = compile(b, "verify");
+  constexpr std::size_t words = 30'000;
+  std::vector<unsigned> indices(words / 100);
+  std::iota(indices.rbegin(), indices.rend(), 0U);
+  std::swap(indices[3], indices[70]);
+  const pl::Buffer x = a.allocate(4 * words);
+  const pl::Buffer y = b.allocate(x.size());
+  const pl::Buffer wrong = upload(b, std::vector{0U});
+  pl::Transfer last;
+  for (unsigned round = 0; round < 40; ++round) {
+    const auto view = [&](const pl::Buffer& all) {
+      return round % 2 == 0 ? all : all.blocks(400, indices);
+    };
+    last = b.receive(1, view(y), from_a);
+    b.launch(verify, {.block = 64}, pl::in(y), round, words, wrong);
+    a.launch(number, {.block = 64}, pl::out(x), round, words);
+    a.send(1, view(x), to_b);
+  }
+  CHECK(download<unsigned>(wrong)[0] == 0);
+  CHECK((last.get().route == pl::Route::tcp && last.get().reason.find("TCP") != std::string::npos));
+}
+
+TEST_CASE_FIXTURE(
+    Linked, "C3: slices of one allocation, and pinned memory, arrive each with its own bytes") {
+  const Data data = noise(2 * mib, 1);
+  const pl::Buffer x = upload(a, data);
+  for (const std::uint64_t offset : {0UL, 700'001UL, mib + 5}) {
+    const pl::Buffer y = b.allocate(300'000, {.pinned = offset == 0});
+    a.send(offset, x.slice(offset, y.size()), to_b);
+    b.receive(offset, y, from_a);
+    CHECK(holds(y, std::span(data).subspan(offset, y.size())));
+  }
+}
+
+TEST_CASE_FIXTURE(Linked, "a half that fails fails its partner, and pairs do not slip") {
+  const pl::Buffer x = upload(a, repeated(12, 1));
+  const pl::Buffer y = upload(b, repeated(16, 2));
+  const pl::Buffer fits = y.slice(0, 12);
+  SUBCASE("sizes") {
+    const pl::Transfer sent = a.send(99, x, to_b);
+    CHECK_FAILS(b.receive(99, y, from_a).get(), size_mismatch, "12", "16");
+    CHECK_FAILS(sent.get(), size_mismatch, "12", "16");
+  }
+  SUBCASE("a cancelled send") {
+    CHECK(a.send(99, x, to_b).cancel());
+    CHECK_FAILS(b.receive(99, fits, from_a).get(), cancelled, "'a'");
+  }
+  SUBCASE("a receive that timed out") {
+    CHECK_FAILS(b.receive(99, fits, {.peer = "a", .timeout = 1ms}).get(), timeout, "'a'");
+    CHECK_FAILS(a.send(99, x, to_b).get(), timeout, "kept its turn");
+  }
+  SUBCASE("marked bytes") {
+    a.receive(5, x).cancel();
+    CHECK_FAILS(a.send(99, x, to_b).get(), dependency_failed);
+    CHECK_FAILS(b.receive(99, fits, from_a).get(), dependency_failed, "cancelled");
+  }
+  SUBCASE("bytes that fail after the send") {
+    const pl::Transfer never = a.receive(5, x);
+    a.send(99, x, to_b);
+    const pl::Transfer got = b.receive(99, fits, from_a);
+    CHECK_FALSE(got.wait_for(a_while));
+    never.cancel();
+    CHECK_FAILS(got.get(), dependency_failed, "cancelled");
+  }
+  SUBCASE("a route that does not lead there") {
+    a.send(99, x, {.peer = "b", .route = pl::Route::direct});
+    CHECK_FAILS(b.receive(99, fits, from_a).get(), unavailable, "direct");
+  }
+  CHECK_FAILS(b.read(y).get(), dependency_failed);
+  y.clear_failure();
+  CHECK(holds(y, repeated(16, 2)));
+  CHECK(arrives(one, "a", two, "b"));
+}
+
+TEST_CASE_FIXTURE(Linked, "forget drops the turns that either side keeps") {
+  a.send(99, a.allocate(4), to_b).cancel();
+  one.forget(99, "b");
+  one.send_message(0, {}, {.peer = "b"}).get();
+  CHECK(two.stats().failed_turns == 0);
+  CHECK(arrives(one, "a", two, "b"));
+  CHECK_FAILS(one.forget(1, "c"), not_found, "'c'");
+}
+
+TEST_CASE_FIXTURE(Linked,
+                  "a half that waits for a peer holds back nothing else, and pending() tells why") {
+  REQUIRE(arrives(one, "a", two, "b"));
+  const pl::Transfer got = b.receive(7, b.allocate(4), from_a);
+  b.trim();
+  CHECK(arrives(one, "a", two, "b"));
+  const std::vector<pl::Pending> waiting = two.pending();
+  REQUIRE(waiting.size() == 1);
+  CHECK((waiting[0].peer == "a" && waiting[0].id == 7 && waiting[0].side == pl::Side::receive));
+  CHECK(waiting[0].waits_for == "a send of id 7 on 'a'");
+  two.close();
+  CHECK_FAILS(got.get(), shutting_down);
+  CHECK_FAILS(b.receive(7, {}, from_a), invalid_argument);
+  CHECK_FAILS(two.receive_message(1, {.peer = "a"}).get(), shutting_down);
+  CHECK_FAILS(two.add_peer("c"), shutting_down);
+}
+
+TEST_CASE("unpaired sends of one id from two devices are ambiguous, and the second takes no turn") {
+  const Linked peers(
+      [](pl::RuntimeOptions& options) { options.devices.push_back(options.devices[0]); });
+  const pl::Device other = peers.one.device(1);
+  const pl::Transfer sent = peers.a.send(99, peers.a.allocate(4), to_b);
+  CHECK_FAILS(other.send(99, other.allocate(4), to_b), invalid_argument, "device 0");
+  peers.b.receive(99, peers.b.allocate(4), from_a);
+  sent.get();
+  CHECK(arrives(peers.one, "a", peers.two, "b"));
+}
+
+TEST_CASE("C1: once a cancelled receive has settled, nothing more is written") {
+  const Linked peers([](pl::RuntimeOptions& options) { options.limits.staging_bytes = mib; });
+  const std::uint64_t size = static_cast<std::uint64_t>(scaled(64)) * mib;
+  const pl::Buffer x = peers.a.allocate(size);
+  const pl::Buffer y = peers.b.allocate(size, {.pinned = true});
+  peers.a.fill(x, std::uint8_t{1});
+  int cancelled = 0;
+  for (int round = 0; round < 5; ++round) {
+    const pl::Transfer sent = peers.a.send(1, x, to_b);
+    const pl::Transfer got = peers.b.receive(1, y, from_a);
+    got.wait_for(round * 4ms);
+    cancelled += got.cancel() ? 1 : 0;
+    REQUIRE(got.wait_for(patience));
+    std::fill(y.in_place().begin(), y.in_place().end(), std::byte{0x55});
+    REQUIRE(sent.wait_for(patience));
+    CHECK(arrives(peers.one, "a", peers.two, "b"));
+    CHECK(std::count(y.in_place().begin(), y.in_place().end(), std::byte{0x55}) ==
+          static_cast<long>(size));
+  }
+  CHECK(cancelled > 0);
+}
+
+TEST_CASE_FIXTURE(Linked, "C2: neither side succeeds before the bytes are in place") {
+  Latch latch(b);
+  const Data data = noise(mib, 1);
+  const pl::Buffer x = upload(a, data);
+  const pl::Buffer y = b.allocate(x.size());
+  latch.stall(y.slice(mib - 4, 4));
+  const pl::Transfer sent = a.send(1, x, to_b);
+  const pl::Transfer got = b.receive(1, y, from_a);
+  CHECK_FALSE((sent.wait_for(5 * a_while) || got.wait_for(0s)));
+  latch.open();
+  sent.get();
+  CHECK(holds(y, data));
+}
+
+TEST_CASE("at the queue limit, a flood is slowed and not refused") {
+  const Linked peers([](pl::RuntimeOptions& options) {
+    options.limits.pending_operations = options.name == "a" ? 8 : 1000;
+  });
+  const pl::Buffer x = peers.a.allocate(64);
+  const pl::Buffer y = peers.b.allocate(64 * 300);
+  for (std::uint64_t i = 0; i < 300; ++i) peers.b.receive(1, y.slice(64 * i, 64), from_a);
+  peers.one.send_message(0, {}, {.peer = "b"}).get();
+  for (int i = 0; i < 300; ++i) peers.a.send(1, x, to_b);
+  CHECK_NOTHROW(peers.a.sync());
+  CHECK_NOTHROW(peers.b.sync());
+
+  // With the queue stuck, only a send whose receive waits gets in.
+  for (int i = 0; i < 8; ++i) peers.a.send(2, x, to_b);
+  CHECK_FAILS(peers.a.send(3, x, to_b).get(), resource_limit);
+  CHECK_FAILS(peers.b.receive(3, y.slice(0, 64), from_a).get(), resource_limit, "kept its turn");
+  peers.b.receive(3, y.slice(0, 64), from_a);
+  CHECK_NOTHROW(peers.a.send(3, x, to_b).get());
+}
+
+TEST_CASE("sizes on both sides of 2 GiB and 4 GiB arrive") {
+  if (scaled(10) != 10 || rig().devices[0] != "host") return skip("one rig is enough");
+  const Linked peers;
+  const Data row = noise(mib + 1, 1);
+  const pl::Buffer endless = upload(peers.a, row).strided({5000}, {0}, row.size());
+  const pl::Buffer y = peers.b.allocate(4096 * mib + 1);
+  for (const std::uint64_t size :
+       {2048 * mib - 1, 2048 * mib + 1, 4096 * mib - 1, 4096 * mib + 1}) {
+    const std::uint64_t shift = size % 7;
+    peers.a.send(1, endless.slice(shift, size), {.peer = "b"});
+    peers.b.receive(1, y.slice(0, size), {.peer = "a"}).get();
+    bool right = true;
+    for (std::uint64_t at = 0, piece = 0; at < size; at += piece) {
+      const std::uint64_t from = (at + shift) % row.size();
+      piece = std::min(row.size() - from, size - at);
+      right &= std::memcmp(&y.in_place()[at], &row[from], piece) == 0;
+    }
+    CHECK(right);
+  }
+}
+
+TEST_CASE_FIXTURE(Linked,
+                  "messages have ids of their own, keep their order, and need not be awaited") {
+  const auto waiting = two.receive_message(99, {.peer = "a"});
+  b.sync();
+  CHECK(arrives(one, "a", two, "b"));
+  for (const std::uint64_t size : {5UL, 0UL, mib})
+    one.send_message(99, noise(size, size), {.peer = "b"}).get();
+  CHECK(equal(waiting.get(), noise(5, 5)));
+  CHECK(two.receive_message(99, {.peer = "a"}).get().empty());
+  one.close();
+  REQUIRE(eventually([&] { return two.stats().connected_peers == 0; }));
+  CHECK(equal(two.receive_message(99, {.peer = "a"}).get(), noise(mib, mib)));
+  CHECK_FAILS(two.send_message(1, noise(mib + 1, 1)), resource_limit, "1048577", "1048576");
+  CHECK_FAILS(two.receive_message(1, {.peer = "c"}), not_found, "'c'");
+}
+
+TEST_CASE("a message to this runtime arrives too, and one past the limit keeps its turn") {
+  const pl::Runtime rt({.devices = {"host"}, .limits = {.message_bytes = 100}});
+  rt.send_message(1, noise(60, 1)).get();
+  CHECK_FAILS(rt.send_message(1, noise(60, 2)).get(), resource_limit, "message_bytes");
+  rt.send_message(1, noise(30, 3)).get();
+  CHECK(equal(rt.receive_message(1).get(), noise(60, 1)));
+  CHECK_FAILS(rt.receive_message(1).get(), resource_limit, "kept its turn");
+  CHECK(equal(rt.receive_message(1).get(), noise(30, 3)));
+  CHECK_FAILS(rt.receive_message(1, {.timeout = 1ms}).get(), timeout, "a message of id 1");
+}
+
+}  // namespace

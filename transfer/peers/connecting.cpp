@@ -1,0 +1,188 @@
+// How peers come to have one connection, whichever calls, and however often.
+#include <cstring>
+
+#include "base/log.hpp"
+#include "net/crypto.hpp"
+#include "transfer/peers/peers.hpp"
+
+namespace peerlane::transfer {
+namespace {
+
+constexpr unsigned most_strangers = 512;
+constexpr std::chrono::milliseconds longest_pause{500};
+
+std::uint64_t new_token() {
+  std::uint64_t token = 0;
+  std::memcpy(&token, net::random_bytes(sizeof token).data(), sizeof token);
+  return token | 1;
+}
+
+/// Whether trying again soon cannot help.
+bool is_refusal(const Failure& failure) { return failure->code() != Errc::peer_lost; }
+
+}  // namespace
+
+template <class Step>
+auto Peers::while_known(const PeerPtr& peer, Step step) {
+  return [this, peer, step = std::move(step)](const auto&... arguments) {
+    const std::lock_guard lock(hub_.mutex);
+    if (find(peer->name) == peer) step(arguments...);
+  };
+}
+
+void Peers::accept(net::SocketPtr socket) {
+  const std::lock_guard lock(hub_.mutex);
+  if (closed_ || strangers_ == most_strangers) return;
+  Greeting::begin(*hub_.network, std::move(socket), false, credentials_, own_,
+                  [this](const Failure& failure, const GreetingPtr& greeting) {
+                    const std::lock_guard again(hub_.mutex);
+                    --strangers_;
+                    if (closed_) return;
+                    const Failure refusal = failure ? failure : attempt([&] { admit(greeting); });
+                    if (!refusal || !is_refusal(refusal) || Clock::now() < quiet_until_) return;
+                    quiet_until_ = Clock::now() + std::chrono::seconds(10);
+                    log::warning(fmt::format("a call from {} was refused: {}",
+                                             greeting->remote().text(), refusal->what()));
+                  });
+  ++strangers_;
+}
+
+void Peers::admit(const GreetingPtr& greeting) {
+  const Introduction& other = greeting->other();
+  if (other.token == 0) return agree(enrol(other.name), greeting, false, [](const Failure&) {});
+  if (const PeerPtr peer = find(other.name); peer && peer->connection && peer->token == other.token)
+    peer->connection->add_lane(greeting->take());
+}
+
+void Peers::call(const PeerPtr& peer, const net::Url& url, std::uint64_t token,
+                 const Greeting::Introduced& done) {
+  Introduction own = own_;
+  own.token = token;
+  const Greeting::Introduced introduced =
+      while_known(peer, [peer, done](const Failure& failure, const GreetingPtr& greeting) {
+        if (failure || greeting->other().name == peer->name) return done(failure, greeting);
+        done(make_failure(Errc::not_found,
+                          "the runtime there is called {}; check the name and the address",
+                          quote(greeting->other().name)),
+             nullptr);
+      });
+  hub_.network->dial(url, own_.peer_timeout,
+                     [this, own, introduced](const Failure& failure, const net::SocketPtr& socket) {
+                       const Failure ended = failure ? failure : attempt([&] {
+                         Greeting::begin(*hub_.network, socket, true, credentials_, own,
+                                         introduced);
+                       });
+                       if (ended) introduced(ended, nullptr);
+                     });
+}
+
+void Peers::dial(const PeerPtr& peer, std::chrono::milliseconds delay) {
+  if (std::exchange(peer->is_dialling, true)) return;
+  hub_.network->after(
+      delay, while_known(peer, [this, peer, delay] {
+        peer->is_dialling = peer->address && !peer->connection;
+        if (!peer->is_dialling) return;
+        call(peer, *peer->address, 0,
+             [this, peer, delay](const Failure& failure, const GreetingPtr& greeting) {
+               const auto done = [this, peer, delay](const Failure& ended) {
+                 redial(peer, delay, ended);
+               };
+               failure ? done(failure) : agree(peer, greeting, true, done);
+             });
+      }));
+}
+
+void Peers::redial(const PeerPtr& peer, std::chrono::milliseconds delay, const Failure& failure) {
+  peer->is_dialling = false;
+  if (peer->connection || !peer->address) return;
+  const bool refused = failure && is_refusal(failure);
+  if (failure) {
+    const Failure named = make_failure(failure->code(), "cannot connect to {} at {}: {}",
+                                       quote(peer->name), peer->address->text(), failure->what());
+    if (refused && (!peer->refusal || std::string_view(peer->refusal->what()) != named->what()))
+      log::warning(named->what());
+    if (refused) renew(*peer, named);
+    peer->refusal = named;
+  }
+  dial(peer,
+       refused ? longest_pause : std::min(2 * delay + std::chrono::milliseconds(2), longest_pause));
+}
+
+// The one whose name comes first proposes one socket at a time, and the other accepts unless it has
+// a connection. A live connection is never replaced, so two processes of one name cannot mix.
+void Peers::agree(const PeerPtr& peer, const GreetingPtr& greeting, bool dialled,
+                  const net::Done& done) {
+  const Failure taken = make_failure(
+      Errc::peer_lost,
+      "it is connected to another runtime of this name, or has not yet noticed a loss");
+  const net::Done conclude =
+      while_known(peer, [this, peer, greeting, dialled, done, taken](const Failure& failure) {
+        if (failure) {
+          peer->token = 0;
+        } else {
+          connect(peer, *greeting, dialled);
+        }
+        done(failure ? taken : nullptr);
+      });
+
+  if (own_.name > peer->name) {
+    return greeting->hear(Frame::Type::propose, while_known(peer, [peer, greeting, conclude, done,
+                                                                   taken](const Failure& failure) {
+                            if (failure || peer->token != 0 || greeting->heard().serial == 0)
+                              return done(taken);
+                            peer->token = greeting->heard().serial;
+                            greeting->say({.type = Frame::Type::accept}, {}, conclude);
+                          }));
+  }
+  if (peer->token != 0) return done(taken);
+  peer->token = new_token();
+  greeting->say({.type = Frame::Type::propose, .serial = peer->token}, {},
+                [greeting, conclude](const Failure& failure) {
+                  failure ? conclude(failure) : greeting->hear(Frame::Type::accept, conclude);
+                });
+}
+
+void Peers::connect(const PeerPtr& peer, Greeting& greeting, bool dialled) {
+  const Introduction& other = greeting.other();
+  const Connection::Terms terms{
+      std::min(own_.chunk_bytes, other.chunk_bytes),
+      std::chrono::nanoseconds(std::min(own_.peer_timeout, other.peer_timeout)) / 5,
+      own_.peer_timeout};
+  const std::weak_ptr<Peer> weak = peer;
+  Connection::Events events{.on_first_frame = {}, .on_lost = [this, weak](const Failure& cause) {
+                              lose(weak.lock(), cause);
+                            }};
+  // By its first frame, the other end knows the token.
+  if (dialled)
+    events.on_first_frame = [this, weak, url = greeting.remote()] { open_lanes(weak.lock(), url); };
+  peer->former = nullptr;
+  peer->refusal = nullptr;
+  peer->connection = std::make_shared<Connection>(hub_, peer->session, terms, std::move(events));
+  peer->connection->start(greeting.take());
+  log::info(fmt::format("connected with {} at {}", quote(peer->name), greeting.remote().text()));
+}
+
+void Peers::open_lanes(const PeerPtr& peer, const net::Url& url) {
+  for (std::uint64_t lane = 0; lane < hub_.limits.peer_connections; ++lane) {
+    call(peer, url, peer->token,
+         [weak = std::weak_ptr(peer->connection)](const Failure& failure,
+                                                  const GreetingPtr& greeting) {
+           if (const auto connection = weak.lock())
+             failure ? connection->fail_soon(failure) : connection->add_lane(greeting->take());
+         });
+  }
+}
+
+void Peers::lose(const PeerPtr& peer, const Failure& cause) {
+  peer->loss = make_failure(Errc::peer_lost,
+                            "the peer {} was lost: {}; once it is back, post both halves again",
+                            quote(peer->name), cause->what());
+  peer->session->is_idle() ? log::info(peer->loss->what()) : log::warning(peer->loss->what());
+  peer->connection = nullptr;
+  peer->token = 0;
+  peer->former = peer->session;
+  renew(*peer, peer->loss);
+  dial(peer, {});
+}
+
+}  // namespace peerlane::transfer

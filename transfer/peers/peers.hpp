@@ -1,0 +1,108 @@
+#pragma once
+
+#include <peerlane/runtime.hpp>
+
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "transfer/peers/connection.hpp"
+#include "transfer/peers/greeting.hpp"
+
+namespace peerlane::transfer {
+
+/// The other runtimes that one knows, and its exchanges with them. Thread-safe. It starts no thread
+/// before it listens, has a peer or carries a message.
+class Peers {
+ public:
+  /// `pinner` is a GPU's context, if the runtime has one. Throws for options that cannot be.
+  Peers(const RuntimeOptions& options, std::shared_ptr<backend::Context> pinner);
+  Peers(const Peers&) = delete;
+  Peers& operator=(const Peers&) = delete;
+  ~Peers() { close(); }
+
+  /// Once the runtime can work.
+  void listen(const std::string& address);
+
+  [[nodiscard]] const std::string& address() const noexcept { return address_; }
+  [[nodiscard]] bool is_self(std::string_view name) const noexcept {
+    return name.empty() || name == own_.name;
+  }
+  void add(std::string_view name, std::string_view address);
+  void remove(std::string_view name);
+  void forget(std::uint64_t id, std::string_view name);
+
+  /// Whether a half would meet a partner that is known to wait.
+  bool is_awaited(const Exchange& half);
+  /// As `Session::offer`; throws `not_found` for an unknown peer.
+  void offer(const ExchangePtr& half, const Failure& refusal);
+  void ready(Exchange& half);
+  void abort(Exchange& half, const Failure& cause);
+
+  /// Whether a half may soon end without a further call on either side.
+  bool is_draining();
+  bool is_connected(std::string_view name);
+  std::string waits_for(const Exchange& half);
+  void add_to(Stats& stats);
+  void trim() noexcept { hub_.staging->trim(); }
+
+  /// Once every exchange has ended, and no endpoint holds a callback.
+  void close();
+
+ private:
+  struct Peer {
+    std::string name;
+    bool was_added = false;
+    std::optional<net::Url> address{};
+    std::shared_ptr<Session> session{};
+    std::shared_ptr<Session> former{};  ///< For its messages, until the next connection.
+    std::shared_ptr<Connection> connection{};
+    std::uint64_t token = 0;  ///< Of the connection, or of the one that is being agreed on.
+    bool is_dialling = false;
+    Failure loss{};     ///< Of the last connection.
+    Failure refusal{};  ///< Of the last attempt at one.
+  };
+  using PeerPtr = std::shared_ptr<Peer>;
+  using GreetingPtr = std::shared_ptr<Greeting>;
+
+  // All below are called under the mutex.
+  net::Network& network();
+  void check_open() const;
+  void check_address(const net::Url& url) const;
+  [[nodiscard]] PeerPtr find(std::string_view name) const;
+  [[nodiscard]] PeerPtr known(std::string_view name) const;
+  PeerPtr enrol(std::string_view name);
+  void flush(Peer& peer);
+  void renew(Peer& peer, const Failure& cause);
+  void await_return(const PeerPtr& peer);
+
+  // connecting.cpp
+  /// Makes a callback that takes the mutex, and runs `step` unless the peer has been removed.
+  template <class Step>
+  auto while_known(const PeerPtr& peer, Step step);
+  void accept(net::SocketPtr socket);
+  void admit(const GreetingPtr& greeting);
+  void dial(const PeerPtr& peer, std::chrono::milliseconds delay);
+  void call(const PeerPtr& peer, const net::Url& url, std::uint64_t token,
+            const Greeting::Introduced& done);
+  void redial(const PeerPtr& peer, std::chrono::milliseconds delay, const Failure& failure);
+  void agree(const PeerPtr& peer, const GreetingPtr& greeting, bool dialled, const net::Done& done);
+  void connect(const PeerPtr& peer, Greeting& greeting, bool dialled);
+  void open_lanes(const PeerPtr& peer, const net::Url& url);
+  void lose(const PeerPtr& peer, const Failure& cause);
+
+  const Introduction own_;
+  const net::Credentials credentials_;
+  const std::optional<Tls> tls_;
+  std::string address_;
+  Hub hub_;
+  std::map<std::string, PeerPtr, std::less<>> peers_;
+  Peer self_;
+  unsigned strangers_ = 0;  ///< Sockets that have called, and have not yet been introduced.
+  Time quiet_until_;        ///< For the log of refusals.
+  bool closed_ = false;
+};
+
+}  // namespace peerlane::transfer

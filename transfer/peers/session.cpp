@@ -1,0 +1,289 @@
+#include "transfer/peers/session.hpp"
+
+#include "transfer/coordinator.hpp"
+
+namespace peerlane::transfer {
+namespace {
+
+using Type = Frame::Type;
+
+/// Whether it counts in `Hub::draining`.
+bool drains(const Exchange& half) {
+  return half.is_paired && half.is_ready && (half.side == Side::receive || half.is_cleared);
+}
+
+}  // namespace
+
+Session::Session(Hub& hub, std::string peer)
+    : hub_(hub),
+      peer_(std::move(peer)),
+      transfers_(hub.limits.failed_turns),
+      messages_(hub.limits.failed_turns) {}
+
+void Session::say(Frame frame, std::string_view body) {
+  frame.length = static_cast<std::uint32_t>(body.size());
+  outbox.append(frame.text()).append(body);
+}
+
+void Session::say_failure(Frame frame, const Failure& cause) {
+  frame.error = static_cast<std::uint8_t>(cause->code());
+  say(frame, std::string_view(cause->what()).substr(0, Frame::longest_text));
+}
+
+Failure Session::failure_in(const Frame& frame, std::string_view body) const {
+  auto code = static_cast<Errc>(frame.error);
+  require_frame(code >= Errc::invalid_argument && code <= Errc::shutting_down, "the error code {}",
+                frame.error);
+  // Here, these two would speak of this runtime.
+  if (code == Errc::device_lost || code == Errc::shutting_down) code = Errc::peer_lost;
+  return make_failure(code, "its partner on {} failed: {}",
+                      peer_.empty() ? "this runtime" : quote(peer_),
+                      quote(body, Frame::longest_text));
+}
+
+void Session::offer(const ExchangePtr& half, const Failure& refusal) {
+  half->side == Side::send ? offer_send(half, refusal) : offer_receive(half, refusal);
+  used_ = true;
+}
+
+void Session::offer_send(const ExchangePtr& send, Failure refusal) {
+  if (!send->is_message) {
+    Unpaired& unpaired = unpaired_[send->id];
+    if (unpaired.count > 0 && unpaired.device != send->device_index)
+      raise_ambiguous(unpaired.device);
+    unpaired = {send->device_index, unpaired.count + 1};
+  }
+  sent_message_bytes_ += send->message.size();
+  if (!refusal && sent_message_bytes_ > hub_.limits.message_bytes) {
+    refusal = make_failure(Errc::resource_limit,
+                           "{} bytes of messages would be on their way, and limits.message_bytes "
+                           "is {}; wait for earlier ones, or raise it",
+                           sent_message_bytes_, hub_.limits.message_bytes);
+  }
+  send->session = this;
+  send->serial = ++last_sent_;
+  open_.insert(send);
+  sends_[send->serial] = send.get();
+
+  const Frame frame{.type = send->is_message ? Type::message : Type::offer,
+                    .route = send->insisted
+                                 ? static_cast<std::uint8_t>(static_cast<int>(*send->insisted) + 1)
+                                 : std::uint8_t{0},
+                    .only_if_awaited = send->only_if_awaited,
+                    .serial = send->serial,
+                    .first = send->id,
+                    .second = send->view.size()};
+  if (!refusal) return say(frame, send->message);
+  say_failure(frame, refusal);
+  end(*send, refusal);
+}
+
+void Session::offer_receive(const ExchangePtr& receive, const Failure& refusal) {
+  const auto [partner, failed_turn] =
+      (receive->is_message ? messages_ : transfers_).offer(*receive);
+  receive->session = this;
+  open_.insert(receive);
+  if (failed_turn) return end(*receive, refusal ? refusal : late_partner(failed_turn, receive->id));
+  if (partner == nullptr) {
+    if (refusal) abort(*receive, refusal);
+    return;
+  }
+  auto& offer = static_cast<Offer&>(*partner);
+  if (!refusal) return pair(offer, *receive);
+  refuse(offer, refusal);
+  end(*receive, refusal);
+}
+
+void Session::ready(Exchange& half) {
+  half.is_ready = true;
+  if (!drains(half)) return;
+  ++hub_.draining;
+  if (half.side == Side::send) return cleared.push_back(half.shared_from_this());
+  say({.type = Type::ready, .serial = half.serial});
+}
+
+void Session::abort(Exchange& half, const Failure& cause) {
+  if (half.session == nullptr) return;
+  if (half.side == Side::send) {
+    say_failure({.type = Type::withdraw, .serial = half.serial}, cause);
+  } else if (half.is_linked()) {
+    (half.is_message ? messages_ : transfers_).withdraw(half, cause);
+  } else {
+    refuse(*offers_.at(half.serial), cause);
+  }
+  end(half, cause);
+}
+
+void Session::forget(std::uint64_t id) {
+  transfers_.forget(id);
+  messages_.forget(id);
+  if (!peer_.empty()) say({.type = Type::forget, .first = id});
+}
+
+void Session::lose(const Failure& cause) {
+  for (const ExchangePtr& half : std::vector(open_.begin(), open_.end())) abort(*half, cause);
+  outbox = {};
+  cleared.clear();
+}
+
+void Session::handle(const Frame& frame, std::string body) {
+  switch (frame.type) {
+    case Type::heartbeat: return;
+    case Type::offer:
+    case Type::message: return take_offer(frame, std::move(body));
+    case Type::waiting:
+    case Type::paired:
+    case Type::ready:
+    case Type::done:
+    case Type::refuse: return take_answer(frame, body);
+    case Type::withdraw: return take_withdrawal(frame, body);
+    case Type::forget: transfers_.forget(frame.first); return messages_.forget(frame.first);
+    default: require_frame(false, "a frame of type {}", static_cast<int>(frame.type));
+  }
+}
+
+void Session::take_offer(const Frame& frame, std::string body) {
+  ++last_offered_;
+  require_frame(frame.serial == last_offered_, "the serial {} in place of {}", frame.serial,
+                last_offered_);
+  const bool is_message = frame.type == Type::message;
+  Failure failure = frame.error != 0 ? failure_in(frame, body) : nullptr;
+  Offer& offer = *(offers_[frame.serial] = std::make_unique<Offer>());
+  offer.serial = frame.serial;
+  offer.is_message = is_message;
+  offer.id = frame.first;
+  offer.view.range.end = frame.second;
+  if (frame.route != 0) offer.insisted = static_cast<Route>(frame.route - 1);
+  if (is_message && !failure) offer.message = std::move(body);
+  kept_message_bytes_ += offer.message.size();
+
+  // Past the limit on turns this throws, and the connection ends: it could not keep this one's.
+  Matcher& matcher = is_message ? messages_ : transfers_;
+  const auto [partner, failed_turn] = matcher.offer(offer);
+  if (failed_turn) return refuse(offer, late_partner(failed_turn, offer.id));
+  if (!failure && partner == nullptr && frame.only_if_awaited)
+    failure = make_failure(Errc::resource_limit,
+                           "the sender's queue is at its limit and not draining, and no receive "
+                           "waits; post the partners that pending() shows");
+  if (!failure && partner == nullptr &&
+      (offers_.size() > hub_.limits.pending_operations ||
+       (is_message && kept_message_bytes_ > hub_.limits.message_bytes))) {
+    failure = make_failure(Errc::resource_limit,
+                           "{} sends and {} bytes of messages wait to be received, which is past "
+                           "the receiver's limits.pending_operations or "
+                           "limits.message_bytes; receive them, or raise that",
+                           offers_.size(), kept_message_bytes_);
+  }
+  if (failure) {
+    partner != nullptr ? end(static_cast<Exchange&>(*partner), failure)
+                       : matcher.withdraw(offer, failure);
+    return refuse(offer, failure);
+  }
+  if (is_message || partner == nullptr)
+    say({.type = is_message ? Type::done : Type::waiting, .serial = offer.serial});
+  if (partner != nullptr) pair(offer, static_cast<Exchange&>(*partner));
+}
+
+void Session::take_answer(const Frame& frame, std::string_view body) {
+  last_answered_ = std::max(last_answered_, frame.serial);
+  const auto found = sends_.find(frame.serial);  // It may have ended on this side meanwhile.
+  if (found == sends_.end() || frame.type == Type::waiting) return;
+  Exchange& send = *found->second;
+  if (frame.type == Type::refuse) return end(send, failure_in(frame, body));
+  if (frame.type == Type::done) {
+    require_frame(send.is_message || (send.chunks > 0 && send.copies_under_way == 0),
+                  "the end of a transfer that was not sent");
+    return end(send, {});
+  }
+  require_frame(!send.is_message && !send.is_cleared, "an answer out of turn");
+  set_paired(send);
+  send.is_cleared = frame.type == Type::ready;
+  if (send.is_ready) ready(send);
+}
+
+// A message that has arrived stays, since its sender cannot tell whether it was received.
+void Session::take_withdrawal(const Frame& frame, std::string_view body) {
+  const Failure cause = failure_in(frame, body);
+  const auto found = offers_.find(frame.serial);
+  if (found == offers_.end() || found->second->is_message) return;
+  Offer& offer = *found->second;
+  offer.receive ? end(*offer.receive, cause) : transfers_.withdraw(offer, cause);
+  drop(offer);
+}
+
+void Session::pair(Offer& offer, Exchange& receive) {
+  if (receive.is_message) {
+    receive.message = offer.message;
+    drop(offer);
+    return end(receive, {});
+  }
+  Failure refusal = check_pair(offer, receive, false);
+  if (const auto insisted = offer.insisted ? offer.insisted : receive.insisted;
+      !refusal && insisted && insisted != Route::tcp)
+    refusal = make_failure(
+        Errc::unavailable,
+        "the route {} was insisted on, but only tcp leads to a peer; leave `.route` out",
+        to_string(*insisted));
+  if (refusal) {
+    refuse(offer, refusal);
+    return end(receive, refusal);
+  }
+  offer.receive = receive.shared_from_this();
+  receive.serial = offer.serial;
+  set_paired(receive);
+  receive.is_ready ? ready(receive) : say({.type = Type::paired, .serial = offer.serial});
+}
+
+ExchangePtr Session::receive_of(std::uint64_t serial) {
+  require_frame(serial <= last_offered_, "data that it never offered");
+  const auto found = offers_.find(serial);
+  if (found == offers_.end()) return {};
+  const ExchangePtr& receive = found->second->receive;
+  require_frame(receive && receive->is_ready, "data that was not asked for");
+  return receive;
+}
+
+void Session::landed(Exchange& receive) {
+  say({.type = Type::done, .serial = receive.serial});
+  drop(*offers_.at(receive.serial));
+  end(receive, {});
+}
+
+void Session::refuse(Offer& offer, const Failure& cause) {
+  say_failure({.type = Type::refuse, .serial = offer.serial}, cause);
+  drop(offer);
+}
+
+void Session::drop(Offer& offer) {
+  kept_message_bytes_ -= offer.message.size();
+  offers_.erase(std::uint64_t{offer.serial});
+}
+
+void Session::set_paired(Exchange& half) {
+  if (half.is_paired) return;
+  uncount(half);
+  half.is_paired = true;
+  half.paired_at = Clock::now();
+}
+
+void Session::uncount(const Exchange& send) {
+  if (send.side == Side::send && !send.is_message && !send.is_paired &&
+      --unpaired_[send.id].count == 0)
+    unpaired_.erase(send.id);
+}
+
+void Session::end(Exchange& half, const Failure& outcome) {
+  const ExchangePtr kept = half.shared_from_this();
+  if (drains(half)) --hub_.draining;
+  uncount(half);
+  if (half.side == Side::send) {
+    sends_.erase(half.serial);
+    sent_message_bytes_ -= std::exchange(half.message, {}).size();
+  }
+  half.session = nullptr;
+  half.outcome = outcome;
+  open_.erase(kept);
+  hub_.finish_if_quiet(half);
+}
+
+}  // namespace peerlane::transfer
