@@ -5,7 +5,7 @@ peerlane_library(peerlane_bench
   SOURCES bench/baseline_host.cpp bench/cases.cpp bench/compile.cpp bench/idle.cpp bench/kernels.cpp
           bench/launch.cpp bench/matrix.cpp bench/memory.cpp bench/overlap.cpp bench/payload.cpp
           bench/pending.cpp bench/result.cpp bench/sizes.cpp bench/small.cpp bench/transfer.cpp
-          bench/views.cpp
+          bench/two_processes.cpp bench/views.cpp bench/baseline_sockets.cpp
   USES peerlane)
 if(TARGET peerlane_cuda_headers)
   target_sources(peerlane_bench PRIVATE
@@ -15,7 +15,7 @@ endif()
 
 add_executable(peerlane_program
   cli/bench_command.cpp cli/bench_plot.cpp cli/bench_table.cpp cli/devices_command.cpp
- cli/main.cpp cli/output.cpp cli/selection.cpp)
+ cli/main.cpp cli/output.cpp cli/second_process.cpp cli/selection.cpp)
 peerlane_own_code(peerlane_program)
 target_compile_definitions(peerlane_program PRIVATE PEERLANE_VERSION="${PROJECT_VERSION}")
 target_link_libraries(peerlane_program PRIVATE

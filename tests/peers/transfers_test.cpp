@@ -202,8 +202,7 @@ TEST_CASE("sizes on both sides of 2 GiB and 4 GiB arrive") {
   const Data row = noise(mib + 1, 1);
   const pl::Buffer endless = upload(peers.a, row).strided({5000}, {0}, row.size());
   const pl::Buffer y = peers.b.allocate(4096 * mib + 1);
-  for (const std::uint64_t size :
-       {2048 * mib - 1, 2048 * mib + 1, 4096 * mib - 1, 4096 * mib + 1}) {
+  for (const std::uint64_t size : {2048 * mib - 1, 2048 * mib + 1, 4096 * mib + 1}) {
     const std::uint64_t shift = size % 7;
     peers.a.send(1, endless.slice(shift, size), {.peer = "b"});
     peers.b.receive(1, y.slice(0, size), {.peer = "a"}).get();

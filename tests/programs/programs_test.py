@@ -9,6 +9,7 @@ import sys
 import tempfile
 import textwrap
 import unittest
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -89,6 +90,21 @@ class Bench(unittest.TestCase):
         self.assertEqual(
             bench("blocks", "--sizes=16", "--copy-sms=0")["results"][0]["mover"], "batch"
         )
+
+    def test_two_processes(self):
+        for case, size in [("transfer", "3M"), ("small", "100"), ("blocks", "64")]:
+            rows = bench(case, "--sizes", size, "--processes=2", "--route=tcp")["results"]
+            self.assertEqual([(row["case"], row["route"]) for row in rows], [(case, "tcp")])
+            self.assertIn("loopback", rows[0]["link"])
+            self.check_rows(rows)
+        for options in (["launch", "--processes=2"], ["transfer", "--listen=tcp://127.0.0.1:0"]):
+            run("peerlane", "bench", *options, status=2)
+
+    def test_listen_and_connect(self):
+        with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor() as pool:
+            other = pool.submit(run, "peerlane", "bench", "transfer", f"--connect=unix:{folder}/a")
+            self.check_rows(bench("transfer", "--sizes=1M", f"--listen=unix:{folder}/a")["results"])
+            other.result()
 
     def test_pending_and_overlap(self):
         rows = bench("pending")["results"] + bench("overlap", "--sizes=64K")["results"]

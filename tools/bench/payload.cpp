@@ -1,5 +1,8 @@
 #include "tools/bench/payload.hpp"
 
+#include <algorithm>
+#include <numeric>
+
 #include "base/extent.hpp"
 
 namespace peerlane::bench {
@@ -43,6 +46,17 @@ __global__ void verify(const Word* words, Word count, Word seed, Word source_str
 PayloadKernels::PayloadKernels(const Device& device)
     : generate(device.compile({.source = kernel_text, .entry = "generate"})),
       verify(device.compile({.source = kernel_text, .entry = "verify"})) {}
+
+BlockLists draw_blocks(std::uint64_t count, std::mt19937_64& random) {
+  BlockLists lists;
+  for (std::vector<std::uint64_t>* list : {&lists.from, &lists.to}) {
+    list->resize(2 * count);
+    std::iota(list->begin(), list->end(), 0);
+    std::shuffle(list->begin(), list->end(), random);
+    list->resize(count);
+  }
+  return lists;
+}
 
 Slots::Slots(const Setup& setup, const PayloadKernels& kernels, std::uint64_t slot_bytes,
              std::uint64_t stride, std::uint64_t count, bool packs)

@@ -5,6 +5,7 @@
 #include <array>
 #include <cstdint>
 #include <memory>
+#include <random>
 #include <vector>
 
 #include "tools/bench/baseline.hpp"
@@ -19,6 +20,11 @@ struct PayloadKernels {
   Kernel generate;
   Kernel verify;
 };
+
+inline constexpr std::uint64_t block_count = 8192;
+
+/// For each side, `count` of twice as many blocks.
+BlockLists draw_blocks(std::uint64_t count, std::mt19937_64& random);
 
 /// Slots of equal size on two devices, `stride` apart, and the check of every byte.
 class Slots {

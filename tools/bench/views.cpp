@@ -1,6 +1,6 @@
 // One transfer of a view at a time, from the first call until both halves have settled.
 #include <algorithm>
-#include <numeric>
+
 #include <random>
 
 #include "base/failure.hpp"
@@ -9,7 +9,6 @@
 namespace peerlane::bench {
 namespace {
 
-constexpr std::uint64_t block_count = 8192;
 /// Checking takes far longer than moving, and a rested device is slow at first.
 constexpr int moves_per_check = 8;
 
@@ -54,12 +53,7 @@ void run_blocks(const Setup& setup) {
     Slots slots(setup, kernels, bytes, bytes, 2 * block_count);
     BlockLists lists;
     const auto draw = [&] {
-      for (std::vector<std::uint64_t>* list : {&lists.from, &lists.to}) {
-        list->resize(2 * block_count);
-        std::iota(list->begin(), list->end(), 0);
-        std::shuffle(list->begin(), list->end(), random);
-        list->resize(block_count);
-      }
+      lists = draw_blocks(block_count, random);
       slots.expect(lists);
     };
     draw();

@@ -3,16 +3,19 @@
 #include <cstdio>
 #include <filesystem>
 #include <nlohmann/json.hpp>
+#include <random>
 
 #include "base/failure.hpp"
 #include "base/files.hpp"
 #include "base/thread.hpp"
 #include "tools/bench/cases.hpp"
 #include "tools/bench/sizes.hpp"
+#include "tools/bench/two_processes.hpp"
 #include "tools/cli/bench_table.hpp"
 #include "tools/cli/commands.hpp"
 #include "tools/cli/output.hpp"
 #include "tools/cli/progress.hpp"
+#include "tools/cli/second_process.hpp"
 
 namespace peerlane::cli {
 namespace {
@@ -62,6 +65,56 @@ std::string scene_of(const bench::Case& chosen, const bench::Setup& setup) {
                      link_of(from, to));
 }
 
+RuntimeOptions runtime_options(const BenchOptions& options, const Selection& selection) {
+  RuntimeOptions wanted{.devices = selection.names, .limits = {.copy_sms = options.copy_sms}};
+  const bool starts_second = options.processes == 2;
+  if (!starts_second && options.listen.empty() && options.connect.empty()) {
+    if (options.tls || options.route == "tcp")
+      raise(Errc::invalid_argument,
+            "--tls and --route tcp need --processes 2, --listen or --connect");
+    return wanted;
+  }
+  if (!bench::runs_between_processes(options.name))
+    raise(Errc::invalid_argument,
+          "`{}` runs in one process; two can run `transfer`, `small` and `blocks`", options.name);
+  wanted.devices.resize(1);
+  wanted.name = options.connect.empty() ? bench::sender_name : bench::receiver_name;
+  wanted.listen = starts_second ? "tcp://127.0.0.1:0" : options.listen;
+  if (options.tls) wanted.tls.emplace();
+  if (starts_second) {
+    for (std::random_device random; wanted.secret.size() < 64;)
+      wanted.secret += fmt::format("{:08x}", random());
+  } else if (const char* const secret = std::getenv("PEERLANE_SECRET")) {
+    wanted.secret = secret;
+  } else if ((options.listen + options.connect).starts_with("tcp:")) {
+    raise(Errc::invalid_argument,
+          "TCP needs a secret; set PEERLANE_SECRET to the same long, random text on both machines");
+  }
+  return wanted;
+}
+
+/// Waits for the receiver, which it may have to start. Returns what the figures are figures of.
+std::string find_receiver(const Runtime& runtime, const BenchOptions& options,
+                          const Selection& selection, const std::string& secret,
+                          std::optional<SecondProcess>& second) {
+  if (options.processes == 1) {
+    fmt::print(stderr, "peerlane: waiting for `peerlane bench {} --connect {}`\n", options.name,
+               runtime.address());
+    bench::meet_receiver(runtime, forever);
+    return "to the process that connected to " + runtime.address();
+  }
+  std::vector<std::string> arguments{
+      "bench",      options.name,
+      "--connect",  runtime.address(),
+      "--devices",  selection.names[selection.names.size() > 1 ? 1 : 0],
+      "--copy-sms", std::to_string(std::min<std::uint64_t>(options.copy_sms, 1 << 20))};
+  if (options.tls) arguments.emplace_back("--tls");
+  second.emplace(arguments, secret);
+  const std::string uuid = bench::meet_receiver(runtime, std::chrono::minutes(1));
+  return link_of(runtime.device(0).info(), {.uuid = uuid}) +
+         "; two processes over loopback, not a network";
+}
+
 /// Before the run, which may be long.
 void check_writable(const std::string& path) {
   const std::filesystem::path file = std::filesystem::absolute(path);
@@ -85,14 +138,28 @@ int run_bench(const CommonOptions& common, const BenchOptions& options) {
   if (options.plot) check_writable(*options.plot);
 
   const Selection selection = select_devices(common.devices);
-  const Runtime runtime({.devices = selection.names, .limits = {.copy_sms = options.copy_sms}});
+  const RuntimeOptions wanted = runtime_options(options, selection);
+  const Runtime runtime(wanted);
   const auto time =
       std::chrono::duration_cast<Clock::duration>(std::chrono::duration<double>(options.seconds));
   bench::Setup setup{
       runtime, sizes, {},
       time,    {},    [](const std::string& note) { fmt::print(stderr, "peerlane: {}\n", note); }};
-  if (!options.route.empty())
-    setup.route = options.route == "direct" ? Route::direct : Route::staged;
+  for (const Route route : {Route::direct, Route::staged, Route::tcp}) {
+    if (options.route == to_string(route)) setup.route = route;
+  }
+  if (!options.connect.empty()) {
+    runtime.add_peer(bench::sender_name, options.connect);
+    bench::run_as_receiver(setup);
+    return 0;
+  }
+  std::optional<SecondProcess> second;
+  const std::string peer_link =
+      wanted.name.empty() ? "" : find_receiver(runtime, options, selection, wanted.secret, second);
+  const std::string scene = peer_link.empty()
+                                ? scene_of(chosen, setup)
+                                : fmt::format("From {} ({}): {}.", setup.from().info().name,
+                                              setup.from().info().model, peer_link);
   const bool on_host =
       setup.from().info().uuid.empty() || (chosen.transfers && setup.to().info().uuid.empty());
   if (!options.sizes && chosen.gpu_sizes != nullptr)
@@ -100,7 +167,7 @@ int run_bench(const CommonOptions& common, const BenchOptions& options) {
 
   if (!common.json) {
     print_selection(selection);
-    fmt::print("{}\n\n", scene_of(chosen, setup));
+    fmt::print("{}\n\n", scene);
     print_heading();
   }
   std::vector<Result> results;
@@ -112,7 +179,7 @@ int run_bench(const CommonOptions& common, const BenchOptions& options) {
         if (!common.json) print_row(result);
       });
     };
-    chosen.run(setup);
+    peer_link.empty() ? chosen.run(setup) : bench::run_as_sender(setup, chosen.name);
   }
 
   std::uint64_t wrong_bytes = 0;
@@ -122,11 +189,13 @@ int run_bench(const CommonOptions& common, const BenchOptions& options) {
     rows.push_back(row_json(result));
     const auto [from, to] = result.pair.value_or(std::pair(setup.sender, setup.receiver));
     if (chosen.transfers)
-      rows.back()["link"] = link_of(runtime.device(from).info(), runtime.device(to).info());
+      rows.back()["link"] = !peer_link.empty()
+                                ? peer_link
+                                : link_of(runtime.device(from).info(), runtime.device(to).info());
   }
   common.json ? print_json({{"hardware", hardware_json(runtime, selection)}, {"results", rows}})
               : print_matrices(results, runtime.device_count());
-  if (options.plot) write_file(*options.plot, plot_svg(results, scene_of(chosen, setup)));
+  if (options.plot) write_file(*options.plot, plot_svg(results, scene));
   if (wrong_bytes > 0) fmt::print(stderr, "peerlane: {} bytes were wrong\n", wrong_bytes);
   return wrong_bytes > 0 ? 1 : 0;
 }

@@ -20,6 +20,10 @@ struct BenchOptions {
   std::uint64_t copy_sms = ~std::uint64_t{0};
   std::string route;
   double seconds = 0.5;
+  unsigned processes = 1;
+  std::string listen;
+  std::string connect;
+  bool tls = false;
 };
 
 int run_devices(const CommonOptions& common);

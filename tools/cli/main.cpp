@@ -66,13 +66,29 @@ int run(int argc, char** argv) {
       .add_option("--copy-sms", options.copy_sms, "The multiprocessors that copy kernels may take")
       ->check(CLI::Range(0, 1 << 20));
   bench.add_option("--route", options.route, "Insist on a route")
-      ->check(CLI::IsMember({"direct", "staged"}));
+      ->check(CLI::IsMember({"direct", "staged", "tcp"}));
   bench.add_option("--seconds", options.seconds, "The least time for each row")
       ->capture_default_str();
+  auto* const processes = bench
+                              .add_option("--processes", options.processes,
+                                          "With 2, the second device is in a process of its own")
+                              ->check(CLI::Range(1, 2));
+  auto* const listen =
+      bench
+          .add_option("--listen", options.listen,
+                      "Send to another machine's --connect, and report; TCP needs PEERLANE_SECRET")
+          ->type_name("ADDRESS")
+          ->excludes(processes);
+  bench.add_option("--connect", options.connect, "Receive from that --listen")
+      ->type_name("ADDRESS")
+      ->excludes(processes)
+      ->excludes(listen);
+  bench.add_flag("--tls", options.tls, "Encrypt between the two");
   add_common(bench, common,
              "  peerlane bench transfer --devices cuda:0,cuda:1 --sizes 4K:1G\n"
              "  peerlane bench transfer --route staged --sizes 512M\n"
              "  peerlane bench small --sizes 4K:1G --plot small.svg\n"
+             "  peerlane bench transfer --processes 2 --sizes 256M\n"
              "  peerlane bench launch --json");
 
   try {

@@ -1,0 +1,39 @@
+#pragma once
+
+#include <barrier>
+#include <cstdint>
+#include <thread>
+#include <vector>
+
+namespace peerlane::bench {
+
+/// Blocking TCP sockets over loopback, with a thread at each end of each, between buffers that stay
+/// in the cache. No GPU is involved, so it is a bound for any transport on them.
+class BareSockets {
+ public:
+  explicit BareSockets(std::uint64_t connections);
+  BareSockets(const BareSockets&) = delete;
+  BareSockets& operator=(const BareSockets&) = delete;
+  ~BareSockets();
+
+  /// Writes `bytes` so many times, and returns once the readers have said that they have them. What
+  /// is below 2 MiB in all takes one connection.
+  void move(std::uint64_t bytes, std::uint64_t times);
+
+ private:
+  struct Line {
+    int sender = -1;
+    int receiver = -1;
+    std::vector<char> out;
+  };
+
+  void send_share(Line& line) const;
+
+  std::vector<Line> lines_;
+  std::uint64_t share_ = 0;  ///< Of each connection; 0 ends the threads.
+  std::uint64_t each_write_ = 0;
+  std::barrier<> gate_;
+  std::vector<std::jthread> threads_;
+};
+
+}  // namespace peerlane::bench
