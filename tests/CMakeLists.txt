@@ -86,6 +86,7 @@ if(PEERLANE_TOOLS)
   if(TARGET simulated_driver)
     set(driver $<TARGET_SONAME_FILE:simulated_driver>)
   endif()
+  peerlane_test(cut-link COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/programs/cut_link.sh $<TARGET_FILE:peerlane_program>)
   peerlane_test(programs COMMAND
     Python3::Interpreter ${CMAKE_CURRENT_SOURCE_DIR}/programs/programs_test.py ${PROJECT_BINARY_DIR} ${driver})
 endif()

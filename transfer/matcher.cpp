@@ -25,17 +25,18 @@ bool Matcher::is_awaited(const Half& half) const {
 }
 
 Matcher::Match Matcher::offer(Half& half) {
-  auto found = lines_.find(half.id);
-  if (found == lines_.end()) {
-    if (records_ >= record_limit_) {
-      raise(Errc::resource_limit,
-            "halves that failed unpaired have filled all {} records of turns; call forget(id) for "
-            "ids that will not be used again, or raise limits.failed_turns",
-            record_limit_);
-    }
-    found = lines_.try_emplace(half.id).first;
-    found->second.side = half.side;
+  if (records_ >= record_limit_ && !lines_.contains(half.id)) {
+    raise(Errc::resource_limit,
+          "halves that failed unpaired have filled all {} records of turns; call forget(id) for "
+          "ids that will not be used again, or raise limits.failed_turns",
+          record_limit_);
   }
+  return take_turn(half);
+}
+
+Matcher::Match Matcher::take_turn(Half& half) {
+  const auto [found, is_new] = lines_.try_emplace(half.id);
+  if (is_new) found->second.side = half.side;
   Line& line = found->second;
 
   if (line.side == half.side) {

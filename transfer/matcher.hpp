@@ -34,12 +34,15 @@ class Matcher {
 
   /// Takes the half's turn. Throws, and takes none, for an ambiguous send or past the limit.
   Match offer(Half& half);
+  /// The same, whatever the limit.
+  Match take_turn(Half& half);
 
   /// Replaces a waiting half with a failed turn.
   void withdraw(Half& half, const Failure& failure);
 
   void forget(std::uint64_t id);
 
+  [[nodiscard]] std::uint64_t records() const noexcept { return records_; }
   [[nodiscard]] std::uint64_t failed_turns() const noexcept { return failed_turns_; }
 
  private:

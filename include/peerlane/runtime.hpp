@@ -71,7 +71,7 @@ class Runtime {
   /// lost. With no address, it waits for that one to connect. Never blocks. A second call changes
   /// the address for later connections.
   void add_peer(std::string_view name, std::string_view address = {}) const;
-  /// Ends the connection, and fails its halves with `peer_lost`.
+  /// Ends the connection, and fails its halves with `peer_lost`. The peer may call again.
   void remove_peer(std::string_view name) const;
 
   /// Up to 1 MiB of host data, which it has taken when it returns. Messages pair as transfers do,

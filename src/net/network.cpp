@@ -1,8 +1,7 @@
 #include "net/network.hpp"
 
-#include <fcntl.h>
+#include <netinet/tcp.h>
 
-#include <boost/asio/connect.hpp>
 #include <boost/asio/generic/stream_protocol.hpp>
 #include <boost/asio/ip/host_name.hpp>
 #include <boost/asio/ip/tcp.hpp>
@@ -19,6 +18,7 @@
 #include "base/thread.hpp"
 #include "net/crypto.hpp"
 #include "net/socket_file.hpp"
+#include "net/uninherited.hpp"
 
 namespace peerlane::net {
 namespace {
@@ -46,7 +46,16 @@ Url url_of(const Protocol::endpoint& endpoint) {
   return {.host = tcp.address().to_string(), .port = tcp.port()};
 }
 
-void close_on_exec(int descriptor) { fcntl(descriptor, F_SETFD, FD_CLOEXEC); }
+/// Only a connection's first socket has heartbeats, and a firewall may drop the others while idle.
+void keep_alive(int socket) {
+  const auto set = [&](int level, int option, int value) {
+    setsockopt(socket, level, option, &value, sizeof value);
+  };
+  set(SOL_SOCKET, SO_KEEPALIVE, 1);
+  set(IPPROTO_TCP, TCP_KEEPIDLE, 10);
+  set(IPPROTO_TCP, TCP_KEEPINTVL, 10);
+  set(IPPROTO_TCP, TCP_KEEPCNT, 6);
+}
 
 class AsioSocket final : public Socket, public std::enable_shared_from_this<AsioSocket> {
  public:
@@ -56,7 +65,8 @@ class AsioSocket final : public Socket, public std::enable_shared_from_this<Asio
   /// Once it is connected.
   Failure open(Url remote) {
     remote_ = std::move(remote);
-    close_on_exec(plain.native_handle());
+    own_.emplace(plain.native_handle());
+    if (!remote_.is_unix()) keep_alive(plain.native_handle());
     error_code ignored;
     if (!remote_.is_unix()) plain.set_option(Tcp::no_delay(true), ignored);
     if (!remote_.is_unix() || is_own_user(plain.native_handle())) return {};
@@ -102,8 +112,7 @@ class AsioSocket final : public Socket, public std::enable_shared_from_this<Asio
   void close() override {
     asio::post(plain.get_executor(), [self = shared_from_this()] {
       error_code ignored;
-      self->plain.shutdown(Plain::shutdown_both,
-                           ignored);  // A forked child may have the descriptor too.
+      self->own_.reset();
       self->plain.close(ignored);
       self->unread_ = {};
     });
@@ -159,6 +168,7 @@ class AsioSocket final : public Socket, public std::enable_shared_from_this<Asio
     });
   }
 
+  std::optional<Uninherited> own_;
   asio::ssl::context* tls_;
   std::optional<asio::ssl::stream<Plain&>> secure_;
   Url remote_;
@@ -198,7 +208,7 @@ class AsioNetwork final : public Network {
         bound.port = url_of(acceptor_.local_endpoint()).port;
         if (endpoint.address().is_unspecified()) bound.host = asio::ip::host_name();
       }
-      close_on_exec(acceptor_.native_handle());
+      own_acceptor_.emplace(acceptor_.native_handle());
       acceptor_.listen();
     } catch (const boost::system::system_error& error) {
       raise(Errc::unavailable,
@@ -210,19 +220,21 @@ class AsioNetwork final : public Network {
   }
 
   void dial(const Url& url, std::chrono::nanoseconds patience, Dialled done) override {
-    auto socket = make_socket();
     if (url.is_unix())
-      return connect(socket, url, {asio::local::stream_protocol::endpoint(url.path)}, patience,
+      return connect(url, {asio::local::stream_protocol::endpoint(url.path)}, patience,
                      std::move(done));
+    error_code is_name;
+    const asio::ip::address number = asio::ip::make_address(url.host, is_name);
+    if (!is_name) return connect(url, {Tcp::endpoint(number, url.port)}, patience, std::move(done));
     auto resolver = std::make_shared<Tcp::resolver>(io_);
     resolver->async_resolve(url.host, std::to_string(url.port), Tcp::resolver::numeric_service,
-                            [this, resolver, socket, url, patience, done = std::move(done)](
+                            [this, resolver, url, patience, done = std::move(done)](
                                 error_code error, const Tcp::resolver::results_type& found) {
                               if (error) return done(failure_of(error), nullptr);
                               std::vector<Protocol::endpoint> endpoints;
                               for (const auto& entry : found)
                                 endpoints.emplace_back(entry.endpoint());
-                              connect(socket, url, std::move(endpoints), patience, done);
+                              connect(url, endpoints, patience / std::ssize(endpoints), done);
                             });
   }
 
@@ -237,6 +249,7 @@ class AsioNetwork final : public Network {
     io_.stop();
     for (std::thread& thread : std::exchange(threads_, {})) thread.join();
     error_code ignored;
+    own_acceptor_.reset();
     acceptor_.close(ignored);
     file_.reset();
   }
@@ -262,24 +275,25 @@ class AsioNetwork final : public Network {
     });
   }
 
-  void connect(const std::shared_ptr<AsioSocket>& socket, const Url& url,
-               std::vector<Protocol::endpoint> endpoints, std::chrono::nanoseconds patience,
-               Dialled done) {
-    const Strand strand = socket->plain.get_executor();
-    asio::post(strand, [socket, url, endpoints = std::move(endpoints), patience,
-                        done = std::move(done), strand] {
-      auto timer = std::make_shared<asio::steady_timer>(strand, patience);
+  /// Tries each in turn, for `patience`.
+  void connect(const Url& url, const std::vector<Protocol::endpoint>& endpoints,
+               std::chrono::nanoseconds patience, Dialled done) {
+    const auto socket = make_socket();
+    asio::post(socket->plain.get_executor(), [this, socket, url, endpoints, patience,
+                                              done = std::move(done)] {
+      auto timer = std::make_shared<asio::steady_timer>(socket->plain.get_executor(), patience);
       timer->async_wait([socket](error_code cancelled) {
         if (!cancelled) socket->close();
       });
-      asio::async_connect(
-          socket->plain, endpoints,
-          [socket, url, timer, done](error_code error, const Protocol::endpoint& reached) {
-            if (timer->cancel() == 0) error = asio::error::timed_out;
-            const Failure failure =
-                error ? failure_of(error) : socket->open(url.is_unix() ? url : url_of(reached));
-            done(failure, failure ? nullptr : socket);
-          });
+      socket->plain.async_connect(endpoints.front(), [=, this](error_code error) {
+        if (timer->cancel() == 0) error = asio::error::timed_out;
+        if (error && endpoints.size() > 1)
+          return connect(url, std::vector(endpoints.begin() + 1, endpoints.end()), patience, done);
+        const Failure failure = error
+                                    ? failure_of(error)
+                                    : socket->open(url.is_unix() ? url : url_of(endpoints.front()));
+        done(failure, failure ? nullptr : socket);
+      });
     });
   }
 
@@ -287,6 +301,7 @@ class AsioNetwork final : public Network {
   asio::io_context io_;
   asio::executor_work_guard<asio::io_context::executor_type> work_{io_.get_executor()};
   asio::basic_socket_acceptor<Protocol> acceptor_{io_};
+  std::optional<Uninherited> own_acceptor_;
   Protocol::endpoint caller_;
   std::optional<SocketFile> file_;
   std::function<void(SocketPtr)> on_accept_;

@@ -33,10 +33,10 @@ std::shared_ptr<const void> RemoteOperation::conclude(Time now) {
 
 std::vector<Bytes> RemoteOperation::bytes() const {
   const std::string& message = exchange->message;
-  const auto aligned = std::make_shared<std::max_align_t[]>(
-      message.size() / sizeof(std::max_align_t) + 1);  // NOLINT(modernize-avoid-c-arrays)
-  message.copy(reinterpret_cast<char*>(aligned.get()), message.size());
-  return {{{aligned, reinterpret_cast<const std::byte*>(aligned.get())}, message.size()}};
+  const auto aligned = std::make_shared<std::vector<std::max_align_t>>(
+      message.size() / sizeof(std::max_align_t) + 1);
+  message.copy(reinterpret_cast<char*>(aligned->data()), message.size());
+  return {{{aligned, reinterpret_cast<const std::byte*>(aligned->data())}, message.size()}};
 }
 
 }  // namespace peerlane::runtime

@@ -1,9 +1,12 @@
 // Finding each other, and turning away those who may not.
 #include <sys/stat.h>
+#include <sys/wait.h>
+#include <unistd.h>
 
 #include <filesystem>
 #include <thread>
 
+#include "base/failure.hpp"
 #include "tests/peers/support.hpp"
 
 namespace {
@@ -82,13 +85,49 @@ TEST_CASE("another name, or TLS on one side only, is a clear refusal") {
   CHECK_FAILS(send_to_b(secure).get(), unauthorized, "TLS");
 }
 
+TEST_CASE("what fails before the first connection keeps its turn, or is forgotten") {
+  const pl::Runtime one(peer_options("a"));
+  const pl::Runtime two(peer_options("b", 1));
+  const pl::Runtime other(peer_options("c"));
+  one.add_peer("b", other.address());
+  CHECK_FAILS(send_to_b(one).get(), not_found);
+  CHECK_FAILS(one.send_message(5, noise(1, 1), {.peer = "b"}).get(), not_found);
+  one.forget(5, "b");
+  one.add_peer("b", two.address());
+  REQUIRE(eventually([&] { return one.stats().connected_peers == 1; }));
+  one.send_message(5, noise(2, 2), {.peer = "b"}).get();
+  CHECK(equal(two.receive_message(5, {.peer = "a"}).get(), noise(2, 2)));
+  CHECK_FAILS(two.device(0).receive(1, two.device(0).allocate(4), from_a).get(), not_found,
+              "kept its turn");
+}
+
+TEST_CASE_FIXTURE(Linked, "a forked child has none of the sockets") {
+  REQUIRE(arrives(one, "a", two, "b"));
+  const auto sockets = [] {
+    int count = 0;
+    struct stat status {};
+    for (int descriptor = 3; descriptor < 1000; ++descriptor)
+      count += fstat(descriptor, &status) == 0 && S_ISSOCK(status.st_mode) ? 1 : 0;
+    return count;
+  };
+  const int before = sockets();
+  const pid_t child = fork();
+  if (child == 0) _exit(sockets());
+  int status = 0;
+  waitpid(child, &status, 0);
+  CHECK(WEXITSTATUS(status) <=
+        before - 6);  // Two listeners, and both ends of two sockets at least.
+  CHECK(arrives(one, "a", two, "b"));
+}
+
 TEST_CASE("with an authority, only its certificates are accepted") {
   const pl::ScratchDirectory scratch;
   for (const char* name : {"ours", "theirs"}) {
     const std::string path = scratch.path(name);
-    const std::string command =
-        "openssl req -x509 -newkey ed25519 -nodes -subj /CN=" + std::string(name) + " -out " +
-        path + ".pem -keyout " + path + ".key 2>/dev/null";
+    const std::string command = fmt::format(
+        "openssl req -x509 -newkey ed25519 -nodes -subj /CN={0} -out {1}.pem -keyout {1}.key "
+        "2>/dev/null",
+        name, path);
     if (std::system(command.c_str()) != 0) return skip("it needs the openssl program");
   }
   const auto files = [&](const std::string& own) {

@@ -196,6 +196,30 @@ TEST_CASE("at the queue limit, a flood is slowed and not refused") {
   CHECK_NOTHROW(peers.a.send(3, x, to_b).get());
 }
 
+TEST_CASE("at the queue limit, a receive whose sender is held does not count as draining") {
+  const Linked peers([](pl::RuntimeOptions& options) { options.limits.pending_operations = 4; });
+  const pl::Buffer x = peers.a.allocate(4);
+  const pl::Buffer y = peers.b.allocate(4);
+  peers.a.receive(2, x, to_b);
+  peers.a.send(1, x, to_b);
+  const pl::Transfer got = peers.b.receive(1, y, from_a);
+  peers.one.send_message(0, {}, {.peer = "b"}).get();
+  for (int i = 0; i < 3; ++i) peers.b.fill(y, 0U);
+  CHECK_FAILS(peers.b.fill(y, 0U).get(), resource_limit);
+  CHECK_FALSE(got.wait_for(0s));
+}
+
+TEST_CASE("a send keeps its turn when the receiver's records of turns are full") {
+  const Linked peers([](pl::RuntimeOptions& options) { options.limits.failed_turns = 2; });
+  for (const std::uint64_t id : {7U, 8U}) peers.b.receive(id, peers.b.allocate(4), from_a).cancel();
+  CHECK_FAILS(peers.b.receive(9, peers.b.allocate(4), from_a), resource_limit, "forget");
+  for (const unsigned value : {1U, 2U}) peers.a.send(1, upload(peers.a, std::vector{value}), to_b);
+  peers.one.send_message(0, {}, {.peer = "b"}).get();
+  const pl::Buffer y = peers.b.allocate(4);
+  peers.b.receive(1, y, from_a);
+  CHECK(download<unsigned>(y)[0] == 1);
+}
+
 TEST_CASE("sizes on both sides of 2 GiB and 4 GiB arrive") {
   if (scaled(10) != 10 || rig().devices[0] != "host") return skip("one rig is enough");
   const Linked peers;

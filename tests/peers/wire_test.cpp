@@ -131,7 +131,7 @@ struct Listening {
 TEST_CASE_FIXTURE(Listening, "version 1 of the wire is exactly these bytes") {
   const Raw raw(path);
   const pl::Transfer got = begin(raw);
-  raw.say(header(data, 8, 1, 0) + "xxxxxxxx");
+  raw.say(header(64, 5) + "later" + header(data, 8, 1, 0) + "xxxxxxxx");
   CHECK(raw.next_frame() == header(done, 0, 1));
   CHECK(holds(y, repeated(8, 'x')));
   const auto sent = rt.send_message(6, repeated(2, 'm'), {.peer = "0"});
@@ -145,13 +145,13 @@ TEST_CASE_FIXTURE(Listening, "version 1 of the wire is exactly these bytes") {
 TEST_CASE_FIXTURE(Listening,
                   "a frame that is garbage, cut short or too long closes that connection only") {
   const std::vector<std::string> faults = {
-      header(99, 0),
+      header(63, 0),
       header(propose, 0, 1),
       header(offer, 0, 9, 5, 8),
       header(offer, 1, 2, 5, 8) + "x",
       header(message, 1 << 30, 2),
       header(withdraw, 1 << 20, 1, 0, 0, 1),
-      header(withdraw, 0, 1, 0, 0, 200),
+      header(withdraw, 0, 1),
       header(data, 0xffffffff, 1),
       header(data, 9, 1) + "123456789",
       header(data, 4, 1) + "1234",
@@ -183,7 +183,7 @@ TEST_CASE_FIXTURE(Listening, "random frames never harm the runtime") {
     const pl::Transfer got = begin(raw);
     const pl::Transfer sent = device.send(5, device.allocate(8), {.peer = "0"});
     for (std::uint64_t serial = 1; serial < 9;) {
-      const auto type = static_cast<std::uint8_t>(4 + random() % 10);
+      const auto type = static_cast<std::uint8_t>(4 + random() % 12);
       const std::uint64_t length = type == data ? 8 : 0;
       const bool offers = type == offer || type == message;
       raw.say(header(type, length, offers ? ++serial : 1 + random() % 2, type == data ? 0 : 5, 8,

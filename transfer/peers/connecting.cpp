@@ -101,7 +101,7 @@ void Peers::redial(const PeerPtr& peer, std::chrono::milliseconds delay, const F
                                        quote(peer->name), peer->address->text(), failure->what());
     if (refused && (!peer->refusal || std::string_view(peer->refusal->what()) != named->what()))
       log::warning(named->what());
-    if (refused) renew(*peer, named);
+    if (refused) peer->session->abort_all(named);
     peer->refusal = named;
   }
   dial(peer,
@@ -154,7 +154,10 @@ void Peers::connect(const PeerPtr& peer, Greeting& greeting, bool dialled) {
                             }};
   // By its first frame, the other end knows the token.
   if (dialled)
-    events.on_first_frame = [this, weak, url = greeting.remote()] { open_lanes(weak.lock(), url); };
+    events.on_first_frame = [this, weak, url = greeting.remote()] {
+      for (std::uint64_t lane = 0; lane < hub_.limits.peer_connections; ++lane)
+        open_lane(weak.lock(), url, std::chrono::milliseconds(10));
+    };
   peer->former = nullptr;
   peer->refusal = nullptr;
   peer->connection = std::make_shared<Connection>(hub_, peer->session, terms, std::move(events));
@@ -162,15 +165,20 @@ void Peers::connect(const PeerPtr& peer, Greeting& greeting, bool dialled) {
   log::info(fmt::format("connected with {} at {}", quote(peer->name), greeting.remote().text()));
 }
 
-void Peers::open_lanes(const PeerPtr& peer, const net::Url& url) {
-  for (std::uint64_t lane = 0; lane < hub_.limits.peer_connections; ++lane) {
-    call(peer, url, peer->token,
-         [weak = std::weak_ptr(peer->connection)](const Failure& failure,
-                                                  const GreetingPtr& greeting) {
-           if (const auto connection = weak.lock())
-             failure ? connection->fail_soon(failure) : connection->add_lane(greeting->take());
-         });
-  }
+// A listener that many call at once turns some away, so a lane is tried for a while.
+void Peers::open_lane(const PeerPtr& peer, const net::Url& url, std::chrono::milliseconds pause) {
+  call(peer, url, peer->token,
+       [this, peer, url, pause, weak = std::weak_ptr(peer->connection)](
+           const Failure& failure, const GreetingPtr& greeting) {
+         if (!peer->connection || peer->connection != weak.lock()) return;
+         if (!failure) return peer->connection->add_lane(greeting->take());
+         if (is_refusal(failure) || pause > own_.peer_timeout)
+           return peer->connection->fail_soon(failure);
+         hub_.network->after(pause, while_known(peer, [this, peer, url, pause, weak] {
+                               if (peer->connection && peer->connection == weak.lock())
+                                 open_lane(peer, url, 2 * pause);
+                             }));
+       });
 }
 
 void Peers::lose(const PeerPtr& peer, const Failure& cause) {

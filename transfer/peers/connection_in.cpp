@@ -21,7 +21,8 @@ void Connection::read_frame(Line& line) {
 void Connection::read_body(Line& line) {
   const Frame& frame = line.in.frame;
   require_frame(&line == &control(), "a frame of type {} on a lane", static_cast<int>(frame.type));
-  const std::uint32_t most = frame.error != 0                     ? Frame::longest_text
+  const std::uint32_t most = frame.error != 0 || frame.type >= Frame::first_optional
+                                 ? Frame::longest_text
                              : frame.type == Frame::Type::message ? Frame::longest_message
                                                                   : 0;
   require_frame(frame.length <= most, "a body of {} bytes where {} are allowed", frame.length,

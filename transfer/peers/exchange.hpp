@@ -34,7 +34,7 @@ struct Exchange : Half, std::enable_shared_from_this<Exchange> {
   std::uint64_t serial = 0;
   bool is_ready = false;  ///< All the work before it has finished.
   bool is_paired = false;
-  bool is_cleared = false;  ///< Of a send: its receive is ready.
+  bool is_cleared = false;  ///< The same of its partner.
   Failure outcome;
   const char* reason = "";
   Time paired_at;

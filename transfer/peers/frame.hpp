@@ -28,9 +28,12 @@ struct Frame {
     withdraw,
     refuse,
     forget,
-    waiting
+    waiting,
+    set
   };
 
+  /// Types from here on are for later releases, and are skipped.
+  static constexpr Type first_optional{64};
   static constexpr std::uint32_t longest_name = 255;
   static constexpr std::uint32_t longest_text = 2048;
   static constexpr std::uint32_t longest_message = 1 << 20;

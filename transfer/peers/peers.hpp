@@ -90,7 +90,7 @@ class Peers {
   void redial(const PeerPtr& peer, std::chrono::milliseconds delay, const Failure& failure);
   void agree(const PeerPtr& peer, const GreetingPtr& greeting, bool dialled, const net::Done& done);
   void connect(const PeerPtr& peer, Greeting& greeting, bool dialled);
-  void open_lanes(const PeerPtr& peer, const net::Url& url);
+  void open_lane(const PeerPtr& peer, const net::Url& url, std::chrono::milliseconds pause);
   void lose(const PeerPtr& peer, const Failure& cause);
 
   const Introduction own_;

@@ -7,10 +7,11 @@ namespace {
 
 using Type = Frame::Type;
 
+static_assert(static_cast<int>(Route::tcp) == 2 && static_cast<int>(Errc::shutting_down) == 14,
+              "the wire has these numbers");
+
 /// Whether it counts in `Hub::draining`.
-bool drains(const Exchange& half) {
-  return half.is_paired && half.is_ready && (half.side == Side::receive || half.is_cleared);
-}
+bool drains(const Exchange& half) { return half.is_ready && half.is_cleared; }
 
 }  // namespace
 
@@ -32,8 +33,8 @@ void Session::say_failure(Frame frame, const Failure& cause) {
 
 Failure Session::failure_in(const Frame& frame, std::string_view body) const {
   auto code = static_cast<Errc>(frame.error);
-  require_frame(code >= Errc::invalid_argument && code <= Errc::shutting_down, "the error code {}",
-                frame.error);
+  require_frame(frame.error != 0, "a failure without a code");
+  if (code > Errc::shutting_down) code = Errc::unavailable;
   // Here, these two would speak of this runtime.
   if (code == Errc::device_lost || code == Errc::shutting_down) code = Errc::peer_lost;
   return make_failure(code, "its partner on {} failed: {}",
@@ -96,10 +97,19 @@ void Session::offer_receive(const ExchangePtr& receive, const Failure& refusal) 
 
 void Session::ready(Exchange& half) {
   half.is_ready = true;
-  if (!drains(half)) return;
+  if (half.side == Side::send) say({.type = Type::set, .serial = half.serial});
+  if (half.side == Side::receive && half.is_paired)
+    say({.type = Type::ready, .serial = half.serial});
+  if (drains(half)) begin(half);
+}
+
+void Session::clear(Exchange& half) {
+  if (!std::exchange(half.is_cleared, true) && drains(half)) begin(half);
+}
+
+void Session::begin(Exchange& half) {
   ++hub_.draining;
-  if (half.side == Side::send) return cleared.push_back(half.shared_from_this());
-  say({.type = Type::ready, .serial = half.serial});
+  if (half.side == Side::send) cleared.push_back(half.shared_from_this());
 }
 
 void Session::abort(Exchange& half, const Failure& cause) {
@@ -120,8 +130,12 @@ void Session::forget(std::uint64_t id) {
   if (!peer_.empty()) say({.type = Type::forget, .first = id});
 }
 
-void Session::lose(const Failure& cause) {
+void Session::abort_all(const Failure& cause) {
   for (const ExchangePtr& half : std::vector(open_.begin(), open_.end())) abort(*half, cause);
+}
+
+void Session::lose(const Failure& cause) {
+  abort_all(cause);
   outbox = {};
   cleared.clear();
 }
@@ -137,8 +151,16 @@ void Session::handle(const Frame& frame, std::string body) {
     case Type::done:
     case Type::refuse: return take_answer(frame, body);
     case Type::withdraw: return take_withdrawal(frame, body);
+    case Type::set:
+      if (const auto found = offers_.find(frame.serial); found != offers_.end()) {
+        found->second->is_set = true;
+        if (found->second->receive) clear(*found->second->receive);
+      }
+      return;
     case Type::forget: transfers_.forget(frame.first); return messages_.forget(frame.first);
-    default: require_frame(false, "a frame of type {}", static_cast<int>(frame.type));
+    default:
+      require_frame(frame.type >= Frame::first_optional, "a frame of type {}",
+                    static_cast<int>(frame.type));
   }
 }
 
@@ -157,9 +179,14 @@ void Session::take_offer(const Frame& frame, std::string body) {
   if (is_message && !failure) offer.message = std::move(body);
   kept_message_bytes_ += offer.message.size();
 
-  // Past the limit on turns this throws, and the connection ends: it could not keep this one's.
+  // Its call has returned, so it must have its turn even past the limit; but not without end.
   Matcher& matcher = is_message ? messages_ : transfers_;
-  const auto [partner, failed_turn] = matcher.offer(offer);
+  if (matcher.records() > 1024 && (matcher.records() - 1024) / 2 > hub_.limits.failed_turns)
+    raise(Errc::resource_limit,
+          "its failed sends have left {} records of turns, twice limits.failed_turns; call "
+          "forget(id, peer) sooner",
+          matcher.records());
+  const auto [partner, failed_turn] = matcher.take_turn(offer);
   if (failed_turn) return refuse(offer, late_partner(failed_turn, offer.id));
   if (!failure && partner == nullptr && frame.only_if_awaited)
     failure = make_failure(Errc::resource_limit,
@@ -197,17 +224,16 @@ void Session::take_answer(const Frame& frame, std::string_view body) {
   }
   require_frame(!send.is_message && !send.is_cleared, "an answer out of turn");
   set_paired(send);
-  send.is_cleared = frame.type == Type::ready;
-  if (send.is_ready) ready(send);
+  if (frame.type == Type::ready) clear(send);
 }
 
-// A message that has arrived stays, since its sender cannot tell whether it was received.
 void Session::take_withdrawal(const Frame& frame, std::string_view body) {
   const Failure cause = failure_in(frame, body);
   const auto found = offers_.find(frame.serial);
-  if (found == offers_.end() || found->second->is_message) return;
+  if (found == offers_.end()) return;
   Offer& offer = *found->second;
-  offer.receive ? end(*offer.receive, cause) : transfers_.withdraw(offer, cause);
+  offer.receive ? end(*offer.receive, cause)
+                : (offer.is_message ? messages_ : transfers_).withdraw(offer, cause);
   drop(offer);
 }
 
@@ -231,7 +257,8 @@ void Session::pair(Offer& offer, Exchange& receive) {
   offer.receive = receive.shared_from_this();
   receive.serial = offer.serial;
   set_paired(receive);
-  receive.is_ready ? ready(receive) : say({.type = Type::paired, .serial = offer.serial});
+  say({.type = receive.is_ready ? Type::ready : Type::paired, .serial = offer.serial});
+  if (offer.is_set) clear(receive);
 }
 
 ExchangePtr Session::receive_of(std::uint64_t serial) {

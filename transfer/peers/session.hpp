@@ -30,6 +30,7 @@ class Session {
   void ready(Exchange& half);
   /// Ends it, and its partner too. Does nothing if it is over.
   void abort(Exchange& half, const Failure& cause);
+  void abort_all(const Failure& cause);
   void forget(std::uint64_t id);
   /// Ends all halves. Afterwards it only hands out the messages that it has.
   void lose(const Failure& cause);
@@ -68,6 +69,7 @@ class Session {
   struct Offer : Half {
     std::uint64_t serial = 0;
     bool is_message = false;
+    bool is_set = false;  ///< Its send is ready.
     std::string message;
     ExchangePtr receive;
   };
@@ -89,6 +91,8 @@ class Session {
   void refuse(Offer& offer, const Failure& cause);
   void drop(Offer& offer);
   void set_paired(Exchange& half);
+  void clear(Exchange& half);
+  void begin(Exchange& half);
   void uncount(const Exchange& send);
   void end(Exchange& half, const Failure& outcome);
 
