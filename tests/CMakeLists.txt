@@ -71,6 +71,7 @@ if(TARGET peerlane_cuda_headers)
   peerlane_test(sim.sockets
     ENV LD_LIBRARY_PATH=$<TARGET_FILE_DIR:simulated_driver> PEERLANE_NVRTC=libcuda.so.1 PEERLANE_SIM_GPUS=2
     COMMAND peers cuda:0,cuda:1 --source-file=*transfers_test*)
+  set_tests_properties(sim.eight PROPERTIES COST 1000)  # The longest starts first.
   foreach(queues 1 8 32)
     set(setting CUDA_DEVICE_MAX_CONNECTIONS=${queues})
     peerlane_test(sim.queues-${queues} ENV ${setting} COMMAND simulated peers --test-case=A8*)

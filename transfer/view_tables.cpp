@@ -1,7 +1,6 @@
 #include "transfer/view_tables.hpp"
 
 #include <algorithm>
-#include <thread>
 
 #include "base/thread.hpp"
 #include "memory/host_block.hpp"
@@ -38,29 +37,20 @@ std::shared_ptr<void> ViewTables::take(const std::shared_ptr<memory::Pool>& pool
 
 Address ViewTables::provide(backend::Stream& stream, const Selection& view) {
   if (!view.pattern || !view.pattern->is_table()) return 0;
-  for (Failure fault; !under_way_.empty() && under_way_.front()->arrived->poll(fault);
-       under_way_.pop_front())
-    under_way_.front()->arrived.reset();
-
   const Pattern& pattern = *view.pattern;
   const std::lock_guard lock(pattern.kept_mutex);
-  bool is_new = false;
+
   const auto table = std::static_pointer_cast<Table>(kept_for(this, pattern, [&] {
-    is_new = true;
     return std::shared_ptr<Table>(new Table{table_bytes(pattern), pinned(pattern)},
                                   [birthplace = Birthplace()](Table* ended) {
                                     if (!birthplace.forked()) delete ended;
                                   });
   }));
 
-  const bool sparse = pattern.run_bytes >= 2 << 10;
-  if (Failure fault; !sparse && table->arrived && table->arrived->poll(fault))
-    table->arrived.reset();
-  if (!table->on_device && !(sparse && is_new)) {
-    upload(*table);
-    if (sparse && table->arrived) under_way_.push_back(table);
-  }
-  if (!table->on_device || (sparse && table->arrived)) return address_of(table->pinned.get());
+  if (Failure fault; table->arrived && table->arrived->poll(fault)) table->arrived.reset();
+  if (!table->on_device) upload(*table);
+  if (!table->on_device)
+    return address_of(table->pinned.get());  // Slower, but a full GPU can still copy.
   if (table->arrived) stream.wait(table->arrived);
   return address_of(table->on_device.get());
 }
@@ -104,13 +94,6 @@ void ViewTables::upload(Table& table) {
 void ViewTables::trim() noexcept {
   device_->trim();
   pinned_->trim();
-}
-
-void ViewTables::close() noexcept {
-  for (const auto& table : std::exchange(under_way_, {})) {
-    for (Failure fault; !table->arrived->poll(fault);) std::this_thread::yield();
-  }
-  stream_.reset();
 }
 
 }  // namespace peerlane::transfer

@@ -2,7 +2,7 @@
 
 #include <atomic>
 #include <cstdint>
-#include <deque>
+
 #include <memory>
 
 #include "backend/backend.hpp"
@@ -12,10 +12,6 @@ namespace peerlane::transfer {
 
 /// Puts the tables of views where one GPU's kernels can read them: once, for as long as the view
 /// lives. Confined to that device's server, but for `prepare`, `trim` and `uploads`.
-///
-/// A table goes to pinned memory, and from there to the GPU. Where it has few entries for its
-/// bytes, kernels read it across the bus until it has arrived, which is sooner than waiting for it;
-/// and it is not sent before its second use.
 class ViewTables {
  public:
   ViewTables(const std::shared_ptr<backend::Context>& context, std::uint64_t limit_bytes);
@@ -31,8 +27,8 @@ class ViewTables {
   std::shared_ptr<void> allocate(std::uint64_t bytes) { return take(device_, bytes); }
 
   void trim() noexcept;
-  /// Waits for the uploads.
-  void close() noexcept;
+  /// Once the device is idle.
+  void close() noexcept { stream_.reset(); }
 
   [[nodiscard]] std::uint64_t uploads() const noexcept { return uploads_; }
 
@@ -53,7 +49,6 @@ class ViewTables {
   const std::shared_ptr<memory::Pool> pinned_;
   /// Of their own, so that no user of a table is stuck behind the waits of another.
   std::unique_ptr<backend::Stream> stream_;
-  std::deque<std::shared_ptr<Table>> under_way_;  ///< The uploads that no operation waits for.
   std::atomic<std::uint64_t> uploads_{0};
 };
 

@@ -32,7 +32,10 @@ void Scheduler::end_remote(RemoteOperation& operation, const Failure& failure) {
   Section section(*this);
   coordinator_.alarms().clear(operation);
   if (failure && !operation.failure) graph_.fail(operation, failure);
-  if (operation.stage_reached != Stage::held) graph_.finished(operation);
+  if (operation.stage_reached != Stage::held) {
+    if (trace_) trace_.end(operation.trace_range);
+    graph_.finished(operation);
+  }
   section.released.push_back(&operation);
   if (waiting_for_room_ > 0) room_.notify_all();
 }

@@ -19,6 +19,7 @@ struct RemoteOperation final : TransferOperation {
   [[nodiscard]] std::vector<Bytes> bytes() const override;
 
   const std::shared_ptr<transfer::Exchange> exchange;
+  std::uint64_t trace_range = 0;
 };
 
 inline RemoteOperation* Operation::remote() noexcept {

@@ -352,8 +352,10 @@ void Scheduler::lost(const backend::Context& context, const Failure& fault) {
 }
 
 void Scheduler::on_start(Operation& operation) {
-  if (const RemoteOperation* const remote = operation.remote())
+  if (RemoteOperation* const remote = operation.remote()) {
+    if (trace_) remote->trace_range = trace_.start(full_name(operation));
     return peers_.ready(*remote->exchange);
+  }
   if (transfer::Half* const send = operation.half()) {
     coordinator_.alarms().clear(*send);
     coordinator_.alarms().clear(*operation.partner->half());

@@ -4,7 +4,7 @@
 set -euo pipefail
 PATH=$PATH:/usr/sbin:/sbin
 if [[ ${2-} != inside ]]; then
-  unshare -rn ip link add a type veth peer name b 2>/dev/null ||
+  unshare -rn ip link add near type veth peer name far 2>/dev/null ||
     { echo "SKIPPED: network namespaces cannot be made" && exit 77; }
   exec unshare -rn "$0" "$1" inside
 fi

@@ -111,22 +111,6 @@ TEST_CASE("the memory of dropped tables serves larger ones") {
   }
 }
 
-TEST_CASE("the table of large blocks is uploaded at its second use, and only then") {
-  const Pair pair;
-  std::vector<std::uint64_t> indices(31);
-  for (std::size_t i = 0; i < indices.size(); ++i) indices[i] = i * 7 % 31;
-  const Data data = noise(31 * 4 * kib, 1);
-  const pl::Buffer x = upload(pair.a, data);
-  const pl::Buffer from = x.blocks(4 * kib, indices);
-  for (std::uint64_t use = 0; use < 4; ++use) {
-    const pl::Buffer y = pair.b.allocate(x.size());
-    pair.b.fill(y, 0U);
-    pair.rt.copy(from, y.blocks(4 * kib, indices));
-    CHECK(holds(y, data));
-    CHECK(pair.rt.stats().view_uploads == std::min<std::uint64_t>(use, 1));
-  }
-}
-
 TEST_CASE("copy kernels take no more blocks than their limit") {
   const Pair pair({.copy_sms = 3});
   const pl::Buffer x = scattered(pair.a.allocate(3 * mib));
