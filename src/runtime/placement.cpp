@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "runtime/device_state.hpp"
+#include "runtime/remote_operation.hpp"
 
 namespace peerlane::runtime {
 namespace {
@@ -50,6 +51,13 @@ bool await_severed(Operation& lead) {
   return blocked;
 }
 
+/// What has finished may still fail through the work before it, and a peer cannot be told in time.
+bool await_success(Operation& send) {
+  bool blocked = false;
+  send.for_each_edge([&](Edge& edge) { blocked = block(edge, Stage::retired); });
+  return blocked;
+}
+
 /// The last fence of each other stream that `lead` depends on.
 void collect_waits(Operation& lead, const Lane* own) {
   for_each_open_edge(lead, [&](const Edge& edge) {
@@ -91,6 +99,7 @@ Lane* choose_side_lane(Operation& lead, const Lane& home) {
 
 bool place(Operation& lead) {
   if (await_severed(lead)) return false;
+  if (lead.is_remote && lead.remote()->side == Side::send) return !await_success(lead);
   if (lead.staged) return !await(lead, Stage::finished);
 
   if (lead.waits_on_host && await(lead, Stage::finished)) return false;

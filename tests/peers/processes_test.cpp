@@ -75,8 +75,8 @@ TEST_CASE_FIXTURE(Parent, "a timeout and a close do not wait for a stopped peer"
   const auto child = start("b");
   const pl::Buffer x = device.allocate(64 * mib);
   order("b", x.size(), 1);
-  const pl::Transfer sent = device.send(1, x, {.peer = "b", .timeout = 200ms});
   child->signal(SIGSTOP);
+  const pl::Transfer sent = device.send(1, x, {.peer = "b", .timeout = 200ms});
   CHECK_FAILS(sent.get(), timeout);
   const pl::Transfer got = device.receive(2, x, {.peer = "b"});
   rt.close();
