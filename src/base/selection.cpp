@@ -61,6 +61,12 @@ void copy_on_host(const Box& box) noexcept {
   });
 }
 
+void fill_on_host(Extent to, std::uint64_t pattern) noexcept {
+  for (; to.size() >= sizeof pattern; to.begin += sizeof pattern)
+    std::memcpy(pointer_to(to.begin), &pattern, sizeof pattern);
+  std::memcpy(pointer_to(to.begin), &pattern, to.size());
+}
+
 Rows Pattern::first_rows(Extent range) const {
   return is_table() ? first_of_table(*this, range) : first_of_lattice(*this, range);
 }

@@ -43,6 +43,8 @@ struct Box {
 
 /// Makes a copy within host memory, on this thread.
 void copy_on_host(const Box& box) noexcept;
+/// The same for a fill. `pattern` is the first 8 bytes of the endless sequence from `to.begin`.
+void fill_on_host(Extent to, std::uint64_t pattern) noexcept;
 
 struct Dimension {
   std::uint64_t count = 1;

@@ -17,10 +17,8 @@ void copy_now(const Selection& to, const Selection& from) noexcept {
 
 void fill_now(const Selection& to, std::uint64_t pattern) noexcept {
   to.for_each_run([&](Extent run) {
-    for (; run.size() >= sizeof pattern; run.begin += sizeof pattern)
-      std::memcpy(pointer_to(run.begin), &pattern, sizeof pattern);
-    std::memcpy(pointer_to(run.begin), &pattern, run.size());
-    pattern = std::rotr(pattern, static_cast<int>(8 * run.size()));
+    fill_on_host(run, pattern);
+    pattern = std::rotr(pattern, static_cast<int>(run.size() % 8 * 8));
   });
 }
 

@@ -129,11 +129,16 @@ Failure TransferOperation::plan(TransferOperation& receive, transfer::Choice rou
              ? Work::download
              : Work::copy + static_cast<std::uint32_t>(receive.device_index);
 
-  if (!staged) alone = device.copier.plan(receive.view, view, ends());
-  Failure refusal = staged ? plan_packing(*this) : note(device.copier, alone);
-  if (staged && !refusal) refusal = plan_packing(receive);
+  if (staged) {
+    Failure refusal = plan_packing(*this);
+    if (!refusal) refusal = plan_packing(receive);
+    receive.without_kernels = without_kernels;
+    return refusal;
+  }
+
+  alone = device.copier.plan(receive.view, view, ends());
+  Failure refusal = note(device.copier, alone);
   receive.without_kernels = without_kernels;
-  if (staged) return refusal;
   shared_runs = alone.shared_runs;
   // Only a copy of rows between GPUs is sure to be one call; the driver may refuse any other pitch.
   const bool one_call =

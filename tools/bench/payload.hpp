@@ -2,6 +2,7 @@
 
 #include <peerlane/peerlane.hpp>
 
+#include <algorithm>
 #include <array>
 #include <cstdint>
 #include <memory>
@@ -20,6 +21,14 @@ struct PayloadKernels {
   Kernel generate;
   Kernel verify;
 };
+
+// The transfers of `bytes` in one round: of those that go one at a time, and of a burst.
+inline std::uint64_t single_slots(std::uint64_t bytes) {
+  return std::clamp<std::uint64_t>((64 << 20) / bytes, 1, 128);
+}
+inline std::uint64_t burst_slots(std::uint64_t bytes) {
+  return std::clamp<std::uint64_t>((256 << 20) / bytes, 2, 4096);
+}
 
 inline constexpr std::uint64_t block_count = 8192;
 

@@ -1,6 +1,4 @@
 // Independent transfers, each its own send and receive, until all have settled.
-#include <algorithm>
-
 #include "base/failure.hpp"
 #include "tools/bench/payload.hpp"
 
@@ -10,7 +8,7 @@ void run_small(const Setup& setup) {
   const PayloadKernels kernels(setup.from());
   bool tries_nccl = !is_on_host(setup.from().allocate(0));
   for (const std::uint64_t bytes : setup.sizes) {
-    Payload payload(setup, kernels, bytes, std::clamp<std::uint64_t>((256 << 20) / bytes, 2, 4096));
+    Payload payload(setup, kernels, bytes, burst_slots(bytes));
     std::unique_ptr<CopyBaseline> nccl;
     if (const Failure absent =
             tries_nccl ? attempt([&] { nccl = nccl_baseline(payload.source(), payload.target()); })

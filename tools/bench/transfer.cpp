@@ -1,6 +1,4 @@
 // One transfer at a time, from the first call until both halves have settled.
-#include <algorithm>
-
 #include "tools/bench/cases.hpp"
 #include "tools/bench/payload.hpp"
 
@@ -9,7 +7,7 @@ namespace peerlane::bench {
 void run_transfer(const Setup& setup) {
   const PayloadKernels kernels(setup.from());
   for (const std::uint64_t bytes : setup.sizes) {
-    Payload payload(setup, kernels, bytes, std::clamp<std::uint64_t>((64 << 20) / bytes, 1, 128));
+    Payload payload(setup, kernels, bytes, single_slots(bytes));
     CopyBaseline& baseline = payload.baseline();
     Result result = payload.result("transfer");
 

@@ -1,7 +1,5 @@
 #include "tools/bench/two_processes.hpp"
 
-#include <algorithm>
-
 #include "base/failure.hpp"
 #include "tools/bench/baseline_sockets.hpp"
 #include "tools/bench/payload.hpp"
@@ -66,8 +64,8 @@ Setup on_first_device(Setup setup) {
 }
 
 Order order_for(std::string_view name, std::uint64_t bytes) {
-  if (name == "small") return {bytes, std::clamp<std::uint64_t>((256 << 20) / bytes, 2, 4096)};
-  if (name != "blocks") return {bytes, std::clamp<std::uint64_t>((64 << 20) / bytes, 1, 128)};
+  if (name == "small") return {bytes, burst_slots(bytes)};
+  if (name != "blocks") return {bytes, single_slots(bytes)};
   if (bytes % 8 != 0)
     raise(Errc::invalid_argument, "a block has {} bytes; give a multiple of 8", bytes);
   return {bytes, block_count, true};

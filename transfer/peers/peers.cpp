@@ -138,7 +138,7 @@ void Peers::remove(std::string_view name) {
 
 void Peers::forget(std::uint64_t id, std::string_view name) {
   const std::lock_guard lock(hub_.mutex);
-  Peer& peer = is_self(name) ? self_ : *known(name);
+  Peer& peer = known_or_self(name);
   peer.session->forget(id);
   flush(peer);
 }
@@ -186,7 +186,7 @@ void Peers::abort(Exchange& half, const Failure& cause) {
   const std::lock_guard lock(hub_.mutex);
   if (half.session == nullptr) return;
   half.session->abort(half, cause);
-  flush(is_self(half.peer) ? self_ : *known(half.peer));
+  flush(known_or_self(half.peer));
 }
 
 void Peers::flush(Peer& peer) {

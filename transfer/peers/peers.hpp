@@ -73,6 +73,7 @@ class Peers {
   void check_address(const net::Url& url) const;
   [[nodiscard]] PeerPtr find(std::string_view name) const;
   [[nodiscard]] PeerPtr known(std::string_view name) const;
+  Peer& known_or_self(std::string_view name) { return is_self(name) ? self_ : *known(name); }
   PeerPtr enrol(std::string_view name);
   void flush(Peer& peer);
   void renew(Peer& peer, const Failure& cause);

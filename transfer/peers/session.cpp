@@ -80,8 +80,7 @@ void Session::offer_send(const ExchangePtr& send, Failure refusal) {
 }
 
 void Session::offer_receive(const ExchangePtr& receive, const Failure& refusal) {
-  const auto [partner, failed_turn] =
-      (receive->is_message ? messages_ : transfers_).offer(*receive);
+  const auto [partner, failed_turn] = matcher_for(receive->is_message).offer(*receive);
   receive->session = this;
   open_.insert(receive);
   if (failed_turn) return end(*receive, refusal ? refusal : late_partner(failed_turn, receive->id));
@@ -117,7 +116,7 @@ void Session::abort(Exchange& half, const Failure& cause) {
   if (half.side == Side::send) {
     say_failure({.type = Type::withdraw, .serial = half.serial}, cause);
   } else if (half.is_linked()) {
-    (half.is_message ? messages_ : transfers_).withdraw(half, cause);
+    matcher_for(half.is_message).withdraw(half, cause);
   } else {
     refuse(*offers_.at(half.serial), cause);
   }
@@ -180,7 +179,7 @@ void Session::take_offer(const Frame& frame, std::string body) {
   kept_message_bytes_ += offer.message.size();
 
   // Its call has returned, so it must have its turn even past the limit; but not without end.
-  Matcher& matcher = is_message ? messages_ : transfers_;
+  Matcher& matcher = matcher_for(is_message);
   if (matcher.records() > 1024 && (matcher.records() - 1024) / 2 > hub_.limits.failed_turns)
     raise(Errc::resource_limit,
           "its failed sends have left {} records of turns, twice limits.failed_turns; call "
@@ -232,8 +231,7 @@ void Session::take_withdrawal(const Frame& frame, std::string_view body) {
   const auto found = offers_.find(frame.serial);
   if (found == offers_.end()) return;
   Offer& offer = *found->second;
-  offer.receive ? end(*offer.receive, cause)
-                : (offer.is_message ? messages_ : transfers_).withdraw(offer, cause);
+  offer.receive ? end(*offer.receive, cause) : matcher_for(offer.is_message).withdraw(offer, cause);
   drop(offer);
 }
 

@@ -79,6 +79,7 @@ class Session {
     std::uint64_t count = 0;
   };
 
+  Matcher& matcher_for(bool is_message) noexcept { return is_message ? messages_ : transfers_; }
   void say(Frame frame, std::string_view body = {});
   void say_failure(Frame frame, const Failure& cause);
   [[nodiscard]] Failure failure_in(const Frame& frame, std::string_view body) const;

@@ -45,15 +45,6 @@ struct HostTimestamp final : Timestamp {
   Time time;
 };
 
-void repeat(Extent to, std::uint64_t pattern) {
-  auto* const bytes = static_cast<std::byte*>(pointer_to(to.begin));
-  std::uint64_t done = 0;
-  for (; done + sizeof pattern <= to.size(); done += sizeof pattern) {
-    std::memcpy(bytes + done, &pattern, sizeof pattern);
-  }
-  std::memcpy(bytes + done, &pattern, to.size() - done);
-}
-
 class HostStream final : public Stream {
  public:
   HostStream(std::shared_ptr<GridRunner> runner, Health& health, std::function<void()> on_fence)
@@ -88,7 +79,7 @@ class HostStream final : public Stream {
   void call(const std::function<void()>& work) override { run(work); }
 
   void fill(Extent to, std::uint64_t pattern) override {
-    run([to, pattern] { repeat(to, pattern); });
+    run([to, pattern] { fill_on_host(to, pattern); });
   }
 
   void launch(const Launch& launch) override {
