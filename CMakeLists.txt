@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.25)
 project(peerlane VERSION 0.1.0 LANGUAGES CXX)
 
 set(PEERLANE_CUDA AUTO CACHE STRING "Build the cuda back end: ON, OFF, or AUTO if the Toolkit is found")
+set(PEERLANE_UCX AUTO CACHE STRING "Build the ucx route: ON, OFF, or AUTO if its headers are found")
 set(PEERLANE_SANITIZE "" CACHE STRING "A value for -fsanitize=, such as thread")
 option(PEERLANE_TOOLS "Build the peerlane program and the examples" ${PROJECT_IS_TOP_LEVEL})
 option(PEERLANE_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})

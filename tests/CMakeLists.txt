@@ -46,11 +46,22 @@ peerlane_test(gpu.builtins COMMAND conformance cuda:0,cuda:0 --test-suite=builti
 peerlane_test(gpu.features COMMAND conformance cuda:0,cuda:0 --test-suite=features)
 peerlane_test(gpu.fault COMMAND gpu_fault)
 
-peerlane_test_program(peers peers/main.cpp peers/connections_test.cpp peers/processes_test.cpp
-  peers/support.cpp peers/transfers_test.cpp peers/wire_test.cpp)
+peerlane_test_program(peers peers/main.cpp peers/connections_test.cpp peers/ipc_test.cpp
+  peers/ipc_wire_test.cpp peers/processes_test.cpp peers/support.cpp peers/transfers_test.cpp
+  peers/ucx_test.cpp peers/wire_test.cpp)
 target_link_libraries(peers PRIVATE OpenSSL::Crypto)
-peerlane_test(peers COMMAND peers host,host)
-peerlane_test(gpu.peers COMMAND peers cuda:0,cuda:0)
+set(any_route --source-file=*transfers_test*,*processes_test*)
+set(on_loopback UCX_NET_DEVICES=lo UCX_TLS=tcp)
+peerlane_test(peers ENV ${on_loopback} COMMAND peers host,host)
+peerlane_test(peers.tcp ENV PEERLANE_TEST_ROUTE=tcp COMMAND peers host,host ${any_route})
+peerlane_test(peers.ucx-tcp ENV PEERLANE_TEST_ROUTE=ucx ${on_loopback}
+  COMMAND peers host,host ${any_route} --test-case-exclude=*16\ processes*)
+peerlane_test(peers.ucx-shm ENV PEERLANE_TEST_ROUTE=ucx UCX_TLS=posix UCX_POSIX_ERROR_HANDLING=y
+  COMMAND peers host,host --source-file=*transfers_test* --test-case-exclude=*GiB*)
+peerlane_test(gpu.peers ENV ${on_loopback},cuda_copy COMMAND peers cuda:0,cuda:0)
+peerlane_test(gpu.peers.tcp ENV PEERLANE_TEST_ROUTE=tcp COMMAND peers cuda:0,cuda:0 ${any_route})
+peerlane_test(gpu.peers.ucx
+  ENV PEERLANE_TEST_ROUTE=ucx ${on_loopback},cuda_copy COMMAND peers cuda:0,cuda:0 ${any_route})
 
 if(TARGET peerlane_cuda_headers)
   target_sources(unit PRIVATE unit/nvrtc_test.cpp)
@@ -62,15 +73,16 @@ if(TARGET peerlane_cuda_headers)
   target_sources(conformance_cases PRIVATE
     conformance/application_test.cpp conformance/ready_code_test.cpp)
   peerlane_test_program(simulated simulated/main.cpp simulated/compiler_test.cpp simulated/refusal_test.cpp
-    simulated/features_test.cpp simulated/movers_test.cpp
- simulated/topology_test.cpp $<TARGET_OBJECTS:conformance_cases>)
+    simulated/features_test.cpp simulated/ipc_test.cpp simulated/movers_test.cpp
+    simulated/topology_test.cpp $<TARGET_OBJECTS:conformance_cases>)
   target_link_libraries(simulated PRIVATE simulated_driver)
   foreach(rig driver peers same private one-way eight to-host from-host)
     peerlane_test(sim.${rig} COMMAND simulated ${rig})
   endforeach()
-  peerlane_test(sim.sockets
-    ENV LD_LIBRARY_PATH=$<TARGET_FILE_DIR:simulated_driver> PEERLANE_NVRTC=libcuda.so.1 PEERLANE_SIM_GPUS=2
+  set(simulated LD_LIBRARY_PATH=$<TARGET_FILE_DIR:simulated_driver> PEERLANE_NVRTC=libcuda.so.1 PEERLANE_SIM_GPUS=2)
+  peerlane_test(sim.sockets ENV ${simulated} PEERLANE_TEST_ROUTE=tcp
     COMMAND peers cuda:0,cuda:1 --source-file=*transfers_test*)
+  peerlane_test(sim.ipc ENV ${simulated} COMMAND peers cuda:0,cuda:1 ${any_route},*ipc_test*)
   set_tests_properties(sim.eight PROPERTIES COST 1000)  # The longest starts first.
   foreach(queues 1 8 32)
     set(setting CUDA_DEVICE_MAX_CONNECTIONS=${queues})

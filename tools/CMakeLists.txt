@@ -5,11 +5,12 @@ peerlane_library(peerlane_bench
   SOURCES bench/baseline_host.cpp bench/cases.cpp bench/compile.cpp bench/idle.cpp bench/kernels.cpp
           bench/launch.cpp bench/matrix.cpp bench/memory.cpp bench/overlap.cpp bench/payload.cpp
           bench/pending.cpp bench/result.cpp bench/sizes.cpp bench/small.cpp bench/transfer.cpp
-          bench/two_processes.cpp bench/views.cpp bench/baseline_sockets.cpp
+          bench/two_processes.cpp bench/views.cpp bench/baseline_pull.cpp bench/baseline_sockets.cpp
   USES peerlane)
 if(TARGET peerlane_cuda_headers)
   target_sources(peerlane_bench PRIVATE
-    bench/baseline_cuda.cpp bench/baseline_nccl.cpp bench/baseline_views.cpp)
+    bench/baseline_cuda.cpp bench/baseline_nccl.cpp bench/baseline_pull_cuda.cpp
+    bench/baseline_views.cpp)
   target_link_libraries(peerlane_bench PRIVATE peerlane_cuda_headers)
 endif()
 

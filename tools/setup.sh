@@ -24,7 +24,7 @@ install_build_packages() {
   local boost=
   grep -qs '^VERSION_CODENAME=bookworm' /etc/os-release && boost=1.81
   install_packages g++ cmake ninja-build ccache "libboost$boost-dev" "libboost-context$boost-dev" \
-    libfmt-dev libspdlog-dev libssl-dev libcli11-dev nlohmann-json3-dev doctest-dev python3
+    libfmt-dev libspdlog-dev libssl-dev libucx-dev libcli11-dev nlohmann-json3-dev doctest-dev python3
 }
 
 # build PRESET DIRECTORY [TARGET...]. A directory that is configured already keeps its generator.

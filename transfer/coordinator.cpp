@@ -35,11 +35,12 @@ Coordinator::Verdict Coordinator::judge(const Half& send, const Half& receive, b
   if (Failure refusal = check_pair(send, receive, overlap)) return {{}, std::move(refusal)};
 
   const auto insisted = send.insisted ? send.insisted : receive.insisted;
-  if (insisted == Route::tcp)
-    return {{},
-            make_failure(
-                Errc::unavailable,
-                "the route tcp was insisted on, and leads only to a peer; leave `.route` out")};
+  if (insisted > Route::staged)
+    return {
+        {},
+        make_failure(Errc::unavailable,
+                     "the route {} was insisted on, and leads only to a peer; leave `.route` out",
+                     to_string(*insisted))};
   if (insisted == Route::staged) return {{Route::staged, "the caller asked for it"}, {}};
 
   const Choice choice =

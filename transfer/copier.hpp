@@ -37,11 +37,16 @@ class Copier {
 
   /// Null, or why it has no kernels: a literal.
   [[nodiscard]] const char* without_kernels() const noexcept { return without_kernels_; }
+  [[nodiscard]] const kernels::CopyKernels* kernels() const noexcept { return kernels_.get(); }
   /// If so, each kernel waits for the one before, so none may be put behind a wait for other work.
   [[nodiscard]] bool rationed() const noexcept { return kernels_ && kernels_->rationed(); }
   [[nodiscard]] Plan plan(const Selection& to, const Selection& from, backend::Ends ends) const {
-    return plan_copy(to, from, link_of(ends), without_kernels_ == nullptr);
+    return plan(to, from, link_of(ends));
   }
+  [[nodiscard]] Plan plan(const Selection& to, const Selection& from, Link link) const {
+    return plan_copy(to, from, link, without_kernels_ == nullptr);
+  }
+  [[nodiscard]] Link link_of(backend::Ends ends) const noexcept;
   /// Null, or why the plan is too long to carry out.
   [[nodiscard]] Failure check(const Plan& plan) const;
 
@@ -64,7 +69,6 @@ class Copier {
   void close() noexcept;
 
  private:
-  [[nodiscard]] Link link_of(backend::Ends ends) const noexcept;
   void gather(backend::Stream& stream, const Selection& to, const Selection& from);
   bool pack(backend::Stream& stream, const Selection& to, const Selection& from,
             backend::Ends ends);

@@ -5,14 +5,25 @@
 #include "backend/backend.hpp"
 #include "base/failure.hpp"
 #include "base/selection.hpp"
+#include "transfer/planner.hpp"
 
 namespace peerlane::transfer {
+
+class Copier;
 
 /// All that a route may ask of a device server. Thread-safe.
 class Endpoint {
  public:
   enum class Direction { upload, download };
   using Done = std::function<void(const Failure&)>;
+  /// A copy, not empty, between any memory that the device reaches.
+  struct Move {
+    Selection to;
+    Selection from;
+    backend::Ends ends;
+    Plan plan;
+    Done done{};
+  };
 
   Endpoint() = default;
   Endpoint(const Endpoint&) = delete;
@@ -20,6 +31,7 @@ class Endpoint {
   virtual ~Endpoint() = default;
 
   [[nodiscard]] virtual backend::Context& context() const noexcept = 0;
+  [[nodiscard]] virtual const Copier& copier() const noexcept = 0;
 
   /// Runs `task` on the server's thread.
   virtual void post(std::function<void()> task) = 0;
@@ -27,6 +39,8 @@ class Endpoint {
   /// Copies between the device and pinned memory, after no other work. Calls `done` on the server's
   /// thread once the device has stopped touching both.
   virtual void copy(Direction direction, Selection view, Address host, Done done) = 0;
+  /// The same for a move, which may overtake others.
+  virtual void move(Move move) = 0;
 };
 
 }  // namespace peerlane::transfer

@@ -22,7 +22,8 @@ struct Limits {
   /// Pinned memory of each device for pinned buffers, reads and writes. A read or write that does
   /// not fit is staged.
   std::uint64_t pinned_pool_bytes = std::uint64_t{1} << 30;
-  /// Pinned memory of each device for the `staged` route, and for each peer; at least 4 KiB.
+  /// Pinned memory of each device for the `staged` route, and for each peer; and as much device
+  /// memory for each peer that needs it. At least 4 KiB.
   std::uint64_t staging_bytes = std::uint64_t{32} << 20;
   /// Queue limit: conflicts among unfinished operations. A kernel that reads a whole pool has one
   /// with each queued write of a part of it.
@@ -47,6 +48,9 @@ struct Limits {
   /// The TCP connections for bulk data that it opens to a peer, beside the one for all else; 1
   /// to 16.
   std::uint64_t peer_connections = 4;
+  /// Slabs of each peer's memory that stay mapped for `ipc`. With 0 there is no such route, and no
+  /// peer can map this runtime's memory.
+  std::uint64_t ipc_mappings = 4096;
 };
 
 }  // namespace peerlane

@@ -40,9 +40,13 @@ struct Stats {
   std::uint64_t cache_hits = 0;
   /// Tables of views that were sent to a GPU.
   std::uint64_t view_uploads = 0;
-  /// Sent to peers and received from them.
+  /// Sent to peers and received from them on this route, as with the two below.
   std::uint64_t tcp_bytes = 0;
   std::uint64_t connected_peers = 0;
+  std::uint64_t ipc_bytes = 0;
+  std::uint64_t ucx_bytes = 0;
+  /// Slabs of peers' memory that are mapped now.
+  std::uint64_t ipc_mappings = 0;
 };
 
 }  // namespace peerlane

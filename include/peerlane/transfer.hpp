@@ -18,6 +18,8 @@ enum class Route {
   direct,  ///< Within one context, or by peer access that has passed a checked probe.
   staged,  ///< Pipelined through pinned host memory.
   tcp,     ///< With a peer: the same, and over its sockets, which may be Unix ones.
+  ipc,     ///< With a peer on this machine: the receiver maps the sender's memory, and pulls.
+  ucx,     ///< With a peer, through UCX, which brings RDMA.
 };
 
 std::string_view to_string(Route route) noexcept;

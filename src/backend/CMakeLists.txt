@@ -1,7 +1,7 @@
 peerlane_library(peerlane_backend
-  SOURCES device_name.cpp open.cpp source_text.cpp trace.cpp
+  SOURCES device_name.cpp open.cpp segment.cpp source_text.cpp trace.cpp
           host/block_runner.cpp host/compiler.cpp host/context.cpp host/dynamic_shared.cpp
-          host/grid_runner.cpp host/module.cpp host/stream.cpp
+          host/grid_runner.cpp host/module.cpp host/shared_arena.cpp host/stream.cpp
   USES peerlane_base)
 
 if(TARGET Boost::context)
@@ -19,7 +19,7 @@ if(TARGET peerlane_cuda_headers)
   target_sources(peerlane_backend PRIVATE
     cuda/context.cpp cuda/driver.cpp cuda/fence.cpp cuda/function.cpp cuda/gpus.cpp
     cuda/launch_chain.cpp cuda/module.cpp cuda/nvrtc.cpp cuda/pointer.cpp cuda/stream.cpp
-    cuda/tensor_map.cpp cuda/toolkit.cpp)
+    cuda/tensor_map.cpp cuda/toolkit.cpp cuda/vmm.cpp)
   target_link_libraries(peerlane_backend PRIVATE $<BUILD_INTERFACE:peerlane_cuda_headers>)
 else()
   target_sources(peerlane_backend PRIVATE cuda/absent.cpp)

@@ -20,6 +20,7 @@
 #include <vector>
 
 #include "backend/code.hpp"
+#include "backend/segment.hpp"
 #include "base/extent.hpp"
 #include "base/failure.hpp"
 #include "base/selection.hpp"
@@ -157,6 +158,15 @@ class Context {
   /// Throws `invalid_argument` unless the caller's `extent` is memory of this context.
   virtual Reach inspect(Extent extent) = 0;
 
+  /// Device memory that other processes can map, and those peers reach that `enable_peer` has
+  /// accepted so far. It may be larger. Null if there is no such memory, or none so small.
+  virtual std::shared_ptr<Segment> make_segment(std::uint64_t bytes) = 0;
+  /// A segment of the same back end. It may wait for running kernels.
+  virtual std::unique_ptr<Mapping> map(const Export& memory) = 0;
+  /// False if this GPU is known to have no access to that one. Of one that the process cannot see,
+  /// only `map` tells.
+  virtual bool may_reach(const std::string& /*uuid*/) { return true; }
+
   /// Lets this context write to `peer`, another one of the same back end. Returns null, or why not.
   virtual const char* enable_peer(Context& peer) = 0;
 
@@ -184,6 +194,8 @@ class Context {
 
   /// Null, or the `device_lost` failure that has ended this context.
   virtual Failure fault() = 0;
+
+  Segments segments;
 };
 
 }  // namespace peerlane::backend

@@ -1,4 +1,6 @@
 #include "base/selection.hpp"
+
+#include <atomic>
 #include <cstring>
 
 namespace peerlane {
@@ -65,6 +67,11 @@ void fill_on_host(Extent to, std::uint64_t pattern) noexcept {
   for (; to.size() >= sizeof pattern; to.begin += sizeof pattern)
     std::memcpy(pointer_to(to.begin), &pattern, sizeof pattern);
   std::memcpy(pointer_to(to.begin), &pattern, to.size());
+}
+
+std::uint64_t Pattern::next_identity() noexcept {
+  static std::atomic<std::uint64_t> last{0};
+  return last.fetch_add(1, std::memory_order_relaxed) + 1;
 }
 
 Rows Pattern::first_rows(Extent range) const {

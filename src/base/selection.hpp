@@ -79,9 +79,14 @@ struct Pattern {
   Extent place_bounds{};                ///< If so, each is within these, which may be loose.
   std::vector<std::uint64_t> starts{};  ///< If the runs differ: where each begins, and `size`.
 
+  /// No other pattern of this process ever has it, unlike its address.
+  std::uint64_t identity = next_identity();
+
   /// What those who move its bytes keep for next time, each under a key of its own.
   mutable std::vector<std::pair<const void*, std::shared_ptr<void>>> kept{};
   mutable std::mutex kept_mutex{};
+
+  static std::uint64_t next_identity() noexcept;
 };
 
 /// The bytes of a view, in logical order.

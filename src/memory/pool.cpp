@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 #include <iterator>
+#include <thread>
 #include <utility>
 #include <vector>
 
@@ -21,16 +22,36 @@ int size_class(std::uint64_t bytes) {
 }  // namespace
 
 Pool::Pool(std::shared_ptr<backend::Context> context, backend::Space space, std::uint64_t limit,
-           std::uint64_t alignment)
+           std::uint64_t alignment, bool exports)
     : context_(std::move(context)),
       space_(space),
       limit_(std::min(limit, std::uint64_t{1} << 62)),
-      alignment_(alignment) {}
+      alignment_(alignment),
+      exports_(exports) {}
 
 Pool::~Pool() {
   for (const auto& [address, block] : blocks_) {
-    if (address == usable(block.slab).begin) context_->free(space_, block.slab);
+    if (address == usable(block.slab).begin) free_slab(block.slab);
   }
+}
+
+Address Pool::make_slab(std::uint64_t bytes) {
+  if (!exports_) return context_->allocate(space_, bytes);
+  for (;; std::this_thread::sleep_for(std::chrono::milliseconds(2))) {
+    std::shared_ptr<backend::Segment> segment;
+    // Whatever is wrong, the plain allocation either works or says it.
+    const Failure refusal = attempt([&] { segment = context_->make_segment(bytes); });
+    if (segment) {
+      context_->segments.add(segment);
+      return segment->extent().begin;
+    }
+    if (!refusal || refusal->code() != Errc::out_of_memory || !context_->segments.is_draining())
+      return context_->allocate(space_, bytes);
+  }
+}
+
+void Pool::free_slab(Extent slab) noexcept {
+  if (!exports_ || !context_->segments.free(slab.begin)) context_->free(space_, slab);
 }
 
 Pool::FreeKey Pool::key_of(Blocks::const_iterator block) {
@@ -84,7 +105,7 @@ Address Pool::grow(std::unique_lock<SpinMutex>& lock, std::uint64_t bytes, std::
   usage_.reserved_bytes += slab_size;  // Claimed first, so that two threads cannot pass the limit.
   lock.unlock();
   Address start = 0;
-  const Failure failure = attempt([&] { start = context_->allocate(space_, slab_size); });
+  const Failure failure = attempt([&] { start = make_slab(slab_size); });
   lock.lock();
   if (start == 0) {
     usage_.reserved_bytes -= slab_size;
@@ -149,7 +170,7 @@ void Pool::trim() noexcept {
     key = free_.erase(key);
   }
   lock.unlock();
-  for (const Extent slab : slabs) context_->free(space_, slab);
+  for (const Extent slab : slabs) free_slab(slab);
 }
 
 Extent Pool::block_at(Address address) const {

@@ -22,8 +22,9 @@ class Pool {
  public:
   static constexpr std::uint64_t slab_unit = std::uint64_t{2} << 20;
 
+  /// If it `exports`, its slabs are the context's segments wherever they can be.
   Pool(std::shared_ptr<backend::Context> context, backend::Space space, std::uint64_t limit,
-       std::uint64_t alignment);
+       std::uint64_t alignment, bool exports = false);
   Pool(const Pool&) = delete;
   Pool& operator=(const Pool&) = delete;
   ~Pool();
@@ -60,6 +61,8 @@ class Pool {
   Address reuse(std::uint64_t bytes, int first_class, int last_class);
   Address grow(std::unique_lock<SpinMutex>& lock, std::uint64_t bytes, std::uint64_t slab_size,
                bool exact);
+  Address make_slab(std::uint64_t bytes);
+  void free_slab(Extent slab) noexcept;
   Address carve(Blocks::iterator block, std::uint64_t bytes);
   [[nodiscard]] Extent usable(Extent slab) const {
     return {round_up(slab.begin, alignment_), slab.end};
@@ -69,6 +72,7 @@ class Pool {
   const backend::Space space_;
   const std::uint64_t limit_;
   const std::uint64_t alignment_;
+  const bool exports_;
 
   mutable SpinMutex mutex_;  ///< Never held across a driver call.
   Blocks blocks_;

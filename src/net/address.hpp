@@ -12,6 +12,10 @@ struct Url {
   static Url parse(std::string_view text);
 
   [[nodiscard]] bool is_unix() const noexcept { return !path.empty(); }
+  /// Whether it can only be of this machine.
+  [[nodiscard]] bool is_local() const noexcept {
+    return is_unix() || host.starts_with("127.") || host == "::1";
+  }
   [[nodiscard]] std::string text() const;
 
   std::string path{};  ///< Absolute.

@@ -46,6 +46,12 @@ std::string random_bytes(std::size_t count) {
   return bytes;
 }
 
+std::uint64_t random_token() {
+  std::uint64_t token = 0;
+  random_bytes(sizeof token).copy(reinterpret_cast<char*>(&token), sizeof token);
+  return token | 1;
+}
+
 std::string prove(std::string_view secret, std::string_view text) {
   std::string proof(proof_bytes, '\0');
   require_openssl(HMAC(EVP_sha256(), secret.empty() ? "" : secret.data(),

@@ -3,6 +3,7 @@
 
 #include <peerlane/peers.hpp>
 
+#include <cstdint>
 #include <memory>
 #include <string>
 #include <string_view>
@@ -14,6 +15,8 @@ namespace peerlane::net {
 inline constexpr std::size_t proof_bytes = 32;
 
 std::string random_bytes(std::size_t count);
+/// Never 0.
+std::uint64_t random_token();
 /// HMAC-SHA-256.
 std::string prove(std::string_view secret, std::string_view text);
 /// Takes as long wherever they differ.

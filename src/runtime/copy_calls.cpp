@@ -115,6 +115,7 @@ Operation* Calls::transfer(Side side, std::uint64_t id, View view, const Transfe
 Operation* Calls::transfer_with_peer(Side side, std::uint64_t id, View view,
                                      const TransferOptions& options) {
   auto half = make_half<RemoteOperation>(side, id, view, options);
+  if (side == Side::send) half->exchange->segments = segments_of(view);
   Preparation preparation = gate_on(half->device, options.stream);
   if (!preparation.failure) preparation.failure = half->plan_packing(*half);
   return scheduler_.submit_remote(std::move(half), std::move(preparation));

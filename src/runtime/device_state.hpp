@@ -26,12 +26,13 @@ namespace peerlane::runtime {
 /// All that a runtime has for one device.
 struct DeviceState {
   DeviceState(std::size_t place, std::size_t device_count, const transfer::Site& site,
-              const Limits& limits, Alignment alignment, Reporter& reporter)
+              const Limits& limits, Alignment alignment, bool exports, Reporter& reporter)
       : index(place),
         label(fmt::format("device {} ({})", place, site.context->info().name)),
         context(site.context),
         pool(context, backend::Space::device,
-             std::min(limits.device_pool_bytes, context->info().memory_bytes), alignment.device),
+             std::min(limits.device_pool_bytes, context->info().memory_bytes), alignment.device,
+             exports),
         pinned(std::make_shared<memory::Pool>(context, backend::Space::pinned,
                                               limits.pinned_pool_bytes, alignment.pinned)),
         loader(*context),

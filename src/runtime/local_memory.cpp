@@ -62,6 +62,23 @@ backend::Reach reach_of(detail::View view) {
   return reach;
 }
 
+boost::container::small_vector<backend::SegmentName, 1> segments_of(detail::View view) {
+  const backend::Segments& known = memory_of(view).state.context->segments;
+  boost::container::small_vector<backend::SegmentName, 1> found;
+  const auto add = [&](const Region& region) {
+    if (!region.extent.empty()) found.push_back(known.name_of(region.extent));
+  };
+  add(memory_of(view).region);
+  for_each_other_region(view, add);
+  std::sort(found.begin(), found.end(), [](const auto& one, const auto& other) {
+    return one.extent.begin < other.extent.begin;
+  });
+  const auto same = [](const auto& one, const auto& other) { return one.id == other.id; };
+  found.erase(std::unique(found.begin(), found.end(), same), found.end());
+  if (!found.empty() && found.front().id == 0) found.clear();
+  return found;
+}
+
 void touch_scattered(Operation& operation, detail::View view, bool reads, bool writes,
                      std::uint64_t piece_limit) {
   const Footprint& footprint = view.layout->footprint(piece_limit);

@@ -62,8 +62,9 @@ class LocalService final : public detail::Service,
         scheduler_(devices_, transfer::RouteTable(sites_), peers_, options.limits, store_,
                    callback_thread_) {
     for (const transfer::Site& site : sites_) {
-      devices_.push_back(std::make_unique<DeviceState>(devices_.size(), sites_.size(), site,
-                                                       options.limits, alignment_, scheduler_));
+      devices_.push_back(
+          std::make_unique<DeviceState>(devices_.size(), sites_.size(), site, options.limits,
+                                        alignment_, transfer::Peers::exports(options), scheduler_));
     }
     peers_.listen(options.listen);
   }

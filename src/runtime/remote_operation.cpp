@@ -13,8 +13,7 @@ RemoteOperation::RemoteOperation(DeviceState& where, Side which, std::uint64_t n
   is_remote = staged = true;
   static_cast<transfer::Half&>(*exchange) = *this;
   exchange->peer = options.peer;
-  if (memory != backend::Reach::host) exchange->endpoint = &where.server;
-  choice.route = Route::tcp;
+  exchange->endpoint = &where.server;
 }
 
 std::string RemoteOperation::describe() const {
@@ -26,7 +25,10 @@ std::string RemoteOperation::describe() const {
 
 std::shared_ptr<const void> RemoteOperation::conclude(Time now) {
   if (failure) return {};  // Its exchange may not have ended.
-  choice.reason = exchange->reason;
+  if (const auto& passage = exchange->passage) {
+    choice = {passage->route, passage->reason};
+    if (passage->route == Route::ipc && !passage->relayed) mover = exchange->mover;
+  }
   elapsed = now - exchange->paired_at;
   return {};
 }

@@ -405,8 +405,12 @@ void Scheduler::on_settled(Operation& operation) {
       half != nullptr && half->side == Side::send && !operation.failure) {
     (operation.staged ? stats_.staged_bytes : stats_.direct_bytes) += half->view.size();
   }
-  if (operation.is_remote && !operation.failure)
-    stats_.tcp_bytes += operation.remote()->view.size();
+  if (const RemoteOperation* const half = operation.remote(); half != nullptr && !half->failure) {
+    const Route route = half->choice.route;
+    (route == Route::ipc   ? stats_.ipc_bytes
+     : route == Route::ucx ? stats_.ucx_bytes
+                           : stats_.tcp_bytes) += half->view.size();
+  }
   if (operation.settle()) wake(operation);
 }
 

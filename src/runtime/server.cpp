@@ -49,21 +49,31 @@ Server::Server(const std::string& name, backend::Context& context, transfer::Cop
     : context_(context),
       copier_(copier),
       reporter_(reporter),
-      flags_(context, backend::Space::pinned, context.is_host() ? 0 : lane_count * cache_line),
+      flags_(context, backend::Space::pinned,
+             context.is_host() ? 0 : (lane_count + 1) * cache_line),
       queues_(lane_count),
       staging_in_(make_stream()),
-      staging_out_(make_stream()) {
-  for (Address flag = flags_.extent().begin; Queue & queue : queues_) {
-    queue.stream = make_stream();
-    if (flag == 0) continue;
-    queue.signal.flag = std::exchange(flag, flag + cache_line);
-    word_at(queue.signal.flag) = 0;
+      staging_out_(make_stream()),
+      route_copies_(context, copier, signal_flag(lane_count),
+                    {[this] { bell_.ring(); },
+                     [this](const Failure& fault) { reporter_.lost(context_, fault); }}) {
+  for (std::size_t i = 0; i < lane_count; ++i) {
+    queues_[i].stream = make_stream();
+    queues_[i].signal.flag = signal_flag(i);
   }
   thread_ = start_thread(name, [this] { run(); });
 }
 
 std::unique_ptr<backend::Stream> Server::make_stream() {
   return context_.make_stream([this] { bell_.ring(); });
+}
+
+/// Cleared; or 0 where there are none.
+Address Server::signal_flag(std::size_t queue) {
+  if (flags_.extent().empty()) return 0;
+  const Address flag = flags_.extent().begin + queue * cache_line;
+  word_at(flag) = 0;
+  return flag;
 }
 
 void Server::submit(Operation& operation) {
@@ -88,6 +98,7 @@ void Server::stop() {
   queues_.clear();
   staging_in_.reset();
   staging_out_.reset();
+  route_copies_.close();
 }
 
 void Server::run() {
@@ -105,6 +116,7 @@ void Server::run() {
       if (!queue.running.empty()) progress |= reap(queue);
     }
     progress |= reap_watches();
+    if (route_copies_.is_busy()) progress |= route_copies_.step();
 
     if (progress) {
       spinner = {};
@@ -122,9 +134,10 @@ void Server::run() {
 void Server::idle(Spinner& spinner) {
   const auto waited = spinner.pause();
   if (waited < Spinner::patience()) return;
-  const bool polls = !context_.is_host() &&
-                     (!watches_.empty() || std::any_of(queues_.begin(), queues_.end(),
-                                                       [](auto& q) { return !q.running.empty(); }));
+  const bool polls =
+      !context_.is_host() &&
+      (!watches_.empty() || route_copies_.is_busy() ||
+       std::any_of(queues_.begin(), queues_.end(), [](auto& q) { return !q.running.empty(); }));
   bell_.sleep(polls ? Clock::now() + std::min<Clock::duration>(waited / 32, 1ms) : never);
 }
 
@@ -134,6 +147,8 @@ bool Server::collect() {
   // Tasks first: whatever was submitted before the task that stops the server is then taken too.
   tasks_.take(due_tasks_);
   deliveries_.take(due_deliveries_);
+  moves_.take(due_moves_);
+  for (Move& move : due_moves_) route_copies_.add(std::move(move));
   if (!due_deliveries_.empty() &&
       (due_deliveries_.size() == 1 || due_deliveries_.front().bytes == 0))
     OperationStore::prefetch(due_deliveries_.front().operation);

@@ -19,6 +19,7 @@
 #include "memory/block.hpp"
 #include "runtime/operation.hpp"
 #include "transfer/copier.hpp"
+#include "transfer/copy_queue.hpp"
 #include "transfer/endpoint.hpp"
 
 namespace peerlane::runtime {
@@ -63,8 +64,10 @@ class Server final : public transfer::Endpoint {
   void prefetch_mailbox() const noexcept { prefetch(deliveries_); }
 
   [[nodiscard]] backend::Context& context() const noexcept override { return context_; }
+  [[nodiscard]] const transfer::Copier& copier() const noexcept override { return copier_; }
   void post(std::function<void()> task) override { tasks_.push(std::move(task)); }
   void copy(Direction direction, Selection view, Address host, Done done) override;
+  void move(Move move) override { moves_.push(std::move(move)); }
 
  private:
   /// Operations that one fence covers.
@@ -106,6 +109,7 @@ class Server final : public transfer::Endpoint {
   };
 
   std::unique_ptr<backend::Stream> make_stream();
+  Address signal_flag(std::size_t queue);
   void run();
   void idle(Spinner& spinner);
   bool collect();
@@ -127,17 +131,20 @@ class Server final : public transfer::Endpoint {
   Reporter& reporter_;
 
   const backend::Trace trace_;
-  memory::Block flags_;        ///< A pinned line for each queue's signals; empty on `host`.
+  memory::Block flags_;        ///< Pinned lines for the queues' signals; empty on `host`.
   std::vector<Queue> queues_;  ///< Their contents are confined to the thread.
 
   alignas(cache_line) Doorbell bell_;
   alignas(cache_line) Mailbox<Delivery> deliveries_{bell_};
   alignas(cache_line) Mailbox<std::function<void()>> tasks_{bell_};
+  alignas(cache_line) Mailbox<Move> moves_{bell_};
 
   // Confined to the thread.
   alignas(cache_line) std::unique_ptr<backend::Stream> staging_in_;
   std::unique_ptr<backend::Stream> staging_out_;
   std::map<std::uint64_t, std::deque<Watch>> watches_;  ///< By the timeline of the fence.
+  transfer::CopyQueue route_copies_;
+  std::vector<Move> due_moves_;
   std::vector<Operation*> scratch_;
   std::vector<Delivery> due_deliveries_;
   std::vector<std::function<void()>> due_tasks_;

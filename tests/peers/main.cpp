@@ -1,12 +1,16 @@
 // peers DEVICE,DEVICE [doctest options]: transfers between runtimes. It is also the other processes
 // of its tests, as `peers play DEVICE ROLE NAME ...`.
+#include <linux/filter.h>
+#include <linux/seccomp.h>
 #include <sys/prctl.h>
+#include <sys/syscall.h>
 
 #include <csignal>
 #include <cstdio>
 #include <thread>
 
 #include "base/failure.hpp"
+#include "net/fabric.hpp"
 #include "tests/peers/support.hpp"
 
 namespace {
@@ -68,11 +72,30 @@ int all_to_all(const pl::Runtime& rt, std::uint64_t rank, const std::string& fol
   }
 }
 
+/// Denies this process what a container does: reaching into another one.
+void confine() {
+  std::vector<sock_filter> rules{BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(seccomp_data, nr))};
+  for (const unsigned call :
+       std::initializer_list<unsigned>{SYS_pidfd_getfd, SYS_ptrace, SYS_process_vm_readv}) {
+    rules.push_back(BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, call, 0, 1));
+    rules.push_back(BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | EPERM));
+  }
+  rules.push_back(BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW));
+  const sock_fprog program{static_cast<unsigned short>(rules.size()), rules.data()};
+  if (prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) != 0 ||
+      prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program) != 0)
+    pl::raise(pl::Errc::unavailable, "this process cannot confine itself");
+}
+
 int play(const std::vector<std::string>& words) {
   prctl(PR_SET_PDEATHSIG, SIGKILL);
-  pl::RuntimeOptions options{
-      .devices = {words[0]}, .name = words[2], .secret = secret, .peer_timeout = patience};
-  if (words[1] == "echo") return echo(pl::Runtime(options), words[3]);
+  pl::RuntimeOptions options{.devices = {words[0]},
+                             .limits = usual_limits(),
+                             .name = words[2],
+                             .secret = secret,
+                             .peer_timeout = patience};
+  if (words[1] == "confined") confine();
+  if (words[1] != "rank") return echo(pl::Runtime(options), words[3]);
   options.listen = "unix:" + words[3] + words[2];
   options.limits.peer_connections = 1;
   options.peer_timeout = 5s;
@@ -86,11 +109,15 @@ int main(int argc, char** argv) {
   const std::string first = argc > 1 ? argv[1] : "";
   const std::size_t comma = first.find(',');
   int status = 2;
+  setenv("PEERLANE_RDMA", usual_route() == pl::Route::ucx ? "1" : "0", 1);
   const pl::Failure failure = pl::attempt([&] {
     if (first == "play") {
       status = play({argv + 2, argv + argc});
     } else if (comma == std::string::npos) {
       std::puts("usage: peers DEVICE,DEVICE [doctest options]");
+    } else if (usual_route() == pl::Route::ucx && !pl::net::Fabric::is_built()) {
+      std::puts("SKIPPED: this build has no UCX");
+      status = 77;
     } else if (first.starts_with("cuda") && pl::devices().size() == 1) {
       status = without_gpu();
     } else {

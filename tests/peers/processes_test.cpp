@@ -12,38 +12,6 @@ namespace {
 
 using namespace test;
 
-/// The runtime "a", for children that echo.
-struct Parent {
-  static pl::RuntimeOptions options() {
-    pl::RuntimeOptions own = peer_options("a");
-    own.peer_timeout = 2s;
-    return own;
-  }
-
-  [[nodiscard]] std::unique_ptr<Child> start(const std::string& name) const {
-    auto child = std::make_unique<Child>(std::vector<std::string>{"echo", name, rt.address()});
-    rt.add_peer(name);
-    rt.receive_message(0, {.peer = name, .timeout = 3 * patience}).get();
-    return child;
-  }
-
-  void order(const std::string& name, std::uint64_t size, std::uint64_t times) const {
-    const std::array numbers{size, times};
-    rt.send_message(1, std::as_bytes(std::span(numbers)), {.peer = name}).get();
-  }
-
-  [[nodiscard]] bool echoes(const std::string& name, const Data& data) const {
-    order(name, data.size(), 1);
-    const pl::Buffer y = device.allocate(data.size());
-    device.send(1, upload(device, data), {.peer = name});
-    device.receive(2, y, {.peer = name});
-    return holds(y, data);
-  }
-
-  pl::Runtime rt{options()};
-  pl::Device device = rt.device(0);
-};
-
 TEST_CASE_FIXTURE(Parent, "C5: a peer that is killed, stopped or ends fails its halves alone") {
   const auto bystander = start("c");
   const Data data = noise(8 * mib, 1);
@@ -69,6 +37,12 @@ TEST_CASE_FIXTURE(Parent, "C5: a peer that is killed, stopped or ends fails its 
   }
   CHECK_FAILS(device.send(1, x, {.peer = "b"}).get(), peer_lost, "'b'");
   CHECK(rt.pending().empty());
+  rt.remove_peer("c");
+  CHECK(
+      eventually([&] { return rt.stats().ipc_mappings + count_shared("peerlane-channel") == 0; }));
+  const std::clock_t before = std::clock();
+  std::this_thread::sleep_for(200ms);
+  CHECK(std::clock() - before < CLOCKS_PER_SEC / 10);  // No thread is left spinning.
 }
 
 TEST_CASE_FIXTURE(Parent, "a timeout and a close do not wait for a stopped peer") {
@@ -85,7 +59,8 @@ TEST_CASE_FIXTURE(Parent, "a timeout and a close do not wait for a stopped peer"
 
 TEST_CASE_FIXTURE(
     Parent, "C10: small sends resume after a restart, and descriptors and threads stay flat") {
-  const auto count = static_cast<std::uint64_t>(scaled(2000));
+  const auto count =
+      static_cast<std::uint64_t>(scaled(usual_route() == pl::Route::ipc ? 34000 : 2000));
   const pl::Buffer x = upload(device, noise(64, 1));
   const pl::Buffer y = device.allocate(64);
   std::vector<std::pair<std::size_t, std::size_t>> held;

@@ -5,6 +5,9 @@
 
 #include <csignal>
 #include <filesystem>
+#include <fstream>
+
+#include "base/environment.hpp"
 
 namespace test {
 namespace {
@@ -18,8 +21,18 @@ pl::Runtime start(const char* name, std::size_t device,
 
 }  // namespace
 
+pl::Route usual_route() {
+  const std::string name = pl::environment("PEERLANE_TEST_ROUTE");
+  return name == "tcp" ? pl::Route::tcp : name == "ucx" ? pl::Route::ucx : pl::Route::ipc;
+}
+
+pl::Limits usual_limits() {
+  return usual_route() == pl::Route::ipc ? pl::Limits{} : pl::Limits{.ipc_mappings = 0};
+}
+
 pl::RuntimeOptions peer_options(const std::string& name, std::size_t device) {
   return {.devices = {rig().devices[device]},
+          .limits = usual_limits(),
           .name = name,
           .listen = "tcp://127.0.0.1:0",
           .secret = secret};
@@ -64,6 +77,40 @@ int Child::wait() {
   int status = 0;
   if (pid_ == 0 || waitpid(std::exchange(pid_, 0), &status, 0) < 0) return -1;
   return WIFEXITED(status) ? WEXITSTATUS(status) : -1;
+}
+
+pl::RuntimeOptions Parent::options() {
+  pl::RuntimeOptions own = peer_options("a");
+  own.peer_timeout = 2s;
+  return own;
+}
+
+std::unique_ptr<Child> Parent::start(const std::string& name, const std::string& role) const {
+  auto child = std::make_unique<Child>(std::vector<std::string>{role, name, rt.address()});
+  rt.add_peer(name);
+  rt.receive_message(0, {.peer = name, .timeout = 3 * patience}).get();
+  return child;
+}
+
+void Parent::order(const std::string& name, std::uint64_t size, std::uint64_t times) const {
+  const std::array numbers{size, times};
+  rt.send_message(1, std::as_bytes(std::span(numbers)), {.peer = name}).get();
+}
+
+std::optional<pl::Report> Parent::echoes(const std::string& name, const Data& data) const {
+  order(name, data.size(), 1);
+  const pl::Buffer y = device.allocate(data.size());
+  device.send(1, upload(device, data), {.peer = name});
+  const pl::Transfer back = device.receive(2, y, {.peer = name});
+  return holds(y, data) ? std::optional(back.get()) : std::nullopt;
+}
+
+std::size_t count_shared(std::string_view label) {
+  std::ifstream maps("/proc/self/maps");
+  std::size_t count = 0;
+  for (std::string line; std::getline(maps, line);)
+    count += line.find("memfd:" + std::string(label)) != std::string::npos ? 1U : 0U;
+  return count;
 }
 
 std::size_t count_own(const char* folder) {

@@ -13,6 +13,11 @@ namespace test {
 
 inline constexpr const char* secret = "correct horse battery staple";
 
+/// The route that the peers of this run take unasked: PEERLANE_TEST_ROUTE, or else `ipc`.
+pl::Route usual_route();
+/// Limits that leave them no faster one.
+pl::Limits usual_limits();
+
 /// On one of the rig's first two devices, and listening on a free port.
 pl::RuntimeOptions peer_options(const std::string& name, std::size_t device = 0);
 
@@ -49,6 +54,25 @@ class Child {
  private:
   pid_t pid_ = 0;
 };
+
+/// The runtime "a", for children that echo.
+struct Parent {
+  static pl::RuntimeOptions options();
+
+  /// `role` is `echo` or a variant of it.
+  [[nodiscard]] std::unique_ptr<Child> start(const std::string& name,
+                                             const std::string& role = "echo") const;
+  /// Has that child send back so many transfers of this size.
+  void order(const std::string& name, std::uint64_t size, std::uint64_t times) const;
+  /// The report of the way back, if the data came whole.
+  [[nodiscard]] std::optional<pl::Report> echoes(const std::string& name, const Data& data) const;
+
+  pl::Runtime rt{options()};
+  pl::Device device = rt.device(0);
+};
+
+/// This process's mappings of peerlane's shared memory, whose label starts so.
+std::size_t count_shared(std::string_view label);
 
 /// The entries of a folder under /proc/self.
 std::size_t count_own(const char* folder);

@@ -22,7 +22,11 @@ TEST_CASE("every size arrives both ways, over TCP, TLS and a Unix socket") {
       CHECK(arrives(peers.one, "a", peers.two, "b", size));
       CHECK(arrives(peers.two, "b", peers.one, "a", size));
     }
-    CHECK(peers.one.stats().tcp_bytes == 2 * (256 * kib + 9 * mib + 5));
+    const pl::Stats stats = peers.one.stats();
+    const bool by_ucx = usual_route() == pl::Route::ucx && kind != "tls";
+    CHECK((by_ucx                            ? stats.ucx_bytes
+           : usual_route() == pl::Route::ipc ? stats.ipc_bytes
+                                             : stats.tcp_bytes) == 2 * (256 * kib + 9 * mib + 5));
   }
 }
 
@@ -48,7 +52,41 @@ TEST_CASE_FIXTURE(Linked,
     a.send(1, view(x), to_b);
   }
   CHECK(download<unsigned>(wrong)[0] == 0);
-  CHECK((last.get().route == pl::Route::tcp && last.get().reason.find("TCP") != std::string::npos));
+  CHECK(last.get().route == usual_route());
+  CHECK((last.get().reason.find("TCP") != std::string::npos) == (usual_route() == pl::Route::tcp));
+}
+
+TEST_CASE_FIXTURE(Linked,
+                  "either half may insist on tcp, beside transfers that take another route") {
+  const Data data = noise(3 * mib, 1);
+  const pl::Buffer x = upload(a, data);
+  for (const std::uint64_t size : {10UL, data.size()}) {
+    const std::optional<pl::Route> tcp = pl::Route::tcp;
+    for (const auto& [by_send, by_receive] :
+         {std::pair(tcp, std::optional<pl::Route>()), {{}, tcp}, {}}) {
+      const pl::Buffer y = upload(b, repeated(size, 0));
+      const pl::Transfer sent = a.send(1, x.slice(0, size), {.peer = "b", .route = by_send});
+      const pl::Report report = b.receive(1, y, {.peer = "a", .route = by_receive}).get();
+      CHECK(report.route == (by_send || by_receive ? pl::Route::tcp : usual_route()));
+      CHECK((sent.get().route == report.route && sent.get().reason == report.reason));
+      CHECK(holds(y, std::span(data).first(size)));
+    }
+  }
+  CHECK_FAILS(one.copy(x.slice(0, 1), x.slice(1, 1), {.route = pl::Route::ipc}).get(), unavailable,
+              "only to a peer");
+}
+
+TEST_CASE_FIXTURE(Linked, "a send waits for the kernel that writes its source") {
+  REQUIRE(arrives(one, "a", two, "b"));
+  Latch latch(a);
+  const pl::Buffer x = upload(a, repeated(4, 1));
+  const pl::Buffer y = upload(b, repeated(4, 0));
+  latch.stall(x, 1);
+  const pl::Transfer got = b.receive(1, y, from_a);
+  a.send(1, x, to_b);
+  CHECK_FALSE(got.wait_for(a_while));
+  latch.open();
+  CHECK(download<unsigned>(y)[0] == 0x01010102);
 }
 
 TEST_CASE_FIXTURE(

@@ -1,132 +1,10 @@
-// A peer written from docs/protocol.md, which keeps to it and then does not.
-#include <openssl/hmac.h>
-#include <sys/socket.h>
-#include <sys/un.h>
-#include <unistd.h>
-
+// A peer that keeps to the protocol of sockets, and then does not.
 #include <random>
 
-#include "tests/peers/support.hpp"
+#include "tests/peers/raw_peer.hpp"
 
+namespace test::wire {
 namespace {
-
-using namespace test;
-
-enum Type : std::uint8_t {
-  introduce = 1,
-  propose,
-  accept,
-  heartbeat,
-  offer,
-  message,
-  paired,
-  ready,
-  data,
-  done,
-  withdraw
-};
-
-std::string little(std::uint64_t value, std::size_t bytes) {
-  return {reinterpret_cast<const char*>(&value), bytes};
-}
-
-std::string header(std::uint8_t type, std::uint64_t length, std::uint64_t serial = 0,
-                   std::uint64_t first = 0, std::uint64_t second = 0, std::uint8_t error = 0) {
-  return little(type, 1) + little(error, 3) + little(length, 4) + little(serial, 8) +
-         little(first, 8) + little(second, 8);
-}
-
-class Raw {
- public:
-  explicit Raw(const std::string& path) {
-    sockaddr_un address{.sun_family = AF_UNIX, .sun_path = {}};
-    path.copy(address.sun_path, sizeof address.sun_path - 1);
-    const timeval limit{.tv_sec = patience.count(), .tv_usec = 0};
-    setsockopt(socket_, SOL_SOCKET, SO_RCVTIMEO, &limit, sizeof limit);
-    REQUIRE(connect(socket_, reinterpret_cast<const sockaddr*>(&address), sizeof address) == 0);
-  }
-  Raw(const Raw&) = delete;
-  Raw& operator=(const Raw&) = delete;
-  ~Raw() { close(socket_); }
-
-  void say(const std::string& bytes) const {
-    send(socket_, bytes.data(), bytes.size(), MSG_NOSIGNAL);
-  }
-  void hang_up() const { shutdown(socket_, SHUT_WR); }
-
-  /// Fewer if it is closed.
-  [[nodiscard]] std::string hear(std::size_t count) const {
-    std::string bytes(count, '\0');
-    bytes.resize(
-        static_cast<std::size_t>(std::max(recv(socket_, bytes.data(), count, MSG_WAITALL), 0L)));
-    return bytes;
-  }
-
-  [[nodiscard]] std::string next_frame() const {
-    std::string frame = hear(32);
-    while (frame == header(heartbeat, 0)) frame = hear(32);
-    return frame;
-  }
-
-  [[nodiscard]] bool is_closed_on() const {
-    const auto end = std::chrono::steady_clock::now() + patience;
-    while (!hear(1).empty() && std::chrono::steady_clock::now() < end) {
-    }
-    return std::chrono::steady_clock::now() < end;
-  }
-
-  /// As the runtime "0", whose name comes first.
-  void join() const {
-    const std::string own = "peerlane" + little(1, 4) + little(0, 4) + std::string(32, 'c');
-    say(own);
-    const std::string said = own + hear(48);
-    say(proof("D" + said));
-    REQUIRE(hear(32) == proof("L" + said));
-    say(header(introduce, 1, 0, 1024, 100'000) + "0");
-    REQUIRE(hear(33) == header(introduce, 1, 0, mib, 100'000) + "a");
-    say(header(propose, 0, 77));
-    REQUIRE(hear(32) == header(accept, 0));
-  }
-
- private:
-  static std::string proof(const std::string& text) {
-    std::string bytes(32, '\0');
-    HMAC(EVP_sha256(), "", 0, reinterpret_cast<const unsigned char*>(text.data()), text.size(),
-         reinterpret_cast<unsigned char*>(bytes.data()), nullptr);
-    return bytes;
-  }
-
-  int socket_ = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
-};
-
-struct Listening {
-  Listening() {
-    rt.add_peer("0");
-    rt.add_peer("b", bystander.address());
-    bystander.add_peer("a");
-  }
-
-  /// Joins, and offers 8 bytes to a receive.
-  pl::Transfer begin(const Raw& raw) {
-    raw.join();
-    device.sync();
-    pl::Transfer got = device.receive(5, y, {.peer = "0"});
-    raw.say(header(offer, 0, 1, 5, 8));
-    REQUIRE(raw.next_frame() == header(ready, 0, 1));
-    return got;
-  }
-
-  pl::ScratchDirectory scratch;
-  std::string path = scratch.path("a");
-  pl::Runtime rt{{.devices = {rig().devices[0]},
-                  .name = "a",
-                  .listen = "unix:" + path,
-                  .secret = secret,
-                  .peer_timeout = 100s}};
-  pl::Runtime bystander{peer_options("b", 1)};
-  pl::Device device = rt.device(0);
-  pl::Buffer y = upload(device, repeated(8, 0));
-};
 
 TEST_CASE_FIXTURE(Listening, "version 1 of the wire is exactly these bytes") {
   const Raw raw(path);
@@ -187,7 +65,7 @@ TEST_CASE_FIXTURE(Listening, "random frames never harm the runtime") {
       const std::uint64_t length = type == data ? 8 : 0;
       const bool offers = type == offer || type == message;
       raw.say(header(type, length, offers ? ++serial : 1 + random() % 2, type == data ? 0 : 5, 8,
-                     type == withdraw || type == 12 ? 7 : 0) +
+                     type == withdraw || type == refuse ? 7 : 0) +
               std::string(length, 'x'));
     }
     raw.hang_up();
@@ -216,3 +94,4 @@ TEST_CASE("another version, another protocol and silence are turned away") {
 }
 
 }  // namespace
+}  // namespace test::wire

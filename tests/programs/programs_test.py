@@ -96,6 +96,10 @@ class Bench(unittest.TestCase):
             rows = bench(case, "--sizes", size, "--processes=2", "--route=tcp")["results"]
             self.assertEqual([(row["case"], row["route"]) for row in rows], [(case, "tcp")])
             self.assertIn("loopback", rows[0]["link"])
+            for options in ([], ["--wrapped"]):
+                rows = bench(case, "--sizes", size, "--processes=2", *options)["results"]
+                self.assertEqual([(row["route"], row["wrong_bytes"]) for row in rows], [("ipc", 0)])
+        self.assertEqual(list(Path("/dev/shm").glob("peerlane*")), [])
             self.check_rows(rows)
         for options in (["launch", "--processes=2"], ["transfer", "--listen=tcp://127.0.0.1:0"]):
             run("peerlane", "bench", *options, status=2)

@@ -12,7 +12,7 @@ if(TARGET peerlane_cuda_headers)
   add_library(simulated_driver SHARED
     sim/contexts.cpp sim/copies.cpp sim/entry_points.cpp sim/executor.cpp sim/graphs.cpp
     sim/kernels.cpp sim/launch_attributes.cpp sim/machine.cpp sim/memory.cpp sim/nvrtc.cpp
-    sim/streams.cpp sim/tensor_maps.cpp)
+    sim/streams.cpp sim/tensor_maps.cpp sim/vmm.cpp)
   peerlane_own_code(simulated_driver)
   target_link_libraries(simulated_driver PRIVATE peerlane_backend peerlane_cuda_headers)
   target_link_options(simulated_driver PRIVATE LINKER:--exclude-libs,ALL)

@@ -71,8 +71,16 @@ class Slots {
     return count_wrong_bytes();
   }
 
- private:
+  /// The same, with the bytes that it had last.
+  template <class Transfers>
+  std::uint64_t checked_again(Transfers transfers) {
+    --seed_;
+    return checked(transfers);
+  }
+  /// The first step alone, for a process whose target is another's.
   void renew();
+
+ private:
   [[nodiscard]] std::uint64_t count_wrong_bytes() const;
 
   const PayloadKernels& kernels_;

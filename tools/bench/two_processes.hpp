@@ -15,8 +15,8 @@ inline constexpr const char* receiver_name = "receiver";
 
 /// Waits for the receiver, and returns the UUID of its GPU, or nothing on `host`.
 std::string meet_receiver(const Runtime& runtime, Timeout patience);
-/// Measures and reports.
-void run_as_sender(const Setup& setup, std::string_view name);
+/// Measures and reports. If `wrapped`, it sends memory that cannot be exported.
+void run_as_sender(const Setup& setup, std::string_view name, bool wrapped);
 /// Does what the sender says, until that has finished.
 void run_as_receiver(const Setup& setup);
 

@@ -65,13 +65,21 @@ std::string scene_of(const bench::Case& chosen, const bench::Setup& setup) {
                      link_of(from, to));
 }
 
+std::optional<Route> route_of(const BenchOptions& options) {
+  for (const Route route : {Route::direct, Route::staged, Route::tcp, Route::ipc, Route::ucx}) {
+    if (options.route == to_string(route)) return route;
+  }
+  return {};
+}
+
 RuntimeOptions runtime_options(const BenchOptions& options, const Selection& selection) {
   RuntimeOptions wanted{.devices = selection.names, .limits = {.copy_sms = options.copy_sms}};
   const bool starts_second = options.processes == 2;
   if (!starts_second && options.listen.empty() && options.connect.empty()) {
-    if (options.tls || options.route == "tcp")
-      raise(Errc::invalid_argument,
-            "--tls and --route tcp need --processes 2, --listen or --connect");
+    if (options.tls || options.wrapped || route_of(options) > Route::staged)
+      raise(
+          Errc::invalid_argument,
+          "--tls, --wrapped and --route tcp, ipc or ucx need --processes 2, --listen or --connect");
     return wanted;
   }
   if (!bench::runs_between_processes(options.name))
@@ -81,6 +89,9 @@ RuntimeOptions runtime_options(const BenchOptions& options, const Selection& sel
   wanted.name = options.connect.empty() ? bench::sender_name : bench::receiver_name;
   wanted.listen = starts_second ? "tcp://127.0.0.1:0" : options.listen;
   if (options.tls) wanted.tls.emplace();
+  // As between machines, the frames too go by socket.
+  if (wanted.name == bench::sender_name && route_of(options).value_or(Route::ipc) != Route::ipc)
+    wanted.limits.ipc_mappings = 0;
   if (starts_second) {
     for (std::random_device random; wanted.secret.size() < 64;)
       wanted.secret += fmt::format("{:08x}", random());
@@ -112,7 +123,7 @@ std::string find_receiver(const Runtime& runtime, const BenchOptions& options,
   second.emplace(arguments, secret);
   const std::string uuid = bench::meet_receiver(runtime, std::chrono::minutes(1));
   return link_of(runtime.device(0).info(), {.uuid = uuid}) +
-         "; two processes over loopback, not a network";
+         "; two processes over loopback or shared memory, not a network";
 }
 
 /// Before the run, which may be long.
@@ -143,11 +154,8 @@ int run_bench(const CommonOptions& common, const BenchOptions& options) {
   const auto time =
       std::chrono::duration_cast<Clock::duration>(std::chrono::duration<double>(options.seconds));
   bench::Setup setup{
-      runtime, sizes, {},
+      runtime, sizes, route_of(options),
       time,    {},    [](const std::string& note) { fmt::print(stderr, "peerlane: {}\n", note); }};
-  for (const Route route : {Route::direct, Route::staged, Route::tcp}) {
-    if (options.route == to_string(route)) setup.route = route;
-  }
   if (!options.connect.empty()) {
     runtime.add_peer(bench::sender_name, options.connect);
     bench::run_as_receiver(setup);
@@ -179,7 +187,8 @@ int run_bench(const CommonOptions& common, const BenchOptions& options) {
         if (!common.json) print_row(result);
       });
     };
-    peer_link.empty() ? chosen.run(setup) : bench::run_as_sender(setup, chosen.name);
+    peer_link.empty() ? chosen.run(setup)
+                      : bench::run_as_sender(setup, chosen.name, options.wrapped);
   }
 
   std::uint64_t wrong_bytes = 0;

@@ -23,6 +23,7 @@ struct BenchOptions {
   unsigned processes = 1;
   std::string listen;
   std::string connect;
+  bool wrapped = false;
   bool tls = false;
 };
 

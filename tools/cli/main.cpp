@@ -66,7 +66,7 @@ int run(int argc, char** argv) {
       .add_option("--copy-sms", options.copy_sms, "The multiprocessors that copy kernels may take")
       ->check(CLI::Range(0, 1 << 20));
   bench.add_option("--route", options.route, "Insist on a route")
-      ->check(CLI::IsMember({"direct", "staged", "tcp"}));
+      ->check(CLI::IsMember({"direct", "staged", "ipc", "tcp", "ucx"}));
   bench.add_option("--seconds", options.seconds, "The least time for each row")
       ->capture_default_str();
   auto* const processes = bench
@@ -83,6 +83,7 @@ int run(int argc, char** argv) {
       ->type_name("ADDRESS")
       ->excludes(processes)
       ->excludes(listen);
+  bench.add_flag("--wrapped", options.wrapped, "Send memory that the other process cannot map");
   bench.add_flag("--tls", options.tls, "Encrypt between the two");
   add_common(bench, common,
              "  peerlane bench transfer --devices cuda:0,cuda:1 --sizes 4K:1G\n"

@@ -1,6 +1,4 @@
 // How peers come to have one connection, whichever calls, and however often.
-#include <cstring>
-
 #include "base/log.hpp"
 #include "net/crypto.hpp"
 #include "transfer/peers/peers.hpp"
@@ -10,12 +8,6 @@ namespace {
 
 constexpr unsigned most_strangers = 512;
 constexpr std::chrono::milliseconds longest_pause{500};
-
-std::uint64_t new_token() {
-  std::uint64_t token = 0;
-  std::memcpy(&token, net::random_bytes(sizeof token).data(), sizeof token);
-  return token | 1;
-}
 
 /// Whether trying again soon cannot help.
 bool is_refusal(const Failure& failure) { return failure->code() != Errc::peer_lost; }
@@ -115,39 +107,81 @@ void Peers::agree(const PeerPtr& peer, const GreetingPtr& greeting, bool dialled
   const Failure taken = make_failure(
       Errc::peer_lost,
       "it is connected to another runtime of this name, or has not yet noticed a loss");
+  const auto deal = std::make_shared<Deal>();
   const net::Done conclude =
-      while_known(peer, [this, peer, greeting, dialled, done, taken](const Failure& failure) {
-        if (failure) {
+      while_known(peer, [this, peer, greeting, dialled, done, taken, deal](const Failure& failure) {
+        const Failure refusal = failure ? taken : attempt([&] {
+          if (own_.name < peer->name) take_acceptance(*peer, greeting->heard(), *deal);
+        });
+        deal->invitation.reset();
+        if (refusal) {
           peer->token = 0;
         } else {
-          connect(peer, *greeting, dialled);
+          connect(peer, *greeting, dialled, *deal);
         }
-        done(failure ? taken : nullptr);
+        done(refusal);
       });
 
   if (own_.name > peer->name) {
-    return greeting->hear(Frame::Type::propose, while_known(peer, [peer, greeting, conclude, done,
-                                                                   taken](const Failure& failure) {
+    return greeting->hear(Frame::Type::propose,
+                          while_known(peer, [this, peer, greeting, conclude, done, taken,
+                                             deal](const Failure& failure) {
                             if (failure || peer->token != 0 || greeting->heard().serial == 0)
                               return done(taken);
                             peer->token = greeting->heard().serial;
-                            greeting->say({.type = Frame::Type::accept}, {}, conclude);
+                            greeting->say(accept_proposal(greeting->heard(), *deal), {}, conclude);
                           }));
   }
   if (peer->token != 0) return done(taken);
-  peer->token = new_token();
-  greeting->say({.type = Frame::Type::propose, .serial = peer->token}, {},
-                [greeting, conclude](const Failure& failure) {
-                  failure ? conclude(failure) : greeting->hear(Frame::Type::accept, conclude);
-                });
+  peer->token = net::random_token();
+  greeting->say(propose(*peer, *deal), {}, [greeting, conclude](const Failure& failure) {
+    failure ? conclude(failure) : greeting->hear(Frame::Type::accept, conclude);
+  });
 }
 
-void Peers::connect(const PeerPtr& peer, Greeting& greeting, bool dialled) {
+Frame Peers::propose(Peer& peer, Deal& deal) {
+  deal.features = features_;
+  const bool invites = (features_ & Frame::ipc) != 0 && !std::exchange(peer.lost_channel, false) &&
+                       !attempt([&] { deal.invitation.emplace(); });
+  return {.type = Frame::Type::propose,
+          .serial = peer.token,
+          .first = deal.features,
+          .second = invites ? deal.invitation->number() : 0};
+}
+
+// Only a process of this machine finds the invitation, so that need not be asked.
+Frame Peers::accept_proposal(const Frame& proposal, Deal& deal) {
+  deal.features = features_ & proposal.first;
+  if ((deal.features & Frame::ipc) != 0 && proposal.second != 0)
+    deal.channel = net::Channel::join(proposal.second, proposal.serial);
+  if (deal.channel && attempt([&] { start_ipc(); })) deal.channel.reset();
+  return {.type = Frame::Type::accept,
+          .first = deal.features | (deal.channel ? Frame::joined : std::uint64_t{0})};
+}
+
+void Peers::take_acceptance(Peer& peer, const Frame& acceptance, Deal& deal) {
+  deal.features &= acceptance.first;
+  if ((acceptance.first & Frame::joined) == 0) return;
+  require_frame(deal.invitation.has_value(), "joining without an invitation");
+  peer.lost_channel = true;
+  if (const Failure failure = attempt([&] {
+        start_ipc();
+        deal.channel = net::Channel::welcome(*deal.invitation, peer.token);
+      }))
+    raise(Errc::peer_lost, "{}", failure->what());
+  peer.lost_channel = false;
+}
+
+void Peers::start_ipc() {
+  if (!hub_.ipc) hub_.ipc = std::make_unique<IpcThreads>();
+}
+
+void Peers::connect(const PeerPtr& peer, Greeting& greeting, bool dialled, Deal& deal) {
   const Introduction& other = greeting.other();
   const Connection::Terms terms{
       std::min(own_.chunk_bytes, other.chunk_bytes),
       std::chrono::nanoseconds(std::min(own_.peer_timeout, other.peer_timeout)) / 5,
-      own_.peer_timeout};
+      own_.peer_timeout, deal.features, peer->token};
   const std::weak_ptr<Peer> weak = peer;
   Connection::Events events{.on_first_frame = {}, .on_lost = [this, weak](const Failure& cause) {
                               lose(weak.lock(), cause);
@@ -161,7 +195,7 @@ void Peers::connect(const PeerPtr& peer, Greeting& greeting, bool dialled) {
   peer->former = nullptr;
   peer->refusal = nullptr;
   peer->connection = std::make_shared<Connection>(hub_, peer->session, terms, std::move(events));
-  peer->connection->start(greeting.take());
+  peer->connection->start(greeting.take(), std::move(deal.channel));
   log::info(fmt::format("connected with {} at {}", quote(peer->name), greeting.remote().text()));
 }
 

@@ -5,6 +5,8 @@
 
 #include "memory/host_block.hpp"
 #include "memory/host_copy.hpp"
+#include "transfer/copier.hpp"
+#include "transfer/peers/chunks.hpp"
 
 namespace peerlane::transfer {
 namespace {
@@ -25,8 +27,54 @@ Connection::Connection(Hub& hub, std::shared_ptr<Session> session, Terms terms, 
   large_in_.most = large_out_.most = hub.limits.staging_bytes / 16 * 7;
 }
 
-void Connection::start(net::SocketPtr socket) {
+template <class Step>
+void Connection::carry_out(Step step) {
+  if (ended_) return;
+  if (const Failure broken = attempt([&] {
+        step();
+        advance();
+      }))
+    fail(broken);
+}
+
+net::Done Connection::guarded(net::Done step) {
+  return [self = shared_from_this(), step = std::move(step)](const Failure& failure) {
+    const std::lock_guard lock(self->hub_.mutex);
+    self->carry_out([&] { step(failure); });
+  };
+}
+
+net::Done Connection::tracked(const ExchangePtr& half, std::function<void()> then) {
+  ++half->copies_under_way;
+  return [self = shared_from_this(), half, then = std::move(then)](const Failure& failure) {
+    const std::lock_guard lock(self->hub_.mutex);
+    --half->copies_under_way;
+    self->hub_.finish_if_quiet(*half);
+    self->carry_out([&] {
+      if (failure) self->session_->abort(*half, failure);
+      then();
+    });
+  };
+}
+
+void Connection::start(net::SocketPtr socket, std::unique_ptr<net::Channel> channel) {
   read_frame(lines_.emplace_back(Line{std::move(socket), {}}));
+  if ((terms_.features & Frame::ucx) != 0)
+    ucx_.emplace(hub_, *this, *session_, terms_.token,
+                 std::max<std::chrono::nanoseconds>(terms_.silence, std::chrono::seconds(10)));
+  if (channel) {
+    ipc_.emplace(hub_, *this, *session_, std::move(channel),
+                 [this](const Frame& frame, std::string_view body) { handle(frame, body); });
+    session_->share_sources();
+    hub_.ipc->poller.add(ipc_->channel(), [self = shared_from_this()](bool woken) {
+      bool is_open = true;
+      self->hub_.run_and_report([&] {
+        self->carry_out([&] { self->ipc_->read(); });
+        if (woken) is_open = self->ipc_->channel().socket().drain();
+      });
+      return is_open;
+    });
+  }
   beat();
   flush();
 }
@@ -39,7 +87,7 @@ void Connection::add_lane(net::SocketPtr socket) {
 
 // Silence is counted in beats, so that a process that was stopped does not blame its peers.
 void Connection::beat() {
-  if (session_->outbox.empty()) session_->outbox = Frame{}.text();
+  if (socket_frames().empty()) socket_frames() = Frame{}.text();
   hub_.network->after(terms_.beat, [weak = weak_from_this()] {
     const auto self = weak.lock();
     if (!self) return;
@@ -54,7 +102,12 @@ void Connection::beat() {
 }
 
 void Connection::close() {
-  ended_ = true;
+  if (std::exchange(ended_, true)) return;
+  if (ipc_) {
+    hub_.ipc->poller.remove(ipc_->channel());
+    ipc_->close();
+  }
+  if (ucx_) ucx_->close();
   for (const Line& line : lines_) line.socket->close();
   small_sends_.clear();
   large_sends_.clear();
@@ -78,98 +131,148 @@ bool Connection::is_small(std::uint64_t bytes) const noexcept {
 }
 
 bool Connection::is_flushed() const noexcept {
-  return ended_ || (session_->outbox.empty() && !lines_.front().is_writing);
+  return ended_ ||
+         (session_->outbox.empty() && !lines_.front().is_writing && (!ipc_ || ipc_->is_flushed()));
 }
 
-std::shared_ptr<std::byte> Connection::take_memory(Budget& budget, std::uint64_t bytes) {
-  if (bytes == 0) return {};
-  auto memory = memory::hold(hub_.staging, hub_.staging->allocate(bytes));
-  if (!memory)
+void Connection::take_memory(Chunk& chunk, Budget& budget) {
+  const std::uint64_t bytes = chunk.frame.length;
+  if (bytes == 0) return;
+  if (chunk.on_device)
+    chunk.memory = memory::hold(hub_.device_staging, hub_.device_staging->allocate(bytes));
+  chunk.on_device = chunk.memory != nullptr;
+  if (!chunk.memory) chunk.memory = memory::hold(hub_.staging, hub_.staging->allocate(bytes));
+  if (!chunk.memory)
     raise(Errc::out_of_memory, "{} bytes cannot be pinned for staging; free host memory", bytes);
   budget.used += bytes;
-  return memory;
 }
 
-/// Copies between a chunk and its place in the half's view. Unless the connection has ended, it
-/// then calls `then`; the half may be over by then.
+/// Copies between a chunk and its place in the half's view, as `tracked` says.
 void Connection::copy(const ExchangePtr& half, const Chunk& chunk,
                       const std::function<void()>& then) {
-  ++half->copies_under_way;
-  half->reason = control().socket->remote().is_unix()
-                     ? "the peer is another runtime, behind a Unix socket"
-                     : "the peer is another runtime, behind TCP";
-  auto done = [self = shared_from_this(), half, memory = chunk.memory,
-               then](const Failure& failure) {
-    const std::lock_guard lock(self->hub_.mutex);
-    --half->copies_under_way;
-    self->hub_.finish_if_quiet(*half);
-    if (self->ended_) return;
-    if (failure) self->session_->abort(*half, failure);
-    then();
-    self->flush();
-  };
+  net::Done done = tracked(half, [then, kept = chunk.memory] { then(); });
   const Selection part = half->view.part(chunk.frame.first, chunk.frame.length);
   const Address start = address_of(chunk.memory.get());
+  const Selection packed{{start, start + part.size()}};
   const bool sends = half->side == Side::send;
-  if (half->endpoint != nullptr && part.size() > 0)
-    return half->endpoint->copy(sends ? Endpoint::Direction::download : Endpoint::Direction::upload,
-                                part, start, std::move(done));
-  hub_.network->post(
-      [part, packed = Selection{{start, start + part.size()}}, sends, done = std::move(done)] {
-        sends ? memory::copy_now(packed, part) : memory::copy_now(part, packed);
-        done({});
-      });
+  const Selection& to = sends ? packed : part;
+  const Selection& from = sends ? part : packed;
+  Endpoint& endpoint = *half->endpoint;
+  if (chunk.on_device)
+    return endpoint.move(
+        {to, from, half->ends(), endpoint.copier().plan(to, from, half->ends()), std::move(done)});
+  if (half->reach != backend::Reach::host && part.size() > 0)
+    return endpoint.copy(sends ? Endpoint::Direction::download : Endpoint::Direction::upload, part,
+                         start, std::move(done));
+  hub_.network->post([to, from, done = std::move(done)] {
+    memory::copy_now(to, from);
+    done({});
+  });
 }
 
+// Its caller may be using the session, so the loss must wait.
 void Connection::flush() {
+  if (const Failure broken = attempt([&] { advance(); }))
+    hub_.network->post(
+        [lose = guarded([](const Failure& cause) { raise(cause); }), broken] { lose(broken); });
+}
+
+void Connection::advance() {
   if (ended_) return;
-  for (ExchangePtr& send : std::exchange(session_->cleared, {}))
-    (is_small(send->view.size()) ? small_sends_ : large_sends_).push_back(std::move(send));
+  while (!session_->undecided.empty()) {
+    for (const ExchangePtr& receive : std::exchange(session_->undecided, {})) choose(receive);
+  }
+  for (ExchangePtr& send : std::exchange(session_->cleared, {})) start_send(std::move(send));
   start_chunks(small_sends_, small_out_);
   start_chunks(large_sends_, large_out_);
+  if (ipc_) {
+    ipc_->exporter().flush();
+    ipc_->write();
+  }
   write_frames();
   write_chunks();
 }
 
-// An empty transfer has one empty chunk, which says that its sender was ready.
-void Connection::start_chunks(std::deque<ExchangePtr>& sends, Budget& budget) {
-  while (!sends.empty()) {
-    const ExchangePtr send = sends.front();
-    const std::uint64_t offset = send->chunks * terms_.chunk_bytes;
-    const std::uint64_t bytes = std::min(terms_.chunk_bytes, send->view.size() - offset);
-    if (send->session != nullptr && !budget.allows(bytes)) return;
-    sends.pop_front();
-    if (send->session == nullptr) continue;
+Why Connection::why_sockets() {
+  return control().socket->remote().is_unix() ? Why::behind_unix : Why::behind_tcp;
+}
 
-    Chunk chunk{{.type = Frame::Type::data,
-                 .length = static_cast<std::uint32_t>(bytes),
-                 .serial = send->serial,
-                 .first = offset}};
-    if (const Failure failure = attempt([&] { chunk.memory = take_memory(budget, bytes); })) {
-      session_->abort(*send, failure);
-      continue;
-    }
-    ++send->chunks;
-    if (offset + bytes < send->view.size()) sends.push_back(send);
-    copy(send, chunk, [this, send, chunk, &budget] {
-      if (send->session == nullptr) {
-        budget.used -= chunk.frame.length;
-      } else if (&budget == &large_out_) {
-        filled_.push_back(chunk);
-      } else {
-        session_->outbox.append(chunk.frame.text())
-            .append(text_of(chunk.memory, chunk.frame.length));
-        small_in_outbox_ += chunk.frame.length;
-      }
-    });
+void Connection::choose(const ExchangePtr& receive) {
+  if (receive->session == nullptr) return;
+  const bool has_rdma = (terms_.features & Frame::rdma) != 0;
+  const Route wanted = receive->insisted.value_or(ipc_               ? Route::ipc
+                                                  : ucx_ && has_rdma ? Route::ucx
+                                                                     : Route::tcp);
+  if (wanted == Route::ipc)
+    return ipc_ ? ipc_->puller().advance(receive) : session_->go(*receive, Why::apart);
+  if (wanted == Route::ucx)
+    return ucx_ ? ucx_->choose(receive) : session_->go(*receive, Why::without_ucx);
+  const bool wanted_ipc = (terms_.features & Frame::ipc) != 0;
+  if (wanted_ipc && receive->insisted) return session_->go(*receive, Why::asked_for_tcp);
+  session_->go(*receive,
+               wanted_ipc && control().socket->remote().is_local() ? Why::apart : why_sockets());
+}
+
+void Connection::start_send(ExchangePtr send) {
+  if (send->session == nullptr) return;
+  Passage& passage = *send->passage;
+  require_frame(passage.route == Route::tcp ||
+                    (passage.route == Route::ipc ? ipc_.has_value() : ucx_ && ucx_->is_connected()),
+                "the route {}, which the two do not have", to_string(passage.route));
+  // The wire does not tell these two reasons apart.
+  if (passage.reason == Passage::of(Why::behind_tcp).reason)
+    passage.reason = Passage::of(why_sockets()).reason;
+  if (passage.route != Route::ipc) {
+    (is_small(send->view.size()) ? small_sends_ : large_sends_).push_back(std::move(send));
+  } else if (passage.relayed) {
+    ipc_->exporter().relay(std::move(send));
+  }
+}
+
+void Connection::start_chunks(std::deque<ExchangePtr>& sends, Budget& budget) {
+  take_turns(
+      sends, terms_.chunk_bytes, [&](std::uint64_t bytes) { return budget.allows(bytes); },
+      [&](const ExchangePtr& send, std::uint64_t offset, std::uint64_t bytes) {
+        Chunk chunk{{.type = Frame::Type::data,
+                     .length = static_cast<std::uint32_t>(bytes),
+                     .serial = send->serial,
+                     .first = offset}};
+        chunk.on_device =
+            bytes > 0 && send->passage->route == Route::ucx && ucx_->stages_on_device(*send);
+        if (const Failure failure = attempt([&] { take_memory(chunk, budget); }))
+          return session_->abort(*send, failure);
+        copy(send, chunk, [this, send, chunk, &budget] { send_chunk(*send, chunk, budget); });
+      });
+}
+
+void Connection::send_chunk(const Exchange& send, const Chunk& chunk, Budget& budget) {
+  const std::uint64_t bytes = chunk.frame.length;
+  if (send.session == nullptr) {
+    budget.used -= bytes;
+  } else if (send.passage->route == Route::ucx) {
+    session_->say({.type = Frame::Type::ucx_data,
+                   .kind = &budget == &large_out_ ? std::uint8_t{1} : std::uint8_t{0},
+                   .serial = send.serial,
+                   .first = chunk.frame.first,
+                   .second = bytes});
+    ucx_->send(++ucx_sent_, {chunk.memory, bytes},
+               guarded([this, &budget, bytes](const Failure& failure) {
+                 if (failure) return fail_soon(failure);
+                 budget.used -= bytes;
+               }));
+  } else if (&budget == &large_out_) {
+    filled_.push_back(chunk);
+  } else {
+    socket_frames().append(chunk.frame.text()).append(text_of(chunk.memory, bytes));
+    small_in_outbox_ += bytes;
   }
 }
 
 void Connection::write_frames() {
   Line& line = control();
-  if (line.is_writing || session_->outbox.empty()) return;
+  if (line.is_writing || socket_frames().empty()) return;
   line.is_writing = true;
-  line.frames = std::exchange(session_->outbox, {});
+  line.frames = std::exchange(socket_frames(), {});
   line.socket->write(
       line.frames, {},
       guarded([this, &line, bytes = std::exchange(small_in_outbox_, 0)](const Failure& failure) {

@@ -7,22 +7,27 @@
 #include <memory>
 #include <vector>
 
-#include "transfer/peers/session.hpp"
+#include "transfer/peers/carrier.hpp"
+#include "transfer/peers/ipc/link.hpp"
+#include "transfer/peers/ucx_link.hpp"
 
 namespace peerlane::transfer {
 
-/// Carries a session over sockets, which is the `tcp` route. Guarded by the hub's mutex.
+/// Carries a session, and chooses each transfer's route. Guarded by the hub's mutex.
 ///
-/// One socket has the frames and small transfers, so that nothing large holds them up; the others,
-/// its lanes, share the chunks of large ones. Every byte passes through pinned memory, so no socket
-/// ever holds a user's, and a half can end without waiting for its peer.
-class Connection : public std::enable_shared_from_this<Connection> {
+/// One socket has the frames, unless `ipc` has them, and small transfers, so that nothing large
+/// holds them up. The others, its lanes, or else UCX, share the chunks of large ones. Every chunk
+/// is staged, so neither ever holds a user's memory, and a half can end without waiting for its
+/// peer.
+class Connection final : public Carrier, public std::enable_shared_from_this<Connection> {
  public:
   /// What the two ends have agreed on.
   struct Terms {
     std::uint64_t chunk_bytes = 0;
     std::chrono::nanoseconds beat{};     ///< How often each says that it lives.
     std::chrono::nanoseconds silence{};  ///< How long this one bears with the other.
+    std::uint64_t features = 0;          ///< As `Frame::Feature`.
+    std::uint64_t token = 0;
   };
   struct Events {
     std::function<void()> on_first_frame;
@@ -36,7 +41,8 @@ class Connection : public std::enable_shared_from_this<Connection> {
 
   Connection(Hub& hub, std::shared_ptr<Session> session, Terms terms, Events events);
 
-  void start(net::SocketPtr socket);
+  /// `channel` may be null.
+  void start(net::SocketPtr socket, std::unique_ptr<net::Channel> channel);
   void add_lane(net::SocketPtr socket);
   /// After anything that may have given the session something to send.
   void flush();
@@ -47,8 +53,11 @@ class Connection : public std::enable_shared_from_this<Connection> {
   /// while.
   void fail_soon(const Failure& cause);
 
+  net::Done guarded(net::Done step) override;
+  net::Done tracked(const ExchangePtr& half, std::function<void()> then) override;
+
  private:
-  /// Pinned memory for one direction of small or of large transfers. It always allows one chunk.
+  /// Staging memory for one direction of small or of large transfers. It always allows one chunk.
   struct Budget {
     [[nodiscard]] bool allows(std::uint64_t bytes) const noexcept {
       return used == 0 || used + bytes <= most;
@@ -60,6 +69,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
   struct Chunk {
     Frame frame;
     std::shared_ptr<std::byte> memory{};
+    bool on_device = false;
   };
   struct Line {
     net::SocketPtr socket;
@@ -71,26 +81,34 @@ class Connection : public std::enable_shared_from_this<Connection> {
     bool is_writing = false;
   };
 
-  /// Makes a callback that takes the mutex and, unless the connection has ended, runs `step`.
+  /// Runs `step`, unless it has ended, and flushes. What either throws ends it.
   template <class Step>
-  net::Done guarded(Step step);
+  void carry_out(Step step);
+  void advance();
+  Why why_sockets();
+  void choose(const ExchangePtr& receive);
+  void start_send(ExchangePtr send);
+  std::string& socket_frames() noexcept { return ipc_ ? beside_ipc_ : session_->outbox; }
   void fail(const Failure& cause);
   void beat();
   [[nodiscard]] bool is_small(std::uint64_t bytes) const noexcept;
   Line& control() { return lines_.front(); }
-  std::shared_ptr<std::byte> take_memory(Budget& budget, std::uint64_t bytes);
+  void take_memory(Chunk& chunk, Budget& budget);
   void copy(const ExchangePtr& half, const Chunk& chunk, const std::function<void()>& then);
 
   // Receiving (connection_in.cpp).
   void read_frame(Line& line);
   void read_body(Line& line);
   void read_chunk(Line& line);
-  void land(Line& line, Budget& budget);
+  void handle(const Frame& frame, std::string_view body);
+  void fetch_announced();
+  void land(const Chunk& chunk, Budget& budget, Route route);
   void make_room(Budget& budget, std::uint64_t bytes);
   void read(Line& line, std::span<char> bytes, std::function<void()> then);
 
   // Sending.
   void start_chunks(std::deque<ExchangePtr>& sends, Budget& budget);
+  void send_chunk(const Exchange& send, const Chunk& chunk, Budget& budget);
   void write_frames();
   void write_chunks();
 
@@ -99,6 +117,9 @@ class Connection : public std::enable_shared_from_this<Connection> {
   const Terms terms_;
   Events events_;
   std::list<Line> lines_;
+  std::optional<IpcLink> ipc_;
+  std::string beside_ipc_;  ///< Heartbeats and small chunks, while that has the other frames.
+  std::optional<UcxLink> ucx_;
   bool ended_ = false;
   std::chrono::nanoseconds silent_for_{};
 
@@ -107,16 +128,11 @@ class Connection : public std::enable_shared_from_this<Connection> {
   std::deque<ExchangePtr> small_sends_;
   std::deque<ExchangePtr> large_sends_;  ///< They take turns, a chunk each.
   std::deque<Chunk> filled_;             ///< Waiting for a lane.
-};
 
-template <class Step>
-net::Done Connection::guarded(Step step) {
-  return [self = shared_from_this(), step = std::move(step)](const Failure& failure) {
-    const std::lock_guard lock(self->hub_.mutex);
-    if (self->ended_) return;
-    if (const Failure broken = attempt([&] { step(failure); })) return self->fail(broken);
-    self->flush();
-  };
-}
+  std::uint64_t ucx_sent_ = 0;
+  std::uint64_t ucx_announced_ = 0;
+  /// Chunks that UCX has for this side, small and large, each with its number. They wait for room.
+  std::array<std::deque<std::pair<std::uint64_t, Frame>>, 2> announced_;
+};
 
 }  // namespace peerlane::transfer

@@ -1,11 +1,15 @@
 // What a connection receives. Every length is checked before it is used.
+#include "transfer/peers/chunks.hpp"
 #include "transfer/peers/connection.hpp"
 
 namespace peerlane::transfer {
 
 void Connection::read(Line& line, std::span<char> bytes, std::function<void()> then) {
   line.socket->read(bytes, guarded([this, &line, then = std::move(then)](const Failure& failure) {
-                      if (failure) return &line == &control() ? raise(failure) : fail_soon(failure);
+                      if (failure && &line != &control()) return fail_soon(failure);
+                      // Its last frames tell how its halves have ended.
+                      if (failure && ipc_) ipc_->read();
+                      if (failure) raise(failure);
                       silent_for_ = {};
                       then();
                     }));
@@ -21,18 +25,47 @@ void Connection::read_frame(Line& line) {
 void Connection::read_body(Line& line) {
   const Frame& frame = line.in.frame;
   require_frame(&line == &control(), "a frame of type {} on a lane", static_cast<int>(frame.type));
-  const std::uint32_t most = frame.error != 0 || frame.type >= Frame::first_optional
-                                 ? Frame::longest_text
-                             : frame.type == Frame::Type::message ? Frame::longest_message
-                                                                  : 0;
-  require_frame(frame.length <= most, "a body of {} bytes where {} are allowed", frame.length,
-                most);
-  const auto handle = [this, &line] {
-    session_->handle(line.in.frame, std::exchange(line.body, {}));
+  require_frame(
+      !ipc_ || frame.type == Frame::Type::heartbeat || frame.type >= Frame::first_optional,
+      "a frame of type {} outside shared memory", static_cast<int>(frame.type));
+  require_frame(frame.type != Frame::Type::give, "a gift on a socket");
+  frame.check_length();
+  const auto finish = [this, &line] {
+    handle(line.in.frame, std::exchange(line.body, {}));
     read_frame(line);
   };
   line.body.resize(frame.length);
-  frame.length == 0 ? handle() : read(line, line.body, handle);
+  frame.length == 0 ? finish() : read(line, line.body, finish);
+}
+
+void Connection::handle(const Frame& frame, std::string_view body) {
+  if (ucx_ && frame.type == Frame::Type::ucx_address) return ucx_->take_address(frame, body);
+  if (!ucx_ || frame.type != Frame::Type::ucx_data) return session_->handle(frame, body);
+  const bool small = frame.kind == 0;
+  auto& waiting = announced_[small ? 0 : 1];
+  require_frame(ucx_->is_connected() && waiting.size() < std::size_t{1} << 24 &&
+                    (small ? is_small(frame.second) : frame.second <= terms_.chunk_bytes),
+                "a chunk of {} bytes on UCX", frame.second);
+  waiting.emplace_back(++ucx_announced_, frame).second.length =
+      static_cast<std::uint32_t>(frame.second);
+  fetch_announced();
+}
+
+// Even that of a receive that is over is fetched, or its sender would keep it for good.
+void Connection::fetch_announced() {
+  for (auto& waiting : announced_) {
+    Budget& budget = &waiting == announced_.data() ? small_in_ : large_in_;
+    for (; !waiting.empty() && budget.allows(waiting.front().second.length); waiting.pop_front()) {
+      Chunk chunk{waiting.front().second};
+      const ExchangePtr receive = session_->receive_of(chunk.frame.serial, Route::ucx);
+      chunk.on_device = receive && chunk.frame.length > 0 && ucx_->stages_on_device(*receive);
+      take_memory(chunk, budget);
+      ucx_->receive(waiting.front().first, {chunk.memory, chunk.frame.length},
+                    guarded([this, chunk, &budget](const Failure& failure) {
+                      failure ? fail_soon(failure) : land(chunk, budget, Route::ucx);
+                    }));
+    }
+  }
 }
 
 // Room comes from copies to a device, which wait for no peer; so reading may pause for it.
@@ -44,32 +77,22 @@ void Connection::read_chunk(Line& line) {
   Budget& budget = small ? small_in_ : large_in_;
   line.waits_for_room = !budget.allows(bytes);
   if (line.waits_for_room) return;
-  line.in.memory = take_memory(budget, bytes);
-  read(line, {reinterpret_cast<char*>(line.in.memory.get()), bytes},
-       [this, &line, &budget] { land(line, budget); });
+  take_memory(line.in, budget);
+  read(line, {reinterpret_cast<char*>(line.in.memory.get()), bytes}, [this, &line, &budget] {
+    const Chunk chunk = std::exchange(line.in, {});
+    read_frame(line);
+    land(chunk, budget, Route::tcp);
+  });
 }
 
-void Connection::land(Line& line, Budget& budget) {
-  const Chunk chunk = std::exchange(line.in, {});
+void Connection::land(const Chunk& chunk, Budget& budget, Route route) {
   const std::uint64_t bytes = chunk.frame.length;
-  read_frame(line);
-  const ExchangePtr receive = session_->receive_of(chunk.frame.serial);
+  const ExchangePtr receive = session_->receive_of(chunk.frame.serial, route);
   if (!receive) return make_room(budget, bytes);
-
-  const std::uint64_t size = receive->view.size();
-  const std::uint64_t offset = chunk.frame.first;
-  const std::uint64_t index = offset / terms_.chunk_bytes;
-  if (receive->arrived.empty())
-    receive->arrived.resize(size == 0 ? 1 : (size - 1) / terms_.chunk_bytes + 1);
-  require_frame(offset % terms_.chunk_bytes == 0 && index < receive->arrived.size() &&
-                    !receive->arrived[index] &&
-                    bytes == std::min(terms_.chunk_bytes, size - offset),
-                "{} bytes at {} of a transfer of {}", bytes, offset, size);
-  receive->arrived[index] = true;
+  note_arrival(*receive, chunk.frame.first, bytes, terms_.chunk_bytes);
   copy(receive, chunk, [this, receive, bytes, &budget] {
-    if (receive->session != nullptr && ++receive->chunks == receive->arrived.size())
-      session_->landed(*receive);
-    if (const Failure failure = attempt([&] { make_room(budget, bytes); })) fail(failure);
+    if (completes(*receive)) session_->landed(*receive);
+    make_room(budget, bytes);
   });
 }
 
@@ -78,6 +101,7 @@ void Connection::make_room(Budget& budget, std::uint64_t bytes) {
   for (Line& line : lines_) {
     if (line.waits_for_room) read_chunk(line);
   }
+  fetch_announced();
 }
 
 }  // namespace peerlane::transfer

@@ -29,14 +29,33 @@ struct Frame {
     refuse,
     forget,
     waiting,
-    set
+    set,
+    // Only where both ends have agreed on `ipc`, and then `ucx`.
+    source,
+    ask,
+    give,
+    release,
+    relayed,
+    drained,
+    pulled,
+    held,
+    ucx_address,
+    ucx_data
   };
+  enum class Ask : std::uint8_t { device, segment, layout, relay };
+  /// What `propose` offers, and `accept` takes of that.
+  enum Feature : std::uint64_t { ipc = 1, ucx = 2, rdma = 4, joined = 8 };
 
   /// Types from here on are for later releases, and are skipped.
   static constexpr Type first_optional{64};
   static constexpr std::uint32_t longest_name = 255;
   static constexpr std::uint32_t longest_text = 2048;
   static constexpr std::uint32_t longest_message = 1 << 20;
+  static constexpr std::uint32_t longest_layout = 16 << 20;
+  static constexpr unsigned most_asks = 16;
+
+  /// Throws what ends the connection, if its body is too long. Not for `data`.
+  void check_length() const;
 
   [[nodiscard]] std::span<char> bytes() noexcept {
     return {reinterpret_cast<char*>(this), sizeof *this};
@@ -47,9 +66,10 @@ struct Frame {
 
   Type type = Type::heartbeat;
   std::uint8_t error = 0;  ///< An `Errc`, whose text is the body; or 0.
-  std::uint8_t route = 0;  ///< One more than a `Route` that is insisted on; or 0.
+  std::uint8_t kind = 0;   ///< By the type. Of a route, it is one more than the `Route`; or 0.
   bool only_if_awaited : 1 = false;
-  std::uint8_t unused : 7 = 0;
+  bool relayed : 1 = false;
+  std::uint8_t unused : 6 = 0;
   std::uint32_t length = 0;  ///< Of the body that follows.
   std::uint64_t serial = 0;  ///< The sender's number for a transfer or a message.
   std::uint64_t first = 0;
@@ -64,6 +84,23 @@ void require_frame(bool holds, fmt::format_string<Args...> format, Args&&... arg
   if (!holds)
     raise(Errc::peer_lost, "it broke the protocol with {}",
           fmt::format(format, std::forward<Args>(args)...));
+}
+
+inline void Frame::check_length() const {
+  std::uint32_t most = error != 0 || type >= first_optional ? longest_text : 0;
+  if (most == 0) {
+    switch (type) {
+      case Type::message: most = longest_message; break;
+      case Type::give: most = longest_layout; break;
+      case Type::ucx_address: most = 64 << 10; break;
+      case Type::source:
+      case Type::ask:
+      case Type::relayed:
+      case Type::drained: most = longest_name; break;
+      default: break;
+    }
+  }
+  require_frame(length <= most, "a body of {} bytes where {} are allowed", length, most);
 }
 
 }  // namespace peerlane::transfer

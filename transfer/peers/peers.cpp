@@ -33,14 +33,21 @@ Introduction introduction_of(const RuntimeOptions& options) {
   return {options.name, Connection::chunk_bytes(options.limits), timeout};
 }
 
+// UCX does not encrypt.
+std::uint64_t features_of(const RuntimeOptions& options) {
+  std::uint64_t features = Peers::exports(options) ? Frame::ipc : std::uint64_t{0};
+  if (!net::Fabric::is_built() || options.tls || options.name.empty()) return features;
+  return features | Frame::ucx | (net::Fabric::has_rdma_device() ? Frame::rdma : std::uint64_t{0});
+}
+
 }  // namespace
 
-Peers::Peers(const RuntimeOptions& options, std::shared_ptr<backend::Context> pinner)
+Peers::Peers(const RuntimeOptions& options, const std::shared_ptr<backend::Context>& pinner)
     : own_(introduction_of(options)),
       credentials_{options.secret, options.tls.has_value()},
       tls_(options.tls),
-      hub_(options.limits, std::make_shared<memory::Pool>(std::move(pinner), backend::Space::pinned,
-                                                          ~std::uint64_t{0}, 256)),
+      features_(features_of(options)),
+      hub_(options.limits, pinner),
       self_{.name = {}, .session = std::make_shared<Session>(hub_, "")} {}
 
 net::Network& Peers::network() {
@@ -195,9 +202,9 @@ void Peers::flush(Peer& peer) {
     for (std::size_t at = 0; at < outbox.size();) {
       Frame frame;
       outbox.copy(frame.bytes().data(), sizeof frame, at);
-      std::string body = outbox.substr(at + sizeof frame, frame.length);
+      const std::string body = outbox.substr(at + sizeof frame, frame.length);
       at += sizeof frame + frame.length;
-      if (const Failure failure = attempt([&] { peer.session->handle(frame, std::move(body)); }))
+      if (const Failure failure = attempt([&] { peer.session->handle(frame, body); }))
         return renew(peer, failure);
     }
     return outbox.clear();
@@ -246,6 +253,7 @@ std::string Peers::waits_for(const Exchange& half) {
 
 void Peers::add_to(Stats& stats) {
   const std::lock_guard lock(hub_.mutex);
+  if (hub_.ipc) stats.ipc_mappings = hub_.ipc->mappings;
   stats.failed_turns += self_.session->failed_turns();
   for (const auto& [name, peer] : peers_) {
     stats.failed_turns += peer->session->failed_turns();
@@ -271,6 +279,13 @@ void Peers::close() {
   }
   lock.unlock();
   hub_.network->stop();
+  // In this order, what each has kept goes to those after it.
+  hub_.fabric.reset();
+  if (hub_.ipc) {
+    hub_.ipc->poller.stop();
+    hub_.ipc->mapper.stop();
+    hub_.ipc->unmapper.stop();
+  }
   hub_.report_ended();
   hub_.network.reset();
   trim();

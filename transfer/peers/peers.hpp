@@ -18,10 +18,15 @@ namespace peerlane::transfer {
 class Peers {
  public:
   /// `pinner` is a GPU's context, if the runtime has one. Throws for options that cannot be.
-  Peers(const RuntimeOptions& options, std::shared_ptr<backend::Context> pinner);
+  Peers(const RuntimeOptions& options, const std::shared_ptr<backend::Context>& pinner);
   Peers(const Peers&) = delete;
   Peers& operator=(const Peers&) = delete;
   ~Peers() { close(); }
+
+  /// Whether the pools of such a runtime should make memory that peers can map.
+  static bool exports(const RuntimeOptions& options) noexcept {
+    return !options.name.empty() && options.limits.ipc_mappings > 0;
+  }
 
   /// Once the runtime can work.
   void listen(const std::string& address);
@@ -46,7 +51,10 @@ class Peers {
   bool is_connected(std::string_view name);
   std::string waits_for(const Exchange& half);
   void add_to(Stats& stats);
-  void trim() noexcept { hub_.staging->trim(); }
+  void trim() noexcept {
+    hub_.staging->trim();
+    hub_.device_staging->trim();
+  }
 
   /// Once every exchange has ended, and no endpoint holds a callback.
   void close();
@@ -61,8 +69,15 @@ class Peers {
     std::shared_ptr<Connection> connection{};
     std::uint64_t token = 0;  ///< Of the connection, or of the one that is being agreed on.
     bool is_dialling = false;
-    Failure loss{};     ///< Of the last connection.
-    Failure refusal{};  ///< Of the last attempt at one.
+    bool lost_channel = false;  ///< The next connection is made without one.
+    Failure loss{};             ///< Of the last connection.
+    Failure refusal{};          ///< Of the last attempt at one.
+  };
+  /// What the two ends are agreeing on.
+  struct Deal {
+    std::uint64_t features = 0;
+    std::optional<net::Invitation> invitation;
+    std::unique_ptr<net::Channel> channel;
   };
   using PeerPtr = std::shared_ptr<Peer>;
   using GreetingPtr = std::shared_ptr<Greeting>;
@@ -90,13 +105,18 @@ class Peers {
             const Greeting::Introduced& done);
   void redial(const PeerPtr& peer, std::chrono::milliseconds delay, const Failure& failure);
   void agree(const PeerPtr& peer, const GreetingPtr& greeting, bool dialled, const net::Done& done);
-  void connect(const PeerPtr& peer, Greeting& greeting, bool dialled);
+  Frame propose(Peer& peer, Deal& deal);
+  Frame accept_proposal(const Frame& proposal, Deal& deal);
+  void take_acceptance(Peer& peer, const Frame& acceptance, Deal& deal);
+  void start_ipc();
+  void connect(const PeerPtr& peer, Greeting& greeting, bool dialled, Deal& deal);
   void open_lane(const PeerPtr& peer, const net::Url& url, std::chrono::milliseconds pause);
   void lose(const PeerPtr& peer, const Failure& cause);
 
   const Introduction own_;
   const net::Credentials credentials_;
   const std::optional<Tls> tls_;
+  const std::uint64_t features_;
   std::string address_;
   Hub hub_;
   std::map<std::string, PeerPtr, std::less<>> peers_;

@@ -1,5 +1,6 @@
 #include "transfer/peers/session.hpp"
 
+#include "base/log.hpp"
 #include "transfer/coordinator.hpp"
 
 namespace peerlane::transfer {
@@ -7,8 +8,12 @@ namespace {
 
 using Type = Frame::Type;
 
-static_assert(static_cast<int>(Route::tcp) == 2 && static_cast<int>(Errc::shutting_down) == 14,
+static_assert(static_cast<int>(Route::ucx) == 4 && static_cast<int>(Errc::shutting_down) == 14,
               "the wire has these numbers");
+
+std::uint8_t number_of(Route route) {
+  return static_cast<std::uint8_t>(static_cast<int>(route) + 1);
+}
 
 /// Whether it counts in `Hub::draining`.
 bool drains(const Exchange& half) { return half.is_ready && half.is_cleared; }
@@ -67,9 +72,7 @@ void Session::offer_send(const ExchangePtr& send, Failure refusal) {
   sends_[send->serial] = send.get();
 
   const Frame frame{.type = send->is_message ? Type::message : Type::offer,
-                    .route = send->insisted
-                                 ? static_cast<std::uint8_t>(static_cast<int>(*send->insisted) + 1)
-                                 : std::uint8_t{0},
+                    .kind = send->insisted ? number_of(*send->insisted) : std::uint8_t{0},
                     .only_if_awaited = send->only_if_awaited,
                     .serial = send->serial,
                     .first = send->id,
@@ -96,9 +99,10 @@ void Session::offer_receive(const ExchangePtr& receive, const Failure& refusal) 
 
 void Session::ready(Exchange& half) {
   half.is_ready = true;
-  if (half.side == Side::send) say({.type = Type::set, .serial = half.serial});
-  if (half.side == Side::receive && half.is_paired)
-    say({.type = Type::ready, .serial = half.serial});
+  if (half.side == Side::send)
+    shares_sources_ ? say_source(half) : say({.type = Type::set, .serial = half.serial});
+  if (half.side == Side::receive && half.is_paired && !shares_sources_)
+    undecided.push_back(half.shared_from_this());
   if (drains(half)) begin(half);
 }
 
@@ -109,6 +113,50 @@ void Session::clear(Exchange& half) {
 void Session::begin(Exchange& half) {
   ++hub_.draining;
   if (half.side == Side::send) cleared.push_back(half.shared_from_this());
+  if (half.side == Side::receive && shares_sources_) undecided.push_back(half.shared_from_this());
+}
+
+void Session::share_sources() {
+  shares_sources_ = true;
+  std::vector<std::pair<std::uint64_t, Exchange*>> sends(sends_.begin(), sends_.end());
+  std::sort(sends.begin(), sends.end());
+  for (const auto& [serial, send] : sends) {
+    if (send->is_ready) say_source(*send);
+  }
+}
+
+void Session::say_source(const Exchange& send) {
+  Frame frame{.type = Type::source, .serial = send.serial};
+  if (const Pattern* const pattern = send.view.pattern.get(); !send.segments.empty()) {
+    frame.kind = static_cast<std::uint8_t>(pattern != nullptr ? Source::Kind::layout
+                                                              : Source::Kind::segment);
+    frame.first = pattern != nullptr ? pattern->identity : send.segments[0].id;
+    frame.second = send.view.range.begin - (pattern != nullptr ? 0 : send.segments[0].extent.begin);
+  }
+  say(frame, std::string(1, static_cast<char>(send.device_index)));
+}
+
+void Session::go(Exchange& receive, Why why) {
+  const Passage passage = Passage::of(why);
+  if (receive.insisted && receive.insisted != passage.route)
+    return abort(receive, make_failure(Errc::unavailable,
+                                       "the route {} was insisted on, but {}; leave `.route` out",
+                                       to_string(*receive.insisted), passage.reason));
+  set_passage(receive, passage);
+  Frame frame{.type = Type::ready, .relayed = passage.relayed, .serial = receive.serial};
+  if (passage.route != Route::tcp) frame.kind = number_of(passage.route);
+  if (why > Why::behind_unix) frame.first = static_cast<std::uint64_t>(why);
+  if (passage.route == Route::ipc) frame.second = static_cast<std::uint64_t>(receive.mover);
+  say(frame);
+}
+
+void Session::set_passage(Exchange& half, const Passage& passage) {
+  half.passage = passage;
+  if (!passage.fallback || !logged_.emplace(half.side, half.device_index, passage.reason).second)
+    return;
+  log::warning(fmt::format("transfers of device {} {} {} take a slower way, by {}: {}",
+                           half.device_index, half.side == Side::send ? "to" : "from", quote(peer_),
+                           to_string(passage.route), passage.reason));
 }
 
 void Session::abort(Exchange& half, const Failure& cause) {
@@ -137,13 +185,14 @@ void Session::lose(const Failure& cause) {
   abort_all(cause);
   outbox = {};
   cleared.clear();
+  undecided.clear();
 }
 
-void Session::handle(const Frame& frame, std::string body) {
+void Session::handle(const Frame& frame, std::string_view body) {
   switch (frame.type) {
     case Type::heartbeat: return;
     case Type::offer:
-    case Type::message: return take_offer(frame, std::move(body));
+    case Type::message: return take_offer(frame, body);
     case Type::waiting:
     case Type::paired:
     case Type::ready:
@@ -151,11 +200,9 @@ void Session::handle(const Frame& frame, std::string body) {
     case Type::refuse: return take_answer(frame, body);
     case Type::withdraw: return take_withdrawal(frame, body);
     case Type::set:
-      if (const auto found = offers_.find(frame.serial); found != offers_.end()) {
-        found->second->is_set = true;
-        if (found->second->receive) clear(*found->second->receive);
-      }
-      return;
+    case Type::source: return take_source(frame, body);
+    case Type::pulled:
+    case Type::held: return take_holding(frame);
     case Type::forget: transfers_.forget(frame.first); return messages_.forget(frame.first);
     default:
       require_frame(frame.type >= Frame::first_optional, "a frame of type {}",
@@ -163,7 +210,38 @@ void Session::handle(const Frame& frame, std::string body) {
   }
 }
 
-void Session::take_offer(const Frame& frame, std::string body) {
+// A `set` may have been waiting since before the connection, and then a `source` follows it.
+void Session::take_source(const Frame& frame, std::string_view body) {
+  const bool is_source = frame.type == Type::source;
+  require_frame(!is_source || (shares_sources_ && !body.empty()), "a source out of place");
+  const auto found = offers_.find(frame.serial);
+  if (found == offers_.end() || found->second->is_set || is_source != shares_sources_) return;
+  Offer& offer = *found->second;
+  offer.is_set = true;
+  if (is_source)
+    offer.source = {static_cast<Source::Kind>(frame.kind), static_cast<std::uint8_t>(body[0]),
+                    frame.first, frame.second};
+  if (!offer.receive) return;
+  offer.receive->source = offer.source;
+  clear(*offer.receive);
+}
+
+// A send that is over has said so, ahead of anything that could change its source.
+void Session::take_holding(const Frame& frame) {
+  if (frame.type == Type::held) {
+    const ExchangePtr receive = receive_of(frame.serial, Route::ipc);
+    require_frame(!receive || receive->is_pulled, "a confirmation of what was not pulled");
+    if (receive) landed(*receive);
+  } else if (const auto found = sends_.find(frame.serial); found != sends_.end()) {
+    Exchange& send = *found->second;
+    require_frame(send.is_ready && send.passage && send.passage->route == Route::ipc &&
+                      !std::exchange(send.is_pulled, true),
+                  "the pull of a send that was not ready for it");
+    say({.type = Type::held, .serial = send.serial});
+  }
+}
+
+void Session::take_offer(const Frame& frame, std::string_view body) {
   ++last_offered_;
   require_frame(frame.serial == last_offered_, "the serial {} in place of {}", frame.serial,
                 last_offered_);
@@ -174,8 +252,8 @@ void Session::take_offer(const Frame& frame, std::string body) {
   offer.is_message = is_message;
   offer.id = frame.first;
   offer.view.range.end = frame.second;
-  if (frame.route != 0) offer.insisted = static_cast<Route>(frame.route - 1);
-  if (is_message && !failure) offer.message = std::move(body);
+  if (frame.kind != 0) offer.insisted = static_cast<Route>(frame.kind - 1);
+  if (is_message && !failure) offer.message = body;
   kept_message_bytes_ += offer.message.size();
 
   // Its call has returned, so it must have its turn even past the limit; but not without end.
@@ -217,13 +295,22 @@ void Session::take_answer(const Frame& frame, std::string_view body) {
   Exchange& send = *found->second;
   if (frame.type == Type::refuse) return end(send, failure_in(frame, body));
   if (frame.type == Type::done) {
-    require_frame(send.is_message || (send.chunks > 0 && send.copies_under_way == 0),
-                  "the end of a transfer that was not sent");
+    require_frame(
+        send.is_message || ((send.chunks > 0 || send.is_pulled) && send.copies_under_way == 0),
+        "the end of a transfer that was not sent");
     return end(send, {});
   }
   require_frame(!send.is_message && !send.is_cleared, "an answer out of turn");
   set_paired(send);
-  if (frame.type == Type::ready) clear(send);
+  if (frame.type != Type::ready) return;
+  const Route route = frame.kind == 0 ? Route::tcp : static_cast<Route>(frame.kind - 1);
+  require_frame(
+      route >= Route::tcp && route <= Route::ucx && send.insisted.value_or(route) == route,
+      "the route {}", frame.kind);
+  set_passage(send, Passage::of(route, frame.relayed, frame.first));
+  if (route == Route::ipc && frame.second <= static_cast<std::uint64_t>(Mover::kernel))
+    send.mover = static_cast<Mover>(frame.second);
+  clear(send);
 }
 
 void Session::take_withdrawal(const Frame& frame, std::string_view body) {
@@ -242,12 +329,13 @@ void Session::pair(Offer& offer, Exchange& receive) {
     return end(receive, {});
   }
   Failure refusal = check_pair(offer, receive, false);
-  if (const auto insisted = offer.insisted ? offer.insisted : receive.insisted;
-      !refusal && insisted && insisted != Route::tcp)
-    refusal = make_failure(
-        Errc::unavailable,
-        "the route {} was insisted on, but only tcp leads to a peer; leave `.route` out",
-        to_string(*insisted));
+  if (offer.insisted) receive.insisted = offer.insisted;
+  if (!refusal && receive.insisted &&
+      (receive.insisted < Route::tcp || receive.insisted > Route::ucx))
+    refusal = make_failure(Errc::unavailable,
+                           "the route {} was insisted on, but only ipc, tcp and ucx lead to a "
+                           "peer; leave `.route` out",
+                           to_string(*receive.insisted));
   if (refusal) {
     refuse(offer, refusal);
     return end(receive, refusal);
@@ -255,17 +343,35 @@ void Session::pair(Offer& offer, Exchange& receive) {
   offer.receive = receive.shared_from_this();
   receive.serial = offer.serial;
   set_paired(receive);
-  say({.type = receive.is_ready ? Type::ready : Type::paired, .serial = offer.serial});
+  receive.source = offer.source;
+  if (receive.is_ready && !shares_sources_) {
+    undecided.push_back(offer.receive);
+  } else {
+    say({.type = Type::paired, .serial = offer.serial});
+  }
   if (offer.is_set) clear(receive);
 }
 
-ExchangePtr Session::receive_of(std::uint64_t serial) {
+ExchangePtr Session::receive_of(std::uint64_t serial, Route route) {
   require_frame(serial <= last_offered_, "data that it never offered");
   const auto found = offers_.find(serial);
   if (found == offers_.end()) return {};
   const ExchangePtr& receive = found->second->receive;
-  require_frame(receive && receive->is_ready, "data that was not asked for");
+  require_frame(receive && receive->passage && receive->passage->route == route,
+                "data that was not asked for");
   return receive;
+}
+
+const Exchange* Session::ready_send(std::uint64_t serial) const {
+  const auto found = sends_.find(serial);
+  if (found == sends_.end()) return nullptr;
+  require_frame(found->second->is_ready, "an ask about a send that is not ready");
+  return found->second;
+}
+
+void Session::pulled(Exchange& receive) {
+  receive.is_pulled = true;
+  say({.type = Type::pulled, .serial = receive.serial});
 }
 
 void Session::landed(Exchange& receive) {

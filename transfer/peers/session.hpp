@@ -2,13 +2,13 @@
 
 #include <boost/unordered/unordered_flat_map.hpp>
 #include <boost/unordered/unordered_flat_set.hpp>
-#include <deque>
-
+#include <set>
 #include <string>
+#include <vector>
 
 #include "transfer/matcher.hpp"
-#include "transfer/peers/exchange.hpp"
 #include "transfer/peers/frame.hpp"
+#include "transfer/peers/hub.hpp"
 
 namespace peerlane::transfer {
 
@@ -35,14 +35,27 @@ class Session {
   /// Ends all halves. Afterwards it only hands out the messages that it has.
   void lose(const Failure& cause);
 
-  // From the other side. These throw `peer_lost` if that breaks the protocol.
-  /// Any frame but `data`.
-  void handle(const Frame& frame, std::string body);
-  /// The receive that `data` is for; null if it is over.
-  ExchangePtr receive_of(std::uint64_t serial);
-  /// All its bytes are in place.
+  // From its connection.
+  /// From now on a ready send says where its bytes lie, and a receive waits for that.
+  void share_sources();
+  /// Gives an `undecided` receive its passage, or fails it if another route was insisted on.
+  void go(Exchange& receive, Why why);
+  /// All its bytes are in place, from copies that the sender took.
   void landed(Exchange& receive);
+  /// The same from the sender's own memory, which that must yet say that it has held.
+  void pulled(Exchange& receive);
+  void say(Frame frame, std::string_view body = {});
+  void say_failure(Frame frame, const Failure& cause);
 
+  // From the other side. These throw `peer_lost` if that breaks the protocol.
+  /// Any frame that is about pairing.
+  void handle(const Frame& frame, std::string_view body);
+  /// The receive that a chunk is for, which came by `route`; null if it is over.
+  ExchangePtr receive_of(std::uint64_t serial, Route route);
+  /// Null if it is over.
+  [[nodiscard]] const Exchange* ready_send(std::uint64_t serial) const;
+
+  [[nodiscard]] const std::string& peer() const noexcept { return peer_; }
   [[nodiscard]] bool is_idle() const noexcept { return open_.empty(); }
   /// Whether the other side has yet to say what became of an offer.
   [[nodiscard]] bool awaits_answer() const noexcept { return last_answered_ < last_sent_; }
@@ -62,7 +75,9 @@ class Session {
   /// Frames for the other side, each with its body. The connection takes them.
   std::string outbox;
   /// Sends that are ready on both sides. The connection takes them too.
-  std::deque<ExchangePtr> cleared;
+  std::vector<ExchangePtr> cleared;
+  /// And receives that are ready, and paired, for a passage.
+  std::vector<ExchangePtr> undecided;
 
  private:
   /// A send of the other side's.
@@ -70,6 +85,7 @@ class Session {
     std::uint64_t serial = 0;
     bool is_message = false;
     bool is_set = false;  ///< Its send is ready.
+    Source source;
     std::string message;
     ExchangePtr receive;
   };
@@ -80,18 +96,20 @@ class Session {
   };
 
   Matcher& matcher_for(bool is_message) noexcept { return is_message ? messages_ : transfers_; }
-  void say(Frame frame, std::string_view body = {});
-  void say_failure(Frame frame, const Failure& cause);
+  void say_source(const Exchange& send);
   [[nodiscard]] Failure failure_in(const Frame& frame, std::string_view body) const;
   void offer_send(const ExchangePtr& send, Failure refusal);
   void offer_receive(const ExchangePtr& receive, const Failure& refusal);
-  void take_offer(const Frame& frame, std::string body);
+  void take_offer(const Frame& frame, std::string_view body);
+  void take_source(const Frame& frame, std::string_view body);
+  void take_holding(const Frame& frame);
   void take_answer(const Frame& frame, std::string_view body);
   void take_withdrawal(const Frame& frame, std::string_view body);
   void pair(Offer& offer, Exchange& receive);
   void refuse(Offer& offer, const Failure& cause);
   void drop(Offer& offer);
   void set_paired(Exchange& half);
+  void set_passage(Exchange& half, const Passage& passage);
   void clear(Exchange& half);
   void begin(Exchange& half);
   void uncount(const Exchange& send);
@@ -100,6 +118,8 @@ class Session {
   Hub& hub_;
   const std::string peer_;
   bool used_ = false;
+  bool shares_sources_ = false;
+  std::set<std::tuple<Side, std::size_t, const char*>> logged_;  ///< Fallbacks, by device.
   boost::unordered_flat_set<ExchangePtr, std::hash<ExchangePtr>> open_;
 
   std::uint64_t last_sent_ = 0;

@@ -4,62 +4,76 @@
 #include <span>
 #include <thread>
 
-#include "memory/block.hpp"
-
 namespace peerlane::transfer {
 namespace {
 
-constexpr std::uint64_t probe_bytes = 256 << 10;
-
-/// Runs one step to its end, so that no later one, and no clean-up, can overtake it.
-template <class Step>
-void complete(backend::Stream& stream, Step step) {
-  step();
-  const backend::FencePtr fence = stream.record();
-  Failure fault;
-  while (!fence->poll(fault)) std::this_thread::yield();
-  if (fault) raise(fault);
+std::span<std::uint64_t> words_of(const memory::Block& pinned) {
+  return {static_cast<std::uint64_t*>(pointer_to(pinned.extent().begin)), Probe::bytes / 8};
 }
+
+std::uint64_t probe_word(std::size_t index) { return (index + 1) * 0x9e3779b97f4a7c15U; }
 
 }  // namespace
 
-bool probe(const Site& site, backend::Context& to) {
-  backend::Context& from = *site.context;
-  const memory::Block source(from, backend::Space::device, probe_bytes);
-  const memory::Block target(to, backend::Space::device, probe_bytes);
-  const memory::Block pinned(from, backend::Space::pinned, probe_bytes);
-  const auto sender = from.make_stream([] {});
-  const auto receiver = to.make_stream([] {});
+Probe::Probe(backend::Context& context)
+    : context_(context),
+      scratch_(context, backend::Space::device, bytes),
+      pinned_(context, backend::Space::pinned, bytes),
+      stream_(context.make_stream([] {})) {}
 
-  const std::span words(static_cast<std::uint64_t*>(pointer_to(pinned.extent().begin)),
-                        probe_bytes / 8);
-  const auto expected = [](std::size_t i) { return (i + 1) * 0x9e3779b97f4a7c15U; };
-  for (std::size_t i = 0; i < words.size(); ++i) words[i] = expected(i);
+/// Runs one step to its end, even if it throws, so that no later one and no clean-up overtakes it.
+template <class Step>
+void Probe::complete(Step step) {
+  const Failure refusal = attempt(step);
+  const backend::FencePtr fence = stream_->record();
+  Failure fault;
+  while (!fence->poll(fault)) std::this_thread::yield();
+  if (fault || refusal) raise(fault ? fault : refusal);
+}
 
-  complete(*sender, [&] {
-    sender->copy(source.extent().begin, pinned.extent(), {&from, nullptr});
-  });
-  // The target may hold the bytes of an earlier probe.
-  complete(*receiver, [&] { receiver->fill(target.extent(), 0); });
-  // A copy can pass where a kernel does not, because the driver may take it through the host.
-  const std::uint64_t copied = site.kernels ? probe_bytes / 2 : probe_bytes;
-  complete(*sender, [&] {
-    const Address start = source.extent().begin;
-    sender->copy(target.extent().begin, {start, start + copied}, {&to, &from});
-    if (site.kernels)
-      site.kernels->copy_and_signal(
-          *sender, {target.extent().begin + copied, start + copied, probe_bytes - copied},
-          {pinned.extent().begin, 0});
-  });
+void Probe::write(Address to) {
+  for (std::size_t i = 0; std::uint64_t & word : words_of(pinned_)) word = probe_word(i++);
+  complete([&] { stream_->copy(to, pinned_.extent(), {&context_, nullptr}); });
+}
+
+bool Probe::finds(Address at) {
+  const std::span words = words_of(pinned_);
   std::fill(words.begin(), words.end(), 0);
-  complete(*receiver, [&] {
-    receiver->copy(pinned.extent().begin, target.extent(), {nullptr, &to});
-  });
-
+  complete([&] { stream_->copy(pinned_.extent().begin, {at, at + bytes}, {nullptr, &context_}); });
   for (std::size_t i = 0; i < words.size(); ++i) {
-    if (words[i] != expected(i)) return false;
+    if (words[i] != probe_word(i)) return false;
   }
   return true;
+}
+
+void Probe::clear() {
+  complete([&] { stream_->fill(scratch_.extent(), 0); });
+}
+
+void Probe::carry(Address to, Address from, const backend::Context& target,
+                  const kernels::CopyKernels* kernels) {
+  const std::uint64_t copied = kernels != nullptr ? bytes / 2 : bytes;
+  complete([&] {
+    stream_->copy(to, {from, from + copied}, {&target, &context_});
+    if (kernels != nullptr)
+      kernels->copy_and_signal(*stream_, {to + copied, from + copied, bytes - copied},
+                               {pinned_.extent().begin, 0});
+  });
+}
+
+bool Probe::reads(Address mapped, const kernels::CopyKernels* kernels) {
+  clear();
+  carry(scratch(), mapped, context_, kernels);
+  return finds(scratch());
+}
+
+bool probe(const Site& site, backend::Context& to) {
+  Probe sender(*site.context);
+  Probe receiver(to);
+  sender.write(sender.scratch());
+  receiver.clear();
+  sender.carry(receiver.scratch(), sender.scratch(), to, site.kernels.get());
+  return receiver.finds(receiver.scratch());
 }
 
 }  // namespace peerlane::transfer

@@ -1,11 +1,45 @@
+// Drivers have been seen to grant peer access, and then drop what crosses by it. A copy can pass
+// where a kernel does not, because the driver may take it through the host; so probes use both.
+// All here blocks, and throws if it cannot tell.
 #pragma once
 
+#include "memory/block.hpp"
 #include "transfer/copier.hpp"
 
 namespace peerlane::transfer {
 
-/// Whether bytes that `site` writes to `to`, by a copy and by a kernel, really arrive. Drivers have
-/// been seen to grant peer access and then drop the writes. Blocks; throws if it cannot tell.
+/// Writes a pattern, and knows it again. Its end may wait for running kernels.
+class Probe {
+ public:
+  static constexpr std::uint64_t bytes = 256 << 10;
+
+  explicit Probe(backend::Context& context);
+
+  // Both take memory of the context's own GPU.
+  void write(Address to);
+  bool finds(Address at);
+
+  /// Sets its own `scratch()` to zeros: it may hold the bytes of an earlier probe.
+  void clear();
+  [[nodiscard]] Address scratch() const noexcept { return scratch_.extent().begin; }
+  /// Copies the pattern, half of it by a kernel if there are any. `target` owns `to`.
+  void carry(Address to, Address from, const backend::Context& target,
+             const kernels::CopyKernels* kernels);
+
+  /// Whether the pattern, which another GPU holds at `mapped`, can be read from there.
+  bool reads(Address mapped, const kernels::CopyKernels* kernels);
+
+ private:
+  template <class Step>
+  void complete(Step step);
+
+  backend::Context& context_;
+  const memory::Block scratch_;
+  const memory::Block pinned_;
+  const std::unique_ptr<backend::Stream> stream_;
+};
+
+/// Whether bytes that `site` writes to `to` really arrive.
 bool probe(const Site& site, backend::Context& to);
 
 }  // namespace peerlane::transfer

@@ -13,6 +13,8 @@ std::string_view to_string(Route route) noexcept {
     case Route::direct: return "direct";
     case Route::staged: return "staged";
     case Route::tcp: return "tcp";
+    case Route::ipc: return "ipc";
+    case Route::ucx: return "ucx";
   }
   return "unknown";
 }

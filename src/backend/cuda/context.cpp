@@ -1,12 +1,15 @@
 #include "backend/cuda/context.hpp"
 
+#include <algorithm>
 #include <utility>
 
+#include "backend/cuda/gpus.hpp"
 #include "backend/cuda/module.hpp"
 #include "backend/cuda/nvrtc.hpp"
 #include "backend/cuda/pointer.hpp"
 #include "backend/cuda/stream.hpp"
 #include "backend/cuda/tensor_map.hpp"
+#include "backend/cuda/vmm.hpp"
 #include "base/clock.hpp"
 
 namespace peerlane::backend::cuda {
@@ -58,19 +61,47 @@ void CudaContext::free(Space space, Extent extent) noexcept {
   });
 }
 
-Reach CudaContext::inspect(Extent extent) { return inspect_pointer(handle(), ordinal_, extent); }
+Reach CudaContext::inspect(Extent extent) {
+  return segments.name_of(extent).id != 0 ? Reach::peers
+                                          : inspect_pointer(handle(), ordinal_, extent);
+}
+
+std::shared_ptr<Segment> CudaContext::make_segment(std::uint64_t bytes) {
+  return cuda::make_segment(handle(), accessors_, bytes);
+}
+
+std::unique_ptr<Mapping> CudaContext::map(const Export& memory) {
+  return map_segment(handle(), hold_.device, memory);
+}
+
+bool CudaContext::may_reach(const std::string& uuid) {
+  const Scope scope(nullptr);
+  for (int ordinal = 0; const DeviceInfo& gpu : list_gpus()) {
+    CUdevice other = 0;
+    PEERLANE_CU(cuDeviceGet, &other, ordinal++);
+    if (gpu.uuid == uuid) return can_access(other);
+  }
+  return true;
+}
+
+bool CudaContext::can_access(CUdevice other) const {
+  int possible = 0;
+  PEERLANE_CU(cuDeviceCanAccessPeer, &possible, hold_.device, other);
+  return possible != 0;
+}
 
 // Access is never disabled again: the driver keeps no count, and the application may rely on it.
 const char* CudaContext::enable_peer(Context& peer) {
-  const auto& other = static_cast<const CudaContext&>(peer);
+  auto& other = static_cast<CudaContext&>(peer);
   if (other.info_.uuid == info_.uuid) return "two contexts on one GPU cannot have peer access";
   const Scope scope(handle());
-  int possible = 0;
-  PEERLANE_CU(cuDeviceCanAccessPeer, &possible, hold_.device, other.hold_.device);
-  if (possible == 0) return "the driver offers no peer access in this direction";
+  if (!can_access(other.hold_.device)) return "the driver offers no peer access in this direction";
   switch (driver().cuCtxEnablePeerAccess(other.handle(), 0)) {
     case CUDA_SUCCESS:
-    case CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED: return nullptr;
+    case CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED:
+      if (std::count(other.accessors_.begin(), other.accessors_.end(), hold_.device) == 0)
+        other.accessors_.push_back(hold_.device);
+      return nullptr;
     case CUDA_ERROR_TOO_MANY_PEERS: return "the GPU has reached its limit of peers";
     default: return "the driver refused to enable peer access";
   }

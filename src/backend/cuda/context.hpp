@@ -20,6 +20,9 @@ class CudaContext final : public Context {
   Address allocate(Space space, std::uint64_t bytes) override;
   void free(Space space, Extent extent) noexcept override;
   Reach inspect(Extent extent) override;
+  std::shared_ptr<Segment> make_segment(std::uint64_t bytes) override;
+  std::unique_ptr<Mapping> map(const Export& memory) override;
+  bool may_reach(const std::string& uuid) override;
   const char* enable_peer(Context& peer) override;
   std::string recipe(const KernelSource& source) override;
   std::vector<std::string> system_includes() override;
@@ -45,12 +48,15 @@ class CudaContext final : public Context {
     bool owned;
   };
 
+  [[nodiscard]] bool can_access(CUdevice other) const;
   /// The context of a caller's stream, which must not be capturing.
   CUcontext context_of(CUstream stream) const;
 
   int ordinal_;
   DeviceInfo info_;
   Hold hold_;
+  /// Its own GPU, and those that may write to it. Constant once the routes are known.
+  std::vector<CUdevice> accessors_{hold_.device};
   EventPool events_;
   OwnedStream idle_stream_;  ///< Never used, so that a query of it tells only of a fault.
 };

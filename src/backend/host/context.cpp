@@ -10,6 +10,7 @@
 #include "backend/host/compiler.hpp"
 #include "backend/host/grid_runner.hpp"
 #include "backend/host/module.hpp"
+#include "backend/host/shared_arena.hpp"
 #include "backend/host/stream.hpp"
 
 namespace peerlane::backend::host {
@@ -70,6 +71,11 @@ class HostContext final : public Context {
     return Reach::peers;
   }
 
+  std::shared_ptr<Segment> make_segment(std::uint64_t bytes) override {
+    return arena_.make_segment(bytes);
+  }
+  std::unique_ptr<Mapping> map(const Export& memory) override { return map_segment(memory); }
+
   const char* enable_peer(Context& /*peer*/) override { return nullptr; }
 
   std::string recipe(const KernelSource& source) override { return host::recipe(source); }
@@ -99,6 +105,7 @@ class HostContext final : public Context {
   DeviceInfo info_ = describe();
   std::shared_ptr<Processors> processors_;
   Health health_;
+  SharedArena arena_;
 };
 
 }  // namespace

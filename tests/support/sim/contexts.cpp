@@ -32,7 +32,7 @@ void name(Call& call, char* text, int size, CUdevice device) {
 }
 
 void uuid(Call& call, CUuuid* id, CUdevice device) {
-  std::memset(id->bytes, 0xa0 + checked(call, device), sizeof id->bytes);
+  std::memset(id->bytes, 0xa0 + card_of(checked(call, device)), sizeof id->bytes);
 }
 
 void total_memory(Call& call, std::size_t* bytes, CUdevice /*device*/) {
@@ -46,6 +46,8 @@ void attribute(Call& call, int* value, CUdevice_attribute which, CUdevice device
       {CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, architecture % 10},
       {CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, multiprocessors},
       {CU_DEVICE_ATTRIBUTE_WARP_SIZE, 32},
+      {CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED, call.m.config.exports},
+      {CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED, 0},
       {CU_DEVICE_ATTRIBUTE_COOPERATIVE_LAUNCH, 1},
       {CU_DEVICE_ATTRIBUTE_CLUSTER_LAUNCH, architecture >= 90},
       {CU_DEVICE_ATTRIBUTE_TENSOR_MAP_ACCESS_SUPPORTED, architecture >= 90},
@@ -158,6 +160,11 @@ void exchange_mode(Call& /*call*/, CUstreamCaptureMode* mode) { std::swap(*mode,
 int architecture_of(int gpu) {
   const std::vector<int>& known = machine().config.architectures;
   return gpu < std::ssize(known) ? known[static_cast<std::size_t>(gpu)] : 90;
+}
+
+int card_of(int gpu) {
+  const std::vector<int>& visible = machine().config.cards;
+  return visible.empty() ? gpu : visible[static_cast<std::size_t>(gpu)];
 }
 
 EntryPoints context_entry_points() {

@@ -29,7 +29,8 @@ void enqueue_copy(Call& call, CUstream handle, Address to, bool to_host, Address
   require(call, stream->context, source, from_host);
   if (target.overlaps(source)) call.violate("a copy onto itself");
   const bool dropped =
-      !call.m.config.copies_bypass_peer_access && drops_writes(stream->context, to);
+      !call.m.config.copies_bypass_peer_access &&
+      (link_is_broken(stream->context, to) || link_is_broken(stream->context, from));
   enqueue(call, stream, {.work = [=, context = stream->context] {
             if (const Lock lock(machine().mutex);
                 !reachable(context, target) || !reachable(context, source)) {

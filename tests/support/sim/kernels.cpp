@@ -112,26 +112,31 @@ std::vector<std::byte> take_arguments(const Call& call, const backend::Function&
   return bytes;
 }
 
+/// 0 for a parameter of another kind.
+peerlane::Address pointer_in(const std::vector<std::byte>& arguments,
+                             const backend::Parameter& parameter) {
+  peerlane::Address address = 0;
+  if (parameter.kind() == peerlane::detail::Kind::pointer)
+    std::memcpy(&address, &arguments[parameter.offset], sizeof address);
+  return address;
+}
+
 bool pointers_are_reachable(CUcontext context, const backend::Function& function,
                             const std::vector<std::byte>& arguments) {
   const Lock lock(machine().mutex);
   return std::all_of(function.parameters.begin(), function.parameters.end(), [&](const auto& one) {
-    if (one.kind() != peerlane::detail::Kind::pointer) return true;
-    peerlane::Address address = 0;
-    std::memcpy(&address, &arguments[one.offset], sizeof address);
+    const peerlane::Address address = pointer_in(arguments, one);
     return address == 0 || reachable(context, {address, address + 1});
   });
 }
 
 bool is_dropped(CUcontext context, const backend::Function& function,
                 const std::vector<std::byte>& arguments) {
-  if (function.parameters.empty() ||
-      function.parameters[0].kind() != peerlane::detail::Kind::pointer)
-    return false;
-  peerlane::Address address = 0;
-  std::memcpy(&address, arguments.data(), sizeof address);
   const Lock lock(machine().mutex);
-  return address != 0 && drops_writes(context, address);
+  return std::any_of(function.parameters.begin(), function.parameters.end(), [&](const auto& one) {
+    const peerlane::Address address = pointer_in(arguments, one);
+    return address != 0 && link_is_broken(context, address);
+  });
 }
 
 void launch(Call& call, CUfunction handle, unsigned grid_x, unsigned grid_y, unsigned grid_z,

@@ -8,12 +8,15 @@
 #include <cstdio>
 #include <cstdlib>
 
+#include "base/environment.hpp"
+
 namespace sim {
 namespace {
 
 /// Calls whose failure a program cannot repair.
 bool is_clean_up(std::string_view name) {
-  constexpr std::array words{"Destroy", "Free", "Unload", "Release", "Pop", "Exchange", "GetError"};
+  constexpr std::array words{"Destroy", "Free", "Unmap",    "Unload",
+                             "Release", "Pop",  "Exchange", "GetError"};
   return std::any_of(words.begin(), words.end(),
                      [&](const char* word) { return name.find(word) != std::string_view::npos; });
 }
@@ -22,6 +25,9 @@ bool is_clean_up(std::string_view name) {
 
 Machine::Machine() {
   if (const char* gpus = std::getenv("PEERLANE_SIM_GPUS")) config.gpus = std::atoi(gpus);
+  for (const char card : peerlane::environment("PEERLANE_SIM_CARDS"))
+    config.cards.push_back(card - '0');
+  if (!config.cards.empty()) config.gpus = static_cast<int>(config.cards.size());
 }
 
 // A program that only loads the driver has nobody to ask for violations.
@@ -171,7 +177,8 @@ std::size_t live_objects() {
   Machine& m = machine();
   const Lock lock(m.mutex);
   return m.streams.size() - m.contexts.size() + m.events.size() + m.modules.size() +
-         m.graphs.size() + m.executables.size() + m.allocations.size();
+         m.graphs.size() + m.executables.size() + m.allocations.size() + m.physical.size() +
+         m.reservations.size();
 }
 
 }  // namespace sim

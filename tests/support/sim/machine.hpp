@@ -19,6 +19,7 @@
 #include "backend/host/grid_runner.hpp"
 #include "backend/host/module.hpp"
 #include "base/clock.hpp"
+#include "base/descriptor.hpp"
 #include "base/extent.hpp"
 #include "tests/support/sim/sim.hpp"
 
@@ -110,6 +111,16 @@ struct Allocation {
   int gpu = 0;
   bool portable = false;
   std::set<int> access{};  ///< The GPUs that may use pool or VMM memory.
+  bool imported = false;
+};
+
+/// What a VMM handle stands for.
+struct Physical {
+  peerlane::Descriptor file;
+  std::uint64_t bytes = 0;
+  int gpu = 0;
+  bool exportable = false;
+  bool imported = false;
 };
 
 /// Thrown inside a driver call to make it return `result`.
@@ -147,6 +158,7 @@ struct Machine {
   Registry<CUgraphExec_st> executables;
   std::map<peerlane::Address, Allocation> allocations;
   std::map<peerlane::Address, peerlane::Extent> reservations;
+  std::map<CUmemGenericAllocationHandle, Physical> physical;
 
   // The executor's.
   std::condition_variable progress;
@@ -213,6 +225,8 @@ CUstreamCaptureMode& capture_mode();
 
 // contexts.cpp
 int architecture_of(int gpu);
+/// The number that all processes know the GPU by.
+int card_of(int gpu);
 
 // executor.cpp
 CUstream create_stream(CUcontext context);
@@ -220,12 +234,14 @@ CUstream create_stream(CUcontext context);
 void enqueue(Call& call, CUstream stream, Step step);
 
 // memory.cpp
+/// Refuses unless the GPU has so many bytes free. A mapping keeps its bytes from being so.
+void require_room(int gpu, std::uint64_t bytes);
 /// The allocation that holds `address`, or null.
 const Allocation* allocation_at(peerlane::Address address);
 /// Whether the kernels and copies of `context` may touch all of `extent`.
 bool reachable(CUcontext context, peerlane::Extent extent);
-/// Whether what `context` writes to `address` is lost.
-bool drops_writes(CUcontext context, peerlane::Address address);
+/// Whether what `context` writes to `address`, or reads there, is lost.
+bool link_is_broken(CUcontext context, peerlane::Address address);
 
 // kernels.cpp
 /// A function that is loaded in the current context.
@@ -243,6 +259,7 @@ using EntryPoints = std::vector<EntryPoint>;
 EntryPoints context_entry_points();
 EntryPoints stream_entry_points();
 EntryPoints memory_entry_points();
+EntryPoints vmm_entry_points();
 EntryPoints copy_entry_points();
 EntryPoints kernel_entry_points();
 EntryPoints graph_entry_points();

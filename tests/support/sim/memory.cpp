@@ -26,13 +26,7 @@ Allocation& add(Call& call, Kind kind, std::size_t bytes) {
   call.unsafe_during_capture();
   CUcontext context = call.context();
   if (bytes == 0) call.violate("an empty allocation");
-  std::uint64_t used = 0;
-  for (const auto& [start, other] : call.m.allocations) {
-    if (other.gpu == context->gpu && other.kind != Kind::pinned) used += other.extent.size();
-  }
-  if (kind != Kind::pinned && bytes > call.m.config.memory_bytes - used) {
-    throw Refusal{CUDA_ERROR_OUT_OF_MEMORY};
-  }
+  if (kind != Kind::pinned) require_room(context->gpu, bytes);
   const Extent extent = map_bytes(bytes);
   return call.m.allocations[extent.begin] = {.kind = kind,
                                              .extent = extent,
@@ -46,7 +40,7 @@ void remove(Call& call, Kind kind, Address start) {
     call.violate("not the start of such an allocation");
   }
   call.synchronise(found->context != nullptr ? found->context : call.context());
-  if (kind != Kind::vmm) munmap(pointer_to(start), found->extent.size());
+  munmap(pointer_to(start), found->extent.size());
   call.m.allocations.erase(start);
 }
 
@@ -71,45 +65,6 @@ void allocate_from_pool(Call& call, CUdeviceptr* start, std::size_t bytes, CUstr
 }
 void free_to_pool(Call& call, CUdeviceptr start, CUstream /*stream*/) {
   remove(call, Kind::pool, start);
-}
-
-// A VMM handle is only its GPU's ordinal: the bytes are the reservation's.
-void create_handle(Call& /*call*/, CUmemGenericAllocationHandle* handle, std::size_t /*bytes*/,
-                   const CUmemAllocationProp* properties, unsigned long long /*flags*/) {
-  *handle = static_cast<CUmemGenericAllocationHandle>(properties->location.id);
-}
-void release_handle(Call& /*call*/, CUmemGenericAllocationHandle /*handle*/) {}
-
-void reserve(Call& call, CUdeviceptr* start, std::size_t bytes, std::size_t /*alignment*/,
-             CUdeviceptr /*hint*/, unsigned long long /*flags*/) {
-  const Extent extent = map_bytes(bytes);
-  call.m.reservations[*start = extent.begin] = extent;
-}
-
-void free_reservation(Call& call, CUdeviceptr start, std::size_t bytes) {
-  call.m.reservations.erase(start);
-  munmap(pointer_to(start), bytes);
-}
-
-void map(Call& call, CUdeviceptr start, std::size_t bytes, std::size_t /*offset*/,
-         CUmemGenericAllocationHandle handle, unsigned long long /*flags*/) {
-  call.m.allocations[start] = {
-      .kind = Kind::vmm, .extent = {start, start + bytes}, .gpu = static_cast<int>(handle)};
-}
-void unmap(Call& call, CUdeviceptr start, std::size_t /*bytes*/) { remove(call, Kind::vmm, start); }
-
-void set_access(Call& call, CUdeviceptr start, std::size_t /*bytes*/, const CUmemAccessDesc* access,
-                std::size_t count) {
-  for (std::size_t i = 0; i < count; ++i)
-    call.m.allocations.at(start).access.insert(access[i].location.id);
-}
-
-void get_access(Call& call, unsigned long long* flags, const CUmemLocation* location,
-                CUdeviceptr address) {
-  const Allocation* const found = allocation_at(address);
-  if (found == nullptr || found->kind != Kind::vmm) call.violate("not VMM memory");
-  *flags = found->access.contains(location->id) ? CU_MEM_ACCESS_FLAGS_PROT_READWRITE
-                                                : CU_MEM_ACCESS_FLAGS_PROT_NONE;
 }
 
 template <class T>
@@ -155,6 +110,15 @@ bool may_touch(CUcontext context, const Allocation& allocation) {
 
 }  // namespace
 
+void require_room(int gpu, std::uint64_t bytes) {
+  std::uint64_t used = 0;
+  for (const auto& [start, other] : machine().allocations) {
+    if (other.gpu == gpu && other.kind != Kind::pinned) used += other.extent.size();
+  }
+  if (used + bytes > machine().config.memory_bytes || bytes > machine().config.memory_bytes)
+    throw Refusal{CUDA_ERROR_OUT_OF_MEMORY};
+}
+
 const Allocation* allocation_at(Address address) {
   const auto& allocations = machine().allocations;
   const auto next = allocations.upper_bound(address);
@@ -169,7 +133,7 @@ bool reachable(CUcontext context, Extent extent) {
          (found->kind == Kind::vmm && reachable(context, {found->extent.end, extent.end}));
 }
 
-bool drops_writes(CUcontext context, Address address) {
+bool link_is_broken(CUcontext context, Address address) {
   const Allocation& target = *allocation_at(address);
   return target.kind != Kind::pinned && machine().config.lying.contains({context->gpu, target.gpu});
 }
@@ -181,14 +145,6 @@ EntryPoints memory_entry_points() {
           SIM_EXPORT(cuMemFreeHost, 2000, free_pinned),
           SIM_EXPORT(cuMemAllocAsync, 11020, allocate_from_pool),
           SIM_EXPORT(cuMemFreeAsync, 11020, free_to_pool),
-          SIM_EXPORT(cuMemCreate, 10020, create_handle),
-          SIM_EXPORT(cuMemRelease, 10020, release_handle),
-          SIM_EXPORT(cuMemAddressReserve, 10020, reserve),
-          SIM_EXPORT(cuMemAddressFree, 10020, free_reservation),
-          SIM_EXPORT(cuMemMap, 10020, map),
-          SIM_EXPORT(cuMemUnmap, 10020, unmap),
-          SIM_EXPORT(cuMemSetAccess, 10020, set_access),
-          SIM_EXPORT(cuMemGetAccess, 10020, get_access),
           SIM_EXPORT(cuPointerGetAttributes, 7000, attributes)};
 }
 

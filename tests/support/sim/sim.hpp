@@ -21,7 +21,7 @@ struct Config {
   std::uint64_t seed = 1;
   std::uint64_t memory_bytes = std::uint64_t{2} << 30;
   std::set<Direction> without_peer_access{};
-  /// Peer access is granted here, and its writes are dropped.
+  /// Peer access is granted here, and what crosses by it is dropped.
   std::set<Direction> lying{};
   int max_peers = 8;
   /// If not 0, a context's streams share so many in-order hardware queues.
@@ -30,13 +30,17 @@ struct Config {
   std::vector<int> architectures{};
   /// Added to the driver's version, as in CUDA_VERSION, to give NVRTC's.
   int nvrtc_lead = 0;
-  /// Copies go through the host unasked, so that only a kernel meets `lying`: one whose first
-  /// argument points to the peer.
+  /// Copies go through the host unasked, so that only a kernel meets `lying`: one with an
+  /// argument that points to the peer.
   bool copies_bypass_peer_access = false;
+  /// Whether VMM memory can go to other processes.
+  bool exports = true;
+  /// If not empty, which of the machine's GPUs each ordinal is.
+  std::vector<int> cards{};
 };
 
 /// Starts afresh. What is still alive counts as a violation. Without a call, the environment's
-/// PEERLANE_SIM_GPUS gives the number of GPUs.
+/// PEERLANE_SIM_GPUS gives the number of GPUs, or PEERLANE_SIM_CARDS, a digit for each, `cards`.
 void reset(const Config& config);
 
 /// Those since the last call.
@@ -52,7 +56,7 @@ std::uint64_t call_count(const std::string& name);
 /// The most blocks that a launch has had.
 std::uint64_t largest_grid();
 int live_contexts(int gpu);
-/// Streams, events, modules, graphs and allocations.
+/// Streams, events, modules, graphs, allocations, and VMM handles and ranges.
 std::size_t live_objects();
 
 }  // namespace sim

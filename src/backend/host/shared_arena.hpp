@@ -1,0 +1,26 @@
+#pragma once
+
+#include <memory>
+#include <mutex>
+
+#include "backend/segment.hpp"
+
+namespace peerlane::backend::host {
+
+/// Makes a host device's segments, all in one sparse file, so that they take one descriptor. No
+/// part of the file is used twice. Thread-safe, and it outlives them.
+class SharedArena {
+ public:
+  /// Null for so few bytes that a page of their own would be waste. Throws `unavailable`.
+  std::shared_ptr<Segment> make_segment(std::uint64_t bytes);
+
+ private:
+  std::mutex mutex_;
+  Descriptor file_;
+  std::uint64_t size_ = 0;
+};
+
+/// Once its exporter has freed a segment, it reads as zeros here.
+std::unique_ptr<Mapping> map_segment(const Export& memory);
+
+}  // namespace peerlane::backend::host

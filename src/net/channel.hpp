@@ -1,0 +1,54 @@
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <string_view>
+
+#include "base/shared_memory.hpp"
+#include "net/side_socket.hpp"
+
+namespace peerlane::net {
+
+/// A stream of bytes each way between two processes, through shared memory. It takes no system call
+/// but to wake a reader that sleeps. Used by one thread at a time, but for the three calls that say
+/// otherwise. Nothing that the other end writes there is trusted.
+class Channel {
+ public:
+  /// Makes the memory, and leaves it with the inviter under `token`. Null if that is out of reach.
+  static std::unique_ptr<Channel> join(std::uint64_t invitation, std::uint64_t token);
+  /// Once the other has joined. Throws `unavailable`.
+  static std::unique_ptr<Channel> welcome(Invitation& invitation, std::uint64_t token);
+
+  Channel(std::unique_ptr<SideSocket> socket, const Descriptor& file, bool invited);
+
+  /// Returns how many bytes had room. Throws `peer_lost`, as `read` does, if the counts are absurd.
+  std::size_t write(std::string_view bytes);
+  /// Appends all that has come.
+  void read(std::string& bytes);
+  SideSocket& socket() noexcept { return *socket_; }
+
+  // Thread-safe.
+  /// Whether there are bytes to read, or room again after a short write.
+  [[nodiscard]] bool has_news() const noexcept;
+  /// Until `wake`, news makes the socket readable. Check `has_news` after it, and before sleeping.
+  void doze() noexcept;
+  void wake() noexcept;
+
+ private:
+  struct Ring;
+
+  void nudge();
+
+  const std::unique_ptr<SideSocket> socket_;
+  const SharedMemory memory_;
+  Ring& in_;
+  Ring& out_;
+  std::atomic<std::uint64_t> read_{0};
+  std::atomic<std::uint64_t> written_{0};
+  std::uint64_t known_taken_ = 0;  ///< Of `out_`. It is looked up only when room runs short.
+  std::atomic<bool> is_short_{false};
+};
+
+}  // namespace peerlane::net

@@ -1,0 +1,97 @@
+// Two runtimes that map each other's memory, on machines and drivers that get in the way.
+#include "base/files.hpp"
+#include "tests/simulated/setup.hpp"
+#include "tests/support/rig.hpp"
+
+namespace test::simulated_ipc {
+namespace {
+
+struct Neighbours {
+  explicit Neighbours(const std::vector<std::string>& senders = {"cuda:0"})
+      : one({.devices = senders, .name = "a", .listen = "unix:" + scratch.path("a")}) {
+    one.add_peer("b");
+    two.add_peer("a", one.address());
+  }
+
+  /// Throws what the receive fails with.
+  [[nodiscard]] pl::Report carry(const pl::Buffer& x, const pl::Buffer& y) const {
+    const pl::Transfer sent = x.device().send(1, x, {.peer = "b", .timeout = patience});
+    const pl::Transfer got = b.receive(1, y, {.peer = "a", .timeout = patience});
+    sent.wait_for(pl::forever);
+    return got.get();
+  }
+
+  [[nodiscard]] std::string reason_for_whole_arrival() const {
+    const Data data = noise(300'000, 1);
+    const pl::Buffer y = b.allocate(data.size());
+    const pl::Report report = carry(upload(a, data), y);
+    CHECK(holds(y, data));
+    return std::string(to_string(report.route)) + ": " + report.reason;
+  }
+
+  pl::ScratchDirectory scratch;
+  pl::Runtime one;
+  pl::Runtime two{{.devices = {"cuda:1"}, .name = "b"}};
+  pl::Device a = one.device(0);
+  pl::Device b = two.device(0);
+};
+
+TEST_SUITE("driver") {
+  TEST_CASE(
+      "a pull between GPUs needs peer access that has passed a probe, and a driver that exports") {
+    const std::vector<std::pair<sim::Config, std::string>> machines{
+        {{}, "ipc: the receiver maps the source, by peer access"},
+        {{.without_peer_access = {{0, 1}}}, "ipc: the receiver maps the source, by peer access"},
+        {{.without_peer_access = {{1, 0}}}, "tcp: the receiver's GPU has no peer access"},
+        {{.lying = {{1, 0}}}, "tcp: a probe"},
+        {{.lying = {{1, 0}}, .copies_bypass_peer_access = true}, "tcp: a probe"},
+        {{.exports = false}, "tcp: the receiver cannot map"}};
+    for (const auto& [machine, start] : machines) {
+      simulate(machine);
+      CHECK(Neighbours().reason_for_whole_arrival().substr(0, start.size()) == start);
+    }
+  }
+
+  TEST_CASE("memory that peers can map is still reached by the runtime's other GPUs") {
+    simulate({.gpus = 3});
+    const Neighbours peers({"cuda:0", "cuda:2"});
+    const pl::Buffer x = upload(peers.one.device(1), noise(mib, 1));
+    const pl::Buffer y = peers.a.allocate(mib);
+    CHECK(peers.one.copy(x, peers.a.wrap(y.address(), mib)).get().route == pl::Route::direct);
+    CHECK(holds(y, noise(mib, 1)));
+  }
+
+  TEST_CASE("memory that a peer has mapped comes free for the next allocation") {
+    simulate({.memory_bytes = 64 * mib});
+    const Neighbours peers;
+    const pl::Buffer y = peers.b.allocate(4);
+    for (std::uint64_t size = 20; size < 30; size += 2)
+      CHECK(peers.carry(peers.a.allocate(size * mib).slice(0, 4), y).route == pl::Route::ipc);
+    CHECK_NOTHROW(peers.a.allocate(56 * mib));
+  }
+
+  TEST_CASE("whichever step of sharing the driver refuses, the bytes arrive or both halves fail") {
+    const Setting quiet("PEERLANE_LOG", "off");
+    for (const char* call :
+         {"cuMemCreate", "cuMemAddressReserve", "cuMemMap", "cuMemSetAccess",
+          "cuMemExportToShareableHandle", "cuMemImportFromShareableHandle", "cuMemcpyDtoDAsync"}) {
+      for (std::uint64_t skip = 0;; ++skip) {
+        CAPTURE(std::string(call));
+        CAPTURE(skip);
+        simulate({});
+        const Neighbours peers;
+        const Data data = noise(300'000, skip);
+        const pl::Buffer y = peers.b.allocate(data.size());
+        sim::fail_calls(call, skip, 999);
+        const pl::Buffer x = upload(peers.a, data);
+        if (!mismatch([&] { (void)peers.carry(x, y); }, pl::Errc::unavailable).empty())
+          CHECK(holds(y, data));
+        if (sim::failed_call().empty()) break;
+        CHECK_FALSE(peers.reason_for_whole_arrival().empty());
+      }
+    }
+  }
+}
+
+}  // namespace
+}  // namespace test::simulated_ipc

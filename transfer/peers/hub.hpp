@@ -1,0 +1,85 @@
+#pragma once
+
+#include <peerlane/limits.hpp>
+
+#include <atomic>
+#include <memory>
+#include <mutex>
+#include <vector>
+
+#include "base/spin.hpp"
+#include "memory/pool.hpp"
+#include "net/fabric.hpp"
+#include "net/network.hpp"
+#include "transfer/peers/exchange.hpp"
+#include "transfer/peers/ipc/threads.hpp"
+
+namespace peerlane::transfer {
+
+/// What all of a runtime's peers share.
+class Hub {
+ public:
+  /// `home` is a GPU's context, if the runtime has one.
+  Hub(const Limits& bounds, const std::shared_ptr<backend::Context>& home)
+      : limits(bounds),
+        context(*home),
+        staging(make_pool(home, backend::Space::pinned)),
+        device_staging(make_pool(home, backend::Space::device)) {}
+
+  /// Under the mutex: has `on_end` called soon, if it is over and no copy is under way.
+  void finish_if_quiet(Exchange& exchange) {
+    if (exchange.session != nullptr || exchange.copies_under_way > 0) return;
+    exchange.pull = {};
+    if (ended_.empty() && !report_follows_) network->post([this] { report_ended(); });
+    ended_.push_back(exchange.shared_from_this());
+    ++unreported_;
+  }
+
+  [[nodiscard]] bool has_unreported() const noexcept { return unreported_ > 0; }
+
+  /// Runs `step` under the mutex, and then reports what has ended, with no hop to another thread.
+  template <class Step>
+  void run_and_report(Step step) {
+    std::unique_lock lock(mutex);
+    report_follows_ = true;
+    step();
+    report_follows_ = false;
+    const std::vector<ExchangePtr> ended = std::exchange(ended_, {});
+    lock.unlock();
+    for (const ExchangePtr& exchange : ended) {
+      std::exchange(exchange->on_end, {})(exchange->outcome);
+      --unreported_;
+    }
+  }
+
+  /// Not under the mutex.
+  void report_ended() {
+    run_and_report([] {});
+  }
+
+  const Limits limits;
+  backend::Context& context;
+  // Each connection bounds what it takes of these.
+  const std::shared_ptr<memory::Pool> staging;
+  const std::shared_ptr<memory::Pool> device_staging;
+  /// Guards all state of peers. The scheduler's lock may be held around it, never within.
+  SpinMutex mutex;
+  // Each is null until it is needed.
+  std::unique_ptr<IpcThreads> ipc;
+  std::unique_ptr<net::Fabric> fabric;
+  std::unique_ptr<net::Network> network;
+  /// Halves that can end without a further call on either side.
+  std::uint64_t draining = 0;
+
+ private:
+  static std::shared_ptr<memory::Pool> make_pool(const std::shared_ptr<backend::Context>& home,
+                                                 backend::Space space) {
+    return std::make_shared<memory::Pool>(home, space, ~std::uint64_t{0}, 256);
+  }
+
+  std::vector<ExchangePtr> ended_;
+  bool report_follows_ = false;
+  std::atomic<std::uint64_t> unreported_{0};
+};
+
+}  // namespace peerlane::transfer

@@ -1,0 +1,197 @@
+#include "transfer/peers/ipc/exporter.hpp"
+
+#include "transfer/copier.hpp"
+#include "transfer/peers/chunks.hpp"
+#include "transfer/peers/ipc/layout.hpp"
+#include "transfer/routes/probe.hpp"
+
+namespace peerlane::transfer {
+namespace {
+
+using Ask = Frame::Ask;
+
+/// Every back end has segments of this size.
+constexpr std::uint64_t least_segment = std::uint64_t{2} << 20;
+constexpr std::uint64_t largest_relay = std::uint64_t{256} << 20;
+constexpr std::uint64_t slot_unit = 256;
+
+Failure gone() { return make_failure(Errc::not_found, "the send is over"); }
+
+}  // namespace
+
+// It is asked in the name of a send, so a peer can map only slabs that it has been sent a part of.
+void Exporter::take_ask(const Frame& frame, std::string_view body) {
+  require_frame(jobs_ < Frame::most_asks, "more than {} asks at once", Frame::most_asks);
+  const Exchange* const send = session_.ready_send(frame.serial);
+  if (send == nullptr) return refuse(frame, gone());
+  switch (static_cast<Ask>(frame.kind)) {
+    case Ask::device: return give_device(frame, *send, body);
+    case Ask::segment: return give_segment(frame, *send);
+    case Ask::relay: return give_relay(frame, *send);
+    case Ask::layout:
+      require_frame(send->view.pattern && !send->segments.empty(), "an ask for no layout");
+      if (const auto encoded =
+              encode_layout(*send->view.pattern, {send->segments.data(), send->segments.size()}))
+        return session_.say({.type = Frame::Type::give, .serial = frame.second}, *encoded);
+  }
+  refuse(frame, make_failure(Errc::resource_limit, "it cannot be described"));
+}
+
+void Exporter::refuse(const Frame& ask, const Failure& cause) {
+  session_.say_failure({.type = Frame::Type::give, .serial = ask.second}, cause);
+}
+
+void Exporter::give_device(const Frame& ask, const Exchange& send, std::string_view receivers_gpu) {
+  backend::Context& context = send.endpoint->context();
+  const std::string& gpu = context.info().uuid;
+  if (gpu.empty() || receivers_gpu.empty() || gpu == receivers_gpu)
+    return session_.say({.type = Frame::Type::give, .serial = ask.second}, gpu);
+  export_later(
+      ask, gpu,
+      [&context, &threads = *hub_.ipc] {
+        std::shared_ptr<backend::Segment> segment = context.make_segment(least_segment);
+        if (segment)
+          threads.with_late_end(std::make_shared<Probe>(context))->write(segment->extent().begin);
+        return segment;
+      },
+      [](const Gift&) {});
+}
+
+void Exporter::give_segment(const Frame& ask, const Exchange& send) {
+  const auto name = std::find_if(send.segments.begin(), send.segments.end(),
+                                 [&](const auto& each) { return each.id == ask.first; });
+  require_frame(name != send.segments.end(), "an ask for a segment of no send");
+  const backend::Segments& segments = send.endpoint->context().segments;
+  const auto find = [&segments, name = *name] { return segments.find(name); };
+  export_later(ask, {}, find, [this, find, id = name->id](const Gift& gift) {
+    const auto release = std::make_shared<net::Done>(carrier_.guarded([this, id](const Failure&) {
+      session_.say({.type = Frame::Type::release, .first = id});
+      releases_.erase(id);
+    }));
+    // The segment may outlive the connection by far, and must not keep it.
+    gift.segment->on_free(session_.peer(), [weak = std::weak_ptr(release)] {
+      if (const auto tell = weak.lock()) (*tell)({});
+    });
+    if (!find()) raise(gone());
+    releases_[id] = release;
+  });
+}
+
+void Exporter::give_relay(const Frame& ask, const Exchange& send) {
+  const std::size_t device = send.device_index;
+  const std::uint64_t bytes = std::clamp(hub_.limits.staging_bytes / least_segment * least_segment,
+                                         least_segment, largest_relay);
+  // Two devices of the receiver's may ask at once, and the mapper takes them in turn.
+  export_later(
+      ask, {},
+      [&context = send.endpoint->context(), &threads = *hub_.ipc, bytes, &made = made_[device]] {
+        std::shared_ptr<backend::Segment> segment = made.lock();
+        if (!segment && (segment = context.make_segment(bytes)))
+          made = segment = threads.with_late_end(std::move(segment));
+        return segment;
+      },
+      [this, device](const Gift& gift) { relays_.try_emplace(device, Relay{gift.segment}); });
+}
+
+void Exporter::close() {
+  relays_.clear();
+  releases_.clear();
+}
+
+void Exporter::export_later(const Frame& ask, std::string body,
+                            std::function<std::shared_ptr<backend::Segment>()> find,
+                            std::function<void(const Gift&)> keep) {
+  ++jobs_;
+  const auto gift = std::make_shared<Gift>();
+  net::Done give = carrier_.guarded(
+      [this, ask, gift, body = std::move(body), keep = std::move(keep)](const Failure& failure) {
+        --jobs_;
+        const Failure refusal = failure ? failure : attempt([&] {
+          keep(*gift);
+          if (!socket_.send(ask.second, &gift->memory.file))
+            raise(Errc::resource_limit, "a descriptor could not be passed; check `ulimit -n`");
+        });
+        if (refusal) return refuse(ask, refusal);
+        session_.say({.type = Frame::Type::give,
+                      .kind = 1,
+                      .serial = ask.second,
+                      .first = gift->memory.offset,
+                      .second = gift->memory.bytes},
+                     body);
+      });
+  hub_.ipc->mapper.post(
+      [&threads = *hub_.ipc, gift, find = std::move(find), give = std::move(give)] {
+        give(attempt([&] {
+          std::shared_ptr<backend::Segment> segment = find();
+          if (!segment) raise(Errc::unavailable, "the device has no such memory to export");
+          gift->segment = threads.with_late_end(std::move(segment));
+          gift->memory = gift->segment->open();
+        }));
+      });
+}
+
+std::optional<std::uint64_t> Exporter::Relay::find_room(std::uint64_t bytes) const {
+  if (slots.empty()) return 0;
+  const std::uint64_t oldest = slots.front().place.begin;
+  const std::uint64_t next = slots.back().place.end;
+  if (next + bytes <= (next > oldest ? segment->extent().size() : oldest)) return next;
+  return next > oldest && bytes <= oldest ? std::optional<std::uint64_t>(0) : std::nullopt;
+}
+
+bool Exporter::Relay::free(std::uint64_t place) {
+  const auto slot = std::find_if(slots.begin(), slots.end(),
+                                 [&](const Slot& each) { return each.place.begin == place; });
+  if (slot == slots.end()) return false;
+  slot->is_free = true;
+  while (!slots.empty() && slots.front().is_free) slots.pop_front();
+  return true;
+}
+
+void Exporter::relay(ExchangePtr send) {
+  const auto found = relays_.find(send->device_index);
+  require_frame(found != relays_.end() && send->view.size() > 0, "a relay that it never asked for");
+  Relay& relay = found->second;
+  (send->view.size() <= 64 << 10 ? relay.small_sends : relay.large_sends)
+      .push_back(std::move(send));
+}
+
+void Exporter::flush() {
+  for (auto& entry : relays_) {
+    Relay& relay = entry.second;
+    for (std::deque<ExchangePtr>* sends : {&relay.small_sends, &relay.large_sends}) {
+      take_turns(
+          *sends, relay.segment->extent().size() / relay_chunks,
+          [&](std::uint64_t bytes) { return relay.find_room(bytes).has_value(); },
+          [&](const ExchangePtr& send, std::uint64_t offset, std::uint64_t bytes) {
+            start_chunk(relay, send, offset, bytes);
+          });
+    }
+  }
+}
+
+void Exporter::start_chunk(Relay& relay, const ExchangePtr& send, std::uint64_t offset,
+                           std::uint64_t bytes) {
+  const std::uint64_t place = *relay.find_room(bytes);
+  relay.slots.push_back({{place, place + round_up(bytes, slot_unit)}});
+  const Selection to = Selection{relay.segment->extent()}.part(place, bytes);
+  const Selection from = send->view.part(offset, bytes);
+  send->endpoint->move(
+      {to, from, send->ends(), send->endpoint->copier().plan(to, from, send->ends()),
+       carrier_.tracked(send, [this, &relay, kept = relay.segment, send, offset, place] {
+         if (send->session == nullptr) return void(relay.free(place));
+         session_.say({.type = Frame::Type::relayed,
+                       .serial = send->serial,
+                       .first = offset,
+                       .second = place},
+                      std::string(1, static_cast<char>(send->device_index)));
+       })});
+}
+
+void Exporter::take_drained(const Frame& frame, std::string_view body) {
+  const auto found =
+      body.size() == 1 ? relays_.find(static_cast<std::uint8_t>(body[0])) : relays_.end();
+  require_frame(found != relays_.end() && found->second.free(frame.second),
+                "the end of a chunk that was not relayed");
+}
+
+}  // namespace peerlane::transfer

@@ -1,0 +1,74 @@
+#pragma once
+
+#include <deque>
+#include <map>
+#include <memory>
+
+#include "transfer/peers/carrier.hpp"
+
+namespace peerlane::transfer {
+
+/// A relay is cut into so many chunks, which keeps both ends busy.
+inline constexpr std::uint64_t relay_chunks = 4;
+
+/// The sending side of `ipc` on one connection. It gives what the receiver asks for, and copies
+/// what cannot be exported to where that can pull it. Guarded by the hub's mutex.
+class Exporter {
+ public:
+  Exporter(Hub& hub, Carrier& carrier, Session& session, net::SideSocket& socket)
+      : hub_(hub), carrier_(carrier), session_(session), socket_(socket) {}
+
+  void take_ask(const Frame& frame, std::string_view body);
+  void take_drained(const Frame& frame, std::string_view body);
+  /// For a send that is ready on both sides.
+  void relay(ExchangePtr send);
+  /// Starts the chunks that have room.
+  void flush();
+  void close();
+
+ private:
+  /// A segment of one device that chunks pass through, first in, first out.
+  struct Relay {
+    struct Slot {
+      Extent place;  ///< Counted from the segment's start.
+      bool is_free = false;
+    };
+
+    [[nodiscard]] std::optional<std::uint64_t> find_room(std::uint64_t bytes) const;
+    /// False if no slot begins there.
+    bool free(std::uint64_t place);
+
+    std::shared_ptr<backend::Segment> segment{};
+    std::deque<Slot> slots{};
+    std::deque<ExchangePtr> small_sends{};
+    std::deque<ExchangePtr> large_sends{};
+  };
+  /// What a job of the mapper's leaves.
+  struct Gift {
+    std::shared_ptr<backend::Segment> segment;
+    backend::Export memory;
+  };
+
+  void give_device(const Frame& ask, const Exchange& send, std::string_view receivers_gpu);
+  void give_segment(const Frame& ask, const Exchange& send);
+  void give_relay(const Frame& ask, const Exchange& send);
+  /// Exports what `find` returns, off the mutex; then calls `keep` under it, which may still throw.
+  void export_later(const Frame& ask, std::string body,
+                    std::function<std::shared_ptr<backend::Segment>()> find,
+                    std::function<void(const Gift&)> keep);
+  void refuse(const Frame& ask, const Failure& cause);
+  void start_chunk(Relay& relay, const ExchangePtr& send, std::uint64_t offset,
+                   std::uint64_t bytes);
+
+  Hub& hub_;
+  Carrier& carrier_;
+  Session& session_;
+  net::SideSocket& socket_;
+  std::map<std::size_t, Relay> relays_;                          ///< By device.
+  std::map<std::size_t, std::weak_ptr<backend::Segment>> made_;  ///< Its values are the mapper's.
+  /// For each segment that it has given, what tells the peer to let go of it.
+  std::map<std::uint64_t, std::shared_ptr<net::Done>> releases_;
+  unsigned jobs_ = 0;
+};
+
+}  // namespace peerlane::transfer

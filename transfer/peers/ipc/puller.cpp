@@ -1,0 +1,108 @@
+#include "transfer/peers/ipc/puller.hpp"
+
+#include "transfer/copier.hpp"
+#include "transfer/peers/chunks.hpp"
+#include "transfer/peers/ipc/exporter.hpp"
+
+namespace peerlane::transfer {
+
+void Puller::advance(const ExchangePtr& receive) {
+  Pull& pull = receive->pull;
+  const std::uint8_t device = receive->source.device;
+  if (!pull.device) pull.device = imports_.need(receive, Frame::Ask::device, device);
+  if (pull.awaited > 0) return;
+  if (pull.device->obstacle) return session_.go(*receive, *pull.device->obstacle);
+  const Why mapped = pull.device->is_across ? Why::mapped_across : Why::mapped;
+  if (receive->view.size() == 0) {
+    session_.go(*receive, mapped);
+    return session_.pulled(*receive);
+  }
+
+  if (std::optional<Selection> from = pull.relayed ? std::nullopt : find_source(receive)) {
+    Endpoint::Move move = plan(*receive, receive->view, std::move(*from));
+    if (!receive->endpoint->copier().check(move.plan)) {
+      receive->mover = move.plan.shared_runs > 0 ? Mover::kernel : move.plan.mover;
+      move.done = carrier_.tracked(receive, [this, half = receive.get()] {
+        if (half->session != nullptr) session_.pulled(*half);
+      });
+      receive->endpoint->move(std::move(move));
+      return session_.go(*receive, mapped);
+    }
+    pull.relayed = Why::too_scattered;
+  }
+  if (!pull.relayed) return;
+
+  pull.layout = nullptr;
+  pull.segments.clear();
+  if (!pull.relay) pull.relay = imports_.need(receive, Frame::Ask::relay, device);
+  if (pull.awaited == 0) session_.go(*receive, pull.relay->obstacle.value_or(*pull.relayed));
+}
+
+std::optional<Selection> Puller::find_source(const ExchangePtr& receive) {
+  Pull& pull = receive->pull;
+  const Source& source = receive->source;
+  const auto relay = [&](Why why) {
+    pull.relayed = why;
+    return std::nullopt;
+  };
+  std::span<const std::uint64_t> ids(&source.id, 1);
+  if (source.kind == Source::Kind::layout) {
+    if (!pull.layout) pull.layout = imports_.need(receive, Frame::Ask::layout, source.id);
+    if (pull.awaited > 0) return {};
+    if (pull.layout->obstacle) return relay(*pull.layout->obstacle);
+    ids = pull.layout->layout->segment_ids();
+  } else if (source.kind != Source::Kind::segment) {
+    return relay(Why::unexportable);
+  }
+
+  while (pull.segments.size() < ids.size()) {
+    ImportPtr segment = imports_.need(receive, Frame::Ask::segment, ids[pull.segments.size()]);
+    if (!segment) return relay(Why::mapping_limit);
+    pull.segments.push_back(std::move(segment));
+  }
+  if (pull.awaited > 0) return {};
+  boost::container::small_vector<Extent, 1> extents;
+  for (const ImportPtr& segment : pull.segments) {
+    if (segment->obstacle) return relay(*segment->obstacle);
+    extents.push_back(segment->mapping->extent());
+  }
+  if (!pull.layout) return part_of({extents[0]}, source.offset, receive->view.size());
+
+  // While its segments stay where they are, the view and its table on the GPU serve again.
+  Import& layout = *pull.layout;
+  if (!std::ranges::equal(extents, layout.view_segments)) {
+    layout.view = layout.layout->within({extents.data(), extents.size()});
+    layout.view_segments.assign(extents.begin(), extents.end());
+  }
+  return part_of(layout.view, source.offset, receive->view.size());
+}
+
+Endpoint::Move Puller::plan(const Exchange& receive, Selection to, Selection from) {
+  const Copier& copier = receive.endpoint->copier();
+  Link link = copier.link_of(receive.ends());
+  if (link == Link::local && receive.pull.device->is_across) link = Link::peer;
+  const Plan plan = copier.plan(to, from, link);
+  return {std::move(to), std::move(from), receive.ends(), plan};
+}
+
+void Puller::take_relayed(const Frame& frame, std::string_view body) {
+  const auto drained = [this, place = frame.second, device = std::string(body)] {
+    session_.say({.type = Frame::Type::drained, .second = place}, device);
+  };
+  const ExchangePtr receive = session_.receive_of(frame.serial, Route::ipc);
+  if (!receive) return drained();
+  require_frame(receive->passage->relayed, "a chunk of what is not relayed");
+  const Extent relay = receive->pull.relay->mapping->extent();
+  const std::uint64_t chunk_bytes = relay.size() / relay_chunks;
+  const std::uint64_t bytes = chunk_at(*receive, frame.first, chunk_bytes);
+  note_arrival(*receive, frame.first, bytes, chunk_bytes);
+  Endpoint::Move move =
+      plan(*receive, receive->view.part(frame.first, bytes), part_of({relay}, frame.second, bytes));
+  move.done = carrier_.tracked(receive, [this, half = receive.get(), drained] {
+    drained();
+    if (completes(*half)) session_.pulled(*half);
+  });
+  receive->endpoint->move(std::move(move));
+}
+
+}  // namespace peerlane::transfer
