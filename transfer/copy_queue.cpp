@@ -6,11 +6,16 @@
 namespace peerlane::transfer {
 namespace {
 
-/// While so many kernels of small copies run, the next ones gather.
-constexpr std::size_t shared_depth = 2;
-/// Far below what makes the driver block its caller.
-constexpr std::size_t single_depth = 8;
-constexpr std::uint64_t most_shared_bytes = std::uint64_t{32} << 20;
+/// While so many batches of a line run, the next copies gather.
+constexpr std::size_t line_depth = 2;
+/// A batch takes no more copies once it has this much, so that the first do not wait long.
+constexpr std::uint64_t batch_bytes = std::uint64_t{32} << 20;
+/// Nor more that are each a call of the driver's.
+constexpr std::size_t batch_calls = 16;
+
+std::size_t runs_in_a_kernel(const Plan& plan) {
+  return plan.is_one_local_run ? 1 : plan.shared_runs;
+}
 
 }  // namespace
 
@@ -25,10 +30,8 @@ void CopyQueue::add(Endpoint::Move move) {
 bool CopyQueue::step() {
   bool progress = false;
   for (Line& line : lines_) {
-    const bool shares = &line == lines_.data();
-    if (line.issued < line.moves.size() &&
-        line.running.size() < (shares ? shared_depth : single_depth)) {
-      issue(line, shares);
+    if (line.issued < line.moves.size() && line.running.size() < line_depth) {
+      issue(line);
       progress = true;
     }
     if (!line.running.empty()) progress |= reap(line);
@@ -36,16 +39,28 @@ bool CopyQueue::step() {
   return progress;
 }
 
-void CopyQueue::issue(Line& line, bool shares) {
+void CopyQueue::issue(Line& line) {
   Batch& batch = line.running.emplace_back();
   batch.refusal = attempt([&] {
     if (!line.stream) line.stream = context_.make_stream(events_.on_fence);
-    if (shares) return share(line, batch);
-    const Endpoint::Move& move = line.moves[line.issued];
-    copier_.copy(*line.stream, move.to, move.from, move.ends, move.plan);
+    const Endpoint::Move& first = line.moves[line.issued];
+    const bool has_company = line.issued + 1 < line.moves.size() && first.to.size() < batch_bytes;
+    first.plan.shared_runs > 0 || (first.plan.is_one_local_run && has_company)
+        ? share(line, batch)
+        : copy_apart(line, batch);
   });
   line.issued += batch.moves;
   if (line.stream) batch.fence = line.stream->record();
+}
+
+void CopyQueue::copy_apart(Line& line, Batch& batch) {
+  batch.moves = 0;
+  for (std::uint64_t bytes = 0; line.issued + batch.moves < line.moves.size() &&
+                                batch.moves < batch_calls && bytes < batch_bytes;) {
+    const Endpoint::Move& move = line.moves[line.issued + batch.moves++];
+    copier_.copy(*line.stream, move.to, move.from, move.ends, move.plan);
+    bytes += move.to.size();
+  }
 }
 
 void CopyQueue::share(Line& line, Batch& batch) {
@@ -53,14 +68,15 @@ void CopyQueue::share(Line& line, Batch& batch) {
   std::uint64_t bytes = 0;
   for (batch.moves = 0; line.issued + batch.moves < line.moves.size(); ++batch.moves) {
     const Endpoint::Move& move = line.moves[line.issued + batch.moves];
-    if (copies.size() + move.plan.shared_runs > decltype(copies)::static_capacity ||
-        bytes >= most_shared_bytes)
+    const std::size_t runs = runs_in_a_kernel(move.plan);
+    if (runs == 0 || copies.size() + runs > decltype(copies)::static_capacity ||
+        bytes >= batch_bytes || move.to.size() >= batch_bytes)
       break;
     list_copies(move.to, move.from, copies);
     bytes += move.to.size();
   }
   ++signal_.value;
-  if (copies.size() == 1 && signal_.flag != 0 &&
+  if (copies.size() == 1 && &line == lines_.data() && signal_.flag != 0 &&
       copier_.copy_and_signal(*line.stream, copies[0], line.moves[line.issued].ends, signal_)) {
     batch.signal = signal_.value;
   } else {

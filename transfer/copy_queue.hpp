@@ -45,7 +45,8 @@ class CopyQueue {
     std::deque<Batch> running;
   };
 
-  void issue(Line& line, bool shares);
+  void issue(Line& line);
+  void copy_apart(Line& line, Batch& batch);
   void share(Line& line, Batch& batch);
   bool reap(Line& line);
 

@@ -72,7 +72,9 @@ Plan plan_copy(const Selection& to, const Selection& from, Link link, bool has_k
   if (bytes == 0) return {};
   const bool shares = has_kernels && is_small(bytes, link);
   if (!to.pattern && !from.pattern)
-    return {.shared_runs = shares ? std::uint8_t{1} : std::uint8_t{0}};
+    return {.shared_runs = shares ? std::uint8_t{1} : std::uint8_t{0},
+            .is_one_local_run = has_kernels && link == Link::local &&
+                                ((to.range.begin ^ from.range.begin) & 15) == 0};
 
   if (has_kernels && (is_long_list(to) || is_long_list(from)))
     return {.mover = Mover::kernel, .wants_kernel = true};

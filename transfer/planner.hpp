@@ -22,8 +22,9 @@ struct Plan {
   Mover mover = Mover::copy;
   /// Its runs, if it is small enough to share a kernel with other copies; else 0.
   std::uint8_t shared_runs = 0;
-  bool wants_kernel = false;  ///< Whether one would be best, if there were kernels.
-  std::uint64_t calls = 1;    ///< Of the driver, for the mover; an estimate if they are many.
+  bool wants_kernel = false;      ///< Whether one would be best, if there were kernels.
+  bool is_one_local_run = false;  ///< And a kernel would move it as fast as the driver does.
+  std::uint64_t calls = 1;        ///< Of the driver, for the mover; an estimate if they are many.
 };
 
 /// Picks the mover for two selections of one size. Pure, and it looks only at the first few runs.

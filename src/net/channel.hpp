@@ -6,13 +6,15 @@
 #include <string>
 #include <string_view>
 
+#include "base/clock.hpp"
+#include "base/prefetch.hpp"
 #include "base/shared_memory.hpp"
 #include "net/side_socket.hpp"
 
 namespace peerlane::net {
 
 /// A stream of bytes each way between two processes, through shared memory. It takes no system call
-/// but to wake a reader that sleeps. Used by one thread at a time, but for the three calls that say
+/// but to wake a reader that sleeps. Used by one thread at a time, but for the calls that say
 /// otherwise. Nothing that the other end writes there is trusted.
 class Channel {
  public:
@@ -35,6 +37,9 @@ class Channel {
   /// Until `wake`, news makes the socket readable. Check `has_news` after it, and before sleeping.
   void doze() noexcept;
   void wake() noexcept;
+  /// Says that another thread than the usual one will read again within moments.
+  void tend() noexcept;
+  [[nodiscard]] bool is_tended() const noexcept;
 
  private:
   struct Ring;
@@ -46,9 +51,11 @@ class Channel {
   Ring& in_;
   Ring& out_;
   std::atomic<std::uint64_t> read_{0};
-  std::atomic<std::uint64_t> written_{0};
-  std::uint64_t known_taken_ = 0;  ///< Of `out_`. It is looked up only when room runs short.
   std::atomic<bool> is_short_{false};
+  std::atomic<Time> tended_until_{};
+  // A thread that watches for news keeps off this line.
+  alignas(cache_line) std::atomic<std::uint64_t> written_{0};
+  std::uint64_t known_taken_ = 0;  ///< Of `out_`. It is looked up only when room runs short.
 };
 
 }  // namespace peerlane::net

@@ -5,6 +5,12 @@
 namespace peerlane::runtime {
 
 Operation* Scheduler::submit_remote(Draft<RemoteOperation> draft, Preparation preparation) {
+  RemoteOperation* const operation = admit_remote(std::move(draft), std::move(preparation));
+  peers_.help(*operation->exchange);
+  return operation;
+}
+
+RemoteOperation* Scheduler::admit_remote(Draft<RemoteOperation> draft, Preparation preparation) {
   const transfer::ExchangePtr exchange = draft->exchange;
   Section section(*this);
   Failure failure =
@@ -14,9 +20,7 @@ Operation* Scheduler::submit_remote(Draft<RemoteOperation> draft, Preparation pr
   if (exchange->only_if_awaited) failure = nullptr;
   if (!failure) failure = draft->is_message ? closure() : refusal(*draft, preparation.failure);
   if (!closed_) {
-    exchange->on_end = [this, operation = draft.get()](const Failure& outcome) {
-      end_remote(*operation, outcome);
-    };
+    exchange->owner = draft.get();
     peers_.offer(exchange, failure);
     draft->retain();
   }
@@ -24,19 +28,26 @@ Operation* Scheduler::submit_remote(Draft<RemoteOperation> draft, Preparation pr
   RemoteOperation& operation = *draft.release();
   enter(operation, failure, std::move(preparation.gate));
   set_alarm(operation);
+  if (!closed_ && (failure || operation.stage_reached == Stage::held)) peers_.announce(*exchange);
   return &operation;
 }
 
 // One that is still held has not been made ready, so it can only have failed.
-void Scheduler::end_remote(RemoteOperation& operation, const Failure& failure) {
+void Scheduler::end_remote(std::span<const transfer::ExchangePtr> ended) {
   Section section(*this);
-  coordinator_.alarms().clear(operation);
-  if (failure && !operation.failure) graph_.fail(operation, failure);
-  if (operation.stage_reached != Stage::held) {
-    if (trace_) trace_.end(operation.trace_range);
-    graph_.finished(operation);
+  for (const transfer::ExchangePtr& exchange : ended) {
+    if (&exchange != &ended.back())
+      OperationStore::prefetch(static_cast<RemoteOperation*>((&exchange)[1]->owner));
+    auto& operation = *static_cast<RemoteOperation*>(exchange->owner);
+    coordinator_.alarms().clear(operation);
+    if (exchange->outcome && !operation.failure) graph_.fail(operation, exchange->outcome);
+    if (operation.stage_reached != Stage::held) {
+      if (trace_) trace_.end(operation.trace_range);
+      graph_.finished(operation);
+    }
+    section.released.push_back(&operation);
+    graph_.run();
   }
-  section.released.push_back(&operation);
   if (waiting_for_room_ > 0) room_.notify_all();
 }
 

@@ -76,7 +76,9 @@ Scheduler::Scheduler(const Devices& devices, transfer::RouteTable routes, transf
       store_(store),
       callback_thread_(callback_thread),
       coordinator_(std::move(routes), limits.failed_turns),
-      watchdog_(start_thread("pl-deadlines", [this] { watch_deadlines(); })) {}
+      watchdog_(start_thread("pl-deadlines", [this] { watch_deadlines(); })) {
+  peers.report_to([this](auto ended) { end_remote(ended); });
+}
 
 Scheduler::~Scheduler() {
   stop_watching();

@@ -154,7 +154,8 @@ class Scheduler final : public Reporter, private Graph::Listener {
   void set_alarm(TransferOperation& half);
 
   // remote.cpp
-  void end_remote(RemoteOperation& operation, const Failure& failure);
+  RemoteOperation* admit_remote(Draft<RemoteOperation> draft, Preparation preparation);
+  void end_remote(std::span<const std::shared_ptr<transfer::Exchange>> ended);
   void on_aborted(Operation& operation, const Failure& cause) override;
 
   Journal& journal_of(Operation& operation) {

@@ -63,8 +63,9 @@ Setup on_first_device(Setup setup) {
   return setup;
 }
 
-Order order_for(std::string_view name, std::uint64_t bytes) {
-  if (name == "small") return {bytes, burst_slots(bytes), false, true};
+Order order_for(std::string_view name, std::uint64_t bytes, bool on_gpu) {
+  // A GPU is through 256 MiB so soon that the way there and back would count for much.
+  if (name == "small") return {bytes, burst_slots(on_gpu ? (bytes + 7) / 8 : bytes), false, true};
   if (name != "blocks") return {bytes, single_slots(bytes)};
   if (bytes % 8 != 0)
     raise(Errc::invalid_argument, "a block has {} bytes; give a multiple of 8", bytes);
@@ -241,7 +242,7 @@ void run_as_sender(const Setup& setup, std::string_view name, bool wrapped) {
   const PayloadKernels kernels(setup.from());
   BareSockets sockets(Limits{}.peer_connections);
   for (const std::uint64_t bytes : setup.sizes) {
-    const Order work = order_for(name, bytes);
+    const Order work = order_for(name, bytes, !setup.from().info().uuid.empty());
     receiver.tell(order, {work.bytes, work.slots, work.blocks ? 1U : 0U, work.sustained ? 1U : 0U});
     setup.report(SenderRow(setup, kernels, work, wrapped).measure(name, sockets));
   }

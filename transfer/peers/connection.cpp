@@ -66,17 +66,26 @@ void Connection::start(net::SocketPtr socket, std::unique_ptr<net::Channel> chan
     ipc_.emplace(hub_, *this, *session_, std::move(channel),
                  [this](const Frame& frame, std::string_view body) { handle(frame, body); });
     session_->share_sources();
-    hub_.ipc->poller.add(ipc_->channel(), [self = shared_from_this()](bool woken) {
-      bool is_open = true;
-      self->hub_.run_and_report([&] {
-        self->carry_out([&] { self->ipc_->read(); });
-        if (woken) is_open = self->ipc_->channel().socket().drain();
-      });
-      return is_open;
-    });
+    hub_.ipc->poller.add(ipc_->channel(),
+                         [self = shared_from_this()](bool woken) { return self->serve(woken); });
   }
   beat();
   flush();
+}
+
+Poller::Served Connection::serve(bool woken) {
+  Poller::Served served;
+  hub_.run_and_report([&] {
+    carry_out([&] { ipc_->read(); });
+    if (woken) served.is_open = ipc_->channel().socket().drain();
+    served.under_way = hub_.draining;
+  });
+  return served;
+}
+
+void Connection::tend() {
+  ipc_->channel().tend();
+  if (ipc_->channel().has_news()) serve(false);
 }
 
 void Connection::add_lane(net::SocketPtr socket) {

@@ -47,6 +47,9 @@ class Connection final : public Carrier, public std::enable_shared_from_this<Con
   /// After anything that may have given the session something to send.
   void flush();
   [[nodiscard]] bool is_flushed() const noexcept;
+  [[nodiscard]] bool has_channel() const noexcept { return ipc_.has_value(); }
+  /// Not under the mutex: takes the channel's news in the poller's place.
+  void tend();
   /// Closes the sockets, without an event.
   void close();
   /// For a socket but the first, or a write: what has arrived on the first is still read for a
@@ -84,6 +87,7 @@ class Connection final : public Carrier, public std::enable_shared_from_this<Con
   /// Runs `step`, unless it has ended, and flushes. What either throws ends it.
   template <class Step>
   void carry_out(Step step);
+  Poller::Served serve(bool woken);
   void advance();
   Why why_sockets();
   void choose(const ExchangePtr& receive);

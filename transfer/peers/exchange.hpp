@@ -1,7 +1,6 @@
 #pragma once
 
 #include <boost/container/small_vector.hpp>
-#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
@@ -37,7 +36,7 @@ struct Pull {
 };
 
 /// This runtime's half of a transfer or a message with a peer. Its creator fills in the first group
-/// of members, and the hub's mutex guards the rest until `on_end`.
+/// of members, and the hub's mutex guards the rest until it has ended.
 struct Exchange : Half, std::enable_shared_from_this<Exchange> {
   /// Of a copy between its view and memory of its device.
   [[nodiscard]] backend::Ends ends() const {
@@ -54,8 +53,7 @@ struct Exchange : Half, std::enable_shared_from_this<Exchange> {
   Endpoint* endpoint = nullptr;
   /// Of a send: those that hold its view, by address. Empty unless they hold all of it.
   boost::container::small_vector<backend::SegmentName, 1> segments;
-  /// Called once, under no lock, when nothing touches the view any more.
-  std::function<void(const Failure&)> on_end;
+  void* owner = nullptr;  ///< For `Hub::on_ended`.
 
   Session* session = nullptr;  ///< Null once it is over.
   std::uint64_t serial = 0;

@@ -3,8 +3,10 @@
 #include <peerlane/limits.hpp>
 
 #include <atomic>
+#include <functional>
 #include <memory>
 #include <mutex>
+#include <span>
 #include <vector>
 
 #include "base/spin.hpp"
@@ -26,7 +28,7 @@ class Hub {
         staging(make_pool(home, backend::Space::pinned)),
         device_staging(make_pool(home, backend::Space::device)) {}
 
-  /// Under the mutex: has `on_end` called soon, if it is over and no copy is under way.
+  /// Under the mutex: has it reported soon, if it is over and no copy is under way.
   void finish_if_quiet(Exchange& exchange) {
     if (exchange.session != nullptr || exchange.copies_under_way > 0) return;
     exchange.pull = {};
@@ -46,10 +48,8 @@ class Hub {
     report_follows_ = false;
     const std::vector<ExchangePtr> ended = std::exchange(ended_, {});
     lock.unlock();
-    for (const ExchangePtr& exchange : ended) {
-      std::exchange(exchange->on_end, {})(exchange->outcome);
-      --unreported_;
-    }
+    if (!ended.empty()) on_ended(ended);
+    unreported_ -= ended.size();
   }
 
   /// Not under the mutex.
@@ -57,6 +57,8 @@ class Hub {
     run_and_report([] {});
   }
 
+  /// Takes each half once, under no lock, when nothing touches its view any more.
+  std::function<void(std::span<const ExchangePtr>)> on_ended;
   const Limits limits;
   backend::Context& context;
   // Each connection bounds what it takes of these.

@@ -179,21 +179,38 @@ void Peers::offer(const ExchangePtr& half, const Failure& refusal) {
   const bool is_first = !peer.session->is_used();
   peer.session->offer(half, refusal);
   if (peer.loss && !peer.connection && is_first) await_return(other);
-  flush(peer);
+}
+
+void Peers::announce(const Exchange& half) {
+  const std::lock_guard lock(hub_.mutex);
+  flush_for(half);
+}
+
+void Peers::help(const Exchange& half) {
+  if (calls_.fetch_add(1, std::memory_order_relaxed) % 8 != 0) return;
+  std::unique_lock lock(hub_.mutex);
+  const PeerPtr peer = hub_.draining >= Poller::flood ? find(half.peer) : nullptr;
+  const std::shared_ptr<Connection> connection = peer ? peer->connection : nullptr;
+  lock.unlock();
+  if (connection && connection->has_channel()) connection->tend();
+}
+
+void Peers::flush_for(const Exchange& half) {
+  if (is_self(half.peer)) return flush(self_);
+  if (const auto found = peers_.find(half.peer); found != peers_.end()) flush(*found->second);
 }
 
 void Peers::ready(Exchange& half) {
   const std::lock_guard lock(hub_.mutex);
-  if (half.session == nullptr || half.is_message) return;
-  half.session->ready(half);
-  flush(*known(half.peer));
+  if (half.session != nullptr && !half.is_message) half.session->ready(half);
+  flush_for(half);
 }
 
 void Peers::abort(Exchange& half, const Failure& cause) {
   const std::lock_guard lock(hub_.mutex);
   if (half.session == nullptr) return;
   half.session->abort(half, cause);
-  flush(known_or_self(half.peer));
+  flush_for(half);
 }
 
 void Peers::flush(Peer& peer) {

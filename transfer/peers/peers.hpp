@@ -41,9 +41,18 @@ class Peers {
 
   /// Whether a half would meet a partner that is known to wait.
   bool is_awaited(const Exchange& half);
-  /// As `Session::offer`; throws `not_found` for an unknown peer.
+  /// Before the first offer: sets `Hub::on_ended`.
+  void report_to(std::function<void(std::span<const ExchangePtr>)> take) {
+    hub_.on_ended = std::move(take);
+  }
+  /// As `Session::offer`; throws `not_found` for an unknown peer. `ready` or `announce` follows, so
+  /// that a send that can start at once crosses in one piece.
   void offer(const ExchangePtr& half, const Failure& refusal);
   void ready(Exchange& half);
+  void announce(const Exchange& half);
+  /// After a call, under no lock. In a flood the caller reads the answers now and then, so that its
+  /// halves never leave its cache.
+  void help(const Exchange& half);
   void abort(Exchange& half, const Failure& cause);
 
   /// Whether a half may soon end without a further call on either side.
@@ -91,6 +100,7 @@ class Peers {
   Peer& known_or_self(std::string_view name) { return is_self(name) ? self_ : *known(name); }
   PeerPtr enrol(std::string_view name);
   void flush(Peer& peer);
+  void flush_for(const Exchange& half);
   void renew(Peer& peer, const Failure& cause);
   void await_return(const PeerPtr& peer);
 
@@ -121,6 +131,7 @@ class Peers {
   Hub hub_;
   std::map<std::string, PeerPtr, std::less<>> peers_;
   Peer self_;
+  std::atomic<unsigned> calls_{0};
   unsigned strangers_ = 0;  ///< Sockets that have called, and have not yet been introduced.
   Time quiet_until_;        ///< For the log of refusals.
   bool closed_ = false;

@@ -1,6 +1,7 @@
 #include "transfer/peers/session.hpp"
 
 #include "base/log.hpp"
+#include "base/prefetch.hpp"
 #include "transfer/coordinator.hpp"
 
 namespace peerlane::transfer {
@@ -323,6 +324,7 @@ void Session::take_withdrawal(const Frame& frame, std::string_view body) {
 }
 
 void Session::pair(Offer& offer, Exchange& receive) {
+  prefetch(receive);  // Another core has made it.
   if (receive.is_message) {
     receive.message = offer.message;
     drop(offer);

@@ -9,6 +9,21 @@
 
 namespace peerlane::transfer {
 
+namespace {
+
+/// In a flood, each look at a channel takes the locks and their cache lines from the caller. So
+/// news is left to gather: a microsecond for each transfer under way, up to this.
+constexpr std::uint64_t most_gathered = 24;
+
+void let_gather(std::uint64_t under_way) {
+  if (under_way < Poller::flood) return;
+  const std::chrono::microseconds span(std::min(under_way, most_gathered));
+  for (Spinner spinner; spinner.pause() < span;) {
+  }
+}
+
+}  // namespace
+
 Poller::Poller() : bell_(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) {
   if (!bell_) raise(Errc::resource_limit, "no descriptor is free; raise `ulimit -n`");
   thread_ = start_thread("pl-ipc", [this] { run(); });
@@ -48,11 +63,13 @@ void Poller::run() {
       entries = entries_;
     }
     bool had_news = false;
+    std::uint64_t under_way = 0;
     for (const Entry& entry : entries) {
-      if (!entry.channel->has_news()) continue;
-      entry.serve(false);
+      if (entry.channel->is_tended() || !entry.channel->has_news()) continue;
+      under_way = entry.serve(false).under_way;
       had_news = true;
     }
+    let_gather(under_way);
     if (!had_news && spinner.pause() < Spinner::patience()) continue;
     if (!had_news) sleep(entries);
     spinner = {};
@@ -71,7 +88,7 @@ void Poller::sleep(std::vector<Entry>& entries) {
   for (const Entry& entry : entries) entry.channel->wake();
   if (eventfd_t rings = 0; watched[0].revents != 0) eventfd_read(bell_.get(), &rings);
   for (std::size_t i = 0; i < entries.size(); ++i) {
-    if (watched[i + 1].revents != 0) entries[i].is_open = entries[i].serve(true);
+    if (watched[i + 1].revents != 0) entries[i].is_open = entries[i].serve(true).is_open;
   }
 }
 

@@ -17,8 +17,15 @@ namespace peerlane::transfer {
 /// on their sockets. Thread-safe.
 class Poller {
  public:
-  /// Takes the channel's news, and if `woken`, drains its socket. False once that has closed.
-  using Serve = std::function<bool(bool woken)>;
+  struct Served {
+    bool is_open = true;          ///< Its socket.
+    std::uint64_t under_way = 0;  ///< The runtime's transfers.
+  };
+  /// Takes the channel's news, and if `woken`, drains its socket.
+  using Serve = std::function<Served(bool woken)>;
+
+  /// So many transfers under way are a flood.
+  static constexpr std::uint64_t flood = 3;
 
   Poller();
   Poller(const Poller&) = delete;
