@@ -1,0 +1,1 @@
+add_library(peerlane_client INTERFACE)
