@@ -36,12 +36,14 @@ peerlane_own_code(conformance_cases)
 target_link_libraries(conformance_cases PRIVATE test_support)
 
 peerlane_test_program(conformance conformance/main.cpp conformance/builtins_test.cpp
-  gpu/features_test.cpp
+  gpu/features_test.cpp node/clients_test.cpp
   $<TARGET_OBJECTS:conformance_cases>)
 peerlane_test_program(gpu_fault gpu/fault.cpp)
-peerlane_test(host COMMAND conformance host --test-suite-exclude=builtins,features)
+peerlane_test(host COMMAND conformance host --test-suite-exclude=builtins,features,node)
 peerlane_test(host.builtins COMMAND conformance host --test-suite=builtins)
-peerlane_test(gpu COMMAND conformance gpu --test-suite-exclude=builtins,features)
+peerlane_test(host.node COMMAND conformance node:host --test-suite-exclude=builtins,features)
+peerlane_test(gpu.node COMMAND conformance node:cuda:0,cuda:0 --test-suite-exclude=builtins)
+peerlane_test(gpu COMMAND conformance gpu --test-suite-exclude=builtins,features,node)
 peerlane_test(gpu.builtins COMMAND conformance cuda:0,cuda:0 --test-suite=builtins)
 peerlane_test(gpu.features COMMAND conformance cuda:0,cuda:0 --test-suite=features)
 peerlane_test(gpu.fault COMMAND gpu_fault)
@@ -76,7 +78,7 @@ if(TARGET peerlane_cuda_headers)
     simulated/features_test.cpp simulated/ipc_test.cpp simulated/movers_test.cpp
     simulated/topology_test.cpp $<TARGET_OBJECTS:conformance_cases>)
   target_link_libraries(simulated PRIVATE simulated_driver)
-  foreach(rig driver peers same private one-way eight to-host from-host)
+  foreach(rig driver peers node same private one-way eight to-host from-host)
     peerlane_test(sim.${rig} COMMAND simulated ${rig})
   endforeach()
   set(simulated LD_LIBRARY_PATH=$<TARGET_FILE_DIR:simulated_driver> PEERLANE_NVRTC=libcuda.so.1 PEERLANE_SIM_GPUS=2)
@@ -100,6 +102,8 @@ if(PEERLANE_TOOLS)
     set(driver $<TARGET_SONAME_FILE:simulated_driver>)
   endif()
   peerlane_test(cut-link COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/programs/cut_link.sh $<TARGET_FILE:peerlane_program>)
+  peerlane_test(node ENV PEERLANE_PROGRAM=$<TARGET_FILE:peerlane_program> PYTHONDONTWRITEBYTECODE=1
+    COMMAND Python3::Interpreter -m unittest discover ${CMAKE_CURRENT_SOURCE_DIR}/node)
   peerlane_test(programs COMMAND
     Python3::Interpreter ${CMAKE_CURRENT_SOURCE_DIR}/programs/programs_test.py ${PROJECT_BINARY_DIR} ${driver})
 endif()

@@ -3,7 +3,8 @@ find_package(nlohmann_json REQUIRED)
 
 peerlane_library(peerlane_bench
   SOURCES bench/baseline_host.cpp bench/cases.cpp bench/compile.cpp bench/idle.cpp bench/kernels.cpp
-          bench/launch.cpp bench/matrix.cpp bench/memory.cpp bench/overlap.cpp bench/payload.cpp
+          bench/launch.cpp bench/matrix.cpp bench/memory.cpp bench/node.cpp
+          bench/overlap.cpp bench/payload.cpp
           bench/pending.cpp bench/result.cpp bench/sizes.cpp bench/small.cpp bench/transfer.cpp
           bench/two_processes.cpp bench/views.cpp bench/baseline_pull.cpp bench/baseline_sockets.cpp
   USES peerlane)
@@ -16,11 +17,12 @@ endif()
 
 add_executable(peerlane_program
   cli/bench_command.cpp cli/bench_plot.cpp cli/bench_table.cpp cli/devices_command.cpp
- cli/main.cpp cli/output.cpp cli/second_process.cpp cli/selection.cpp)
+  cli/output.cpp cli/own_node.cpp cli/serve_command.cpp cli/status_command.cpp cli/main.cpp
+  cli/second_process.cpp cli/selection.cpp)
 peerlane_own_code(peerlane_program)
 target_compile_definitions(peerlane_program PRIVATE PEERLANE_VERSION="${PROJECT_VERSION}")
 target_link_libraries(peerlane_program PRIVATE
-  peerlane peerlane_bench CLI11::CLI11 nlohmann_json::nlohmann_json)
+  peerlane peerlane_node peerlane_bench CLI11::CLI11 nlohmann_json::nlohmann_json)
 set_target_properties(peerlane_program PROPERTIES
   OUTPUT_NAME peerlane RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 

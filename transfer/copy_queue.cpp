@@ -1,5 +1,6 @@
 #include "transfer/copy_queue.hpp"
 
+#include <algorithm>
 #include <atomic>
 #include <boost/container/static_vector.hpp>
 
@@ -20,7 +21,7 @@ std::size_t runs_in_a_kernel(const Plan& plan) {
 }  // namespace
 
 void CopyQueue::add(Endpoint::Move move) {
-  Line& line = move.plan.shared_runs > 0
+  Line& line = move.plan.shared_runs > 0 || move.to.size() <= 64 << 10
                    ? lines_[0]
                    : lines_[lines_[2].moves.size() < lines_[1].moves.size() ? 2 : 1];
   line.moves.push_back(std::move(move));
@@ -29,7 +30,9 @@ void CopyQueue::add(Endpoint::Move move) {
 
 bool CopyQueue::step() {
   bool progress = false;
+  const bool sweeps = std::exchange(must_sweep_, false);
   for (Line& line : lines_) {
+    if (sweeps) sweep(line);
     if (line.issued < line.moves.size() && line.running.size() < line_depth) {
       issue(line);
       progress = true;
@@ -37,6 +40,15 @@ bool CopyQueue::step() {
     if (!line.running.empty()) progress |= reap(line);
   }
   return progress;
+}
+
+void CopyQueue::sweep(Line& line) {
+  const auto waiting = line.moves.begin() + static_cast<std::ptrdiff_t>(line.issued);
+  const auto dropped = std::stable_partition(
+      waiting, line.moves.end(), [](const Endpoint::Move& move) { return !*move.is_abandoned; });
+  for (auto move = dropped; move != line.moves.end(); ++move, --unfinished_)
+    move->done(make_failure(Errc::cancelled, "its transfer is over"));
+  line.moves.erase(dropped, line.moves.end());
 }
 
 void CopyQueue::issue(Line& line) {

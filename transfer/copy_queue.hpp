@@ -25,6 +25,7 @@ class CopyQueue {
       : context_(context), copier_(copier), signal_{flag, 0}, events_(std::move(events)) {}
 
   void add(Endpoint::Move move);
+  void sweep_soon() noexcept { must_sweep_ = true; }
   /// Issues what has room, and ends what has finished. False if there was neither.
   bool step();
   [[nodiscard]] bool is_busy() const noexcept { return unfinished_ > 0; }
@@ -45,6 +46,7 @@ class CopyQueue {
     std::deque<Batch> running;
   };
 
+  void sweep(Line& line);
   void issue(Line& line);
   void copy_apart(Line& line, Batch& batch);
   void share(Line& line, Batch& batch);
@@ -58,6 +60,7 @@ class CopyQueue {
   /// start.
   std::array<Line, 3> lines_;
   std::size_t unfinished_ = 0;
+  bool must_sweep_ = false;
 };
 
 }  // namespace peerlane::transfer

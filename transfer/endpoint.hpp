@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <functional>
 
 #include "backend/backend.hpp"
@@ -22,6 +23,7 @@ class Endpoint {
     Selection from;
     backend::Ends ends;
     Plan plan;
+    const std::atomic<bool>* is_abandoned;  ///< `done` keeps it alive.
     Done done{};
   };
 
@@ -41,6 +43,8 @@ class Endpoint {
   virtual void copy(Direction direction, Selection view, Address host, Done done) = 0;
   /// The same for a move, which may overtake others.
   virtual void move(Move move) = 0;
+  /// Has the abandoned moves that it has not begun fail soon.
+  virtual void drop_abandoned() = 0;
 };
 
 }  // namespace peerlane::transfer

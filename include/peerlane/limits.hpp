@@ -51,6 +51,8 @@ struct Limits {
   /// Slabs of each peer's memory that stay mapped for `ipc`. With 0 there is no such route, and no
   /// peer can map this runtime's memory.
   std::uint64_t ipc_mappings = 4096;
+  /// Buffers that are held by `Runtime::keep`, which throws past it.
+  std::uint64_t kept_buffers = 65536;
 };
 
 }  // namespace peerlane

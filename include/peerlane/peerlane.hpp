@@ -4,6 +4,7 @@
 #include <peerlane/buffer.hpp>
 #include <peerlane/builtins.hpp>
 #include <peerlane/bytes.hpp>
+#include <peerlane/connect.hpp>
 #include <peerlane/data_type.hpp>
 #include <peerlane/device.hpp>
 #include <peerlane/device_info.hpp>

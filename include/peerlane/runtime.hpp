@@ -82,6 +82,13 @@ class Runtime {
   [[nodiscard]] Future<Bytes> receive_message(std::uint64_t id,
                                               const MessageOptions& options = {}) const;
 
+  /// Holds a contiguous buffer under a name of 1 to 255 bytes, until `drop` or until the runtime,
+  /// or its node, ends. All clients of a node share the names. One that is taken throws.
+  void keep(std::string_view name, const Buffer& buffer) const;
+  /// These two throw `not_found`. Handles that `open` has given stay valid after `drop`.
+  [[nodiscard]] Buffer open(std::string_view name) const;
+  void drop(std::string_view name) const;
+
   /// Every unfinished operation, in call order.
   [[nodiscard]] std::vector<Pending> pending() const;
 
@@ -97,6 +104,12 @@ class Runtime {
   void close();
 
  private:
+  friend struct detail::Handles;
+
+  // The second argument keeps `Runtime({})` from being ambiguous.
+  Runtime(std::shared_ptr<detail::Service> service, std::nullptr_t) noexcept
+      : service_(std::move(service)) {}
+
   std::shared_ptr<detail::Service> service_;
 };
 

@@ -26,15 +26,9 @@ std::optional<Extent> one_run(const Selection& bytes) {
 /// The one of `own` and `others` that holds all of `run`, or null.
 std::shared_ptr<detail::Memory> holder_of(Extent run, const std::shared_ptr<detail::Memory>& own,
                                           const Memories* others) {
-  const auto holds = [&](const auto& memory) { return memory->extent.contains(run); };
-  if (holds(own)) return own;
-  if (others == nullptr) return {};
-  const auto past = std::partition_point(others->begin(), others->end(), [&](const auto& memory) {
-    return memory->extent.begin <= run.begin;
-  });
-  const auto found = std::find_if(std::make_reverse_iterator(past), others->rend(),
-                                  holds);  // The first, unless wraps nest.
-  return found != others->rend() ? *found : nullptr;
+  if (own->extent.contains(run)) return own;
+  const auto* const other = detail::find_holder(run, others);
+  return other != nullptr ? *other : nullptr;
 }
 
 /// Takes one of `all` for the buffer's own, and returns the others.
@@ -67,6 +61,10 @@ Buffer Handles::buffer(std::shared_ptr<Memory> memory,
     bytes.for_each_run(
         [&](Extent run) { holders.push_back(holder_of(run, view.memory_, others.get())); });
     others = split_off(std::move(holders), view.memory_);
+    // No pattern reaches outside the allocations of a view that has it.
+    ViewBuilder own_runs(~std::uint64_t{0});
+    own_runs.add(bytes, false);
+    bytes = std::move(own_runs).finish();
   }
   view.layout_ = std::make_shared<const Layout>(std::move(bytes), std::move(others));
   return view;
@@ -152,6 +150,8 @@ Buffer concat(std::span<const Buffer> views) {
 
 std::span<std::byte> Buffer::in_place() const {
   return named("in_place", [&] {
+    if (!Handles::view(*this).memory->is_here())
+      raise(Errc::invalid_argument, "the buffer is on a node, which is another process; read it");
     if (!Handles::view(*this).memory->in_place || !contiguous()) {
       raise(
           Errc::invalid_argument,

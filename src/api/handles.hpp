@@ -38,6 +38,8 @@ inline Service& usable(const std::shared_ptr<Service>& service, const char* hand
 
 /// Opens and builds the public handles.
 struct Handles {
+  static Runtime runtime(std::shared_ptr<Service> service) { return {std::move(service), nullptr}; }
+
   static Device device(std::shared_ptr<Service> service, std::size_t index) {
     Device device;
     device.service_ = std::move(service);
@@ -73,6 +75,17 @@ struct Handles {
     Result result;
     result.ticket_ = Ticket(service, completion);
     return result;
+  }
+
+  template <class T>
+  static Completion& completion(const Future<T>& future) {
+    return future.ticket_.checked();
+  }
+
+  /// `Device::launch`, for arguments that are known only at run time. `grid` may be null.
+  static Future<void> launch(const Device& device, const Kernel& kernel, const Buffer* grid,
+                             const Shape& shape, std::span<const Argument> arguments) {
+    return device.launch_erased(kernel, grid, shape, arguments);
   }
 
   /// Keeps `sync` from throwing the failure of a step that the caller has no future for.

@@ -2,6 +2,7 @@
 
 #include "api/handles.hpp"
 #include "backend/open.hpp"
+#include "client/remote_service.hpp"
 #include "runtime/local_service.hpp"
 
 namespace peerlane {
@@ -14,6 +15,10 @@ std::vector<DeviceInfo> devices() { return backend::list(); }
 
 Runtime::Runtime(const RuntimeOptions& options)
     : service_(named("Runtime", [&] { return runtime::open_local(options); })) {}
+
+Runtime connect(std::string_view url, const ConnectOptions& options) {
+  return named("connect", [&] { return Handles::runtime(client::open_remote(url, options)); });
+}
 
 Runtime& Runtime::operator=(Runtime&& other) noexcept {
   Runtime replaced(std::move(other));
@@ -76,6 +81,30 @@ Future<Bytes> Runtime::receive_message(std::uint64_t id, const MessageOptions& o
     return Handles::future<Future<Bytes>>(
         service_, usable(service_, "Runtime").message(Side::receive, id, {}, options));
   });
+}
+
+void Runtime::keep(std::string_view name, const Buffer& buffer) const {
+  named("keep", [&] {
+    detail::Service& service = usable(service_, "Runtime");
+    const detail::View view = Handles::view(buffer, service);
+    if (name.empty() || name.size() > 255)
+      raise(Errc::invalid_argument, "the name has {} bytes; give 1 to 255", name.size());
+    if (!buffer.contiguous())
+      raise(Errc::invalid_argument, "the buffer is a scattered view; keep its parent");
+    service.keep(name, {Handles::memory(buffer), view.extent});
+  });
+}
+
+Buffer Runtime::open(std::string_view name) const {
+  return named("open", [&] {
+    const detail::Kept kept = usable(service_, "Runtime").open(name);
+    return Handles::buffer(kept.memory, kept.memory->extent.size())
+        .slice(kept.extent.begin - kept.memory->extent.begin, kept.extent.size());
+  });
+}
+
+void Runtime::drop(std::string_view name) const {
+  named("drop", [&] { usable(service_, "Runtime").drop(name); });
 }
 
 std::vector<Pending> Runtime::pending() const { return usable(service_, "Runtime").pending(); }

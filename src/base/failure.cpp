@@ -38,17 +38,25 @@ Failure current_failure() {
   }
 }
 
-std::string quote(std::string_view text, std::size_t longest) {
-  std::string result = "'";
-  for (const char letter : text.substr(0, longest)) {
+std::string printable(std::string_view text) {
+  std::string result;
+  unsigned char before = 0;
+  for (const char letter : text) {
     const auto byte = static_cast<unsigned char>(letter);
-    if (byte < 0x20 || byte == 0x7f) {
+    const bool is_c1 = std::exchange(before, byte) == 0xc2 && byte >= 0x80 && byte < 0xa0;
+    if (is_c1) result.pop_back();
+    if (byte < 0x20 || byte == 0x7f || is_c1) {
       result += fmt::format("\\x{:02x}", byte);
     } else {
       result += letter;
     }
   }
-  return result + (text.size() > longest ? "...'" : "'");
+  return result;
+}
+
+std::string quote(std::string_view text, std::size_t longest) {
+  return fmt::format("'{}{}'", printable(text.substr(0, longest)),
+                     text.size() > longest ? "..." : "");
 }
 
 }  // namespace peerlane

@@ -44,6 +44,8 @@ Failure attempt(Action&& action) {
   }
 }
 
+/// With control characters escaped, so that it cannot steer a terminal or start a line of a log.
+std::string printable(std::string_view text);
 /// A user's text for a message: quoted, with control characters escaped, and cut if very long.
 std::string quote(std::string_view text, std::size_t longest = 200);
 

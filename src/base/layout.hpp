@@ -31,6 +31,14 @@ class Layout {
     return footprint_;
   }
 
+  /// What stands for it on a node, which `make` gives the first time.
+  template <class Make>
+  const void* twin(Make make) const {
+    const std::lock_guard lock(mutex_);
+    if (!twin_) twin_ = make();
+    return twin_.get();
+  }
+
   const Selection selection;
   /// Null, or the allocations beside the buffer's own that its bytes may lie in, by address.
   const std::shared_ptr<const Memories> others;
@@ -39,6 +47,7 @@ class Layout {
   mutable std::mutex mutex_;
   mutable std::atomic<bool> known_{false};
   mutable Footprint footprint_;
+  mutable std::shared_ptr<void> twin_;
 };
 
 }  // namespace peerlane::detail

@@ -3,6 +3,7 @@
 #include <spdlog/logger.h>
 #include <spdlog/sinks/stdout_sinks.h>
 
+#include <atomic>
 #include <memory>
 #include <string>
 
@@ -12,12 +13,14 @@
 namespace peerlane::log {
 namespace {
 
+std::atomic<const char*> default_level{""};
+
 // A logger for each message: they are rare, and so nothing is left in spdlog's registry, which is
 // the application's, nothing dies before a runtime at exit, and no lock is inherited by a fork.
 void write(spdlog::level::level_enum level, std::string_view message, bool requested = false) {
   spdlog::logger logger("peerlane", std::make_shared<spdlog::sinks::stderr_sink_st>());
   logger.set_level(spdlog::level::warn);
-  if (const std::string name = environment("PEERLANE_LOG"); !name.empty()) {
+  if (const std::string name = environment("PEERLANE_LOG", default_level); !name.empty()) {
     if (const auto wanted = spdlog::level::from_str(name);
         wanted != spdlog::level::off || name == "off") {
       logger.set_level(wanted);
@@ -30,6 +33,8 @@ void write(spdlog::level::level_enum level, std::string_view message, bool reque
 }
 
 }  // namespace
+
+void set_default_level(const char* name) noexcept { default_level = name; }
 
 void info(std::string_view message) { write(spdlog::level::info, message); }
 void warning(std::string_view message) { write(spdlog::level::warn, message); }

@@ -5,6 +5,9 @@
 
 namespace peerlane::log {
 
+/// For a program that is peerlane's own: the level where PEERLANE_LOG is not set. It is a literal.
+void set_default_level(const char* name) noexcept;
+
 void info(std::string_view message);
 void warning(std::string_view message);
 void error(std::string_view message);

@@ -34,6 +34,17 @@ class Doorbell {
     state_.compare_exchange_strong(expected, quiet);
   }
 
+  /// Consumer: waits for a ring, and answers it. It spins only for a moment, since there may be
+  /// hundreds like it. False at `deadline`.
+  bool await(Time deadline) noexcept {
+    for (Spinner spinner; !answer();) {
+      if (spinner.pause() < std::chrono::microseconds(50)) continue;
+      if (Clock::now() >= deadline) return false;
+      sleep(deadline);
+    }
+    return true;
+  }
+
  private:
   enum : std::uint32_t { quiet, rung, sleeping };
 

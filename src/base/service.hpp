@@ -13,8 +13,10 @@
 #include <peerlane/tensor_map.hpp>
 #include <peerlane/transfer.hpp>
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <span>
 #include <string_view>
@@ -35,10 +37,31 @@ class Memory {
   Memory& operator=(const Memory&) = delete;
   virtual ~Memory() = default;
 
+  /// Whether its addresses are this process's.
+  [[nodiscard]] virtual bool is_here() const noexcept { return true; }
+
   const std::shared_ptr<Service> service;
   const std::size_t device;
   const Extent extent;
-  const bool in_place;  ///< Whether the caller can touch it there.
+  const bool in_place;  ///< Whether it is host memory, which that process can touch.
+};
+
+/// The one of `memories`, which may be null, that holds all of `run`; or null.
+inline const std::shared_ptr<Memory>* find_holder(Extent run, const Layout::Memories* memories) {
+  if (memories == nullptr) return nullptr;
+  const auto past = std::partition_point(memories->begin(), memories->end(), [&](const auto& each) {
+    return each->extent.begin <= run.begin;
+  });
+  // The first, unless they nest.
+  const auto found = std::find_if(std::make_reverse_iterator(past), memories->rend(),
+                                  [&](const auto& each) { return each->extent.contains(run); });
+  return found != memories->rend() ? &*found : nullptr;
+}
+
+/// A contiguous buffer that is held by name.
+struct Kept {
+  std::shared_ptr<Memory> memory;
+  Extent extent;
 };
 
 /// The kernels of one module, alive while a `Kernel` refers to any.
@@ -77,6 +100,9 @@ struct View {
 struct Written {
   View to;
   std::span<const std::byte> bytes;
+  /// For a local service, in place of `bytes`: puts them where it is told. If it throws, the write
+  /// fails. It is not called if that has failed already.
+  const std::function<void(std::span<std::byte>)>* source = nullptr;
 };
 
 /// A launch argument with its buffer resolved: `touched.memory` is null for a plain value.
@@ -121,6 +147,9 @@ class Service {
   virtual std::shared_ptr<Memory> wrap(std::size_t device, Extent extent,
                                        std::shared_ptr<const void> owner) = 0;
   virtual void clear_failure(View view) = 0;
+  virtual void keep(std::string_view name, Kept buffer) = 0;
+  virtual Kept open(std::string_view name) = 0;
+  virtual void drop(std::string_view name) = 0;
   // `entries` is not empty, and takes the place of `.entry`.
   virtual std::shared_ptr<Program> compile(std::size_t device, const KernelSource& source,
                                            const std::vector<std::string>& entries) = 0;

@@ -1,1 +1,3 @@
-add_library(peerlane_client INTERFACE)
+peerlane_library(peerlane_client
+  SOURCES dial.cpp launches.cpp ledger.cpp link.cpp remote_memory.cpp remote_service.cpp request.cpp
+  USES peerlane_net peerlane_base)

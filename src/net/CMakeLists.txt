@@ -1,5 +1,5 @@
 peerlane_library(peerlane_net
-  SOURCES address.cpp channel.cpp crypto.cpp handshake.cpp network.cpp rdma_devices.cpp
+  SOURCES address.cpp channel.cpp crypto.cpp handshake.cpp network.cpp pipe.cpp rdma_devices.cpp
           side_socket.cpp socket_file.cpp uninherited.cpp
   USES peerlane_base OpenSSL::SSL OpenSSL::Crypto)
 

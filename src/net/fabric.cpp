@@ -87,10 +87,17 @@ class UcxFabric final : public Fabric {
     ucp_params_t params{};
     params.field_mask = UCP_PARAM_FIELD_FEATURES;
     params.features = UCP_FEATURE_TAG | UCP_FEATURE_WAKEUP;
-    if (const Failure failure = ucx_failure(
-            ucp().ucp_init_version(UCP_API_MAJOR, UCP_API_MINOR, &params, nullptr, &context_),
-            "ucp_init"))
-      raise(failure);
+    ucp_config_t* config = nullptr;
+    Failure failure =
+        ucx_failure(ucp().ucp_config_read(nullptr, nullptr, &config), "ucp_config_read");
+    if (failure) raise(failure);
+    // Or a port that a firewall hides would hold this thread, and all links, for minutes.
+    ucp().ucp_config_modify(config, "CONN_NB", "y");
+    failure = ucx_failure(
+        ucp().ucp_init_version(UCP_API_MAJOR, UCP_API_MINOR, &params, config, &context_),
+        "ucp_init");
+    ucp().ucp_config_release(config);
+    if (failure) raise(failure);
     ucp_context_attr_t found{};
     found.field_mask = UCP_ATTR_FIELD_MEMORY_TYPES;
     takes_gpu_memory_ = ucp().ucp_context_query(context_, &found) == UCS_OK &&
@@ -108,15 +115,16 @@ class UcxFabric final : public Fabric {
       std::erase_if(workers_, [](const auto& entry) { return entry.second.is_over(); });
       if (moved || stopping_) {
         spinner = {};
-      } else if (spinner.pause() >= Spinner::patience()) {
-        sleep();
+      } else if (const auto waited = spinner.pause(); waited >= Spinner::patience()) {
+        sleep(std::chrono::ceil<std::chrono::milliseconds>(
+            std::min<Clock::duration>(waited / 32, std::chrono::minutes(1))));
       }
     }
     if (context_ != nullptr) ucp().ucp_cleanup(context_);
   }
 
   // Not every transport has an event for every step, so it looks again while any is under way.
-  void sleep() {
+  void sleep(std::chrono::milliseconds if_busy) {
     std::vector<pollfd> watched{{bell_.get(), POLLIN, 0}};
     bool is_busy = false;
     for (const auto& [number, worker] : workers_) {
@@ -128,7 +136,7 @@ class UcxFabric final : public Fabric {
     if (!tasks_.empty()) return;
     is_asleep_ = true;
     lock.unlock();
-    poll(watched.data(), watched.size(), is_busy ? 1 : -1);
+    poll(watched.data(), watched.size(), is_busy ? static_cast<int>(if_busy.count()) : -1);
     eventfd_t rings = 0;
     eventfd_read(bell_.get(), &rings);
     lock.lock();

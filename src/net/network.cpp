@@ -12,6 +12,7 @@
 #include <boost/asio/strand.hpp>
 #include <boost/asio/write.hpp>
 #include <cstring>
+#include <list>
 #include <vector>
 
 #include "base/log.hpp"
@@ -118,6 +119,13 @@ class AsioSocket final : public Socket, public std::enable_shared_from_this<Asio
     });
   }
 
+  std::unique_ptr<Pipe> detach() override {
+    own_.reset();
+    return std::make_unique<Pipe>(Descriptor(plain.release()),
+                                  secure_ ? secure_->native_handle() : nullptr,
+                                  std::exchange(unread_, {}));
+  }
+
   std::string binding() override {
     constexpr std::string_view label = "EXPORTER-Channel-Binding";
     std::string bytes(32, '\0');
@@ -191,31 +199,32 @@ class AsioNetwork final : public Network {
   ~AsioNetwork() override { AsioNetwork::stop(); }
 
   Url listen(const Url& url, std::function<void(SocketPtr)> on_accept) override {
-    on_accept_ = std::move(on_accept);
+    Listener& listener = listeners_.emplace_back(io_, std::move(on_accept));
+    auto& acceptor = listener.acceptor;
     Url bound = url;
     try {
       if (url.is_unix()) {
-        acceptor_.open(Protocol(AF_UNIX, 0));
-        file_.emplace(acceptor_.native_handle(), url.path);
+        acceptor.open(Protocol(AF_UNIX, 0));
+        listener.file.emplace(acceptor.native_handle(), url.path);
       } else {
         const Tcp::endpoint endpoint =
             *Tcp::resolver(io_)
                  .resolve(url.host, std::to_string(url.port), Tcp::resolver::passive)
                  .begin();
-        acceptor_.open(endpoint.protocol());
-        acceptor_.set_option(asio::socket_base::reuse_address(true));
-        acceptor_.bind(endpoint);
-        bound.port = url_of(acceptor_.local_endpoint()).port;
+        acceptor.open(endpoint.protocol());
+        acceptor.set_option(asio::socket_base::reuse_address(true));
+        acceptor.bind(endpoint);
+        bound.port = url_of(acceptor.local_endpoint()).port;
         if (endpoint.address().is_unspecified()) bound.host = asio::ip::host_name();
       }
-      own_acceptor_.emplace(acceptor_.native_handle());
-      acceptor_.listen();
+      listener.own.emplace(acceptor.native_handle());
+      acceptor.listen();
     } catch (const boost::system::system_error& error) {
       raise(Errc::unavailable,
             "cannot listen on {}: {}; name an address of this machine, and a free port or 0",
             quote(url.text()), error.code().message());
     }
-    accept();
+    accept(listener);
     return bound;
   }
 
@@ -248,13 +257,28 @@ class AsioNetwork final : public Network {
   void stop() override {
     io_.stop();
     for (std::thread& thread : std::exchange(threads_, {})) thread.join();
-    error_code ignored;
-    own_acceptor_.reset();
-    acceptor_.close(ignored);
-    file_.reset();
+    for (Listener& listener : listeners_) listener.close();
   }
 
  private:
+  struct Listener {
+    Listener(asio::io_context& io, std::function<void(SocketPtr)> take)
+        : acceptor(io), on_accept(std::move(take)) {}
+
+    void close() {
+      error_code ignored;
+      own.reset();
+      acceptor.close(ignored);
+      file.reset();
+    }
+
+    asio::basic_socket_acceptor<Protocol> acceptor;
+    std::optional<Uninherited> own;
+    Protocol::endpoint caller;
+    std::optional<SocketFile> file;
+    std::function<void(SocketPtr)> on_accept;
+  };
+
   void run() {
     while (const Failure failure = attempt([&] { io_.run(); }))
       log::error(fmt::format("on a network thread: {}", failure->what()));
@@ -264,15 +288,17 @@ class AsioNetwork final : public Network {
     return std::make_shared<AsioSocket>(io_, tls_ ? &*tls_ : nullptr);
   }
 
-  void accept() {
+  void accept(Listener& listener) {
     auto socket = make_socket();
-    acceptor_.async_accept(socket->plain, caller_, [this, socket](error_code error) {
-      // Most likely it is out of descriptors, and would spin.
-      if (error) return after(std::chrono::milliseconds(100), [this] { accept(); });
-      const Failure refusal = socket->open(url_of(caller_));
-      accept();
-      if (!refusal) on_accept_(socket);
-    });
+    const auto again = [this, &listener] { accept(listener); };
+    listener.acceptor.async_accept(socket->plain, listener.caller,
+                                   [this, &listener, socket, again](error_code error) {
+                                     // Most likely it is out of descriptors, and would spin.
+                                     if (error) return after(std::chrono::milliseconds(100), again);
+                                     const Failure refusal = socket->open(url_of(listener.caller));
+                                     again();
+                                     if (!refusal) listener.on_accept(socket);
+                                   });
   }
 
   /// Tries each in turn, for `patience`.
@@ -300,11 +326,7 @@ class AsioNetwork final : public Network {
   std::optional<asio::ssl::context> tls_;
   asio::io_context io_;
   asio::executor_work_guard<asio::io_context::executor_type> work_{io_.get_executor()};
-  asio::basic_socket_acceptor<Protocol> acceptor_{io_};
-  std::optional<Uninherited> own_acceptor_;
-  Protocol::endpoint caller_;
-  std::optional<SocketFile> file_;
-  std::function<void(SocketPtr)> on_accept_;
+  std::list<Listener> listeners_;
   std::vector<std::thread> threads_;
 };
 

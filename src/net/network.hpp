@@ -14,6 +14,7 @@
 
 #include "base/failure.hpp"
 #include "net/address.hpp"
+#include "net/pipe.hpp"
 
 namespace peerlane::net {
 
@@ -35,6 +36,10 @@ class Socket {
   /// Fails what is under way, and all that follows.
   virtual void close() = 0;
 
+  /// Inside one of its callbacks, with nothing else under way, and the other end waiting for a
+  /// word: hands the connection over, and is closed.
+  virtual std::unique_ptr<Pipe> detach() = 0;
+
   /// Once secure: bytes that only the two ends of this TLS session know.
   [[nodiscard]] virtual std::string binding() = 0;
   /// Of a Unix socket that was accepted, it names no real path.
@@ -53,7 +58,7 @@ class Network {
   Network& operator=(const Network&) = delete;
   virtual ~Network() = default;
 
-  /// Called once at most. Returns the address, with its real port. Throws `unavailable`.
+  /// Returns the address, with its real port. Throws `unavailable`.
   virtual Url listen(const Url& url, std::function<void(SocketPtr)> on_accept) = 0;
   virtual void dial(const Url& url, std::chrono::nanoseconds patience,
                     std::function<void(const Failure&, SocketPtr)> done) = 0;

@@ -7,6 +7,9 @@
 
 #define PEERLANE_UCP_SYMBOLS(X) \
   X(ucs_status_string)          \
+  X(ucp_config_read)            \
+  X(ucp_config_modify)          \
+  X(ucp_config_release)         \
   X(ucp_init_version)           \
   X(ucp_cleanup)                \
   X(ucp_context_query)          \

@@ -25,6 +25,13 @@ bool shares_bytes(const TransferOperation& send, const TransferOperation& receiv
 }  // namespace
 
 std::pair<const char*, std::uint64_t> Scheduler::limit_reached(const Operation& operation) const {
+  if (const Tenant* const tenant = Tenant::current) {
+    if (tenant->unsettled >= tenant->most_operations)
+      return {"client_pending_operations", tenant->most_operations};
+    if (operation.taken_bytes > 0 && tenant->taken_bytes > 0 &&
+        tenant->taken_bytes + operation.taken_bytes > tenant->most_write_bytes)
+      return {"client_write_bytes", tenant->most_write_bytes};
+  }
   if (unretired_ >= limits_.pending_operations)
     return {"pending_operations", limits_.pending_operations};
   if (graph_.edges() > limits_.pending_conflicts)
@@ -38,17 +45,20 @@ std::pair<const char*, std::uint64_t> Scheduler::limit_reached(const Operation& 
 
 Failure Scheduler::wait_for_drain(Section& section, Time deadline, const char* limit,
                                   std::uint64_t value) {
-  if ((graph_.in_flight() == 0 && !peers_.is_draining()) || Clock::now() >= deadline) {
+  // Others' work frees nothing of a tenant's own limit.
+  const Tenant* const own =
+      std::string_view(limit).starts_with("client_") ? Tenant::current : nullptr;
+  const std::uint64_t running = own != nullptr ? own->running : graph_.in_flight();
+  if ((running == 0 && !peers_.is_draining()) || Clock::now() >= deadline) {
     return make_failure(Errc::resource_limit,
                         "{} operations are pending and not draining, and limits.{} is {}; post "
                         "the partners that pending() shows, or raise it",
-                        unretired_, limit, value);
+                        own != nullptr ? own->unsettled : unretired_, limit, value);
   }
   ++waiting_for_room_;
   // Nothing rings when a peer answers that it has no partner.
-  const Clock::duration look_again = graph_.in_flight() > 0
-                                         ? std::chrono::hours(1)
-                                         : Clock::duration(std::chrono::milliseconds(1));
+  const Clock::duration look_again =
+      running > 0 ? std::chrono::hours(1) : Clock::duration(std::chrono::milliseconds(1));
   room_.wait_until(section, std::min(deadline, Clock::now() + look_again));
   --waiting_for_room_;
   return {};
@@ -69,6 +79,14 @@ void Scheduler::enter(Operation& operation, const Failure& refusal, Draft<Operat
   ++unretired_;
   ++stats_.pending;
   taken_bytes_ += operation.taken_bytes;
+  // Of a call's operations, the one that it has a future of.
+  if (Tenant* const tenant = Tenant::current; tenant != nullptr && operation.references() > 1) {
+    operation.tenant = tenant;
+    operation.tag = tenant->tag;
+    ++tenant->entered;
+    ++tenant->unsettled;
+    tenant->taken_bytes += operation.taken_bytes;
+  }
   for (const Access& access : operation.accesses)
     access.for_each_region([](Region& region) { ++region.uses; });
   if (refusal) {

@@ -30,6 +30,8 @@ class Calls {
   Operation* write(DeviceState& device, std::span<const detail::Written> parts, Stream stream);
   Operation* read(DeviceState& device, std::span<const View> parts, Stream stream);
   Operation* read_into(View from, std::byte* to, Stream stream);
+  Operation* tap(DeviceState& device, std::span<const View> parts,
+                 std::function<void(Tap&)> opened);
   Operation* fill(View to, std::span<const std::byte> pattern, Stream stream);
   Operation* transfer(Side side, std::uint64_t id, View view, const TransferOptions& options);
   Operation* copy(View from, View to, const TransferOptions& options);

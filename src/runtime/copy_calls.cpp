@@ -50,7 +50,9 @@ Operation* Calls::write(DeviceState& device, std::span<const detail::Written> pa
   for (const detail::Written& part : parts) add_part(*operation, part.to);
   if (parts.size() > 1) check_disjoint(*operation);
   return submit_with_block(std::move(operation), stream, [&](std::size_t part, std::byte* place) {
-    memory::copy_in_parallel(place, parts[part].bytes);
+    const detail::Written& written = parts[part];
+    written.source != nullptr ? (*written.source)({place, written.to.extent.size()})
+                              : memory::copy_in_parallel(place, written.bytes);
   });
 }
 
@@ -67,6 +69,19 @@ Operation* Calls::read_into(View from, std::byte* to, Stream stream) {
   operation->block = {std::shared_ptr<void>(), to};
   operation->staged |= !device.context->is_host();
   return scheduler_.submit(std::move(operation), gate_on(device, stream));
+}
+
+Operation* Calls::tap(DeviceState& device, std::span<const View> parts,
+                      std::function<void(Tap&)> opened) {
+  auto operation = store_.make<TapOperation>(device, std::move(opened));
+  for (const View& part : parts) {
+    touch(*operation, part, true, false, view_pieces_);
+    operation->parts.push_back(
+        {.view = part.selection(), .pinned = memory_of(part).region.reach == backend::Reach::host});
+    HostCopyOperation::check(device, operation->parts.back());
+    device.copier.prepare(operation->parts.back().view);
+  }
+  return scheduler_.submit(std::move(operation), gate_on(device, {}));
 }
 
 Operation* Calls::fill(View to, std::span<const std::byte> pattern, Stream stream) {

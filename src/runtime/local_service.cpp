@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <future>
 #include <mutex>
 #include <utility>
 
@@ -9,6 +10,7 @@
 #include "base/log.hpp"
 #include "jit/tensor_map_check.hpp"
 #include "runtime/calls.hpp"
+#include "runtime/kept_buffers.hpp"
 #include "runtime/local_memory.hpp"
 #include "runtime/scheduler.hpp"
 #include "transfer/peers/peers.hpp"
@@ -47,13 +49,13 @@ std::vector<transfer::Site> equip(const std::vector<std::shared_ptr<backend::Con
   return sites;
 }
 
-class LocalService final : public detail::Service,
-                           public std::enable_shared_from_this<LocalService> {
+class LocalService final : public Hosting, public std::enable_shared_from_this<LocalService> {
  public:
   LocalService(const std::vector<std::shared_ptr<backend::Context>>& contexts,
                const RuntimeOptions& options)
       : alignment_(options.alignment),
         view_pieces_(options.limits.view_pieces),
+        kept_(options.limits.kept_buffers),
         compiler_(options.cache_dir ? *options.cache_dir : jit::DiskCache::default_directory(),
                   options.limits.kernel_cache_bytes, options.log_compiles),
         programs_(compiler_, contexts.size()),
@@ -66,7 +68,8 @@ class LocalService final : public detail::Service,
           std::make_unique<DeviceState>(devices_.size(), sites_.size(), site, options.limits,
                                         alignment_, transfer::Peers::exports(options), scheduler_));
     }
-    peers_.listen(options.listen);
+    peers_.listen(options.listen.empty() ? std::vector<std::string>()
+                                         : std::vector{options.listen});
   }
 
   [[nodiscard]] std::size_t device_count() const override { return devices_.size(); }
@@ -91,9 +94,16 @@ class LocalService final : public detail::Service,
 
   std::shared_ptr<detail::Memory> allocate(std::size_t index, std::uint64_t bytes,
                                            const AllocateOptions& options) override {
+    return allocate_owned(index, bytes, options, {});
+  }
+
+  std::shared_ptr<detail::Memory> allocate_owned(std::size_t index, std::uint64_t bytes,
+                                                 const AllocateOptions& options,
+                                                 std::shared_ptr<const void> owner) override {
     DeviceState& device = *devices_[index];
     scheduler_.check_usable(device);
     auto region = allocate_region(devices_, scheduler_, device, bytes, options);
+    region->owner = std::move(owner);
     return std::make_shared<LocalMemory>(shared_from_this(), scheduler_, device, *region.release());
   }
 
@@ -112,6 +122,12 @@ class LocalService final : public detail::Service,
   void clear_failure(View view) override {
     scheduler_.clear_failure(memory_of(view).state, area_of(view, view_pieces_));
   }
+
+  void keep(std::string_view name, detail::Kept buffer) override {
+    kept_.keep(name, std::move(buffer));
+  }
+  detail::Kept open(std::string_view name) override { return kept_.open(name); }
+  void drop(std::string_view name) override { kept_.drop(name); }
 
   std::shared_ptr<detail::Program> compile(std::size_t index, const KernelSource& source,
                                            const std::vector<std::string>& entries) override {
@@ -227,8 +243,33 @@ class LocalService final : public detail::Service,
     return stats;
   }
 
+  std::vector<std::string> listen(const std::vector<std::string>& addresses,
+                                  transfer::Visitors visitors) override {
+    return peers_.listen(addresses, std::move(visitors));
+  }
+  std::vector<transfer::PeerState> peers() override { return peers_.list(); }
+  void on_device_lost(std::function<void(const Failure&)> tell) override {
+    scheduler_.on_device_lost(std::move(tell));
+  }
+  void finish_started() override {
+    scheduler_.finish_started();
+    const auto reached = std::make_shared<std::promise<void>>();
+    callback_thread_.post([reached] { reached->set_value(); });
+    reached->get_future().wait();
+  }
+  Completion* tap(std::size_t device, std::span<const View> parts,
+                  std::function<void(Tap&)> opened) override {
+    return calls_.tap(*devices_[device], parts, std::move(opened));
+  }
+  void abandon(Completion& half, const Failure& cause) override {
+    scheduler_.abandon(static_cast<TransferOperation&>(half), cause);
+  }
+  void drain(const Failure& cause) override { scheduler_.drain(cause); }
+  void dismiss(Tenant& /*tenant*/) override { scheduler_.idle(); }  // It is told under that lock.
+
   void close() override {
     std::call_once(closed_, [&] {
+      kept_.close();
       scheduler_.close();
       for (const auto& device : devices_) device->server.stop();
       peers_.close();
@@ -258,6 +299,7 @@ class LocalService final : public detail::Service,
 
   const Alignment alignment_;
   const std::uint64_t view_pieces_;
+  KeptBuffers kept_;
   jit::Compiler compiler_;
   jit::Programs programs_;
   const std::vector<transfer::Site> sites_;
@@ -294,7 +336,7 @@ void check(const RuntimeOptions& options) {
 
 }  // namespace
 
-std::shared_ptr<detail::Service> open_local(const RuntimeOptions& options) {
+std::shared_ptr<Hosting> open_local(const RuntimeOptions& options) {
   check(options);
   return std::shared_ptr<LocalService>(new LocalService(backend::open(options.devices), options),
                                        [](LocalService* service) {

@@ -2,13 +2,45 @@
 
 #include <peerlane/runtime.hpp>
 
+#include <functional>
 #include <memory>
 
 #include "base/service.hpp"
+#include "runtime/tap.hpp"
+#include "runtime/tenant.hpp"
+#include "transfer/peers/visitors.hpp"
 
 namespace peerlane::runtime {
 
-/// A runtime whose devices are this process's.
-std::shared_ptr<detail::Service> open_local(const RuntimeOptions& options);
+/// A runtime whose devices are this process's, with what it takes to serve others from it.
+class Hosting : public detail::Service {
+ public:
+  /// In place of `RuntimeOptions::listen`, once: peers and `visitors` share these addresses.
+  /// Returns them, with their real ports.
+  virtual std::vector<std::string> listen(const std::vector<std::string>& addresses,
+                                          transfer::Visitors visitors) = 0;
+  virtual std::vector<transfer::PeerState> peers() = 0;
+  /// Before any work. `tell` is called on the callback thread.
+  virtual void on_device_lost(std::function<void(const Failure&)> tell) = 0;
+
+  /// `owner` lives as long as the memory does.
+  virtual std::shared_ptr<detail::Memory> allocate_owned(std::size_t device, std::uint64_t bytes,
+                                                         const AllocateOptions& options,
+                                                         std::shared_ptr<const void> owner) = 0;
+  /// Waits for the work that no missing partner holds back, and for the owners that it frees.
+  virtual void finish_started() = 0;
+  /// Unless the read fails first, `opened` is called under the scheduler's lock.
+  virtual detail::Completion* tap(std::size_t device, std::span<const detail::View> parts,
+                                  std::function<void(Tap&)> opened) = 0;
+
+  /// Fails a half with that cause, if `close` would fail it.
+  virtual void abandon(detail::Completion& half, const Failure& cause) = 0;
+  /// From now on, operations fail with `cause`, but for halves whose partner waits.
+  virtual void drain(const Failure& cause) = 0;
+  /// Once all its operations have settled: returns when the runtime has let go of it.
+  virtual void dismiss(Tenant& tenant) = 0;
+};
+
+std::shared_ptr<Hosting> open_local(const RuntimeOptions& options);
 
 }  // namespace peerlane::runtime

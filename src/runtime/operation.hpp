@@ -23,6 +23,7 @@ namespace peerlane::runtime {
 
 struct DeviceState;
 struct RemoteOperation;
+class Tenant;
 
 using Copies = boost::container::static_vector<kernels::Copy, kernels::CopyKernels::most_copies>;
 
@@ -110,6 +111,7 @@ struct Operation : detail::Completion {
       false;  ///< It may begin before the launch ahead of it ends, if no fence parts them.
   bool is_remote = false;
   bool is_message = false;       ///< It belongs to no device, whatever `device` says.
+  bool is_tap = false;           ///< It lasts as long as somebody outside the runtime takes.
   bool is_gate = false;          ///< Stands for what a caller's stream held. It has no future.
   std::uint8_t shared_runs = 0;  ///< As `transfer::Plan` has it.
   std::uint64_t taken_bytes = 0;
@@ -136,6 +138,9 @@ struct Operation : detail::Completion {
   boost::intrusive::list_member_hook<> journal_hook;
   Operation* face = this;  ///< Whose future the caller holds: for a `copy`, the receive's.
   std::uint32_t journal_entries = 0;
+  bool runs_for_tenant = false;
+  Tenant* tenant = nullptr;
+  std::uint64_t tag = 0;
 
   // What the server is given.
   Lane* lane = nullptr;

@@ -12,6 +12,7 @@
 #include "base/spin.hpp"
 #include "runtime/launch_operations.hpp"
 #include "runtime/remote_operation.hpp"
+#include "runtime/tap_operation.hpp"
 
 namespace peerlane::runtime {
 

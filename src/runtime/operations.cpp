@@ -28,6 +28,14 @@ GateOperation::GateOperation(DeviceState& where, backend::FencePtr callers)
   fence = std::move(callers);
 }
 
+void HostCopyOperation::check(const DeviceState& where, const Part& part) {
+  if (!part.view.pattern || part.pinned) return;
+  const transfer::Copier& copier = where.copier;
+  if (const Failure refusal =
+          copier.check(copier.plan(part.view, packed(part.view), {where.context.get(), nullptr})))
+    raise(refusal);
+}
+
 void HostCopyOperation::add(Part part) {
   part.offset = round_up(block_bytes, memory::HostBlock::alignment);
   block_bytes = part.offset + part.view.size();
@@ -36,11 +44,7 @@ void HostCopyOperation::add(Part part) {
   staged |=
       part.pinned;  // The driver would copy host to host on the server's thread, in stream order.
   waits_on_host |= part.view.pattern || parts.size() >= 2;
-  if (part.view.pattern && !part.pinned) {
-    if (const Failure refusal =
-            device.copier.check(device.copier.plan(part.view, packed(part.view), ends())))
-      raise(refusal);
-  }
+  check(device, part);
   parts.push_back(std::move(part));
 }
 

@@ -35,7 +35,8 @@ struct HostCopyOperation final : Operation {
   std::shared_ptr<const void> conclude(Time now) override;
   [[nodiscard]] std::vector<Bytes> bytes() const override;
 
-  /// Throws `resource_limit` if it would take too many of the driver's copies.
+  /// Throws `resource_limit` if it would take too many of the driver's copies, as `add` does.
+  static void check(const DeviceState& where, const Part& part);
   void add(Part part);
   [[nodiscard]] backend::Ends ends() const;
 

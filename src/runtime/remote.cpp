@@ -15,7 +15,8 @@ RemoteOperation* Scheduler::admit_remote(Draft<RemoteOperation> draft, Preparati
   Section section(*this);
   Failure failure =
       wait_for_room(section, *draft, draft->deadline, [&] { return peers_.is_awaited(*exchange); });
-  exchange->only_if_awaited = failure && draft->side == Side::send && !draft->is_message &&
+  exchange->only_if_awaited = failure && failure->code() == Errc::resource_limit &&
+                              draft->side == Side::send && !draft->is_message &&
                               peers_.is_connected(exchange->peer);
   if (exchange->only_if_awaited) failure = nullptr;
   if (!failure) failure = draft->is_message ? closure() : refusal(*draft, preparation.failure);

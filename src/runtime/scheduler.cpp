@@ -21,6 +21,24 @@ Operation* unsettled_up_to(Journal& journal, std::uint64_t sequence) {
   return operations.back().sequence <= sequence ? &operations.back() : &operations.front();
 }
 
+bool can_be_stopped(const TransferOperation& half) {
+  return half.stage_reached <= (half.is_remote ? Stage::queued : Stage::held) && !half.failure;
+}
+
+void count_as_running(Operation* operation) {
+  if (operation == nullptr || operation->tenant == nullptr) return;
+  operation->runs_for_tenant = true;
+  ++operation->tenant->running;
+}
+
+void tell_tenant(Operation& settled) {
+  Tenant& tenant = *settled.tenant;
+  --tenant.unsettled;
+  tenant.running -= settled.runs_for_tenant ? 1 : 0;
+  tenant.taken_bytes -= settled.taken_bytes;
+  tenant.settled(settled, settled.tag);
+}
+
 }  // namespace
 
 void Scheduler::Section::lock() {
@@ -141,12 +159,22 @@ void Scheduler::stop_watching() {
 
 bool Scheduler::cancel(TransferOperation& half) {
   const Section section(*this);
-  if (half.stage_reached > (half.is_remote ? Stage::queued : Stage::held) || half.failure)
-    return false;
+  if (!can_be_stopped(half)) return false;
   graph_.fail(half,
               make_failure(Errc::cancelled, "{} was cancelled; post both halves again to retry",
                            full_name(half)));
   return true;
+}
+
+void Scheduler::abandon(TransferOperation& half, const Failure& cause) {
+  const Section section(*this);
+  if (can_be_stopped(half) && (half.is_remote || half.is_linked())) graph_.fail(half, cause);
+}
+
+void Scheduler::drain(const Failure& cause) {
+  const Section section(*this);
+  draining_ = cause;
+  room_.notify_all();
 }
 
 void Scheduler::forget(std::uint64_t id) {
@@ -205,7 +233,7 @@ void Scheduler::finish_started() {
       Journal::Operations& operations = device->journal.unsettled();
       const auto found = std::find_if(operations.rbegin(), operations.rend(), [&](auto& operation) {
         return operation.sequence <= sequence && operation.stage_reached != Stage::held &&
-               !operation.is_remote;
+               !operation.is_remote && !operation.is_tap;
       });
       if (found != operations.rend()) return &*found;
     }
@@ -341,6 +369,7 @@ void Scheduler::lost(const backend::Context& context, const Failure& fault) {
   for (const auto& device : devices_) {
     if (device->context.get() != &context || device->lost) continue;
     device->lost = fault;
+    if (on_lost_) callback_thread_.post([this, fault] { on_lost_(fault); });
     section.extras().warnings.push_back(
         fmt::format("{} is lost: {}", device->label, fault->what()));
     for (Operation& operation : device->journal.unsettled()) {
@@ -358,7 +387,9 @@ void Scheduler::on_start(Operation& operation) {
     if (trace_) remote->trace_range = trace_.start(full_name(operation));
     return peers_.ready(*remote->exchange);
   }
+  count_as_running(&operation);
   if (transfer::Half* const send = operation.half()) {
+    count_as_running(operation.partner);
     coordinator_.alarms().clear(*send);
     coordinator_.alarms().clear(*operation.partner->half());
   }
@@ -414,6 +445,7 @@ void Scheduler::on_settled(Operation& operation) {
                            : stats_.tcp_bytes) += half->view.size();
   }
   if (operation.settle()) wake(operation);
+  if (operation.tenant != nullptr) tell_tenant(operation);
 }
 
 void Scheduler::on_retired(Operation& operation) {

@@ -18,6 +18,7 @@
 #include "runtime/graph.hpp"
 #include "runtime/operation_store.hpp"
 #include "runtime/server.hpp"
+#include "runtime/tenant.hpp"
 #include "transfer/coordinator.hpp"
 
 namespace peerlane::transfer {
@@ -63,6 +64,11 @@ class Scheduler final : public Reporter, private Graph::Listener {
   Operation* submit_remote(Draft<RemoteOperation> draft, Preparation preparation);
 
   bool cancel(TransferOperation& half);
+  // As `Hosting` has them.
+  void abandon(TransferOperation& half, const Failure& cause);
+  void drain(const Failure& cause);
+  void on_device_lost(std::function<void(const Failure&)> tell) { on_lost_ = std::move(tell); }
+
   void forget(std::uint64_t id);
   /// Waits until the operation has a fence, and returns it; or until it settles, and returns null.
   /// Throws a failure known by then.
@@ -138,6 +144,7 @@ class Scheduler final : public Reporter, private Graph::Listener {
   Failure wait_for_room(Section& section, const Operation& operation, Time deadline,
                         Exempt exempt) {
     while (true) {
+      if (draining_ && !closed_ && !exempt()) return draining_;
       const auto [limit, value] = limit_reached(operation);
       if (limit == nullptr || closed_ || exempt()) return {};
       if (Failure stuck = wait_for_drain(section, deadline, limit, value)) return stuck;
@@ -183,6 +190,7 @@ class Scheduler final : public Reporter, private Graph::Listener {
   const backend::Trace trace_;
   OperationStore& store_;
   Worker& callback_thread_;
+  std::function<void(const Failure&)> on_lost_;
 
   alignas(cache_line) SpinMutex mutex_;
   alignas(cache_line) Section* section_ = nullptr;  ///< The one that holds the lock.
@@ -191,6 +199,7 @@ class Scheduler final : public Reporter, private Graph::Listener {
   std::uint64_t taken_bytes_ = 0;
   unsigned waiting_for_room_ = 0;
   bool closed_ = false;
+  Failure draining_;
   Graph graph_{*this};
   Stats stats_;
   transfer::Coordinator coordinator_;

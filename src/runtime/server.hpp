@@ -68,6 +68,9 @@ class Server final : public transfer::Endpoint {
   void post(std::function<void()> task) override { tasks_.push(std::move(task)); }
   void copy(Direction direction, Selection view, Address host, Done done) override;
   void move(Move move) override { moves_.push(std::move(move)); }
+  void drop_abandoned() override {
+    post([this] { route_copies_.sweep_soon(); });
+  }
 
  private:
   /// Operations that one fence covers.

@@ -13,6 +13,7 @@ using namespace test;
 constexpr std::size_t n = 256;
 
 bool shares_contexts() {
+  if (lacks("streams, and wraps nothing")) return false;
   const Pair pair;
   if (shared_gpu(pair.a) >= 0 && shared_gpu(pair.b) >= 0) return true;
   skip("it needs two devices in primary contexts");
@@ -205,6 +206,7 @@ TEST_CASE("A3: plain, pool and VMM memory can be wrapped; only the first is expo
 }
 
 TEST_CASE("A10: other GPUs get no context, and the caller's stays as it was") {
+  if (lacks("streams")) return;
   const std::string& name = rig().devices.back();
   if (name == "host") return skip("it needs a GPU");
   const auto work = [&] {

@@ -95,6 +95,7 @@ TEST_CASE("threads that ask for one kernel share one compile, and one load on ea
 }
 
 TEST_CASE("hooks run after each load and before each unload, which waits for queued work") {
+  if (lacks("hooks")) return;
   std::vector<void*> loaded;
   std::vector<void*> unloaded;
   pl::KernelSource source{.source = kernel_text, .entry = "add"};

@@ -13,7 +13,8 @@ TEST_CASE("the README's example") {
     if (i < n) x[i] *= by;
   })";
 
-  const pl::Runtime rt({.devices = test::rig().devices});
+  const test::Pair pair;
+  const pl::Runtime& rt = pair.rt;
   const pl::Device a = rt.device(0);
   const pl::Device b = rt.device(1);
   const pl::Buffer x = a.allocate(n * sizeof(float));

@@ -53,6 +53,7 @@ TEST_CASE("an idle runtime's threads sleep, and close joins them") {
     return !before.empty() && before.find("State:\tR") == std::string::npos && before == switches();
   }));
   pair.rt.close();
+  pair.node.reset();
   CHECK(eventually([] { return own_threads().empty(); }));
 }
 
@@ -81,6 +82,7 @@ TEST_CASE("after a fork, the child's calls throw and its destructors do nothing"
   pl::Kernel kernel = compile(pair->a, "add");
   pl::Bytes bytes = pair->a.read(x).get();
   pl::Transfer sent = pair->a.send(1, x);
+  const auto node = pair->node;  // It is not the child's to end.
 
   const pid_t child = fork();
   if (child == 0) {

@@ -80,6 +80,7 @@ TEST_CASE_FIXTURE(Pair, "cancel and timeout race with pairing, and both halves a
 }
 
 TEST_CASE_FIXTURE(Pair, "a wrap's owner lives until its work is done, and dies off the servers") {
+  if (lacks("wrap")) return;
   const pl::Buffer memory = upload(a, std::vector{7U});
   std::promise<std::string> died_on;
   std::future<std::string> death = died_on.get_future();
@@ -122,6 +123,25 @@ TEST_CASE_FIXTURE(Pair, "close fails unpaired halves, and waits for running work
   rt.close();
   REQUIRE(finishing.wait_for(0s));
   CHECK(finishing.get().as<unsigned>()[0] == 2);
+}
+
+TEST_CASE("a kept buffer lives under its name until it is dropped") {
+  Pair pair({.kept_buffers = 1});
+  const pl::Runtime& rt = pair.rt;
+  rt.keep("x", upload(pair.b, std::vector{1U, 2U, 3U}).slice(4, 8));
+  pl::Buffer x = rt.open("x");
+  CHECK((x.device() == pair.b && download<unsigned>(x) == std::vector{2U, 3U}));
+  CHECK_FAILS(rt.keep("x", x), invalid_argument, "already");
+  CHECK_FAILS(rt.keep("y", x), resource_limit, "kept_buffers");
+  CHECK_FAILS(rt.keep("", x), invalid_argument, "name");
+  CHECK_FAILS(rt.keep("y", x.strided({2}, {4}, 1)), invalid_argument, "scattered");
+  rt.drop("x");
+  CHECK_FAILS(rt.open("x"), not_found, "'x'");
+  CHECK_FAILS(rt.drop("x"), not_found, "'x'");
+  CHECK(download<unsigned>(x)[1] == 3);
+  x = {};
+  CHECK(rt.stats().bytes_in_use == 0);
+  rt.keep("until the end", pair.a.allocate(1));
 }
 
 TEST_CASE("handles outlive the runtime") {

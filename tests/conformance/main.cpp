@@ -1,4 +1,4 @@
-// conformance host|gpu|DEVICE,DEVICE [doctest options]
+// conformance [node:]host|gpu|DEVICE,DEVICE [doctest options]
 #include <cstdio>
 
 #include "tests/support/rig.hpp"
@@ -25,20 +25,26 @@ std::vector<test::Rig> gpu_rigs() {
 }  // namespace
 
 int main(int argc, char** argv) {
-  const std::string_view where = argc > 1 ? argv[1] : "";
-  if (where == "host") return test::run_on({{"host", "host"}, pl::Route::direct}, argc, argv);
+  std::string_view where = argc > 1 ? argv[1] : "";
+  const bool through_node = where.starts_with("node:");
+  if (through_node) where.remove_prefix(5);
+  if (where == "host")
+    return test::run_on({{"host", "host"}, pl::Route::direct, true, through_node}, argc, argv);
   std::vector<test::Rig> rigs = gpu_rigs();
   if (rigs.empty()) return test::without_gpu();
   std::erase_if(rigs, [&](const test::Rig& rig) {
     return where != "gpu" && where != rig.devices[0] + "," + rig.devices[1];
   });
   if (rigs.empty()) {
-    std::puts("usage: conformance host|gpu|DEVICE,DEVICE [doctest options]");
+    std::puts("usage: conformance [node:]host|gpu|DEVICE,DEVICE [doctest options]");
     return 2;
   }
   // A handle keeps its context, which saves making that anew for each case.
   const pl::Device keeper = pl::Runtime({.devices = {"cuda:0"}}).device(0);
   int status = 0;
-  for (const test::Rig& rig : rigs) status |= test::run_on(rig, argc, argv);
+  for (test::Rig& rig : rigs) {
+    rig.through_node = through_node;
+    status |= test::run_on(rig, argc, argv);
+  }
   return status;
 }

@@ -130,7 +130,8 @@ TEST_CASE_FIXTURE(Stalling, "a launch settles without waiting for later ones") {
 }
 
 TEST_CASE_FIXTURE(Stalling, "conflicts go by address and by bytes, not by handles") {
-  const pl::Buffer alias = b.wrap(y.address(), y.size());
+  rt.keep("y", y);
+  const pl::Buffer alias = node ? rt.open("y") : b.wrap(y.address(), y.size());
   b.receive(1, y.slice(8, 8));
   const pl::Future<pl::Bytes> overlapping = b.read(alias.slice(15, 2));
   CHECK(b.read(alias.slice(0, 8)).wait_for(patience));

@@ -79,11 +79,12 @@ TEST_CASE_FIXTURE(Pair, "a pinned buffer is filled in place, and works as any ot
   const pl::Buffer out = b.allocate(data.size(), {.pinned = true});
   const pl::Buffer x = a.allocate(data.size());
   const pl::Buffer y = b.allocate(data.size());
-  std::memcpy(in.in_place().data(), data.data(), data.size());
+  node ? a.write(in, data).get()
+       : void(std::memcpy(in.in_place().data(), data.data(), data.size()));
   CHECK(rt.copy(in, x).get().route == pl::Route::direct);
   rt.copy(x, y);
   CHECK(rt.copy(y, out).get().route == pl::Route::direct);
-  CHECK(std::equal(data.begin(), data.end(), out.in_place().begin()));
+  CHECK((node ? holds(out, data) : std::equal(data.begin(), data.end(), out.in_place().begin())));
 
   a.fill(in, 5U);
   a.launch(compile(a, "add"), {}, in, 2U, std::size_t{1});
@@ -92,7 +93,7 @@ TEST_CASE_FIXTURE(Pair, "a pinned buffer is filled in place, and works as any ot
   rt.copy(out, x);
   CHECK(download<unsigned>(out.slice(0, 12)) == std::vector{7U, 5U, 9U});
   CHECK(download<unsigned>(x.slice(0, 12)) == std::vector{7U, 5U, 9U});
-  if (a.info().name != "host") CHECK_FAILS(x.in_place(), invalid_argument, "pinned");
+  if (a.info().name != "host" && !node) CHECK_FAILS(x.in_place(), invalid_argument, "pinned");
   CHECK_FAILS(a.allocate(2048 * mib, {.pinned = true}), out_of_memory, "pinned_pool_bytes");
 }
 

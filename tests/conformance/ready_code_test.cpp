@@ -38,8 +38,10 @@ TEST_CASE_FIXTURE(Pair, "a cubin or PTX loads from memory and from a file") {
     bool hook_saw_it = false;
     const pl::ModuleHooks hooks{
         .after_load = [&](void* module) { hook_saw_it = app::has_function(module, code.symbol); }};
-    CHECK(works(a, a.load({.code = bytes_of(code.bytes), .entry = code.symbol, .hooks = hooks})));
-    CHECK(hook_saw_it);
+    CHECK(works(a, a.load({.code = bytes_of(code.bytes),
+                           .entry = code.symbol,
+                           .hooks = node ? pl::ModuleHooks{} : hooks})));
+    CHECK(hook_saw_it == !node);
     CHECK(works(a, a.load({.path = scratch.path("code")}, {code.symbol, code.symbol})[1]));
     CHECK(works(a, a.compile({.source = ready_code_text, .entry = "k", .target = target})));
     CHECK_FAILS(a.load({.code = bytes_of(code.bytes), .entry = "absent"}), not_found, "'absent'");
@@ -70,6 +72,7 @@ TEST_CASE_FIXTURE(Pair, "a fatbin loads, and broken images are refused") {
 }
 
 TEST_CASE("the application's own kernels run as they are") {
+  if (lacks("adopt")) return;
   auto pair = std::make_unique<Pair>();
   if (shared_gpu(pair->a) < 0 || shared_gpu(pair->b) < 0)
     return skip("it needs two devices in primary contexts");

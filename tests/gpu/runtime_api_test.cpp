@@ -14,6 +14,7 @@ using namespace test;
 
 TEST_CASE_FIXTURE(Pair, "the runtime API's streams, memory and kernels work as they are" *
                             doctest::test_suite("features")) {
+  if (lacks("streams")) return;
   if (shared_gpu(a) != 0) return skip("it needs the primary context of GPU 0");
   pl::SharedLibrary library(PEERLANE_CUDART);
   library.pin();

@@ -78,6 +78,40 @@ TEST_CASE_FIXTURE(Linked, "every kind of view is pulled from where it lies, into
   CHECK(two.stats().view_uploads == uploads);
 }
 
+TEST_CASE_FIXTURE(Linked, "a slice of a long concat names only its own slabs") {
+  std::vector<pl::Buffer> parts;
+  for (std::uint64_t i = 0; i < 8; ++i)
+    parts.push_back(upload(a, noise(2 * mib, i)).slice(8, 1000));
+  pl::Buffer all = pl::concat(parts);
+  const pl::Buffer middle = all.slice(2500, 1000);
+  CHECK(is_mapped(carry(middle, b.allocate(1000))));
+  CHECK(is_mapped(carry(all, b.allocate(8000))));
+  parts.clear();
+  all = {};
+  a.trim();
+  CHECK(is_mapped(carry(middle, b.allocate(1000))));
+}
+
+TEST_CASE_FIXTURE(Linked, "a pull that has not begun is dropped when its receive is cancelled") {
+  const pl::Buffer x = a.allocate(64 * kib).strided({512}, {0}, 64 * kib);
+  a.fill(x.slice(0, 64 * kib), std::uint8_t{1});
+  REQUIRE(is_mapped(carry(x, b.allocate(x.size()))));
+  std::vector<std::pair<pl::Buffer, pl::Transfer>> all;
+  for (int i = 0; i < 16; ++i) {
+    const pl::Buffer y = b.allocate(x.size());
+    b.fill(y.slice(0, 8), std::uint8_t{0}).get();
+    all.emplace_back(y.slice(0, 8), b.receive(1, y, from_a));
+  }
+  for (int i = 0; i < 16; ++i) a.send(1, x, to_b);
+  one.send_message(0, {}, {.peer = "b"}).get();
+  const auto& [last, got] = all.back();
+  const bool was_in_time = got.cancel() && !all[8].second.wait_for(0s);
+  REQUIRE(got.wait_for(patience));
+  last.clear_failure();
+  if (!was_in_time || !b.info().uuid.empty()) return skip("the copies were too quick");
+  CHECK(holds(last, repeated(8, 0)));
+}
+
 TEST_CASE_FIXTURE(Linked, "C4: 45 MiB from offset 7 MiB of the application's chunks in a row") {
   const pl::Buffer x = wrap_new(a, noise(60 * mib, 1), true);
   CHECK(carry(x.slice(7 * mib, 45 * mib), b.allocate(45 * mib)).route == pl::Route::ipc);

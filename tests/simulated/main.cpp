@@ -18,6 +18,7 @@ struct Machine {
 
 const std::map<std::string, Machine> machines = {
     {"peers", {{}, {{"cuda:0", "cuda:1"}, pl::Route::direct}}},
+    {"node", {{}, {{"cuda:0", "cuda:1"}, pl::Route::direct, true, true}}},
     {"same", {{}, {{"cuda:0", "cuda:0"}, pl::Route::direct}}},
     {"private", {{}, {{"cuda:0/private", "cuda:0/private"}, pl::Route::staged}}},
     {"one-way", {{.without_peer_access = {{0, 1}}}, {{"cuda:0", "cuda:1"}, pl::Route::staged}}},

@@ -36,18 +36,20 @@ __global__ void stall(volatile unsigned* flags, unsigned* x, unsigned value, siz
 }
 )";
 
-// A small read lands in pinned memory, which the device's kernels can reach.
+// Its address is this process's even behind a node, since the tests run that themselves.
 Latch::Latch(const pl::Device& device)
     : device_(device),
       kernel_(compile(device, "stall")),
-      flags_(device.read(upload(device, std::vector<unsigned>{0, 0})).get()) {}
+      flags_(device.allocate(2 * sizeof(unsigned), {.pinned = true})) {
+  std::fill_n(flags(), 2, 0U);
+}
 
 Latch::~Latch() {
   open();
   if (stalled_.valid()) stalled_.wait_for(pl::forever);
 }
 
-unsigned* Latch::flags() const { return const_cast<unsigned*>(flags_.as<unsigned>().data()); }
+unsigned* Latch::flags() const { return static_cast<unsigned*>(flags_.address()); }
 
 pl::Future<void> Latch::stall(const pl::Buffer& x, unsigned value) {
   stalled_ = device_.launch(kernel_, {.block = 1}, flags(), x, value, x.size() / 4);

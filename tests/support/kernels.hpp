@@ -41,7 +41,7 @@ class Latch {
  private:
   peerlane::Device device_;
   peerlane::Kernel kernel_;
-  peerlane::Bytes flags_;
+  peerlane::Buffer flags_;
   peerlane::Future<void> stalled_;
 };
 

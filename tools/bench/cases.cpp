@@ -21,6 +21,8 @@ std::span<const Case> cases() {
       Case{"idle", "memory over a million transfers, then processor time at rest", run_idle, true},
       Case{"memory", "a pooled allocate and free, and a write from pageable memory", run_memory,
            false, "512M", "64M"},
+      Case{"node", "launches, a write, a read and 100 clients, through a node", run_node, false,
+           "1G", "64M"},
       Case{"compile", "a hit in the disk cache", run_compile, false},
       Case{"kernels", "each built-in kernel on a matrix of 4,096 columns", run_kernels, false, "1G",
            "1M"}};

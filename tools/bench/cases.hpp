@@ -24,6 +24,7 @@ struct Setup {
   std::function<void(const std::string&)> note;
   std::size_t sender = 0;
   std::size_t receiver = runtime.device_count() > 1 ? 1 : 0;
+  std::string node_url{};  ///< For `node`: of one that has the same first device.
 
   [[nodiscard]] Device from() const { return runtime.device(sender); }
   [[nodiscard]] Device to() const { return runtime.device(receiver); }
@@ -49,6 +50,7 @@ void run_matrix(const Setup& setup);
 void run_overlap(const Setup& setup);
 void run_transfer(const Setup& setup);
 void run_launch(const Setup& setup);
+void run_node(const Setup& setup);
 void run_idle(const Setup& setup);
 void run_memory(const Setup& setup);
 void run_compile(const Setup& setup);

@@ -1,5 +1,6 @@
 #include "tools/bench/two_processes.hpp"
 
+#include "base/extent.hpp"
 #include "base/failure.hpp"
 #include "tools/bench/baseline_pull.hpp"
 #include "tools/bench/baseline_sockets.hpp"

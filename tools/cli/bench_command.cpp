@@ -14,6 +14,7 @@
 #include "tools/cli/bench_table.hpp"
 #include "tools/cli/commands.hpp"
 #include "tools/cli/output.hpp"
+#include "tools/cli/own_node.hpp"
 #include "tools/cli/progress.hpp"
 #include "tools/cli/second_process.hpp"
 
@@ -161,6 +162,8 @@ int run_bench(const CommonOptions& common, const BenchOptions& options) {
     bench::run_as_receiver(setup);
     return 0;
   }
+  std::optional<OwnNode> node;
+  if (chosen.run == bench::run_node) setup.node_url = node.emplace(selection.names[0]).url();
   std::optional<SecondProcess> second;
   const std::string peer_link =
       wanted.name.empty() ? "" : find_receiver(runtime, options, selection, wanted.secret, second);

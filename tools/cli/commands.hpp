@@ -1,6 +1,8 @@
 // Each command returns the exit status, or throws `Error`.
 #pragma once
 
+#include <peerlane/peers.hpp>
+
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -27,6 +29,20 @@ struct BenchOptions {
   bool tls = false;
 };
 
+struct ServeOptions {
+  std::string config;
+  bool check = false;
+};
+
+struct StatusOptions {
+  std::string url;
+  std::string secret_file;
+  bool uses_tls = false;
+  Tls tls;
+};
+
+int run_serve(const CommonOptions& common, const ServeOptions& options);
+int run_status(const CommonOptions& common, const StatusOptions& options);
 int run_devices(const CommonOptions& common);
 int run_bench(const CommonOptions& common, const BenchOptions& options);
 

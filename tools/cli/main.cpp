@@ -15,6 +15,42 @@ using namespace peerlane;
 constexpr int failed = 1;
 constexpr int wrong_usage = 2;
 
+void add_output(CLI::App& command, cli::CommonOptions& common, const std::string& examples) {
+  command.add_flag("--json", common.json, "Print JSON");
+  command.footer("Examples:\n" + examples);
+}
+
+CLI::App& add_serve(CLI::App& app, cli::CommonOptions& common, cli::ServeOptions& options) {
+  CLI::App& serve =
+      *app.add_subcommand("serve", "Serve this machine's devices to clients and peers");
+  serve.add_option("--config", options.config, "The node's configuration")
+      ->required()
+      ->type_name("FILE");
+  serve.add_flag("--check", options.check, "Check it, and start nothing");
+  add_output(serve, common,
+             "  peerlane serve --config configs/node.json\n"
+             "  peerlane serve --config /etc/peerlane/node.json --check");
+  return serve;
+}
+
+CLI::App& add_status(CLI::App& app, cli::CommonOptions& common, cli::StatusOptions& options) {
+  CLI::App& status =
+      *app.add_subcommand("status", "Show a node's devices, clients and peers, and what is stuck");
+  status.add_option("url", options.url, "unix:PATH or tcp://HOST:PORT")->required();
+  status.add_option("--secret-file", options.secret_file, "For TCP, in place of PEERLANE_SECRET")
+      ->type_name("FILE");
+  status.add_flag("--tls", options.uses_tls, "If the node uses TLS");
+  status.add_option("--certificate-file", options.tls.certificate_file, "If it asks for one")
+      ->type_name("FILE");
+  status.add_option("--key-file", options.tls.key_file, "That certificate's")->type_name("FILE");
+  status.add_option("--authority-file", options.tls.authority_file, "To check the node's by")
+      ->type_name("FILE");
+  add_output(status, common,
+             "  peerlane status unix:/tmp/peerlane-node.sock\n"
+             "  peerlane status tcp://node1:7000 --secret-file secret --json");
+  return status;
+}
+
 void add_common(CLI::App& command, cli::CommonOptions& common, const std::string& examples) {
   const auto split = [&common](const std::string& names) {
     for (std::size_t start = 0; start <= names.size(); start += common.devices.back().size() + 1) {
@@ -26,8 +62,7 @@ void add_common(CLI::App& command, cli::CommonOptions& common, const std::string
                                         "Device names, comma-separated. Default: all GPUs, else "
                                         "the one GPU twice, else two host devices")
       ->type_name("NAMES");
-  command.add_flag("--json", common.json, "Print JSON");
-  command.footer("Examples:\n" + examples);
+  add_output(command, common, examples);
 }
 
 int run(int argc, char** argv) {
@@ -92,6 +127,11 @@ int run(int argc, char** argv) {
              "  peerlane bench transfer --processes 2 --sizes 256M\n"
              "  peerlane bench launch --json");
 
+  cli::ServeOptions serving;
+  const CLI::App& serve = add_serve(app, common, serving);
+  cli::StatusOptions asking;
+  const CLI::App& status = add_status(app, common, asking);
+
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {
@@ -100,6 +140,8 @@ int run(int argc, char** argv) {
   if (!(options.seconds >= 0 && options.seconds <= 3600)) {
     raise(Errc::invalid_argument, "--seconds is {}; give 0 to 3600", options.seconds);
   }
+  if (serve.parsed()) return cli::run_serve(common, serving);
+  if (status.parsed()) return cli::run_status(common, asking);
   return devices.parsed() ? cli::run_devices(common) : cli::run_bench(common, options);
 }
 

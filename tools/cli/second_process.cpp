@@ -1,5 +1,6 @@
 #include "tools/cli/second_process.hpp"
 
+#include <fcntl.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -26,6 +27,7 @@ SecondProcess::SecondProcess(std::vector<std::string> arguments, const std::stri
     raise(Errc::resource_limit, "the second process cannot be started; end some others");
   if (pid_ > 0) return;
   prctl(PR_SET_PDEATHSIG, SIGKILL);
+  dup2(open("/dev/null", O_WRONLY | O_CLOEXEC), STDOUT_FILENO);
   execve(program.c_str(), words.data(), variables.data());
   _exit(127);
 }

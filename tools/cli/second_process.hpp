@@ -7,8 +7,8 @@
 
 namespace peerlane::cli {
 
-/// This program again, with PEERLANE_SECRET set. It is killed with this object, or with this
-/// process.
+/// This program again, with PEERLANE_SECRET set and no output. It is killed with this object, or
+/// with this process.
 class SecondProcess {
  public:
   SecondProcess(std::vector<std::string> arguments, const std::string& secret);

@@ -17,6 +17,9 @@ class Carrier {
   /// aborts the half. `then` follows, though the half may be over.
   virtual net::Done tracked(const ExchangePtr& half, std::function<void()> then) = 0;
 
+  /// For a receive that `ipc` cannot serve, for that reason.
+  virtual void fall_back(const ExchangePtr& receive, Why why) = 0;
+
  protected:
   ~Carrier() = default;
 };

@@ -25,17 +25,19 @@ auto Peers::while_known(const PeerPtr& peer, Step step) {
 void Peers::accept(net::SocketPtr socket) {
   const std::lock_guard lock(hub_.mutex);
   if (closed_ || strangers_ == most_strangers) return;
-  Greeting::begin(*hub_.network, std::move(socket), false, credentials_, own_,
-                  [this](const Failure& failure, const GreetingPtr& greeting) {
-                    const std::lock_guard again(hub_.mutex);
-                    --strangers_;
-                    if (closed_) return;
-                    const Failure refusal = failure ? failure : attempt([&] { admit(greeting); });
-                    if (!refusal || !is_refusal(refusal) || Clock::now() < quiet_until_) return;
-                    quiet_until_ = Clock::now() + std::chrono::seconds(10);
-                    log::warning(fmt::format("a call from {} was refused: {}",
-                                             greeting->remote().text(), refusal->what()));
-                  });
+  Greeting::begin(
+      *hub_.network, std::move(socket), false, credentials_, own_,
+      [this](const Failure& failure, const GreetingPtr& greeting) {
+        const std::lock_guard again(hub_.mutex);
+        --strangers_;
+        if (closed_ || !greeting) return;
+        const Failure refusal = failure ? failure : attempt([&] { admit(greeting); });
+        if (!refusal || !is_refusal(refusal) || Clock::now() < quiet_until_) return;
+        quiet_until_ = Clock::now() + std::chrono::seconds(10);
+        log::warning(fmt::format("a call from {} was refused: {}", greeting->remote().text(),
+                                 refusal->what()));
+      },
+      visitors_ ? &visitors_ : nullptr);
   ++strangers_;
 }
 
@@ -123,14 +125,13 @@ void Peers::agree(const PeerPtr& peer, const GreetingPtr& greeting, bool dialled
       });
 
   if (own_.name > peer->name) {
-    return greeting->hear(Frame::Type::propose,
-                          while_known(peer, [this, peer, greeting, conclude, done, taken,
-                                             deal](const Failure& failure) {
-                            if (failure || peer->token != 0 || greeting->heard().serial == 0)
-                              return done(taken);
-                            peer->token = greeting->heard().serial;
-                            greeting->say(accept_proposal(greeting->heard(), *deal), {}, conclude);
-                          }));
+    return greeting->hear(
+        Frame::Type::propose, while_known(peer, [this, peer, greeting, conclude, done, taken,
+                                                 deal](const Failure& failure) {
+          if (failure || peer->token != 0 || greeting->heard().serial == 0) return done(taken);
+          peer->token = greeting->heard().serial;
+          greeting->say(accept_proposal(*peer, greeting->heard(), *deal), {}, conclude);
+        }));
   }
   if (peer->token != 0) return done(taken);
   peer->token = net::random_token();
@@ -140,7 +141,7 @@ void Peers::agree(const PeerPtr& peer, const GreetingPtr& greeting, bool dialled
 }
 
 Frame Peers::propose(Peer& peer, Deal& deal) {
-  deal.features = features_;
+  deal.features = features_ & ~peer.avoided;
   const bool invites = (features_ & Frame::ipc) != 0 && !std::exchange(peer.lost_channel, false) &&
                        !attempt([&] { deal.invitation.emplace(); });
   return {.type = Frame::Type::propose,
@@ -150,8 +151,8 @@ Frame Peers::propose(Peer& peer, Deal& deal) {
 }
 
 // Only a process of this machine finds the invitation, so that need not be asked.
-Frame Peers::accept_proposal(const Frame& proposal, Deal& deal) {
-  deal.features = features_ & proposal.first;
+Frame Peers::accept_proposal(const Peer& peer, const Frame& proposal, Deal& deal) {
+  deal.features = features_ & ~peer.avoided & proposal.first;
   if ((deal.features & Frame::ipc) != 0 && proposal.second != 0)
     deal.channel = net::Channel::join(proposal.second, proposal.serial);
   if (deal.channel && attempt([&] { start_ipc(); })) deal.channel.reset();
@@ -183,9 +184,10 @@ void Peers::connect(const PeerPtr& peer, Greeting& greeting, bool dialled, Deal&
       std::chrono::nanoseconds(std::min(own_.peer_timeout, other.peer_timeout)) / 5,
       own_.peer_timeout, deal.features, peer->token};
   const std::weak_ptr<Peer> weak = peer;
-  Connection::Events events{.on_first_frame = {}, .on_lost = [this, weak](const Failure& cause) {
-                              lose(weak.lock(), cause);
-                            }};
+  Connection::Events events{
+      .on_first_frame = {},
+      .on_ucx_failed = [weak] { weak.lock()->avoided |= Frame::rdma; },
+      .on_lost = [this, weak](const Failure& cause) { lose(weak.lock(), cause); }};
   // By its first frame, the other end knows the token.
   if (dialled)
     events.on_first_frame = [this, weak, url = greeting.remote()] {

@@ -168,8 +168,8 @@ void Connection::copy(const ExchangePtr& half, const Chunk& chunk,
   const Selection& from = sends ? part : packed;
   Endpoint& endpoint = *half->endpoint;
   if (chunk.on_device)
-    return endpoint.move(
-        {to, from, half->ends(), endpoint.copier().plan(to, from, half->ends()), std::move(done)});
+    return endpoint.move({to, from, half->ends(), endpoint.copier().plan(to, from, half->ends()),
+                          &half->is_over, std::move(done)});
   if (half->reach != backend::Reach::host && part.size() > 0)
     return endpoint.copy(sends ? Endpoint::Direction::download : Endpoint::Direction::upload, part,
                          start, std::move(done));
@@ -208,10 +208,9 @@ Why Connection::why_sockets() {
 
 void Connection::choose(const ExchangePtr& receive) {
   if (receive->session == nullptr) return;
-  const bool has_rdma = (terms_.features & Frame::rdma) != 0;
-  const Route wanted = receive->insisted.value_or(ipc_               ? Route::ipc
-                                                  : ucx_ && has_rdma ? Route::ucx
-                                                                     : Route::tcp);
+  const Route wanted = receive->insisted.value_or(ipc_         ? Route::ipc
+                                                  : has_rdma() ? Route::ucx
+                                                               : Route::tcp);
   if (wanted == Route::ipc)
     return ipc_ ? ipc_->puller().advance(receive) : session_->go(*receive, Why::apart);
   if (wanted == Route::ucx)
@@ -220,6 +219,15 @@ void Connection::choose(const ExchangePtr& receive) {
   if (wanted_ipc && receive->insisted) return session_->go(*receive, Why::asked_for_tcp);
   session_->go(*receive,
                wanted_ipc && control().socket->remote().is_local() ? Why::apart : why_sockets());
+}
+
+void Connection::fall_back(const ExchangePtr& receive, Why why) {
+  has_rdma() && !receive->insisted ? ucx_->choose(receive) : session_->go(*receive, why);
+}
+
+void Connection::fail_by_ucx(const Failure& cause) {
+  events_.on_ucx_failed();
+  fail_soon(cause);
 }
 
 void Connection::start_send(ExchangePtr send) {
@@ -266,7 +274,7 @@ void Connection::send_chunk(const Exchange& send, const Chunk& chunk, Budget& bu
                    .second = bytes});
     ucx_->send(++ucx_sent_, {chunk.memory, bytes},
                guarded([this, &budget, bytes](const Failure& failure) {
-                 if (failure) return fail_soon(failure);
+                 if (failure) return fail_by_ucx(failure);
                  budget.used -= bytes;
                }));
   } else if (&budget == &large_out_) {

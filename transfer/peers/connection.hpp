@@ -31,6 +31,7 @@ class Connection final : public Carrier, public std::enable_shared_from_this<Con
   };
   struct Events {
     std::function<void()> on_first_frame;
+    std::function<void()> on_ucx_failed;  ///< After its probe has passed.
     /// The last word. The session is the owner's to end.
     std::function<void(const Failure&)> on_lost;
   };
@@ -58,6 +59,7 @@ class Connection final : public Carrier, public std::enable_shared_from_this<Con
 
   net::Done guarded(net::Done step) override;
   net::Done tracked(const ExchangePtr& half, std::function<void()> then) override;
+  void fall_back(const ExchangePtr& receive, Why why) override;
 
  private:
   /// Staging memory for one direction of small or of large transfers. It always allows one chunk.
@@ -89,6 +91,10 @@ class Connection final : public Carrier, public std::enable_shared_from_this<Con
   void carry_out(Step step);
   Poller::Served serve(bool woken);
   void advance();
+  [[nodiscard]] bool has_rdma() const noexcept {
+    return ucx_ && (terms_.features & Frame::rdma) != 0;
+  }
+  void fail_by_ucx(const Failure& cause);
   Why why_sockets();
   void choose(const ExchangePtr& receive);
   void start_send(ExchangePtr send);

@@ -62,7 +62,7 @@ void Connection::fetch_announced() {
       take_memory(chunk, budget);
       ucx_->receive(waiting.front().first, {chunk.memory, chunk.frame.length},
                     guarded([this, chunk, &budget](const Failure& failure) {
-                      failure ? fail_soon(failure) : land(chunk, budget, Route::ucx);
+                      failure ? fail_by_ucx(failure) : land(chunk, budget, Route::ucx);
                     }));
     }
   }
@@ -90,8 +90,10 @@ void Connection::land(const Chunk& chunk, Budget& budget, Route route) {
   const ExchangePtr receive = session_->receive_of(chunk.frame.serial, route);
   if (!receive) return make_room(budget, bytes);
   note_arrival(*receive, chunk.frame.first, bytes, terms_.chunk_bytes);
-  copy(receive, chunk, [this, receive, bytes, &budget] {
-    if (completes(*receive)) session_->landed(*receive);
+  copy(receive, chunk, [this, receive, bytes, &budget, route] {
+    // UCX may have read the sender's staging memory, which that takes back when it gives up.
+    if (completes(*receive))
+      route == Route::ucx ? session_->pulled(*receive) : session_->landed(*receive);
     make_room(budget, bytes);
   });
 }

@@ -55,12 +55,13 @@ struct Exchange : Half, std::enable_shared_from_this<Exchange> {
   boost::container::small_vector<backend::SegmentName, 1> segments;
   void* owner = nullptr;  ///< For `Hub::on_ended`.
 
-  Session* session = nullptr;  ///< Null once it is over.
+  Session* session = nullptr;        ///< Null once it is over.
+  std::atomic<bool> is_over{false};  ///< The same, for any thread.
   std::uint64_t serial = 0;
   bool is_ready = false;  ///< All the work before it has finished.
   bool is_paired = false;
   bool is_cleared = false;  ///< The same of its partner.
-  bool is_pulled = false;   ///< On `ipc`: its bytes are in place, if the source was held.
+  bool is_pulled = false;   ///< Its bytes are in place, if the source was held.
   std::optional<Passage> passage;
   Mover mover = Mover::copy;  ///< Of a receive that pulls from the source itself.
   Failure outcome;

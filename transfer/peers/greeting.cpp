@@ -3,18 +3,35 @@
 namespace peerlane::transfer {
 
 void Greeting::begin(net::Network& network, net::SocketPtr socket, bool dialled,
-                     const net::Credentials& credentials, Introduction own, Introduced done) {
+                     const net::Credentials& credentials, Introduction own, Introduced done,
+                     const Visitors* visitors) {
   const auto self = std::make_shared<Greeting>(std::move(socket), std::move(own));
   network.after(self->own_.peer_timeout, [weak = self->weak_from_this()] {
     if (const auto late = weak.lock()) late->expire();
   });
   net::authenticate(self->socket_, dialled, credentials,
-                    [self, done = std::move(done)](const Failure& failure) {
-                      failure ? done(failure, self) : self->introduce(done);
+                    [self, visitors, done = std::move(done)](const Failure& failure) {
+                      if (failure) return done(failure, self);
+                      visitors != nullptr ? self->sort(*visitors, done)
+                                          : self->introduce(done, false);
                     });
 }
 
-void Greeting::introduce(const Introduced& done) {
+void Greeting::sort(const Visitors& visitors, const Introduced& done) {
+  socket_->read(heard_.bytes(),
+                [self = shared_from_this(), &visitors, done](const Failure& failure) {
+                  if (failure) return done(failure, self);
+                  if (self->heard_.type == Frame::Type::introduce)
+                    return self->introduce(done, true);
+                  const Failure refusal = attempt([&] {
+                    if (!self->decided_.exchange(true))
+                      visitors(self->socket_->detach(), self->heard_.text(), self->remote().text());
+                  });
+                  done(refusal, refusal ? self : nullptr);
+                });
+}
+
+void Greeting::introduce(const Introduced& done, bool has_heard) {
   const auto self = shared_from_this();
   const auto read_name = [self, done](const Failure& failure) {
     const Frame& frame = self->heard_;
@@ -34,8 +51,8 @@ void Greeting::introduce(const Introduced& done) {
        .serial = own_.token,
        .first = own_.chunk_bytes,
        .second = static_cast<std::uint64_t>(own_.peer_timeout.count())},
-      own_.name, [self, done, read_name](const Failure& failure) {
-        failure ? done(failure, self) : self->hear(Frame::Type::introduce, read_name);
+      own_.name, [self, has_heard, read_name](const Failure& failure) {
+        failure || has_heard ? read_name(failure) : self->hear(Frame::Type::introduce, read_name);
       });
 }
 

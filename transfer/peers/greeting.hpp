@@ -8,6 +8,7 @@
 
 #include "net/handshake.hpp"
 #include "transfer/peers/frame.hpp"
+#include "transfer/peers/visitors.hpp"
 
 namespace peerlane::transfer {
 
@@ -25,9 +26,11 @@ class Greeting : public std::enable_shared_from_this<Greeting> {
  public:
   using Introduced = std::function<void(const Failure&, const std::shared_ptr<Greeting>&)>;
 
-  /// Authenticates, and exchanges introductions.
+  /// Authenticates, and exchanges introductions. With `visitors`, which outlives it, it hears
+  /// first; a caller that is no peer goes there, and `done` gets no greeting.
   static void begin(net::Network& network, net::SocketPtr socket, bool dialled,
-                    const net::Credentials& credentials, Introduction own, Introduced done);
+                    const net::Credentials& credentials, Introduction own, Introduced done,
+                    const Visitors* visitors = nullptr);
 
   Greeting(net::SocketPtr socket, Introduction own)
       : socket_(std::move(socket)), own_(std::move(own)) {}
@@ -42,7 +45,8 @@ class Greeting : public std::enable_shared_from_this<Greeting> {
   [[nodiscard]] const net::Url& remote() const { return socket_->remote(); }
 
  private:
-  void introduce(const Introduced& done);
+  void sort(const Visitors& visitors, const Introduced& done);
+  void introduce(const Introduced& done, bool has_heard);
   void expire();
 
   const net::SocketPtr socket_;

@@ -15,6 +15,7 @@
 #include "net/network.hpp"
 #include "transfer/peers/exchange.hpp"
 #include "transfer/peers/ipc/threads.hpp"
+#include "transfer/routes/probe.hpp"
 
 namespace peerlane::transfer {
 
@@ -68,6 +69,7 @@ class Hub {
   SpinMutex mutex;
   // Each is null until it is needed.
   std::unique_ptr<IpcThreads> ipc;
+  std::unique_ptr<Probe> fabric_probe;  ///< Confined to the fabric's thread.
   std::unique_ptr<net::Fabric> fabric;
   std::unique_ptr<net::Network> network;
   /// Halves that can end without a further call on either side.

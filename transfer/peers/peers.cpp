@@ -71,14 +71,20 @@ void Peers::check_address(const net::Url& url) const {
           quote(url.text()));
 }
 
-void Peers::listen(const std::string& address) {
+std::vector<std::string> Peers::listen(const std::vector<std::string>& addresses,
+                                       Visitors visitors) {
   const std::lock_guard lock(hub_.mutex);
   if (tls_) network();  // So that its files are checked now.
-  if (address.empty()) return;
-  const net::Url url = net::Url::parse(address);
-  check_address(url);
-  address_ =
-      network().listen(url, [this](net::SocketPtr socket) { accept(std::move(socket)); }).text();
+  visitors_ = std::move(visitors);
+  std::vector<std::string> bound;
+  for (const std::string& address : addresses) {
+    const net::Url url = net::Url::parse(address);
+    check_address(url);
+    bound.push_back(
+        network().listen(url, [this](net::SocketPtr socket) { accept(std::move(socket)); }).text());
+    address_ = bound.front();
+  }
+  return bound;
 }
 
 Peers::PeerPtr Peers::find(std::string_view name) const {
@@ -268,6 +274,17 @@ std::string Peers::waits_for(const Exchange& half) {
   return half.is_ready ? fmt::format("its partner on {}, or the network", name) : "";
 }
 
+std::vector<PeerState> Peers::list() {
+  const std::lock_guard lock(hub_.mutex);
+  std::vector<PeerState> all;
+  for (const auto& [name, peer] : peers_) {
+    const Failure& trouble = peer->refusal ? peer->refusal : peer->loss;
+    all.push_back({name, peer->address ? peer->address->text() : "", peer->connection != nullptr,
+                   trouble && !peer->connection ? trouble->what() : ""});
+  }
+  return all;
+}
+
 void Peers::add_to(Stats& stats) {
   const std::lock_guard lock(hub_.mutex);
   if (hub_.ipc) stats.ipc_mappings = hub_.ipc->mappings;
@@ -298,6 +315,7 @@ void Peers::close() {
   hub_.network->stop();
   // In this order, what each has kept goes to those after it.
   hub_.fabric.reset();
+  hub_.fabric_probe.reset();
   if (hub_.ipc) {
     hub_.ipc->poller.stop();
     hub_.ipc->mapper.stop();

@@ -28,8 +28,9 @@ class Peers {
     return !options.name.empty() && options.limits.ipc_mappings > 0;
   }
 
-  /// Once the runtime can work.
-  void listen(const std::string& address);
+  /// Once the runtime can work, and before it is shared. Returns the addresses with their ports.
+  std::vector<std::string> listen(const std::vector<std::string>& addresses,
+                                  Visitors visitors = {});
 
   [[nodiscard]] const std::string& address() const noexcept { return address_; }
   [[nodiscard]] bool is_self(std::string_view name) const noexcept {
@@ -59,6 +60,7 @@ class Peers {
   bool is_draining();
   bool is_connected(std::string_view name);
   std::string waits_for(const Exchange& half);
+  std::vector<PeerState> list();
   void add_to(Stats& stats);
   void trim() noexcept {
     hub_.staging->trim();
@@ -78,6 +80,7 @@ class Peers {
     std::shared_ptr<Connection> connection{};
     std::uint64_t token = 0;  ///< Of the connection, or of the one that is being agreed on.
     bool is_dialling = false;
+    std::uint64_t avoided = 0;  ///< Features that have ended a connection.
     bool lost_channel = false;  ///< The next connection is made without one.
     Failure loss{};             ///< Of the last connection.
     Failure refusal{};          ///< Of the last attempt at one.
@@ -116,7 +119,7 @@ class Peers {
   void redial(const PeerPtr& peer, std::chrono::milliseconds delay, const Failure& failure);
   void agree(const PeerPtr& peer, const GreetingPtr& greeting, bool dialled, const net::Done& done);
   Frame propose(Peer& peer, Deal& deal);
-  Frame accept_proposal(const Frame& proposal, Deal& deal);
+  Frame accept_proposal(const Peer& peer, const Frame& proposal, Deal& deal);
   void take_acceptance(Peer& peer, const Frame& acceptance, Deal& deal);
   void start_ipc();
   void connect(const PeerPtr& peer, Greeting& greeting, bool dialled, Deal& deal);
@@ -128,6 +131,7 @@ class Peers {
   const std::optional<Tls> tls_;
   const std::uint64_t features_;
   std::string address_;
+  Visitors visitors_;
   Hub hub_;
   std::map<std::string, PeerPtr, std::less<>> peers_;
   Peer self_;

@@ -230,12 +230,14 @@ void Session::take_source(const Frame& frame, std::string_view body) {
 // A send that is over has said so, ahead of anything that could change its source.
 void Session::take_holding(const Frame& frame) {
   if (frame.type == Type::held) {
-    const ExchangePtr receive = receive_of(frame.serial, Route::ipc);
-    require_frame(!receive || receive->is_pulled, "a confirmation of what was not pulled");
-    if (receive) landed(*receive);
+    const auto offer = offers_.find(frame.serial);
+    if (offer == offers_.end()) return;
+    const ExchangePtr receive = offer->second->receive;
+    require_frame(receive && receive->is_pulled, "a confirmation of what was not pulled");
+    landed(*receive);
   } else if (const auto found = sends_.find(frame.serial); found != sends_.end()) {
     Exchange& send = *found->second;
-    require_frame(send.is_ready && send.passage && send.passage->route == Route::ipc &&
+    require_frame(send.is_ready && send.passage && send.passage->route != Route::tcp &&
                       !std::exchange(send.is_pulled, true),
                   "the pull of a send that was not ready for it");
     say({.type = Type::held, .serial = send.serial});
@@ -414,6 +416,8 @@ void Session::end(Exchange& half, const Failure& outcome) {
     sent_message_bytes_ -= std::exchange(half.message, {}).size();
   }
   half.session = nullptr;
+  half.is_over.store(true, std::memory_order_relaxed);
+  if (half.copies_under_way > 0) half.endpoint->drop_abandoned();
   half.outcome = outcome;
   open_.erase(kept);
   hub_.finish_if_quiet(half);

@@ -1,11 +1,47 @@
 #include "transfer/peers/ucx_link.hpp"
 
-#include <cstring>
-
 #include "base/environment.hpp"
 #include "base/log.hpp"
+#include "memory/host_block.hpp"
 
 namespace peerlane::transfer {
+
+namespace {
+
+// Without RDMA, UCX would take GPU memory through the host itself, and slowly.
+bool stages_on_gpu(const Hub& hub, const net::Fabric::Opened& ucx) {
+  static const std::string wanted = environment("PEERLANE_UCX_STAGING");
+  static const bool pays = wanted.empty() ? net::Fabric::has_rdma_device() : wanted == "device";
+  return pays && ucx.takes_gpu_memory && !hub.context.is_host();
+}
+
+}  // namespace
+
+/// A probe in each direction, in the memory that chunks will be staged in. Its calls block, and are
+/// for the fabric's thread.
+struct UcxLink::Sample {
+  void prepare(Hub& hub) {
+    if (!hub.fabric_probe) hub.fabric_probe = std::make_unique<Probe>(hub.context);
+    on_gpu = stages_on_gpu(hub, opened);
+    const auto& pool = on_gpu ? hub.device_staging : hub.staging;
+    for (net::Fabric::Bytes* each : {&out, &in}) {
+      *each = {memory::hold(pool, pool->allocate(Probe::bytes)), Probe::bytes};
+      if (!each->memory) raise(Errc::out_of_memory, "there is no room for a probe");
+    }
+    hub.fabric_probe->write(address_of(out.memory.get()), on_gpu);
+    hub.fabric_probe->clear(address_of(in.memory.get()), on_gpu);
+  }
+
+  void check(Hub& hub) const {
+    if (!hub.fabric_probe->finds(address_of(in.memory.get()), on_gpu))
+      raise(Errc::unavailable, "a probe arrived with wrong bytes (check IOMMU and ACS)");
+  }
+
+  net::Fabric::Opened opened;
+  bool on_gpu = false;
+  net::Fabric::Bytes out;
+  net::Fabric::Bytes in;
+};
 
 void UcxLink::choose(const ExchangePtr& receive) {
   if (works_)
@@ -19,20 +55,25 @@ void UcxLink::choose(const ExchangePtr& receive) {
 
 void UcxLink::open() {
   if (std::exchange(was_opened_, true)) return;
-  const auto opened = std::make_shared<net::Fabric::Opened>();
-  const net::Done announce = [this, opened](const Failure& failure) {
+  sample_ = std::make_shared<Sample>();
+  const net::Done announce = [this](const Failure& failure) {
     if (failure) {
       session_.say_failure({.type = Frame::Type::ucx_address}, failure);
       return conclude(failure);
     }
-    own_ = *opened;
+    own_ = sample_->opened;
     session_.say({.type = Frame::Type::ucx_address}, own_->address);
     probe();
   };
   if (const Failure failure = attempt([&] {
         if (!hub_.fabric)
           hub_.fabric = net::Fabric::start([&context = hub_.context] { context.adopt_thread(); });
-        port_ = hub_.fabric->open(opened, carrier_.guarded(announce));
+        port_ =
+            hub_.fabric->open({sample_, &sample_->opened},
+                              [&hub = hub_, sample = sample_,
+                               then = carrier_.guarded(announce)](const Failure& refusal) {
+                                then(refusal ? refusal : attempt([&] { sample->prepare(hub); }));
+                              });
       }))
     return announce(failure);
 
@@ -56,18 +97,14 @@ void UcxLink::take_address(const Frame& frame, std::string_view body) {
 void UcxLink::probe() {
   if (!is_connected()) return;
   port_->connect(*other_);
-  const auto words = std::make_shared<std::array<std::uint64_t, 2>>(std::array{token_, ~token_});
-  const auto word = [&](std::size_t index) {
-    return net::Fabric::Bytes{{words, reinterpret_cast<std::byte*>(&(*words)[index])}, 8};
-  };
-  receive(0, word(1), carrier_.guarded([this, words](const Failure& failure) {
-    conclude(failure || (*words)[1] == token_
-                 ? failure
-                 : make_failure(Errc::unavailable, "a probe arrived with wrong bytes"));
-  }));
-  send(0, word(0), carrier_.guarded([this](const Failure& failure) {
-    if (failure) conclude(failure);
-  }));
+  const std::shared_ptr<Sample> sample = std::exchange(sample_, {});
+  const net::Done judge = carrier_.guarded([this](const Failure& outcome) { conclude(outcome); });
+  receive(0, sample->in, [&hub = hub_, sample, judge](const Failure& failure) {
+    judge(failure ? failure : attempt([&] { sample->check(hub); }));
+  });
+  send(0, sample->out, [judge](const Failure& failure) {
+    if (failure) judge(failure);
+  });
 }
 
 void UcxLink::conclude(const Failure& failure) {
@@ -81,12 +118,9 @@ void UcxLink::conclude(const Failure& failure) {
   }
 }
 
-// Without RDMA, UCX would take GPU memory through the host itself, and slowly.
 bool UcxLink::stages_on_device(const Exchange& half) const {
-  static const std::string wanted = environment("PEERLANE_UCX_STAGING");
-  static const bool pays = wanted.empty() ? net::Fabric::has_rdma_device() : wanted == "device";
-  return pays && own_->takes_gpu_memory && half.reach != backend::Reach::host &&
-         &half.endpoint->context() == &hub_.context && !hub_.context.is_host();
+  return stages_on_gpu(hub_, *own_) && half.reach != backend::Reach::host &&
+         &half.endpoint->context() == &hub_.context;
 }
 
 void UcxLink::send(std::uint64_t number, net::Fabric::Bytes bytes, net::Done done) {

@@ -34,6 +34,8 @@ class UcxLink {
   void close();
 
  private:
+  struct Sample;
+
   void open();
   void probe();
   void conclude(const Failure& failure);
@@ -47,6 +49,7 @@ class UcxLink {
   bool was_opened_ = false;
   std::unique_ptr<net::Fabric::Port> port_;
   std::optional<net::Fabric::Opened> own_;
+  std::shared_ptr<Sample> sample_;
   std::optional<std::string> other_;
   std::optional<bool> works_;  ///< Towards this side.
   std::vector<ExchangePtr> waiting_;

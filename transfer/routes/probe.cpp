@@ -7,8 +7,8 @@
 namespace peerlane::transfer {
 namespace {
 
-std::span<std::uint64_t> words_of(const memory::Block& pinned) {
-  return {static_cast<std::uint64_t*>(pointer_to(pinned.extent().begin)), Probe::bytes / 8};
+std::span<std::uint64_t> words_at(Address host) {
+  return {static_cast<std::uint64_t*>(pointer_to(host)), Probe::bytes / 8};
 }
 
 std::uint64_t probe_word(std::size_t index) { return (index + 1) * 0x9e3779b97f4a7c15U; }
@@ -31,23 +31,28 @@ void Probe::complete(Step step) {
   if (fault || refusal) raise(fault ? fault : refusal);
 }
 
-void Probe::write(Address to) {
-  for (std::size_t i = 0; std::uint64_t & word : words_of(pinned_)) word = probe_word(i++);
-  complete([&] { stream_->copy(to, pinned_.extent(), {&context_, nullptr}); });
+void Probe::write(Address to, bool on_device) {
+  for (std::size_t i = 0; std::uint64_t & word : words_at(on_device ? pinned_.extent().begin : to))
+    word = probe_word(i++);
+  if (on_device) complete([&] { stream_->copy(to, pinned_.extent(), {&context_, nullptr}); });
 }
 
-bool Probe::finds(Address at) {
-  const std::span words = words_of(pinned_);
-  std::fill(words.begin(), words.end(), 0);
-  complete([&] { stream_->copy(pinned_.extent().begin, {at, at + bytes}, {nullptr, &context_}); });
-  for (std::size_t i = 0; i < words.size(); ++i) {
-    if (words[i] != probe_word(i)) return false;
+void Probe::clear(Address at, bool on_device) {
+  on_device ? complete([&] {
+    stream_->fill({at, at + bytes}, 0);
+  })
+            : fill_on_host({at, at + bytes}, 0);
+}
+
+bool Probe::finds(Address at, bool on_device) {
+  const Address host = on_device ? pinned_.extent().begin : at;
+  if (on_device) {
+    clear(host, false);
+    complete([&] { stream_->copy(host, {at, at + bytes}, {nullptr, &context_}); });
   }
-  return true;
-}
-
-void Probe::clear() {
-  complete([&] { stream_->fill(scratch_.extent(), 0); });
+  std::size_t index = 0;
+  return std::ranges::all_of(words_at(host),
+                             [&](std::uint64_t word) { return word == probe_word(index++); });
 }
 
 void Probe::carry(Address to, Address from, const backend::Context& target,
@@ -62,7 +67,7 @@ void Probe::carry(Address to, Address from, const backend::Context& target,
 }
 
 bool Probe::reads(Address mapped, const kernels::CopyKernels* kernels) {
-  clear();
+  clear(scratch());
   carry(scratch(), mapped, context_, kernels);
   return finds(scratch());
 }
@@ -71,7 +76,7 @@ bool probe(const Site& site, backend::Context& to) {
   Probe sender(*site.context);
   Probe receiver(to);
   sender.write(sender.scratch());
-  receiver.clear();
+  receiver.clear(receiver.scratch());
   sender.carry(receiver.scratch(), sender.scratch(), to, site.kernels.get());
   return receiver.finds(receiver.scratch());
 }

@@ -15,12 +15,12 @@ class Probe {
 
   explicit Probe(backend::Context& context);
 
-  // Both take memory of the context's own GPU.
-  void write(Address to);
-  bool finds(Address at);
+  // These take memory that the context reaches, or else host memory.
+  void write(Address to, bool on_device = true);
+  /// What is to get a probe may hold the bytes of an earlier one.
+  void clear(Address at, bool on_device = true);
+  bool finds(Address at, bool on_device = true);
 
-  /// Sets its own `scratch()` to zeros: it may hold the bytes of an earlier probe.
-  void clear();
   [[nodiscard]] Address scratch() const noexcept { return scratch_.extent().begin; }
   /// Copies the pattern, half of it by a kernel if there are any. `target` owns `to`.
   void carry(Address to, Address from, const backend::Context& target,

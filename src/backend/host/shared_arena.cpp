@@ -13,24 +13,22 @@ constexpr std::uint64_t segment_unit = 64 << 10;
 
 class ArenaSegment final : public Segment {
  public:
-  ArenaSegment(const Descriptor& file, std::uint64_t offset, std::uint64_t bytes)
-      : file_(file), offset_(offset), memory_(file, offset, bytes, SharedMemory::Access::write) {}
-
-  ~ArenaSegment() override {
-    fallocate(file_.get(), FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, static_cast<off_t>(offset_),
-              static_cast<off_t>(memory_.extent().size()));
-  }
+  ArenaSegment(SharedArena& arena, std::uint64_t offset, std::uint64_t bytes)
+      : arena_(arena),
+        offset_(offset),
+        memory_(arena.file(), offset, bytes, SharedMemory::Access::write) {}
+  ~ArenaSegment() override { arena_.free({offset_, offset_ + memory_.extent().size()}); }
 
   [[nodiscard]] Extent extent() const noexcept override { return memory_.extent(); }
 
   [[nodiscard]] Export open() const override {
-    Descriptor copy(fcntl(file_.get(), F_DUPFD_CLOEXEC, 0));
+    Descriptor copy(fcntl(arena_.file().get(), F_DUPFD_CLOEXEC, 0));
     if (!copy) raise(Errc::resource_limit, "no descriptor is free; raise `ulimit -n`");
     return {std::move(copy), offset_, extent().size()};
   }
 
  private:
-  const Descriptor& file_;
+  SharedArena& arena_;
   std::uint64_t offset_;
   SharedMemory memory_;
 };
@@ -51,7 +49,25 @@ std::shared_ptr<Segment> SharedArena::make_segment(std::uint64_t bytes) {
   const std::lock_guard lock(mutex_);
   if (!file_) file_ = make_shared_file("peerlane-pool");
   grow_shared_file(file_, size_ + bytes);
-  return std::make_shared<ArenaSegment>(file_, std::exchange(size_, size_ + bytes), bytes);
+  return std::make_shared<ArenaSegment>(*this, std::exchange(size_, size_ + bytes), bytes);
+}
+
+// A peer whose copy was too late to stop reads the hole, which fills it again. So each call also
+// sweeps one of the others.
+void SharedArena::free(Extent part) noexcept {
+  const std::lock_guard lock(mutex_);
+  auto hole = holes_.emplace(part.begin, part.end).first;
+  if (const auto next = holes_.extract(part.end)) hole->second = next.mapped();
+  if (hole != holes_.begin() && std::prev(hole)->second == part.begin) {
+    std::prev(hole)->second = hole->second;
+    hole = std::prev(holes_.erase(hole));
+  }
+  auto other = holes_.upper_bound(last_swept_);
+  if (other == holes_.end()) other = holes_.begin();
+  last_swept_ = other->first;
+  for (const auto& [start, end] : {*hole, *other})
+    fallocate(file_.get(), FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, static_cast<off_t>(start),
+              static_cast<off_t>(end - start));
 }
 
 std::unique_ptr<Mapping> map_segment(const Export& memory) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <memory>
 #include <mutex>
 
@@ -14,10 +15,16 @@ class SharedArena {
   /// Null for so few bytes that a page of their own would be waste. Throws `unavailable`.
   std::shared_ptr<Segment> make_segment(std::uint64_t bytes);
 
+  [[nodiscard]] const Descriptor& file() const noexcept { return file_; }
+  /// Gives that part of the file back to the system.
+  void free(Extent part) noexcept;
+
  private:
   std::mutex mutex_;
   Descriptor file_;
   std::uint64_t size_ = 0;
+  std::map<std::uint64_t, std::uint64_t> holes_;  ///< From each start to its end.
+  std::uint64_t last_swept_ = 0;
 };
 
 /// Once its exporter has freed a segment, it reads as zeros here.

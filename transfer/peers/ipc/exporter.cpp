@@ -90,7 +90,7 @@ void Exporter::give_relay(const Frame& ask, const Exchange& send) {
           made = segment = threads.with_late_end(std::move(segment));
         return segment;
       },
-      [this, device](const Gift& gift) { relays_.try_emplace(device, Relay{gift.segment}); });
+      [this, device](const Gift& gift) { relays_.try_emplace(device, gift.segment); });
 }
 
 void Exporter::close() {
@@ -130,15 +130,16 @@ void Exporter::export_later(const Frame& ask, std::string body,
       });
 }
 
-std::optional<std::uint64_t> Exporter::Relay::find_room(std::uint64_t bytes) const {
-  if (slots.empty()) return 0;
+std::optional<std::uint64_t> Exporter::Track::find_room(std::uint64_t bytes) const {
+  if (slots.empty()) return places.begin;
   const std::uint64_t oldest = slots.front().place.begin;
   const std::uint64_t next = slots.back().place.end;
-  if (next + bytes <= (next > oldest ? segment->extent().size() : oldest)) return next;
-  return next > oldest && bytes <= oldest ? std::optional<std::uint64_t>(0) : std::nullopt;
+  if (next + bytes <= (next > oldest ? places.end : oldest)) return next;
+  return next > oldest && places.begin + bytes <= oldest ? std::optional(places.begin)
+                                                         : std::nullopt;
 }
 
-bool Exporter::Relay::free(std::uint64_t place) {
+bool Exporter::Track::free(std::uint64_t place) {
   const auto slot = std::find_if(slots.begin(), slots.end(),
                                  [&](const Slot& each) { return each.place.begin == place; });
   if (slot == slots.end()) return false;
@@ -151,34 +152,37 @@ void Exporter::relay(ExchangePtr send) {
   const auto found = relays_.find(send->device_index);
   require_frame(found != relays_.end() && send->view.size() > 0, "a relay that it never asked for");
   Relay& relay = found->second;
-  (send->view.size() <= 64 << 10 ? relay.small_sends : relay.large_sends)
-      .push_back(std::move(send));
+  // More of the small ones than fit there may as well wait with the large.
+  const bool is_small = send->view.size() <= 64 << 10 && relay.small.sends.size() < 8;
+  (is_small ? relay.small : relay.large).sends.push_back(std::move(send));
+  flush();
 }
 
 void Exporter::flush() {
   for (auto& entry : relays_) {
     Relay& relay = entry.second;
-    for (std::deque<ExchangePtr>* sends : {&relay.small_sends, &relay.large_sends}) {
+    for (Track* track : {&relay.small, &relay.large}) {
       take_turns(
-          *sends, relay.segment->extent().size() / relay_chunks,
-          [&](std::uint64_t bytes) { return relay.find_room(bytes).has_value(); },
+          track->sends, relay_chunk_bytes(relay.segment->extent().size()),
+          [&](std::uint64_t bytes) { return track->find_room(bytes).has_value(); },
           [&](const ExchangePtr& send, std::uint64_t offset, std::uint64_t bytes) {
-            start_chunk(relay, send, offset, bytes);
+            start_chunk(relay, *track, send, offset, bytes);
           });
     }
   }
 }
 
-void Exporter::start_chunk(Relay& relay, const ExchangePtr& send, std::uint64_t offset,
-                           std::uint64_t bytes) {
-  const std::uint64_t place = *relay.find_room(bytes);
-  relay.slots.push_back({{place, place + round_up(bytes, slot_unit)}});
+void Exporter::start_chunk(Relay& relay, Track& track, const ExchangePtr& send,
+                           std::uint64_t offset, std::uint64_t bytes) {
+  const std::uint64_t place = *track.find_room(bytes);
+  track.slots.push_back({{place, place + round_up(bytes, slot_unit)}});
   const Selection to = Selection{relay.segment->extent()}.part(place, bytes);
   const Selection from = send->view.part(offset, bytes);
   send->endpoint->move(
       {to, from, send->ends(), send->endpoint->copier().plan(to, from, send->ends()),
-       carrier_.tracked(send, [this, &relay, kept = relay.segment, send, offset, place] {
-         if (send->session == nullptr) return void(relay.free(place));
+       &send->is_over,
+       carrier_.tracked(send, [this, &track, kept = relay.segment, send, offset, place] {
+         if (send->session == nullptr) return void(track.free(place));
          session_.say({.type = Frame::Type::relayed,
                        .serial = send->serial,
                        .first = offset,
@@ -190,7 +194,9 @@ void Exporter::start_chunk(Relay& relay, const ExchangePtr& send, std::uint64_t 
 void Exporter::take_drained(const Frame& frame, std::string_view body) {
   const auto found =
       body.size() == 1 ? relays_.find(static_cast<std::uint8_t>(body[0])) : relays_.end();
-  require_frame(found != relays_.end() && found->second.free(frame.second),
+  require_frame(found != relays_.end() &&
+                    (frame.second < relay_small_bytes ? found->second.small : found->second.large)
+                        .free(frame.second),
                 "the end of a chunk that was not relayed");
 }
 

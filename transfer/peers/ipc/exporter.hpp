@@ -8,8 +8,13 @@
 
 namespace peerlane::transfer {
 
-/// A relay is cut into so many chunks, which keeps both ends busy.
-inline constexpr std::uint64_t relay_chunks = 4;
+/// So much at the start of a relay is kept for small transfers.
+inline constexpr std::uint64_t relay_small_bytes = 512 << 10;
+
+/// A quarter of the rest, which keeps both ends busy.
+inline std::uint64_t relay_chunk_bytes(std::uint64_t relay_bytes) {
+  return (relay_bytes - relay_small_bytes) / 4;
+}
 
 /// The sending side of `ipc` on one connection. It gives what the receiver asks for, and copies
 /// what cannot be exported to where that can pull it. Guarded by the hub's mutex.
@@ -27,10 +32,10 @@ class Exporter {
   void close();
 
  private:
-  /// A segment of one device that chunks pass through, first in, first out.
-  struct Relay {
+  /// A part of a relay that chunks pass through, first in, first out.
+  struct Track {
     struct Slot {
-      Extent place;  ///< Counted from the segment's start.
+      Extent place;
       bool is_free = false;
     };
 
@@ -38,10 +43,19 @@ class Exporter {
     /// False if no slot begins there.
     bool free(std::uint64_t place);
 
-    std::shared_ptr<backend::Segment> segment{};
+    Extent places;  ///< Counted from the segment's start.
     std::deque<Slot> slots{};
-    std::deque<ExchangePtr> small_sends{};
-    std::deque<ExchangePtr> large_sends{};
+    std::deque<ExchangePtr> sends{};
+  };
+  struct Relay {
+    explicit Relay(const std::shared_ptr<backend::Segment>& memory)
+        : segment(memory),
+          small{{0, relay_small_bytes}},
+          large{{relay_small_bytes, memory->extent().size()}} {}
+
+    std::shared_ptr<backend::Segment> segment;
+    Track small;
+    Track large;
   };
   /// What a job of the mapper's leaves.
   struct Gift {
@@ -57,7 +71,7 @@ class Exporter {
                     std::function<std::shared_ptr<backend::Segment>()> find,
                     std::function<void(const Gift&)> keep);
   void refuse(const Frame& ask, const Failure& cause);
-  void start_chunk(Relay& relay, const ExchangePtr& send, std::uint64_t offset,
+  void start_chunk(Relay& relay, Track& track, const ExchangePtr& send, std::uint64_t offset,
                    std::uint64_t bytes);
 
   Hub& hub_;

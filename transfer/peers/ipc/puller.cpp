@@ -11,7 +11,7 @@ void Puller::advance(const ExchangePtr& receive) {
   const std::uint8_t device = receive->source.device;
   if (!pull.device) pull.device = imports_.need(receive, Frame::Ask::device, device);
   if (pull.awaited > 0) return;
-  if (pull.device->obstacle) return session_.go(*receive, *pull.device->obstacle);
+  if (pull.device->obstacle) return carrier_.fall_back(receive, *pull.device->obstacle);
   const Why mapped = pull.device->is_across ? Why::mapped_across : Why::mapped;
   if (receive->view.size() == 0) {
     session_.go(*receive, mapped);
@@ -35,7 +35,9 @@ void Puller::advance(const ExchangePtr& receive) {
   pull.layout = nullptr;
   pull.segments.clear();
   if (!pull.relay) pull.relay = imports_.need(receive, Frame::Ask::relay, device);
-  if (pull.awaited == 0) session_.go(*receive, pull.relay->obstacle.value_or(*pull.relayed));
+  if (pull.awaited > 0) return;
+  pull.relay->obstacle ? carrier_.fall_back(receive, *pull.relay->obstacle)
+                       : session_.go(*receive, *pull.relayed);
 }
 
 std::optional<Selection> Puller::find_source(const ExchangePtr& receive) {
@@ -82,7 +84,7 @@ Endpoint::Move Puller::plan(const Exchange& receive, Selection to, Selection fro
   Link link = copier.link_of(receive.ends());
   if (link == Link::local && receive.pull.device->is_across) link = Link::peer;
   const Plan plan = copier.plan(to, from, link);
-  return {std::move(to), std::move(from), receive.ends(), plan};
+  return {std::move(to), std::move(from), receive.ends(), plan, &receive.is_over};
 }
 
 void Puller::take_relayed(const Frame& frame, std::string_view body) {
@@ -93,7 +95,8 @@ void Puller::take_relayed(const Frame& frame, std::string_view body) {
   if (!receive) return drained();
   require_frame(receive->passage->relayed, "a chunk of what is not relayed");
   const Extent relay = receive->pull.relay->mapping->extent();
-  const std::uint64_t chunk_bytes = relay.size() / relay_chunks;
+  require_frame(relay.size() > relay_small_bytes, "a relay of {} bytes", relay.size());
+  const std::uint64_t chunk_bytes = relay_chunk_bytes(relay.size());
   const std::uint64_t bytes = chunk_at(*receive, frame.first, chunk_bytes);
   note_arrival(*receive, frame.first, bytes, chunk_bytes);
   Endpoint::Move move =

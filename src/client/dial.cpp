@@ -1,0 +1,76 @@
+#include "client/dial.hpp"
+
+#include <future>
+
+#include "client/wire.hpp"
+#include "net/handshake.hpp"
+
+namespace peerlane::client {
+namespace {
+
+std::unique_ptr<net::Pipe> authenticated(const net::Url& url, const ConnectOptions& options,
+                                         std::chrono::nanoseconds patience) {
+  std::unique_ptr<net::Pipe> pipe;
+  std::promise<Failure> outcome;
+  const auto network = net::Network::start(1, options.tls);
+  network->dial(url, patience, [&](const Failure& failure, const net::SocketPtr& socket) {
+    const Failure ended = failure ? failure : attempt([&] {
+      net::authenticate(
+          socket, true, {options.secret, options.tls.has_value()},
+          [&, socket](const Failure& refusal) {
+            outcome.set_value(refusal ? refusal : attempt([&] { pipe = socket->detach(); }));
+          });
+    });
+    if (ended) outcome.set_value(ended);
+  });
+  std::future<Failure> result = outcome.get_future();
+  const bool in_time = result.wait_for(patience) == std::future_status::ready;
+  network->stop();
+  if (!in_time)
+    raise(Errc::peer_lost, "no answer came within {:.3g} s",
+          std::chrono::duration<double>(patience).count());
+  if (const Failure failure = result.get()) raise(failure);
+  return pipe;
+}
+
+void greet(net::Pipe& pipe) {
+  const auto beat = std::chrono::floor<std::chrono::milliseconds>(pipe.read_patience) / 5;
+  pipe.write(Header{.type = Type::hello,
+                    .first = protocol_version,
+                    .second = static_cast<std::uint64_t>(beat.count())}
+                 .text());
+  const Header welcome = Header::of(pipe.next(sizeof welcome));
+  if (welcome.type == Type::goodbye && welcome.length <= 4096 && welcome.error != 0)
+    raise(static_cast<Errc>(welcome.error), "{}", printable(pipe.next(welcome.length)));
+  if (welcome.type != Type::heartbeat)
+    raise(Errc::unavailable, "it is a runtime, and not a node; reach it with add_peer()");
+}
+
+}  // namespace
+
+std::unique_ptr<net::Pipe> dial(std::string_view url, const ConnectOptions& options) {
+  const net::Url parsed = net::Url::parse(url);
+  if (!parsed.is_unix() && options.secret.empty())
+    raise(Errc::invalid_argument, "{} is TCP, which needs a `.secret`; give the node's",
+          quote(url));
+  if (options.timeout < std::chrono::milliseconds(10) || options.name.size() > 255)
+    raise(Errc::invalid_argument,
+          "the timeout is {} ns and the name has {} bytes; give 10 ms or more, and 255 at most",
+          options.timeout.count(), options.name.size());
+  const auto patience =
+      std::min<std::chrono::nanoseconds>(options.timeout, std::chrono::hours(1000));
+
+  std::unique_ptr<net::Pipe> pipe;
+  const Failure failure = attempt([&] {
+    pipe = authenticated(parsed, options, patience);
+    pipe->read_patience = patience;
+    greet(*pipe);
+  });
+  if (failure && failure->code() == Errc::peer_lost)
+    raise(Errc::unavailable, "no node answers at {}: {}; check that `peerlane serve` runs there",
+          quote(url), failure->what());
+  if (failure) raise(failure->code(), "{}: {}", quote(url), failure->what());
+  return pipe;
+}
+
+}  // namespace peerlane::client

@@ -1,0 +1,79 @@
+#pragma once
+
+#include <memory>
+#include <mutex>
+#include <span>
+#include <string>
+#include <thread>
+
+#include "base/mailbox.hpp"
+#include "base/worker.hpp"
+#include "client/ledger.hpp"
+#include "net/pipe.hpp"
+
+namespace peerlane::client {
+
+/// A client's connection: it sends requests in call order, many to a system call, and settles them
+/// as their answers come. Thread-safe.
+class Link {
+ public:
+  using Bulk = std::span<const std::span<const std::byte>>;
+
+  Link(std::unique_ptr<net::Pipe> pipe, std::string url);
+  Link(const Link&) = delete;
+  Link& operator=(const Link&) = delete;
+  ~Link() { close(); }
+
+  /// Before any request that may be long.
+  void set_frame_limit(std::uint64_t bytes) noexcept { frame_limit_ = bytes; }
+
+  /// Has taken `bulk` when it returns. If `confirmed`, it waits until the node has taken the
+  /// request, and throws its refusal.
+  RequestPtr post(RequestPtr request, std::string_view body, bool confirmed, Bulk bulk = {});
+  /// Waits for the answer, and throws its failure.
+  RequestPtr call(Type type, std::string_view body = {});
+  /// Never waits.
+  void release(std::uint64_t handle) noexcept;
+
+  void sync(std::size_t device);
+  [[nodiscard]] bool is_open();
+  /// Whether any request has failed with `device_lost`.
+  [[nodiscard]] bool has_seen_a_loss() const noexcept { return has_seen_a_loss_; }
+  /// Fails later requests, has the node finish the earlier ones, and joins the threads.
+  void close();
+
+ private:
+  Failure enter(Request& request, std::string_view body, bool confirmed, std::uint64_t bulk_bytes);
+  void flush(Bulk bulk = {});
+  void keep_writing();
+  void keep_reading();
+  void take_frame(const Header& header);
+  void take_data(const Header& header);
+  void take_answers(std::uint64_t serial, std::uint64_t count, const Failure& failure,
+                    std::string_view body, bool refused);
+  void settle(Request& request);
+
+  const std::unique_ptr<net::Pipe> pipe_;
+  const std::string url_;
+  std::uint64_t frame_limit_ = 4096;
+  Worker callbacks_{"pl-callbacks"};
+
+  std::mutex write_mutex_;  ///< Before `mutex_`.
+  std::string writing_;
+
+  SpinMutex mutex_;
+  std::string outbox_;
+  std::uint64_t last_serial_ = 0;
+  Ledger ledger_;
+  Failure ended_;  ///< What new requests fail with.
+
+  std::vector<RequestPtr> answered_;  ///< The reader's.
+  Doorbell bell_;
+  std::atomic<bool> stopping_{false};
+  std::atomic<bool> has_seen_a_loss_{false};
+  std::once_flag closed_;
+  std::thread writer_;
+  std::thread reader_;
+};
+
+}  // namespace peerlane::client

@@ -1,0 +1,53 @@
+#pragma once
+
+#include <chrono>
+#include <memory>
+#include <mutex>
+#include <span>
+#include <string>
+#include <string_view>
+
+#include "base/descriptor.hpp"
+#include "net/uninherited.hpp"
+
+struct ssl_st;  // NOLINT(readability-identifier-naming): OpenSSL's name
+
+namespace peerlane::net {
+
+/// A connected socket whose calls block, for one reading and one writing thread at a time. They
+/// throw `peer_lost`, also if no byte moves for their patience.
+class Pipe {
+ public:
+  /// It shares `tls`, which may be null. `unread` has come already.
+  Pipe(Descriptor socket, ssl_st* tls, std::string_view unread);
+  Pipe(const Pipe&) = delete;
+  Pipe& operator=(const Pipe&) = delete;
+  ~Pipe();
+
+  /// The next bytes, which stay until the next call of the reader's.
+  std::string_view next(std::size_t count);
+  void read(std::span<std::byte> all);
+  void skip(std::uint64_t count);
+
+  void write(std::string_view bytes);
+
+  /// Any thread: fails the reads, and unless `only_reading` the writes, that wait or follow.
+  void shut(bool only_reading = false) noexcept;
+
+  std::chrono::nanoseconds read_patience = std::chrono::nanoseconds::max();
+  std::chrono::nanoseconds write_patience = std::chrono::nanoseconds::max();
+
+ private:
+  /// Moves at least one byte.
+  std::size_t move_some(char* bytes, std::size_t count, bool writes);
+
+  Descriptor socket_;
+  Uninherited own_{socket_.get()};
+  ssl_st* const tls_;
+  std::mutex tls_mutex_;
+  std::string buffer_;
+  std::size_t begin_ = 0;  ///< Of what is unread in it.
+  std::size_t end_ = 0;
+};
+
+}  // namespace peerlane::net

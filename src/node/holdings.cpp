@@ -1,0 +1,134 @@
+#include "node/holdings.hpp"
+
+namespace peerlane::node {
+namespace {
+
+using detail::Handles;
+
+[[noreturn]] void refuse_handle(std::uint64_t handle, const char* kind) {
+  raise(Errc::not_found,
+        "this client has no {} {}; a handle is the serial of the request that made it, until its "
+        "release",
+        kind, handle);
+}
+
+/// What a view lists, or may have to once it is used.
+std::uint64_t pieces_of(const Buffer& buffer) {
+  const detail::Layout* const layout = Handles::view(buffer).layout;
+  return layout != nullptr ? layout->selection.pattern->places.size() : 0;
+}
+
+}  // namespace
+
+template <class Kind>
+const Kind& Holdings::find(std::uint64_t handle, const char* kind) const {
+  const auto found = held_.find(handle);
+  if (found == held_.end() || !std::holds_alternative<Kind>(found->second))
+    refuse_handle(handle, kind);
+  return std::get<Kind>(found->second);
+}
+
+Buffer Holdings::buffer(const client::Ref& ref) const {
+  const auto& whole = find<Buffer>(ref.handle, "buffer");
+  return ref.offset == 0 && ref.bytes == whole.size() ? whole : whole.slice(ref.offset, ref.bytes);
+}
+
+const Profile& Holdings::profile(std::uint64_t handle) const {
+  return find<Profile>(handle, "profile");
+}
+
+Kernel Holdings::kernel(std::uint64_t handle, std::uint64_t entry) const {
+  const std::lock_guard lock(kernels_mutex_);
+  const auto found = kernels_.find(handle);
+  if (found == kernels_.end()) refuse_handle(handle, "module");
+  if (entry >= found->second.size())
+    raise(Errc::not_found, "module {} has no entry {}; they count from 0", handle, entry);
+  return found->second[entry];
+}
+
+void Holdings::check_room() const {
+  if (held_.size() >= limits_.client_handles)
+    raise(Errc::resource_limit,
+          "this client holds {} buffers, views and profiles, which is limits.client_handles; drop "
+          "some",
+          held_.size());
+}
+
+const Buffer& Holdings::allocate(std::uint64_t handle, const Device& device, std::uint64_t bytes,
+                                 const AllocateOptions& options) {
+  check_room();
+  const auto fits = [&] { return bytes <= limits_.client_memory_bytes - *memory_bytes_; };
+  if (!fits() && bytes <= limits_.client_memory_bytes) commons_.hosting->finish_started();
+  if (!fits())
+    raise(
+        Errc::out_of_memory,
+        "this client has {} bytes and asks for {} more, and limits.client_memory_bytes is {}; drop "
+        "buffers, or ask for less",
+        memory_bytes(), bytes, limits_.client_memory_bytes);
+  *memory_bytes_ += bytes;
+  std::shared_ptr<const void> charge(
+      this, [total = memory_bytes_, bytes](const void*) { *total -= bytes; });
+  return add(handle, Handles::buffer(commons_.hosting->allocate_owned(device.index(), bytes,
+                                                                      options, std::move(charge)),
+                                     bytes));
+}
+
+const Buffer& Holdings::add(std::uint64_t handle, Buffer buffer) {
+  check_room();
+  const std::uint64_t pieces = pieces_of(buffer);
+  if (pieces > limits_.client_view_pieces - view_pieces_)
+    raise(
+        Errc::resource_limit,
+        "this client's views would list {} pieces, and limits.client_view_pieces is {}; drop some",
+        view_pieces_ + pieces, limits_.client_view_pieces);
+  view_pieces_ += pieces;
+  ++handle_count;
+  return std::get<Buffer>(held_[handle] = std::move(buffer));
+}
+
+void Holdings::add(std::uint64_t handle, Profile profile) {
+  check_room();
+  ++handle_count;
+  held_[handle] = std::move(profile);
+}
+
+void Holdings::reserve_kernels(std::uint64_t count) {
+  if (count > limits_.client_kernels - kernel_count)
+    raise(Errc::resource_limit,
+          "this client has {} kernels and asks for {} more, and limits.client_kernels is {}; drop "
+          "some",
+          kernel_count.load(), count, limits_.client_kernels);
+  kernel_count += count;
+}
+
+void Holdings::add(std::uint64_t handle, Kernels kernels) {
+  const std::lock_guard lock(kernels_mutex_);
+  kernels_[handle] = std::move(kernels);
+}
+
+void Holdings::release(std::uint64_t handle) {
+  if (const auto found = held_.find(handle); found != held_.end()) {
+    if (const Buffer* const buffer = std::get_if<Buffer>(&found->second))
+      view_pieces_ -= pieces_of(*buffer);
+    held_.erase(found);
+    --handle_count;
+    return;
+  }
+  Kernels dropped;  // After the lock.
+  const std::lock_guard lock(kernels_mutex_);
+  const auto found = kernels_.find(handle);
+  if (found == kernels_.end()) refuse_handle(handle, "handle");
+  dropped.swap(found->second);
+  kernels_.erase(found);
+  release_kernels(dropped.size());
+}
+
+void Holdings::release_all() {
+  held_ = {};
+  handle_count = 0;
+  std::unique_lock lock(kernels_mutex_);
+  const auto dropped = std::exchange(kernels_, {});
+  lock.unlock();
+}
+
+}  // namespace peerlane::node

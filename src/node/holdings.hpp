@@ -1,0 +1,60 @@
+#pragma once
+
+#include <atomic>
+#include <boost/unordered/unordered_flat_map.hpp>
+#include <variant>
+
+#include "base/spin.hpp"
+#include "client/wire.hpp"
+#include "node/commons.hpp"
+
+namespace peerlane::node {
+
+/// One client's handles, and its limits on them. A handle is the serial of the request that made
+/// it. Confined to the client's thread, but for kernels and the counts.
+class Holdings {
+ public:
+  using Kernels = std::vector<Kernel>;
+
+  explicit Holdings(Commons& commons) : commons_(commons), limits_(commons.config.limits) {}
+
+  /// These throw `not_found` for what it does not hold, and `invalid_argument` for a range outside.
+  [[nodiscard]] Buffer buffer(const client::Ref& ref) const;
+  [[nodiscard]] const Profile& profile(std::uint64_t handle) const;
+  [[nodiscard]] Kernel kernel(std::uint64_t handle, std::uint64_t entry) const;
+
+  /// Before something is made: throws `resource_limit` if there is no room for one more.
+  void check_room() const;
+  const Buffer& allocate(std::uint64_t handle, const Device& device, std::uint64_t bytes,
+                         const AllocateOptions& options);
+  const Buffer& add(std::uint64_t handle, Buffer buffer);
+  void add(std::uint64_t handle, Profile profile);
+
+  /// Counts so many kernels until `add` or `release_kernels` follows.
+  void reserve_kernels(std::uint64_t count);
+  void release_kernels(std::uint64_t count) noexcept { kernel_count -= count; }
+  void add(std::uint64_t handle, Kernels kernels);
+
+  void release(std::uint64_t handle);
+  void release_all();
+
+  /// Of its allocations that live, through queued work or `keep` too.
+  [[nodiscard]] std::uint64_t memory_bytes() const noexcept { return *memory_bytes_; }
+  std::atomic<std::uint64_t> handle_count{0};
+  std::atomic<std::uint64_t> kernel_count{0};
+
+ private:
+  template <class Kind>
+  const Kind& find(std::uint64_t handle, const char* kind) const;
+
+  Commons& commons_;
+  const NodeLimits& limits_;
+  boost::unordered_flat_map<std::uint64_t, std::variant<Buffer, Profile>> held_;
+  std::uint64_t view_pieces_ = 0;
+  const std::shared_ptr<std::atomic<std::uint64_t>> memory_bytes_ =
+      std::make_shared<std::atomic<std::uint64_t>>(0);
+  mutable SpinMutex kernels_mutex_;
+  boost::unordered_flat_map<std::uint64_t, Kernels> kernels_;
+};
+
+}  // namespace peerlane::node

@@ -1,0 +1,220 @@
+#include "node/outlet.hpp"
+
+#include "client/codec.hpp"
+
+namespace peerlane::node {
+namespace {
+
+using client::Header;
+using client::Type;
+
+constexpr std::uint64_t piece_bytes = std::uint64_t{2} << 20;
+/// What the fetches of one client may hold. The least one counts as this, which bounds their
+/// number.
+constexpr std::uint64_t window_bytes = 4 * piece_bytes;
+constexpr std::uint64_t least_piece = 64 << 10;
+constexpr std::uint64_t most_backlog = std::uint64_t{16} << 20;
+
+}  // namespace
+
+Outlet::Outlet(Commons& commons, net::Pipe& pipe, Halves& halves, std::chrono::nanoseconds beat)
+    : Tenant(commons.config.limits.client_pending_operations,
+             commons.config.limits.client_write_bytes),
+      commons_(commons),
+      pipe_(pipe),
+      halves_(halves),
+      beat_(beat),
+      thread_(start_thread("pl-answers", [this] { run(); })) {}
+
+Outlet::~Outlet() {
+  if (thread_.joinable()) join();
+}
+
+void Outlet::settled(detail::Completion& operation, std::uint64_t its_tag) {
+  const bool is_plain = !operation.failure && (its_tag & 7) == 0;
+  if (!is_plain) operation.retain();
+  post_->settled.push({its_tag, is_plain ? nullptr : &operation});
+}
+
+void Outlet::keep_pace() {
+  backlog_.fetch_add(sizeof(Header) * 2, std::memory_order_relaxed);
+  while (backlog_.load(std::memory_order_relaxed) > most_backlog) {
+    post_->bell.ring();
+    std::this_thread::sleep_for(std::chrono::milliseconds(1));
+  }
+}
+
+void Outlet::say(Header header, std::string body) {
+  backlog_ += body.size();
+  post_->tasks.push([this, header, body = std::move(body)] { append(header, body); });
+}
+
+void Outlet::say_failure(Header header, const Failure& cause) {
+  backlog_ += std::strlen(cause->what());
+  post_->tasks.push([this, header, cause] { append_failure(header, cause); });
+}
+
+void Outlet::join_parts(std::uint64_t serial, std::uint64_t count) {
+  post_->tasks.push([this, serial, count] { count_parts(serial, count, {}); });
+}
+
+void Outlet::end_with(Header header, const Failure& cause) {
+  post_->tasks.push([this, header, cause] {
+    if (!last_word_)
+      last_word_ = [this, header, cause] {
+        cause ? append_failure(header, cause) : append(header, {});
+      };
+  });
+}
+
+void Outlet::join() {
+  post_->tasks.push([this] { is_joined_ = true; });
+  thread_.join();
+  commons_.hosting->dismiss(*this);
+}
+
+void Outlet::run() {
+  std::vector<Settled> notes;
+  std::vector<std::function<void()>> tasks;
+  for (bool is_over = false; !is_over; post_->bell.await(is_over   ? Time{}
+                                                         : broken_ ? never
+                                                                   : next_beat_)) {
+    backlog_ = 0;
+    // In this order, a refusal is said before the answer of any later request.
+    post_->settled.take(notes);
+    post_->tasks.take(tasks);
+    for (const auto& task : tasks) task();
+    tasks.clear();
+    for (const Settled& note : notes) answer(note);
+    handled_ += notes.size();
+    fetch_more();
+    if (Clock::now() >= next_beat_) append({}, {});
+    const bool is_due = last_word_ && unanswered() == 0 && !broken_;
+    if (is_due) last_word_();
+    flush();
+    if (is_due) {
+      broken_ = make_failure(Errc::shutting_down, "its client has been sent away");
+      pipe_.shut();
+    }
+    is_over = is_joined_ && unanswered() == 0;
+  }
+}
+
+void Outlet::answer(const Settled& note) {
+  const std::uint64_t serial = note.tag >> 3;
+  if (note.operation == nullptr) return append_success(serial);
+  detail::Completion& operation = *note.operation;
+  const detail::Ticket reference(commons_.hosting, &operation);
+  operation.mark_seen();
+  const auto result = static_cast<Result>(note.tag & 7);
+  if (result == Result::part) return count_parts(serial, ~std::uint64_t{0}, operation.failure);
+  if (result != Result::nothing && result != Result::time) halves_.remove(serial);
+
+  const Header header{.type = Type::answer, .serial = serial};
+  if (operation.failure) return append_failure(header, operation.failure);
+  if (result == Result::time) return append(header, client::encoded(operation.device_time()));
+  if (result == Result::message)
+    append({.type = Type::data, .serial = serial}, client::text_of(operation.bytes().front()));
+  if (result == Result::message || result == Result::sent_message) return append_success(serial);
+  const Report report = operation.report();
+  if (result == Result::counted_report) commons_.tally.count(report);
+  append(header, client::encoded(report));
+}
+
+void Outlet::count_parts(std::uint64_t serial, std::uint64_t change, const Failure& failure) {
+  Parts& parts = parts_[serial];
+  if (!parts.failure) parts.failure = failure;
+  if ((parts.missing += change) != 0) return;
+  parts.failure ? append_failure({.type = Type::answer, .serial = serial}, parts.failure)
+                : append_success(serial);
+  parts_.erase(serial);
+}
+
+std::function<void(runtime::Tap&)> Outlet::stream_as(std::uint64_t serial) {
+  return [this, serial](runtime::Tap& tap) {
+    ++open_streams_;
+    post_->tasks.push([this, serial, &tap] {
+      streams_.push_back(std::make_shared<Stream>(Stream{&tap, serial, tap.part_sizes()}));
+    });
+  };
+}
+
+void Outlet::let_go(Stream& stream, std::atomic<std::size_t>& open_streams) {
+  if (--stream.holders > 0) return;
+  stream.tap->finish(stream.failure);
+  --open_streams;
+}
+
+void Outlet::fetch_more() {
+  while (!streams_.empty() && fetching_bytes_ < window_bytes) {
+    const StreamPtr stream = std::move(streams_.front());
+    streams_.pop_front();
+    const std::vector<std::uint64_t>& sizes = stream->sizes;
+    for (; stream->part < sizes.size() && stream->offset == sizes[stream->part]; ++stream->part)
+      stream->offset = 0;
+    if (broken_ && !stream->failure) stream->failure = broken_;
+    if (stream->failure || stream->part == sizes.size()) {
+      let_go(*stream, open_streams_);
+      continue;
+    }
+    const std::uint64_t bytes = std::min(piece_bytes, sizes[stream->part] - stream->offset);
+    const Header header{.type = Type::data,
+                        .length = static_cast<std::uint32_t>(bytes),
+                        .serial = stream->serial,
+                        .first = stream->part,
+                        .second = std::exchange(stream->offset, stream->offset + bytes)};
+    fetching_bytes_ += std::max(bytes, least_piece);
+    ++stream->holders;
+    streams_.push_back(stream);
+    stream->tap->fetch(header.first, header.second, bytes,
+                       [this, post = post_, stream, header](Bytes piece, const Failure& failure) {
+                         post->tasks.push([this, stream, header, piece = std::move(piece),
+                                           failure] { deliver(*stream, header, piece, failure); });
+                       });
+  }
+}
+
+// The read lets go of its bytes before they are written, and its answer can only follow them.
+void Outlet::deliver(Stream& stream, Header header, const Bytes& bytes, const Failure& failure) {
+  fetching_bytes_ -= std::max<std::uint64_t>(header.length, least_piece);
+  if (!stream.failure) stream.failure = failure;
+  let_go(stream, open_streams_);
+  fetch_more();
+  if (!failure) append(header, client::text_of(bytes));
+}
+
+void Outlet::append(Header header, std::string_view body) {
+  if (run_) out_.append(std::exchange(run_, {})->text());
+  header.length = static_cast<std::uint32_t>(body.size());
+  out_.append(header.text());
+  if (body.size() < least_piece) out_.append(body);
+  if (body.size() >= least_piece || out_.size() >= piece_bytes) flush();
+  if (body.size() >= least_piece) write(body);
+}
+
+void Outlet::append_failure(Header header, const Failure& cause) {
+  if (header.type != Type::goodbye) commons_.tally.count(cause->code());
+  header.error = static_cast<std::uint8_t>(cause->code());
+  append(header, cause->what());
+}
+
+void Outlet::append_success(std::uint64_t serial) {
+  if (run_ && serial == run_->serial + run_->first + 1) return void(++run_->first);
+  if (run_) out_.append(run_->text());
+  run_ = {.type = Type::answer, .serial = serial};
+}
+
+void Outlet::write(std::string_view bytes) {
+  if (broken_ || bytes.empty()) return;
+  next_beat_ = Clock::now() + beat_;
+  broken_ = attempt([&] { pipe_.write(bytes); });
+  if (broken_) pipe_.shut();
+}
+
+void Outlet::flush() {
+  if (run_) out_.append(std::exchange(run_, {})->text());
+  write(out_);
+  out_.clear();
+}
+
+}  // namespace peerlane::node

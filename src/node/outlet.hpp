@@ -1,0 +1,120 @@
+#pragma once
+
+#include <deque>
+#include <functional>
+#include <map>
+#include <thread>
+
+#include "base/mailbox.hpp"
+#include "client/wire.hpp"
+#include "net/pipe.hpp"
+#include "node/halves.hpp"
+
+namespace peerlane::node {
+
+/// All that a node says to one client, on a thread of its own: the client's other thread may be
+/// inside the runtime, and no thread of the runtime's may wait for a socket. Thread-safe.
+class Outlet final : public runtime::Tenant {
+ public:
+  /// What an operation's answer has.
+  enum class Result : std::uint64_t {
+    nothing,
+    report,
+    counted_report,  ///< The one of a transfer's that the metrics take.
+    sent_message,
+    message,
+    time,
+    part,  ///< Nothing yet: see `join_parts`.
+  };
+
+  /// It says something at least each `beat`.
+  Outlet(Commons& commons, net::Pipe& pipe, Halves& halves, std::chrono::nanoseconds beat);
+  Outlet(const Outlet&) = delete;
+  Outlet& operator=(const Outlet&) = delete;
+  ~Outlet();
+
+  // The client's thread.
+  /// Of the operations that it submits next.
+  void expect(std::uint64_t serial, Result result) noexcept {
+    tag = serial << 3 | static_cast<std::uint64_t>(result);
+  }
+  /// Answers that request once so many operations of it have settled.
+  void join_parts(std::uint64_t serial, std::uint64_t count);
+  /// For `Hosting::tap`.
+  std::function<void(runtime::Tap&)> stream_as(std::uint64_t serial);
+  /// Before each request: waits while the client is far behind with taking its answers.
+  void keep_pace();
+
+  void say(client::Header header, std::string body = {});
+  void say_failure(client::Header header, const Failure& cause);
+  /// Once every operation has its answer, it says that, shuts the pipe, and says no more.
+  void end_with(client::Header header, const Failure& cause);
+  /// After `end_with`, and the last operation: waits until each has settled.
+  void join();
+
+  [[nodiscard]] std::uint64_t unanswered() const noexcept { return entered - handled_; }
+  [[nodiscard]] bool is_streaming() const noexcept { return open_streams_ > 0; }
+
+ private:
+  struct Settled {
+    std::uint64_t tag;
+    detail::Completion* operation;  ///< With a reference; null if it has simply succeeded.
+  };
+  /// Fetches may post to it from a server's thread as the outlet ends.
+  struct Post {
+    Doorbell bell;
+    Mailbox<Settled> settled{bell};
+    Mailbox<std::function<void()>> tasks{bell};
+  };
+  struct Stream {
+    runtime::Tap* tap;
+    std::uint64_t serial;
+    std::vector<std::uint64_t> sizes;
+    std::size_t part = 0;  ///< What to fetch next, with the offset.
+    std::uint64_t offset = 0;
+    std::size_t holders = 1;  ///< Its fetches, and its place in the line.
+    Failure failure{};
+  };
+  using StreamPtr = std::shared_ptr<Stream>;
+  struct Parts {
+    std::uint64_t missing = 0;  ///< It wraps until their count is known.
+    Failure failure;
+  };
+
+  void settled(detail::Completion& operation, std::uint64_t its_tag) override;
+
+  // On its thread.
+  void run();
+  void answer(const Settled& note);
+  void count_parts(std::uint64_t serial, std::uint64_t change, const Failure& failure);
+  void fetch_more();
+  void deliver(Stream& stream, client::Header header, const Bytes& bytes, const Failure& failure);
+  static void let_go(Stream& stream, std::atomic<std::size_t>& open_streams);
+  void append(client::Header header, std::string_view body);
+  void append_failure(client::Header header, const Failure& cause);
+  void append_success(std::uint64_t serial);
+  void write(std::string_view bytes);
+  void flush();
+
+  Commons& commons_;
+  net::Pipe& pipe_;
+  Halves& halves_;
+  const std::chrono::nanoseconds beat_;
+  const std::shared_ptr<Post> post_ = std::make_shared<Post>();
+  std::atomic<std::uint64_t> backlog_{0};  ///< In bytes, roughly, since it last looked.
+  std::atomic<std::uint64_t> handled_{0};
+  std::atomic<std::size_t> open_streams_{0};
+
+  std::string out_;
+  std::optional<client::Header> run_;  ///< Successes in a row, which follow `out_`.
+  Time next_beat_;
+  Failure broken_;
+  std::function<void()> last_word_;
+  bool is_joined_ = false;
+  std::deque<StreamPtr> streams_;  ///< They take turns.
+  std::uint64_t fetching_bytes_ = 0;
+  std::map<std::uint64_t, Parts> parts_;
+  std::thread thread_;
+};
+
+}  // namespace peerlane::node

@@ -1,0 +1,22 @@
+// What a node tells its operator.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "node/session.hpp"
+
+namespace peerlane::node {
+
+struct Snapshot {
+  std::vector<std::string> addresses;
+  std::chrono::nanoseconds uptime{};
+  Failure stopping;  ///< Why, if it is.
+  std::vector<ClientState> clients;
+};
+
+/// In Prometheus's text format.
+std::string metrics_text(Commons& commons, const Snapshot& snapshot);
+std::string status_json(Commons& commons, const Snapshot& snapshot);
+
+}  // namespace peerlane::node

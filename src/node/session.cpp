@@ -1,0 +1,215 @@
+// A session's life, and the requests that are one call of the runtime's.
+#include "node/session.hpp"
+
+#include "base/log.hpp"
+
+namespace peerlane::node {
+namespace {
+
+using client::encoded;
+using client::Header;
+using client::Type;
+
+constexpr unsigned most_side_jobs = 64;
+
+}  // namespace
+
+Session::Session(Commons& commons, std::unique_ptr<net::Pipe> pipe, std::chrono::nanoseconds beat,
+                 std::uint64_t number, std::string origin, std::function<void()> on_end)
+    : commons_(commons),
+      pipe_(std::move(pipe)),
+      number_(number),
+      origin_(std::move(origin)),
+      on_end_(std::move(on_end)),
+      outlet_(commons, *pipe_, halves_, beat),
+      thread_(start_thread("pl-client", [this] { run(); })) {}
+
+ClientState Session::state() {
+  const auto [halves, oldest] = halves_.census();
+  const std::lock_guard lock(name_mutex_);
+  return {number_,
+          name_,
+          origin_,
+          Clock::now() - since_,
+          holdings_.memory_bytes(),
+          holdings_.handle_count,
+          holdings_.kernel_count,
+          outlet_.unanswered(),
+          halves,
+          oldest};
+}
+
+void Session::run() {
+  runtime::Tenant::current = &outlet_;
+  const Failure cause = attempt([&] {
+    while (serve_next()) {
+    }
+  });
+  runtime::Tenant::current = nullptr;
+  const std::string who =
+      fmt::format("client {}{}", number_, name_.empty() ? "" : fmt::format(" {}", quote(name_)));
+  const bool was_wrong = cause && cause->code() != Errc::peer_lost;
+  const std::string news =
+      fmt::format("{} has gone{}{}", who, cause ? ": " : "", cause ? printable(cause->what()) : "");
+  was_wrong ? log::warning(news) : log::info(news);
+
+  halves_.abandon(
+      cause ? make_failure(Errc::peer_lost, "its {} was lost; post both halves again", who)
+            : make_failure(Errc::shutting_down,
+                           "its runtime was closed before its partner had come, or its "
+                           "peer had answered; wait for it first"));
+  is_ending_ = cause != nullptr;
+  if (cause) send_away(cause);
+  side_thread_.reset();
+  holdings_.release_all();
+  if (!cause) outlet_.end_with({.type = Type::answer, .serial = request_.serial}, {});
+  outlet_.join();
+  commons_.ids.leave(ids_);
+  on_end_();
+}
+
+bool Session::serve_next() {
+  outlet_.keep_pace();
+  const std::uint64_t serial = request_.serial + 1;
+  pipe_->read_patience = forever;
+  request_ = Header::of(pipe_->next(sizeof request_));
+  pipe_->read_patience = commons_.config.limits.client_timeout;
+  if (request_.serial != serial)
+    raise(Errc::invalid_argument, "a request has the serial {} in place of {}; count them from 1",
+          request_.serial, serial);
+  if (const std::uint64_t most = commons_.config.limits.frame_bytes; request_.length > most)
+    raise(Errc::resource_limit,
+          "a request has {} bytes, and limits.frame_bytes is {}; make it smaller", request_.length,
+          most);
+  const std::string_view body = pipe_->next(request_.length);
+  if (request_.type == Type::close) return false;
+
+  unread_bulk_ = request_.type == Type::write ? request_.first : 0;
+  const Failure refusal = attempt([&] { dispatch(Decoder(body)); });
+  if (fatal_) raise(fatal_);
+  if (refusal) outlet_.say_failure({.type = Type::refused, .serial = serial}, refusal);
+  pipe_->skip(unread_bulk_);
+  return true;
+}
+
+void Session::dispatch(Decoder in) {
+  const Runtime& runtime = commons_.runtime;
+  const auto text = [&] { return in.next<std::string_view>(); };
+  switch (request_.type) {
+    case Type::describe: return describe(in);
+    case Type::allocate: return allocate(in);
+    case Type::strided:
+    case Type::blocks:
+    case Type::concat: return make_view(in);
+    case Type::write: return write(in);
+    case Type::read: return read(in);
+    case Type::fill: return fill(in);
+    case Type::compile:
+    case Type::load: return build(in);
+    case Type::launch: return launch(in);
+    case Type::tensor_map: return make_tensor_map(in);
+    case Type::send:
+    case Type::receive:
+    case Type::copy: return transfer(in);
+    case Type::send_message:
+    case Type::receive_message: return message(in);
+    case Type::cancel: return answer(encoded(halves_.cancel(in.next())));
+    case Type::open: return answer_with(holdings_.add(request_.serial, runtime.open(text())));
+    case Type::pending: return answer(encoded(runtime.pending()));
+    case Type::stats: return answer(encoded(runtime.stats()));
+    case Type::status: return answer(commons_.status());
+    case Type::route: {
+      const Device& from = device_in(in);
+      const RouteInfo found = runtime.route(from, device_in(in));
+      return answer(encoded(found.route, found.reason));
+    }
+    case Type::memory_usage: {
+      const MemoryUsage usage = device_in(in).memory_usage();
+      return answer(encoded(usage.device, usage.pinned));
+    }
+    case Type::trim:
+      return aside([&device = device_in(in)] {
+        device.trim();
+        return std::string();
+      });
+    case Type::end_profile:
+      return void(submit(Result::time, [&] { return holdings_.profile(in.next()).end(); }));
+
+    case Type::release: holdings_.release(in.next()); break;
+    case Type::clear_failure: buffer_in(in).clear_failure(); break;
+    case Type::start_profile: holdings_.add(request_.serial, device_in(in).start_profile()); break;
+    case Type::drop: runtime.drop(text()); break;
+    case Type::remove_peer: runtime.remove_peer(text()); break;
+    case Type::keep: {
+      const std::string_view name = text();
+      runtime.keep(name, buffer_in(in));
+      break;
+    }
+    case Type::add_peer: {
+      const std::string_view name = text();
+      runtime.add_peer(name, text());
+      break;
+    }
+    case Type::forget: {
+      const IdUsers::Key key = key_in(in);
+      runtime.forget(key.first, key.second);
+      commons_.ids.note_forgotten(key);
+      break;
+    }
+    default:
+      raise(Errc::unavailable, "there is no request of type {}; run a node as new as its client",
+            static_cast<int>(request_.type));
+  }
+  answer();
+}
+
+void Session::describe(Decoder& in) {
+  const auto name = in.next<std::string_view>();
+  if (name.size() > 255)
+    raise(Errc::invalid_argument, "the name has {} bytes; give 255 at most", name.size());
+  {
+    const std::lock_guard lock(name_mutex_);
+    name_ = name;
+  }
+  std::vector<DeviceInfo> devices;
+  for (const Device& device : commons_.devices) devices.push_back(device.info());
+  const RuntimeOptions& options = commons_.config.runtime;
+  answer(encoded(commons_.runtime.address(), options.alignment.device, options.alignment.pinned,
+                 options.limits.view_pieces, commons_.config.limits.frame_bytes, devices));
+}
+
+void Session::confirm() {
+  if ((request_.flags & 1) != 0) outlet_.say({.type = Type::taken, .serial = request_.serial});
+}
+
+void Session::aside(std::function<std::string()> work) {
+  if (side_jobs_ >= most_side_jobs)
+    raise(Errc::resource_limit,
+          "{} compiles, loads and trims of this client wait; let them end first", most_side_jobs);
+  if (!side_thread_) side_thread_.emplace("pl-client-side");
+  ++side_jobs_;
+  side_thread_->post([this, serial = request_.serial, work = std::move(work)] {
+    std::string body;
+    const Failure refusal = is_ending_ ? nullptr : attempt([&] { body = work(); });
+    --side_jobs_;
+    if (is_ending_) return;
+    refusal ? outlet_.say_failure({.type = Type::refused, .serial = serial}, refusal)
+            : outlet_.say({.type = Type::answer, .serial = serial}, std::move(body));
+  });
+}
+
+const Device& Session::device_in(Decoder& in) const {
+  const std::uint64_t index = in.next();
+  if (index >= commons_.devices.size())
+    raise(Errc::invalid_argument, "there is no device {}; this node has 0 to {}", index,
+          commons_.devices.size() - 1);
+  return commons_.devices[index];
+}
+
+std::vector<Buffer> Session::buffers_in(Decoder& in) const {
+  std::vector<Buffer> buffers;
+  for (std::size_t left = in.count(); left > 0; --left) buffers.push_back(buffer_in(in));
+  return buffers;
+}
+
+}  // namespace peerlane::node

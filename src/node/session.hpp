@@ -1,0 +1,117 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <thread>
+
+#include "base/worker.hpp"
+#include "client/codec.hpp"
+#include "node/holdings.hpp"
+#include "node/outlet.hpp"
+
+namespace peerlane::node {
+
+/// A client as the node's status and metrics show it.
+struct ClientState {
+  std::uint64_t number = 0;
+  std::string name;
+  std::string origin;
+  std::chrono::nanoseconds age{};
+  std::uint64_t memory_bytes = 0;
+  std::uint64_t handles = 0;
+  std::uint64_t kernels = 0;
+  std::uint64_t operations = 0;
+  std::uint64_t halves = 0;
+  std::chrono::nanoseconds oldest_half{};
+};
+
+/// One client's connection. Its requests run in order on a thread of its own, since a call to the
+/// runtime may wait, and must hold up no other client.
+class Session {
+ public:
+  /// Calls `on_end` last, on that thread; it may be destroyed from then on.
+  Session(Commons& commons, std::unique_ptr<net::Pipe> pipe, std::chrono::nanoseconds beat,
+          std::uint64_t number, std::string origin, std::function<void()> on_end);
+  Session(const Session&) = delete;
+  Session& operator=(const Session&) = delete;
+  ~Session() { thread_.join(); }
+
+  // Thread-safe.
+  ClientState state();
+  /// Once its operations have their answers.
+  void send_away(const Failure& cause) { outlet_.end_with({.type = client::Type::goodbye}, cause); }
+  void cut_off() noexcept { pipe_->shut(); }
+  [[nodiscard]] bool is_streaming() const noexcept { return outlet_.is_streaming(); }
+
+ private:
+  using Decoder = client::Decoder;
+  using Result = Outlet::Result;
+
+  // session.cpp
+  void run();
+  /// False after `close`. What it throws ends the connection.
+  bool serve_next();
+  void dispatch(Decoder in);
+  void describe(Decoder& in);
+  /// The two ways in which a request ends that is not refused: now, or with its operation.
+  void answer(std::string body = {}) {
+    outlet_.say({.type = client::Type::answer, .serial = request_.serial}, std::move(body));
+  }
+  template <class Submit>
+  auto submit(Result result, Submit step) {
+    outlet_.expect(request_.serial, result);
+    auto future = step();
+    confirm();
+    return future;
+  }
+  void confirm();
+  /// For what may take long: its result answers the request, from another thread.
+  void aside(std::function<std::string()> work);
+  const Device& device_in(Decoder& in) const;
+  Buffer buffer_in(Decoder& in) const { return holdings_.buffer(in.next<client::Ref>()); }
+  std::vector<Buffer> buffers_in(Decoder& in) const;
+
+  // session_memory.cpp
+  void allocate(Decoder& in);
+  void answer_with(const Buffer& buffer);
+  void make_view(Decoder& in);
+  void write(Decoder& in);
+  void write_group(const Device& device, const std::vector<Buffer>& parts);
+  void read(Decoder& in);
+  void fill(Decoder& in);
+
+  // session_kernels.cpp
+  void check_may_run(const Device& device) const;
+  void build(Decoder& in);
+  void launch(Decoder& in);
+  void make_tensor_map(Decoder& in);
+
+  // session_transfers.cpp
+  IdUsers::Key key_in(Decoder& in) const;
+  void transfer(Decoder& in);
+  void message(Decoder& in);
+
+  Commons& commons_;
+  const std::unique_ptr<net::Pipe> pipe_;
+  const Time since_ = Clock::now();
+  const std::uint64_t number_;
+  const std::string origin_;
+  const std::function<void()> on_end_;
+  std::mutex name_mutex_;
+  std::string name_;
+
+  client::Header request_;
+  std::uint64_t unread_bulk_ = 0;
+  Failure fatal_;  ///< What a request has met that the connection cannot go on from.
+  Holdings holdings_{commons_};
+  Halves halves_{commons_};
+  IdUsers::User ids_;
+  Outlet outlet_;
+  std::optional<Worker> side_thread_;
+  std::atomic<unsigned> side_jobs_{0};
+  std::atomic<bool> is_ending_{false};
+  std::thread thread_;
+};
+
+}  // namespace peerlane::node

@@ -1,0 +1,109 @@
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include <csignal>
+#include <cstdio>
+#include <future>
+#include <nlohmann/json.hpp>
+
+#include "base/clock.hpp"
+#include "base/log.hpp"
+#include "base/thread.hpp"
+#include "node/node.hpp"
+#include "tools/cli/commands.hpp"
+#include "tools/cli/output.hpp"
+
+namespace peerlane::cli {
+namespace {
+
+/// What a stop may take beyond its time to drain.
+constexpr std::chrono::seconds last_wait{5};
+
+/// Each client takes a descriptor, and the usual soft limit is only 1,024.
+void allow_many_descriptors() {
+  if (rlimit limit{}; getrlimit(RLIMIT_NOFILE, &limit) == 0) {
+    limit.rlim_cur = limit.rlim_max;
+    setrlimit(RLIMIT_NOFILE, &limit);
+  }
+}
+
+/// Blocks the signals that stop the node, so that they wait to be asked for.
+sigset_t hold_signals() {
+  sigset_t signals;
+  sigemptyset(&signals);
+  sigaddset(&signals, SIGTERM);
+  sigaddset(&signals, SIGINT);
+  pthread_sigmask(SIG_BLOCK, &signals, nullptr);
+  std::signal(SIGPIPE, SIG_IGN);  // Whoever reads the log may go.
+  return signals;
+}
+
+void announce(const node::Node& node, const node::Config& config, bool json) {
+  if (json) {
+    const Json line = {{"name", config.runtime.name},
+                       {"listen", node.addresses()},
+                       {"metrics", node.metrics_address()}};
+    fmt::print("{}\n", line.dump(-1, ' ', true, Json::error_handler_t::replace));
+  } else {
+    for (const std::string& address : node.addresses())
+      fmt::print("{} is serving on {}\n", quote(config.runtime.name), address);
+    if (!config.metrics.empty())
+      fmt::print("Its metrics are at http://{}/metrics\n", node.metrics_address());
+  }
+  std::fflush(stdout);
+}
+
+}  // namespace
+
+int run_serve(const CommonOptions& common, const ServeOptions& options) {
+  const node::Config config = node::read_config(options.config);
+  if (options.check) {
+    common.json ? print_json({{"valid", true}, {"listen", config.listen}})
+                : fmt::print("{} is valid.\n", printable(options.config));
+    return 0;
+  }
+  log::set_default_level(config.log_level);
+  allow_many_descriptors();
+  const sigset_t signals = hold_signals();
+  std::mutex mutex;
+  Failure fault;
+  const auto node = node::Node::start(config, [&](const Failure& cause) {
+    const std::lock_guard lock(mutex);
+    if (!std::exchange(fault, cause)) kill(getpid(), SIGTERM);
+  });
+  announce(*node, config, common.json);
+
+  int number = 0;
+  sigwait(&signals, &number);
+  std::unique_lock lock(mutex);
+  const Failure cause =
+      fault ? make_failure(Errc::device_lost, "the node exits, to be restarted, because {}",
+                           fault->what())
+            : make_failure(Errc::shutting_down,
+                           "the node is stopping; connect again once it is back");
+  const auto patience = fault ? std::chrono::nanoseconds() : config.limits.drain_timeout;
+  lock.unlock();
+  cause->code() == Errc::device_lost
+      ? log::error(cause->what())
+      : log::info(fmt::format("draining for up to {:.3g} s", seconds(patience)));
+
+  std::atomic<bool> hurries{false};
+  auto stopped = std::async(std::launch::async, [&] {
+    return node->stop(cause, patience, [&] { return hurries.load(); });
+  });
+  for (Time end = Clock::now() + patience + last_wait;
+       stopped.wait_for(std::chrono::milliseconds(10)) != std::future_status::ready;) {
+    if (const timespec now{}; sigtimedwait(&signals, nullptr, &now) > 0 && !hurries.exchange(true))
+      end = std::min(end, Clock::now() + last_wait);
+    if (Clock::now() < end) continue;
+    log::error("a kernel or a compile has not ended, so the node exits without it");
+    std::_Exit(1);
+  }
+  if (const std::uint64_t given_up = stopped.get(); given_up > 0)
+    log::warning(
+        fmt::format("{} operations had not settled when the time to drain was over", given_up));
+  lock.lock();
+  return fault ? 1 : 0;
+}
+
+}  // namespace peerlane::cli
