@@ -130,7 +130,13 @@ class RemoteService final : public detail::Service,
 
   Completion* read(std::size_t device, std::span<const View> parts, Stream stream) override {
     std::vector<std::uint64_t> sizes;
-    for (const View& part : parts) sizes.push_back(part.extent.size());
+    std::uint64_t total = 0;
+    for (const View& part : parts) {
+      if ((total += part.extent.size()) >> 62 != 0)
+        raise(Errc::invalid_argument, "the size overflows at part {}; name fewer bytes",
+              sizes.size());
+      sizes.push_back(part.extent.size());
+    }
     std::unique_ptr<Request::Landing> landing;
     if (const Failure failure = attempt([&] { landing = make_landing(sizes); })) {
       RequestPtr failed = operation(Type::read, device);

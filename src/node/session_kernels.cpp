@@ -116,11 +116,7 @@ void Session::make_tensor_map(Decoder& in) {
   const Buffer buffer = buffer_in(in);
   auto spec = in.next<TensorMapSpec>();
   const std::uint64_t format = in.next();
-  require_form(format <= 2 && spec.type >= MapType::u8 && spec.type <= MapType::packed_fp4 &&
-                   is_one_of(spec.interleave, {0, 16, 32}) &&
-                   is_one_of(spec.swizzle, {0, 32, 64, 128}) &&
-                   is_one_of(spec.l2_promotion, {0, 64, 128, 256}) && is_one_of(spec.fill, {0, 1}),
-               "the tensor map");
+  require_form(format <= 2, "the tensor map");
   if (format == 1) spec.format.emplace<Im2col>();
   if (format == 2) spec.format.emplace<WideIm2col>();
   std::visit([&](auto& fields) { in(fields); }, spec.format);

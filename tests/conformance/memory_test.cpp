@@ -111,13 +111,13 @@ TEST_CASE("a small buffer still fits when one large slab is all that the pool ma
 }
 
 TEST_CASE("pinned memory that is free but of the wrong size makes way") {
-  const Pair pair({.pinned_pool_bytes = 8 * mib});
+  const Pair pair({.pinned_pool_bytes = 4 * mib});
   const pl::Buffer x = pair.a.allocate(9 * mib);
   CHECK(stderr_of([&] {
-          for (const std::uint64_t size : {2 * mib, 4 * mib, 8 * mib, kib}) {
+          for (const std::uint64_t size : {mib, 2 * mib, 4 * mib, kib}) {
             pair.a.write(x.slice(0, size), repeated(size, 1)).get();
           }
-        }).empty());
+        }) == "");
 }
 
 TEST_CASE_FIXTURE(Pair, "typed values own their bytes") {

@@ -53,7 +53,8 @@ TEST_CASE("pinned memory of finished work is free again, and persistent memory s
   const pl::Buffer x = pair.a.allocate(64);
   for (int i = 0; i < scaled(300); ++i) {
     if (i % 2 == 0) pair.a.write(x, noise(64, 1));
-    if (i % 2 == 1) pair.a.read(x);
+    // A node's read goes at its client's pace, so no allocation waits for it.
+    if (i % 2 == 1 && !rig().through_node) pair.a.read(x);
     REQUIRE_NOTHROW((void)pair.a.allocate(2 * mib, {.pinned = true}));
   }
   CHECK_FAILS(pair.a.allocate(1, {.persistent = true}), out_of_memory);

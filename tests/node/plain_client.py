@@ -49,6 +49,13 @@ class Client:
         self.serial = 0
         self.outcomes = {}
         self.data = {}
+        try:
+            self.greet(secret, version)
+        except BaseException:
+            self.socket.close()
+            raise
+
+    def greet(self, secret, version):
         own = b"peerlane" + struct.pack("<II", 1, 0) + os.urandom(32)
         self.socket.sendall(own)
         said = own + self.take(48)

@@ -57,7 +57,7 @@ class Devices(unittest.TestCase):
         self.assertIn("cuda:0", run("peerlane", "devices", "--devices", "cuda:0", status=1))
         run("peerlane", status=2)
         run("peerlane", "devices", "--devices", "host,,host", status=2)
-        for command in ([], ["devices"], ["bench"]):
+        for command in ([], ["devices"], ["bench"], ["serve"], ["status"]):
             self.assertIn("Examples:", run("peerlane", *command, "--help"))
 
 
@@ -138,6 +138,14 @@ class Bench(unittest.TestCase):
     def test_launch_on_host(self):
         rows = bench("launch")["results"]
         self.assertEqual([row["case"] for row in rows], ["launch", "launch_call", "launch_wait"])
+        self.check_rows(rows)
+
+    def test_node(self):
+        rows = bench("node", "--sizes=9M")["results"]
+        self.assertEqual(
+            [row["case"].removeprefix("node_") for row in rows],
+            ["launch", "launch_wait", "write", "read", "100_clients"],
+        )
         self.check_rows(rows)
 
     def test_kernels(self):
