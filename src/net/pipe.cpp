@@ -117,9 +117,9 @@ std::string_view Pipe::next(std::size_t count) {
 
 void Pipe::read(std::span<std::byte> all) {
   auto* const bytes = reinterpret_cast<char*>(all.data());
-  const std::size_t buffered =
-      all.size() < usual_buffer / 4 ? all.size() : std::min(all.size(), end_ - begin_);
-  for (std::size_t done = next(buffered).copy(bytes, buffered); done < all.size();)
+  const std::size_t first =
+      all.size() < usual_buffer / 4 ? all.size() : std::min(all.size(), buffered());
+  for (std::size_t done = next(first).copy(bytes, first); done < all.size();)
     done += move_some(bytes + done, all.size() - done, false);
 }
 

@@ -28,6 +28,8 @@ class Pipe {
   std::string_view next(std::size_t count);
   void read(std::span<std::byte> all);
   void skip(std::uint64_t count);
+  /// How many bytes `next` has at hand.
+  [[nodiscard]] std::size_t buffered() const { return end_ - begin_; }
 
   void write(std::string_view bytes);
 

@@ -7,6 +7,7 @@
 #include "node/config.hpp"
 #include "node/id_users.hpp"
 #include "node/tally.hpp"
+#include "node/turnstile.hpp"
 #include "runtime/local_service.hpp"
 
 namespace peerlane::node {
@@ -29,6 +30,7 @@ struct Commons {
   std::vector<Device> devices;
   IdUsers ids;
   Tally tally;
+  Turnstile floods;
   std::function<std::string()> status;  ///< As JSON.
 };
 

@@ -11,6 +11,8 @@ using client::Header;
 using client::Type;
 
 constexpr unsigned most_side_jobs = 64;
+/// A launch with so much behind it is part of a flood.
+constexpr std::size_t flood_bytes = 1024;
 
 }  // namespace
 
@@ -46,6 +48,7 @@ void Session::run() {
     }
   });
   runtime::Tenant::current = nullptr;
+  turn_.reset();
   const std::string who =
       fmt::format("client {}{}", number_, name_.empty() ? "" : fmt::format(" {}", quote(name_)));
   const bool was_wrong = cause && cause->code() != Errc::peer_lost;
@@ -85,6 +88,11 @@ bool Session::serve_next() {
   if (request_.type == Type::close) return false;
 
   unread_bulk_ = request_.type == Type::write ? request_.first : 0;
+  if (request_.type != Type::launch || pipe_->buffered() < flood_bytes) {
+    turn_.reset();
+  } else if (!turn_) {
+    turn_.emplace(commons_.floods);
+  }
   const Failure refusal = attempt([&] { dispatch(Decoder(body)); });
   if (fatal_) raise(fatal_);
   if (refusal) outlet_.say_failure({.type = Type::refused, .serial = serial}, refusal);

@@ -103,6 +103,7 @@ class Session {
 
   client::Header request_;
   std::uint64_t unread_bulk_ = 0;
+  std::optional<Turnstile::Turn> turn_;  ///< Held through the launches of one read of the socket.
   Failure fatal_;  ///< What a request has met that the connection cannot go on from.
   Holdings holdings_{commons_};
   Halves halves_{commons_};
