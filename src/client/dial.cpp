@@ -33,9 +33,10 @@ std::unique_ptr<net::Pipe> authenticated(const net::Url& url, const ConnectOptio
   return pipe;
 }
 
-void greet(net::Pipe& pipe) {
+void greet(net::Pipe& pipe, bool only_for_status) {
   const auto beat = std::chrono::floor<std::chrono::milliseconds>(pipe.read_patience) / 5;
   pipe.write(Header{.type = Type::hello,
+                    .flags = only_for_status ? std::uint16_t{1} : std::uint16_t{0},
                     .first = protocol_version,
                     .second = static_cast<std::uint64_t>(beat.count())}
                  .text());
@@ -48,7 +49,8 @@ void greet(net::Pipe& pipe) {
 
 }  // namespace
 
-std::unique_ptr<net::Pipe> dial(std::string_view url, const ConnectOptions& options) {
+std::unique_ptr<net::Pipe> dial(std::string_view url, const ConnectOptions& options,
+                                bool only_for_status) {
   const net::Url parsed = net::Url::parse(url);
   if (!parsed.is_unix() && options.secret.empty())
     raise(Errc::invalid_argument, "{} is TCP, which needs a `.secret`; give the node's",
@@ -64,7 +66,7 @@ std::unique_ptr<net::Pipe> dial(std::string_view url, const ConnectOptions& opti
   const Failure failure = attempt([&] {
     pipe = authenticated(parsed, options, patience);
     pipe->read_patience = patience;
-    greet(*pipe);
+    greet(*pipe, only_for_status);
   });
   if (failure && failure->code() == Errc::peer_lost)
     raise(Errc::unavailable, "no node answers at {}: {}; check that `peerlane serve` runs there",

@@ -9,6 +9,7 @@
 namespace peerlane::client {
 
 /// Connects, proves the secret, and is welcomed. Throws as `connect` does.
-std::unique_ptr<net::Pipe> dial(std::string_view url, const ConnectOptions& options);
+std::unique_ptr<net::Pipe> dial(std::string_view url, const ConnectOptions& options,
+                                bool only_for_status = false);
 
 }  // namespace peerlane::client

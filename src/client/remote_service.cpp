@@ -297,7 +297,7 @@ std::shared_ptr<detail::Service> open_remote(std::string_view url, const Connect
 }
 
 std::string fetch_status(std::string_view url, const ConnectOptions& options) {
-  return Link(dial(url, options), std::string(url)).call(Type::status)->answer;
+  return Link(dial(url, options, true), std::string(url)).call(Type::status)->answer;
 }
 
 }  // namespace peerlane::client

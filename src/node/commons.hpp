@@ -19,7 +19,7 @@ struct Commons {
         hosting(runtime::open_local(config.runtime)),
         runtime(detail::Handles::runtime(hosting)),
         ids(1 << 16, [this](const IdUsers::Key& key) {
-          attempt([&] { runtime.forget(key.first, key.second); });  // Its peer may be gone.
+          attempt([&] { runtime.forget(key.first, key.second); });  // The runtime may have closed.
         }) {
     for (std::size_t i = 0; i < runtime.device_count(); ++i) devices.push_back(runtime.device(i));
   }

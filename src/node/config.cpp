@@ -212,6 +212,10 @@ class ConfigReader {
       const net::Url url = url_of(item);
       if ((url.is_unix() || url.port != 0) && std::ranges::count(config_.listen, url.text()) > 0)
         item.refuse("it is given twice; keep one");
+      std::error_code absent;
+      if (const auto there = std::filesystem::status(url.text().substr(5), absent);
+          url.is_unix() && exists(there) && !is_socket(there))
+        item.refuse("a file that is no socket is there; name another path");
       config_.listen.push_back(url.text());
     }
   }

@@ -3,7 +3,7 @@
 namespace peerlane::node {
 
 void IdUsers::use(User& user, const Key& key) {
-  if (user.uses_all || user.used.contains(key)) return;
+  if (!key.second.empty() || user.uses_all || user.used.contains(key)) return;
   const std::lock_guard lock(mutex_);
   if (user.used.size() < most_listed_) {
     user.used.insert(key);
@@ -15,6 +15,7 @@ void IdUsers::use(User& user, const Key& key) {
 }
 
 void IdUsers::note_failure(const Key& key) {
+  if (!key.second.empty()) return;
   const std::lock_guard lock(mutex_);
   if (failed_.size() < 16 * most_listed_) failed_.insert(key);  // The rest wait for `forget`.
 }
@@ -31,8 +32,7 @@ void IdUsers::leave(User& user) {
   for (const Key& key : user.used) {
     if (--users_[key] > 0) continue;
     users_.erase(key);
-    // A peer's halves may have left turns of it too.
-    if (users_of_all_ == 0 && (failed_.erase(key) > 0 || !key.second.empty())) forget_(key);
+    if (users_of_all_ == 0 && failed_.erase(key) > 0) forget_(key);
   }
   if (!user.uses_all || users_of_all_ > 0) return;
   boost::unordered::erase_if(failed_, [&](const Key& key) {

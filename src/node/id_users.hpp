@@ -12,6 +12,7 @@ namespace peerlane::node {
 /// Thread-safe.
 ///
 /// A client's ids are listed only up to a limit. One that has used more counts as using all.
+/// Turns with a peer are never dropped: its end may still be counting them.
 class IdUsers {
  public:
   /// An id, and its peer.

@@ -14,6 +14,8 @@ using namespace std::chrono_literals;
 
 /// What a client that is slow to take its last bytes gets, at each step of a stop.
 constexpr auto grace = 1s;
+/// Past `limits.clients`, for those that only ask for the status.
+constexpr std::size_t spare_places = 4;
 
 Config with_devices(Config config) {
   if (!config.runtime.devices.empty()) return config;
@@ -71,11 +73,16 @@ class ServingNode final : public Node {
 
     // A read lasts until its client has taken it, and closing waits for it.
     std::future<void> closed = std::async(std::launch::async, [this] { commons_.runtime.close(); });
-    while (closed.wait_for(grace) != std::future_status::ready)
-      for_each_session([](Session& session) {
-        if (session.is_streaming()) session.cut_off();
-      });
+    lock.lock();
+    is_closing_ = true;
+    lock.unlock();
     for_each_session([&](Session& session) { session.send_away(cause); });
+    for (int round = 1; closed.wait_for(grace) != std::future_status::ready; ++round) {
+      for_each_session([&](Session& session) {
+        if (session.is_streaming()) session.cut_off();
+        if (round == 3) session.give_up();  // The process may end before a kernel does.
+      });
+    }
     lock.lock();
     while (!emptied_.wait_for(lock, grace, [&] { return sessions_.empty(); })) {
       for (const auto& [number, session] : sessions_) session->cut_off();
@@ -100,8 +107,10 @@ class ServingNode final : public Node {
             "the client speaks version {} of the node's protocol, and the node {}; run the same "
             "release on both",
             hello.first, client::protocol_version);
-    if (stopping_) raise(stopping_);
-    if (sessions_.size() >= commons_.config.limits.clients)
+    const bool only_looks = (hello.flags & 1) != 0;
+    if (only_looks ? is_closing_ : stopping_ != nullptr) raise(stopping_);
+    if (sessions_.size() - std::min(sessions_.size(), only_looks ? spare_places : 0) >=
+        commons_.config.limits.clients)
       raise(Errc::resource_limit,
             "the node has {} clients, which is limits.clients; try again later", sessions_.size());
   }
@@ -126,7 +135,7 @@ class ServingNode final : public Node {
         std::clamp<std::uint64_t>(hello.second != 0 ? hello.second : ~0U, 2, 3'600'000));
     const std::uint64_t number = ++last_number_;
     auto session = std::make_unique<Session>(
-        commons_, std::move(pipe), beat, number, origin,
+        commons_, std::move(pipe), beat, number, origin, (hello.flags & 1) != 0,
         [this, number] { reaper_.post([this, number] { reap(number); }); });
     sessions_.emplace(number, std::move(session));
     log::info(fmt::format("client {} has come from {}", number, origin));
@@ -161,6 +170,7 @@ class ServingNode final : public Node {
   std::map<std::uint64_t, std::unique_ptr<Session>> sessions_;
   std::uint64_t last_number_ = 0;
   Failure stopping_;
+  bool is_closing_ = false;     ///< The drain is over.
   Worker reaper_{"pl-reaper"};  ///< A session cannot join its own thread.
   std::unique_ptr<HttpServer> http_;
 };

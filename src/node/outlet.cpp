@@ -33,6 +33,8 @@ Outlet::~Outlet() {
 void Outlet::settled(detail::Completion& operation, std::uint64_t its_tag) {
   const bool is_plain = !operation.failure && (its_tag & 7) == 0;
   if (!is_plain) operation.retain();
+  if (!operation.failure && static_cast<Result>(its_tag & 7) == Result::message)
+    backlog_ += operation.bytes().front().size();
   post_->settled.push({its_tag, is_plain ? nullptr : &operation});
 }
 
@@ -67,6 +69,10 @@ void Outlet::end_with(Header header, const Failure& cause) {
   });
 }
 
+void Outlet::give_up() {
+  post_->tasks.push([this] { has_given_up_ = true; });
+}
+
 void Outlet::join() {
   post_->tasks.push([this] { is_joined_ = true; });
   thread_.join();
@@ -89,7 +95,7 @@ void Outlet::run() {
     handled_ += notes.size();
     fetch_more();
     if (Clock::now() >= next_beat_) append({}, {});
-    const bool is_due = last_word_ && unanswered() == 0 && !broken_;
+    const bool is_due = last_word_ && (has_given_up_ || unanswered() == 0) && !broken_;
     if (is_due) last_word_();
     flush();
     if (is_due) {

@@ -49,6 +49,8 @@ class Outlet final : public runtime::Tenant {
   void say_failure(client::Header header, const Failure& cause);
   /// Once every operation has its answer, it says that, shuts the pipe, and says no more.
   void end_with(client::Header header, const Failure& cause);
+  /// The last word no longer waits for those answers.
+  void give_up();
   /// After `end_with`, and the last operation: waits until each has settled.
   void join();
 
@@ -108,6 +110,7 @@ class Outlet final : public runtime::Tenant {
   std::string out_;
   std::optional<client::Header> run_;  ///< Successes in a row, which follow `out_`.
   Time next_beat_;
+  bool has_given_up_ = false;
   Failure broken_;
   std::function<void()> last_word_;
   bool is_joined_ = false;

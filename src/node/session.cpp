@@ -17,11 +17,13 @@ constexpr std::size_t flood_bytes = 1024;
 }  // namespace
 
 Session::Session(Commons& commons, std::unique_ptr<net::Pipe> pipe, std::chrono::nanoseconds beat,
-                 std::uint64_t number, std::string origin, std::function<void()> on_end)
+                 std::uint64_t number, std::string origin, bool only_looks,
+                 std::function<void()> on_end)
     : commons_(commons),
       pipe_(std::move(pipe)),
       number_(number),
       origin_(std::move(origin)),
+      only_looks_(only_looks),
       on_end_(std::move(on_end)),
       outlet_(commons, *pipe_, halves_, beat),
       thread_(start_thread("pl-client", [this] { run(); })) {}
@@ -63,6 +65,7 @@ void Session::run() {
                            "peer had answered; wait for it first"));
   is_ending_ = cause != nullptr;
   if (cause) send_away(cause);
+  holdings_.release_all();  // A compile may take long, and add kernels.
   side_thread_.reset();
   holdings_.release_all();
   if (!cause) outlet_.end_with({.type = Type::answer, .serial = request_.serial}, {});
@@ -103,6 +106,8 @@ bool Session::serve_next() {
 void Session::dispatch(Decoder in) {
   const Runtime& runtime = commons_.runtime;
   const auto text = [&] { return in.next<std::string_view>(); };
+  if (only_looks_ && request_.type != Type::status)
+    raise(Errc::invalid_argument, "this connection is for `status` alone; make another");
   switch (request_.type) {
     case Type::describe: return describe(in);
     case Type::allocate: return allocate(in);

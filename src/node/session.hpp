@@ -32,7 +32,7 @@ class Session {
  public:
   /// Calls `on_end` last, on that thread; it may be destroyed from then on.
   Session(Commons& commons, std::unique_ptr<net::Pipe> pipe, std::chrono::nanoseconds beat,
-          std::uint64_t number, std::string origin, std::function<void()> on_end);
+          std::uint64_t number, std::string origin, bool only_looks, std::function<void()> on_end);
   Session(const Session&) = delete;
   Session& operator=(const Session&) = delete;
   ~Session() { thread_.join(); }
@@ -41,6 +41,7 @@ class Session {
   ClientState state();
   /// Once its operations have their answers.
   void send_away(const Failure& cause) { outlet_.end_with({.type = client::Type::goodbye}, cause); }
+  void give_up() { outlet_.give_up(); }
   void cut_off() noexcept { pipe_->shut(); }
   [[nodiscard]] bool is_streaming() const noexcept { return outlet_.is_streaming(); }
 
@@ -97,6 +98,7 @@ class Session {
   const Time since_ = Clock::now();
   const std::uint64_t number_;
   const std::string origin_;
+  const bool only_looks_;
   const std::function<void()> on_end_;
   std::mutex name_mutex_;
   std::string name_;

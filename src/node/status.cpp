@@ -7,7 +7,7 @@ namespace peerlane::node {
 std::string status_json(Commons& commons, const Snapshot& snapshot) {
   using Json = nlohmann::ordered_json;
   constexpr std::size_t most_listed = 1000;
-  std::vector<Pending> pending = commons.runtime.pending();
+  const std::vector<Pending> pending = commons.hosting->some_pending(most_listed);
   Json status = {{"name", commons.config.runtime.name},
                  {"state", snapshot.stopping ? snapshot.stopping->what() : "serving"},
                  {"uptime_s", seconds(snapshot.uptime)},
@@ -15,7 +15,8 @@ std::string status_json(Commons& commons, const Snapshot& snapshot) {
                  {"devices", Json::array()},
                  {"clients", Json::array()},
                  {"peers", Json::array()},
-                 {"pending_operations", pending.size()},
+                 {"pending_operations",
+                  pending.size() < most_listed ? pending.size() : commons.runtime.stats().pending},
                  {"pending", Json::array()}};
   for (const Device& device : commons.devices) {
     const DeviceInfo info = device.info();
@@ -42,10 +43,6 @@ std::string status_json(Commons& commons, const Snapshot& snapshot) {
                                {"connected", peer.connected},
                                {"trouble", peer.trouble}});
   }
-  // A stuck half may have a long tail of other work, which must not crowd out the next half.
-  std::stable_partition(pending.begin(), pending.end(),
-                        [](const Pending& each) { return each.side != Side::none; });
-  pending.resize(std::min(pending.size(), most_listed));
   for (const Pending& each : pending) {
     status["pending"].push_back({{"operation", each.operation},
                                  {"device", each.device},

@@ -11,11 +11,13 @@ struct Profile {
   Profile(Scheduler& scheduler, DeviceState& device) : baton(scheduler, device) {}
 
   void cover(LaunchOperation& launch) {
+    if (Tenant::current != tenant) return;
     const std::uint64_t own = launches++ % Baton::size;
     baton.touch(launch, {own, own + 1}, false, true);
     launch.make_extras().profiles.push_back(clocks);
   }
 
+  const Tenant* const tenant = Tenant::current;
   const Baton baton;
   const std::shared_ptr<Clocks> clocks = std::make_shared<Clocks>();
   std::uint64_t launches = 0;

@@ -234,7 +234,8 @@ class LocalService final : public Hosting, public std::enable_shared_from_this<L
     peers_.forget(id, peer);
     if (peers_.is_self(peer)) scheduler_.forget(id);
   }
-  std::vector<Pending> pending() override { return scheduler_.pending(); }
+  std::vector<Pending> pending() override { return scheduler_.pending(~std::size_t{0}); }
+  std::vector<Pending> some_pending(std::size_t most) override { return scheduler_.pending(most); }
   Stats stats() override {
     Stats stats = scheduler_.stats();
     stats.compiles = compiler_.compiles();

@@ -20,6 +20,7 @@ class Hosting : public detail::Service {
   virtual std::vector<std::string> listen(const std::vector<std::string>& addresses,
                                           transfer::Visitors visitors) = 0;
   virtual std::vector<transfer::PeerState> peers() = 0;
+  virtual std::vector<Pending> some_pending(std::size_t most) = 0;
   /// Before any work. `tell` is called on the callback thread.
   virtual void on_device_lost(std::function<void(const Failure&)> tell) = 0;
 
@@ -33,7 +34,7 @@ class Hosting : public detail::Service {
   virtual detail::Completion* tap(std::size_t device, std::span<const detail::View> parts,
                                   std::function<void(Tap&)> opened) = 0;
 
-  /// Fails a half with that cause, if `close` would fail it.
+  /// Fails a half with that cause, if `close` would fail it; with `peer_lost`, if `cancel` would.
   virtual void abandon(detail::Completion& half, const Failure& cause) = 0;
   /// From now on, operations fail with `cause`, but for halves whose partner waits.
   virtual void drain(const Failure& cause) = 0;

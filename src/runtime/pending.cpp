@@ -35,13 +35,20 @@ std::string waits_for(Operation& operation, transfer::Peers& peers) {
   return obstacle != nullptr ? full_name(*obstacle) : "the device";
 }
 
-std::vector<Pending> list_pending(const std::vector<Journal*>& journals, transfer::Peers& peers) {
+std::vector<Pending> list_pending(const std::vector<Journal*>& journals, transfer::Peers& peers,
+                                  std::size_t most) {
   std::vector<Operation*> operations;
   for (Journal* journal : journals) {
     for (Operation& operation : journal->unsettled()) operations.push_back(&operation);
   }
   std::sort(operations.begin(), operations.end(),
             [](const Operation* a, const Operation* b) { return a->sequence < b->sequence; });
+  if (operations.size() > most) {
+    std::stable_partition(operations.begin(), operations.end(), [](Operation* each) {
+      return each->is_remote || each->half() != nullptr;
+    });
+    operations.resize(most);
+  }
 
   const Time now = Clock::now();
   std::vector<Pending> list;

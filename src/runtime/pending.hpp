@@ -14,6 +14,9 @@ namespace peerlane::runtime {
 
 std::string waits_for(Operation& operation, transfer::Peers& peers);
 
-std::vector<Pending> list_pending(const std::vector<Journal*>& journals, transfer::Peers& peers);
+/// In the order of their calls. Of more than `most`, halves come first: one that is stuck may have
+/// a long tail of other work.
+std::vector<Pending> list_pending(const std::vector<Journal*>& journals, transfer::Peers& peers,
+                                  std::size_t most);
 
 }  // namespace peerlane::runtime

@@ -168,7 +168,9 @@ bool Scheduler::cancel(TransferOperation& half) {
 
 void Scheduler::abandon(TransferOperation& half, const Failure& cause) {
   const Section section(*this);
-  if (can_be_stopped(half) && (half.is_remote || half.is_linked())) graph_.fail(half, cause);
+  if (can_be_stopped(half) &&
+      (half.is_remote || half.is_linked() || cause->code() == Errc::peer_lost))
+    graph_.fail(half, cause);
 }
 
 void Scheduler::drain(const Failure& cause) {
@@ -274,9 +276,9 @@ bool Scheduler::idle() {
   return graph_.in_flight() == 0;
 }
 
-std::vector<Pending> Scheduler::pending() {
+std::vector<Pending> Scheduler::pending(std::size_t most) {
   const Section section(*this);
-  return list_pending(journals(), peers_);
+  return list_pending(journals(), peers_, most);
 }
 
 Stats Scheduler::stats() {

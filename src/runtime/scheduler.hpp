@@ -86,7 +86,7 @@ class Scheduler final : public Reporter, private Graph::Listener {
   void check_usable(const DeviceState& device);
   /// Whether no device has work.
   bool idle();
-  std::vector<Pending> pending();
+  std::vector<Pending> pending(std::size_t most);
   Stats stats();
 
   /// Fails unpaired halves and all later calls, and waits until everything has settled.

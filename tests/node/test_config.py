@@ -57,6 +57,11 @@ class Files(NodeCase):
         with self.fails("peer_lost", "0.12 s"):
             client.wait(2)
 
+    def test_a_file_in_the_place_of_a_socket_is_refused(self):
+        checked = self.check('{"devices": ["host"], "listen": ["unix:node.json"]}')
+        self.assertEqual(checked.returncode, 2)
+        self.assertIn("no socket", checked.stderr)
+
     def test_a_fault_names_the_file_the_place_and_the_fix(self):
         (self.folder / "empty").write_text("\n")
         faults = {

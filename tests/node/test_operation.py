@@ -69,6 +69,7 @@ class Operation(NodeCase):
             client.call("read", 0, [x])
         with self.fails("shutting_down"):
             self.connect(node.url)
+        self.assertEqual([each["id"] for each in node.status()["pending"]], [1])
         client.half("send", 1, x)
         client.wait(got)
         with self.fails("shutting_down", "stopping"):
@@ -96,6 +97,61 @@ class Operation(NodeCase):
         with self.fails("device_lost", "restarted"):
             other.wait(1)
         self.assertEqual(node.process.wait(20), 1)
+
+    def test_clients_hear_of_the_end_though_a_kernel_never_ends(self):
+        node = self.start(limits={"drain_timeout": "10ms"})
+        client = self.connect(node.url)
+        spin = client.compile(0, "__global__ void k(volatile int* x) { while (*x == 0) {} }", "k")
+        x = client.allocate(0, 4)
+        client.call("fill", x, b"\0")
+        launched = client.launch(0, spin, 1, x)
+        client.call("stats")
+        node.process.send_signal(signal.SIGTERM)
+        with self.fails("shutting_down", "stopping"):
+            client.wait(launched)
+        self.assertEqual(node.process.wait(20), 1)
+
+    def test_a_lost_client_leaves_though_its_partner_is_stuck(self):
+        node = self.start(limits={"clients": 2})
+        lost, stuck = self.connect(node.url), self.connect(node.url)
+        y = stuck.allocate(0, 4)
+        stuck.half("receive", 1, y, seconds=600)
+        sent = stuck.half("send", 2, y, seconds=600)
+        lost.half("receive", 2, lost.allocate(1, 4), seconds=600)
+        self.eventually(lambda: node.status()["pending_operations"] == 3)
+        lost.socket.close()
+        with self.fails("peer_lost"):
+            stuck.wait(sent)
+        self.eventually(lambda: node.metric("clients") == 1)
+
+    def test_a_profile_covers_no_launch_of_another_client(self):
+        node = self.start()
+        timed, stuck = self.connect(node.url), self.connect(node.url)
+        profile = timed.post("start_profile", 0)
+        timed.wait(profile)
+        y = stuck.allocate(0, 4)
+        stuck.half("receive", 1, y, seconds=600)
+        stuck.launch(0, stuck.compile(0, "__global__ void k(int* x) { ++*x; }", "k"), 1, y)
+        stuck.call("stats")
+        self.assertEqual(len(timed.call("end_profile", profile)), 8)
+
+    def test_a_client_that_leaves_drops_no_turn_with_a_peer(self):
+        a = self.start(self.configure("a", peers={"b": ""}))
+        b = self.start(self.configure("b", peers={"a": a.url}))
+        leaver, sender = self.connect(a.url), self.connect(b.url)
+        x, y = sender.allocate(0, 4), leaver.allocate(0, 4)
+        sent = sender.half("send", 7, x, "a")
+        leaver.wait(leaver.half("receive", 7, y, "b"))
+        sender.wait(sent)
+        with self.fails("timeout"):
+            sender.wait(sender.half("send", 7, x, "a", seconds=1))
+        leaver.call("close")
+        self.eventually(lambda: a.metric("clients") == 0)
+        sender.call("clear_failure", x)
+        sender.half("send", 7, x, "a")
+        late = self.connect(a.url)
+        with self.fails("timeout"):
+            late.wait(late.half("receive", 7, late.allocate(0, 4), "b"))
 
     def test_a_live_socket_stays_and_a_stale_one_is_replaced(self):
         node = self.start()

@@ -99,8 +99,8 @@ class Bench(unittest.TestCase):
             for options in ([], ["--wrapped"]):
                 rows = bench(case, "--sizes", size, "--processes=2", *options)["results"]
                 self.assertEqual([(row["route"], row["wrong_bytes"]) for row in rows], [("ipc", 0)])
-        self.assertEqual(list(Path("/dev/shm").glob("peerlane*")), [])
             self.check_rows(rows)
+        self.assertEqual(list(Path("/dev/shm").glob("peerlane*")), [])
         for options in (["launch", "--processes=2"], ["transfer", "--listen=tcp://127.0.0.1:0"]):
             run("peerlane", "bench", *options, status=2)
 
