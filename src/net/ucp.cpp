@@ -1,8 +1,12 @@
 #include "net/ucp.hpp"
 
+#include <unistd.h>
+
 #include <array>
 #include <csignal>
+#include <list>
 #include <optional>
+#include <vector>
 
 #include "base/environment.hpp"
 #include "base/shared_library.hpp"
@@ -10,7 +14,7 @@
 namespace peerlane::net {
 namespace {
 
-/// UCX takes these as it is loaded. Only variables would stop it, and a library may not set those.
+/// UCX takes these as it is loaded.
 class KeptHandlers {
  public:
   KeptHandlers() {
@@ -28,8 +32,35 @@ class KeptHandlers {
   std::array<struct sigaction, signals.size()> before_{};
 };
 
+/// As it is loaded, UCX patches the code of `mmap` and moves the program break, which corrupts the
+/// heap if another thread allocates. Only a variable stops it. `setenv` could free the list under a
+/// reader, so the list is swapped for one that is never freed.
+class WithoutMemoryHooks {
+ public:
+  WithoutMemoryHooks() {
+    static auto& lists = *new std::list<std::vector<char*>>;  // A load that fails is tried again.
+    std::vector<char*>& longer = lists.emplace_back();
+    for (char** each = before_; each != nullptr && *each != nullptr; ++each)
+      longer.push_back(*each);
+    if (environment("UCX_MEM_EVENTS").empty())
+      longer.push_back(const_cast<char*>("UCX_MEM_EVENTS=no"));
+    longer.push_back(nullptr);
+    environ = own_ = longer.data();
+  }
+  WithoutMemoryHooks(const WithoutMemoryHooks&) = delete;
+  WithoutMemoryHooks& operator=(const WithoutMemoryHooks&) = delete;
+  ~WithoutMemoryHooks() {
+    if (environ == own_) environ = before_;
+  }
+
+ private:
+  char** const before_ = environ;
+  char** own_ = nullptr;
+};
+
 Ucp load_ucp() {
   const KeptHandlers handlers;
+  const WithoutMemoryHooks no_hooks;
   std::optional<SharedLibrary> library;
   if (const Failure failure =
           attempt([&] { library.emplace(environment("PEERLANE_UCX", "libucp.so.0")); }))

@@ -1,4 +1,6 @@
 // When UCX is taken, and what becomes of it when it does not work.
+#include <dlfcn.h>
+
 #include <csignal>
 
 #include "net/fabric.hpp"
@@ -14,7 +16,7 @@ pl::Transfer post(const Linked& peers, const pl::TransferOptions& options) {
   return peers.b.receive(1, peers.b.allocate(100), from_a);
 }
 
-TEST_CASE_FIXTURE(Linked, "UCX is loaded on request, and leaves the signal handlers alone") {
+TEST_CASE_FIXTURE(Linked, "UCX is loaded on request, and leaves the process as it was") {
   if (!pl::net::Fabric::is_built()) return skip("this build has no UCX");
   REQUIRE(arrives(one, "a", two, "b"));
   CHECK(pl::read_file("/proc/self/maps").find("libucp") == std::string::npos);
@@ -28,12 +30,18 @@ TEST_CASE_FIXTURE(Linked, "UCX is loaded on request, and leaves the signal handl
     return all;
   };
   const auto before = handlers();
+  const auto code_of_munmap = [] {
+    return std::string(static_cast<const char*>(dlsym(RTLD_DEFAULT, "munmap")), 16);
+  };
+  const std::string unpatched = code_of_munmap();
   const Data data = noise(5 * mib, 1);
   const pl::Buffer y = b.allocate(data.size());
   a.send(1, upload(a, data), by_ucx);
   CHECK(b.receive(1, y, from_a).get().route == pl::Route::ucx);
   CHECK(holds(y, data));
   CHECK((handlers() == before));
+  CHECK((code_of_munmap() == unpatched));
+  CHECK(std::getenv("UCX_MEM_EVENTS") == nullptr);
 }
 
 TEST_CASE("with TLS, no data takes UCX") {
