@@ -65,6 +65,15 @@ peerlane_test(gpu.peers.tcp ENV PEERLANE_TEST_ROUTE=tcp COMMAND peers cuda:0,cud
 peerlane_test(gpu.peers.ucx
   ENV PEERLANE_TEST_ROUTE=ucx ${on_loopback},cuda_copy COMMAND peers cuda:0,cuda:0 ${any_route})
 
+peerlane_test_program(fuzz fuzz/files.cpp fuzz/main.cpp fuzz/sockets.cpp)
+target_link_libraries(fuzz PRIVATE OpenSSL::Crypto)
+if(PEERLANE_SANITIZE MATCHES fuzzer)
+  target_compile_definitions(fuzz PRIVATE PEERLANE_LIBFUZZER)
+  target_link_options(fuzz PRIVATE -fsanitize=fuzzer)
+else()
+  peerlane_test(fuzz ENV PEERLANE_LOG=off COMMAND fuzz)
+endif()
+
 if(TARGET peerlane_cuda_headers)
   target_sources(unit PRIVATE unit/nvrtc_test.cpp)
   find_library(PEERLANE_CUDART cudart HINTS ${PEERLANE_CUDA_INCLUDE_DIR}/../lib64 ${PEERLANE_CUDA_INCLUDE_DIR}/../lib)

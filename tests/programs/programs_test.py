@@ -57,8 +57,25 @@ class Devices(unittest.TestCase):
         self.assertIn("cuda:0", run("peerlane", "devices", "--devices", "cuda:0", status=1))
         run("peerlane", status=2)
         run("peerlane", "devices", "--devices", "host,,host", status=2)
-        for command in ([], ["devices"], ["bench"], ["serve"], ["status"]):
+        for command in ([], ["devices"], ["bench"], ["serve"], ["status"], ["selftest"]):
             self.assertIn("Examples:", run("peerlane", *command, "--help"))
+
+
+class Selftest(unittest.TestCase):
+    def results(self, **options):
+        report = json.loads(run("peerlane", "selftest", "--json", UCX_NET_DEVICES="lo", **options))
+        return {(row["check"], row["from"], row["to"]): row["result"] for row in report["checks"]}
+
+    @needs_sim
+    def test_every_pair_on_every_route(self):
+        results = self.results(gpus=2, PEERLANE_UCX="none")
+        self.assertEqual(len(results), 2 + 5 * 4)
+        for (check, *_), result in results.items():
+            self.assertEqual(result, "absent" if check == "ucx" else "passed", check)
+
+    def test_a_failure_is_the_exit_status(self):
+        broken = dict(PEERLANE_HOST_CXX="false", PEERLANE_UCX="none", PEERLANE_CACHE_DIR="/dev/null")
+        run("peerlane", "selftest", "--devices=host", status=1, **broken)
 
 
 class Bench(unittest.TestCase):

@@ -163,7 +163,8 @@ int run_bench(const CommonOptions& common, const BenchOptions& options) {
     return 0;
   }
   std::optional<OwnNode> node;
-  if (chosen.run == bench::run_node) setup.node_url = node.emplace(selection.names[0]).url();
+  if (chosen.run == bench::run_node)
+    setup.node_url = node.emplace(std::vector{selection.names[0]}).url();
   std::optional<SecondProcess> second;
   const std::string peer_link =
       wanted.name.empty() ? "" : find_receiver(runtime, options, selection, wanted.secret, second);

@@ -44,6 +44,7 @@ struct StatusOptions {
 int run_serve(const CommonOptions& common, const ServeOptions& options);
 int run_status(const CommonOptions& common, const StatusOptions& options);
 int run_devices(const CommonOptions& common);
+int run_selftest(const CommonOptions& common);
 int run_bench(const CommonOptions& common, const BenchOptions& options);
 
 }  // namespace peerlane::cli

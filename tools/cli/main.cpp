@@ -79,6 +79,11 @@ int run(int argc, char** argv) {
   add_common(devices, common,
              "  peerlane devices\n  peerlane devices --devices cuda:0,host --json");
 
+  CLI::App& selftest =
+      *app.add_subcommand("selftest", "Check every pair of devices on every route");
+  add_common(selftest, common,
+             "  peerlane selftest\n  peerlane selftest --devices cuda:0,cuda:3 --json");
+
   cli::BenchOptions options;
   CLI::App& bench = *app.add_subcommand("bench", "Measure peerlane beside a hand-written baseline");
   std::vector<std::string> names;
@@ -140,6 +145,7 @@ int run(int argc, char** argv) {
   if (!(options.seconds >= 0 && options.seconds <= 3600)) {
     raise(Errc::invalid_argument, "--seconds is {}; give 0 to 3600", options.seconds);
   }
+  if (selftest.parsed()) return cli::run_selftest(common);
   if (serve.parsed()) return cli::run_serve(common, serving);
   if (status.parsed()) return cli::run_status(common, asking);
   return devices.parsed() ? cli::run_devices(common) : cli::run_bench(common, options);

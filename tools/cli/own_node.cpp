@@ -9,11 +9,12 @@
 
 namespace peerlane::cli {
 
-OwnNode::OwnNode(const std::string& device) {
-  const Json config = {{"devices", Json::array({device})},
+OwnNode::OwnNode(const std::vector<std::string>& devices) {
+  const Json config = {{"name", name},
+                       {"devices", devices},
                        {"listen", Json::array({url()})},
                        {"allow_host_kernels", true},
-                       {"log_level", "warning"}};
+                       {"log_level", "error"}};
   write_file(folder_.path("node.json"), config.dump());
   process_.emplace(std::vector<std::string>{"serve", "--config", folder_.path("node.json")}, "");
   const Time end = Clock::now() + std::chrono::minutes(1);

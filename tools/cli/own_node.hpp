@@ -8,11 +8,13 @@
 
 namespace peerlane::cli {
 
-/// A node of one device in a second process, for as long as this lives.
+/// A node in a second process, for as long as this lives.
 class OwnNode {
  public:
   /// Returns once it serves.
-  explicit OwnNode(const std::string& device);
+  explicit OwnNode(const std::vector<std::string>& devices);
+
+  static constexpr const char* name = "own-node";
 
   [[nodiscard]] std::string url() const { return "unix:" + folder_.path("node.sock"); }
 
