@@ -75,6 +75,16 @@ struct Handles {
     return result;
   }
 
+  template <class T>
+  static const Ticket& ticket(const Future<T>& future) {
+    return future.ticket_;
+  }
+
+  static bool wait_on_until(const Ticket& ticket, Stream stream, Time deadline) {
+    Completion& completion = ticket.checked();
+    return ticket.service_->wait_on_until(completion, stream, deadline);
+  }
+
   /// Keeps `sync` from throwing the failure of a step that the caller has no future for.
   static void excuse(const Future<void>& step) { step.ticket_.checked().mark_seen(); }
 

@@ -41,7 +41,9 @@ class Completion {
   /// False if `deadline` came first.
   bool wait(Time deadline = never) noexcept { return wait_for_any(is_settled, deadline); }
   /// Waits for `start()` or `settle()`.
-  void wait_started() noexcept { wait_for_any(is_settled | is_started, never); }
+  bool wait_started(Time deadline) noexcept {
+    return wait_for_any(is_settled | is_started, deadline);
+  }
 
   /// Once settled: throws the failure, if any, which from then on counts as seen.
   void rethrow();

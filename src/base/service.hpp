@@ -21,6 +21,7 @@
 #include <utility>
 #include <vector>
 
+#include "base/clock.hpp"
 #include "base/layout.hpp"
 #include "base/thread.hpp"
 
@@ -149,6 +150,13 @@ class Service {
   virtual void remove_peer(std::string_view name) = 0;
 
   virtual void wait_on(Completion& operation, Stream stream) = 0;
+  /// The same, but false if `deadline` came before `stream` could be ordered.
+  virtual bool wait_on_until(Completion& operation, Stream stream, Time /*deadline*/) {
+    wait_on(operation, stream);
+    return true;
+  }
+  /// An operation that counts as reading `view`, and does nothing; or null, if there is none such.
+  virtual Completion* observe(View /*view*/) { return nullptr; }
   virtual bool cancel(Completion& transfer) = 0;
   /// Destroys an operation whose last reference is gone.
   virtual void dispose(Completion* operation) noexcept = 0;

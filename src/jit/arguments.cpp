@@ -1,6 +1,8 @@
 #include "jit/arguments.hpp"
+#include "base/binding.hpp"
 #include "base/views.hpp"
 
+#include <bit>
 #include <cstring>
 #include <limits>
 
@@ -108,6 +110,50 @@ void pack_array(const Operand& given, ArrayType type, std::byte* place) {
           type.alignment);
 }
 
+bool is_untyped(Kind kind) {
+  return kind == detail::any_integer || kind == detail::any_floating || kind == detail::any_array;
+}
+
+/// Gives an untyped argument the parameter's type, if it can have it. The last two hold a new
+/// value.
+Operand typed_for(const backend::Parameter& wanted, Operand given, float& narrow, double& wide) {
+  if (given.kind == detail::any_array) {
+    if (wanted.kind() == Kind::array && ArrayType(wanted.type).rank > 0) {
+      given.kind = Kind::array;
+    } else if (given.touched.layout == nullptr) {
+      given.kind = Kind::pointer;
+    } else {
+      raise(Errc::invalid_argument,
+            "the array is not contiguous, and the kernel takes no TensorSpan there; pass a "
+            "contiguous one");
+    }
+    return given;
+  }
+
+  const bool whole = given.kind == detail::any_integer;
+  std::int64_t integer = 0;
+  std::memcpy(&integer, given.value, sizeof integer);
+  if (whole && wanted.kind() != Kind::floating) {
+    given.kind = Kind::integer;
+    if (wanted.size >= sizeof integer) return given;
+    const std::int64_t values = std::int64_t{1} << wanted.size * 8;
+    if (integer >= values || integer < -values / 2)
+      raise(Errc::invalid_argument, "{} does not fit in the parameter's {} bytes; widen that",
+            integer, wanted.size);
+    given.size = wanted.size;  // The low bytes come first.
+    return given;
+  }
+  wide = whole ? static_cast<double>(integer) : std::bit_cast<double>(integer);
+  narrow = static_cast<float>(wide);
+  given.kind = Kind::floating;
+  given.value = &wide;
+  if (wanted.size == sizeof narrow) {
+    given.value = &narrow;
+    given.size = sizeof narrow;
+  }
+  return given;
+}
+
 }  // namespace
 
 bool pack_arguments(std::span<const Operand> operands, const backend::Function& function,
@@ -118,8 +164,16 @@ bool pack_arguments(std::span<const Operand> operands, const backend::Function& 
   }
   bool checked = false;
   for (std::size_t i = 0; i < operands.size(); ++i) {
-    const Operand& given = operands[i];
     const backend::Parameter& wanted = function.parameters[i];
+    std::optional<Operand> typed;
+    float narrow = 0;
+    double wide = 0;
+    if (is_untyped(operands[i].kind)) {
+      if (const Failure failure =
+              attempt([&] { typed = typed_for(wanted, operands[i], narrow, wide); }))
+        raise(failure->code(), "argument {}: {}", i + 1, failure->what());
+    }
+    const Operand& given = typed ? *typed : operands[i];
     if (wanted.kind() == Kind::array) {
       if (const Failure failure =
               attempt([&] { pack_array(given, ArrayType(wanted.type), packed + wanted.offset); }))

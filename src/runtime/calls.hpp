@@ -31,6 +31,7 @@ class Calls {
   Operation* read(DeviceState& device, std::span<const View> parts, Stream stream);
   Operation* read_into(View from, std::byte* to, Stream stream);
   Operation* fill(View to, std::span<const std::byte> pattern, Stream stream);
+  Operation* observe(View view);
   Operation* transfer(Side side, std::uint64_t id, View view, const TransferOptions& options);
   Operation* copy(View from, View to, const TransferOptions& options);
   Operation* transfer_with_peer(Side side, std::uint64_t id, View view,

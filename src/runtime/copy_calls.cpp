@@ -95,6 +95,13 @@ Operation* Calls::fill(View to, std::span<const std::byte> pattern, Stream strea
   return scheduler_.submit(std::move(operation), gate_on(memory.state, stream));
 }
 
+Operation* Calls::observe(View view) {
+  DeviceState& device = memory_of(view).state;
+  auto operation = store_.make<FillOperation>(device, Selection{});
+  touch(*operation, view, true, false, view_pieces_);
+  return scheduler_.submit(std::move(operation), gate_on(device, {}));
+}
+
 template <class Kind>
 Draft<Kind> Calls::make_half(Side side, std::uint64_t id, View view,
                              const TransferOptions& options) {

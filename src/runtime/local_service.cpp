@@ -193,15 +193,22 @@ class LocalService final : public detail::Service,
   }
   void remove_peer(std::string_view name) override { peers_.remove(name); }
 
+  Completion* observe(View view) override { return calls_.observe(view); }
+
   void wait_on(Completion& completion, Stream stream) override {
+    wait_on_until(completion, stream, never);
+  }
+
+  bool wait_on_until(Completion& completion, Stream stream, Time deadline) override {
     auto& operation = static_cast<Operation&>(completion);
     backend::Context& context = *operation.device.context;
     if (const Failure refusal = attempt([&] { context.check(stream); })) {
       if (operation.settled()) operation.rethrow();
       raise(refusal->code(), "wait_on: {}", refusal->what());
     }
-    if (const backend::FencePtr fence = scheduler_.fence_of(operation))
-      context.order(stream, *fence);
+    const std::optional<backend::FencePtr> fence = scheduler_.fence_of(operation, deadline);
+    if (fence && *fence) context.order(stream, **fence);
+    return fence.has_value();
   }
 
   bool cancel(Completion& half) override {

@@ -154,17 +154,17 @@ void Scheduler::forget(std::uint64_t id) {
   coordinator_.matcher().forget(id);
 }
 
-backend::FencePtr Scheduler::fence_of(Operation& operation) {
+std::optional<backend::FencePtr> Scheduler::fence_of(Operation& operation, Time deadline) {
   while (true) {
     {
       const Section section(*this);
       if (operation.failure) operation.rethrow();
       if (operation.fence || operation.settled()) return operation.fence;
       // A staged move never has a fence; once it has finished, it needs none.
-      if (operation.stage_reached == Stage::finished) return {};
+      if (operation.stage_reached == Stage::finished) return backend::FencePtr();
       operation.watched = true;
     }
-    operation.wait_started();
+    if (!operation.wait_started(deadline)) return std::nullopt;
   }
 }
 

@@ -65,8 +65,8 @@ class Scheduler final : public Reporter, private Graph::Listener {
   bool cancel(TransferOperation& half);
   void forget(std::uint64_t id);
   /// Waits until the operation has a fence, and returns it; or until it settles, and returns null.
-  /// Throws a failure known by then.
-  backend::FencePtr fence_of(Operation& operation);
+  /// Throws a failure known by then. Returns nothing if `deadline` comes first.
+  std::optional<backend::FencePtr> fence_of(Operation& operation, Time deadline);
   void sync(DeviceState& device);
   /// Waits for the earlier operations that no missing partner holds back, and for their memory.
   void finish_started();

@@ -10,9 +10,21 @@
 #include "backend/cuda/stream.hpp"
 #include "backend/cuda/tensor_map.hpp"
 #include "backend/cuda/vmm.hpp"
+#include "base/binding.hpp"
 #include "base/clock.hpp"
 
 namespace peerlane::backend::cuda {
+namespace {
+
+bool is_own_default(peerlane::Stream stream) {
+  return address_of(stream.handle()) == detail::own_default_stream;
+}
+
+CUstream native_stream(peerlane::Stream stream) {
+  return is_own_default(stream) ? nullptr : static_cast<CUstream>(stream.handle());
+}
+
+}  // namespace
 
 CudaContext::Hold::Hold(int ordinal, bool private_context) : owned(private_context) {
   const Scope scope(nullptr);
@@ -132,9 +144,10 @@ TensorMap::Encoded CudaContext::encode(Address start, const TensorMapSpec& spec)
   return encode_tensor_map(start, spec);
 }
 
-CUcontext CudaContext::context_of(CUstream stream) const {
+CUcontext CudaContext::context_of(peerlane::Stream given) const {
+  auto* const stream = native_stream(given);
   CUcontext current = nullptr;
-  PEERLANE_CU(cuCtxGetCurrent, &current);
+  if (!is_own_default(given)) PEERLANE_CU(cuCtxGetCurrent, &current);
   const Scope scope(current != nullptr ? current : handle());
   CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
   const CUresult result = driver().cuStreamIsCapturing(stream, &status);
@@ -149,13 +162,11 @@ CUcontext CudaContext::context_of(CUstream stream) const {
   return context;
 }
 
-void CudaContext::check(peerlane::Stream stream) {
-  context_of(static_cast<CUstream>(stream.handle()));
-}
+void CudaContext::check(peerlane::Stream stream) { context_of(stream); }
 
 FencePtr CudaContext::record(peerlane::Stream stream) {
-  auto* const callers = static_cast<CUstream>(stream.handle());
-  CUcontext context = context_of(callers);
+  auto* const callers = native_stream(stream);
+  CUcontext context = context_of(stream);
   const Scope scope(context);
   // Another context may end before this one, so its events are not kept.
   EventPool* const home = context == handle() ? &events_ : nullptr;
@@ -168,8 +179,8 @@ FencePtr CudaContext::record(peerlane::Stream stream) {
 }
 
 void CudaContext::order(peerlane::Stream stream, const Fence& fence) {
-  auto* const callers = static_cast<CUstream>(stream.handle());
-  const Scope scope(context_of(callers));
+  auto* const callers = native_stream(stream);
+  const Scope scope(context_of(stream));
   static_cast<const EventFence&>(fence).hold_back(callers);
 }
 

@@ -50,7 +50,7 @@ class CudaContext final : public Context {
 
   [[nodiscard]] bool can_access(CUdevice other) const;
   /// The context of a caller's stream, which must not be capturing.
-  CUcontext context_of(CUstream stream) const;
+  CUcontext context_of(peerlane::Stream given) const;
 
   int ordinal_;
   DeviceInfo info_;

@@ -1,0 +1,19 @@
+// Values that the C++ API never passes, and a binding for a dynamic language needs.
+#pragma once
+
+#include <peerlane/detail/argument.hpp>
+
+#include <cstdint>
+
+namespace peerlane::detail {
+
+// Arguments whose type is that of the kernel's parameter.
+inline constexpr Kind any_integer{'I'};   ///< Given as `std::int64_t`.
+inline constexpr Kind any_floating{'F'};  ///< Given as `double`.
+inline constexpr Kind any_array{'A'};     ///< A `Tensor`, or a pointer if it is contiguous.
+
+/// As a stream's handle: the legacy default stream of the operation's device, whichever context is
+/// current.
+inline constexpr std::uintptr_t own_default_stream = ~std::uintptr_t{0};
+
+}  // namespace peerlane::detail
