@@ -6,9 +6,15 @@ if(NOT PEERLANE_CUDA)
   return()
 endif()
 
+# Under pip, NVIDIA's wheels stand in for a missing Toolkit.
+set(cuda_wheels)
+if(SKBUILD)
+  list(TRANSFORM CMAKE_PREFIX_PATH APPEND /nvidia/cu13 OUTPUT_VARIABLE cuda_wheels)
+endif()
+
 find_path(PEERLANE_CUDA_INCLUDE_DIR nvrtc.h
   HINTS ${CUDAToolkit_ROOT} ENV CUDA_PATH ENV CUDA_HOME
-  PATHS /usr/local/cuda /opt/cuda
+  PATHS /usr/local/cuda /opt/cuda ${cuda_wheels}
   PATH_SUFFIXES include)
 
 set(cuda_version 0)

@@ -1,0 +1,18 @@
+find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
+find_package(nanobind CONFIG REQUIRED)
+
+nanobind_add_module(_native NB_STATIC NOMINSIZE NB_SUPPRESS_WARNINGS
+  native/array.cpp native/buffer.cpp native/builtins.cpp native/device.cpp native/export.cpp
+  native/future.cpp
+  native/interpreter.cpp native/kernel.cpp native/launch.cpp native/module.cpp native/records.cpp
+  native/runtime.cpp native/stream.cpp native/tensor_map.cpp)
+peerlane_own_code(_native)
+set_target_properties(_native PROPERTIES UNITY_BUILD_BATCH_SIZE 7)
+target_compile_options(_native PRIVATE -O2)
+target_compile_definitions(_native PRIVATE PEERLANE_VERSION="${PROJECT_VERSION}")
+target_link_libraries(_native PRIVATE peerlane)
+# PyTorch has its own fmt, and may have another peerlane beside it.
+target_link_options(_native PRIVATE LINKER:--exclude-libs,ALL)
+
+install(TARGETS _native LIBRARY DESTINATION peerlane)
+install(FILES _peerlane_torch_hook.py DESTINATION .)

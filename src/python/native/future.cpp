@@ -1,0 +1,129 @@
+#include "python/native/future.hpp"
+
+#include "base/clock.hpp"
+#include "python/native/records.hpp"
+
+namespace peerlane::python {
+namespace {
+
+int show_bytes(PyObject* self, Py_buffer* view, int flags) {
+  const Bytes& bytes = *nb::inst_ptr<Bytes>(self);
+  static std::byte nothing;
+  return PyBuffer_FillInfo(view, self,
+                           bytes.empty() ? &nothing : const_cast<std::byte*>(bytes.data()),
+                           static_cast<Py_ssize_t>(bytes.size()), 1, flags);
+}
+
+nb::object memoryview_of(Bytes bytes) {
+  PyObject* const view = PyMemoryView_FromObject(nb::cast(std::move(bytes)).ptr());
+  if (view == nullptr) throw nb::python_error();
+  return nb::steal(view);
+}
+
+template <class T>
+T result_of(const detail::Ticket& ticket) {
+  T result{};
+  ticket.get(result);
+  return result;
+}
+
+void call_when_ready(nb::pointer_and_handle<PyFuture> self, const nb::callable& callback) {
+  const auto call = [future = owner_of(self.h), function = owner_of(callback)] {
+    with_gil([&] {
+      PyObject* const result =
+          PyObject_CallOneArg(object_of(function).ptr(), object_of(future).ptr());
+      if (result == nullptr) PyErr_WriteUnraisable(object_of(function).ptr());
+      Py_XDECREF(result);
+    });
+  };
+  self.p->ticket().on_ready(call);
+}
+
+}  // namespace
+
+bool PyFuture::wait_for(Timeout limit) const {
+  if (ticket_.wait_for({})) return true;
+  const Time deadline = after(Clock::now(), std::max<std::chrono::nanoseconds>(limit, {}));
+  if (limit.count() <= 0) return false;
+  bool settled = false;
+  wait_until([&] {
+    settled = ticket_.wait_for(std::min<Clock::duration>(deadline - Clock::now(), signal_interval));
+    return settled || Clock::now() >= deadline;
+  });
+  return settled;
+}
+
+void PyFuture::settle() const {
+  std::ignore = wait_for(forever);
+  collect();
+  ticket_.get();
+}
+
+nb::object PyFuture::get() const {
+  settle();
+  switch (result_) {
+    case Result::bytes: return memoryview_of(result_of<Bytes>(ticket_));
+    case Result::report: return record(result_of<Report>(ticket_));
+    case Result::seconds:
+      return nb::float_(seconds_of(result_of<std::chrono::nanoseconds>(ticket_)));
+    case Result::list_of_bytes: {
+      nb::list parts;
+      for (Bytes& part : result_of<std::vector<Bytes>>(ticket_))
+        parts.append(memoryview_of(std::move(part)));
+      return parts;
+    }
+    default: return nb::none();
+  }
+}
+
+void PyFuture::order(Stream stream) const {
+  wait_until([&] {
+    return detail::Handles::wait_on_until(ticket_, stream, Clock::now() + signal_interval);
+  });
+}
+
+void PyFuture::wait() const {
+  const Stream first = ordering_.start();
+  if (place_->is_host || !first) return settle();
+  order(first);
+  if (!ordering_.current()) return;
+  const HeldStream now = ordering_.current().on(*place_);
+  if (now.stream.handle() != first.handle()) order(now.stream);
+}
+
+void PyFuture::wait_on(nb::handle stream) const {
+  const HeldStream held = stream_from(stream, *place_);
+  if (place_->is_host) settle();  // There it would block out of a signal's reach.
+  order(held.stream);
+}
+
+TransferOptions transfer_options(const Ordering& ordering, std::string peer, nb::handle timeout,
+                                 nb::handle route) {
+  TransferOptions options{.stream = ordering.start(), .peer = std::move(peer)};
+  if (!timeout.is_none()) options.timeout = timeout_from(timeout);
+  options.route = route_from(route);
+  return options;
+}
+
+void bind_future(nb::module_& module) {
+  static std::array<PyType_Slot, 2> slots{{{Py_bf_getbuffer, reinterpret_cast<void*>(show_bytes)}}};
+  std::ignore = nb::class_<Bytes>(module, "_Bytes", nb::type_slots(slots.data()));
+
+  nb::class_<PyFuture>(module, "Future", nb::is_generic())
+      .def("get", &PyFuture::get)
+      .def("wait", &PyFuture::wait)
+      .def("wait_on", &PyFuture::wait_on, "stream"_a)
+      .def(
+          "wait_for",
+          [](const PyFuture& self, nb::handle limit) { return self.wait_for(timeout_from(limit)); },
+          "timeout"_a)
+      .def("on_ready", call_when_ready, "callback"_a)
+      .def("__await__", [](nb::handle self) {
+        return package("peerlane._asyncio", "result_of")(self).attr("__await__")();
+      });
+  nb::class_<PyTransfer, PyFuture>(module, "Transfer").def("cancel", [](const PyTransfer& self) {
+    return self.ticket().cancel();
+  });
+}
+
+}  // namespace peerlane::python

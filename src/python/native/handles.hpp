@@ -1,0 +1,90 @@
+// What Python's objects hold: a C++ handle, and the runtime that must stay open for it.
+#pragma once
+
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+#include <peerlane/peerlane.hpp>
+
+#include <future>
+#include <memory>
+#include <optional>
+#include <thread>
+#include <vector>
+
+#include "base/failure.hpp"
+#include "python/native/interpreter.hpp"
+
+namespace peerlane::python {
+
+using namespace nb::literals;
+
+/// One device of an open runtime.
+struct Place {
+  Device device;
+  bool is_host = false;
+  /// Its number, if it is a GPU of this process on its primary context; else -1.
+  int ordinal = -1;
+  /// A `sync` that a signal has interrupted. It may yet take a failure, which the next one throws.
+  /// The GIL guards it.
+  mutable std::vector<std::shared_future<void>> abandoned_syncs{};
+};
+
+/// Shares the ownership of its runtime.
+using PlacePtr = std::shared_ptr<const Place>;
+
+struct PyDevice {
+  PlacePtr place;
+};
+
+struct PyBuffer {
+  PlacePtr place;
+  Buffer buffer;
+  bool read_only = false;
+
+  [[nodiscard]] PyBuffer with(Buffer view) const { return {place, std::move(view), read_only}; }
+};
+
+struct PyTensor {
+  PlacePtr place;
+  Tensor tensor;
+  bool read_only = false;
+};
+
+struct PyTensorMap {
+  PlacePtr place;
+  TensorMap map;
+  bool read_only = false;
+};
+
+/// Null unless `object` is just that class. It is quicker than a cast.
+template <class T>
+const T* instance(nb::handle object) {
+  static const nb::handle type = nb::type<T>();
+  return object.type().is(type) && nb::inst_ready(object) ? nb::inst_ptr<T>(object) : nullptr;
+}
+
+/// Starts a call that cannot be interrupted on a thread of its own, so that waiting for it can.
+template <class Call>
+auto in_background(Call call) {
+  std::packaged_task<decltype(call())()> task(std::move(call));
+  auto result = task.get_future();
+  std::thread(std::move(task)).detach();
+  return result;
+}
+
+template <class Result>
+void wait_for_background(const Result& result) {
+  wait_until([&] { return result.wait_for(signal_interval) == std::future_status::ready; });
+}
+
+void bind_buffer(nb::module_& module);
+void bind_builtins(nb::module_& module);
+void bind_future(nb::module_& module);
+void bind_runtime(nb::module_& module);
+nb::class_<PyDevice> bind_device(nb::module_& module);
+void bind_kernel(nb::module_& module, nb::class_<PyDevice>& device);
+void bind_launch(nb::module_& module, nb::class_<PyDevice>& device);
+void bind_tensor_map(nb::module_& module, nb::class_<PyDevice>& device);
+
+}  // namespace peerlane::python

@@ -1,0 +1,85 @@
+#include "python/native/interpreter.hpp"
+
+#include <unistd.h>
+
+#include <atomic>
+
+namespace peerlane::python {
+namespace {
+
+struct Dropped {
+  void* what;
+  void (*release)(void*);
+  Dropped* next;
+};
+
+// Without a lock, which a fork could leave held.
+std::atomic<Dropped*> dropped{nullptr};
+std::atomic<bool> leaving{false};
+
+/// Before 3.14, Python unwinds a thread that wants the GIL while it exits, and that would abort the
+/// process at the first destructor. This stops the unwinding, as later versions do.
+template <class Call>
+[[gnu::noinline]] void park_if_unwound(Call call) {
+  struct Trap {
+    bool armed = true;
+    ~Trap() {
+      while (armed) pause();  // NOLINT(bugprone-infinite-loop): until the process ends
+    }
+  } trap;
+  call();
+  trap.armed = false;
+}
+
+int collect_for_main_thread(void* /*unused*/) {
+  collect();
+  return 0;
+}
+
+}  // namespace
+
+Unlocked::~Unlocked() {
+  park_if_unwound([this] { PyEval_RestoreThread(state_); });
+  collect();
+}
+
+std::shared_ptr<const void> owner_of(void* what, void (*release)(void*)) {
+  return {what, [release](void* last) {
+            if (!leaving && PyGILState_Check() != 0) return release(last);
+            Dropped* older = dropped.load();
+            auto* const node = new Dropped{last, release, older};
+            while (!dropped.compare_exchange_weak(older, node)) node->next = older;
+            if (older == nullptr && !leaving && PyGILState_GetThisThreadState() == nullptr)
+              Py_AddPendingCall(collect_for_main_thread, nullptr);
+          }};
+}
+
+std::shared_ptr<const void> owner_of(nb::handle object) {
+  return owner_of(object.inc_ref().ptr(),
+                  [](void* last) { Py_DECREF(static_cast<PyObject*>(last)); });
+}
+
+void collect() noexcept {
+  if (dropped.load(std::memory_order_relaxed) == nullptr) return;
+  for (Dropped* next = dropped.exchange(nullptr); next != nullptr;) {
+    const std::unique_ptr<Dropped> node(std::exchange(next, next->next));
+    park_if_unwound([&] { node->release(node->what); });
+  }
+}
+
+void leave() noexcept { leaving = true; }
+
+void with_gil(const std::function<void()>& call) {
+  if (leaving && PyGILState_GetThisThreadState() == nullptr) return;
+  PyGILState_STATE state{};
+  park_if_unwound([&] { state = PyGILState_Ensure(); });
+  const std::unique_ptr<PyGILState_STATE, void (*)(PyGILState_STATE*)> held(
+      &state, [](PyGILState_STATE* before) { PyGILState_Release(*before); });
+  call();
+}
+
+nb::object package(const char* module, const char* name) {
+  return nb::module_::import_(module).attr(name);
+}
+
+}  // namespace peerlane::python

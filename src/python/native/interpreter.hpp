@@ -1,0 +1,67 @@
+// Living with the interpreter: its lock, its signals, and its end.
+#pragma once
+
+#include <nanobind/nanobind.h>
+
+#include <chrono>
+#include <functional>
+#include <memory>
+#include <utility>
+
+namespace peerlane::python {
+
+namespace nb = nanobind;
+
+/// Releases the GIL for a scope. A daemon thread that leaves it while Python exits stays there.
+class Unlocked {
+ public:
+  Unlocked() noexcept : state_(PyEval_SaveThread()) {}
+  Unlocked(const Unlocked&) = delete;
+  Unlocked& operator=(const Unlocked&) = delete;
+  ~Unlocked();
+
+ private:
+  PyThreadState* state_;
+};
+
+template <class Call>
+auto unlocked(Call call) {
+  const Unlocked scope;
+  return call();
+}
+
+/// An owner that calls `release(what)` under the GIL, once its last copy is gone. Any thread may
+/// drop it, and none waits for the GIL to do so: the next call into peerlane, or else the main
+/// thread, does the work.
+std::shared_ptr<const void> owner_of(void* what, void (*release)(void*));
+/// The same for a reference. Its pointer is the object.
+std::shared_ptr<const void> owner_of(nb::handle object);
+
+inline nb::handle object_of(const std::shared_ptr<const void>& owner) {
+  return static_cast<PyObject*>(const_cast<void*>(owner.get()));
+}
+
+/// Releases what other threads have dropped. Needs the GIL.
+void collect() noexcept;
+
+/// Python is about to exit, so no other thread may ask it for anything.
+void leave() noexcept;
+
+/// Runs `call` under the GIL, from any thread; but not at all once Python exits.
+void with_gil(const std::function<void()>& call);
+
+/// How long a wait may keep a signal from its handler.
+inline constexpr std::chrono::milliseconds signal_interval{20};
+
+/// Calls `done()` without the GIL until it is true, and throws what a signal handler raises.
+template <class Done>
+void wait_until(Done done) {
+  while (!unlocked(done)) {
+    if (PyErr_CheckSignals() != 0) throw nb::python_error();
+  }
+}
+
+/// A name of one of the package's Python modules.
+nb::object package(const char* module, const char* name);
+
+}  // namespace peerlane::python

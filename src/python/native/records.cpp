@@ -1,0 +1,164 @@
+#include "python/native/records.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cmath>
+
+namespace peerlane::python {
+namespace {
+
+template <class... Fields>
+nb::object make_record(const char* name, Fields&&... fields) {
+  return package("peerlane._records", name)(std::forward<Fields>(fields)...);
+}
+
+nb::object enumerator(const char* type, std::string_view name) {
+  return make_record(type, std::string(name));
+}
+
+nb::tuple tuple_of(const Dim3& size) { return nb::make_tuple(size.x, size.y, size.z); }
+
+nb::object type_record(DataType type) {
+  return enumerator("DataType",
+                    std::array{"f32", "f16", "bf16"}.at(static_cast<std::size_t>(type)));
+}
+
+nb::object pool_record(const PoolUsage& pool) {
+  return make_record("PoolUsage", pool.allocations, pool.bytes_in_use, pool.padding_bytes,
+                     pool.reserved_bytes);
+}
+
+template <class Struct>
+Struct filled(const char* what, nb::handle given,
+              std::initializer_list<std::pair<std::string_view, std::uint64_t Struct::*>> members) {
+  Struct result;
+  if (given.is_none()) return result;
+  if (!nb::isinstance<nb::dict>(given))
+    throw nb::type_error(fmt::format("{} is a dict of numbers, by name", what).c_str());
+  for (const auto [key, value] : nb::borrow<nb::dict>(given)) {
+    const std::string name = nb::str(key).c_str();
+    const auto* const found = std::find_if(members.begin(), members.end(),
+                                           [&](const auto& known) { return known.first == name; });
+    if (found == members.end()) {
+      std::string names;
+      for (const auto& known : members) names += fmt::format(" {}", known.first);
+      raise(Errc::invalid_argument, "{} has no member '{}'; use these:{}", what, name, names);
+    }
+    if (!nb::try_cast(value, result.*found->second))
+      raise(Errc::invalid_argument, "{}.{} is {}; give a whole number from 0", what, name,
+            nb::repr(value).c_str());
+  }
+  return result;
+}
+
+}  // namespace
+
+nb::object record(const DeviceInfo& info) {
+  const Features& has = info.features;
+  nb::list wmma;
+  for (const MatrixProduct& product : has.wmma) {
+    wmma.append(make_record("MatrixProduct", type_record(product.input),
+                            type_record(product.accumulator), product.m, product.n, product.k));
+  }
+  return make_record("DeviceInfo", info.name, info.model, info.uuid, info.architecture,
+                     info.memory_bytes, info.multiprocessors, tuple_of(info.max_grid),
+                     tuple_of(info.max_block), info.max_block_threads, info.max_shared_bytes,
+                     make_record("Features", has.warp_size, has.warp_match, has.warp_reduce,
+                                 has.cooperative_launch, has.clusters, has.programmatic_launch,
+                                 has.tensor_maps, has.wide_tensor_maps, nb::tuple(wmma)));
+}
+
+nb::object record(const MemoryUsage& usage) {
+  return make_record("MemoryUsage", pool_record(usage.device), pool_record(usage.pinned));
+}
+
+nb::object record(const Pending& pending) {
+  const auto side = static_cast<std::size_t>(pending.side);
+  return make_record("Pending", pending.operation, pending.device,
+                     enumerator("Side", std::array{"none", "send", "receive"}.at(side)), pending.id,
+                     pending.peer, seconds_of(pending.age), pending.waits_for);
+}
+
+nb::object record(const Report& report) {
+  return make_record("Report", enumerator("Route", to_string(report.route)), report.reason,
+                     report.bytes, seconds_of(report.time),
+                     enumerator("Mover", to_string(report.mover)));
+}
+
+nb::object record(const RouteInfo& route) {
+  return make_record("RouteInfo", enumerator("Route", to_string(route.route)), route.reason);
+}
+
+nb::object record(const Stats& stats) {
+  return make_record("Stats", stats.pending, stats.succeeded, stats.failed, stats.failed_turns,
+                     stats.direct_bytes, stats.staged_bytes, stats.bytes_in_use,
+                     stats.bytes_reserved, stats.compiles, stats.cache_hits, stats.view_uploads,
+                     stats.tcp_bytes, stats.connected_peers, stats.ipc_bytes, stats.ucx_bytes,
+                     stats.ipc_mappings);
+}
+
+Limits limits_from(nb::handle members) {
+  return filled<Limits>("limits", members,
+                        {{"pending_operations", &Limits::pending_operations},
+                         {"pending_write_bytes", &Limits::pending_write_bytes},
+                         {"failed_turns", &Limits::failed_turns},
+                         {"device_pool_bytes", &Limits::device_pool_bytes},
+                         {"pinned_pool_bytes", &Limits::pinned_pool_bytes},
+                         {"staging_bytes", &Limits::staging_bytes},
+                         {"pending_conflicts", &Limits::pending_conflicts},
+                         {"kernel_cache_bytes", &Limits::kernel_cache_bytes},
+                         {"view_pieces", &Limits::view_pieces},
+                         {"copy_sms", &Limits::copy_sms},
+                         {"view_table_bytes", &Limits::view_table_bytes},
+                         {"peers", &Limits::peers},
+                         {"message_bytes", &Limits::message_bytes},
+                         {"peer_connections", &Limits::peer_connections},
+                         {"ipc_mappings", &Limits::ipc_mappings}});
+}
+
+Alignment alignment_from(nb::handle members) {
+  return filled<Alignment>("alignment", members,
+                           {{"device", &Alignment::device}, {"pinned", &Alignment::pinned}});
+}
+
+std::optional<Tls> tls_from(nb::handle tls) {
+  if (tls.is_none()) return std::nullopt;
+  if (!nb::isinstance(tls, package("peerlane._records", "Tls")))
+    throw nb::type_error("tls is a peerlane.Tls, or None");
+  const auto file = [&](const char* name) { return nb::str(nb::getattr(tls, name)); };
+  return Tls{file("certificate_file").c_str(), file("key_file").c_str(),
+             file("authority_file").c_str()};
+}
+
+Timeout timeout_from(nb::handle span) {
+  double count = 0;
+  if (!nb::try_cast(span, count)) {
+    if (!nb::hasattr(span, "total_seconds"))
+      throw nb::type_error("a timeout is a number of seconds, a timedelta, or peerlane.forever");
+    count = nb::cast<double>(span.attr("total_seconds")());
+  }
+  if (std::isnan(count)) raise(Errc::invalid_argument, "the timeout is NaN; give seconds");
+  return std::chrono::duration<double>(count);
+}
+
+double seconds_of(std::chrono::nanoseconds span) {
+  return std::chrono::duration<double>(span).count();
+}
+
+std::size_t choose(const char* what, nb::handle given,
+                   std::initializer_list<std::string_view> names) {
+  const std::string name = nb::str(given).c_str();
+  const auto* const found = std::find(names.begin(), names.end(), name);
+  if (found == names.end())
+    raise(Errc::invalid_argument, "there is no {} '{}'; use one of {}", what, name,
+          fmt::join(names, ", "));
+  return static_cast<std::size_t>(found - names.begin());
+}
+
+std::optional<Route> route_from(nb::handle name) {
+  if (name.is_none()) return std::nullopt;
+  return member<Route>("route", name, {"direct", "staged", "tcp", "ipc", "ucx"});
+}
+
+}  // namespace peerlane::python

@@ -1,0 +1,66 @@
+#include "python/native/stream.hpp"
+
+#include "base/binding.hpp"
+#include "base/extent.hpp"
+
+namespace peerlane::python {
+namespace {
+
+/// 1 is CUDA's explicit name for stream 0.
+Stream stream_at(std::uintptr_t handle, const Place& place) {
+  return pointer_to(handle > 1 ? handle : place.is_host ? 0 : detail::own_default_stream);
+}
+
+/// The attribute, or an invalid object.
+nb::object attribute(nb::handle object, const char* name) {
+  return nb::getattr(object, name, nb::handle());
+}
+
+}  // namespace
+
+HeldStream stream_from(nb::handle given, const Place& place) {
+  if (given.is_none()) return {};
+  nb::object number = nb::borrow(given);
+  if (!PyLong_CheckExact(given.ptr())) {
+    static const nb::handle pytorch = PyUnicode_InternFromString("cuda_stream");
+    number = nb::getattr(given, pytorch, nb::handle());
+    if (!number.is_valid()) number = attribute(given, "ptr");
+    if (!number.is_valid() && nb::hasattr(given, "__cuda_stream__"))
+      number = given.attr("__cuda_stream__")()[1];
+  }
+  std::uintptr_t handle = 0;
+  if (!number.is_valid() || !nb::try_cast(number, handle))
+    throw nb::type_error("a stream is one of PyTorch, CuPy or cuda.core, or its handle as an int");
+  if (int gpu = -1; handle <= 1 && place.ordinal >= 0 && !number.is(given)) {
+    const nb::object index = attribute(given, "device_index");
+    if (index.is_valid() && nb::try_cast(index, gpu) && gpu != place.ordinal) {
+      raise(Errc::invalid_argument,
+            "the stream is the default one of cuda:{}, and the operation is on cuda:{}; pass a "
+            "stream of that GPU, or one that is no default",
+            gpu, place.ordinal);
+    }
+  }
+  return {stream_at(handle, place), nb::borrow(given)};
+}
+
+HeldStream CurrentStream::on(const Place& place) const {
+  if (exchange == nullptr) return stream_from(function(), place);
+  void* handle = nullptr;
+  if (exchange->current_stream(dlpack::cuda, device_id, &handle) != 0) throw nb::python_error();
+  return {stream_at(address_of(handle), place)};
+}
+
+void Ordering::follow(const CurrentStream& current, const Place& place) {
+  if (!current || (current.exchange != nullptr && current.exchange == current_.exchange)) return;
+  if (!current_) current_ = current;
+  if (chosen_) return;
+  HeldStream now = current.on(place);
+  if (start_.stream && start_.stream.handle() != now.stream.handle()) {
+    raise(Errc::invalid_argument,
+          "the arrays come from frameworks whose current streams differ; order one after the "
+          "other, and pass it as `stream`");
+  }
+  start_ = std::move(now);
+}
+
+}  // namespace peerlane::python

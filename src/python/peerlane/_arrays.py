@@ -1,0 +1,74 @@
+"""What the native module leaves to Python: arrays without DLPack's C interface, and values."""
+
+import ctypes
+import re
+import sys
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from ._errors import InvalidArgument
+
+_CUDA = 2
+_LEGACY_STREAM = 1
+_NO_SYNC = -1
+
+
+def _capsule(array: Any, **options: object) -> object:
+    try:
+        return array.__dlpack__(max_version=(1, 0), **options)
+    except TypeError:  # It predates DLPack 1.
+        return array.__dlpack__(**options)
+
+
+def _memory(data: Any) -> memoryview:
+    try:
+        view = memoryview(data)
+    except TypeError:
+        raise TypeError(
+            f"a {type(data).__name__} has no memory to use; pass a Buffer, an array, or bytes, "
+            "and for a number its type, as in numpy.float32(1)"
+        ) from None
+    if "O" in re.sub(":.*?:", "", view.format):
+        raise InvalidArgument("the array holds Python objects; pass one of numbers")
+    return view
+
+
+def export(array: Any) -> tuple[object, Callable[[], object] | None]:
+    """A capsule or a memoryview; and for a GPU's array, what tells the stream to follow."""
+    if not hasattr(array, "__dlpack__"):
+        return _memory(array), None
+    torch, cupy = sys.modules.get("torch"), sys.modules.get("cupy")
+    if torch and isinstance(array, torch.Tensor):
+        if array.is_neg() or array.is_conj():
+            raise InvalidArgument(
+                "the tensor's memory is not its value; pass tensor.resolve_conj().resolve_neg()"
+            )
+        capsule = torch.utils.dlpack.to_dlpack(array.detach())
+        return capsule, partial(torch.cuda.current_stream, array.device)
+    if cupy and isinstance(array, cupy.ndarray):
+        current = partial(cupy.cuda.get_current_stream, array.device.id)
+        return _capsule(array, stream=_NO_SYNC), current
+    if array.__dlpack_device__()[0] == _CUDA:
+        # Its own stream is unknown, so it is asked to order one that is known.
+        return _capsule(array, stream=_LEGACY_STREAM), lambda: _LEGACY_STREAM
+    try:
+        return _capsule(array), None
+    except BufferError:  # DLPack has no records, foreign byte orders or odd strides.
+        return _memory(array), None
+
+
+def value(argument: object) -> tuple[str, bytes]:
+    """A kernel argument of a stated type: its kind, as `detail::Kind` spells it, and its bytes."""
+    view = _memory(argument)
+    letter = view.format.lstrip("@=<") if view.ndim == 0 else "other"
+    if letter in ("f", "d"):
+        return "f", view.tobytes()
+    return "i" if letter in tuple("?bBhHiIlLqQ") else "o", view.tobytes()
+
+
+def in_place(buffer: object, address: int, size: int, read_only: bool) -> memoryview:
+    memory: Any = (ctypes.c_ubyte * size).from_address(address)
+    memory.owner = buffer
+    view = memoryview(memory).cast("B") if size else memoryview(bytearray())
+    return view.toreadonly() if read_only else view

@@ -1,0 +1,9 @@
+"""peerlane under torchrun. Importing this also registers the "peerlane" back end."""
+
+import _peerlane_torch_hook
+
+from ._rendezvous import init, peer
+
+__all__ = ["init", "peer"]
+
+_peerlane_torch_hook.register()

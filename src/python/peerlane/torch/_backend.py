@@ -1,0 +1,112 @@
+"""The "peerlane" back end of torch.distributed: point-to-point work, and barriers."""
+
+from collections.abc import Callable
+from datetime import timedelta
+from typing import Any, NoReturn
+
+import torch
+import torch.distributed as dist
+
+from .. import Device, InvalidArgument, Transfer
+from ._rendezvous import join, meet, own_gpu, peer
+from ._work import Work
+
+
+class ProcessGroup(dist.ProcessGroup):
+    """One runtime, with `host` and this rank's GPU. A tag is a transfer's id."""
+
+    # What PyTorch asks of the result of `_get_backend`.
+    supports_splitting = False
+    supports_coalescing = False
+
+    def __init__(self, store: dist.Store, rank: int, size: int, timeout: timedelta) -> None:
+        super().__init__(rank, size)  # type: ignore[call-arg, arg-type]
+        world = dist.group.WORLD
+        self._gpu: str | None = world._gpu if isinstance(world, ProcessGroup) else own_gpu(rank)
+        names = ["host", self._gpu] if self._gpu else ["host"]
+        self._runtime = join(store, rank, size, names, timeout)
+        self._devices = {
+            torch.device(name.replace("host", "cpu")): self._runtime.device(index)
+            for index, name in enumerate(names)
+        }
+        self._timeout = timeout.total_seconds()
+        self._name = self._description = ""
+
+    def send(self, tensors: list[torch.Tensor], dstRank: int, tag: int) -> Work:
+        return self._post(Device.send, tensors, dstRank, tag)
+
+    def recv(self, tensors: list[torch.Tensor], srcRank: int, tag: int) -> Work:
+        return self._post(Device.receive, tensors, srcRank, tag)
+
+    def recv_anysource(self, tensors: list[torch.Tensor], tag: int) -> NoReturn:
+        raise NotImplementedError("the peerlane back end receives from a named rank; pass `src`")
+
+    def barrier(self, opts: Any = None) -> Work:  # type: ignore[override]
+        asked = getattr(opts, "timeout", timedelta(0)).total_seconds()
+        timeout = asked if asked > 0 else self._timeout
+        if self._gpu and torch.cuda.is_initialized():
+            torch.cuda.current_stream(self._gpu).synchronize()  # As NCCL's barrier does.
+        sent, heard = meet(self._runtime, self.rank(), self.size(), timeout)
+        return Work("barrier", heard, awaited=sent)
+
+    def shutdown(self) -> None:
+        self._runtime.close()
+
+    def abort(self) -> None:
+        self._runtime.close()
+
+    def _post(
+        self, half: Callable[..., Transfer], tensors: list[torch.Tensor], rank: int, tag: int
+    ) -> Work:
+        (tensor,) = tensors
+        device = self._devices.get(tensor.device)
+        if device is None:
+            raise InvalidArgument(
+                f"the tensor is on {tensor.device}, and this rank's GPU is {self._gpu}; call "
+                "torch.cuda.set_device before init_process_group"
+            )
+        name = peer(rank)
+        transfer = half(device, tag % 2**64, tensor, peer=name, timeout=self._timeout)
+        return Work(f"the transfer of tag {tag} with {name}", [transfer], tensors)
+
+    # PyTorch's own versions of these need a back end written in C++.
+
+    def _get_backend(self, device: torch.device) -> Any:
+        return self
+
+    def eager_connect_single_device(self, device: torch.device) -> None:
+        """It is connected already."""
+
+    def getBackendName(self) -> str:
+        return "peerlane"
+
+    def getGroupName(self) -> str:
+        return self._name
+
+    def setGroupName(self, name: str) -> None:
+        self._name = name
+
+    def getGroupDesc(self) -> str:
+        return self._description
+
+    def setGroupDesc(self, description: str) -> None:
+        self._description = description
+
+
+def _refusal(name: str) -> Callable[..., NoReturn]:
+    def refuse(*_args: object, **_options: object) -> NoReturn:
+        raise NotImplementedError(
+            f"{name.strip('_')} is a collective, and the peerlane back end is for point-to-point "
+            'work; use NCCL for it, with group=torch.distributed.new_group(backend="nccl")'
+        )
+
+    return refuse
+
+
+# By pattern, since each release of PyTorch has a few more.
+for _name in dir(dist.ProcessGroup):
+    if any(
+        word in _name
+        for word in ("reduce", "gather", "scatter", "broadcast", "alltoall", "all_to_all")
+    ) and not _name.startswith("__"):
+        setattr(ProcessGroup, _name, _refusal(_name))
