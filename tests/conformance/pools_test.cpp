@@ -53,7 +53,8 @@ TEST_CASE("pinned memory of finished work is free again, and persistent memory s
   const pl::Buffer x = pair.a.allocate(64);
   for (int i = 0; i < scaled(300); ++i) {
     if (i % 2 == 0) pair.a.write(x, noise(64, 1));
-    if (i % 2 == 1) pair.a.read(x);
+    // A node's read goes at its client's pace, so no allocation waits for it.
+    if (i % 2 == 1 && !rig().through_node) pair.a.read(x);
     REQUIRE_NOTHROW((void)pair.a.allocate(2 * mib, {.pinned = true}));
   }
   CHECK_FAILS(pair.a.allocate(1, {.persistent = true}), out_of_memory);
@@ -79,11 +80,12 @@ TEST_CASE_FIXTURE(Pair, "a pinned buffer is filled in place, and works as any ot
   const pl::Buffer out = b.allocate(data.size(), {.pinned = true});
   const pl::Buffer x = a.allocate(data.size());
   const pl::Buffer y = b.allocate(data.size());
-  std::memcpy(in.in_place().data(), data.data(), data.size());
+  node ? a.write(in, data).get()
+       : void(std::memcpy(in.in_place().data(), data.data(), data.size()));
   CHECK(rt.copy(in, x).get().route == pl::Route::direct);
   rt.copy(x, y);
   CHECK(rt.copy(y, out).get().route == pl::Route::direct);
-  CHECK(std::equal(data.begin(), data.end(), out.in_place().begin()));
+  CHECK((node ? holds(out, data) : std::equal(data.begin(), data.end(), out.in_place().begin())));
 
   a.fill(in, 5U);
   a.launch(compile(a, "add"), {}, in, 2U, std::size_t{1});
@@ -92,7 +94,7 @@ TEST_CASE_FIXTURE(Pair, "a pinned buffer is filled in place, and works as any ot
   rt.copy(out, x);
   CHECK(download<unsigned>(out.slice(0, 12)) == std::vector{7U, 5U, 9U});
   CHECK(download<unsigned>(x.slice(0, 12)) == std::vector{7U, 5U, 9U});
-  if (a.info().name != "host") CHECK_FAILS(x.in_place(), invalid_argument, "pinned");
+  if (a.info().name != "host" && !node) CHECK_FAILS(x.in_place(), invalid_argument, "pinned");
   CHECK_FAILS(a.allocate(2048 * mib, {.pinned = true}), out_of_memory, "pinned_pool_bytes");
 }
 
