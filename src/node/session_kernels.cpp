@@ -90,14 +90,17 @@ void Session::launch(Decoder& in) {
     const bool is_value = (use & client::by_value) != 0;
     const bool is_buffer = argument.reads || argument.writes;
     const bool is_tensor = (use & client::as_tensor) != 0;
-    require_form(is_one_of(argument.kind, {'p', 'f', 'i', 'a', 'o'}) && (is_value || is_buffer) &&
-                     is_tensor == (argument.kind == Kind::array) && !(is_tensor && is_value),
+    require_form(is_one_of(argument.kind, {'p', 'f', 'i', 'a', 'o', 'I', 'F'}) &&
+                     (is_value || is_buffer) && is_tensor == (argument.kind == Kind::array) &&
+                     !(is_tensor && is_value),
                  "an argument");
     if (is_value) {
       const auto value = in.next<std::string_view>();
       argument.value = value.data();
       argument.size = value.size();
     }
+    require_form(!is_one_of(argument.kind, {'I', 'F'}) || (!is_buffer && argument.size == 8),
+                 "a number without a type");
     if (!is_buffer) continue;
     argument.passed = argument.touched = &(given[i].passed = buffer_in(in));
     if ((use & client::with_view) != 0 || is_tensor)
