@@ -9,22 +9,6 @@
 #include "python/native/future.hpp"
 
 namespace peerlane::python {
-
-struct ErasedArguments {
-  const Buffer* grid;
-  std::span<const detail::Argument> all;
-};
-
-}  // namespace peerlane::python
-
-/// A launch whose arguments are known only at run time.
-template <>
-peerlane::Future<void> peerlane::Device::launch(const Kernel& kernel, const Shape& shape,
-                                                const python::ErasedArguments& arguments) const {
-  return launch_erased(kernel, arguments.grid, shape, arguments.all);
-}
-
-namespace peerlane::python {
 namespace {
 
 /// What `in_` and `out` return. `touched` may be None.
@@ -140,8 +124,8 @@ PyFuture launch_kernel(const PyDevice& self, const Kernel& kernel, nb::handle gr
   const Buffer sizes = grid.is_valid() ? operand(grid, self.place, Use::read, ordering) : Buffer();
   shape.stream = ordering.start();
   return submit(self.place, ordering, [&] {
-    return self.place->device.launch(
-        kernel, shape, ErasedArguments{grid.is_valid() ? &sizes : nullptr, arguments.all()});
+    return detail::Handles::launch(self.place->device, kernel, grid.is_valid() ? &sizes : nullptr,
+                                   shape, arguments.all());
   });
 }
 

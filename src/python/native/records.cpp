@@ -111,6 +111,7 @@ Limits limits_from(nb::handle members) {
                          {"view_pieces", &Limits::view_pieces},
                          {"copy_sms", &Limits::copy_sms},
                          {"view_table_bytes", &Limits::view_table_bytes},
+                         {"kept_buffers", &Limits::kept_buffers},
                          {"peers", &Limits::peers},
                          {"message_bytes", &Limits::message_bytes},
                          {"peer_connections", &Limits::peer_connections},

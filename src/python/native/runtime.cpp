@@ -84,6 +84,25 @@ void open_runtime(PyRuntime* self, const std::vector<std::string>& devices, nb::
   new (self) PyRuntime(unlocked([&] { return Runtime(options); }), false);
 }
 
+PyRuntime connect_to(const std::string& url, const std::string& secret, nb::handle tls,
+                     nb::handle timeout, const std::string& name) {
+  ConnectOptions options{.secret = secret, .tls = tls_from(tls), .name = name};
+  if (!timeout.is_none()) options.timeout = timeout_from(timeout);
+  auto connected = in_background([url, options] { return peerlane::connect(url, options); });
+  wait_for_background(connected);
+  return {connected.get(), true};
+}
+
+PyBuffer open_kept(const PyRuntime& self, const std::string& name) {
+  const Buffer buffer = unlocked([&] { return self->open(name); });
+  return {self.place(buffer.device().index()), buffer};
+}
+
+void keep_buffer(const PyRuntime& self, const std::string& name, const PyBuffer& buffer) {
+  check_writable(buffer.read_only);  // Whoever opens it may write.
+  unlocked([&] { self->keep(name, buffer.buffer); });
+}
+
 PyTransfer copy_buffer(const PyRuntime& self, const PyBuffer& from, const PyBuffer& to,
                        nb::handle stream, nb::handle timeout, nb::handle route) {
   check_writable(to.read_only);
@@ -162,9 +181,15 @@ void bind_runtime(nb::module_& module) {
           "id"_a, peer, without_gil)
       .def("stats",
            [](const PyRuntime& self) { return record(unlocked([&] { return self->stats(); })); })
+      .def("keep", keep_buffer, "name"_a, "buffer"_a)
+      .def("open", open_kept, "name"_a)
+      .def(
+          "drop", [](const PyRuntime& self, Text name) { self->drop(name); }, "name"_a, without_gil)
       .def("close", [](const PyRuntime& self) { self.session->close(); })
       .def("__enter__", [](nb::object self) { return self; })
       .def("__exit__", [](const PyRuntime& self, const nb::args&) { self.session->close(); });
+  module.def("connect", connect_to, "url"_a, nb::kw_only(), "secret"_a = "", "tls"_a = nb::none(),
+             timeout, "name"_a = "");
   module.def("devices", [] { return records(unlocked(devices)); });
   nb::module_::import_("atexit").attr("register")(nb::cpp_function(close_all));
 }

@@ -1,0 +1,53 @@
+import os
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+
+import peerlane as pl
+from programs import python, torchrun
+
+HERE = Path(__file__).parent
+EXAMPLES = HERE.parent.parent / "tools/examples/torch"
+
+
+def test_tensors_as_they_are(rt):
+    weight, got = torch.randn(3, 5, requires_grad=True), torch.zeros(5, 3)
+    rt.device(0).send(1, weight.T)
+    rt.device(1).receive(1, got).wait()
+    assert torch.equal(got, weight.T)
+    with pytest.raises(pl.InvalidArgument, match="resolve_conj"):
+        rt.device(0).send(1, torch.ones(2, dtype=torch.cfloat).conj())
+
+
+@pytest.mark.parametrize("end,status", [("killed", -9), ("raises", 1)])
+def test_the_back_end_has_tags_and_names_a_lost_rank(end, status):
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = str(probe.getsockname()[1])
+    env = {**os.environ, "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": port, "WORLD_SIZE": "2"}
+    with subprocess.Popen(
+        [sys.executable, HERE / "ranks.py", end], env={**env, "RANK": "1"}
+    ) as last:
+        try:
+            python(HERE / "ranks.py", end, env={**env, "RANK": "0"})
+            assert last.wait(30) == status
+        finally:
+            last.kill()
+
+
+def test_1f1b_in_one_process():
+    assert "of one device" in python(EXAMPLES / "one_f_one_b.py")
+
+
+@pytest.mark.parametrize("example", ["one_f_one_b.py", "pipelining.py"])
+def test_under_torchrun(example):
+    assert "of one device" in torchrun(2, EXAMPLES / example)
+
+
+def test_a_killed_worker_rejoins():
+    output = python(EXAMPLES / "weight_sync.py")
+    assert "step 2: going on without worker1" in output
+    assert "step 5: worker1 is up to date" in output
