@@ -100,7 +100,7 @@ RequestPtr Link::post(RequestPtr request, std::string_view body, bool confirmed,
     bell_.ring();
   }
   if (!confirmed) return request;
-  request->wait_started();
+  request->wait_started(never);
   if (request->settled() && request->was_refused) request->rethrow();
   return request;
 }
