@@ -41,7 +41,7 @@ class ProcessGroup(dist.ProcessGroup):
     def recv_anysource(self, tensors: list[torch.Tensor], tag: int) -> NoReturn:
         raise NotImplementedError("the peerlane back end receives from a named rank; pass `src`")
 
-    def barrier(self, opts: Any = None) -> Work:  # type: ignore[override]
+    def barrier(self, opts: Any = None) -> Work:
         asked = getattr(opts, "timeout", timedelta(0)).total_seconds()
         timeout = asked if asked > 0 else self._timeout
         if self._gpu and torch.cuda.is_initialized():
