@@ -12,6 +12,16 @@ def _create(group: Any, _options: object) -> object:
     return ProcessGroup(group.store, group.group_rank, group.group_size, group.timeout)
 
 
+class _Plugins(dict[str, Any]):
+    """PyTorch's table of plug-ins, in which peerlane is found but not listed.
+
+    While any is listed, PyTorch leaves groups such as "cpu:gloo" without a default back end.
+    """
+
+    def keys(self) -> Any:
+        return {name: None for name in self if name != "PEERLANE"}.keys()
+
+
 def register() -> None:
     import torch.distributed as dist
 
@@ -19,3 +29,5 @@ def register() -> None:
         dist.Backend.register_backend(
             "peerlane", _create, extended_api=True, devices=["cpu", "cuda"]
         )
+        if type(getattr(dist.Backend, "_plugins", None)) is dict:
+            dist.Backend._plugins = _Plugins(dist.Backend._plugins)

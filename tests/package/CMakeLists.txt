@@ -11,7 +11,7 @@ settings(before)
 if(REPOSITORY)
   include(FetchContent)
   FetchContent_Declare(peerlane GIT_REPOSITORY ${REPOSITORY} GIT_TAG ${COMMIT}
-    SOURCE_DIR ${CLONE} BINARY_DIR ${CLONE}/build)
+    SOURCE_DIR ${CLONE} BINARY_DIR ${CLONE}/build PATCH_COMMAND mkdir -p build)
   FetchContent_MakeAvailable(peerlane)
 else()
   find_package(peerlane 0.1 REQUIRED)

@@ -1,9 +1,11 @@
+import ast
 import asyncio
 import json
 import os
 import subprocess
 import time
 import weakref
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -12,6 +14,9 @@ import peerlane as pl
 
 SOURCE = """
 #include <peerlane/arguments.cuh>
+__global__ void number(peerlane::TensorSpan<float, 2> x) {
+  x(threadIdx.y, threadIdx.x) = 10 * threadIdx.y + threadIdx.x;
+}
 __global__ void scale(float* x, float by, int n) { if (threadIdx.x < n) x[threadIdx.x] *= by; }
 """
 
@@ -70,6 +75,12 @@ def test_numbers_take_the_type_of_their_parameter(rt):
     assert x.tolist() == [6, 3, 3, 1.5]
 
 
+def test_a_kernel_takes_a_strided_array(rt):
+    a, x = rt.device(0), np.zeros((2, 4), "f4")
+    a.launch(a.compile(SOURCE, "number"), pl.Shape(1, (2, 2)), pl.out(x[::-1, ::2])).wait()
+    assert x.tolist() == [[10, 0, 11, 0], [0, 0, 1, 0]]
+
+
 def test_batches_and_builtins(rt):
     a = rt.device(0)
     one, two = a.allocate_tensors([pl.TensorSpec([2, 2], pitched=True), pl.TensorSpec([2])])
@@ -91,6 +102,21 @@ def test_errors_have_their_classes(rt):
         pl.Runtime(["host"], limits={"staging": 1})
     with pytest.raises(pl.InvalidArgument, match="objects"):
         rt.device(0).send(1, np.array([None]))
+
+
+def test_the_stub_has_every_name():
+    stub = ast.parse((Path(pl.__file__).parent / "_native.pyi").read_text())
+    declared = {node.name: node for node in stub.body if hasattr(node, "name")}
+    for name, thing in vars(pl._native).items():
+        if name.startswith("_"):
+            continue
+        assert name in declared and name in pl.__all__
+        if isinstance(thing, type):
+            members = {
+                getattr(n, "name", None) or getattr(getattr(n, "target", None), "id", "_")
+                for n in declared[name].body
+            }
+            assert {m for m in members if m[0] != "_"} == {m for m in vars(thing) if m[0] != "_"}
 
 
 def test_await(rt):

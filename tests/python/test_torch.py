@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import peerlane as pl
-from programs import python, torchrun
+from programs import python, script, torchrun
 
 HERE = Path(__file__).parent
 EXAMPLES = HERE.parent.parent / "tools/examples/torch"
@@ -36,6 +36,20 @@ def test_the_back_end_has_tags_and_names_a_lost_rank(end, status):
             assert last.wait(30) == status
         finally:
             last.kill()
+
+
+def test_other_back_ends_are_left_alone():
+    script(
+        """
+        import sys, torch, torch.distributed as dist
+        dist.init_process_group("cpu:gloo", store=dist.HashStore(), rank=0, world_size=1)
+        assert dist.group.WORLD.name() == "gloo" and "peerlane" not in sys.modules
+        group, got = dist.new_group(backend="peerlane"), torch.zeros(1)
+        dist.isend(torch.ones(1), 0, group=group)
+        assert dist.irecv(got, 0, group=group).get_future().wait()[0].item() == 1
+        """,
+        env={**os.environ, "GLOO_SOCKET_IFNAME": "lo"},
+    )
 
 
 def test_1f1b_in_one_process():
