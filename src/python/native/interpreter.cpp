@@ -73,8 +73,8 @@ void with_gil(const std::function<void()>& call) {
   if (leaving && PyGILState_GetThisThreadState() == nullptr) return;
   PyGILState_STATE state{};
   park_if_unwound([&] { state = PyGILState_Ensure(); });
-  const std::unique_ptr<PyGILState_STATE, void (*)(PyGILState_STATE*)> held(
-      &state, [](PyGILState_STATE* before) { PyGILState_Release(*before); });
+  const std::unique_ptr<PyGILState_STATE, void (*)(const PyGILState_STATE*)> held(
+      &state, [](const PyGILState_STATE* before) { PyGILState_Release(*before); });
   call();
 }
 
