@@ -78,6 +78,16 @@ struct Handles {
   }
 
   template <class T>
+  static const Ticket& ticket(const Future<T>& future) {
+    return future.ticket_;
+  }
+
+  static bool wait_on_until(const Ticket& ticket, Stream stream, Time deadline) {
+    Completion& completion = ticket.checked();
+    return ticket.service_->wait_on_until(completion, stream, deadline);
+  }
+
+  template <class T>
   static Completion& completion(const Future<T>& future) {
     return future.ticket_.checked();
   }
