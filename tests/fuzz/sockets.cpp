@@ -30,6 +30,8 @@ class Numbers {
 }  // namespace
 
 void feed_frames(std::string_view input) {
+  static doctest::Context context;  // For the checks of `Raw`, outside a test case.
+  context.setAsDefaultForAssertsOutOfTestCases();
   static const pl::ScratchDirectory folder;
   static const pl::Runtime rt({.devices = {"host"},
                                .name = "a",

@@ -89,7 +89,9 @@ class Client:
         self.serial += 1
         body = pack(fields)
         kind = 128 + REQUESTS.index(name)
-        self.socket.sendall(HEADER.pack(kind, 0, 0, len(body), self.serial, len(raw), 0) + body + raw)
+        self.socket.sendall(
+            HEADER.pack(kind, 0, 0, len(body), self.serial, len(raw), 0) + body + raw
+        )
         return self.serial
 
     def wait(self, serial):
@@ -113,7 +115,10 @@ class Client:
 
     def launch(self, device, module, threads, *arguments):
         """An argument is a buffer's ref, or the bytes of an integer."""
-        described = [(ord("i"), 4, each) if isinstance(each, bytes) else (ord("p"), 3, each) for each in arguments]
+        described = [
+            (ord("i"), 4, each) if isinstance(each, bytes) else (ord("p"), 3, each)
+            for each in arguments
+        ]
         shape = (1, 1, 1), (threads, 1, 1), 0, (1, 1, 1), 0, 0
         return self.post("launch", device, module, 0, shape, (0, 0, 0), described)
 

@@ -19,7 +19,9 @@ DEVICE = os.environ.get("PEERLANE_TEST_DEVICE", "host")
 
 
 def run(*arguments, **options):
-    return subprocess.run([PROGRAM, *map(str, arguments)], capture_output=True, text=True, timeout=60, **options)
+    return subprocess.run(
+        [PROGRAM, *map(str, arguments)], capture_output=True, text=True, timeout=60, **options
+    )
 
 
 class Node:
@@ -52,7 +54,9 @@ class Node:
 
     def metric(self, series):
         lines = self.get("/metrics")[1].splitlines()
-        return next(float(line.split()[-1]) for line in lines if line.startswith(f"peerlane_{series} "))
+        return next(
+            float(line.split()[-1]) for line in lines if line.startswith(f"peerlane_{series} ")
+        )
 
     def kill(self):
         self.process.kill()

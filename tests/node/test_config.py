@@ -30,23 +30,40 @@ class Files(NodeCase):
 
     def test_the_schema_and_the_docs_have_the_keys_that_the_node_has(self):
         schema = json.loads((CONFIGS / "node.schema.json").read_text())["properties"]
-        docs = "".join((CONFIGS.parent / "docs" / page).read_text() for page in ("node.md", "cpp.md"))
-        for keys, text in ((schema, ', "?": 1}'), (schema["limits"]["properties"], ', "limits": {"?": 1}}')):
+        docs = "".join(
+            (CONFIGS.parent / "docs" / page).read_text() for page in ("node.md", "cpp.md")
+        )
+        for keys, text in (
+            (schema, ', "?": 1}'),
+            (schema["limits"]["properties"], ', "limits": {"?": 1}}'),
+        ):
             known = self.check(GOOD + text).stderr.partition("use one of ")[2].strip().split(", ")
             self.assertEqual(set(known), set(keys))
-            self.assertEqual([key for key in known if f"`{key}`" not in docs and key != "$schema"], [])
+            self.assertEqual(
+                [key for key in known if f"`{key}`" not in docs and key != "$schema"], []
+            )
 
     def test_files_as_people_save_them(self):
-        text = '// Nöde\n{\n  "devices": ["host"], /* one */\n  "listen": ["unix:sub/../ü.sock"]\n}\n'
+        text = (
+            '// Nöde\n{\n  "devices": ["host"], /* one */\n  "listen": ["unix:sub/../ü.sock"]\n}\n'
+        )
         encodings = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32")
         for encoding in encodings:
             for ending in ("\n", "\r\n", "\r"):
                 result = self.check(text.replace("\n", ending).encode(encoding), "--json")
-                self.assertEqual(json.loads(result.stdout or "{}").get("listen"), [f"unix:{self.folder}/ü.sock"], (encoding, result.stderr))
+                self.assertEqual(
+                    json.loads(result.stdout or "{}").get("listen"),
+                    [f"unix:{self.folder}/ü.sock"],
+                    (encoding, result.stderr),
+                )
 
     def test_sizes_and_times_have_their_values(self):
         for written in ("1.5KiB", "1.5 kb", "1536", 1536, 1536.0):
-            client = self.connect(self.start(name="n", limits={"client_memory_bytes": written}, listen=[f"unix:{written!r}"]).url)
+            client = self.connect(
+                self.start(
+                    name="n", limits={"client_memory_bytes": written}, listen=[f"unix:{written!r}"]
+                ).url
+            )
             client.call("allocate", 0, 1536, 0, 0)
             with self.fails("out_of_memory", "is 1536"):
                 client.call("allocate", 0, 1, 0, 0)
@@ -74,7 +91,7 @@ class Files(NodeCase):
             ",\n # why\n}": ":2:2: .*start a comment with //",
             ", 'name': 'a'}": "straight double quotes",
             "": "not closed",
-            ', "allow_host_kernels": "true"}': "allow_host_kernels: it is the text 'true'; give true or false",
+            ', "allow_host_kernels": "true"}': "kernels: it is the text 'true'; give true or false",
             ', "name": 5}': "name: it is the number 5; give text",
             ', "log_level": "warn"}': "did you mean 'warning'?",
             ', "metrics": "9400"}': "HOST:PORT",
@@ -99,7 +116,9 @@ class Files(NodeCase):
         for text, words in wrong.items():
             result = self.check(text)
             self.assertEqual(result.returncode, 2, text[:200])
-            self.assertRegex(result.stderr, rf"^peerlane: {re.escape(str(self.folder))}/node.json:\d+:\d+: ")
+            self.assertRegex(
+                result.stderr, rf"^peerlane: {re.escape(str(self.folder))}/node.json:\d+:\d+: "
+            )
             self.assertRegex(result.stderr, words)
         for path in (self.folder / "absent.json", self.folder, "/dev/zero"):
             self.assertEqual(run("serve", "--config", path).returncode, 2)

@@ -22,7 +22,9 @@ class Operation(NodeCase):
         with self.fails("timeout"):
             client.wait(client.half("send", 9, x, seconds=0))
 
-        shown = subprocess.run([node.process.args[0], "status", node.url], capture_output=True, check=True).stdout
+        shown = subprocess.run(
+            [node.process.args[0], "status", node.url], capture_output=True, check=True
+        ).stdout
         self.assertRegex(shown.decode(), r"receive 7 on device 1 has waited .* for a send of id 7")
         self.assertIn(b"for a connection with 'a", shown)
         self.assertEqual([each["id"] for each in node.status()["pending"]], [7, 8])
@@ -41,7 +43,9 @@ class Operation(NodeCase):
             self.assertNotRegex(text, "[\x1b\x9b]|\n\\\\x1b")
         if not shutil.which("promtool"):
             self.skipTest("promtool is missing")
-        checked = subprocess.run(["promtool", "check", "metrics"], input=page, capture_output=True, text=True)
+        checked = subprocess.run(
+            ["promtool", "check", "metrics"], input=page, capture_output=True, text=True
+        )
         self.assertEqual((checked.returncode, checked.stdout + checked.stderr), (0, ""))
 
     def test_http_turns_away_what_is_no_scrape(self):

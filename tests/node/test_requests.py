@@ -63,7 +63,9 @@ class Requests(NodeCase):
         own = {os.readlink(each).strip("socket:[]") for each in (process / "fd").iterdir()}
         for table in ("tcp", "tcp6", "udp", "udp6"):
             if (rows := process / "net" / table).exists():
-                self.assertEqual(own & {row.split()[9] for row in rows.read_text().splitlines()[1:]}, set())
+                self.assertEqual(
+                    own & {row.split()[9] for row in rows.read_text().splitlines()[1:]}, set()
+                )
         with self.fails("unauthorized", "allow_host_kernels"):
             self.connect(node.url).compile(0, ADD, "add")
 
@@ -80,7 +82,13 @@ class Requests(NodeCase):
             ((x[0], 64, 1), "invalid_argument"),
             ((x[0], -1, 2), "invalid_argument"),
         ):
-            for name, *fields in (("read", 0, [ref]), ("fill", ref, b"y"), ("send", 1, "", 0, 0, ref), ("keep", "k", ref), ("concat", [ref])):
+            for name, *fields in (
+                ("read", 0, [ref]),
+                ("fill", ref, b"y"),
+                ("send", 1, "", 0, 0, ref),
+                ("keep", "k", ref),
+                ("concat", [ref]),
+            ):
                 with self.fails(code):
                     client.call(name, *fields)
             with self.fails(code):
@@ -104,7 +112,12 @@ class Requests(NodeCase):
             client.socket.sendall(frame)
             with self.fails(code):
                 client.wait(1)
-        for name, *fields in (("allocate", 0), ("read", 0, 2**60), ("compile", 0, [b"k"], 2**62), ("allocate", 0, 1, 2, 0)):
+        for name, *fields in (
+            ("allocate", 0),
+            ("read", 0, 2**60),
+            ("compile", 0, [b"k"], 2**62),
+            ("allocate", 0, 1, 2, 0),
+        ):
             with self.fails("invalid_argument", "cut short"):
                 bystander.call(name, *fields)
         with self.fails("unavailable", "type 128"):
@@ -122,7 +135,10 @@ class Requests(NodeCase):
         launch = [0, add, 0, *[1] * 6, 0, 1, 1, 1, *[0] * 5, 2, 112, 3, *x, 105, 4, 4, 7]
         for _ in range(5000):
             name = dice.choice(names)
-            fields = [x if dice.random() < 0.2 else dice.choice(numbers) for _ in range(dice.randrange(14))]
+            fields = [
+                x if dice.random() < 0.2 else dice.choice(numbers)
+                for _ in range(dice.randrange(14))
+            ]
             if name == "launch":
                 fields = list(launch)
                 fields[dice.randrange(9, len(fields))] = dice.choice(numbers)
@@ -174,16 +190,27 @@ class Requests(NodeCase):
         def held():
             self.eventually(lambda: node.metric("clients") == 0)
             resident = int((process / "statm").read_text().split()[1]) * os.sysconf("SC_PAGESIZE")
-            return len(list((process / "fd").iterdir())), len(list((process / "task").iterdir())), resident
+            return (
+                len(list((process / "fd").iterdir())),
+                len(list((process / "task").iterdir())),
+                resident,
+            )
 
         for number in range(100):
             die(number)
         descriptors, threads, resident = held()
-        killed = "import os, sys, plain_client; plain_client.Client(sys.argv[1]).allocate(0, 9); os.kill(os.getpid(), 9)"
-        subprocess.run([sys.executable, "-c", killed, node.url], cwd=Path(__file__).parent, check=False)
+        killed = "import os, sys, plain_client; plain_client.Client(sys.argv[1]).allocate(0, 9)"
+        killed += "; os.kill(os.getpid(), 9)"
+        subprocess.run(
+            [sys.executable, "-c", killed, node.url], cwd=Path(__file__).parent, check=False
+        )
         for number in range(1000):
             die(number)
         self.eventually(lambda: (now := held())[0] <= descriptors and now[1] <= threads + 2)
         self.assertLess(held()[2] - resident, 32 << 20)
-        for series in ("pending_operations", "failed_turns", f'memory_used_bytes{{device="0",name="{DEVICE}",pool="device"}}'):
+        for series in (
+            "pending_operations",
+            "failed_turns",
+            f'memory_used_bytes{{device="0",name="{DEVICE}",pool="device"}}',
+        ):
             self.assertEqual(node.metric(series), 0)

@@ -74,7 +74,9 @@ class Selftest(unittest.TestCase):
             self.assertEqual(result, "absent" if check == "ucx" else "passed", check)
 
     def test_a_failure_is_the_exit_status(self):
-        broken = dict(PEERLANE_HOST_CXX="false", PEERLANE_UCX="none", PEERLANE_CACHE_DIR="/dev/null")
+        broken = dict(
+            PEERLANE_HOST_CXX="false", PEERLANE_UCX="none", PEERLANE_CACHE_DIR="/dev/null"
+        )
         run("peerlane", "selftest", "--devices=host", status=1, **broken)
 
 
