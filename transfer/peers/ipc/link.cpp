@@ -12,7 +12,8 @@ void release_if_large(std::string& bytes) {
 
 IpcLink::IpcLink(Hub& hub, Carrier& carrier, Session& session,
                  std::unique_ptr<net::Channel> channel, Handle handle)
-    : session_(session),
+    : poller_(hub.ipc->poller),
+      session_(session),
       channel_(std::move(channel)),
       handle_(std::move(handle)),
       exporter_(hub, carrier, session, channel_->socket()),
@@ -35,7 +36,7 @@ void IpcLink::dispatch(const Frame& frame, std::string_view body) {
   switch (frame.type) {
     case Frame::Type::ask: return exporter_.take_ask(frame, body);
     case Frame::Type::drained: return exporter_.take_drained(frame, body);
-    case Frame::Type::give: return puller_.imports().take_gift(frame, body);
+    case Frame::Type::give: puller_.imports().take_gift(frame, body); return poller_.wake();
     case Frame::Type::release: return puller_.imports().take_release(frame);
     case Frame::Type::relayed: return puller_.take_relayed(frame, body);
     default: return handle_(frame, body);

@@ -32,6 +32,7 @@ class IpcLink {
  private:
   void dispatch(const Frame& frame, std::string_view body);
 
+  Poller& poller_;
   Session& session_;
   const std::unique_ptr<net::Channel> channel_;
   const Handle handle_;

@@ -34,8 +34,10 @@ void Poller::change(Change apply) {
   const std::lock_guard lock(mutex_);
   apply();
   changed_ = true;
-  eventfd_write(bell_.get(), 1);
+  wake();
 }
+
+void Poller::wake() { eventfd_write(bell_.get(), 1); }
 
 void Poller::stop() {
   if (!thread_.joinable()) return;

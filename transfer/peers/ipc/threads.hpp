@@ -37,6 +37,8 @@ class Poller {
   /// `serve` keeps the channel alive, and may still be called just after `remove`.
   void add(net::Channel& channel, Serve serve);
   void remove(const net::Channel& channel);
+  /// After reading a channel's socket, which may have taken the packet that was to wake it.
+  void wake();
 
  private:
   struct Entry {
