@@ -133,6 +133,11 @@ Operand typed_for(const backend::Parameter& wanted, Operand given, float& narrow
   const bool whole = given.kind == detail::any_integer;
   std::int64_t integer = 0;
   std::memcpy(&integer, given.value, sizeof integer);
+  if (whole && wanted.kind() == Kind::pointer)
+    raise(Errc::invalid_argument,
+          "the parameter is a pointer, and {} is a number; pass an array or a buffer, or an "
+          "address as bytes",
+          integer);
   if (whole && wanted.kind() != Kind::floating) {
     given.kind = Kind::integer;
     if (wanted.size >= sizeof integer) return given;

@@ -9,7 +9,8 @@ from typing import Any
 def _create(group: Any, _options: object) -> object:
     from peerlane.torch._backend import ProcessGroup
 
-    return ProcessGroup(group.store, group.group_rank, group.group_size, group.timeout)
+    ranks = group.global_ranks_in_group or range(group.group_size)
+    return ProcessGroup(group.store, group.group_rank, list(ranks), group.timeout)
 
 
 class _Plugins(dict[str, Any]):

@@ -208,7 +208,7 @@ class Bench(unittest.TestCase):
             "0",
             "-1",
             "4X",
-            "1.5M",
+            "1.5",
             "4K,",
             "1M:4K",
             "4K:",

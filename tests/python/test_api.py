@@ -89,6 +89,17 @@ def test_batches_and_builtins(rt):
     x = np.array([-1, 2], "f4")
     pl.Builtins(a).unary("relu", "f32", x, x).wait()
     assert x.tolist() == [0, 2]
+    with pytest.raises(pl.InvalidArgument, match="float64"):
+        pl.Builtins(a).unary("relu", "f32", x.astype("f8"), x)
+
+
+def test_a_kernel_gets_the_memory_of_any_array_and_no_number_for_it(rt):
+    a = rt.device(0)
+    kernel, x = a.compile("__global__ void k(char* x) { x[1] = 7; }", "k"), bytearray(8)
+    a.launch(kernel, pl.Shape(1, 1), x).get()
+    assert x[1] == 7
+    with pytest.raises(pl.InvalidArgument, match="pointer"):
+        a.launch(kernel, pl.Shape(1, 1), 5)
 
 
 def test_errors_have_their_classes(rt):

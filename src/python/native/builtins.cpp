@@ -18,19 +18,26 @@ struct PyBuiltins {
 /// What every call has. `more` gives any further input.
 struct Call {
   Call(const PyBuiltins& self, nb::handle type_name, nb::handle source, nb::handle to,
-       nb::handle stream)
+       nb::handle stream, nb::handle to_type = {})
       : place(self.place),
         ordering(stream, *place),
+        name(type_name),
         type(data_type(type_name)),
         in(more(source)),
-        out(operand(to, place, Use::write, ordering)) {}
+        out(typed(to, to_type.is_valid() ? to_type : name, Use::write)) {}
 
-  static DataType data_type(nb::handle name) {
-    return member<DataType>("type", name, {"f32", "f16", "bf16"});
+  Buffer typed(nb::handle array, nb::handle type_name, Use use) {
+    if (instance<PyBuffer>(array) == nullptr)
+      package("peerlane._arrays", "check_type")(array, type_name);
+    return operand(array, place, use, ordering);
+  }
+
+  static DataType data_type(nb::handle text) {
+    return member<DataType>("type", text, {"f32", "f16", "bf16"});
   }
 
   Buffer more(nb::handle input) {
-    return input.is_none() ? Buffer() : operand(input, place, Use::read, ordering);
+    return input.is_none() ? Buffer() : typed(input, name, Use::read);
   }
 
   template <class Kernel>
@@ -40,6 +47,7 @@ struct Call {
 
   const PlacePtr& place;
   Ordering ordering;
+  nb::handle name;
   DataType type;
   Buffer in;
   Buffer out;
@@ -70,7 +78,7 @@ PyFuture run_binary(const PyBuiltins& self, nb::handle name, nb::handle type, nb
 PyFuture run_cast(const PyBuiltins& self, nb::handle type, nb::handle to_type, nb::handle source,
                   nb::handle to, nb::handle stream) {
   const DataType result = Call::data_type(to_type);
-  Call call(self, type, source, to, stream);
+  Call call(self, type, source, to, stream, to_type);
   return call.run(
       [&](Options on) { return self.kernels.cast(call.type, result, call.in, call.out, on); });
 }
@@ -78,7 +86,7 @@ PyFuture run_cast(const PyBuiltins& self, nb::handle type, nb::handle to_type, n
 PyFuture run_reduce(const PyBuiltins& self, nb::handle name, nb::handle type, nb::handle source,
                     nb::handle to, std::optional<Sizes3> axis, nb::handle stream) {
   const auto operation = member<Reduction>("operation", name, {"sum", "max", "min"});
-  Call call(self, type, source, to, stream);
+  Call call(self, type, source, to, stream, nb::str("f32"));
   return call.run([&](Options on) {
     return axis ? self.kernels.reduce(operation, call.type, {(*axis)[0], (*axis)[1], (*axis)[2]},
                                       call.in, call.out, on)

@@ -57,7 +57,8 @@ class Arguments {
       return argument;
     }
     if (instance<PyTensor>(given) != nullptr || instance<PyTensorMap>(given) != nullptr ||
-        nb::hasattr(given.type(), "__dlpack__"))
+        nb::hasattr(given.type(), "__dlpack__") ||
+        nb::cast<bool>(package("peerlane._arrays", "is_array")(given)))
       return memory(given, true, true);
     return by_value(given);
   }

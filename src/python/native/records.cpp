@@ -127,7 +127,10 @@ std::optional<Tls> tls_from(nb::handle tls) {
   if (tls.is_none()) return std::nullopt;
   if (!nb::isinstance(tls, package("peerlane._records", "Tls")))
     throw nb::type_error("tls is a peerlane.Tls, or None");
-  const auto file = [&](const char* name) { return nb::str(nb::getattr(tls, name)); };
+  const auto file = [&](const char* name) {
+    const nb::object path = nb::getattr(tls, name);
+    return path.is_none() ? nb::str("") : nb::str(path);
+  };
   return Tls{file("certificate_file").c_str(), file("key_file").c_str(),
              file("authority_file").c_str()};
 }

@@ -24,9 +24,9 @@ def _capsule(array: Any, **options: object) -> object:
 def _memory(data: Any) -> memoryview:
     try:
         view = memoryview(data)
-    except TypeError:
+    except (TypeError, ValueError):
         raise TypeError(
-            f"a {type(data).__name__} has no memory to use; pass a Buffer, an array, or bytes, "
+            f"this {type(data).__name__} has no memory to use; pass a Buffer, an array, or bytes, "
             "and for a number its type, as in numpy.float32(1)"
         ) from None
     if "O" in re.sub(":.*?:", "", view.format):
@@ -58,6 +58,12 @@ def export(array: Any) -> tuple[object, Callable[[], object] | None]:
         return _memory(array), None
 
 
+def is_array(argument: object) -> bool:
+    """Whether a kernel gets the memory of an argument without DLPack, and not its bytes."""
+    is_value = isinstance(argument, bytes | ctypes.Array)
+    return not is_value and _memory(argument).ndim > 0
+
+
 def value(argument: object) -> tuple[str, bytes]:
     """A kernel argument of a stated type: its kind, as `detail::Kind` spells it, and its bytes."""
     view = _memory(argument)
@@ -65,6 +71,15 @@ def value(argument: object) -> tuple[str, bytes]:
     if letter in ("f", "d"):
         return "f", view.tobytes()
     return "i" if letter in tuple("?bBhHiIlLqQ") else "o", view.tobytes()
+
+
+def check_type(array: object, name: str) -> None:
+    """Refuses an array whose elements are neither bytes nor of a built-in kernel's type."""
+    wanted = {"f32": "float32", "f16": "float16", "bf16": "bfloat16"}[name]
+    for part in array if isinstance(array, list | tuple) else [array]:
+        found = str(getattr(part, "dtype", wanted)).removeprefix("torch.")
+        if found not in (wanted, "uint8"):
+            raise InvalidArgument(f"the array holds {found}, and the type is {name}; convert it")
 
 
 def in_place(buffer: object, address: int, size: int, read_only: bool) -> memoryview:

@@ -66,7 +66,7 @@ class SizeMismatch(Error, ValueError):
     code = Errc.size_mismatch
 
 
-class Timeout(Error):
+class Timeout(Error, TimeoutError):
     """The partner did not come in time."""
 
     code = Errc.timeout

@@ -19,12 +19,15 @@ class ProcessGroup(dist.ProcessGroup):
     supports_splitting = False
     supports_coalescing = False
 
-    def __init__(self, store: dist.Store, rank: int, size: int, timeout: timedelta) -> None:
-        super().__init__(rank, size)  # type: ignore[call-arg, arg-type]
+    def __init__(self, store: dist.Store, rank: int, ranks: list[int], timeout: timedelta) -> None:
+        """`rank` indexes `ranks`, which are the world's, and give the peers their names."""
+        super().__init__(rank, len(ranks))  # type: ignore[call-arg, arg-type]
+        self._ranks = ranks
+        rank = ranks[rank]
         world = dist.group.WORLD
         self._gpu: str | None = world._gpu if isinstance(world, ProcessGroup) else own_gpu(rank)
         names = ["host", self._gpu] if self._gpu else ["host"]
-        self._runtime = join(store, rank, size, names, timeout)
+        self._runtime = join(store, rank, ranks, names, timeout)
         self._devices = {
             torch.device(name.replace("host", "cpu")): self._runtime.device(index)
             for index, name in enumerate(names)
@@ -46,7 +49,7 @@ class ProcessGroup(dist.ProcessGroup):
         timeout = asked if asked > 0 else self._timeout
         if self._gpu and torch.cuda.is_initialized():
             torch.cuda.current_stream(self._gpu).synchronize()  # As NCCL's barrier does.
-        sent, heard = meet(self._runtime, self.rank(), self.size(), timeout)
+        sent, heard = meet(self._runtime, self._ranks[self.rank()], self._ranks, timeout)
         return Work("barrier", heard, awaited=sent)
 
     def shutdown(self) -> None:
@@ -65,7 +68,7 @@ class ProcessGroup(dist.ProcessGroup):
                 f"the tensor is on {tensor.device}, and this rank's GPU is {self._gpu}; call "
                 "torch.cuda.set_device before init_process_group"
             )
-        name = peer(rank)
+        name = peer(self._ranks[rank])
         transfer = half(device, tag % 2**64, tensor, peer=name, timeout=self._timeout)
         return Work(f"the transfer of tag {tag} with {name}", [transfer], tensors)
 
@@ -75,7 +78,11 @@ class ProcessGroup(dist.ProcessGroup):
         return self
 
     def eager_connect_single_device(self, device: torch.device) -> None:
-        """It is connected already."""
+        if device.type == "cuda" and str(device) != self._gpu:
+            raise InvalidArgument(
+                f"device_id is {device}, and this rank's GPU is {self._gpu}; call "
+                "torch.cuda.set_device before init_process_group"
+            )
 
     def getBackendName(self) -> str:
         return "peerlane"

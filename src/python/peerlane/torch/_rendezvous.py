@@ -55,13 +55,13 @@ def init(
     else:
         store, rank, size = next(dist.rendezvous("env://", timeout=timeout))
     devices = [own_gpu(rank) or "host"] if devices is None else devices
-    return join(store, rank, size, devices, timeout, **options)
+    return join(store, rank, range(size), devices, timeout, **options)
 
 
 def join(
     store: dist.Store,
     rank: int,
-    size: int,
+    ranks: Sequence[int],
     devices: Sequence[str],
     timeout: timedelta,
     **options: Any,
@@ -72,11 +72,11 @@ def join(
 
     def gather(what: str, own: str) -> list[str]:
         store.set(f"{what}/{rank}", own)
-        keys = [f"{what}/{other}" for other in range(size)]
+        keys = [f"{what}/{other}" for other in ranks]
         try:
             store.wait(keys, timeout)
         except RuntimeError as error:
-            absent = [peer(other) for other, key in enumerate(keys) if not store.check([key])]
+            absent = [peer(other) for other in ranks if not store.check([f"{what}/{other}"])]
             raise Timeout(f"{', '.join(absent)} did not join within {timeout}") from error
         return [store.get(key).decode() for key in keys]
 
@@ -86,11 +86,11 @@ def join(
     options.setdefault("secret", os.environ.get("PEERLANE_SECRET") or made_up)
     runtime = Runtime(devices, name=peer(rank), **options)
     try:
-        for other, address in enumerate(gather("address", runtime.address())):
+        for other, address in zip(ranks, gather("address", runtime.address()), strict=True):
             if other != rank:
                 runtime.add_peer(peer(other), address if other < rank else "")
         # Only a connection that has been made can be lost, and so tell of a rank's death.
-        sent, heard = meet(runtime, rank, size, min(timeout.total_seconds(), _MEETING_SECONDS))
+        sent, heard = meet(runtime, rank, ranks, min(timeout.total_seconds(), _MEETING_SECONDS))
         for future in heard:
             future.get()
         for future in sent:
@@ -102,13 +102,13 @@ def join(
 
 
 def meet(
-    runtime: Runtime, rank: int, size: int, timeout: float
+    runtime: Runtime, rank: int, ranks: Sequence[int], timeout: float
 ) -> tuple[list[Future[Any]], list[Future[Any]]]:
     """A barrier's sends and receives. Each rank hears each, so a failure names the one at fault.
 
     The sends must settle before this rank leaves, but may fail: the other may have left first.
     """
-    others = [peer(other) for other in range(size) if other != rank]
+    others = [peer(other) for other in ranks if other != rank]
     return (
         [runtime.send_message(_MEETING, b"", peer=name, timeout=timeout) for name in others],
         [runtime.receive_message(_MEETING, peer=name, timeout=timeout) for name in others],
