@@ -77,3 +77,27 @@ def test_d5_expandable_segments():
         """,
         env={**os.environ, "PYTORCH_CUDA_ALLOC_CONF": "expandable_segments:True"},
     )
+
+
+def test_ready_code_and_tensor_maps(gpu):
+    ptx = b""".version 8.0\n.target sm_80\n.address_size 64
+    .visible .entry k(.param .u64 x) {
+      .reg .u64 a; ld.param.u64 a, [x]; st.u32 [a], 7; ret;
+    }"""
+    x = torch.zeros(64, 64, dtype=torch.int32, device="cuda")
+    gpu.launch(gpu.load(ptx, "k"), pl.Shape(1, 1), x).wait()
+    assert x.sum().item() == 7
+    if torch.cuda.get_device_capability() >= (9, 0):
+        tiles = gpu.tensor_map(gpu.wrap(x), type="f32", shape=[64, 64], format=pl.Tiled([8, 8]))
+        assert len(tiles.encoded()) == 128
+
+
+def test_builtins_and_strided_arguments_take_tensors(gpu):
+    x = torch.randn(8, 100, device="cuda")
+    y = torch.empty_like(x, dtype=torch.bfloat16)
+    pl.Builtins(gpu).cast("f32", "bf16", x, y).wait()
+    assert torch.equal(y, x.bfloat16())
+    source = """#include <peerlane/arguments.cuh>
+    __global__ void k(peerlane::TensorSpan<float, 2> x) { x(3, 1) = 9; }"""
+    gpu.launch(gpu.compile(source, "k"), pl.Shape(1, 1), x.T).wait()
+    assert x[1, 3].item() == 9

@@ -38,6 +38,10 @@ def test_the_back_end_has_tags_and_names_a_lost_rank(end, status):
             last.kill()
 
 
+def test_a_subgroup_names_ranks_as_the_world_does():
+    assert "it was named" in torchrun(3, HERE / "subgroup.py")
+
+
 def test_other_back_ends_are_left_alone():
     script(
         """
