@@ -87,6 +87,8 @@ if(TARGET peerlane_cuda_headers)
     simulated/features_test.cpp simulated/ipc_test.cpp simulated/movers_test.cpp
     simulated/topology_test.cpp $<TARGET_OBJECTS:conformance_cases>)
   target_link_libraries(simulated PRIVATE simulated_driver)
+  # Or an LD_LIBRARY_PATH with the real driver would win.
+  target_link_options(simulated PRIVATE LINKER:--disable-new-dtags)
   foreach(rig driver peers node same private one-way eight to-host from-host)
     peerlane_test(sim.${rig} COMMAND simulated ${rig})
   endforeach()

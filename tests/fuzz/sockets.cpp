@@ -7,6 +7,9 @@
 namespace test::fuzz {
 namespace {
 
+// OpenSSL cleans up at exit, and must do so after the runtimes below have gone.
+[[maybe_unused]] const int openssl_started = OPENSSL_init_crypto(0, nullptr);
+
 /// Each byte of the input stands for a number, so that short inputs reach deep.
 class Numbers {
  public:

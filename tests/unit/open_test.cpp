@@ -19,8 +19,9 @@ TEST_CASE("a bad device name is refused with the valid forms") {
 }
 
 TEST_CASE("host devices load no driver, and a GPU that is not there is never replaced by one") {
+  const void* const before = dlopen("libcuda.so.1", RTLD_NOW | RTLD_NOLOAD);  // NVRTC loads it too.
   CHECK(pl::Runtime({.devices = {"host"}}).device(0).info().name == "host");
-  CHECK(dlopen("libcuda.so.1", RTLD_NOW | RTLD_NOLOAD) == nullptr);
+  CHECK(dlopen("libcuda.so.1", RTLD_NOW | RTLD_NOLOAD) == before);
 
   const test::Setting hidden("CUDA_VISIBLE_DEVICES", "");
 #ifdef PEERLANE_HAS_CUDA
