@@ -13,9 +13,9 @@ struct RemoteView {
 std::string describe_lattice(const RemoteMemory& memory, const Pattern& lattice) {
   std::vector<std::uint64_t> shape;
   std::vector<std::int64_t> strides;
-  for (auto each = lattice.dimensions.rbegin(); each != lattice.dimensions.rend(); ++each) {
-    shape.push_back(each->count);
-    strides.push_back(each->stride);
+  for (const auto& dimension : lattice.dimensions) {
+    shape.insert(shape.begin(), dimension.count);
+    strides.insert(strides.begin(), dimension.stride);
   }
   const Extent bounds = bounds_of(lattice);
   return encoded(memory.ref_of(bounds), shape, strides, lattice.run_bytes,
