@@ -1,10 +1,13 @@
 find_package(doctest REQUIRED)
 add_subdirectory(support)
 
+peerlane_library(test_model USES test_support SOURCES
+  model/campaign.cpp model/generator.cpp model/player.cpp model/program.cpp model/reference.cpp)
+
 function(peerlane_test_program target)
   add_executable(${target} ${ARGN})
   peerlane_own_code(${target})
-  target_link_libraries(${target} PRIVATE test_support)
+  target_link_libraries(${target} PRIVATE test_model test_support)
 endfunction()
 
 # peerlane_test(NAME [ENV variable=value...] COMMAND ...). Exit status 77 is a skip.
@@ -19,7 +22,8 @@ endfunction()
 
 peerlane_test_program(unit unit/main.cpp unit/access_table_test.cpp unit/host_test.cpp
   unit/disk_cache_test.cpp unit/failing_files.cpp
-  unit/matcher_test.cpp unit/open_test.cpp unit/planner_test.cpp unit/pool_test.cpp)
+  unit/matcher_test.cpp unit/open_test.cpp unit/planner_test.cpp unit/pool_test.cpp
+  unit/reference_test.cpp)
 peerlane_test(unit COMMAND unit)
 
 # One suite, in two programs: on the real driver, if any, and on the simulated one.
@@ -49,10 +53,10 @@ peerlane_test(gpu.features COMMAND conformance cuda:0,cuda:0 --test-suite=featur
 peerlane_test(gpu.fault COMMAND gpu_fault)
 
 peerlane_test_program(peers peers/main.cpp peers/connections_test.cpp peers/ipc_test.cpp
-  peers/ipc_wire_test.cpp peers/processes_test.cpp peers/support.cpp peers/transfers_test.cpp
-  peers/ucx_test.cpp peers/wire_test.cpp)
+  peers/ipc_wire_test.cpp peers/model_test.cpp peers/processes_test.cpp peers/support.cpp
+  peers/transfers_test.cpp peers/ucx_test.cpp peers/wire_test.cpp)
 target_link_libraries(peers PRIVATE OpenSSL::Crypto)
-set(any_route --source-file=*transfers_test*,*processes_test*)
+set(any_route --source-file=*transfers_test*,*processes_test*,*model_test*)
 set(on_loopback UCX_NET_DEVICES=lo UCX_TLS=tcp)
 peerlane_test(peers ENV ${on_loopback} COMMAND peers host,host)
 peerlane_test(peers.tcp ENV PEERLANE_TEST_ROUTE=tcp COMMAND peers host,host ${any_route})
@@ -84,7 +88,7 @@ if(TARGET peerlane_cuda_headers)
   target_sources(conformance_cases PRIVATE
     conformance/application_test.cpp conformance/ready_code_test.cpp)
   peerlane_test_program(simulated simulated/main.cpp simulated/compiler_test.cpp simulated/refusal_test.cpp
-    simulated/features_test.cpp simulated/ipc_test.cpp simulated/movers_test.cpp
+    simulated/features_test.cpp simulated/ipc_test.cpp simulated/model_test.cpp simulated/movers_test.cpp
     simulated/topology_test.cpp $<TARGET_OBJECTS:conformance_cases>)
   target_link_libraries(simulated PRIVATE simulated_driver)
   # Or an LD_LIBRARY_PATH with the real driver would win.

@@ -19,10 +19,8 @@ using namespace test;
 
 /// Receives transfers of id 1 from "a", each of the size that a message has told, and sends each
 /// back under id 2. An empty message ends it.
-int echo(const pl::Runtime& rt, const std::string& address) {
-  rt.add_peer("a", address);
+int echo(const pl::Runtime& rt) {
   const pl::Device device = rt.device(0);
-  rt.send_message(0, {}, {.peer = "a"}).get();
   while (true) {
     const auto order = rt.receive_message(1, {.peer = "a"}).get().as<std::uint64_t>();
     if (order.empty()) return 0;
@@ -95,7 +93,13 @@ int play(const std::vector<std::string>& words) {
                              .secret = secret,
                              .peer_timeout = patience};
   if (words[1] == "confined") confine();
-  if (words[1] != "rank") return echo(pl::Runtime(options), words[3]);
+  if (words[1] != "rank") {
+    const pl::Runtime rt(options);
+    rt.add_peer("a", words[3]);
+    rt.send_message(0, {}, {.peer = "a"}).get();
+    if (words[1] == "model") play_programs(rt, words[0]);
+    return echo(rt);
+  }
   options.listen = "unix:" + words[3] + words[2];
   options.limits.peer_connections = 1;
   options.peer_timeout = 5s;

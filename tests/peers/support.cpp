@@ -79,9 +79,9 @@ int Child::wait() {
   return WIFEXITED(status) ? WEXITSTATUS(status) : -1;
 }
 
-pl::RuntimeOptions Parent::options() {
+pl::RuntimeOptions Parent::options(pl::Timeout peer_timeout) {
   pl::RuntimeOptions own = peer_options("a");
-  own.peer_timeout = 2s;
+  own.peer_timeout = peer_timeout;
   return own;
 }
 

@@ -57,7 +57,7 @@ class Child {
 
 /// The runtime "a", for children that echo.
 struct Parent {
-  static pl::RuntimeOptions options();
+  static pl::RuntimeOptions options(pl::Timeout peer_timeout = 2s);
 
   /// `role` is `echo` or a variant of it.
   [[nodiscard]] std::unique_ptr<Child> start(const std::string& name,
@@ -70,6 +70,9 @@ struct Parent {
   pl::Runtime rt{options()};
   pl::Device device = rt.device(0);
 };
+
+/// The role `model`: plays the second runtime of the parent's random programs, until it is killed.
+[[noreturn]] void play_programs(const pl::Runtime& rt, const std::string& device);
 
 /// This process's mappings of peerlane's shared memory, whose label starts so.
 std::size_t count_shared(std::string_view label);

@@ -1,0 +1,165 @@
+// Random programs, and what became of them. Both are plain data, which can cross to another
+// process.
+#pragma once
+
+#include <peerlane/error.hpp>
+
+#include <array>
+#include <bitset>
+#include <chrono>
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <span>
+#include <string>
+
+namespace model {
+
+// A program uses up to four devices, its *places*. Each has three allocations of 16 *cells*, and
+// cells are numbered through all of them. A cell is `Program::grain` words of 32 bits.
+inline constexpr std::size_t most_places = 4;
+inline constexpr std::size_t allocations_per_place = 3;
+inline constexpr std::size_t cells_per_allocation = 16;
+inline constexpr std::size_t cells_per_place = allocations_per_place * cells_per_allocation;
+inline constexpr std::size_t most_steps = 128;
+inline constexpr std::size_t ids = 6;
+/// So many programs in a row share their runtimes, which the last of them closes early.
+inline constexpr std::uint64_t programs_per_world = 16;
+
+using Steps = std::bitset<most_steps>;
+using Time = std::chrono::steady_clock::time_point;
+
+/// The first `count` of an array.
+template <class T, std::size_t Most>
+struct List {
+  std::array<T, Most> items{};
+  std::size_t count = 0;
+
+  T& add(const T& item) { return items.at(count++) = item; }
+  [[nodiscard]] std::size_t size() const { return count; }
+  [[nodiscard]] const T* begin() const { return items.data(); }
+  [[nodiscard]] const T* end() const { return items.data() + count; }
+  const T& operator[](std::size_t i) const { return items[i]; }
+};
+
+struct View : List<std::uint8_t, cells_per_allocation> {
+  /// How it is made. An `alias` is a slice that has been wrapped anew, by its address.
+  enum class Form : std::uint8_t { slice, alias, strided, blocks, concat };
+
+  Form form = Form::slice;
+  std::size_t run = 1;  ///< Of a `strided` one, the cells of an element.
+};
+
+struct Step {
+  enum class Kind : std::uint8_t {
+    // Operations. Word `j` of cell `i` becomes:
+    write,   ///< `value + 1000 i + j`
+    fill,    ///< `value`
+    add,     ///< itself plus `value`
+    assign,  ///< that of `reads`, by a kernel
+    copy,    ///< that of `reads`
+    read,
+    send,
+    receive,
+    // Other calls.
+    clear,   ///< `clear_failure` of `writes`.
+    renew,   ///< Drops the allocation of `writes`, and makes another.
+    cancel,  ///< The step that is labelled `target`.
+    wait,    ///< For the same, unless that could last.
+    pause,   ///< For `value` microseconds.
+    close,
+  };
+
+  [[nodiscard]] bool is_operation() const { return kind <= Kind::receive; }
+  [[nodiscard]] bool is_half() const { return kind == Kind::send || kind == Kind::receive; }
+
+  Kind kind = Kind::pause;
+  std::size_t label = 0;  ///< It stays when the program is shortened.
+  std::size_t thread = 0;
+  std::size_t place = 0;
+  std::size_t runtime = 0;  ///< That place's.
+  View reads{};
+  View writes{};
+  std::uint32_t value = 0;
+  std::size_t id = 0;
+  std::size_t target = 0;
+  std::optional<std::chrono::microseconds> timeout{};  ///< Else one that only a hang reaches.
+  bool remote = false;                                 ///< Its partner is on the other runtime.
+  bool staged = false;
+  bool on_stream = false;  ///< After stream 0; or of a `wait`, by `wait_on`.
+  bool drops_future = false;
+  /// It is called at the same moment as the step labelled before it, in an order that nobody knows.
+  bool races = false;
+};
+
+/// Steps that share an allocation, or an id and a side, are called in this order, unless they race.
+/// All others are called as their threads get to them.
+struct Program : List<Step, most_steps> {
+  struct Place {
+    std::size_t runtime = 0;
+    std::size_t device = 0;
+    bool has_pinned = false;  ///< Its last allocation is.
+  };
+
+  /// The position of the step with that label, if it is still there.
+  [[nodiscard]] std::optional<std::size_t> find(std::size_t label) const;
+  /// That of the step that closes a runtime.
+  [[nodiscard]] std::optional<std::size_t> closing() const;
+  [[nodiscard]] bool races(std::size_t position) const;
+
+  std::uint64_t seed = 0;
+  std::size_t grain = 1;
+  List<Place, most_places> places;
+};
+
+/// What programs may use.
+struct Scope {
+  std::size_t runtimes = 1;  ///< Or 2.
+  std::size_t devices = 2;   ///< Of each.
+  bool embedded = true;  ///< Else it is a node's client: no aliases, no streams, no early close.
+};
+
+Program generate(std::uint64_t seed, const Scope& scope);
+
+/// Drops steps for as long as what is left still `fails`.
+Program shorten(Program program, const std::function<bool(const Program&)>& fails);
+
+/// A cell's words rise evenly from `first` to `last`. At the start, cell `n` is all `n`.
+struct Cell {
+  std::uint32_t first = 0;
+  std::uint32_t last = 0;
+  bool torn = false;  ///< They do not.
+
+  friend bool operator==(const Cell&, const Cell&) = default;
+};
+
+/// Cut to fit, and ended by a zero.
+using Text = std::array<char, 400>;
+Text text_of(std::string_view words);
+
+struct Outcome {
+  Time called{};
+  Time returned{};
+  Time known_settled = Time::max();
+  bool cancelled = false;  ///< `cancel()` said so.
+  std::optional<peerlane::Errc> error{};
+  Text message{};
+  List<Cell, cells_per_allocation> cells{};  ///< Of a read.
+};
+
+struct History {
+  /// Takes over what concerns the steps and places of that runtime.
+  void merge(const History& other, const Program& program, std::size_t runtime);
+
+  std::array<Outcome, most_steps> steps{};
+  /// Whether a last `sync()` threw.
+  std::array<bool, most_places> sync_failed{};
+  /// A hang or a leak.
+  Text complaint{};
+};
+
+/// A line for each step, with its outcome.
+std::string describe(const Program& program, const History& history);
+
+}  // namespace model
