@@ -1,5 +1,7 @@
 find_package(doctest REQUIRED)
 add_subdirectory(support)
+# Tests take longer to compile than to run.
+add_compile_options($<$<CONFIG:Release>:-O1>)
 
 peerlane_library(test_model USES test_support SOURCES
   model/campaign.cpp model/generator.cpp model/player.cpp model/program.cpp model/reference.cpp)
@@ -69,6 +71,11 @@ peerlane_test(gpu.peers.tcp ENV PEERLANE_TEST_ROUTE=tcp COMMAND peers cuda:0,cud
 peerlane_test(gpu.peers.ucx
   ENV PEERLANE_TEST_ROUTE=ucx ${on_loopback},cuda_copy COMMAND peers cuda:0,cuda:0 ${any_route})
 
+peerlane_library(test_workload USES test_support SOURCES faults/workload.cpp)
+peerlane_test_program(faults faults/failing_sockets.cpp faults/sockets_test.cpp)
+target_link_libraries(faults PRIVATE test_workload)
+peerlane_test(faults COMMAND faults)
+
 peerlane_test_program(fuzz fuzz/files.cpp fuzz/main.cpp fuzz/sockets.cpp)
 target_link_libraries(fuzz PRIVATE OpenSSL::Crypto)
 if(PEERLANE_SANITIZE MATCHES fuzzer)
@@ -90,7 +97,7 @@ if(TARGET peerlane_cuda_headers)
   peerlane_test_program(simulated simulated/main.cpp simulated/compiler_test.cpp simulated/refusal_test.cpp
     simulated/features_test.cpp simulated/ipc_test.cpp simulated/model_test.cpp simulated/movers_test.cpp
     simulated/topology_test.cpp $<TARGET_OBJECTS:conformance_cases>)
-  target_link_libraries(simulated PRIVATE simulated_driver)
+  target_link_libraries(simulated PRIVATE test_workload simulated_driver)
   # Or an LD_LIBRARY_PATH with the real driver would win.
   target_link_options(simulated PRIVATE LINKER:--disable-new-dtags)
   foreach(rig driver peers node same private one-way eight to-host from-host)

@@ -36,6 +36,9 @@ class Mapping {
 /// This process's side. Thread-safe.
 class Segment : public Mapping {
  public:
+  /// Every back end has segments of this size.
+  static constexpr std::uint64_t least_bytes = std::uint64_t{2} << 20;
+
   /// Throws `Error`.
   [[nodiscard]] virtual Export open() const = 0;
 

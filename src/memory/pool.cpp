@@ -7,6 +7,8 @@
 #include <utility>
 #include <vector>
 
+#include "base/log.hpp"
+
 namespace peerlane::memory {
 namespace {
 
@@ -45,8 +47,14 @@ Address Pool::make_slab(std::uint64_t bytes) {
       context_->segments.add(segment);
       return segment->extent().begin;
     }
-    if (!refusal || refusal->code() != Errc::out_of_memory || !context_->segments.is_draining())
-      return context_->allocate(space_, bytes);
+    const bool is_full = refusal && refusal->code() == Errc::out_of_memory;
+    if (is_full && context_->segments.is_draining()) continue;
+    const Address plain = context_->allocate(space_, bytes);
+    if (refusal && plain != 0 && !was_refused_.test_and_set())
+      log::warning(
+          fmt::format("{} gave no memory that peers can map, so theirs is a slower way to it: {}",
+                      context_->info().name, refusal->what()));
+    return plain;
   }
 }
 

@@ -73,6 +73,7 @@ class Pool {
   const std::uint64_t limit_;
   const std::uint64_t alignment_;
   const bool exports_;
+  std::atomic_flag was_refused_;
 
   mutable SpinMutex mutex_;  ///< Never held across a driver call.
   Blocks blocks_;

@@ -2,7 +2,27 @@
 
 namespace peerlane::net {
 
-UcxWorker::UcxWorker(ucp_context_h context) {
+namespace {
+
+/// Left to register a request's memory itself, UCX gives it to its cache when the endpoint fails,
+/// even where it has none, and crashes.
+Failure register_memory(ucp_context_h context, const Fabric::Bytes& bytes,
+                        std::shared_ptr<ucp_mem>& registration) {
+  if (bytes.size == 0) return {};
+  ucp_mem_map_params_t params{};
+  params.field_mask = UCP_MEM_MAP_PARAM_FIELD_ADDRESS | UCP_MEM_MAP_PARAM_FIELD_LENGTH;
+  params.address = bytes.memory.get();
+  params.length = bytes.size;
+  ucp_mem_h handle = nullptr;
+  Failure failure = ucx_failure(ucp().ucp_mem_map(context, &params, &handle), "ucp_mem_map");
+  if (!failure)
+    registration = {handle, [context](ucp_mem_h ended) { ucp().ucp_mem_unmap(context, ended); }};
+  return failure;
+}
+
+}  // namespace
+
+UcxWorker::UcxWorker(ucp_context_h context) : context_(context) {
   ucp_worker_params_t params{};
   params.field_mask = UCP_WORKER_PARAM_FIELD_THREAD_MODE;
   params.thread_mode = UCS_THREAD_MODE_SINGLE;
@@ -45,12 +65,17 @@ void UcxWorker::connect(const std::string& address) {
 
 template <class Post>
 void UcxWorker::start(Fabric::Bytes bytes, Done done, Post post) {
-  Request& request = requests_.emplace_front(Request{this, std::move(bytes), std::move(done)});
+  std::shared_ptr<ucp_mem> registration;
+  if (const Failure failure = register_memory(context_, bytes, registration)) return done(failure);
+  Request& request = requests_.emplace_front(
+      Request{this, std::move(bytes), std::move(done), std::move(registration)});
   request.self = requests_.begin();
   ucp_request_param_t params{};
   params.op_attr_mask =
       UCP_OP_ATTR_FIELD_CALLBACK | UCP_OP_ATTR_FIELD_USER_DATA | UCP_OP_ATTR_FLAG_NO_IMM_CMPL;
   params.user_data = &request;
+  params.memh = request.registration.get();
+  if (params.memh != nullptr) params.op_attr_mask |= UCP_OP_ATTR_FIELD_MEMH;
   posting_ = &request;
   void* const handle = post(request.bytes.memory.get(), request.bytes.size, params);
   // It may have finished inside the call.
@@ -69,6 +94,8 @@ void UcxWorker::finish(void* request, ucs_status_t status) {
   worker.requests_.erase(ended.self);
   if (worker.posting_ == request) worker.posting_ = nullptr;
   if (ended.handle != nullptr) ucp().ucp_request_free(ended.handle);
+  // UCX may still look at it when this callback has returned.
+  worker.spent_.push_back({ended.bytes.memory, ended.registration});
   if (worker.end_ == never) ended.done(ucx_failure(status, "a UCX transfer"));
 }
 
@@ -98,6 +125,7 @@ void UcxWorker::receive(std::uint64_t tag, Fabric::Bytes bytes, Done done) {
 
 bool UcxWorker::progress() {
   const bool moved = ucp().ucp_worker_progress(worker_) != 0;
+  spent_.clear();
   if (closing_ != nullptr && ucp().ucp_request_check_status(closing_) != UCS_INPROGRESS)
     ucp().ucp_request_free(std::exchange(closing_, nullptr));
   return moved;

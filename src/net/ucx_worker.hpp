@@ -1,7 +1,9 @@
 #pragma once
 
 #include <list>
+#include <memory>
 #include <string>
+#include <vector>
 
 #include "base/clock.hpp"
 #include "net/fabric.hpp"
@@ -41,18 +43,27 @@ class UcxWorker {
     UcxWorker* worker = nullptr;
     Fabric::Bytes bytes;
     Done done;
+    std::shared_ptr<ucp_mem> registration{};
     void* handle = nullptr;
     std::list<Request>::iterator self{};
+  };
+
+  /// What a request leaves. The memory outlasts its registration.
+  struct Spent {
+    std::shared_ptr<std::byte> memory;
+    std::shared_ptr<ucp_mem> registration;
   };
 
   template <class Post>
   void start(Fabric::Bytes bytes, Done done, Post post);
   static void finish(void* request, ucs_status_t status);
 
+  ucp_context_h context_;
   ucp_worker_h worker_ = nullptr;
   ucp_ep_h endpoint_ = nullptr;
   Failure broken_;
   std::list<Request> requests_;
+  std::vector<Spent> spent_;
   const Request* posting_ = nullptr;
   void* closing_ = nullptr;
   Time end_ = never;

@@ -61,8 +61,8 @@ class LocalService final : public Hosting, public std::enable_shared_from_this<L
         programs_(compiler_, contexts.size()),
         sites_(equip(contexts, compiler_, options.limits.copy_sms)),
         peers_(options, pinner_of(contexts)),
-        scheduler_(devices_, transfer::RouteTable(sites_), peers_, options.limits, store_,
-                   callback_thread_) {
+        scheduler_(devices_, transfer::RouteTable(sites_, transfer::Peers::exports(options)),
+                   peers_, options.limits, store_, callback_thread_) {
     for (const transfer::Site& site : sites_) {
       devices_.push_back(
           std::make_unique<DeviceState>(devices_.size(), sites_.size(), site, options.limits,

@@ -144,11 +144,8 @@ Failure TransferOperation::plan(TransferOperation& receive, transfer::Choice rou
   Failure refusal = note(device.copier, alone);
   receive.without_kernels = without_kernels;
   shared_runs = alone.shared_runs;
-  // Only a copy of rows between GPUs is sure to be one call; the driver may refuse any other pitch.
-  const bool one_call =
-      mover == Mover::copy ||
-      (work >= Work::copy && (mover == Mover::kernel ||
-                              (mover != Mover::batch && device.context != receive.device.context)));
+  // The driver may refuse any pitch, and then each row is a call.
+  const bool one_call = mover == Mover::copy || (work >= Work::copy && mover == Mover::kernel);
   if (shared_runs > 0) mover = Mover::kernel;
   waits_on_host = !one_call || (mover == Mover::kernel && device.copier.rationed());
   return refusal;

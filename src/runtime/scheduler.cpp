@@ -21,10 +21,6 @@ Operation* unsettled_up_to(Journal& journal, std::uint64_t sequence) {
   return operations.back().sequence <= sequence ? &operations.back() : &operations.front();
 }
 
-bool can_be_stopped(const TransferOperation& half) {
-  return half.stage_reached <= (half.is_remote ? Stage::queued : Stage::held) && !half.failure;
-}
-
 void count_as_running(Operation* operation) {
   if (operation == nullptr || operation->tenant == nullptr) return;
   operation->runs_for_tenant = true;
@@ -112,65 +108,6 @@ std::vector<Journal*> Scheduler::journals() {
   std::vector<Journal*> all{&messages_};
   for (const auto& device : devices_) all.push_back(&device->journal);
   return all;
-}
-
-void Scheduler::watch_deadlines() {
-  Time quiet_until;  // One warning speaks for all that fall due within a second.
-  while (true) {
-    alarm_bell_.answer();
-    Time next_look;
-    {
-      Section section(*this);
-      if (!watching_) return;
-      const Time now = Clock::now();
-      for (auto due = coordinator_.alarms().pop(now); due.half != nullptr;
-           due = coordinator_.alarms().pop(now)) {
-        auto& half = static_cast<TransferOperation&>(*due.half);
-        if (!due.expired && now < quiet_until) continue;
-        const std::string text = fmt::format(
-            "{} has waited {:.3g} s for {}", full_name(half),
-            seconds((due.expired ? half.deadline : now) - half.posted), waits_for(half, peers_));
-        if (due.expired) {
-          graph_.fail(
-              half,
-              make_failure(Errc::timeout,
-                           "timed out: {}; post what it waits for, or raise `.timeout`", text));
-        } else {
-          section.extras().warnings.push_back(fmt::format(
-              "{}; pending() lists all {} unfinished operations", text, stats_.pending));
-          quiet_until = now + std::chrono::seconds(1);
-        }
-      }
-      next_look = next_look_ = coordinator_.alarms().next();
-    }
-    alarm_bell_.sleep(next_look);
-  }
-}
-
-void Scheduler::stop_watching() {
-  if (!watchdog_.joinable()) return;
-  {
-    const Section section(*this);
-    watching_ = false;
-  }
-  alarm_bell_.ring();
-  watchdog_.join();
-}
-
-bool Scheduler::cancel(TransferOperation& half) {
-  const Section section(*this);
-  if (!can_be_stopped(half)) return false;
-  graph_.fail(half,
-              make_failure(Errc::cancelled, "{} was cancelled; post both halves again to retry",
-                           full_name(half)));
-  return true;
-}
-
-void Scheduler::abandon(TransferOperation& half, const Failure& cause) {
-  const Section section(*this);
-  if (can_be_stopped(half) &&
-      (half.is_remote || half.is_linked() || cause->code() == Errc::peer_lost))
-    graph_.fail(half, cause);
 }
 
 void Scheduler::drain(const Failure& cause) {
@@ -304,10 +241,8 @@ void Scheduler::close() {
                                        "peer had answered; wait for it first");
     for (Journal* journal : journals()) {
       for (Operation& operation : journal->unsettled()) {
-        const transfer::Half* const half = operation.half();
-        if (half != nullptr ? half->is_linked()
-                            : operation.is_remote && operation.stage_reached != Stage::finished)
-          graph_.fail(operation, cause);
+        if (operation.is_remote || (operation.half() != nullptr && operation.half()->is_linked()))
+          stop(static_cast<TransferOperation&>(operation), cause);
       }
     }
   }

@@ -160,6 +160,12 @@ class Scheduler final : public Reporter, private Graph::Listener {
   Failure plan(TransferOperation& one, TransferOperation& other);
   void set_alarm(TransferOperation& half);
 
+  // stopping.cpp
+  /// False if it is too late.
+  bool stop(TransferOperation& half, const Failure& cause);
+  void watch_deadlines();
+  void stop_watching();
+
   // remote.cpp
   RemoteOperation* admit_remote(Draft<RemoteOperation> draft, Preparation preparation);
   void end_remote(std::span<const std::shared_ptr<transfer::Exchange>> ended);
@@ -170,8 +176,6 @@ class Scheduler final : public Reporter, private Graph::Listener {
   }
   std::vector<Journal*> journals();
   void take_reports();
-  void watch_deadlines();
-  void stop_watching();
   /// Waits until `pick`, called under the lock, finds no unsettled operation to wait for.
   template <class Pick>
   void wait_for_each(Pick pick);

@@ -5,7 +5,6 @@
 
 #include <csignal>
 #include <filesystem>
-#include <fstream>
 
 #include "base/environment.hpp"
 
@@ -103,19 +102,6 @@ std::optional<pl::Report> Parent::echoes(const std::string& name, const Data& da
   device.send(1, upload(device, data), {.peer = name});
   const pl::Transfer back = device.receive(2, y, {.peer = name});
   return holds(y, data) ? std::optional(back.get()) : std::nullopt;
-}
-
-std::size_t count_shared(std::string_view label) {
-  std::ifstream maps("/proc/self/maps");
-  std::size_t count = 0;
-  for (std::string line; std::getline(maps, line);)
-    count += line.find("memfd:" + std::string(label)) != std::string::npos ? 1U : 0U;
-  return count;
-}
-
-std::size_t count_own(const char* folder) {
-  const std::filesystem::directory_iterator entries(std::string("/proc/self/") + folder);
-  return static_cast<std::size_t>(std::distance(begin(entries), end(entries)));
 }
 
 }  // namespace test

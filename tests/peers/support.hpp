@@ -74,10 +74,4 @@ struct Parent {
 /// The role `model`: plays the second runtime of the parent's random programs, until it is killed.
 [[noreturn]] void play_programs(const pl::Runtime& rt, const std::string& device);
 
-/// This process's mappings of peerlane's shared memory, whose label starts so.
-std::size_t count_shared(std::string_view label);
-
-/// The entries of a folder under /proc/self.
-std::size_t count_own(const char* folder);
-
 }  // namespace test

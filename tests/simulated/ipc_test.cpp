@@ -61,6 +61,32 @@ TEST_SUITE("driver") {
     CHECK(holds(y, noise(mib, 1)));
   }
 
+  TEST_CASE("a relay is larger between processes on one GPU, if there is room") {
+    const Setting quiet("PEERLANE_LOG", "off");
+    for (const auto& [gpu, memory, relay] :
+         {std::tuple{0, 512U, 32U}, {1, 512U, 128U}, {1, 100U, 32U}}) {
+      simulate({.memory_bytes = memory * mib});
+      const Neighbours peers({"cuda:" + std::to_string(gpu)});
+      const pl::Buffer x = peers.a.allocate(noise(mib, 1), {.pinned = true});
+      const pl::Buffer y = peers.b.allocate(mib);
+      CHECK(peers.carry(x, y).route == pl::Route::ipc);
+      CHECK(holds(y, noise(mib, 1)));
+      // On one GPU, the receiver's mapping counts too.
+      CHECK(sim::bytes_in_use(gpu) / (32 * mib) == relay / 32 * (gpu == 1 ? 2U : 1U));
+    }
+  }
+
+  TEST_CASE("a pool that gets no memory for peers says so, once") {
+    const Setting level("PEERLANE_LOG", "warning");
+    const pl::Runtime rt({.devices = {"cuda:0"}, .name = "a"});
+    sim::fail_calls("cuMemSetAccess", 0, 999, 2);
+    const std::string log = stderr_of([&] {
+      const std::array kept{rt.device(0).allocate(4 * mib), rt.device(0).allocate(4 * mib)};
+    });
+    CHECK(log.find("cuMemSetAccess") != std::string::npos);
+    CHECK(std::count(log.begin(), log.end(), '\n') == 1);
+  }
+
   TEST_CASE("memory that a peer has mapped comes free for the next allocation") {
     simulate({.memory_bytes = 64 * mib});
     const Neighbours peers;

@@ -25,6 +25,7 @@ sim::Config random_machine(std::mt19937_64& random) {
   }
   if (random() % 4 == 0) machine.max_peers = static_cast<int>(random() % 7);
   if (random() % 2 == 0) machine.connections = 1 << random() % 4;
+  machine.lies_only_about_vmm = random() % 3 == 0;
   return machine;
 }
 

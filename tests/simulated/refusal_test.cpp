@@ -1,4 +1,7 @@
 // A driver that refuses calls.
+#include <cstdio>
+
+#include "tests/faults/workload.hpp"
 #include "tests/simulated/setup.hpp"
 #include "tests/support/rig.hpp"
 
@@ -51,6 +54,56 @@ TEST_CASE("whichever call fails, the result is an error or the right bytes, and 
     CHECK(errors > 50);
     CHECK(survived > 20);
   }
+}
+
+/// Fails `count` calls of that name, from each in turn. Returns how many there were.
+std::uint64_t fail_each(const char* name, int error, std::uint64_t count,
+                        const std::function<Codes(const Mend&)>& work) {
+  const Setting quiet("PEERLANE_LOG", "off");
+  std::uint64_t skip = 0;
+  for (int misses = 0; misses < 3; skip += static_cast<std::uint64_t>(10 / scaled(10))) {
+    simulate({});
+    sim::fail_calls(name, skip, error, count);
+    const Codes codes = work(sim::mend);
+    const std::string call = sim::failed_call();
+    INFO(call, " after ", skip);
+    for (const pl::Errc code : codes) {
+      CAPTURE(code);
+      CHECK((code == (error == no_memory ? pl::Errc::out_of_memory : pl::Errc::unavailable) ||
+             code == pl::Errc::dependency_failed || code == pl::Errc::peer_lost));
+    }
+    REQUIRE(sim::live_objects() == 0);
+    misses = call.empty() ? misses + 1 : 0;
+  }
+  return skip - 3;
+}
+
+std::vector<std::function<Codes(const Mend&)>> workloads() {
+  return {[](const Mend& mend) { return work_within(rig().devices, mend); },
+          [](const Mend& mend) { return work_with_peer({rig().devices}, mend); },
+          [](const Mend& mend) {
+            return work_with_peer({rig().devices, true}, mend);
+          }};
+}
+
+TEST_CASE("whichever call fails, views and peers get an error or the right bytes, and recover") {
+  for (const auto& work : workloads()) {
+    const std::uint64_t calls = fail_each("", unknown_error, 1, work);
+    std::printf("%lu calls failed in turn\n", calls);
+    CHECK(calls > 100);
+  }
+}
+
+TEST_CASE("whichever allocation fails, alone or with all after it, they do the same") {
+  std::uint64_t calls = 0;
+  for (const auto& work : workloads()) {
+    for (const char* name : {"cuMemAlloc", "cuMemHostAlloc", "cuMemCreate"}) {
+      calls += fail_each(name, no_memory, 1, work);
+      fail_each(name, no_memory, ~std::uint64_t{0}, work);
+    }
+  }
+  std::printf("%lu allocations failed in turn\n", calls);
+  CHECK(calls > 30);
 }
 
 TEST_CASE("order holds without events") {

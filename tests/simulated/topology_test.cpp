@@ -39,6 +39,41 @@ TEST_CASE("A1: a driver that drops direct writes one way is found out, and logge
   CHECK(occurrences(log, "\n") == 1);
 }
 
+TEST_CASE("a runtime whose pools are VMM probes such memory") {
+  simulate({.lying = {{0, 1}}, .lies_only_about_vmm = true});
+  const Setting quiet("PEERLANE_LOG", "off");
+  const pl::Runtime named({.devices = rig().devices, .name = "a"});
+  CHECK(checked_copy(named, 0, 1).route == pl::Route::staged);
+  CHECK(checked_copy(named, 1, 0).route == pl::Route::direct);
+  CHECK(checked_copy(Pair().rt, 0, 1).route == pl::Route::direct);
+}
+
+TEST_CASE("a probe that faults names the setting that avoids it") {
+  simulate({.lying = {{0, 1}}, .lies_fault = true});
+  const Setting quiet("PEERLANE_LOG", "off");
+  CHECK_FAILS(Pair(), device_lost, "from cuda:0 to cuda:1", "PEERLANE_PEER_ACCESS=0");
+  const Setting off("PEERLANE_PEER_ACCESS", "0");
+  CHECK(checked_copy(Pair().rt, 0, 1).reason == "PEERLANE_PEER_ACCESS is 0");
+}
+
+TEST_CASE("probes do not spoil a graph capture") {
+  const app::Context context(0);
+  const app::Handle stream = app::make_stream();
+  CHECK(app::capture(stream.get(),
+                     [] { CHECK(checked_copy(Pair().rt, 0, 1).route == pl::Route::direct); }));
+}
+
+TEST_CASE("wrapped memory of another process is not written by peer access") {
+  const Setting quiet("PEERLANE_LOG", "off");
+  const app::Context context(1);
+  const app::Handle memory = app::allocate(context, app::Memory::plain, 100);
+  sim::close_to_peers(memory.get());
+  const Pair pair;
+  const pl::Buffer column = pair.b.wrap(memory.get(), 100).strided({9}, {11}, 1);
+  CHECK(pair.rt.copy(upload(pair.a, noise(9, 1)), column).get().route == pl::Route::staged);
+  CHECK(holds(column, noise(9, 1)));
+}
+
 TEST_CASE("each direction among 2 to 8 GPUs gets its own route") {
   for (const int gpus : {2, 3, 5, 8}) {
     sim::Config config{.gpus = gpus};

@@ -7,6 +7,8 @@
 #include <algorithm>
 #include <cstdlib>
 #include <cstring>
+#include <filesystem>
+#include <fstream>
 #include <random>
 #include <thread>
 
@@ -99,6 +101,19 @@ std::string stderr_of(const std::function<void()>& action) {
     action();
   }
   return pl::read_file(scratch.path("stderr"));
+}
+
+std::size_t count_shared(std::string_view label) {
+  std::ifstream maps("/proc/self/maps");
+  std::size_t count = 0;
+  for (std::string line; std::getline(maps, line);)
+    count += line.find("memfd:" + std::string(label)) != std::string::npos ? 1U : 0U;
+  return count;
+}
+
+std::size_t count_own(const char* folder) {
+  const std::filesystem::directory_iterator entries(std::string("/proc/self/") + folder);
+  return static_cast<std::size_t>(std::distance(begin(entries), end(entries)));
 }
 
 Setting::Setting(const char* name, const char* value) : name_(name) {

@@ -71,6 +71,12 @@ bool eventually(const std::function<bool()>& condition);
 /// What `action` writes to standard error.
 std::string stderr_of(const std::function<void()>& action);
 
+/// This process's mappings of peerlane's shared memory, whose label starts so.
+std::size_t count_shared(std::string_view label);
+
+/// The entries of a folder under /proc/self.
+std::size_t count_own(const char* folder);
+
 /// Sets an environment variable for the object's life.
 class Setting {
  public:

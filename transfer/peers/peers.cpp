@@ -212,11 +212,12 @@ void Peers::ready(Exchange& half) {
   flush_for(half);
 }
 
-void Peers::abort(Exchange& half, const Failure& cause) {
+bool Peers::abort(Exchange& half, const Failure& cause) {
   const std::lock_guard lock(hub_.mutex);
-  if (half.session == nullptr) return;
+  if (half.session == nullptr) return false;
   half.session->abort(half, cause);
   flush_for(half);
+  return true;
 }
 
 void Peers::flush(Peer& peer) {

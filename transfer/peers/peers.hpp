@@ -54,7 +54,8 @@ class Peers {
   /// After a call, under no lock. In a flood the caller reads the answers now and then, so that its
   /// halves never leave its cache.
   void help(const Exchange& half);
-  void abort(Exchange& half, const Failure& cause);
+  /// False if it is over already.
+  bool abort(Exchange& half, const Failure& cause);
 
   /// Whether a half may soon end without a further call on either side.
   bool is_draining();

@@ -4,6 +4,9 @@
 #include <span>
 #include <thread>
 
+#include "base/clock.hpp"
+#include "base/log.hpp"
+
 namespace peerlane::transfer {
 namespace {
 
@@ -27,7 +30,16 @@ void Probe::complete(Step step) {
   const Failure refusal = attempt(step);
   const backend::FencePtr fence = stream_->record();
   Failure fault;
-  while (!fence->poll(fault)) std::this_thread::yield();
+  // Nothing can take back what a GPU is stuck in, so all that it can do is say so.
+  for (Time warn_at = Clock::now() + std::chrono::seconds(10); !fence->poll(fault);
+       std::this_thread::yield()) {
+    if (Clock::now() < warn_at) continue;
+    warn_at = never;
+    log::warning(
+        fmt::format("a probe on {} has not ended; if peer access is broken here (IOMMU, ACS), set "
+                    "PEERLANE_PEER_ACCESS=0",
+                    context_.info().name));
+  }
   if (fault || refusal) raise(fault ? fault : refusal);
 }
 
@@ -72,13 +84,17 @@ bool Probe::reads(Address mapped, const kernels::CopyKernels* kernels) {
   return finds(scratch());
 }
 
-bool probe(const Site& site, backend::Context& to) {
+bool probe(const Site& site, backend::Context& to, bool in_segments) {
   Probe sender(*site.context);
   Probe receiver(to);
   sender.write(sender.scratch());
-  receiver.clear(receiver.scratch());
-  sender.carry(receiver.scratch(), sender.scratch(), to, site.kernels.get());
-  return receiver.finds(receiver.scratch());
+  const auto arrives = [&](Address at) {
+    receiver.clear(at);
+    sender.carry(at, sender.scratch(), to, site.kernels.get());
+    return receiver.finds(at);
+  };
+  const auto segment = in_segments ? to.make_segment(backend::Segment::least_bytes) : nullptr;
+  return arrives(receiver.scratch()) && (!segment || arrives(segment->extent().begin));
 }
 
 }  // namespace peerlane::transfer

@@ -39,7 +39,8 @@ class Probe {
   const std::unique_ptr<backend::Stream> stream_;
 };
 
-/// Whether bytes that `site` writes to `to` really arrive.
-bool probe(const Site& site, backend::Context& to);
+/// Whether bytes that `site` writes to `to` really arrive: in its plain memory, and with
+/// `in_segments` in those too.
+bool probe(const Site& site, backend::Context& to, bool in_segments);
 
 }  // namespace peerlane::transfer

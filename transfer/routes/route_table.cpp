@@ -21,18 +21,18 @@ std::string_view to_string(Route route) noexcept {
 
 namespace transfer {
 
-RouteTable::RouteTable(std::span<const Site> sites) : size_(sites.size()) {
+RouteTable::RouteTable(std::span<const Site> sites, bool exports) : size_(sites.size()) {
   std::map<std::pair<backend::Context*, backend::Context*>, Link> examined;
   for (const Site& from : sites) {
     for (const Site& to : sites) {
       const auto [link, is_new] = examined.try_emplace({from.context.get(), to.context.get()});
-      if (is_new) link->second = examine(from, *to.context);
+      if (is_new) link->second = examine(from, *to.context, exports);
       links_.push_back(link->second);
     }
   }
 }
 
-RouteTable::Link RouteTable::examine(const Site& site, backend::Context& to) {
+RouteTable::Link RouteTable::examine(const Site& site, backend::Context& to, bool exports) {
   backend::Context& from = *site.context;
   if (from.is_host() && to.is_host()) return {{Route::direct, "both are in host memory"}};
   if (from.is_host() || to.is_host()) {
@@ -41,20 +41,30 @@ RouteTable::Link RouteTable::examine(const Site& site, backend::Context& to) {
   if (&from == &to)
     return {{Route::direct, "both are in one context of the same GPU"}, false, true};
 
+  // Where there are no segments even without this peer, the pools will be plain.
+  const bool in_segments =
+      exports && !attempt([&] { to.make_segment(backend::Segment::least_bytes); });
   const char* obstacle = nullptr;
   if (const Failure failure = attempt([&] {
         obstacle = from.enable_peer(to);
-        if (obstacle == nullptr && !probe(site, to)) {
+        if (obstacle == nullptr && !probe(site, to, in_segments)) {
           obstacle =
               "peer access is enabled, but a probe arrived with wrong bytes (check IOMMU and ACS)";
         }
       })) {
+    if (failure->code() == Errc::device_lost)
+      raise(Errc::device_lost,
+            "the probe from {} to {} failed [{}]; if peer access is broken here (IOMMU, ACS), set "
+            "PEERLANE_PEER_ACCESS=0",
+            from.info().name, to.info().name, failure->what());
     log::warning(fmt::format("cannot probe {} to {}: {}", from.info().name, to.info().name,
                              failure->what()));
     obstacle = "peer access could not be probed, as the log says";
   }
-  if (obstacle != nullptr) return {{Route::staged, obstacle, true}};
-  return {{Route::direct, "peer access is enabled and has passed its probe"}, true};
+  if (obstacle == nullptr)
+    return {{Route::direct, "peer access is enabled and has passed its probe"}, true};
+  from.shun_peer(to);
+  return {{Route::staged, obstacle, true}};
 }
 
 Choice RouteTable::choose(std::size_t from, std::size_t to, backend::Reach source,
@@ -67,7 +77,9 @@ Choice RouteTable::choose(std::size_t from, std::size_t to, backend::Reach sourc
             "a pinned buffer is copied directly only to or from its own context's memory", true};
   }
   if (link.by_peer_access && (source != backend::Reach::peers || target != source)) {
-    return {Route::staged, "peer access does not cover wrapped pool or VMM memory", true};
+    return {Route::staged,
+            "peer access does not cover wrapped pool or VMM memory, nor that of another process",
+            true};
   }
   return link.choice;
 }

@@ -20,8 +20,9 @@ struct Choice {
 /// The route from each device to each other. Constant once built.
 class RouteTable {
  public:
-  /// Enables and probes peer access, once for each direction between two contexts.
-  explicit RouteTable(std::span<const Site> sites);
+  /// Enables and probes peer access, once for each direction between two contexts; if their
+  /// pools will `export`, for such memory too. Throws `device_lost` if that makes a GPU fault.
+  RouteTable(std::span<const Site> sites, bool exports);
 
   [[nodiscard]] std::size_t size() const noexcept { return size_; }
 
@@ -36,7 +37,7 @@ class RouteTable {
     bool one_context = false;
   };
 
-  static Link examine(const Site& site, backend::Context& to);
+  static Link examine(const Site& site, backend::Context& to, bool exports);
 
   std::size_t size_;
   std::vector<Link> links_;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "backend/cuda/callers_stream.hpp"
 #include "backend/cuda/gpus.hpp"
 #include "backend/cuda/module.hpp"
 #include "backend/cuda/nvrtc.hpp"
@@ -10,19 +11,14 @@
 #include "backend/cuda/stream.hpp"
 #include "backend/cuda/tensor_map.hpp"
 #include "backend/cuda/vmm.hpp"
-#include "base/binding.hpp"
 #include "base/clock.hpp"
+#include "base/environment.hpp"
 
 namespace peerlane::backend::cuda {
 namespace {
 
-bool is_own_default(peerlane::Stream stream) {
-  return address_of(stream.handle()) == detail::own_default_stream;
-}
-
-CUstream native_stream(peerlane::Stream stream) {
-  return is_own_default(stream) ? nullptr : static_cast<CUstream>(stream.handle());
-}
+/// For machines where peer access hangs or faults, which no probe survives.
+bool peer_access_is_off() { return environment("PEERLANE_PEER_ACCESS") == "0"; }
 
 }  // namespace
 
@@ -74,12 +70,24 @@ void CudaContext::free(Space space, Extent extent) noexcept {
 }
 
 Reach CudaContext::inspect(Extent extent) {
-  return segments.name_of(extent).id != 0 ? Reach::peers
-                                          : inspect_pointer(handle(), ordinal_, extent);
+  if (segments.name_of(extent).id != 0) return Reach::peers;
+  const Reach reach = inspect_pointer(handle(), ordinal_, extent);
+  // Memory that another process has shared, as PyTorch's workers do, looks plain but stays closed.
+  const auto reaches = [&](const CudaContext* peer) {
+    return is_reachable(peer->handle(), extent.begin);
+  };
+  return reach == Reach::peers && std::all_of(accessors_.begin(), accessors_.end(), reaches)
+             ? reach
+             : Reach::own_context;
 }
 
 std::shared_ptr<Segment> CudaContext::make_segment(std::uint64_t bytes) {
-  return cuda::make_segment(handle(), accessors_, bytes);
+  std::vector<CUdevice> devices{hold_.device};
+  for (const CudaContext* peer : accessors_) {
+    if (std::count(devices.begin(), devices.end(), peer->hold_.device) == 0)
+      devices.push_back(peer->hold_.device);
+  }
+  return cuda::make_segment(handle(), devices, bytes);
 }
 
 std::unique_ptr<Mapping> CudaContext::map(const Export& memory) {
@@ -87,6 +95,7 @@ std::unique_ptr<Mapping> CudaContext::map(const Export& memory) {
 }
 
 bool CudaContext::may_reach(const std::string& uuid) {
+  if (peer_access_is_off()) return false;
   const Scope scope(nullptr);
   for (int ordinal = 0; const DeviceInfo& gpu : list_gpus()) {
     CUdevice other = 0;
@@ -106,17 +115,19 @@ bool CudaContext::can_access(CUdevice other) const {
 const char* CudaContext::enable_peer(Context& peer) {
   auto& other = static_cast<CudaContext&>(peer);
   if (other.info_.uuid == info_.uuid) return "two contexts on one GPU cannot have peer access";
+  if (peer_access_is_off()) return "PEERLANE_PEER_ACCESS is 0";
   const Scope scope(handle());
   if (!can_access(other.hold_.device)) return "the driver offers no peer access in this direction";
   switch (driver().cuCtxEnablePeerAccess(other.handle(), 0)) {
     case CUDA_SUCCESS:
-    case CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED:
-      if (std::count(other.accessors_.begin(), other.accessors_.end(), hold_.device) == 0)
-        other.accessors_.push_back(hold_.device);
-      return nullptr;
+    case CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED: other.accessors_.push_back(this); return nullptr;
     case CUDA_ERROR_TOO_MANY_PEERS: return "the GPU has reached its limit of peers";
     default: return "the driver refused to enable peer access";
   }
+}
+
+void CudaContext::shun_peer(Context& peer) noexcept {
+  std::erase(static_cast<CudaContext&>(peer).accessors_, this);
 }
 
 std::string CudaContext::recipe(const KernelSource& source) {
@@ -144,44 +155,23 @@ TensorMap::Encoded CudaContext::encode(Address start, const TensorMapSpec& spec)
   return encode_tensor_map(start, spec);
 }
 
-CUcontext CudaContext::context_of(peerlane::Stream given) const {
-  auto* const stream = native_stream(given);
-  CUcontext current = nullptr;
-  if (!is_own_default(given)) PEERLANE_CU(cuCtxGetCurrent, &current);
-  const Scope scope(current != nullptr ? current : handle());
-  CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
-  const CUresult result = driver().cuStreamIsCapturing(stream, &status);
-  if (result == CUDA_ERROR_STREAM_CAPTURE_IMPLICIT || status != CU_STREAM_CAPTURE_STATUS_NONE) {
-    raise(Errc::invalid_argument,
-          "the stream is part of a graph capture, and a replay would not repeat this operation; "
-          "call it outside the capture");
-  }
-  cuda::check(result, "cuStreamIsCapturing");
-  CUcontext context = nullptr;
-  PEERLANE_CU(cuStreamGetCtx, stream, &context);
-  return context;
-}
-
-void CudaContext::check(peerlane::Stream stream) { context_of(stream); }
+void CudaContext::check(peerlane::Stream stream) { const CallersStream checked(stream, handle()); }
 
 FencePtr CudaContext::record(peerlane::Stream stream) {
-  auto* const callers = native_stream(stream);
-  CUcontext context = context_of(stream);
-  const Scope scope(context);
+  const CallersStream callers(stream, handle());
   // Another context may end before this one, so its events are not kept.
-  EventPool* const home = context == handle() ? &events_ : nullptr;
-  OwnedEvent event = home != nullptr ? home->take(context) : EventPool::create(context);
+  EventPool* const home = callers.context() == handle() ? &events_ : nullptr;
+  OwnedEvent event = home != nullptr ? home->take(handle()) : EventPool::create(callers.context());
   unsigned long long id = 0;  // Unlike a handle, an id is never reused or shared.
-  PEERLANE_CU(cuStreamGetId, callers, &id);
-  PEERLANE_CU(cuEventRecord, event.get(), callers);
+  PEERLANE_CU(cuStreamGetId, callers.handle(), &id);
+  PEERLANE_CU(cuEventRecord, event.get(), callers.handle());
   const auto now = static_cast<std::uint64_t>(Clock::now().time_since_epoch().count());
   return std::make_shared<EventFence>(~id, now, std::move(event), home);
 }
 
 void CudaContext::order(peerlane::Stream stream, const Fence& fence) {
-  auto* const callers = native_stream(stream);
-  const Scope scope(context_of(stream));
-  static_cast<const EventFence&>(fence).hold_back(callers);
+  const CallersStream callers(stream, handle());
+  static_cast<const EventFence&>(fence).hold_back(callers.handle());
 }
 
 Failure CudaContext::fault() {

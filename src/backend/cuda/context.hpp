@@ -24,6 +24,7 @@ class CudaContext final : public Context {
   std::unique_ptr<Mapping> map(const Export& memory) override;
   bool may_reach(const std::string& uuid) override;
   const char* enable_peer(Context& peer) override;
+  void shun_peer(Context& peer) noexcept override;
   std::string recipe(const KernelSource& source) override;
   std::vector<std::string> system_includes() override;
   Image compile(const Unit& unit) override;
@@ -49,14 +50,12 @@ class CudaContext final : public Context {
   };
 
   [[nodiscard]] bool can_access(CUdevice other) const;
-  /// The context of a caller's stream, which must not be capturing.
-  CUcontext context_of(peerlane::Stream given) const;
 
   int ordinal_;
   DeviceInfo info_;
   Hold hold_;
-  /// Its own GPU, and those that may write to it. Constant once the routes are known.
-  std::vector<CUdevice> accessors_{hold_.device};
+  /// Those of its runtime that may write to it. Constant once the routes are known.
+  std::vector<const CudaContext*> accessors_;
   EventPool events_;
   OwnedStream idle_stream_;  ///< Never used, so that a query of it tells only of a fault.
 };

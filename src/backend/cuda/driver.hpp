@@ -42,7 +42,7 @@ class Scope {
  public:
   /// With a null `context` it only exempts.
   explicit Scope(CUcontext context) {
-    if (context != adopted || context == nullptr) enter(context);
+    if (adopted == nullptr || (context != adopted && context != nullptr)) enter(context);
   }
   Scope(const Scope&) = delete;
   Scope& operator=(const Scope&) = delete;

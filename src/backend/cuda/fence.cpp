@@ -36,7 +36,8 @@ void EventFence::hold_back(CUstream stream) const noexcept {
 
 void EventFence::block() const noexcept {
   // An error here is a lost context, where nothing runs any more.
-  if (event_.get() != nullptr) driver().cuEventSynchronize(event_.get());
+  if (event_.get() != nullptr)
+    in_scope_if_possible(nullptr, [&] { driver().cuEventSynchronize(event_.get()); });
 }
 
 bool EventFence::query(Failure& fault) {
@@ -44,9 +45,13 @@ bool EventFence::query(Failure& fault) {
     fault = fault_;
     return true;
   }
-  CUresult result = driver().cuEventQuery(event_.get());
+  CUresult result = CUDA_SUCCESS;
+  in_scope_if_possible(nullptr, [&] {
+    result = driver().cuEventQuery(event_.get());
+    if (result != CUDA_SUCCESS && result != CUDA_ERROR_NOT_READY)
+      result = driver().cuEventSynchronize(event_.get());
+  });
   if (result == CUDA_ERROR_NOT_READY) return false;
-  if (result != CUDA_SUCCESS) result = driver().cuEventSynchronize(event_.get());
   if (result != CUDA_SUCCESS) fault = lost(result, "cuEventSynchronize");
   return true;
 }

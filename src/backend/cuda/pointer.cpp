@@ -79,4 +79,12 @@ Reach inspect_pointer(CUcontext context, int ordinal, Extent extent) {
   return Reach::own_context;
 }
 
+bool is_reachable(CUcontext context, Address address) {
+  const Scope scope(context);
+  CUdeviceptr seen = 0;
+  return driver().cuPointerGetAttribute(&seen, CU_POINTER_ATTRIBUTE_DEVICE_POINTER, address) ==
+             CUDA_SUCCESS &&
+         seen == address;
+}
+
 }  // namespace peerlane::backend::cuda

@@ -82,7 +82,8 @@ FencePtr CudaStream::record() {
     PEERLANE_CU(cuEventRecord, event.get(), stream_.get());
     return std::make_shared<EventFence>(address_of(this), fences_, std::move(event), &events_);
   } catch (const Error&) {
-    const CUresult result = driver().cuStreamSynchronize(stream_.get());
+    CUresult result = CUDA_SUCCESS;
+    in_scope_if_possible(nullptr, [&] { result = driver().cuStreamSynchronize(stream_.get()); });
     return std::make_shared<EventFence>(
         address_of(this), fences_,
         result == CUDA_SUCCESS ? Failure{} : lost(result, "cuStreamSynchronize"));

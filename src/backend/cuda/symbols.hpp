@@ -52,6 +52,7 @@
   X(cuMemSetAccess, 10020)                             \
   X(cuMemExportToShareableHandle, 10020)               \
   X(cuMemImportFromShareableHandle, 10020)             \
+  X(cuPointerGetAttribute, 4000)                       \
   X(cuPointerGetAttributes, 7000)                      \
   X(cuMemcpyDtoDAsync, 3020)                           \
   X(cuMemcpyPeerAsync, 4000)                           \

@@ -20,6 +20,11 @@ void require(const Call& call, CUcontext context, Extent extent, bool pinned) {
   }
 }
 
+bool is_dropped(CUcontext context, Address to, Address from) {
+  return !machine().config.copies_bypass_peer_access &&
+         (link_is_broken(context, to) || link_is_broken(context, from));
+}
+
 void enqueue_copy(Call& call, CUstream handle, Address to, bool to_host, Address from,
                   bool from_host, std::size_t bytes) {
   CUstream stream = call.own_stream(handle);
@@ -28,9 +33,7 @@ void enqueue_copy(Call& call, CUstream handle, Address to, bool to_host, Address
   require(call, stream->context, target, to_host);
   require(call, stream->context, source, from_host);
   if (target.overlaps(source)) call.violate("a copy onto itself");
-  const bool dropped =
-      !call.m.config.copies_bypass_peer_access &&
-      (link_is_broken(stream->context, to) || link_is_broken(stream->context, from));
+  const bool dropped = is_dropped(stream->context, to, from);
   enqueue(call, stream, {.work = [=, context = stream->context] {
             if (const Lock lock(machine().mutex);
                 !reachable(context, target) || !reachable(context, source)) {
@@ -95,8 +98,9 @@ void copy_box(Call& call, const Description* box, CUstream handle) {
                                 copy.dstPitch, copy.dstHeight),
                            side(from_host, from_host ? address_of(copy.srcHost) : copy.srcDevice,
                                 copy.srcPitch, copy.srcHeight)};
-  enqueue(call, stream, {.work = [rows] {
-            copy_on_host(rows);
+  enqueue(call, stream,
+          {.work = [rows, dropped = is_dropped(stream->context, rows.to.begin, rows.from.begin)] {
+            if (!dropped) copy_on_host(rows);
             return CUDA_SUCCESS;
           }});
 }

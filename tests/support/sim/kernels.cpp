@@ -1,5 +1,6 @@
 // Modules and launches. Kernels run through the host shim.
 #include <cstring>
+#include <optional>
 
 #include "tests/support/sim/cubin.hpp"
 #include "tests/support/sim/machine.hpp"
@@ -112,31 +113,32 @@ std::vector<std::byte> take_arguments(const Call& call, const backend::Function&
   return bytes;
 }
 
-/// 0 for a parameter of another kind.
-peerlane::Address pointer_in(const std::vector<std::byte>& arguments,
-                             const backend::Parameter& parameter) {
-  peerlane::Address address = 0;
-  if (parameter.kind() == peerlane::detail::Kind::pointer)
-    std::memcpy(&address, &arguments[parameter.offset], sizeof address);
-  return address;
+/// The pointers, and the words of other arguments that look like one: structs carry addresses too.
+std::vector<peerlane::Address> addresses_in(const backend::Function& function,
+                                            const std::vector<std::byte>& arguments) {
+  std::vector<peerlane::Address> found;
+  for (const backend::Parameter& one : function.parameters) {
+    const bool is_pointer = one.kind() == peerlane::detail::Kind::pointer;
+    for (std::size_t at = 0; at + 8 <= one.size && (is_pointer || one.size > 8); at += 8) {
+      peerlane::Address address = 0;
+      std::memcpy(&address, &arguments[one.offset + at], sizeof address);
+      if (is_pointer ? address != 0 : allocation_at(address) != nullptr) found.push_back(address);
+    }
+  }
+  return found;
 }
 
-bool pointers_are_reachable(CUcontext context, const backend::Function& function,
-                            const std::vector<std::byte>& arguments) {
+/// How a kernel ends that does not get to run.
+std::optional<CUresult> obstacle_to(CUcontext context,
+                                    const std::vector<peerlane::Address>& addresses) {
   const Lock lock(machine().mutex);
-  return std::all_of(function.parameters.begin(), function.parameters.end(), [&](const auto& one) {
-    const peerlane::Address address = pointer_in(arguments, one);
-    return address == 0 || reachable(context, {address, address + 1});
-  });
-}
-
-bool is_dropped(CUcontext context, const backend::Function& function,
-                const std::vector<std::byte>& arguments) {
-  const Lock lock(machine().mutex);
-  return std::any_of(function.parameters.begin(), function.parameters.end(), [&](const auto& one) {
-    const peerlane::Address address = pointer_in(arguments, one);
-    return address != 0 && link_is_broken(context, address);
-  });
+  std::optional<CUresult> obstacle;
+  for (const peerlane::Address address : addresses) {
+    if (!reachable(context, {address, address + 1})) return CUDA_ERROR_ILLEGAL_ADDRESS;
+    if (link_is_broken(context, address))
+      obstacle = machine().config.lies_fault ? CUDA_ERROR_ILLEGAL_ADDRESS : CUDA_SUCCESS;
+  }
+  return obstacle;
 }
 
 void launch(Call& call, CUfunction handle, unsigned grid_x, unsigned grid_y, unsigned grid_z,
@@ -172,11 +174,11 @@ Step launch_step(const Call& call, const CUDA_KERNEL_NODE_PARAMS& launch) {
   }
   std::uint64_t& largest = call.m.calls["blocks"];
   largest = std::max(largest, std::uint64_t{launch.gridDimX} * launch.gridDimY * launch.gridDimZ);
-  return {.work = [geometry, code = function.code, context = function.context,
-                   arguments =
-                       take_arguments(call, *function.code, launch.kernelParams, launch.extra)] {
-    if (!pointers_are_reachable(context, *code, arguments)) return CUDA_ERROR_ILLEGAL_ADDRESS;
-    if (is_dropped(context, *code, arguments)) return CUDA_SUCCESS;
+  const std::vector<std::byte> arguments =
+      take_arguments(call, *function.code, launch.kernelParams, launch.extra);
+  return {.work = [geometry, code = function.code, context = function.context, arguments,
+                   addresses = addresses_in(*function.code, arguments)] {
+    if (const std::optional<CUresult> obstacle = obstacle_to(context, addresses)) return *obstacle;
     const char* const fault = machine().runner.run(code->entry, geometry, arguments);
     return fault == nullptr ? CUDA_SUCCESS : CUDA_ERROR_LAUNCH_FAILED;
   }};

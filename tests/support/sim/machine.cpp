@@ -153,6 +153,11 @@ void fail_calls(const std::string& name, std::uint64_t skip, int error, std::uin
   machine().injection = {name, skip, count, static_cast<CUresult>(error), {}};
 }
 
+void mend() {
+  const Lock lock(machine().mutex);
+  machine().injection.count = 0;
+}
+
 std::string failed_call() {
   const Lock lock(machine().mutex);
   return machine().injection.failed;

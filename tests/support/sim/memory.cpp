@@ -102,20 +102,42 @@ void attributes(Call& call, unsigned count, CUpointer_attribute* names, void** v
 bool may_touch(CUcontext context, const Allocation& allocation) {
   switch (allocation.kind) {
     case Kind::plain:
-      return allocation.context == context || context->peers.contains(allocation.context);
+      return allocation.context == context ||
+             (!allocation.imported && context->peers.contains(allocation.context));
     case Kind::pinned: return allocation.context == context || allocation.portable;
     default: return allocation.access.contains(context->gpu);
   }
 }
 
-}  // namespace
+void attribute(Call& call, void* value, CUpointer_attribute name, CUdeviceptr address) {
+  if (name != CU_POINTER_ATTRIBUTE_DEVICE_POINTER)
+    call.violate("an attribute that is not simulated");
+  if (!reachable(call.context(), {address, address + 1})) throw Refusal{CUDA_ERROR_INVALID_VALUE};
+  put(value, address);
+}
 
-void require_room(int gpu, std::uint64_t bytes) {
+std::uint64_t used_on(int gpu) {
   std::uint64_t used = 0;
   for (const auto& [start, other] : machine().allocations) {
     if (other.gpu == gpu && other.kind != Kind::pinned) used += other.extent.size();
   }
-  if (used + bytes > machine().config.memory_bytes || bytes > machine().config.memory_bytes)
+  return used;
+}
+
+}  // namespace
+
+std::uint64_t bytes_in_use(int gpu) {
+  const Lock lock(machine().mutex);
+  return used_on(gpu);
+}
+
+void close_to_peers(const void* address) {
+  const Lock lock(machine().mutex);
+  machine().allocations.at(peerlane::address_of(address)).imported = true;
+}
+
+void require_room(int gpu, std::uint64_t bytes) {
+  if (used_on(gpu) + bytes > machine().config.memory_bytes || bytes > machine().config.memory_bytes)
     throw Refusal{CUDA_ERROR_OUT_OF_MEMORY};
 }
 
@@ -135,7 +157,9 @@ bool reachable(CUcontext context, Extent extent) {
 
 bool link_is_broken(CUcontext context, Address address) {
   const Allocation& target = *allocation_at(address);
-  return target.kind != Kind::pinned && machine().config.lying.contains({context->gpu, target.gpu});
+  const Config& config = machine().config;
+  return (config.lies_only_about_vmm ? target.kind == Kind::vmm : target.kind != Kind::pinned) &&
+         config.lying.contains({context->gpu, target.gpu});
 }
 
 EntryPoints memory_entry_points() {
@@ -145,6 +169,7 @@ EntryPoints memory_entry_points() {
           SIM_EXPORT(cuMemFreeHost, 2000, free_pinned),
           SIM_EXPORT(cuMemAllocAsync, 11020, allocate_from_pool),
           SIM_EXPORT(cuMemFreeAsync, 11020, free_to_pool),
+          SIM_EXPORT(cuPointerGetAttribute, 4000, attribute),
           SIM_EXPORT(cuPointerGetAttributes, 7000, attributes)};
 }
 

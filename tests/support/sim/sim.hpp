@@ -37,6 +37,10 @@ struct Config {
   bool exports = true;
   /// If not empty, which of the machine's GPUs each ordinal is.
   std::vector<int> cards{};
+  /// Of what crosses by `lying`, only that for VMM memory is dropped.
+  bool lies_only_about_vmm = false;
+  /// A kernel that crosses by `lying` faults.
+  bool lies_fault = false;
 };
 
 /// Starts afresh. What is still alive counts as a violation. Without a call, the environment's
@@ -49,12 +53,19 @@ std::vector<std::string> take_violations();
 /// Makes `count` calls fail with the CUresult `error`, after `skip` have passed. An empty `name`
 /// counts the calls of every function that a program can go on without: all but those that free.
 void fail_calls(const std::string& name, std::uint64_t skip, int error, std::uint64_t count = 1);
+/// No more calls fail.
+void mend();
 /// The call that last failed on request, or empty.
 std::string failed_call();
+
+/// Makes that plain allocation like one of `cuIpcOpenMemHandle`, which peer access does not open.
+void close_to_peers(const void* address);
 
 std::uint64_t call_count(const std::string& name);
 /// The most blocks that a launch has had.
 std::uint64_t largest_grid();
+/// Of device memory.
+std::uint64_t bytes_in_use(int gpu);
 int live_contexts(int gpu);
 /// Streams, events, modules, graphs, allocations, and VMM handles and ranges.
 std::size_t live_objects();

@@ -10,8 +10,7 @@ namespace {
 
 using Ask = Frame::Ask;
 
-/// Every back end has segments of this size.
-constexpr std::uint64_t least_segment = std::uint64_t{2} << 20;
+constexpr std::uint64_t least_segment = backend::Segment::least_bytes;
 constexpr std::uint64_t largest_relay = std::uint64_t{256} << 20;
 constexpr std::uint64_t slot_unit = 256;
 
@@ -44,6 +43,7 @@ void Exporter::refuse(const Frame& ask, const Failure& cause) {
 void Exporter::give_device(const Frame& ask, const Exchange& send, std::string_view receivers_gpu) {
   backend::Context& context = send.endpoint->context();
   const std::string& gpu = context.info().uuid;
+  if (!gpu.empty() && gpu == receivers_gpu) shared_gpus_.insert(send.device_index);
   if (gpu.empty() || receivers_gpu.empty() || gpu == receivers_gpu)
     return session_.say({.type = Frame::Type::give, .serial = ask.second}, gpu);
   export_later(
@@ -79,15 +79,21 @@ void Exporter::give_segment(const Frame& ask, const Exchange& send) {
 
 void Exporter::give_relay(const Frame& ask, const Exchange& send) {
   const std::size_t device = send.device_index;
-  const std::uint64_t bytes = std::clamp(hub_.limits.staging_bytes / least_segment * least_segment,
+  const std::uint64_t usual = std::clamp(hub_.limits.staging_bytes / least_segment * least_segment,
                                          least_segment, largest_relay);
+  // Processes on one GPU take turns, and a turn costs far more than the copies in it.
+  const std::uint64_t wanted =
+      shared_gpus_.contains(device) ? std::min(4 * usual, largest_relay) : usual;
   // Two devices of the receiver's may ask at once, and the mapper takes them in turn.
   export_later(
       ask, {},
-      [&context = send.endpoint->context(), &threads = *hub_.ipc, bytes, &made = made_[device]] {
+      [&context = send.endpoint->context(), &threads = *hub_.ipc, usual, wanted,
+       &made = made_[device]] {
         std::shared_ptr<backend::Segment> segment = made.lock();
-        if (!segment && (segment = context.make_segment(bytes)))
-          made = segment = threads.with_late_end(std::move(segment));
+        if (segment) return segment;
+        if (wanted > usual) attempt([&] { segment = context.make_segment(wanted); });
+        if (!segment) segment = context.make_segment(usual);
+        if (segment) made = segment = threads.with_late_end(std::move(segment));
         return segment;
       },
       [this, device](const Gift& gift) { relays_.try_emplace(device, gift.segment); });

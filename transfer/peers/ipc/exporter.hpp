@@ -3,6 +3,7 @@
 #include <deque>
 #include <map>
 #include <memory>
+#include <set>
 
 #include "transfer/peers/carrier.hpp"
 
@@ -82,6 +83,7 @@ class Exporter {
   std::map<std::size_t, std::weak_ptr<backend::Segment>> made_;  ///< Its values are the mapper's.
   /// For each segment that it has given, what tells the peer to let go of it.
   std::map<std::uint64_t, std::shared_ptr<net::Done>> releases_;
+  std::set<std::size_t> shared_gpus_;  ///< Devices whose GPU the receiver uses too.
   unsigned jobs_ = 0;
 };
 

@@ -71,17 +71,16 @@ ImportPtr Imports::need(const ExchangePtr& receive, Frame::Ask kind, std::uint64
     if (recency != nullptr) import->recency = recency->insert(recency->end(), key);
     if (kind == Frame::Ask::segment) {
       ++hub_.ipc->mappings;
-      import->count = {&hub_.ipc->mappings, [own = mapped_](auto* all) { --*all;
+      const auto uncount = [own = mapped_](auto* all) { --*all; };
+      import->count = {&hub_.ipc->mappings, uncount};
     }
-  };
-}
-unasked_.push_back(import);
-}  // namespace peerlane::transfer
-if (!import->is_awaited) return import;
-import->waiting.push_back(receive);
-++receive->pull.awaited;
-ask_more();
-return import;
+    unasked_.push_back(import);
+  }
+  if (!import->is_awaited) return import;
+  import->waiting.push_back(receive);
+  ++receive->pull.awaited;
+  ask_more();
+  return import;
 }
 
 // Each answer may hold a descriptor until it is mapped, so few are under way at once.

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <peerlane/stream.hpp>
+
+#include <optional>
+
+#include "backend/cuda/driver.hpp"
+
+namespace peerlane::backend::cuda {
+
+/// One of the caller's streams, whose context is current on this thread for the life of the object.
+class CallersStream {
+ public:
+  /// `own` gives a default stream its meaning where the thread does not. Throws `invalid_argument`
+  /// for a stream that is being captured.
+  CallersStream(peerlane::Stream given, CUcontext own);
+
+  [[nodiscard]] CUstream handle() const noexcept { return handle_; }
+  [[nodiscard]] CUcontext context() const noexcept { return context_; }
+
+ private:
+  CUstream handle_;
+  CUcontext context_ = nullptr;
+  std::optional<Scope> resolving_;
+  std::optional<Scope> inner_;
+};
+
+}  // namespace peerlane::backend::cuda

@@ -1,0 +1,72 @@
+// How a half is stopped from outside: by its deadline, a cancel, or the end of its owner.
+#include "runtime/pending.hpp"
+#include "runtime/scheduler.hpp"
+#include "transfer/peers/peers.hpp"
+
+namespace peerlane::runtime {
+
+// A peer may have been told that the bytes are in place, and then the half must not fail here.
+bool Scheduler::stop(TransferOperation& half, const Failure& cause) {
+  if (half.failure) return false;
+  if (half.is_remote ? !peers_.abort(*half.remote()->exchange, cause)
+                     : half.stage_reached != Stage::held)
+    return false;
+  graph_.fail(half, cause);
+  return true;
+}
+
+void Scheduler::watch_deadlines() {
+  Time quiet_until;  // One warning speaks for all that fall due within a second.
+  while (true) {
+    alarm_bell_.answer();
+    Time next_look;
+    {
+      Section section(*this);
+      if (!watching_) return;
+      const Time now = Clock::now();
+      for (auto due = coordinator_.alarms().pop(now); due.half != nullptr;
+           due = coordinator_.alarms().pop(now)) {
+        auto& half = static_cast<TransferOperation&>(*due.half);
+        if (!due.expired && now < quiet_until) continue;
+        const std::string text = fmt::format(
+            "{} has waited {:.3g} s for {}", full_name(half),
+            seconds((due.expired ? half.deadline : now) - half.posted), waits_for(half, peers_));
+        if (due.expired) {
+          stop(half,
+               make_failure(Errc::timeout,
+                            "timed out: {}; post what it waits for, or raise `.timeout`", text));
+        } else {
+          section.extras().warnings.push_back(fmt::format(
+              "{}; pending() lists all {} unfinished operations", text, stats_.pending));
+          quiet_until = now + std::chrono::seconds(1);
+        }
+      }
+      next_look = next_look_ = coordinator_.alarms().next();
+    }
+    alarm_bell_.sleep(next_look);
+  }
+}
+
+void Scheduler::stop_watching() {
+  if (!watchdog_.joinable()) return;
+  {
+    const Section section(*this);
+    watching_ = false;
+  }
+  alarm_bell_.ring();
+  watchdog_.join();
+}
+
+bool Scheduler::cancel(TransferOperation& half) {
+  const Section section(*this);
+  return stop(half,
+              make_failure(Errc::cancelled, "{} was cancelled; post both halves again to retry",
+                           full_name(half)));
+}
+
+void Scheduler::abandon(TransferOperation& half, const Failure& cause) {
+  const Section section(*this);
+  if (half.is_remote || half.is_linked() || cause->code() == Errc::peer_lost) stop(half, cause);
+}
+
+}  // namespace peerlane::runtime
