@@ -18,8 +18,8 @@ struct Commons {
       : config(std::move(settings)),
         hosting(runtime::open_local(config.runtime)),
         runtime(detail::Handles::runtime(hosting)),
-        ids(1 << 16, [this](const IdUsers::Key& key) {
-          attempt([&] { runtime.forget(key.first, key.second); });  // The runtime may have closed.
+        ids(1 << 16, [this](std::uint64_t id) {
+          attempt([&] { runtime.forget(id); });  // The runtime may have closed.
         }) {
     for (std::size_t i = 0; i < runtime.device_count(); ++i) devices.push_back(runtime.device(i));
   }

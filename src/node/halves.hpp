@@ -14,16 +14,16 @@ class Halves {
   struct Half {
     detail::Ticket ticket;
     detail::Completion* operation = nullptr;
-    std::optional<IdUsers::Key> key;  ///< A copy has none.
+    std::optional<std::uint64_t> id;  ///< If `IdUsers` follows its turns.
     Time posted = Clock::now();
   };
 
   explicit Halves(Commons& commons) : commons_(commons) {}
 
   /// It may have settled already.
-  void add(std::uint64_t serial, detail::Completion& operation, std::optional<IdUsers::Key> key) {
+  void add(std::uint64_t serial, detail::Completion& operation, std::optional<std::uint64_t> id) {
     operation.retain();
-    Half half{{commons_.hosting, &operation}, &operation, std::move(key)};
+    Half half{{commons_.hosting, &operation}, &operation, id};
     const std::lock_guard lock(mutex_);
     operation.settled() ? note(half)
                         : void(open_.emplace_hint(open_.end(), serial, std::move(half)));
@@ -56,7 +56,7 @@ class Halves {
 
  private:
   void note(const Half& half) {
-    if (half.key && half.operation->failure) commons_.ids.note_failure(*half.key);
+    if (half.id && half.operation->failure) commons_.ids.note_failure(*half.id);
   }
 
   Commons& commons_;

@@ -126,6 +126,7 @@ void Session::dispatch(Decoder in) {
     case Type::copy: return transfer(in);
     case Type::send_message:
     case Type::receive_message: return message(in);
+    case Type::forget: return forget(in);
     case Type::cancel: return answer(encoded(halves_.cancel(in.next())));
     case Type::open: return answer_with(holdings_.add(request_.serial, runtime.open(text())));
     case Type::pending: return answer(encoded(runtime.pending()));
@@ -161,12 +162,6 @@ void Session::dispatch(Decoder in) {
     case Type::add_peer: {
       const std::string_view name = text();
       runtime.add_peer(name, text());
-      break;
-    }
-    case Type::forget: {
-      const IdUsers::Key key = key_in(in);
-      runtime.forget(key.first, key.second);
-      commons_.ids.note_forgotten(key);
       break;
     }
     default:

@@ -89,9 +89,13 @@ class Session {
   void make_tensor_map(Decoder& in);
 
   // session_transfers.cpp
-  IdUsers::Key key_in(Decoder& in) const;
+  /// Empty for the node itself, by whichever name.
+  std::string peer_in(Decoder& in) const;
+  /// Before a half takes its turn. Returns the id for `Halves::add`.
+  std::optional<std::uint64_t> use_id(std::uint64_t id, const std::string& peer);
   void transfer(Decoder& in);
   void message(Decoder& in);
+  void forget(Decoder& in);
 
   Commons& commons_;
   const std::unique_ptr<net::Pipe> pipe_;

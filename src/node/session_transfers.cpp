@@ -3,17 +3,23 @@
 
 namespace peerlane::node {
 
-IdUsers::Key Session::key_in(Decoder& in) const {
-  const std::uint64_t id = in.next();
+std::string Session::peer_in(Decoder& in) const {
   const auto peer = in.next<std::string_view>();
   if (peer.size() > 255)
     raise(Errc::not_found, "no peer has a name of {} bytes; check it", peer.size());
-  return {id, std::string(peer != commons_.config.runtime.name ? peer : "")};
+  return std::string(peer != commons_.config.runtime.name ? peer : "");
+}
+
+// Turns with a peer outlive the clients that took them: its end may still be counting.
+std::optional<std::uint64_t> Session::use_id(std::uint64_t id, const std::string& peer) {
+  if (!peer.empty()) return {};
+  commons_.ids.use(ids_, id);
+  return id;
 }
 
 void Session::transfer(Decoder& in) {
-  const IdUsers::Key key = key_in(in);
-  TransferOptions options{.peer = key.second, .timeout = in.next<std::chrono::nanoseconds>()};
+  const std::uint64_t id = in.next();
+  TransferOptions options{.peer = peer_in(in), .timeout = in.next<std::chrono::nanoseconds>()};
   if (const std::uint64_t route = in.next(); route > static_cast<std::uint64_t>(Route::ucx) + 1) {
     raise(Errc::invalid_argument, "there is no route {}; see the node's protocol", route);
   } else if (route != 0) {
@@ -22,31 +28,37 @@ void Session::transfer(Decoder& in) {
   const Buffer buffer = buffer_in(in);
   const client::Type type = request_.type;
   const bool is_copy = type == client::Type::copy;
-  if (!is_copy) commons_.ids.use(ids_, key);
-  const bool is_counted = type != client::Type::receive || !key.second.empty();
+  const auto used = is_copy ? std::nullopt : use_id(id, options.peer);
+  const bool is_counted = type != client::Type::receive || !options.peer.empty();
   const Transfer half = submit(is_counted ? Result::counted_report : Result::report, [&] {
     if (is_copy) return commons_.runtime.copy(buffer, buffer_in(in), options);
-    return type == client::Type::send ? buffer.device().send(key.first, buffer, options)
-                                      : buffer.device().receive(key.first, buffer, options);
+    return type == client::Type::send ? buffer.device().send(id, buffer, options)
+                                      : buffer.device().receive(id, buffer, options);
   });
-  halves_.add(request_.serial, detail::Handles::completion(half),
-              is_copy ? std::nullopt : std::optional(key));
+  halves_.add(request_.serial, detail::Handles::completion(half), used);
 }
 
 void Session::message(Decoder& in) {
-  const IdUsers::Key key = key_in(in);
-  const MessageOptions options{key.second, in.next<std::chrono::nanoseconds>()};
+  const std::uint64_t id = in.next();
+  const MessageOptions options{peer_in(in), in.next<std::chrono::nanoseconds>()};
   const auto bytes = std::as_bytes(std::span(in.next<std::string_view>()));
-  commons_.ids.use(ids_, key);
+  const auto used = use_id(id, options.peer);
   const auto post = [&](Result result, auto step) {
-    halves_.add(request_.serial, detail::Handles::completion(submit(result, step)), key);
+    halves_.add(request_.serial, detail::Handles::completion(submit(result, step)), used);
   };
   if (request_.type == client::Type::send_message) {
-    post(Result::sent_message,
-         [&] { return commons_.runtime.send_message(key.first, bytes, options); });
+    post(Result::sent_message, [&] { return commons_.runtime.send_message(id, bytes, options); });
   } else {
-    post(Result::message, [&] { return commons_.runtime.receive_message(key.first, options); });
+    post(Result::message, [&] { return commons_.runtime.receive_message(id, options); });
   }
+}
+
+void Session::forget(Decoder& in) {
+  const std::uint64_t id = in.next();
+  const std::string peer = peer_in(in);
+  commons_.runtime.forget(id, peer);
+  if (peer.empty()) commons_.ids.note_forgotten(id);
+  answer();
 }
 
 }  // namespace peerlane::node

@@ -62,12 +62,12 @@ TEST_CASE_FIXTURE(TwoClients,
 
 TEST_CASE("a client of very many ids keeps the turns of all") {
   std::vector<std::uint64_t> forgotten;
-  pl::node::IdUsers ids(2, [&](const auto& key) { forgotten.push_back(key.first); });
+  pl::node::IdUsers ids(2, [&](std::uint64_t id) { forgotten.push_back(id); });
   pl::node::IdUsers::User busy;
   pl::node::IdUsers::User brief;
-  for (const std::uint64_t id : {1U, 2U, 3U}) ids.use(busy, {id, ""});
-  ids.use(brief, {3, ""});
-  ids.note_failure({3, ""});
+  for (const std::uint64_t id : {1U, 2U, 3U}) ids.use(busy, id);
+  ids.use(brief, 3);
+  ids.note_failure(3);
   ids.leave(brief);
   CHECK(forgotten.empty());
   ids.leave(busy);

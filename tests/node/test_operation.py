@@ -157,6 +157,16 @@ class Operation(NodeCase):
         with self.fails("timeout"):
             late.wait(late.half("receive", 7, late.allocate(0, 4), "b"))
 
+    def test_forgetting_an_id_of_a_peer_leaves_the_nodes_own_turn_to_its_client(self):
+        node = self.start(peers={"b": ""})
+        client = self.connect(node.url)
+        with self.fails("timeout"):
+            client.wait(client.half("send", 7, client.allocate(0, 4), "node", seconds=0))
+        client.call("forget", 7, "b")
+        self.assertEqual(node.metric("failed_turns"), 1)
+        client.call("close")
+        self.eventually(lambda: node.metric("failed_turns") == 0)
+
     def test_a_live_socket_stays_and_a_stale_one_is_replaced(self):
         node = self.start()
         second = run("serve", "--config", self.configure())
