@@ -5,6 +5,9 @@ namespace {
 
 using detail::Handles;
 
+/// A device bounds those of all clients together, so no one client may take them all.
+constexpr std::size_t most_open_profiles = 64;
+
 [[noreturn]] void refuse_handle(std::uint64_t handle, const char* kind) {
   raise(Errc::not_found,
         "this client has no {} {}; a handle is the serial of the request that made it, until its "
@@ -31,10 +34,6 @@ const Kind& Holdings::find(std::uint64_t handle, const char* kind) const {
 Buffer Holdings::buffer(const client::Ref& ref) const {
   const auto& whole = find<Buffer>(ref.handle, "buffer");
   return ref.offset == 0 && ref.bytes == whole.size() ? whole : whole.slice(ref.offset, ref.bytes);
-}
-
-const Profile& Holdings::profile(std::uint64_t handle) const {
-  return find<Profile>(handle, "profile");
 }
 
 Kernel Holdings::kernel(std::uint64_t handle, std::uint64_t entry) const {
@@ -86,10 +85,21 @@ const Buffer& Holdings::add(std::uint64_t handle, Buffer buffer) {
   return std::get<Buffer>(held_[handle] = std::move(buffer));
 }
 
-void Holdings::add(std::uint64_t handle, Profile profile) {
+void Holdings::start_profile(std::uint64_t handle, const Device& device) {
   check_room();
-  ++handle_count;
+  if (open_profiles_.size() == most_open_profiles)
+    raise(Errc::resource_limit,
+          "this client has {} open profiles, its share of the 256 that a device allows; end some",
+          most_open_profiles);
+  Profile profile = device.start_profile();
   held_[handle] = std::move(profile);
+  open_profiles_.insert(handle);
+  ++handle_count;
+}
+
+Future<std::chrono::nanoseconds> Holdings::end_profile(std::uint64_t handle) {
+  open_profiles_.erase(handle);
+  return find<Profile>(handle, "profile").end();
 }
 
 void Holdings::reserve_kernels(std::uint64_t count) {
@@ -111,6 +121,7 @@ void Holdings::release(std::uint64_t handle) {
     if (const Buffer* const buffer = std::get_if<Buffer>(&found->second))
       view_pieces_ -= pieces_of(*buffer);
     held_.erase(found);
+    open_profiles_.erase(handle);
     --handle_count;
     return;
   }

@@ -2,6 +2,7 @@
 
 #include <atomic>
 #include <boost/unordered/unordered_flat_map.hpp>
+#include <boost/unordered/unordered_flat_set.hpp>
 #include <variant>
 
 #include "base/spin.hpp"
@@ -20,7 +21,6 @@ class Holdings {
 
   /// These throw `not_found` for what it does not hold, and `invalid_argument` for a range outside.
   [[nodiscard]] Buffer buffer(const client::Ref& ref) const;
-  [[nodiscard]] const Profile& profile(std::uint64_t handle) const;
   [[nodiscard]] Kernel kernel(std::uint64_t handle, std::uint64_t entry) const;
 
   /// Before something is made: throws `resource_limit` if there is no room for one more.
@@ -28,7 +28,10 @@ class Holdings {
   const Buffer& allocate(std::uint64_t handle, const Device& device, std::uint64_t bytes,
                          const AllocateOptions& options);
   const Buffer& add(std::uint64_t handle, Buffer buffer);
-  void add(std::uint64_t handle, Profile profile);
+
+  /// Throws `resource_limit` if this client has its share of open ones.
+  void start_profile(std::uint64_t handle, const Device& device);
+  Future<std::chrono::nanoseconds> end_profile(std::uint64_t handle);
 
   /// Counts so many kernels until `add` or `release_kernels` follows.
   void reserve_kernels(std::uint64_t count);
@@ -50,6 +53,7 @@ class Holdings {
   Commons& commons_;
   const NodeLimits& limits_;
   boost::unordered_flat_map<std::uint64_t, std::variant<Buffer, Profile>> held_;
+  boost::unordered_flat_set<std::uint64_t> open_profiles_;
   std::uint64_t view_pieces_ = 0;
   const std::shared_ptr<std::atomic<std::uint64_t>> memory_bytes_ =
       std::make_shared<std::atomic<std::uint64_t>>(0);

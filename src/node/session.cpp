@@ -147,11 +147,11 @@ void Session::dispatch(Decoder in) {
         return std::string();
       });
     case Type::end_profile:
-      return void(submit(Result::time, [&] { return holdings_.profile(in.next()).end(); }));
+      return void(submit(Result::time, [&] { return holdings_.end_profile(in.next()); }));
 
     case Type::release: holdings_.release(in.next()); break;
     case Type::clear_failure: buffer_in(in).clear_failure(); break;
-    case Type::start_profile: holdings_.add(request_.serial, device_in(in).start_profile()); break;
+    case Type::start_profile: holdings_.start_profile(request_.serial, device_in(in)); break;
     case Type::drop: runtime.drop(text()); break;
     case Type::remove_peer: runtime.remove_peer(text()); break;
     case Type::keep: {

@@ -139,6 +139,21 @@ class Operation(NodeCase):
         stuck.call("stats")
         self.assertEqual(len(timed.call("end_profile", profile)), 8)
 
+    def test_one_client_cannot_open_the_profiles_of_all(self):
+        node = self.start()
+        greedy, other = self.connect(node.url), self.connect(node.url)
+        profiles = [greedy.post("start_profile", 0) for _ in range(300)]
+        greedy.wait(profiles[63])
+        with self.fails("resource_limit", "64 open profiles"):
+            greedy.wait(profiles[64])
+        greedy.call("stats")
+        other.call("start_profile", 0)
+        for way, profile in (("end_profile", profiles[0]), ("release", profiles[1])):
+            greedy.call(way, profile)
+            greedy.call("start_profile", 0)
+            with self.fails("resource_limit"):
+                greedy.call("start_profile", 0)
+
     def test_a_client_that_leaves_drops_no_turn_with_a_peer(self):
         a = self.start(self.configure("a", peers={"b": ""}))
         b = self.start(self.configure("b", peers={"a": a.url}))
