@@ -115,6 +115,17 @@ Keys limit_keys(Config& config) {
           {"kept_buffers", count_into(runtime.kept_buffers)}};
 }
 
+/// What cannot be looked at passes: the node may run as another user than its check does.
+void check_socket_path(const Value& value, const std::filesystem::path& path) {
+  std::error_code unknown;
+  if (const auto folder = status(path.parent_path(), unknown);
+      status_known(folder) && !is_directory(folder))
+    value.refuse(fmt::format("there is no folder {}; make it, or name another path",
+                             quote(path.parent_path().string())));
+  if (const auto there = status(path, unknown); exists(there) && !is_socket(there))
+    value.refuse("a file that is no socket is there; name another path");
+}
+
 class ConfigReader {
  public:
   explicit ConfigReader(const std::string& file)
@@ -212,10 +223,7 @@ class ConfigReader {
       const net::Url url = url_of(item);
       if ((url.is_unix() || url.port != 0) && std::ranges::count(config_.listen, url.text()) > 0)
         item.refuse("it is given twice; keep one");
-      std::error_code absent;
-      if (const auto there = std::filesystem::status(url.text().substr(5), absent);
-          url.is_unix() && exists(there) && !is_socket(there))
-        item.refuse("a file that is no socket is there; name another path");
+      if (url.is_unix()) check_socket_path(item, url.path);
       config_.listen.push_back(url.text());
     }
   }

@@ -79,6 +79,13 @@ class Files(NodeCase):
         self.assertEqual(checked.returncode, 2)
         self.assertIn("no socket", checked.stderr)
 
+    def test_a_socket_needs_its_folder_and_a_peers_does_not(self):
+        for folder in ("absent", "node.json"):
+            checked = self.check(f'{{"devices": ["host"], "listen": ["unix:{folder}/a.sock"]}}')
+            self.assertEqual(checked.returncode, 2)
+            self.assertIn(f"listen[0]: there is no folder '{self.folder}/{folder}'", checked.stderr)
+        self.assertEqual(self.check(GOOD + ', "peers": {"b": "unix:absent/b"}}').returncode, 0)
+
     def test_a_fault_names_the_file_the_place_and_the_fix(self):
         (self.folder / "empty").write_text("\n")
         faults = {
