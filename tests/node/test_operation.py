@@ -1,8 +1,10 @@
 """What an operator sees: status, metrics, stops, faults and peers."""
 
+import os
 import shutil
 import signal
 import subprocess
+from unittest import mock
 
 from plain_client import open_socket
 from serving import CONFIGS, NodeCase, run
@@ -114,6 +116,22 @@ class Operation(NodeCase):
         with self.fails("shutting_down", "stopping"):
             client.wait(launched)
         self.assertEqual(node.process.wait(20), 1)
+
+    def test_a_compiler_and_its_files_go_with_the_node(self):
+        compiler, fifo, scratch = (self.folder / name for name in ("c++", "fifo", "scratch"))
+        compiler.write_text(f"#!/bin/sh\n(echo began; sleep 100) >{fifo} &\nwait\n")
+        compiler.chmod(0o700)
+        scratch.mkdir()
+        os.mkfifo(fifo)
+        said = self.enterContext(open(os.open(fifo, os.O_RDONLY | os.O_NONBLOCK), "rb", 0))
+        with mock.patch.dict(os.environ, PEERLANE_HOST_CXX=str(compiler), TMPDIR=str(scratch)):
+            node = self.start(devices=["host"])
+        self.connect(node.url).post("compile", 0, ["k"], "", "k.cu", [], [], [], 0, 0, "", 0)
+        self.eventually(lambda: said.read(99) == b"began\n")
+        self.assertIsNone(said.read(99))
+        node.kill()
+        self.eventually(lambda: said.read(99) == b"")
+        self.assertEqual(list(scratch.iterdir()), [])
 
     def test_a_lost_client_leaves_though_its_partner_is_stuck(self):
         node = self.start(limits={"clients": 2})

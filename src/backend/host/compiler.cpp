@@ -1,19 +1,15 @@
 #include "backend/host/compiler.hpp"
 
-#include <fcntl.h>
 #include <fmt/format.h>
-#include <spawn.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
-#include <cerrno>
 #include <charconv>
-#include <csignal>
 #include <filesystem>
 #include <sstream>
 #include <system_error>
 
 #include "backend/host/dynamic_shared.hpp"
+#include "backend/host/subprocess.hpp"
 #include "backend/source_text.hpp"
 #include "base/checksum.hpp"
 #include "base/environment.hpp"
@@ -25,16 +21,7 @@ namespace {
 
 constexpr std::string_view entry_file = "(entry)";
 
-std::vector<char*> pointers(std::vector<std::string>& words) {
-  std::vector<char*> result;
-  result.reserve(words.size() + 1);
-  for (std::string& word : words) result.push_back(word.data());
-  result.push_back(nullptr);
-  return result;
-}
-
-/// Runs `command` to its end, with its output in `log`. False if it is known to have failed.
-bool run(std::vector<std::string> command, const std::string& log) {
+std::vector<std::string> compiler_environment() {
   std::vector<std::string> variables = {"LC_ALL=C"};  // The log is parsed.
   for (char** entry = environ; *entry != nullptr; ++entry) {
     // Headers found through the environment would escape the cache's key.
@@ -43,34 +30,20 @@ bool run(std::vector<std::string> command, const std::string& log) {
     if (name != "LC_ALL" && name != "CPATH" && name != "CPLUS_INCLUDE_PATH")
       variables.emplace_back(*entry);
   }
-  posix_spawn_file_actions_t actions;
-  posix_spawn_file_actions_init(&actions);
-  posix_spawn_file_actions_addopen(&actions, 0, "/dev/null", O_RDONLY, 0);
-  posix_spawn_file_actions_addopen(&actions, 1, log.c_str(), O_WRONLY | O_CREAT, 0600);
-  posix_spawn_file_actions_adddup2(&actions, 1, 2);
-  posix_spawnattr_t attributes;
-  posix_spawnattr_init(&attributes);
-  sigset_t child_ended;  // The compiler must be able to wait for its own children.
-  sigemptyset(&child_ended);
-  sigaddset(&child_ended, SIGCHLD);
-  posix_spawnattr_setsigdefault(&attributes, &child_ended);
-  posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGDEF);
+  return variables;
+}
 
-  pid_t child = 0;
-  const int error = posix_spawnp(&child, command[0].c_str(), &actions, &attributes,
-                                 pointers(command).data(), pointers(variables).data());
-  posix_spawnattr_destroy(&attributes);
-  posix_spawn_file_actions_destroy(&actions);
-  if (error != 0) {
+/// False if it is known to have failed.
+bool run_compiler(const std::vector<std::string>& command, const ScratchDirectory& scratch,
+                  const std::string& log) {
+  try {
+    return run_subprocess(command, compiler_environment(), log, scratch);
+  } catch (const std::system_error& error) {
     raise(Errc::unavailable,
           "host kernels need a C++ compiler, and {} cannot be run: {}; install g++, or name one in "
           "PEERLANE_HOST_CXX",
-          quote(command[0]), std::generic_category().message(error));
+          quote(command[0]), error.code().message());
   }
-  int status = 0;  // Stays 0 if the application reaps children itself.
-  while (waitpid(child, &status, 0) < 0 && errno == EINTR) {
-  }
-  return status == 0;
 }
 
 /// Puts the user's line under each error. The compiler cannot: the name it was given is no file's.
@@ -171,7 +144,7 @@ Image compile(const Unit& unit) {
   std::vector<std::string> command = command_for(source);
   command.insert(command.begin() + 1, "-I" + headers.string());
   command.insert(command.end(), {"-o", output, input, "-lm", "-lc", "-lgcc"});
-  if (!run(command, log) || access(output.c_str(), R_OK) != 0) {
+  if (!run_compiler(command, scratch, log) || access(output.c_str(), R_OK) != 0) {
     raise_compile_error(unit, "host", with_lines(read_file(log), source), entry_file,
                         "fix the errors below, and mind that host devices run only the subset of "
                         "CUDA C++ in docs/kernels.md, without its headers");
