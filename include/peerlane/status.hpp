@@ -40,7 +40,7 @@ struct Stats {
   std::uint64_t cache_hits = 0;
   /// Tables of views that were sent to a GPU.
   std::uint64_t view_uploads = 0;
-  /// Sent to peers and received from them on this route, as with the two below.
+  /// Sent to peers and received from them on this route, as are `ipc_bytes` and `ucx_bytes`.
   std::uint64_t tcp_bytes = 0;
   std::uint64_t connected_peers = 0;
   std::uint64_t ipc_bytes = 0;

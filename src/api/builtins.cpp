@@ -115,7 +115,8 @@ class Builtins::Library {
         device_.launch(kernel, on(stream, shape_for(axis.outer * splits)), in(from.buffer),
                        out(parts), axis.outer, axis.length, axis.inner, splits);
     if (splits == 1) return first;
-    Handles::excuse(first);  // If it fails, so does the second, with it as the cause.
+    // If it fails, so does the second, with it as the cause: `sync` need not throw it too.
+    Handles::completion(first).mark_seen();
     return reduce(operation, {axis.outer, splits, axis.inner}, {"the parts", parts, DataType::f32},
                   to, {});
   }

@@ -98,9 +98,6 @@ struct Handles {
     return device.launch_erased(kernel, grid, shape, arguments);
   }
 
-  /// Keeps `sync` from throwing the failure of a step that the caller has no future for.
-  static void excuse(const Future<void>& step) { step.ticket_.checked().mark_seen(); }
-
   static View view(const Buffer& buffer) {
     usable(buffer.memory_ ? buffer.memory_->service : no_service, "Buffer");
     if (buffer.layout_)

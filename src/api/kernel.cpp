@@ -15,6 +15,11 @@ void check_entries(const std::string& entry, const std::vector<std::string>& ent
     raise(Errc::invalid_argument, "name the kernels in `.entry` or in the list, and in only one");
 }
 
+void check_image(const KernelImage& image) {
+  if (image.path.empty() == image.code.empty())
+    raise(Errc::invalid_argument, "give exactly one of `.path` and `.code`");
+}
+
 }  // namespace
 
 Kernel Device::compile(const KernelSource& source) const {
@@ -35,6 +40,7 @@ std::vector<Kernel> Device::compile(const KernelSource& source,
 
 Kernel Device::load(const KernelImage& image) const {
   return named("load", [&] {
+    check_image(image);
     return Handles::kernels(usable(service_, "Device").load(index_, image, {image.entry}), 1)[0];
   });
 }
@@ -43,6 +49,7 @@ std::vector<Kernel> Device::load(const KernelImage& image,
                                  const std::vector<std::string>& entries) const {
   return named("load", [&] {
     check_entries(image.entry, entries);
+    check_image(image);
     return Handles::kernels(usable(service_, "Device").load(index_, image, entries),
                             entries.size());
   });

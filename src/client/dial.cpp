@@ -2,6 +2,7 @@
 
 #include <future>
 
+#include "base/clock.hpp"
 #include "client/wire.hpp"
 #include "net/handshake.hpp"
 
@@ -26,9 +27,7 @@ std::unique_ptr<net::Pipe> authenticated(const net::Url& url, const ConnectOptio
   std::future<Failure> result = outcome.get_future();
   const bool in_time = result.wait_for(patience) == std::future_status::ready;
   network->stop();
-  if (!in_time)
-    raise(Errc::peer_lost, "no answer came within {:.3g} s",
-          std::chrono::duration<double>(patience).count());
+  if (!in_time) raise(Errc::peer_lost, "no answer came within {:.3g} s", seconds(patience));
   if (const Failure failure = result.get()) raise(failure);
   return pipe;
 }
@@ -36,7 +35,7 @@ std::unique_ptr<net::Pipe> authenticated(const net::Url& url, const ConnectOptio
 void greet(net::Pipe& pipe, bool only_for_status) {
   const auto beat = std::chrono::floor<std::chrono::milliseconds>(pipe.read_patience) / 5;
   pipe.write(Header{.type = Type::hello,
-                    .flags = only_for_status ? std::uint16_t{1} : std::uint16_t{0},
+                    .flags = only_for_status ? Header::only_status : std::uint16_t{0},
                     .first = protocol_version,
                     .second = static_cast<std::uint64_t>(beat.count())}
                  .text());

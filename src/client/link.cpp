@@ -53,7 +53,7 @@ Failure Link::enter(Request& request, std::string_view body, bool confirmed,
   }
   outbox_
       .append(Header{.type = request.type,
-                     .flags = confirmed ? std::uint16_t{1} : std::uint16_t{0},
+                     .flags = confirmed ? Header::wants_taken : std::uint16_t{0},
                      .length = static_cast<std::uint32_t>(body.size()),
                      .serial = request.serial,
                      .first = bulk_bytes}

@@ -102,8 +102,6 @@ class RemoteService final : public detail::Service,
   std::shared_ptr<detail::Program> load(std::size_t device, const KernelImage& image,
                                         const std::vector<std::string>& entries) override {
     refuse_hooks(image.hooks);
-    if (image.path.empty() == image.code.empty())
-      raise(Errc::invalid_argument, "give the image as `.path` or as `.code`, and as only one");
     return program_from(
         *tell(Type::load, device, entries,
               image.code.empty() ? read_file(image.path) : std::string(text_of(image.code))));

@@ -22,10 +22,6 @@ struct Request final : detail::Completion, boost::intrusive::list_base_hook<> {
     std::uint64_t missing = 0;
   };
 
-  static void drop(Completion* request) noexcept {
-    if (request->release()) delete request;
-  }
-
   [[nodiscard]] std::vector<Bytes> bytes() const override {
     std::vector<Bytes> results;
     for (const std::span<std::byte> part : landing->parts)
@@ -49,7 +45,9 @@ struct Request final : detail::Completion, boost::intrusive::list_base_hook<> {
 };
 
 struct DropRequest {
-  void operator()(Request* request) const noexcept { Request::drop(request); }
+  void operator()(Request* request) const noexcept {
+    if (request->release()) delete request;
+  }
 };
 /// One reference.
 using RequestPtr = std::unique_ptr<Request, DropRequest>;

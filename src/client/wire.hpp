@@ -59,6 +59,11 @@ enum class Type : std::uint8_t {
 };
 
 struct Header {
+  /// Of a request: it asks for `taken`.
+  static constexpr std::uint16_t wants_taken = 1;
+  /// Of `hello`: the connection is for `status` alone.
+  static constexpr std::uint16_t only_status = 1;
+
   static Header of(std::string_view bytes) noexcept {
     Header header;
     bytes.copy(reinterpret_cast<char*>(&header), sizeof header);
@@ -69,8 +74,8 @@ struct Header {
   }
 
   Type type = Type::heartbeat;
-  std::uint8_t error = 0;   ///< An `Errc`, whose text is the body; or 0.
-  std::uint16_t flags = 0;  ///< Of a request: bit 0 asks for `taken`.
+  std::uint8_t error = 0;  ///< An `Errc`, whose text is the body; or 0.
+  std::uint16_t flags = 0;
   std::uint32_t length = 0;
   std::uint64_t serial = 0;
   std::uint64_t first = 0;

@@ -35,8 +35,6 @@ Origin Origin::source(backend::Unit unit, Compiler& compiler) {
 }
 
 Origin Origin::image(const KernelImage& image, const std::vector<std::string>& entries) {
-  if (image.path.empty() == image.code.empty())
-    raise(Errc::invalid_argument, "give exactly one of `.path` and `.code`");
   backend::Image ready;
   ready.code = image.code.empty() ? read_file(image.path)
                                   : std::string(reinterpret_cast<const char*>(image.code.data()),

@@ -28,7 +28,7 @@ struct Loaded {
 struct Origin {
   /// Compiled once for each architecture.
   static Origin source(backend::Unit unit, Compiler& compiler);
-  /// Reads the image now.
+  /// Reads the image now. It has a path or code.
   static Origin image(const KernelImage& image, const std::vector<std::string>& entries);
   /// A `CUfunction` runs only in `home`.
   static Origin native(backend::NativeKernel native, const backend::Context& home,

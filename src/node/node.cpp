@@ -99,7 +99,7 @@ class ServingNode final : public Node {
     for (const auto& [number, session] : sessions_) visit(*session);
   }
 
-  void check_welcome(const client::Header& hello) const {
+  void check_welcome(const client::Header& hello, bool only_looks) const {
     if (hello.type != client::Type::hello || hello.length != 0)
       raise(Errc::invalid_argument, "the first frame is no hello; see the node's protocol");
     if (hello.first != client::protocol_version)
@@ -107,7 +107,6 @@ class ServingNode final : public Node {
             "the client speaks version {} of the node's protocol, and the node {}; run the same "
             "release on both",
             hello.first, client::protocol_version);
-    const bool only_looks = (hello.flags & 1) != 0;
     if (only_looks ? is_closing_ : stopping_ != nullptr) raise(stopping_);
     if (sessions_.size() - std::min(sessions_.size(), only_looks ? spare_places : 0) >=
         commons_.config.limits.clients)
@@ -118,8 +117,9 @@ class ServingNode final : public Node {
   void welcome(std::unique_ptr<net::Pipe> pipe, std::string_view first_bytes,
                const std::string& origin) {
     const auto hello = client::Header::of(first_bytes);
+    const bool only_looks = (hello.flags & client::Header::only_status) != 0;
     const std::lock_guard lock(mutex_);
-    if (const Failure refusal = attempt([&] { check_welcome(hello); })) {
+    if (const Failure refusal = attempt([&] { check_welcome(hello, only_looks); })) {
       commons_.tally.count(refusal->code());
       const std::string_view text = refusal->what();
       pipe->write_patience = {};
@@ -135,7 +135,7 @@ class ServingNode final : public Node {
         std::clamp<std::uint64_t>(hello.second != 0 ? hello.second : ~0U, 2, 3'600'000));
     const std::uint64_t number = ++last_number_;
     auto session = std::make_unique<Session>(
-        commons_, std::move(pipe), beat, number, origin, (hello.flags & 1) != 0,
+        commons_, std::move(pipe), beat, number, origin, only_looks,
         [this, number] { reaper_.post([this, number] { reap(number); }); });
     sessions_.emplace(number, std::move(session));
     log::info(fmt::format("client {} has come from {}", number, origin));

@@ -187,7 +187,8 @@ void Session::describe(Decoder& in) {
 }
 
 void Session::confirm() {
-  if ((request_.flags & 1) != 0) outlet_.say({.type = Type::taken, .serial = request_.serial});
+  if ((request_.flags & Header::wants_taken) != 0)
+    outlet_.say({.type = Type::taken, .serial = request_.serial});
 }
 
 void Session::aside(std::function<std::string()> work) {
