@@ -50,6 +50,11 @@ class Operation(NodeCase):
         )
         self.assertEqual((checked.returncode, checked.stdout + checked.stderr), (0, ""))
 
+    def test_status_ignores_no_tls_file(self):
+        url = self.start().url
+        for option in ("--certificate-file", "--key-file", "--authority-file"):
+            self.assertIn("tls lacks a file", run("status", url, option, "a.pem").stderr)
+
     def test_http_turns_away_what_is_no_scrape(self):
         node = self.start()
         idle = [self.enterContext(open_socket(f"tcp://{node.metrics_address}")) for _ in range(100)]

@@ -5,6 +5,7 @@
 #include <nlohmann/json.hpp>
 #include <random>
 
+#include "base/environment.hpp"
 #include "base/failure.hpp"
 #include "base/files.hpp"
 #include "base/thread.hpp"
@@ -96,9 +97,10 @@ RuntimeOptions runtime_options(const BenchOptions& options, const Selection& sel
   if (starts_second) {
     for (std::random_device random; wanted.secret.size() < 64;)
       wanted.secret += fmt::format("{:08x}", random());
-  } else if (const char* const secret = std::getenv("PEERLANE_SECRET")) {
-    wanted.secret = secret;
-  } else if ((options.listen + options.connect).starts_with("tcp:")) {
+  } else {
+    wanted.secret = environment("PEERLANE_SECRET");
+  }
+  if (wanted.secret.empty() && (options.listen + options.connect).starts_with("tcp:")) {
     raise(Errc::invalid_argument,
           "TCP needs a secret; set PEERLANE_SECRET to the same long, random text on both machines");
   }
@@ -143,6 +145,8 @@ int run_bench(const CommonOptions& common, const BenchOptions& options) {
   const auto all = bench::cases();
   const bench::Case& chosen = *std::find_if(
       all.begin(), all.end(), [&](const auto& each) { return each.name == options.name; });
+  if (!(options.seconds >= 0 && options.seconds <= 3600))
+    raise(Errc::invalid_argument, "--seconds is {}; give 0 to 3600", options.seconds);
   if (options.sizes && chosen.gpu_sizes == nullptr)
     raise(Errc::invalid_argument, "`{}` takes no --sizes; leave them out", chosen.name);
   const auto sizes =

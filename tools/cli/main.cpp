@@ -65,26 +65,7 @@ void add_common(CLI::App& command, cli::CommonOptions& common, const std::string
   add_output(command, common, examples);
 }
 
-int run(int argc, char** argv) {
-  CLI::App app("Moves data between GPUs and runs kernels on them.", "peerlane");
-  app.set_version_flag("--version", "peerlane " PEERLANE_VERSION);
-  app.require_subcommand(1);
-  app.footer(
-      "Examples:\n  peerlane devices\n  peerlane bench transfer\n\nExit status: 0 done, 1 failed, "
-      "2 wrong usage.");
-  cli::CommonOptions common;
-
-  CLI::App& devices =
-      *app.add_subcommand("devices", "List the devices, and the route for each pair");
-  add_common(devices, common,
-             "  peerlane devices\n  peerlane devices --devices cuda:0,host --json");
-
-  CLI::App& selftest =
-      *app.add_subcommand("selftest", "Check every pair of devices on every route");
-  add_common(selftest, common,
-             "  peerlane selftest\n  peerlane selftest --devices cuda:0,cuda:3 --json");
-
-  cli::BenchOptions options;
+void add_bench(CLI::App& app, cli::CommonOptions& common, cli::BenchOptions& options) {
   CLI::App& bench = *app.add_subcommand("bench", "Measure peerlane beside a hand-written baseline");
   std::vector<std::string> names;
   std::string summaries;
@@ -131,7 +112,29 @@ int run(int argc, char** argv) {
              "  peerlane bench small --sizes 4K:1G --plot small.svg\n"
              "  peerlane bench transfer --processes 2 --sizes 256M\n"
              "  peerlane bench launch --json");
+}
 
+int run(int argc, char** argv) {
+  CLI::App app("Moves data between GPUs and runs kernels on them.", "peerlane");
+  app.set_version_flag("--version", "peerlane " PEERLANE_VERSION);
+  app.require_subcommand(1);
+  app.footer(
+      "Examples:\n  peerlane devices\n  peerlane bench transfer\n\nExit status: 0 done, 1 failed, "
+      "2 wrong usage or configuration.");
+  cli::CommonOptions common;
+
+  CLI::App& devices =
+      *app.add_subcommand("devices", "List the devices, and the route for each pair");
+  add_common(devices, common,
+             "  peerlane devices\n  peerlane devices --devices cuda:0,host --json");
+
+  CLI::App& selftest =
+      *app.add_subcommand("selftest", "Check every pair of devices on every route");
+  add_common(selftest, common,
+             "  peerlane selftest\n  peerlane selftest --devices cuda:0,cuda:3 --json");
+
+  cli::BenchOptions benching;
+  add_bench(app, common, benching);
   cli::ServeOptions serving;
   const CLI::App& serve = add_serve(app, common, serving);
   cli::StatusOptions asking;
@@ -142,13 +145,10 @@ int run(int argc, char** argv) {
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? 0 : wrong_usage;
   }
-  if (!(options.seconds >= 0 && options.seconds <= 3600)) {
-    raise(Errc::invalid_argument, "--seconds is {}; give 0 to 3600", options.seconds);
-  }
   if (selftest.parsed()) return cli::run_selftest(common);
   if (serve.parsed()) return cli::run_serve(common, serving);
   if (status.parsed()) return cli::run_status(common, asking);
-  return devices.parsed() ? cli::run_devices(common) : cli::run_bench(common, options);
+  return devices.parsed() ? cli::run_devices(common) : cli::run_bench(common, benching);
 }
 
 }  // namespace

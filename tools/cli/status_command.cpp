@@ -80,7 +80,9 @@ int run_status(const CommonOptions& common, const StatusOptions& options) {
   if (options.url.starts_with("tcp:") && wanted.secret.empty())
     raise(Errc::invalid_argument,
           "TCP needs the node's secret; give --secret-file, or set PEERLANE_SECRET");
-  if (options.uses_tls || !options.tls.certificate_file.empty()) wanted.tls = options.tls;
+  const auto& [certificate, key, authority] = options.tls;
+  if (options.uses_tls || !certificate.empty() || !key.empty() || !authority.empty())
+    wanted.tls = options.tls;
   const Json status = Json::parse(client::fetch_status(options.url, wanted));
   common.json ? fmt::print("{}\n", status.dump(2, ' ', true)) : print_status(status);
   return 0;
