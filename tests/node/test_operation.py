@@ -128,7 +128,7 @@ class Operation(NodeCase):
         compiler.chmod(0o700)
         scratch.mkdir()
         os.mkfifo(fifo)
-        said = self.enterContext(open(os.open(fifo, os.O_RDONLY | os.O_NONBLOCK), "rb", 0))
+        said = self.enterContext(os.fdopen(os.open(fifo, os.O_RDONLY | os.O_NONBLOCK), "rb", 0))
         with mock.patch.dict(os.environ, PEERLANE_HOST_CXX=str(compiler), TMPDIR=str(scratch)):
             node = self.start(devices=["host"])
         self.connect(node.url).post("compile", 0, ["k"], "", "k.cu", [], [], [], 0, 0, "", 0)
