@@ -3,6 +3,7 @@
 import json
 import os
 import random
+import re
 import struct
 import subprocess
 import sys
@@ -221,6 +222,39 @@ class Bench(unittest.TestCase):
         self.assertIn("no room", run("peerlane", "bench", "transfer", "--sizes=1000T", status=1))
 
 
+class Docs(unittest.TestCase):
+    def test_all_code_of_the_readme_is_code_that_runs(self):
+        blocks = re.findall(r"```(\w*)\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)
+        self.assertEqual([language for language, _ in blocks], ["cpp", "sh"])
+        head, body = blocks[0][1].split("\n\n", 1)
+        source = (ROOT / "tools/examples/hello/main.cpp").read_text()
+        self.assertLessEqual(set(head.splitlines()), set(source.splitlines()))
+        self.assertIn(textwrap.indent(body, "  "), source)
+        self.assertIn("are right", run("examples/hello"))
+        for command in blocks[1][1].splitlines():
+            self.assertTrue(os.access(ROOT / command.split()[0], os.X_OK), command)
+
+    def test_each_link_has_its_file_and_its_heading(self):
+        def prose(page):
+            return re.sub(r"```.*?```", "", page.read_text(), flags=re.DOTALL)
+
+        def anchors(page):
+            headings = re.findall(r"^#+ (.*)", prose(page).lower(), re.MULTILINE)
+            return [re.sub(r"[^\w -]", "", heading).replace(" ", "-") for heading in headings]
+
+        for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
+            for path, anchor in re.findall(r"\]\((?!\w+:)([^)#]*)#?([^)]*)\)", prose(page)):
+                with self.subTest(page=page.name, path=path):
+                    target = page.parent / path if path else page
+                    self.assertTrue(target.exists())
+                    if anchor:
+                        self.assertIn(anchor, anchors(target))
+
+    def test_the_readme_leads_to_every_page(self):
+        linked = re.findall(r"\(docs/([\w-]+\.md)", (ROOT / "README.md").read_text())
+        self.assertEqual(set(linked), {page.name for page in ROOT.glob("docs/*.md")})
+
+
 class Examples(unittest.TestCase):
     def setUp(self):
         scratch = tempfile.TemporaryDirectory()
@@ -230,12 +264,6 @@ class Examples(unittest.TestCase):
     def file(self, name, contents):
         (self.folder / name).write_bytes(contents)
         return self.folder / name
-
-    def test_the_readme_shows_the_example_that_runs(self):
-        shown = (ROOT / "README.md").read_text().split("```cpp\n")[1].split("```")[0]
-        source = (ROOT / "tools/examples/hello/main.cpp").read_text()
-        self.assertIn(textwrap.indent(shown.split("\n\n", 1)[1], "  "), source)
-        self.assertIn("are right", run("examples/hello"))
 
     @unittest.skipUnless(NVTX_RECORDER.exists(), "NVTX's headers are missing")
     def test_a_profiler_sees_launches_and_transfers(self):
