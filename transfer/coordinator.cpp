@@ -31,27 +31,22 @@ Failure late_partner(const Failure& failed_turn, std::uint64_t id) {
                       failed_turn->what(), id);
 }
 
+Failure route_refused(Route insisted, std::string_view obstacle) {
+  return make_failure(Errc::unavailable, "the route {} was insisted on, but {}; leave `.route` out",
+                      to_string(insisted), obstacle);
+}
+
 Coordinator::Verdict Coordinator::judge(const Half& send, const Half& receive, bool overlap) {
   if (Failure refusal = check_pair(send, receive, overlap)) return {{}, std::move(refusal)};
 
   const auto insisted = send.insisted ? send.insisted : receive.insisted;
-  if (insisted > Route::staged)
-    return {
-        {},
-        make_failure(Errc::unavailable,
-                     "the route {} was insisted on, and leads only to a peer; leave `.route` out",
-                     to_string(*insisted))};
+  if (insisted > Route::staged) return {{}, route_refused(*insisted, "it leads only to a peer")};
   if (insisted == Route::staged) return {{Route::staged, "the caller asked for it"}, {}};
 
   const Choice choice =
       routes_.choose(send.device_index, receive.device_index, send.reach, receive.reach);
   if (choice.route == Route::direct) return {choice, {}};
-  if (insisted) {
-    return {{},
-            make_failure(Errc::unavailable,
-                         "the route direct was insisted on, but {}; leave `.route` out to stage",
-                         choice.reason)};
-  }
+  if (insisted) return {{}, route_refused(*insisted, choice.reason)};
   auto fell_back = fell_back_[send.device_index * routes_.size() + receive.device_index];
   const bool is_new = choice.fallback && !fell_back;
   if (is_new) fell_back = true;

@@ -15,6 +15,8 @@ namespace peerlane::transfer {
 Failure check_pair(const Half& send, const Half& receive, bool overlap);
 /// What a half fails with that meets a failed turn.
 Failure late_partner(const Failure& failed_turn, std::uint64_t id);
+/// And one whose route cannot be had. `peerlane selftest` knows it by its words.
+Failure route_refused(Route insisted, std::string_view obstacle);
 
 /// Says which halves belong together, whether they may be copied, and by which route. It has no
 /// thread: it runs on whichever holds the runtime's lock.

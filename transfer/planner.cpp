@@ -4,20 +4,7 @@
 
 #include "kernels/copy_kernels.hpp"
 
-namespace peerlane {
-
-std::string_view to_string(Mover mover) noexcept {
-  switch (mover) {
-    case Mover::copy: return "copy";
-    case Mover::copy_2d: return "copy_2d";
-    case Mover::copy_3d: return "copy_3d";
-    case Mover::batch: return "batch";
-    case Mover::kernel: return "kernel";
-  }
-  return "unknown";
-}
-
-namespace transfer {
+namespace peerlane::transfer {
 namespace {
 
 /// Below this, a copy engine spends more on each row than on its bytes.
@@ -96,5 +83,4 @@ Plan plan_copy(const Selection& to, const Selection& from, Link link, bool has_k
   return plan;
 }
 
-}  // namespace transfer
-}  // namespace peerlane
+}  // namespace peerlane::transfer

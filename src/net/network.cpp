@@ -70,10 +70,7 @@ class AsioSocket final : public Socket, public std::enable_shared_from_this<Asio
     if (!remote_.is_unix()) keep_alive(plain.native_handle());
     error_code ignored;
     if (!remote_.is_unix()) plain.set_option(Tcp::no_delay(true), ignored);
-    if (!remote_.is_unix() || is_own_user(plain.native_handle())) return {};
-    return make_failure(
-        Errc::unauthorized,
-        "the other end of the Unix socket is another user's; use TCP between users");
+    return remote_.is_unix() ? check_user(plain.native_handle()) : nullptr;
   }
 
   void read(std::span<char> all, Done done) override {
@@ -190,6 +187,7 @@ class AsioNetwork final : public Network {
 
   AsioNetwork(unsigned threads, const std::optional<Tls>& tls) {
     if (tls) tls_.emplace(make_tls_context(*tls).release());
+    start_reactor();
     const Failure failure = attempt([&] {
       while (threads_.size() < threads)
         threads_.push_back(start_thread("pl-network", [this] { run(); }));
@@ -278,6 +276,23 @@ class AsioNetwork final : public Network {
     std::optional<SocketFile> file;
     std::function<void(SocketPtr)> on_accept;
   };
+
+  /// Asio would do so at some later call. It does not look whether the kernel agrees to watch its
+  /// timer and its bell, without which it sleeps for good; only `errno` tells.
+  void start_reactor() {
+    errno = 0;
+    error_code error;
+    try {
+      const asio::steady_timer first(io_);
+      if (errno == ENOMEM || errno == ENOSPC) error.assign(errno, boost::system::system_category());
+    } catch (const boost::system::system_error& thrown) {
+      error = thrown.code();
+    }
+    if (error)
+      raise(Errc::resource_limit,
+            "sockets cannot be watched: {}; check `ulimit -n` and fs.epoll.max_user_watches",
+            error.message());
+  }
 
   void run() {
     while (const Failure failure = attempt([&] { io_.run(); }))

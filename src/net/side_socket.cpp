@@ -55,7 +55,7 @@ struct Packet {
 std::unique_ptr<SideSocket> SideSocket::join(std::uint64_t invitation) {
   Descriptor socket = open_packet_socket();
   const AbstractName name(invitation);
-  if (connect(socket.get(), name.get(), name.size) != 0 || !is_own_user(socket.get())) return {};
+  if (connect(socket.get(), name.get(), name.size) != 0 || check_user(socket.get())) return {};
   return std::make_unique<SideSocket>(std::move(socket));
 }
 
@@ -79,7 +79,7 @@ bool SideSocket::drain() {
   for (std::size_t count = 0; count < 16 * most_arrived; ++count) {
     Packet packet;
     const ssize_t bytes = recvmsg(socket_.get(), &packet.header, MSG_CMSG_CLOEXEC);
-    if (bytes <= 0) return bytes < 0 && errno == EAGAIN;
+    if (bytes <= 0) return bytes < 0 && errno != ECONNRESET;
     const cmsghdr* const rights = CMSG_FIRSTHDR(&packet.header);
     if (rights == nullptr || rights->cmsg_type != SCM_RIGHTS ||
         rights->cmsg_len < CMSG_LEN(sizeof(int)))
@@ -112,7 +112,7 @@ Invitation::Invitation() : number_(random_token()), socket_(open_packet_socket()
 
 std::unique_ptr<SideSocket> Invitation::next_guest() {
   while (Descriptor guest{accept4(socket_.get(), nullptr, nullptr, SOCK_CLOEXEC | SOCK_NONBLOCK)}) {
-    if (is_own_user(guest.get())) return std::make_unique<SideSocket>(std::move(guest));
+    if (!check_user(guest.get())) return std::make_unique<SideSocket>(std::move(guest));
   }
   return {};
 }

@@ -47,10 +47,15 @@ SocketFile::~SocketFile() {
     unlink(path_.c_str());
 }
 
-bool is_own_user(int socket) noexcept {
+Failure check_user(int socket) {
   ucred other{};
   socklen_t size = sizeof other;
-  return getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &other, &size) == 0 && other.uid == geteuid();
+  if (getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &other, &size) != 0)
+    return make_failure(Errc::peer_lost, "its user is not known: {}",
+                        std::generic_category().message(errno));
+  if (other.uid == geteuid()) return {};
+  return make_failure(Errc::unauthorized,
+                      "the other end of the Unix socket is another user's; use TCP between users");
 }
 
 }  // namespace peerlane::net

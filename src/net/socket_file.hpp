@@ -4,6 +4,8 @@
 
 #include <string>
 
+#include "base/failure.hpp"
+
 namespace peerlane::net {
 
 /// The file of a listening Unix socket: private to its user, and removed with this object.
@@ -20,7 +22,7 @@ class SocketFile {
   ino_t inode_ = 0;
 };
 
-/// Whether the other end of a Unix socket is this user's.
-bool is_own_user(int socket) noexcept;
+/// Null if the other end of a Unix socket is a process of this user.
+Failure check_user(int socket);
 
 }  // namespace peerlane::net

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <functional>
 #include <memory>
 
@@ -31,6 +32,10 @@ struct Commons {
   IdUsers ids;
   Tally tally;
   Turnstile floods;
+  /// A write counts itself and then looks at the flag, and a stop does the reverse, so that the
+  /// stop waits for each that it lets go on.
+  std::atomic<unsigned> long_writes{0};
+  std::atomic<bool> is_draining{false};
   std::function<std::string()> status;  ///< As JSON.
 };
 

@@ -41,10 +41,11 @@ class Halves {
     return found != open_.end() && found->second.ticket.cancel();
   }
 
-  /// Fails those that `close` would.
-  void abandon(const Failure& cause) {
+  /// As `Hosting::abandon`.
+  void abandon(const Failure& cause, bool even_paired) {
     const std::lock_guard lock(mutex_);
-    for (const auto& [serial, half] : open_) commons_.hosting->abandon(*half.operation, cause);
+    for (const auto& [serial, half] : open_)
+      commons_.hosting->abandon(*half.operation, cause, even_paired);
   }
 
   /// How many there are, and the age of the oldest.

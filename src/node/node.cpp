@@ -64,10 +64,14 @@ class ServingNode final : public Node {
     std::unique_lock lock(mutex_);
     if (stopping_) return 0;
     stopping_ = cause;
+    commons_.is_draining = true;
+    commons_.hosting->drain(cause);  // Under the mutex, so that /healthz never tells of it early.
     lock.unlock();
-    commons_.hosting->drain(cause);
+    const auto is_busy = [&] {
+      return commons_.long_writes > 0 || commons_.runtime.stats().pending > 0;
+    };
     for (const Time end = after(Clock::now(), patience);
-         commons_.runtime.stats().pending > 0 && Clock::now() < end && !(hurry && hurry());)
+         is_busy() && Clock::now() < end && !(hurry && hurry());)
       std::this_thread::sleep_for(5ms);
     const std::uint64_t given_up = commons_.runtime.stats().pending;
 

@@ -62,7 +62,8 @@ void Session::run() {
       cause ? make_failure(Errc::peer_lost, "its {} was lost; post both halves again", who)
             : make_failure(Errc::shutting_down,
                            "its runtime was closed before its partner had come, or its "
-                           "peer had answered; wait for it first"));
+                           "peer had answered; wait for it first"),
+      cause != nullptr);
   is_ending_ = cause != nullptr;
   if (cause) send_away(cause);
   holdings_.release_all();  // A compile may take long, and add kernels.

@@ -79,6 +79,9 @@ void Session::write(Decoder& in) {
   check_destination(parts, commons_.config.runtime.limits.view_pieces);
   outlet_.expect(request_.serial, Result::part);
   std::uint64_t groups = 0;
+  ++commons_.long_writes;
+  outlet_.outlasts_drain = !commons_.is_draining;
+  if (!outlet_.outlasts_drain) --commons_.long_writes;
   // From here on it has an effect, and so cannot be refused.
   const Failure failure = attempt([&] {
     std::vector<Buffer> group;
@@ -95,6 +98,7 @@ void Session::write(Decoder& in) {
       }
     }
   });
+  if (std::exchange(outlet_.outlasts_drain, false)) --commons_.long_writes;
   if (!fatal_) fatal_ = failure;
   if (!failure) outlet_.join_parts(request_.serial, groups);
   confirm();

@@ -24,13 +24,13 @@ bool shares_bytes(const TransferOperation& send, const TransferOperation& receiv
 
 }  // namespace
 
-std::pair<const char*, std::uint64_t> Scheduler::limit_reached(const Operation& operation) const {
+Scheduler::QueueLimit Scheduler::limit_reached(const Operation& operation) const {
   if (const Tenant* const tenant = Tenant::current) {
     if (tenant->unsettled >= tenant->most_operations)
-      return {"client_pending_operations", tenant->most_operations};
+      return {"client_pending_operations", tenant->most_operations, tenant};
     if (operation.taken_bytes > 0 && tenant->taken_bytes > 0 &&
         tenant->taken_bytes + operation.taken_bytes > tenant->most_write_bytes)
-      return {"client_write_bytes", tenant->most_write_bytes};
+      return {"client_write_bytes", tenant->most_write_bytes, tenant};
   }
   if (unretired_ >= limits_.pending_operations)
     return {"pending_operations", limits_.pending_operations};
@@ -43,17 +43,14 @@ std::pair<const char*, std::uint64_t> Scheduler::limit_reached(const Operation& 
   return {};
 }
 
-Failure Scheduler::wait_for_drain(Section& section, Time deadline, const char* limit,
-                                  std::uint64_t value) {
-  // Others' work frees nothing of a tenant's own limit.
-  const Tenant* const own =
-      std::string_view(limit).starts_with("client_") ? Tenant::current : nullptr;
+Failure Scheduler::wait_for_drain(Section& section, Time deadline, const QueueLimit& limit) {
+  const Tenant* const own = limit.owner;  // Others' work frees nothing of a tenant's own limit.
   const std::uint64_t running = own != nullptr ? own->running : graph_.in_flight();
   if ((running == 0 && !peers_.is_draining()) || Clock::now() >= deadline) {
     return make_failure(Errc::resource_limit,
                         "{} operations are pending and not draining, and limits.{} is {}; post "
                         "the partners that pending() shows, or raise it",
-                        own != nullptr ? own->unsettled : unretired_, limit, value);
+                        own != nullptr ? own->unsettled : unretired_, limit.name, limit.value);
   }
   ++waiting_for_room_;
   // Nothing rings when a peer answers that it has no partner.

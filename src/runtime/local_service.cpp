@@ -269,8 +269,8 @@ class LocalService final : public Hosting, public std::enable_shared_from_this<L
                   std::function<void(Tap&)> opened) override {
     return calls_.tap(*devices_[device], parts, std::move(opened));
   }
-  void abandon(Completion& half, const Failure& cause) override {
-    scheduler_.abandon(static_cast<TransferOperation&>(half), cause);
+  void abandon(Completion& half, const Failure& cause, bool even_paired) override {
+    scheduler_.abandon(static_cast<TransferOperation&>(half), cause, even_paired);
   }
   void drain(const Failure& cause) override { scheduler_.drain(cause); }
   void dismiss(Tenant& /*tenant*/) override { scheduler_.idle(); }  // It is told under that lock.

@@ -34,8 +34,8 @@ class Hosting : public detail::Service {
   virtual detail::Completion* tap(std::size_t device, std::span<const detail::View> parts,
                                   std::function<void(Tap&)> opened) = 0;
 
-  /// Fails a half with that cause, if `close` would fail it; with `peer_lost`, if `cancel` would.
-  virtual void abandon(detail::Completion& half, const Failure& cause) = 0;
+  /// Fails a half with that cause, if `close` would fail it; with `even_paired`, if `cancel` would.
+  virtual void abandon(detail::Completion& half, const Failure& cause, bool even_paired) = 0;
   /// From now on, operations fail with `cause`, but for halves whose partner waits.
   virtual void drain(const Failure& cause) = 0;
   /// Once all its operations have settled: returns when the runtime has let go of it.

@@ -65,7 +65,7 @@ class Scheduler final : public Reporter, private Graph::Listener {
 
   bool cancel(TransferOperation& half);
   // As `Hosting` has them.
-  void abandon(TransferOperation& half, const Failure& cause);
+  void abandon(TransferOperation& half, const Failure& cause, bool even_paired);
   void drain(const Failure& cause);
   void on_device_lost(std::function<void(const Failure&)> tell) { on_lost_ = std::move(tell); }
 
@@ -137,20 +137,26 @@ class Scheduler final : public Reporter, private Graph::Listener {
   };
 
   // admission.cpp
-  /// The name and value of a queue limit that leaves no room for the operation, or null.
-  [[nodiscard]] std::pair<const char*, std::uint64_t> limit_reached(
-      const Operation& operation) const;
+  struct QueueLimit {
+    const char* name = nullptr;
+    std::uint64_t value = 0;
+    const Tenant* owner = nullptr;  ///< If it is one tenant's.
+  };
+  /// One that leaves no room for the operation, or one without a name.
+  [[nodiscard]] QueueLimit limit_reached(const Operation& operation) const;
   template <class Exempt>
   Failure wait_for_room(Section& section, const Operation& operation, Time deadline,
                         Exempt exempt) {
     while (true) {
-      if (draining_ && !closed_ && !exempt()) return draining_;
-      const auto [limit, value] = limit_reached(operation);
-      if (limit == nullptr || closed_ || exempt()) return {};
-      if (Failure stuck = wait_for_drain(section, deadline, limit, value)) return stuck;
+      if (draining_ && !closed_ && !exempt() &&
+          (Tenant::current == nullptr || !Tenant::current->outlasts_drain))
+        return draining_;
+      const QueueLimit limit = limit_reached(operation);
+      if (limit.name == nullptr || closed_ || exempt()) return {};
+      if (Failure stuck = wait_for_drain(section, deadline, limit)) return stuck;
     }
   }
-  Failure wait_for_drain(Section& section, Time deadline, const char* limit, std::uint64_t value);
+  Failure wait_for_drain(Section& section, Time deadline, const QueueLimit& limit);
   [[nodiscard]] Failure closure() const;
   [[nodiscard]] Failure unusable(const DeviceState& device) const {
     return closed_ ? closure() : device.lost;

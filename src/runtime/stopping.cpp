@@ -64,9 +64,9 @@ bool Scheduler::cancel(TransferOperation& half) {
                            full_name(half)));
 }
 
-void Scheduler::abandon(TransferOperation& half, const Failure& cause) {
+void Scheduler::abandon(TransferOperation& half, const Failure& cause, bool even_paired) {
   const Section section(*this);
-  if (half.is_remote || half.is_linked() || cause->code() == Errc::peer_lost) stop(half, cause);
+  if (half.is_remote || half.is_linked() || even_paired) stop(half, cause);
 }
 
 }  // namespace peerlane::runtime

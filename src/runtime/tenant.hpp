@@ -26,6 +26,8 @@ class Tenant {
   const std::uint64_t most_write_bytes;
   /// What its next operation gets.
   std::uint64_t tag = 0;
+  /// While set, a drain lets its operations in: they are the rest of a request that came before.
+  bool outlasts_drain = false;
   std::atomic<std::uint64_t> entered{0};
 
   // The scheduler's.

@@ -6,7 +6,7 @@ import signal
 import subprocess
 from unittest import mock
 
-from plain_client import open_socket
+from plain_client import HEADER, open_socket, pack
 from serving import CONFIGS, NodeCase, run
 
 
@@ -87,6 +87,21 @@ class Operation(NodeCase):
             client.wait(99)
         self.assertEqual(node.process.wait(20), 0)
         self.assertFalse((self.folder / "node.sock").exists())
+
+    def test_sigterm_lets_a_long_write_end_and_none_begin(self):
+        node = self.start()
+        client, late = self.connect(node.url), self.connect(node.url)
+        x, y = client.allocate(0, 13 << 20), late.allocate(0, 9 << 20)
+        late.wait(y[0])
+        body = pack((0, [x]))
+        client.socket.sendall(HEADER.pack(135, 0, 0, len(body), 2, x[2], 0) + body + bytes(5 << 20))
+        node.process.send_signal(signal.SIGTERM)
+        self.eventually(lambda: node.get("/healthz")[0] == 503)
+        with self.fails("shutting_down"):
+            late.call("write", 0, [y], raw=bytes(y[2]))
+        client.socket.sendall(bytes(8 << 20))
+        self.assertEqual(client.wait(2), b"")
+        self.assertEqual(node.process.wait(20), 0)
 
     def test_a_drain_ends_at_its_deadline_whatever_clients_do(self):
         node = self.start(limits={"drain_timeout": "200ms"})

@@ -305,4 +305,25 @@ TEST_CASE("a message to this runtime arrives too, and one past the limit keeps i
   CHECK_FAILS(rt.receive_message(1, {.timeout = 1ms}).get(), timeout, "a message of id 1");
 }
 
+TEST_CASE("a receive that is cancelled too late succeeds, as its send does") {
+  const Linked peers;
+  const pl::Buffer x = peers.a.allocate(0);
+  const pl::Buffer y = peers.b.allocate(0);
+  std::chrono::nanoseconds delay{};
+  for (int round = 0; round < scaled(1500); ++round) {
+    const pl::Transfer got = peers.b.receive(1, y, from_a);
+    const pl::Transfer sent = peers.a.send(1, x, to_b);
+    for (const auto end = std::chrono::steady_clock::now() + delay;
+         std::chrono::steady_clock::now() < end;)
+      std::this_thread::yield();
+    const bool cancelled = got.cancel();
+    // It homes in on the moment at which the transfer ends.
+    delay = cancelled ? std::min<std::chrono::nanoseconds>(delay + delay / 8 + 1us, 2ms)
+                      : delay - delay / 8;
+    const std::string outcome = cancelled ? "" : "no error";
+    REQUIRE(mismatch([&] { got.get(); }, pl::Errc::cancelled) == outcome);
+    REQUIRE(mismatch([&] { sent.get(); }, pl::Errc::cancelled) == outcome);
+  }
+}
+
 }  // namespace

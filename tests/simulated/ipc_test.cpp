@@ -71,8 +71,7 @@ TEST_SUITE("driver") {
       const pl::Buffer y = peers.b.allocate(mib);
       CHECK(peers.carry(x, y).route == pl::Route::ipc);
       CHECK(holds(y, noise(mib, 1)));
-      // On one GPU, the receiver's mapping counts too.
-      CHECK(sim::bytes_in_use(gpu) / (32 * mib) == relay / 32 * (gpu == 1 ? 2U : 1U));
+      CHECK(sim::bytes_in_use(gpu) / (32 * mib) == 2 * relay / 32);  // Its mapping counts too.
     }
   }
 

@@ -97,6 +97,8 @@ void Connection::add_lane(net::SocketPtr socket) {
 // Silence is counted in beats, so that a process that was stopped does not blame its peers.
 void Connection::beat() {
   if (socket_frames().empty()) socket_frames() = Frame{}.text();
+  // A nudge is lost if the kernel refuses it, and no second one would come.
+  if (ipc_ && ipc_->channel().has_news()) hub_.ipc->poller.wake();
   hub_.network->after(terms_.beat, [weak = weak_from_this()] {
     const auto self = weak.lock();
     if (!self) return;

@@ -140,9 +140,7 @@ void Session::say_source(const Exchange& send) {
 void Session::go(Exchange& receive, Why why) {
   const Passage passage = Passage::of(why);
   if (receive.insisted && receive.insisted != passage.route)
-    return abort(receive, make_failure(Errc::unavailable,
-                                       "the route {} was insisted on, but {}; leave `.route` out",
-                                       to_string(*receive.insisted), passage.reason));
+    return abort(receive, route_refused(*receive.insisted, passage.reason));
   set_passage(receive, passage);
   Frame frame{.type = Type::ready, .relayed = passage.relayed, .serial = receive.serial};
   if (passage.route != Route::tcp) frame.kind = number_of(passage.route);
@@ -336,10 +334,7 @@ void Session::pair(Offer& offer, Exchange& receive) {
   if (offer.insisted) receive.insisted = offer.insisted;
   if (!refusal && receive.insisted &&
       (receive.insisted < Route::tcp || receive.insisted > Route::ucx))
-    refusal = make_failure(Errc::unavailable,
-                           "the route {} was insisted on, but only ipc, tcp and ucx lead to a "
-                           "peer; leave `.route` out",
-                           to_string(*receive.insisted));
+    refusal = route_refused(*receive.insisted, "only ipc, tcp and ucx lead to a peer");
   if (refusal) {
     refuse(offer, refusal);
     return end(receive, refusal);

@@ -6,33 +6,20 @@
 #include "base/log.hpp"
 #include "transfer/routes/probe.hpp"
 
-namespace peerlane {
-
-std::string_view to_string(Route route) noexcept {
-  switch (route) {
-    case Route::direct: return "direct";
-    case Route::staged: return "staged";
-    case Route::tcp: return "tcp";
-    case Route::ipc: return "ipc";
-    case Route::ucx: return "ucx";
-  }
-  return "unknown";
-}
-
-namespace transfer {
+namespace peerlane::transfer {
 
 RouteTable::RouteTable(std::span<const Site> sites, bool exports) : size_(sites.size()) {
-  std::map<std::pair<backend::Context*, backend::Context*>, Link> examined;
+  std::map<std::pair<backend::Context*, backend::Context*>, Way> examined;
   for (const Site& from : sites) {
     for (const Site& to : sites) {
-      const auto [link, is_new] = examined.try_emplace({from.context.get(), to.context.get()});
-      if (is_new) link->second = examine(from, *to.context, exports);
-      links_.push_back(link->second);
+      const auto [way, is_new] = examined.try_emplace({from.context.get(), to.context.get()});
+      if (is_new) way->second = examine(from, *to.context, exports);
+      ways_.push_back(way->second);
     }
   }
 }
 
-RouteTable::Link RouteTable::examine(const Site& site, backend::Context& to, bool exports) {
+RouteTable::Way RouteTable::examine(const Site& site, backend::Context& to, bool exports) {
   backend::Context& from = *site.context;
   if (from.is_host() && to.is_host()) return {{Route::direct, "both are in host memory"}};
   if (from.is_host() || to.is_host()) {
@@ -69,20 +56,19 @@ RouteTable::Link RouteTable::examine(const Site& site, backend::Context& to, boo
 
 Choice RouteTable::choose(std::size_t from, std::size_t to, backend::Reach source,
                           backend::Reach target) const {
-  const Link& link = links_[from * size_ + to];
+  const Way& way = ways_[from * size_ + to];
   if (source == backend::Reach::host || target == backend::Reach::host) {
-    if (link.one_context && source != target)
+    if (way.one_context && source != target)
       return {Route::direct, "one side is pinned memory of the other's context"};
     return {Route::staged,
             "a pinned buffer is copied directly only to or from its own context's memory", true};
   }
-  if (link.by_peer_access && (source != backend::Reach::peers || target != source)) {
+  if (way.by_peer_access && (source != backend::Reach::peers || target != source)) {
     return {Route::staged,
             "peer access does not cover wrapped pool or VMM memory, nor that of another process",
             true};
   }
-  return link.choice;
+  return way.choice;
 }
 
-}  // namespace transfer
-}  // namespace peerlane
+}  // namespace peerlane::transfer

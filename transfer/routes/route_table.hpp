@@ -31,16 +31,16 @@ class RouteTable {
                               backend::Reach target = backend::Reach::peers) const;
 
  private:
-  struct Link {
+  struct Way {
     Choice choice;
     bool by_peer_access = false;
     bool one_context = false;
   };
 
-  static Link examine(const Site& site, backend::Context& to, bool exports);
+  static Way examine(const Site& site, backend::Context& to, bool exports);
 
   std::size_t size_;
-  std::vector<Link> links_;
+  std::vector<Way> ways_;
 };
 
 }  // namespace peerlane::transfer

@@ -114,8 +114,8 @@ void map(Call& call, CUdeviceptr start, std::size_t bytes, std::size_t offset,
 
 void unmap(Call& call, CUdeviceptr start, std::size_t bytes) {
   whole_mapping(call, start, bytes);
-  // A faulted context may clean up too.
-  call.synchronise(context_stack().empty() ? call.context() : context_stack().back());
+  // It needs no context, and a faulted one may clean up too.
+  call.synchronise(context_stack().empty() ? nullptr : context_stack().back());
   call.m.allocations.erase(start);
   if (mmap(peerlane::pointer_to(start), bytes, PROT_NONE, unmapped | MAP_FIXED, -1, 0) ==
       MAP_FAILED)
