@@ -104,6 +104,7 @@ if(TARGET peerlane_cuda_headers)
     peerlane_test(sim.${rig} COMMAND simulated ${rig})
   endforeach()
   set(simulated LD_LIBRARY_PATH=$<TARGET_FILE_DIR:simulated_driver> PEERLANE_NVRTC=libcuda.so.1 PEERLANE_SIM_GPUS=2)
+  peerlane_test(sim.unloaded ENV ${simulated} COMMAND unit --no-skip --test-case=*no\ driver)
   peerlane_test(sim.sockets ENV ${simulated} PEERLANE_TEST_ROUTE=tcp
     COMMAND peers cuda:0,cuda:1 --source-file=*transfers_test*)
   peerlane_test(sim.ipc ENV ${simulated} COMMAND peers cuda:0,cuda:1 ${any_route},*ipc_test*)
