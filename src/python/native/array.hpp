@@ -19,6 +19,12 @@ PyBuffer buffer_from(nb::handle given, const PlacePtr& place, Ordering* ordering
 /// The same, for an operation.
 Buffer operand(nb::handle given, const PlacePtr& place, Use use, Ordering& ordering);
 
+/// Whether its class has `__dlpack__`.
+bool has_dlpack(nb::handle object);
+
+/// A `memoryview` of it. Throws unless it has the buffer protocol, and holds no Python objects.
+nb::object memory_of(nb::handle object);
+
 /// Throws if it is read-only.
 void check_writable(bool read_only);
 

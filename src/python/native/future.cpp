@@ -20,11 +20,18 @@ nb::object memoryview_of(Bytes bytes) {
   return nb::steal(view);
 }
 
-template <class T>
-T result_of(const detail::Ticket& ticket) {
-  T result{};
-  ticket.get(result);
-  return result;
+nb::object result_of(const Future<void>& /*future*/) { return nb::none(); }
+nb::object result_of(const Future<Bytes>& future) { return memoryview_of(future.get()); }
+nb::object result_of(const Future<Report>& future) { return record(future.get()); }
+
+nb::object result_of(const Future<std::chrono::nanoseconds>& future) {
+  return nb::float_(seconds_of(future.get()));
+}
+
+nb::object result_of(const Future<std::vector<Bytes>>& future) {
+  nb::list parts;
+  for (Bytes& part : future.get()) parts.append(memoryview_of(std::move(part)));
+  return parts;
 }
 
 void call_when_ready(nb::pointer_and_handle<PyFuture> self, const nb::callable& callback) {
@@ -41,13 +48,23 @@ void call_when_ready(nb::pointer_and_handle<PyFuture> self, const nb::callable& 
 
 }  // namespace
 
+const detail::Ticket& PyFuture::ticket() const {
+  return *std::visit([](const auto& future) { return &detail::Handles::ticket(future); }, future_);
+}
+
+const detail::Completion& PyFuture::completion() const {
+  return *std::visit([](const auto& future) { return &detail::Handles::completion(future); },
+                     future_);
+}
+
 bool PyFuture::wait_for(Timeout limit) const {
-  if (ticket_.wait_for({})) return true;
-  const Time deadline = after(Clock::now(), std::max<std::chrono::nanoseconds>(limit, {}));
+  if (completion().settled()) return true;
   if (limit.count() <= 0) return false;
+  const Time deadline = after(Clock::now(), limit);
   bool settled = false;
   wait_until([&] {
-    settled = ticket_.wait_for(std::min<Clock::duration>(deadline - Clock::now(), signal_interval));
+    settled =
+        ticket().wait_for(std::min<Clock::duration>(deadline - Clock::now(), signal_interval));
     return settled || Clock::now() >= deadline;
   });
   return settled;
@@ -56,29 +73,17 @@ bool PyFuture::wait_for(Timeout limit) const {
 void PyFuture::settle() const {
   std::ignore = wait_for(forever);
   collect();
-  ticket_.get();
+  ticket().get();
 }
 
 nb::object PyFuture::get() const {
   settle();
-  switch (result_) {
-    case Result::bytes: return memoryview_of(result_of<Bytes>(ticket_));
-    case Result::report: return record(result_of<Report>(ticket_));
-    case Result::seconds:
-      return nb::float_(seconds_of(result_of<std::chrono::nanoseconds>(ticket_)));
-    case Result::list_of_bytes: {
-      nb::list parts;
-      for (Bytes& part : result_of<std::vector<Bytes>>(ticket_))
-        parts.append(memoryview_of(std::move(part)));
-      return parts;
-    }
-    default: return nb::none();
-  }
+  return std::visit([](const auto& future) { return result_of(future); }, future_);
 }
 
 void PyFuture::order(Stream stream) const {
   wait_until([&] {
-    return detail::Handles::wait_on_until(ticket_, stream, Clock::now() + signal_interval);
+    return detail::Handles::wait_on_until(ticket(), stream, Clock::now() + signal_interval);
   });
 }
 

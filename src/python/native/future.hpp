@@ -1,5 +1,7 @@
 #pragma once
 
+#include <variant>
+
 #include "api/handles.hpp"
 #include "python/native/stream.hpp"
 
@@ -8,34 +10,27 @@ namespace peerlane::python {
 /// Any `Future<T>`, and the streams that `wait()` orders.
 class PyFuture {
  public:
-  enum class Result { none, bytes, list_of_bytes, report, seconds };
+  using Any = std::variant<Future<void>, Future<Bytes>, Future<std::vector<Bytes>>, Transfer,
+                           Future<std::chrono::nanoseconds>>;
 
   /// `place` is the device that it runs on.
-  template <class T>
-  PyFuture(PlacePtr place, const Future<T>& future, Ordering ordering = {})
-      : place_(std::move(place)),
-        ticket_(detail::Handles::ticket(future)),
-        ordering_(std::move(ordering)),
-        result_(std::is_void_v<T>                       ? Result::none
-                : std::is_same_v<T, Bytes>              ? Result::bytes
-                : std::is_same_v<T, std::vector<Bytes>> ? Result::list_of_bytes
-                : std::is_same_v<T, Report>             ? Result::report
-                                                        : Result::seconds) {}
+  PyFuture(PlacePtr place, Any future, Ordering ordering = {})
+      : place_(std::move(place)), future_(std::move(future)), ordering_(std::move(ordering)) {}
 
   [[nodiscard]] nb::object get() const;
   [[nodiscard]] bool wait_for(Timeout limit) const;
   void wait() const;
   void wait_on(nb::handle stream) const;
-  [[nodiscard]] const detail::Ticket& ticket() const { return ticket_; }
+  [[nodiscard]] const detail::Ticket& ticket() const;
 
  private:
+  [[nodiscard]] const detail::Completion& completion() const;
   void settle() const;
   void order(Stream stream) const;
 
   PlacePtr place_;
-  detail::Ticket ticket_;
+  Any future_;
   Ordering ordering_;
-  Result result_;
 };
 
 struct PyTransfer : PyFuture {
@@ -45,8 +40,8 @@ struct PyTransfer : PyFuture {
 /// Makes an operation without the GIL, since a full queue slows its caller.
 template <class Made = PyFuture, class Call>
 Made submit(const PlacePtr& place, Ordering& ordering, Call call) {
-  const auto future = unlocked(call);
-  return Made(place, future, std::move(ordering));
+  auto future = unlocked(call);
+  return Made(place, std::move(future), std::move(ordering));
 }
 
 /// The options that `send`, `receive` and `copy` share. A `timeout` of None is the default.

@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include <atomic>
+#include <map>
 
 namespace peerlane::python {
 namespace {
@@ -78,8 +79,13 @@ void with_gil(const std::function<void()>& call) {
   call();
 }
 
-nb::object package(const char* module, const char* name) {
-  return nb::module_::import_(module).attr(name);
+nb::handle package(const char* module, const char* name) {
+  // Not a static for each caller: an import may give up the GIL, and a second thread would then
+  // wait for the static while it holds that.
+  static auto& known = *new std::map<std::pair<const char*, const char*>, nb::handle>;
+  nb::handle& found = known[{module, name}];
+  if (!found.is_valid()) found = nb::getattr(nb::module_::import_(module), name).release();
+  return found;
 }
 
 }  // namespace peerlane::python

@@ -61,7 +61,16 @@ void wait_until(Done done) {
   }
 }
 
-/// A name of one of the package's Python modules.
-nb::object package(const char* module, const char* name);
+/// A name of a Python module, which is imported once. Both texts must be literals.
+nb::handle package(const char* module, const char* name);
+
+/// A name for look-ups, to be kept in a static.
+inline nb::handle interned(const char* name) { return PyUnicode_InternFromString(name); }
+
+/// What the object's class has under that name, or an invalid object. Unlike `getattr`, it runs no
+/// Python, and makes no exception for what is absent.
+inline nb::object class_attribute(nb::handle object, nb::handle name) {
+  return nb::borrow(_PyType_Lookup(Py_TYPE(object.ptr()), name.ptr()));
+}
 
 }  // namespace peerlane::python

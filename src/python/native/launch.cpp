@@ -1,8 +1,10 @@
 // Launches, their shapes and their profiles.
 #include <boost/container/small_vector.hpp>
 
+#include <algorithm>
 #include <bit>
 #include <forward_list>
+#include <string_view>
 
 #include "base/binding.hpp"
 #include "python/native/array.hpp"
@@ -22,6 +24,15 @@ struct PyProfile {
   PlacePtr place;
   Profile profile;
 };
+
+/// The kind of a value that states its type, as a NumPy scalar does.
+detail::Kind kind_of(const Py_buffer& value) {
+  std::string_view type = value.format;
+  type.remove_prefix(std::min(type.find_first_not_of("@=<"), type.size()));
+  if (value.ndim > 0 || type.size() != 1) return detail::Kind::other;
+  if (type == "f" || type == "d") return detail::Kind::floating;
+  return type.find_first_of("?bBhHiIlLqQ") == 0 ? detail::Kind::integer : detail::Kind::other;
+}
 
 /// Converts the arguments of one launch. They point into this, and into the caller's objects.
 class Arguments {
@@ -52,15 +63,19 @@ class Arguments {
           !argument.touched->contiguous())
         raise(Errc::invalid_argument, "only a contiguous buffer or array is passed with a view");
       argument.kind = detail::Kind::pointer;
-      argument.touched =
-          &views_.emplace_front(buffer_from(use->touched, place_, &ordering_).buffer);
+      argument.touched = &views_.emplace_front(operand(use->touched, place_, Use::read, ordering_));
       return argument;
     }
     if (instance<PyTensor>(given) != nullptr || instance<PyTensorMap>(given) != nullptr ||
-        nb::hasattr(given.type(), "__dlpack__") ||
-        nb::cast<bool>(package("peerlane._arrays", "is_array")(given)))
+        has_dlpack(given))
       return memory(given, true, true);
-    return by_value(given);
+    const Py_buffer& bytes =
+        *PyMemoryView_GET_BUFFER(values_.emplace_front(memory_of(given)).ptr());
+    if (bytes.ndim > 0 && !PyBytes_Check(object) &&
+        !nb::isinstance(given, package("ctypes", "Array")))
+      return memory(given, true, true);
+    return {
+        .kind = kind_of(bytes), .size = static_cast<std::size_t>(bytes.len), .value = bytes.buf};
   }
 
   detail::Argument number(detail::Kind kind, std::uint64_t bits) {
@@ -99,14 +114,6 @@ class Arguments {
     argument.reads = reads;
     argument.writes = writes;
     return argument;
-  }
-
-  detail::Argument by_value(nb::handle given) {
-    const nb::object& both = values_.emplace_front(package("peerlane._arrays", "value")(given));
-    const auto bytes = nb::cast<nb::bytes>(both[1]);
-    return {.kind = static_cast<detail::Kind>(nb::cast<char>(both[0])),
-            .size = bytes.size(),
-            .value = bytes.c_str()};
   }
 
   const PlacePtr& place_;

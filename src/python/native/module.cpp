@@ -24,8 +24,7 @@ void translate(const std::exception_ptr& thrown, void* classes) {
 NB_MODULE(_native, module) {  // NOLINT(performance-unnecessary-value-param)
   using namespace peerlane::python;
   nb::set_leak_warnings(false);  // A daemon thread or another library may hold a handle at exit.
-  nb::register_exception_translator(translate,
-                                    package("peerlane._errors", "BY_CODE").release().ptr());
+  nb::register_exception_translator(translate, package("peerlane._errors", "BY_CODE").ptr());
   module.attr("__version__") = PEERLANE_VERSION;
   bind_future(module);
   bind_buffer(module);

@@ -14,7 +14,7 @@ nb::object make_record(const char* name, Fields&&... fields) {
 }
 
 nb::object enumerator(const char* type, std::string_view name) {
-  return make_record(type, std::string(name));
+  return nb::getattr(package("peerlane._records", type), nb::str(name.data(), name.size()));
 }
 
 nb::tuple tuple_of(const Dim3& size) { return nb::make_tuple(size.x, size.y, size.z); }

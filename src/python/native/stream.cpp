@@ -11,28 +11,25 @@ Stream stream_at(std::uintptr_t handle, const Place& place) {
   return pointer_to(handle > 1 ? handle : place.is_host ? 0 : detail::own_default_stream);
 }
 
-/// The attribute, or an invalid object.
-nb::object attribute(nb::handle object, const char* name) {
-  return nb::getattr(object, name, nb::handle());
-}
-
 }  // namespace
 
 HeldStream stream_from(nb::handle given, const Place& place) {
   if (given.is_none()) return {};
   nb::object number = nb::borrow(given);
   if (!PyLong_CheckExact(given.ptr())) {
-    static const nb::handle pytorch = PyUnicode_InternFromString("cuda_stream");
+    static const nb::handle pytorch = interned("cuda_stream");
+    static const nb::handle cupy = interned("ptr");
+    static const nb::handle protocol = interned("__cuda_stream__");
     number = nb::getattr(given, pytorch, nb::handle());
-    if (!number.is_valid()) number = attribute(given, "ptr");
-    if (!number.is_valid() && nb::hasattr(given, "__cuda_stream__"))
-      number = given.attr("__cuda_stream__")()[1];
+    if (!number.is_valid()) number = nb::getattr(given, cupy, nb::handle());
+    if (!number.is_valid() && nb::hasattr(given, protocol)) number = given.attr(protocol)()[1];
   }
   std::uintptr_t handle = 0;
   if (!number.is_valid() || !nb::try_cast(number, handle))
     throw nb::type_error("a stream is one of PyTorch, CuPy or cuda.core, or its handle as an int");
   if (int gpu = -1; handle <= 1 && place.ordinal >= 0 && !number.is(given)) {
-    const nb::object index = attribute(given, "device_index");
+    static const nb::handle device_index = interned("device_index");
+    const nb::object index = nb::getattr(given, device_index, nb::handle());
     if (index.is_valid() && nb::try_cast(index, gpu) && gpu != place.ordinal) {
       raise(Errc::invalid_argument,
             "the stream is the default one of cuda:{}, and the operation is on cuda:{}; pass a "

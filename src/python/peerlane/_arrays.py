@@ -1,4 +1,4 @@
-"""What the native module leaves to Python: arrays without DLPack's C interface, and values."""
+"""What the native module leaves to Python: arrays that it cannot import by itself."""
 
 import ctypes
 import re
@@ -21,7 +21,7 @@ def _capsule(array: Any, **options: object) -> object:
         return array.__dlpack__(**options)
 
 
-def _memory(data: Any) -> memoryview:
+def memory(data: Any) -> memoryview:
     try:
         view = memoryview(data)
     except (TypeError, ValueError):
@@ -37,7 +37,7 @@ def _memory(data: Any) -> memoryview:
 def export(array: Any) -> tuple[object, Callable[[], object] | None]:
     """A capsule or a memoryview; and for a GPU's array, what tells the stream to follow."""
     if not hasattr(array, "__dlpack__"):
-        return _memory(array), None
+        return memory(array), None
     torch, cupy = sys.modules.get("torch"), sys.modules.get("cupy")
     if torch and isinstance(array, torch.Tensor):
         if array.is_neg() or array.is_conj():
@@ -55,22 +55,7 @@ def export(array: Any) -> tuple[object, Callable[[], object] | None]:
     try:
         return _capsule(array), None
     except BufferError:  # DLPack has no records, foreign byte orders or odd strides.
-        return _memory(array), None
-
-
-def is_array(argument: object) -> bool:
-    """Whether a kernel gets the memory of an argument without DLPack, and not its bytes."""
-    is_value = isinstance(argument, bytes | ctypes.Array)
-    return not is_value and _memory(argument).ndim > 0
-
-
-def value(argument: object) -> tuple[str, bytes]:
-    """A kernel argument of a stated type: its kind, as `detail::Kind` spells it, and its bytes."""
-    view = _memory(argument)
-    letter = view.format.lstrip("@=<") if view.ndim == 0 else "other"
-    if letter in ("f", "d"):
-        return "f", view.tobytes()
-    return "i" if letter in tuple("?bBhHiIlLqQ") else "o", view.tobytes()
+        return memory(array), None
 
 
 def check_type(array: object, name: str) -> None:
@@ -83,7 +68,7 @@ def check_type(array: object, name: str) -> None:
 
 
 def in_place(buffer: object, address: int, size: int, read_only: bool) -> memoryview:
-    memory: Any = (ctypes.c_ubyte * size).from_address(address)
-    memory.owner = buffer
-    view = memoryview(memory).cast("B") if size else memoryview(bytearray())
+    array: Any = (ctypes.c_ubyte * size).from_address(address)
+    array.owner = buffer
+    view = memoryview(array).cast("B") if size else memoryview(bytearray())
     return view.toreadonly() if read_only else view
