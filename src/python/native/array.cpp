@@ -7,6 +7,7 @@
 #include <string_view>
 #include <type_traits>
 
+#include "api/handles.hpp"
 #include "base/extent.hpp"
 
 namespace peerlane::python {
@@ -196,7 +197,7 @@ Buffer wrap_foreign(Foreign& array, const PlacePtr& place, Ordering* ordering,
   return parent.strided(shape, strides, array.element_bytes, below);
 }
 
-/// `buffer_from`, without its place. It sets `read_only` if any part is.
+/// Sets `read_only` if any part is.
 Buffer bytes_of(nb::handle given, const PlacePtr& place, Ordering* ordering, bool& read_only) {
   if (const PyBuffer* buffer = instance<PyBuffer>(given)) {
     read_only |= buffer->read_only;
@@ -233,9 +234,16 @@ PyTensor import_array(nb::handle array, const PlacePtr& place, Ordering* orderin
   return result;
 }
 
-PyBuffer buffer_from(nb::handle given, const PlacePtr& place, Ordering* ordering) {
+PyBuffer wrapped(nb::handle given, const PlacePtr& place) {
   PyBuffer result{place, {}};
-  result.buffer = bytes_of(given, place, ordering, result.read_only);
+  result.buffer = bytes_of(given, place, nullptr, result.read_only);
+  if (attempt([&] { detail::Handles::view(result.buffer, place->device); })) {
+    std::ignore = place->device.index();  // After a fork, this says so.
+    raise(Errc::invalid_argument,
+          "wrap: the buffer belongs to another runtime or device; copy it over, or share its "
+          "memory with wrap(buffer.address(), buffer.size(), buffer) and order the work of the two "
+          "yourself");
+  }
   return result;
 }
 

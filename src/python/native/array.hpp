@@ -14,10 +14,10 @@ enum class Use { read, write };
 PyTensor import_array(nb::handle array, const PlacePtr& place, Ordering* ordering);
 
 /// The bytes of a `Buffer`, a `Tensor`, an array, or a list of those, one after another.
-PyBuffer buffer_from(nb::handle given, const PlacePtr& place, Ordering* ordering);
-
-/// The same, for an operation.
 Buffer operand(nb::handle given, const PlacePtr& place, Use use, Ordering& ordering);
+
+/// The same, for `Device.wrap`: it follows no stream, and throws if they are another device's.
+PyBuffer wrapped(nb::handle given, const PlacePtr& place);
 
 /// Whether its class has `__dlpack__`.
 bool has_dlpack(nb::handle object);

@@ -147,10 +147,7 @@ nb::class_<PyDevice> bind_device(nb::module_& module) {
            })
       .def("trim", [](const PyDevice& self) { unlocked([&] { self.place->device.trim(); }); })
       .def(
-          "wrap",
-          [](const PyDevice& self, nb::handle array) {
-            return buffer_from(array, self.place, nullptr);
-          },
+          "wrap", [](const PyDevice& self, nb::handle array) { return wrapped(array, self.place); },
           "array"_a)
       .def(
           "wrap",
