@@ -36,14 +36,18 @@ nb::object result_of(const Future<std::vector<Bytes>>& future) {
 
 void call_when_ready(nb::pointer_and_handle<PyFuture> self, const nb::callable& callback) {
   const auto call = [future = owner_of(self.h), function = owner_of(callback)] {
+    const bool within_on_ready = PyGILState_Check() != 0;
     with_gil([&] {
-      PyObject* const result =
-          PyObject_CallOneArg(object_of(function).ptr(), object_of(future).ptr());
-      if (result == nullptr) PyErr_WriteUnraisable(object_of(function).ptr());
-      Py_XDECREF(result);
+      try {
+        object_of(function)(object_of(future));
+      } catch (nb::python_error& error) {
+        if (!within_on_ready || !defer_interruption(error))
+          error.discard_as_unraisable(object_of(function));
+      }
     });
   };
   self.p->ticket().on_ready(call);
+  resume_interruption();
 }
 
 }  // namespace

@@ -19,6 +19,9 @@ namespace peerlane::python {
 
 using namespace nb::literals;
 
+/// The kernels of one `compile`, `load` or `adopt`. The GIL guards them.
+using Module = std::vector<Kernel>;
+
 /// One device of an open runtime.
 struct Place {
   Device device;
@@ -28,6 +31,9 @@ struct Place {
   /// A `sync` that a signal has interrupted. It may yet take a failure, which the next one throws.
   /// The GIL guards it.
   mutable std::vector<std::shared_future<void>> abandoned_syncs{};
+  /// Those with a `before_unload` hook, which the runtime empties as it closes. A hook's globals
+  /// often hold its kernel, in a cycle that Python cannot see, so it might else never run.
+  mutable std::vector<std::weak_ptr<Module>> hooked_modules{};
 };
 
 /// Shares the ownership of its runtime.
@@ -55,6 +61,12 @@ struct PyTensorMap {
   PlacePtr place;
   TensorMap map;
   bool read_only = false;
+};
+
+struct PyKernel {
+  std::shared_ptr<const Module> module;
+  std::size_t index = 0;
+  std::string entry;
 };
 
 /// Null unless `object` is just that class. It is quicker than a cast.

@@ -17,6 +17,7 @@ struct Dropped {
 // Without a lock, which a fork could leave held.
 std::atomic<Dropped*> dropped{nullptr};
 std::atomic<bool> leaving{false};
+thread_local PyObject* interruption = nullptr;
 
 /// Before 3.14, Python unwinds a thread that wants the GIL while it exits, and that would abort the
 /// process at the first destructor. This stops the unwinding, as later versions do.
@@ -42,6 +43,19 @@ int collect_for_main_thread(void* /*unused*/) {
 Unlocked::~Unlocked() {
   park_if_unwound([this] { PyEval_RestoreThread(state_); });
   collect();
+}
+
+bool defer_interruption(const nb::python_error& error) {
+  if (error.matches(PyExc_Exception)) return false;
+  if (interruption == nullptr) interruption = error.value().inc_ref().ptr();
+  return true;
+}
+
+void resume_interruption() {
+  if (interruption == nullptr) return;
+  const nb::object raised = nb::steal(std::exchange(interruption, nullptr));
+  PyErr_SetObject(raised.type().ptr(), raised.ptr());
+  throw nb::python_error();
 }
 
 std::shared_ptr<const void> owner_of(void* what, void (*release)(void*)) {

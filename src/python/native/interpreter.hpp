@@ -2,10 +2,12 @@
 #pragma once
 
 #include <nanobind/nanobind.h>
+#include <peerlane/error.hpp>
 
 #include <chrono>
 #include <functional>
 #include <memory>
+#include <type_traits>
 #include <utility>
 
 namespace peerlane::python {
@@ -24,10 +26,33 @@ class Unlocked {
   PyThreadState* state_;
 };
 
+/// The library turns whatever a hook or a callback throws into an error of its own, or a line of
+/// its log, and an interruption must become neither. If `error` is one (no `Exception`, as
+/// `KeyboardInterrupt` and `SystemExit` are none), this keeps it for the thread, and is true.
+bool defer_interruption(const nb::python_error& error);
+/// Throws what this thread has deferred, if anything. Needs the GIL.
+void resume_interruption();
+
+/// Calls it without the GIL. An interruption of a hook that it ran takes the place of its outcome.
 template <class Call>
 auto unlocked(Call call) {
-  const Unlocked scope;
-  return call();
+  const auto run = [&] {
+    try {
+      const Unlocked scope;
+      return call();
+    } catch (const Error&) {
+      resume_interruption();
+      throw;
+    }
+  };
+  if constexpr (std::is_void_v<decltype(call())>) {
+    run();
+    resume_interruption();
+  } else {
+    auto result = run();
+    resume_interruption();
+    return result;
+  }
 }
 
 /// An owner that calls `release(what)` under the GIL, once its last copy is gone. Any thread may

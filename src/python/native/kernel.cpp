@@ -20,7 +20,8 @@ std::function<void(void*)> hook_from(const Hook& hook) {
       try {
         object_of(function)(address_of(module));
       } catch (const nb::python_error& error) {
-        raise(Errc::compile_failed, "a module's hook raised: {}", error.what());
+        if (defer_interruption(error)) raise(Errc::cancelled, "a module's hook was interrupted");
+        raise(Errc::compile_failed, "a module's hook raised:\n{}", error.what());
       }
     });
   };
@@ -28,12 +29,18 @@ std::function<void(void*)> hook_from(const Hook& hook) {
 
 /// One kernel for a name, and a list for a list. `make(names)` runs without the GIL.
 template <class Make>
-nb::object kernels_for(const Entries& entries, Make make) {
+nb::object kernels_for(const Place& place, const Entries& entries, const ModuleHooks& hooks,
+                       Make make) {
   const auto* const one = std::get_if<std::string>(&entries);
-  const std::vector<Kernel> kernels =
-      unlocked([&] { return make(one != nullptr ? std::vector{*one} : std::get<1>(entries)); });
-  return one != nullptr ? nb::cast(kernels.front(), nb::rv_policy::copy)
-                        : nb::cast(kernels, nb::rv_policy::copy);
+  const auto names = one != nullptr ? std::vector{*one} : std::get<1>(entries);
+  const auto module = std::make_shared<Module>(unlocked([&] { return make(names); }));
+  if (hooks.before_unload) {
+    std::erase_if(place.hooked_modules, [](const auto& other) { return other.expired(); });
+    place.hooked_modules.push_back(module);
+  }
+  nb::list kernels;
+  for (std::size_t i = 0; i < names.size(); ++i) kernels.append(PyKernel{module, i, names[i]});
+  return one != nullptr ? nb::object(kernels[0]) : nb::object(kernels);
 }
 
 nb::object compile_source(const PyDevice& self, std::string text, const Entries& entries,
@@ -52,7 +59,7 @@ nb::object compile_source(const PyDevice& self, std::string text, const Entries&
                             .target = std::move(target),
                             .hooks = {hook_from(after_load), hook_from(before_unload)},
                             .checked = checked};
-  return kernels_for(entries,
+  return kernels_for(*self.place, entries, source.hooks,
                      [&](const auto& names) { return self.place->device.compile(source, names); });
 }
 
@@ -65,25 +72,25 @@ nb::object load_image(const PyDevice& self, nb::handle path_or_code, const Entri
   } else {
     image.code = code.emplace(path_or_code, Use::read).bytes;
   }
-  return kernels_for(entries,
+  return kernels_for(*self.place, entries, image.hooks,
                      [&](const auto& names) { return self.place->device.load(image, names); });
 }
 
-Kernel adopt_kernel(const PyDevice& self, Address kernel, Address function, nb::handle owner) {
+nb::object adopt_kernel(const PyDevice& self, Address kernel, Address function, nb::handle owner) {
   if ((kernel == 0) == (function == 0))
     raise(Errc::invalid_argument, "adopt: give either `kernel` or `function`, as a handle");
   const Device& device = self.place->device;
   const auto kept = owner_of(owner);
-  return unlocked([&] {
-    return kernel != 0 ? device.adopt(static_cast<CUkern_st*>(pointer_to(kernel)), kept)
-                       : device.adopt(static_cast<CUfunc_st*>(pointer_to(function)), kept);
+  return kernels_for(*self.place, fmt::format("{:#x}", kernel | function), {}, [&](const auto&) {
+    return Module{kernel != 0 ? device.adopt(static_cast<CUkern_st*>(pointer_to(kernel)), kept)
+                              : device.adopt(static_cast<CUfunc_st*>(pointer_to(function)), kept)};
   });
 }
 
 }  // namespace
 
 void bind_kernel(nb::module_& module, nb::class_<PyDevice>& device) {
-  std::ignore = nb::class_<Kernel>(module, "Kernel", nb::is_final());
+  std::ignore = nb::class_<PyKernel>(module, "Kernel", nb::is_final());
   const auto after_load = "after_load"_a = nb::none();
   const auto before_unload = "before_unload"_a = nb::none();
   device

@@ -125,8 +125,12 @@ class Arguments {
   std::forward_list<nb::object> values_;
 };
 
-PyFuture launch_kernel(const PyDevice& self, const Kernel& kernel, nb::handle grid, Shape shape,
+PyFuture launch_kernel(const PyDevice& self, const PyKernel& handle, nb::handle grid, Shape shape,
                        const nb::args& given, nb::handle stream) {
+  if (handle.module->empty())
+    raise(Errc::shutting_down,
+          "launch: the kernel's runtime has been closed; compile it in another");
+  const Kernel kernel = (*handle.module)[handle.index];  // Another thread may close it.
   Ordering ordering(stream, *self.place);
   const Arguments arguments(self.place, ordering, given);
   const Buffer sizes = grid.is_valid() ? operand(grid, self.place, Use::read, ordering) : Buffer();
@@ -194,7 +198,7 @@ void bind_launch(nb::module_& module, nb::class_<PyDevice>& device) {
   device
       .def(
           "launch",
-          [](const PyDevice& self, const Kernel& kernel, const Shape& shape, const nb::args& args,
+          [](const PyDevice& self, const PyKernel& kernel, const Shape& shape, const nb::args& args,
              nb::handle stream) { return launch_kernel(self, kernel, {}, shape, args, stream); },
           "kernel"_a, "shape"_a, "args"_a, "stream"_a = nb::none())
       .def("launch_indirect", launch_kernel, "kernel"_a, "grid"_a, "shape"_a, "args"_a,

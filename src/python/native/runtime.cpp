@@ -28,7 +28,13 @@ struct Session {
 
   /// Without the GIL, which the callbacks that it waits for need.
   void close() {
-    if (getpid() == process) unlocked([&] { runtime.close(); });
+    if (getpid() != process) return;
+    for (const Place& place : places) {
+      for (const auto& hooked : std::exchange(place.hooked_modules, {})) {
+        if (const auto module = hooked.lock()) module->clear();
+      }
+    }
+    unlocked([&] { runtime.close(); });
   }
 
   Runtime runtime;
@@ -59,7 +65,7 @@ void close_all() {
   while (!sessions.empty()) {
     const std::shared_ptr<Session> session = sessions.back().lock();
     sessions.pop_back();
-    if (session) session->close();
+    if (session) attempt([&] { session->close(); });
   }
   leave();
   collect();
