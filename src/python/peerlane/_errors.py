@@ -1,5 +1,6 @@
-"""One exception class for each code."""
+"""One exception class for each code, and the library's messages in Python's spelling."""
 
+import re
 from typing import ClassVar
 
 from ._records import Named
@@ -114,4 +115,28 @@ class ShuttingDown(Error):
     code = Errc.shutting_down
 
 
-BY_CODE = {error.code.value: error for error in Error.__subclasses__()}
+_BY_CODE = {error.code.value: error for error in Error.__subclasses__()}
+
+_SPELLINGS = {
+    "pl::": "pl.",
+    "as in(": "as in_(",
+    "`.pinned = true`": "`pinned=True`",
+    "`.storage`": "`.storage`",  # An attribute, and no option.
+    "exactly one of `.path` and `.code`": "a path, or code, that is not empty",
+    "as `.path` or as `.code`, and as only one": "as a path, or as code, that is not empty",
+    '{.devices = {"cuda:0", "host"}}': 'Runtime(["cuda:0", "host"])',
+}
+
+# The library quotes a user's text, and puts a compiler's log or a traceback on later lines.
+_TOKEN = re.compile(
+    "|".join([r"(?<!\w)'.*?'(?!\w)", r"\n(?s:.*)", *map(re.escape, _SPELLINGS), r"`\.(\w+)`"])
+)
+
+
+def _respell(token: re.Match[str]) -> str:
+    return f"`{token[1]}`" if token[1] else _SPELLINGS.get(token[0], token[0])
+
+
+def from_native(code: str, message: str) -> Error:
+    """What the native module raises for an error of the library."""
+    return _BY_CODE.get(code, Error)(_TOKEN.sub(_respell, message))
