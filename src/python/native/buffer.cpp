@@ -34,6 +34,18 @@ nb::object to_dlpack(const PyBuffer& self, nb::handle stream, Pair max_version, 
   return export_array(self, max_version && max_version->first >= 1);
 }
 
+std::string buffer_repr(const PyBuffer& self) {
+  return repr_on("Buffer", self,
+                 fmt::format(": {} bytes{}{}", self.buffer.size(),
+                             self.buffer.contiguous() ? "" : ", scattered",
+                             self.read_only ? ", read-only" : ""));
+}
+
+std::string tensor_repr(const PyTensor& self) {
+  return repr_on("Tensor", self,
+                 fmt::format(": shape {}, strides {}", self.tensor.shape, self.tensor.strides));
+}
+
 PyBuffer concat_views(const std::vector<PyBuffer>& views) {
   std::vector<Buffer> parts;
   bool read_only = false;
@@ -79,12 +91,14 @@ void bind_buffer(nb::module_& module) {
             return self.with(self.buffer.blocks(block_bytes, std::move(indices)));
           },
           "block_bytes"_a, "indices"_a)
+      .def("__repr__", buffer_repr)
       .def("__dlpack_device__", dlpack_device)
       .def("__dlpack__", to_dlpack, nb::kw_only(), "stream"_a = nb::none(),
            "max_version"_a = nb::none(), "dl_device"_a = nb::none(), "copy"_a = nb::none());
   module.def("concat", concat_views, "views"_a);
 
   nb::class_<PyTensor>(module, "Tensor", nb::is_final())
+      .def("__repr__", tensor_repr)
       .def_prop_ro("view",
                    [](const PyTensor& self) {
                      return PyBuffer{self.place, self.tensor.view, self.read_only};

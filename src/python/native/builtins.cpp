@@ -127,6 +127,7 @@ void bind_builtins(nb::module_& module) {
             new (self) PyBuiltins{device.place, Builtins(device.place->device)};
           },
           "device"_a)
+      .def("__repr__", [](const PyBuiltins& self) { return repr_on("Builtins", self); })
       .def("unary", run_unary, "operation"_a, "type"_a, "source"_a, "to"_a, nb::kw_only(), stream)
       .def("binary", run_binary, "operation"_a, "type"_a, "left"_a, "right"_a, "to"_a,
            nb::kw_only(), stream)

@@ -166,6 +166,10 @@ nb::class_<PyDevice> bind_device(nb::module_& module) {
       .def("receive", post_half<Use::write>, "id"_a, "to"_a, nb::kw_only(), stream, peer, timeout,
            route)
       .def("sync", sync_device)
+      .def("__repr__",
+           [](const PyDevice& self) {
+             return fmt::format("<peerlane.Device {}: {}>", self.place->index, self.place->name);
+           })
       .def(
           "__eq__",
           [](const PyDevice& self, const PyDevice& other) { return self.place == other.place; },

@@ -85,6 +85,18 @@ nb::object PyFuture::get() const {
   return std::visit([](const auto& future) { return result_of(future); }, future_);
 }
 
+std::string PyFuture::repr() const {
+  std::string state = "inherited through fork()";
+  attempt([&] {
+    const detail::Completion& outcome = completion();
+    state = !outcome.settled() ? "pending"
+            : outcome.failure  ? fmt::format("failed: {}", to_string(outcome.failure->code()))
+                               : "succeeded";
+  });
+  return fmt::format("<peerlane.{} {}>",
+                     std::holds_alternative<Transfer>(future_) ? "Transfer" : "Future", state);
+}
+
 void PyFuture::order(Stream stream) const {
   wait_until([&] {
     return detail::Handles::wait_on_until(ticket(), stream, Clock::now() + signal_interval);
@@ -119,6 +131,7 @@ void bind_future(nb::module_& module) {
   std::ignore = nb::class_<Bytes>(module, "_Bytes", nb::type_slots(slots.data()));
 
   nb::class_<PyFuture>(module, "Future", nb::is_generic())
+      .def("__repr__", &PyFuture::repr)
       .def("get", &PyFuture::get)
       .def("wait", &PyFuture::wait)
       .def("wait_on", &PyFuture::wait_on, "stream"_a)

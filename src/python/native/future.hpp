@@ -19,6 +19,8 @@ class PyFuture {
 
   [[nodiscard]] nb::object get() const;
   [[nodiscard]] bool wait_for(Timeout limit) const;
+  /// Its state. A failure does not count as seen by this.
+  [[nodiscard]] std::string repr() const;
   void wait() const;
   void wait_on(nb::handle stream) const;
   [[nodiscard]] const detail::Ticket& ticket() const;

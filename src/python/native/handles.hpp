@@ -1,6 +1,7 @@
 // What Python's objects hold: a C++ handle, and the runtime that must stay open for it.
 #pragma once
 
+#include <fmt/ranges.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
@@ -25,6 +26,8 @@ using Module = std::vector<Kernel>;
 /// One device of an open runtime.
 struct Place {
   Device device;
+  std::string name;
+  std::size_t index = 0;
   bool is_host = false;
   /// Its number, if it is a GPU of this process on its primary context; else -1.
   int ordinal = -1;
@@ -74,6 +77,12 @@ template <class T>
 const T* instance(nb::handle object) {
   static const nb::handle type = nb::type<T>();
   return object.type().is(type) && nb::inst_ready(object) ? nb::inst_ptr<T>(object) : nullptr;
+}
+
+/// The `repr` of a handle that belongs to one device. None asks the library, which may refuse.
+template <class Handle>
+std::string repr_on(const char* type, const Handle& handle, std::string_view details = {}) {
+  return fmt::format("<peerlane.{} on {}{}>", type, handle.place->name, details);
 }
 
 /// Starts a call that cannot be interrupted on a thread of its own, so that waiting for it can.

@@ -90,7 +90,9 @@ nb::object adopt_kernel(const PyDevice& self, Address kernel, Address function, 
 }  // namespace
 
 void bind_kernel(nb::module_& module, nb::class_<PyDevice>& device) {
-  std::ignore = nb::class_<PyKernel>(module, "Kernel", nb::is_final());
+  nb::class_<PyKernel>(module, "Kernel", nb::is_final()).def("__repr__", [](const PyKernel& self) {
+    return fmt::format("<peerlane.Kernel {}>", self.entry);
+  });
   const auto after_load = "after_load"_a = nb::none();
   const auto before_unload = "before_unload"_a = nb::none();
   device

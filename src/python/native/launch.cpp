@@ -151,6 +151,20 @@ Dim3 extent_from(nb::handle given) {
   return {sizes[0], sizes[1], sizes[2]};
 }
 
+std::string shape_repr(nb::handle self) {
+  return nb::str(
+             "peerlane.Shape({0.grid}, {0.block}, shared_bytes={0.shared_bytes}, "
+             "cluster={0.cluster}, cooperative={0.cooperative}, programmatic={0.programmatic})")
+      .format(self)
+      .c_str();
+}
+
+std::string declared_repr(const Declared& self) {
+  return fmt::format(
+      "peerlane.{}({}{})", self.writes ? "out" : "in_", nb::repr(self.passed).c_str(),
+      self.touched.is_none() ? "" : fmt::format(", {}", nb::repr(self.touched).c_str()));
+}
+
 void bind_shape(nb::module_& module) {
   nb::class_<Shape> shape(module, "Shape", nb::is_final());
   shape
@@ -163,6 +177,7 @@ void bind_shape(nb::module_& module) {
           },
           "grid"_a = 1, "block"_a = 1, nb::kw_only(), "shared_bytes"_a = 0, "cluster"_a = 1,
           "cooperative"_a = false, "programmatic"_a = false)
+      .def("__repr__", shape_repr)
       .def_rw("shared_bytes", &Shape::shared_bytes)
       .def_rw("cooperative", &Shape::cooperative)
       .def_rw("programmatic", &Shape::programmatic);
@@ -183,7 +198,7 @@ void bind_shape(nb::module_& module) {
 
 void bind_launch(nb::module_& module, nb::class_<PyDevice>& device) {
   bind_shape(module);
-  std::ignore = nb::class_<Declared>(module, "_Declared", nb::is_final());
+  nb::class_<Declared>(module, "_Declared", nb::is_final()).def("__repr__", declared_repr);
   for (const bool writes : {false, true}) {
     module.def(
         writes ? "out" : "in_",
@@ -192,9 +207,11 @@ void bind_launch(nb::module_& module, nb::class_<PyDevice>& device) {
         },
         "passed"_a, "view"_a = nb::none());
   }
-  nb::class_<PyProfile>(module, "Profile", nb::is_final()).def("end", [](const PyProfile& self) {
-    return PyFuture(self.place, unlocked([&] { return self.profile.end(); }));
-  });
+  nb::class_<PyProfile>(module, "Profile", nb::is_final())
+      .def("__repr__", [](const PyProfile& self) { return repr_on("Profile", self); })
+      .def("end", [](const PyProfile& self) {
+        return PyFuture(self.place, unlocked([&] { return self.profile.end(); }));
+      });
   device
       .def(
           "launch",

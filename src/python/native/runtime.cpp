@@ -13,10 +13,12 @@ namespace {
 
 /// A runtime, which stays open while Python has any handle of it. Dropped under the GIL.
 struct Session {
-  Session(Runtime opened, bool is_node) : runtime(std::move(opened)) {
+  Session(Runtime opened, std::string called, bool is_node)
+      : runtime(std::move(opened)), label(std::move(called)) {
     for (std::size_t i = 0; i < runtime.device_count(); ++i) {
-      Place& place = places.emplace_back(Place{runtime.device(i)});
-      const std::string name = place.device.info().name;
+      const Device device = runtime.device(i);
+      Place& place = places.emplace_back(Place{device, device.info().name, i});
+      const std::string& name = place.name;
       place.is_host = name == "host";
       if (!is_node && name.starts_with("cuda:") && !name.ends_with("/private"))
         std::from_chars(name.data() + 5, name.data() + name.size(), place.ordinal);
@@ -29,6 +31,7 @@ struct Session {
   /// Without the GIL, which the callbacks that it waits for need.
   void close() {
     if (getpid() != process) return;
+    closed = true;
     for (const Place& place : places) {
       for (const auto& hooked : std::exchange(place.hooked_modules, {})) {
         if (const auto module = hooked.lock()) module->clear();
@@ -38,6 +41,8 @@ struct Session {
   }
 
   Runtime runtime;
+  std::string label;  ///< Its name or its node's URL, if any.
+  bool closed = false;
   std::vector<Place> places;
   const pid_t process = getpid();
 };
@@ -46,8 +51,8 @@ struct Session {
 std::vector<std::weak_ptr<Session>> sessions;
 
 struct PyRuntime {
-  PyRuntime(Runtime opened, bool is_node)
-      : session(std::make_shared<Session>(std::move(opened), is_node)) {
+  PyRuntime(Runtime opened, const std::string& label, bool is_node)
+      : session(std::make_shared<Session>(std::move(opened), label, is_node)) {
     std::erase_if(sessions, [](const auto& other) { return other.expired(); });
     sessions.push_back(session);
   }
@@ -87,7 +92,7 @@ void open_runtime(PyRuntime* self, const std::vector<std::string>& devices, nb::
   if (!peer_timeout.is_none()) options.peer_timeout = timeout_from(peer_timeout);
   if (std::any_of(devices.begin(), devices.end(), [](const auto& one) { return one != "host"; }))
     package("peerlane._toolkit", "offer_wheels")();
-  new (self) PyRuntime(unlocked([&] { return Runtime(options); }), false);
+  new (self) PyRuntime(unlocked([&] { return Runtime(options); }), name, false);
 }
 
 PyRuntime connect_to(const std::string& url, const std::string& secret, nb::handle tls,
@@ -96,7 +101,17 @@ PyRuntime connect_to(const std::string& url, const std::string& secret, nb::hand
   if (!timeout.is_none()) options.timeout = timeout_from(timeout);
   auto connected = in_background([url, options] { return peerlane::connect(url, options); });
   wait_for_background(connected);
-  return {connected.get(), true};
+  return {connected.get(), url, true};
+}
+
+std::string runtime_repr(const PyRuntime& self) {
+  const Session& session = *self.session;
+  std::vector<std::string_view> names;
+  names.reserve(session.places.size());
+  for (const Place& place : session.places) names.emplace_back(place.name);
+  return fmt::format("<peerlane.Runtime {}with {}{}>",
+                     session.label.empty() ? "" : quote(session.label) + " ",
+                     fmt::join(names, ", "), session.closed ? "; closed" : "");
 }
 
 PyBuffer open_kept(const PyRuntime& self, const std::string& name) {
@@ -192,6 +207,7 @@ void bind_runtime(nb::module_& module) {
       .def(
           "drop", [](const PyRuntime& self, Text name) { self->drop(name); }, "name"_a, without_gil)
       .def("close", [](const PyRuntime& self) { self.session->close(); })
+      .def("__repr__", runtime_repr)
       .def("__enter__", [](nb::object self) { return self; })
       .def("__exit__", [](const PyRuntime& self, const nb::args&) { self.session->close(); });
   module.def("connect", connect_to, "url"_a, nb::kw_only(), "secret"_a = "", "tls"_a = nb::none(),

@@ -54,6 +54,11 @@ PyTensorMap make_map(const PyDevice& self, const PyBuffer& buffer, nb::handle ty
 
 void bind_tensor_map(nb::module_& module, nb::class_<PyDevice>& device) {
   nb::class_<PyTensorMap>(module, "TensorMap", nb::is_final())
+      .def("__repr__",
+           [](const PyTensorMap& self) {
+             return repr_on("TensorMap", self,
+                            fmt::format(": over {} bytes", self.map.buffer().size()));
+           })
       .def("buffer",
            [](const PyTensorMap& self) {
              return PyBuffer{self.place, self.map.buffer(), self.read_only};

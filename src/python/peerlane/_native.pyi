@@ -340,9 +340,7 @@ class Builtins:
     def softmax(
         self, type: str, matrix: Sequence[int], source: _One, to: _One, *, stream: _Stream = None
     ) -> Future[None]: ...
-    def transpose(
-        self, type: str, matrix: Sequence[int], source: _One, to: _One, *, stream: _Stream = None
-    ) -> Future[None]: ...
+    transpose = softmax
     def layer_norm(
         self,
         type: str,
@@ -355,18 +353,7 @@ class Builtins:
         epsilon: float = 1e-5,
         stream: _Stream = None,
     ) -> Future[None]: ...
-    def rms_norm(
-        self,
-        type: str,
-        matrix: Sequence[int],
-        source: _One,
-        to: _One,
-        *,
-        weight: _One | None = None,
-        bias: _One | None = None,
-        epsilon: float = 1e-5,
-        stream: _Stream = None,
-    ) -> Future[None]: ...
+    rms_norm = layer_norm
 
 def connect(
     url: str,

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import Enum
 from os import PathLike
 
@@ -15,6 +15,9 @@ class Named(str, Enum):
 
     def __str__(self) -> str:
         return self.name
+
+    def __repr__(self) -> str:
+        return repr(self.name)
 
 
 class Route(Named):
@@ -162,7 +165,7 @@ class TensorSpec:
     shape: Sequence[int]
     element_bytes: int = 1
     pitched: bool = False
-    data: object = None
+    data: object = field(default=None, repr=False)
 
 
 # The formats of a tensor map.
