@@ -1,3 +1,5 @@
+import contextlib
+import socket
 import subprocess
 import sys
 import textwrap
@@ -17,6 +19,15 @@ def python(*arguments, status=0, **options):
 
 def script(text, **options):
     return python("-c", textwrap.dedent(text), **options)
+
+
+@contextlib.contextmanager
+def reserved_port():
+    """One that the system gives nobody else meanwhile, and a server with SO_REUSEADDR may take."""
+    with socket.socket() as holder:
+        holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        holder.bind(("127.0.0.1", 0))
+        yield holder.getsockname()[1]
 
 
 def torchrun(ranks, *arguments):

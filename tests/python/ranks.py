@@ -3,7 +3,6 @@
 import os
 import signal
 import sys
-import time
 
 import pytest
 import torch
@@ -20,16 +19,18 @@ for work in dist.batch_isend_irecv(operations):
 assert [tensor.unique().item() for tensor in theirs] == [10 * (1 - rank), 10 * (1 - rank) + 1]
 with pytest.raises(NotImplementedError, match="NCCL"):
     dist.all_reduce(mine[0])
+store = dist.distributed_c10d._get_default_store()
 never = dist.irecv(theirs[0], 1) if rank == 0 else None
 dist.barrier()
 if rank == 0:
     dist.send(mine[0], 1)
+    store.set("sent", "")
     with pytest.raises(RuntimeError, match="rank1"):
         never.wait()
 else:
     dist.recv(theirs[0], 0)
     dist.isend(mine[0], 0, tag=5)  # Left pending.
-    time.sleep(0.3)  # Rank 0's send must hear that it arrived.
+    store.wait(["sent"])  # A send that has not heard of its arrival fails with its peer.
     if sys.argv[1] == "killed":
         os.kill(os.getpid(), signal.SIGKILL)
     raise ValueError("a bug in the model")

@@ -1,5 +1,4 @@
 import os
-import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -8,7 +7,7 @@ import pytest
 import torch
 
 import peerlane as pl
-from programs import python, script, torchrun
+from programs import python, reserved_port, script, torchrun
 
 HERE = Path(__file__).parent
 EXAMPLES = HERE.parent.parent / "tools/examples/torch"
@@ -25,17 +24,23 @@ def test_tensors_as_they_are(rt):
 
 @pytest.mark.parametrize("end,status", [("killed", -9), ("raises", 1)])
 def test_the_back_end_has_tags_and_names_a_lost_rank(end, status):
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = str(probe.getsockname()[1])
-    env = {**os.environ, "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": port, "WORLD_SIZE": "2"}
-    with subprocess.Popen(
-        [sys.executable, HERE / "ranks.py", end], env={**env, "RANK": "1"}
-    ) as last:
-        try:
-            python(HERE / "ranks.py", end, env={**env, "RANK": "0"})
-            assert last.wait(30) == status
-        finally:
-            last.kill()
+    with reserved_port() as port:
+        env = os.environ | {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(port), "WORLD_SIZE": "2"}
+        command = [sys.executable, HERE / "ranks.py", end]
+        with subprocess.Popen(command, env=env | {"RANK": "1"}) as last:
+            try:
+                python(HERE / "ranks.py", end, env=env | {"RANK": "0"})
+                assert last.wait() == status
+            finally:
+                last.kill()
+
+
+def test_ranks_on_two_machines_choose_addresses_that_reach_each_other():
+    command = [HERE / "two_machines.sh", sys.executable, HERE / "addresses.py"]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=200)
+    if done.returncode == 77:
+        pytest.skip("network namespaces cannot be made")
+    assert done.returncode == 0 and done.stdout.count("all reached") == 2, done.stderr
 
 
 def test_a_subgroup_names_ranks_as_the_world_does():

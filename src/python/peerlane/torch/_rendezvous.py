@@ -1,9 +1,11 @@
 """Makes peers of the ranks that share a store."""
 
+import contextlib
+import ipaddress
 import os
 import secrets
 import socket
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from datetime import timedelta
 from pathlib import Path
 from typing import Any
@@ -66,6 +68,7 @@ def join(
     timeout: timedelta,
     **options: Any,
 ) -> Runtime:
+    launcher = _host_of(store)
     # A store outlives restarts and earlier runtimes, whose keys must not be read again.
     store = dist.PrefixStore(f"peerlane/{os.environ.get('TORCHELASTIC_RESTART_COUNT', 0)}", store)
     store = dist.PrefixStore(str(store.add(f"calls/{rank}", 1)), store)
@@ -80,8 +83,14 @@ def join(
             raise Timeout(f"{', '.join(absent)} did not join within {timeout}") from error
         return [store.get(key).decode() for key in keys]
 
-    together = len(set(gather("machine", _network_identity()))) == 1
-    options.setdefault("listen", f"tcp://{'127.0.0.1' if together else _own_host()}:0")
+    host = _own_host(gather, launcher)
+    if "listen" not in options:
+        if not host:
+            raise InvalidArgument(
+                f"the ranks are on several machines, but {launcher} leads none of them to a "
+                "network; set PEERLANE_HOST to an address at which the others reach this one"
+            )
+        options["listen"] = f"tcp://[{host}]:0" if ":" in host else f"tcp://{host}:0"
     made_up = store.compare_set("secret", "", secrets.token_hex(32)).decode()
     options.setdefault("secret", os.environ.get("PEERLANE_SECRET") or made_up)
     runtime = Runtime(devices, name=peer(rank), **options)
@@ -121,18 +130,36 @@ def _network_identity() -> str:
     return f"{socket.gethostname()} {boot} {os.stat('/proc/self/ns/net').st_ino}"
 
 
-def _own_host() -> str:
-    """PEERLANE_HOST, or this machine's address on the way to the launcher's store."""
-    host = os.environ.get("PEERLANE_HOST")
-    if not host:
-        target = os.environ.get("MASTER_ADDR") or socket.gethostname()
-        family, kind, _, _, address = socket.getaddrinfo(target, 1, type=socket.SOCK_DGRAM)[0]
-        with socket.socket(family, kind) as probe:
+def _host_of(store: dist.Store) -> str:
+    """Where the store is served, as far as that is known."""
+    while isinstance(store, dist.PrefixStore):
+        store = store.underlying_store
+    if isinstance(store, dist.TCPStore):
+        return store.host
+    return os.environ.get("MASTER_ADDR") or socket.gethostname()
+
+
+def _own_host(gather: Callable[[str, str], list[str]], launcher: str) -> str:
+    """An address at which the other ranks reach this one, or "". Every rank must call it."""
+    chosen = os.environ.get("PEERLANE_HOST")
+    if len(set(gather("machine", _network_identity()))) == 1:
+        return chosen or "127.0.0.1"
+    own = chosen or _host_toward(launcher)
+    others = gather("host", own)
+    # On the launcher's own machine, its name often stands for the loopback.
+    return own or next(filter(None, map(_host_toward, filter(None, others))), "")
+
+
+def _host_toward(target: str) -> str:
+    """This machine's address on the way to `target`; "" if that is the loopback, or unknown."""
+    try:
+        found = socket.getaddrinfo(target, 1, type=socket.SOCK_DGRAM)
+    except OSError:
+        return ""
+    for family, kind, _, _, address in found:
+        with contextlib.suppress(OSError), socket.socket(family, kind) as probe:
             probe.connect(address)  # It picks a route, and sends nothing.
             host = str(probe.getsockname()[0])
-        if host.startswith("127.") or host == "::1":
-            raise InvalidArgument(
-                f"the ranks are on several machines, but {target} leads to the loopback here; "
-                "set PEERLANE_HOST to an address at which the others reach this one"
-            )
-    return f"[{host}]" if ":" in host else host
+            if not ipaddress.ip_address(host).is_loopback:
+                return host
+    return ""
