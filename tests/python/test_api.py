@@ -1,17 +1,21 @@
 import ast
 import asyncio
+import ctypes
 import json
 import os
 import subprocess
 import time
 import weakref
+from datetime import timedelta
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 import peerlane as pl
+from programs import reserved_port
 
+SECRET = "known to this test alone"
 SOURCE = """
 #include <peerlane/arguments.cuh>
 __global__ void number(peerlane::TensorSpan<float, 2> x) {
@@ -75,6 +79,137 @@ def test_numbers_take_the_type_of_their_parameter(rt):
     assert x.tolist() == [6, 3, 3, 1.5]
 
 
+def test_values_of_a_stated_type_are_passed_as_they_are(rt):
+    class Pair(ctypes.Structure):
+        _fields_ = [("One", ctypes.c_short), ("two", ctypes.c_short)]
+
+    a, x = rt.device(0), np.ones(4, "f4")
+    scale, shape = a.compile(SOURCE, "scale"), pl.Shape(1, 32)
+    a.launch(scale, shape, x, ctypes.c_float(2), Pair(4, 0))
+    a.launch(scale, shape, x, np.float32(3).tobytes(), (ctypes.c_short * 2)(1, 0)).wait()
+    with pytest.raises(pl.InvalidArgument, match="argument 2 is an integer"):
+        a.launch(scale, shape, x, ctypes.c_int(2), 4)
+    with pytest.raises(pl.InvalidArgument, match="objects"):
+        a.launch(scale, shape, ctypes.py_object(x), 2, 4)
+    with pytest.raises(TypeError, match="this str has no memory"):
+        a.launch(scale, shape, x, "2", 4)
+    assert x.tolist() == [6, 2, 2, 2]
+
+
+def test_before_unload_runs_by_the_time_that_the_runtime_has_closed(rt):
+    a, loaded, unloaded = rt.device(0), [], []
+    kernel = a.compile(SOURCE, "scale", after_load=loaded.append, before_unload=unloaded.append)
+    a.launch(kernel, pl.Shape(1, 1), np.ones(1, "f4"), 1, 1)
+    rt.close()
+    assert len(loaded) == 2 and sorted(unloaded) == sorted(loaded)
+    with pytest.raises(pl.ShuttingDown):
+        a.launch(kernel, pl.Shape(1, 1), None, 1, 1)
+
+
+@pytest.mark.parametrize("interruption", [KeyboardInterrupt, SystemExit])
+def test_an_interruption_passes_through_hooks_and_callbacks(rt, interruption):
+    def interrupt(_):
+        raise interruption
+
+    def on_the_second_device(module):
+        loaded.append(module)
+        if len(loaded) == 2:
+            raise interruption
+
+    a, loaded = rt.device(0), []
+    for hook in (interrupt, on_the_second_device):
+        with pytest.raises(interruption):
+            a.compile(SOURCE, "scale", after_load=hook)
+    a.compile(SOURCE, "scale", before_unload=interrupt)
+    with pytest.raises(interruption):
+        a.trim()
+    with pytest.raises(interruption):
+        rt.device(1).trim()
+    (settled := a.read(b"x")).get()
+    with pytest.raises(interruption):
+        settled.on_ready(interrupt)
+    with pytest.raises(pl.CompileFailed, match="ZeroDivisionError"):
+        a.compile(SOURCE, "scale", after_load=lambda _: 1 / 0)
+
+
+def test_wrap_refuses_a_buffer_from_elsewhere(rt):
+    buffer = rt.device(0).allocate(b"abcd")
+    assert rt.device(0).wrap(buffer).address() == buffer.address()
+    rt.device(0).sync()
+    with pl.Runtime(["host"]) as other:
+        for device in (other.device(0), rt.device(1)):
+            for given in (buffer, [buffer, buffer], pl.tensor(buffer, [4], [1], 1)):
+                with pytest.raises(pl.InvalidArgument, match="another runtime or device"):
+                    device.wrap(given)
+            shared = device.wrap(buffer.address(), buffer.size(), buffer)
+            assert device.read(shared).get() == b"abcd"
+
+
+def test_messages_are_spelled_as_in_python(rt):
+    a = rt.device(0)
+    scattered = a.allocate(8).strided([2], [4], 1)
+    kernel = a.compile(SOURCE, "scale")
+    for call, advice in [
+        (lambda: a.receive(1, scattered, timeout=0).get(), "raise `timeout`"),
+        (lambda: a.send(2, scattered, timeout=-1), "or pl.forever"),
+        (lambda: a.launch(kernel, pl.Shape(), scattered, 1, 1), "as in_(parent, view)"),
+        (scattered.in_place, "`pinned=True`"),
+        (lambda: pl.Runtime([]), 'as in Runtime(["cuda:0", "host"])'),
+        (lambda: a.load(b"", "k"), "give a path, or code"),
+        # A user's own text stays.
+        (lambda: rt.open("it's pl::in `.timeout`"), "'it's pl::in `.timeout`'"),
+        (lambda: a.compile("#error pl::in `.timeout`", "k"), "#error pl::in `.timeout`"),
+    ]:
+        with pytest.raises(pl.Error) as caught:
+            call()
+        assert advice in str(caught.value)
+
+
+def test_handles_and_records_say_what_they_are(rt):
+    a = rt.device(1)
+    frozen, late = a.wrap(b"abcdefgh"), a.receive(1, bytearray(1))
+    assert repr(late) == "<peerlane.Transfer pending>"
+    assert "side='receive'" in repr(rt.pending())
+    late.cancel()
+    assert late.wait_for(pl.forever) and repr(late) == "<peerlane.Transfer failed: cancelled>"
+    with pytest.raises(pl.Cancelled):  # Showing a failure is not looking at it.
+        a.sync()
+    (done := a.read(frozen)).get()
+    shown = {
+        rt: "Runtime with host, host; closed",
+        a: "Device 1: host",
+        done: "Future succeeded",
+        frozen.strided([2], [4], 1): "Buffer on host: 2 bytes, scattered, read-only",
+        pl.tensor(frozen, [2, 2], [4, 2], 2): "Tensor on host: shape [2, 2], strides [4, 2]",
+        a.compile(SOURCE, ["number", "scale"])[1]: "Kernel scale",
+        a.start_profile(): "Profile on host",
+        pl.Builtins(a): "Builtins on host",
+    }
+    rt.close()
+    assert list(map(repr, shown)) == [f"<peerlane.{text}>" for text in shown.values()]
+    assert repr(pl.in_(frozen)) == f"peerlane.in_({frozen!r})"
+    shape = eval(repr(pl.Shape((2, 3), 32, shared_bytes=8)), {"peerlane": pl})
+    assert (shape.grid, shape.block, shape.shared_bytes) == ((2, 3, 1), (32, 1, 1), 8)
+
+
+def test_peers_use_tls_on_both_sides_or_on_neither(tmp_path):
+    options = {"secret": SECRET, "tls": pl.Tls()}
+    with pl.Runtime(["host"], name="a", listen="tcp://127.0.0.1:0", **options) as a:
+        with pl.Runtime(["host"], name="b", **options) as b:
+            b.add_peer("a", a.address())
+            a.add_peer("b")
+            a.device(0).send(1, b"hello", peer="b", route="tcp")
+            b.device(0).receive(1, got := bytearray(5), peer="a").get()
+            assert got == b"hello"
+        with pl.Runtime(["host"], name="c", secret=SECRET) as c:
+            c.add_peer("a", a.address())
+            with pytest.raises(pl.Unauthorized, match="set `tls` on both"):
+                c.receive_message(1, peer="a").get()
+    absent = pl.Tls(tmp_path / "absent.pem", tmp_path / "key.pem", tmp_path / "authority.pem")
+    with pytest.raises(pl.Error, match=r"\.pem"):
+        pl.Runtime(["host"], name="a", listen="tcp://127.0.0.1:0", secret="s", tls=absent)
+
+
 def test_a_kernel_takes_a_strided_array(rt):
     a, x = rt.device(0), np.zeros((2, 4), "f4")
     a.launch(a.compile(SOURCE, "number"), pl.Shape(1, (2, 2)), pl.out(x[::-1, ::2])).wait()
@@ -115,6 +250,13 @@ def test_errors_have_their_classes(rt):
         rt.device(0).send(1, np.array([None]))
 
 
+def name_of(statement):
+    match statement:
+        case ast.FunctionDef(name) | ast.AnnAssign(ast.Name(name)) | ast.Assign([ast.Name(name)]):
+            return name
+    return "_"
+
+
 def test_the_stub_has_every_name():
     stub = ast.parse((Path(pl.__file__).parent / "_native.pyi").read_text())
     declared = {node.name: node for node in stub.body if hasattr(node, "name")}
@@ -123,10 +265,7 @@ def test_the_stub_has_every_name():
             continue
         assert name in declared and name in pl.__all__
         if isinstance(thing, type):
-            members = {
-                getattr(n, "name", None) or getattr(getattr(n, "target", None), "id", "_")
-                for n in declared[name].body
-            }
+            members = set(map(name_of, declared[name].body))
             assert {m for m in members if m[0] != "_"} == {m for m in vars(thing) if m[0] != "_"}
 
 
@@ -138,25 +277,50 @@ def test_await(rt):
     assert asyncio.run(both()) == b"hello"
 
 
-@pytest.mark.skipif("PEERLANE_PROGRAM" not in os.environ, reason="needs the peerlane program")
-def test_a_node_keeps_a_buffer_between_connections(tmp_path):
-    url, config = f"unix:{tmp_path}/s", tmp_path / "node.json"
-    config.write_text(
-        json.dumps({"devices": ["host"], "listen": [url], "allow_host_kernels": True})
-    )
-    with subprocess.Popen([os.environ["PEERLANE_PROGRAM"], "serve", "--config", config]) as node:
-        try:
-            while node.poll() is None and not (tmp_path / "s").exists():
-                time.sleep(0.1)
-            with pl.connect(url) as rt:
-                a = rt.device(0)
-                x = a.allocate(np.ones(2, "f4"))
-                a.launch(a.compile(SOURCE, "scale"), pl.Shape(1, 32), x, 2.5, 2).get()
-                rt.keep("x", x)
-            with pl.connect(url) as rt:
-                assert rt.device(0).read(rt.open("x")).get().cast("f").tolist() == [2.5, 2.5]
-                rt.drop("x")
-                with pytest.raises(pl.NotFound):
-                    rt.open("x")
-        finally:
-            node.terminate()
+@pytest.fixture
+def node(tmp_path):
+    """The Unix and TCP addresses of a node that answers."""
+    if "PEERLANE_PROGRAM" not in os.environ:
+        pytest.skip("needs the peerlane program")
+    (tmp_path / "secret").write_text(SECRET)
+    with reserved_port() as port:
+        urls = [f"unix:{tmp_path}/s", f"tcp://127.0.0.1:{port}"]
+        settings = {"devices": ["host"], "listen": urls, "allow_host_kernels": True}
+        config = tmp_path / "node.json"
+        config.write_text(json.dumps({**settings, "secret_file": "secret", "tls": True}))
+        with subprocess.Popen([os.environ["PEERLANE_PROGRAM"], "serve", "--config", config]) as run:
+            try:
+                while not answers(urls[1]):
+                    assert run.poll() is None
+                    time.sleep(0.05)
+                yield urls
+            finally:
+                run.terminate()
+
+
+def answers(url):
+    try:
+        pl.connect(url, secret=SECRET, tls=pl.Tls()).close()
+    except pl.Unavailable:
+        return False
+    return True
+
+
+def test_a_node_keeps_a_buffer_between_connections(node):
+    unix, tcp = node
+    with pl.connect(unix, secret=SECRET) as rt:
+        a = rt.device(0)
+        x = a.allocate(np.ones(2, "f4"))
+        a.launch(a.compile(SOURCE, "scale"), pl.Shape(1, 32), x, 2.5, 2).get()
+        rt.keep("x", x)
+        with pytest.raises(pl.Error, match="node"):
+            a.send(1, np.ones(2))
+    with pl.connect(tcp, secret=SECRET, tls=pl.Tls(), timeout=timedelta(minutes=1)) as rt:
+        assert repr(rt) == f"<peerlane.Runtime '{tcp}' with host>"
+        assert rt.device(0).read(rt.open("x")).get().cast("f").tolist() == [2.5, 2.5]
+        rt.drop("x")
+        with pytest.raises(pl.NotFound):
+            rt.open("x")
+    for wrong in ({"secret": SECRET}, {"secret": "another", "tls": pl.Tls()}):
+        with pytest.raises(pl.Unauthorized):
+            pl.connect(tcp, **wrong)

@@ -41,6 +41,16 @@ def test_d2_exit_with_work_pending():
     """)
 
 
+def test_before_unload_runs_at_exit_for_a_kernel_that_its_hook_keeps():
+    assert "unloaded" in script("""
+        import peerlane as pl
+        def hook(module):
+            print("unloaded")
+        a = pl.Runtime(["host"]).device(0)
+        kernel = a.compile("__global__ void k() {}", "k", before_unload=hook)
+    """)
+
+
 @pytest.mark.parametrize("call", ["got.get()", "got.wait()", "got.wait_on(0)", "a.sync()"])
 def test_ctrl_c_ends_a_wait_and_loses_nothing(call):
     assert "interrupted" in script(f"""

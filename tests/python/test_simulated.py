@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from programs import script
+from programs import python, script
 
 DRIVER = Path(os.environ.get("PEERLANE_PROGRAM", "")).parent / "tests/support/sim"
 ENV = {**os.environ, "LD_LIBRARY_PATH": str(DRIVER), "PEERLANE_SIM_GPUS": "2"}
@@ -33,6 +33,11 @@ def test_a_wait_for_a_stream_honours_ctrl_c_between_two_gpus():
         """,
         env={**ENV, "PEERLANE_NVRTC": "libcuda.so.1"},
     )
+
+
+def test_an_application_s_kernels_and_streams():
+    program = Path(__file__).parent / "application.py"
+    assert "all ran" in python(program, env={**ENV, "PEERLANE_NVRTC": "libcuda.so.1"})
 
 
 @pytest.mark.skipif(not importlib.util.find_spec("nvidia"), reason="no wheel of NVIDIA's")
