@@ -41,6 +41,26 @@ def test_d2_exit_with_work_pending():
     """)
 
 
+def test_d2_exit_while_a_daemon_thread_runs_python_within_a_call():
+    assert "left" in script("""
+        import os, sys, threading, time, peerlane as pl
+        a, inside = pl.Runtime(["host"]).device(0), threading.Event()
+        class Array:
+            __dlpack__ = None
+            def __dlpack_device__(self):
+                while True:
+                    inside.set()
+                    time.sleep(0.001)
+        threading.Thread(target=a.send, args=(1, Array()), daemon=True).start()
+        inside.wait()
+        class Last:  # The thread wants the GIL meanwhile.
+            def __del__(self, sleep=time.sleep, write=os.write):
+                sleep(0.1)
+                write(1, b"left")
+        sys.last = Last()
+    """)
+
+
 def test_before_unload_runs_at_exit_for_a_kernel_that_its_hook_keeps():
     assert "unloaded" in script("""
         import peerlane as pl

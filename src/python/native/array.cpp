@@ -147,7 +147,7 @@ Foreign describe(nb::handle array) {
     }
   }
 
-  const nb::object both = package("peerlane._arrays", "export")(array);
+  const nb::object both = call_package("peerlane._arrays", "export", array);
   const nb::object exported = both[0];
   if (PyMemoryView_Check(exported.ptr())) {
     from_memoryview(exported, found);
@@ -261,7 +261,7 @@ bool has_dlpack(nb::handle object) {
 
 nb::object memory_of(nb::handle object) {
   nb::object view = plain_memory(object);
-  return view.is_valid() ? std::move(view) : package("peerlane._arrays", "memory")(object);
+  return view.is_valid() ? std::move(view) : call_package("peerlane._arrays", "memory", object);
 }
 
 void check_writable(bool read_only) {

@@ -69,8 +69,8 @@ void bind_buffer(nb::module_& module) {
       .def("in_place",
            [](nb::pointer_and_handle<PyBuffer> self) {
              const std::span<std::byte> bytes = self.p->buffer.in_place();
-             return package("peerlane._arrays", "in_place")(self.h, address_of(bytes.data()),
-                                                            bytes.size(), self.p->read_only);
+             return call_package("peerlane._arrays", "in_place", self.h, address_of(bytes.data()),
+                                 bytes.size(), self.p->read_only);
            })
       .def(
           "slice",

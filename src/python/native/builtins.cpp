@@ -28,7 +28,7 @@ struct Call {
 
   Buffer typed(nb::handle array, nb::handle type_name, Use use) {
     if (instance<PyBuffer>(array) == nullptr)
-      package("peerlane._arrays", "check_type")(array, type_name);
+      call_package("peerlane._arrays", "check_type", array, type_name);
     return operand(array, place, use, ordering);
   }
 

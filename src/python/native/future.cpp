@@ -39,7 +39,7 @@ void call_when_ready(nb::pointer_and_handle<PyFuture> self, const nb::callable& 
     const bool within_on_ready = PyGILState_Check() != 0;
     with_gil([&] {
       try {
-        object_of(function)(object_of(future));
+        call_python(object_of(function), nb::make_tuple(object_of(future)));
       } catch (nb::python_error& error) {
         if (!within_on_ready || !defer_interruption(error))
           error.discard_as_unraisable(object_of(function));
@@ -141,7 +141,7 @@ void bind_future(nb::module_& module) {
           "timeout"_a)
       .def("on_ready", call_when_ready, "callback"_a)
       .def("__await__", [](nb::handle self) {
-        return package("peerlane._asyncio", "result_of")(self).attr("__await__")();
+        return call_package("peerlane._asyncio", "result_of", self).attr("__await__")();
       });
   nb::class_<PyTransfer, PyFuture>(module, "Transfer").def("cancel", [](const PyTransfer& self) {
     return self.ticket().cancel();

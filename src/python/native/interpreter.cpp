@@ -33,6 +33,15 @@ template <class Call>
   trap.armed = false;
 }
 
+/// `call` returns a new reference, or sets Python's error.
+template <class Call>
+nb::object from_python(Call call) {
+  PyObject* result = nullptr;
+  park_if_unwound([&] { result = call(); });
+  if (result == nullptr) throw nb::python_error();
+  return nb::steal(result);
+}
+
 int collect_for_main_thread(void* /*unused*/) {
   collect();
   return 0;
@@ -98,8 +107,13 @@ nb::handle package(const char* module, const char* name) {
   // wait for the static while it holds that.
   static auto& known = *new std::map<std::pair<const char*, const char*>, nb::handle>;
   nb::handle& found = known[{module, name}];
-  if (!found.is_valid()) found = nb::getattr(nb::module_::import_(module), name).release();
+  if (!found.is_valid())
+    found = nb::getattr(from_python([&] { return PyImport_ImportModule(module); }), name).release();
   return found;
+}
+
+nb::object call_python(nb::handle function, const nb::tuple& arguments) {
+  return from_python([&] { return PyObject_CallObject(function.ptr(), arguments.ptr()); });
 }
 
 }  // namespace peerlane::python

@@ -89,6 +89,16 @@ void wait_until(Done done) {
 /// A name of a Python module, which is imported once. Both texts must be literals.
 nb::handle package(const char* module, const char* name);
 
+/// Calls Python code, which may give up the GIL. A daemon thread that is in it while Python exits
+/// stays there; in a plain call, it would abort the process.
+nb::object call_python(nb::handle function, const nb::tuple& arguments = nb::tuple());
+
+/// `call_python` of a name of one of the package's modules.
+template <class... Arguments>
+nb::object call_package(const char* module, const char* name, Arguments&&... arguments) {
+  return call_python(package(module, name), nb::make_tuple(std::forward<Arguments>(arguments)...));
+}
+
 /// A name for look-ups, to be kept in a static.
 inline nb::handle interned(const char* name) { return PyUnicode_InternFromString(name); }
 

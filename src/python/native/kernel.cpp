@@ -18,7 +18,7 @@ std::function<void(void*)> hook_from(const Hook& hook) {
   return [function = owner_of(*hook)](void* module) {
     with_gil([&] {
       try {
-        object_of(function)(address_of(module));
+        call_python(object_of(function), nb::make_tuple(address_of(module)));
       } catch (const nb::python_error& error) {
         if (defer_interruption(error)) raise(Errc::cancelled, "a module's hook was interrupted");
         raise(Errc::compile_failed, "a module's hook raised:\n{}", error.what());

@@ -5,18 +5,20 @@
 namespace peerlane::python {
 namespace {
 
-void translate(const std::exception_ptr& thrown, void* make_error) {
+void translate(const std::exception_ptr& thrown, void* /*unused*/) {
   try {
     std::rethrow_exception(thrown);
   } catch (const Error& error) {
-    PyErr_Clear();  // Python is called next.
     // A message may quote a compiler or a peer, whose text need not be UTF-8.
     const nb::object text = nb::steal(PyUnicode_DecodeUTF8(
         error.what(), static_cast<Py_ssize_t>(std::strlen(error.what())), "backslashreplace"));
-    const nb::object made =
-        nb::steal(PyObject_CallFunction(static_cast<PyObject*>(make_error), "sO",
-                                        std::string(to_string(error.code())).c_str(), text.ptr()));
-    if (made.is_valid()) PyErr_SetObject(made.type().ptr(), made.ptr());
+    try {
+      const nb::object made = call_package("peerlane._errors", "from_native",
+                                           std::string(to_string(error.code())), text);
+      PyErr_SetObject(made.type().ptr(), made.ptr());
+    } catch (nb::python_error& interruption) {
+      interruption.restore();
+    }
   }
 }
 
@@ -26,7 +28,7 @@ void translate(const std::exception_ptr& thrown, void* make_error) {
 NB_MODULE(_native, module) {  // NOLINT(performance-unnecessary-value-param)
   using namespace peerlane::python;
   nb::set_leak_warnings(false);  // A daemon thread or another library may hold a handle at exit.
-  nb::register_exception_translator(translate, package("peerlane._errors", "from_native").ptr());
+  nb::register_exception_translator(translate);
   module.attr("__version__") = PEERLANE_VERSION;
   bind_future(module);
   bind_buffer(module);

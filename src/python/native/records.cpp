@@ -10,11 +10,11 @@ namespace {
 
 template <class... Fields>
 nb::object make_record(const char* name, Fields&&... fields) {
-  return package("peerlane._records", name)(std::forward<Fields>(fields)...);
+  return call_package("peerlane._records", name, std::forward<Fields>(fields)...);
 }
 
 nb::object enumerator(const char* type, std::string_view name) {
-  return nb::getattr(package("peerlane._records", type), nb::str(name.data(), name.size()));
+  return make_record(type, nb::str(name.data(), name.size()));
 }
 
 nb::tuple tuple_of(const Dim3& size) { return nb::make_tuple(size.x, size.y, size.z); }

@@ -91,7 +91,7 @@ void open_runtime(PyRuntime* self, const std::vector<std::string>& devices, nb::
   if (cache_dir) options.cache_dir = cache_dir->string();
   if (!peer_timeout.is_none()) options.peer_timeout = timeout_from(peer_timeout);
   if (std::any_of(devices.begin(), devices.end(), [](const auto& one) { return one != "host"; }))
-    package("peerlane._toolkit", "offer_wheels")();
+    call_package("peerlane._toolkit", "offer_wheels");
   new (self) PyRuntime(unlocked([&] { return Runtime(options); }), name, false);
 }
 

@@ -22,7 +22,8 @@ HeldStream stream_from(nb::handle given, const Place& place) {
     static const nb::handle protocol = interned("__cuda_stream__");
     number = nb::getattr(given, pytorch, nb::handle());
     if (!number.is_valid()) number = nb::getattr(given, cupy, nb::handle());
-    if (!number.is_valid() && nb::hasattr(given, protocol)) number = given.attr(protocol)()[1];
+    if (!number.is_valid() && nb::hasattr(given, protocol))
+      number = call_python(given.attr(protocol))[1];
   }
   std::uintptr_t handle = 0;
   if (!number.is_valid() || !nb::try_cast(number, handle))
@@ -41,7 +42,7 @@ HeldStream stream_from(nb::handle given, const Place& place) {
 }
 
 HeldStream CurrentStream::on(const Place& place) const {
-  if (exchange == nullptr) return stream_from(function(), place);
+  if (exchange == nullptr) return stream_from(call_python(function), place);
   void* handle = nullptr;
   if (exchange->current_stream(dlpack::cuda, device_id, &handle) != 0) throw nb::python_error();
   return {stream_at(address_of(handle), place)};
