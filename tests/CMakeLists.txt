@@ -1,10 +1,15 @@
 find_package(doctest REQUIRED)
 add_subdirectory(support)
+# Tests take longer to compile than to run.
+add_compile_options($<$<CONFIG:Release>:-O1>)
+
+peerlane_library(test_model USES test_support SOURCES
+  model/campaign.cpp model/generator.cpp model/player.cpp model/program.cpp model/reference.cpp)
 
 function(peerlane_test_program target)
   add_executable(${target} ${ARGN})
   peerlane_own_code(${target})
-  target_link_libraries(${target} PRIVATE test_support)
+  target_link_libraries(${target} PRIVATE test_model test_support)
 endfunction()
 
 # peerlane_test(NAME [ENV variable=value...] COMMAND ...). Exit status 77 is a skip.
@@ -19,7 +24,8 @@ endfunction()
 
 peerlane_test_program(unit unit/main.cpp unit/access_table_test.cpp unit/host_test.cpp
   unit/disk_cache_test.cpp unit/failing_files.cpp
-  unit/matcher_test.cpp unit/open_test.cpp unit/planner_test.cpp unit/pool_test.cpp)
+  unit/matcher_test.cpp unit/open_test.cpp unit/planner_test.cpp unit/pool_test.cpp
+  unit/reference_test.cpp)
 peerlane_test(unit COMMAND unit)
 
 # One suite, in two programs: on the real driver, if any, and on the simulated one.
@@ -49,10 +55,10 @@ peerlane_test(gpu.features COMMAND conformance cuda:0,cuda:0 --test-suite=featur
 peerlane_test(gpu.fault COMMAND gpu_fault)
 
 peerlane_test_program(peers peers/main.cpp peers/connections_test.cpp peers/ipc_test.cpp
-  peers/ipc_wire_test.cpp peers/processes_test.cpp peers/support.cpp peers/transfers_test.cpp
-  peers/ucx_test.cpp peers/wire_test.cpp)
+  peers/ipc_wire_test.cpp peers/model_test.cpp peers/processes_test.cpp peers/support.cpp
+  peers/transfers_test.cpp peers/ucx_test.cpp peers/wire_test.cpp)
 target_link_libraries(peers PRIVATE OpenSSL::Crypto)
-set(any_route --source-file=*transfers_test*,*processes_test*)
+set(any_route --source-file=*transfers_test*,*processes_test*,*model_test*)
 set(on_loopback UCX_NET_DEVICES=lo UCX_TLS=tcp)
 peerlane_test(peers ENV ${on_loopback} COMMAND peers host,host)
 peerlane_test(peers.tcp ENV PEERLANE_TEST_ROUTE=tcp COMMAND peers host,host ${any_route})
@@ -64,6 +70,11 @@ peerlane_test(gpu.peers ENV ${on_loopback},cuda_copy COMMAND peers cuda:0,cuda:0
 peerlane_test(gpu.peers.tcp ENV PEERLANE_TEST_ROUTE=tcp COMMAND peers cuda:0,cuda:0 ${any_route})
 peerlane_test(gpu.peers.ucx
   ENV PEERLANE_TEST_ROUTE=ucx ${on_loopback},cuda_copy COMMAND peers cuda:0,cuda:0 ${any_route})
+
+peerlane_library(test_workload USES test_support SOURCES faults/workload.cpp)
+peerlane_test_program(faults faults/failing_sockets.cpp faults/sockets_test.cpp)
+target_link_libraries(faults PRIVATE test_workload)
+peerlane_test(faults COMMAND faults)
 
 peerlane_test_program(fuzz fuzz/files.cpp fuzz/main.cpp fuzz/sockets.cpp)
 target_link_libraries(fuzz PRIVATE OpenSSL::Crypto)
@@ -84,9 +95,9 @@ if(TARGET peerlane_cuda_headers)
   target_sources(conformance_cases PRIVATE
     conformance/application_test.cpp conformance/ready_code_test.cpp)
   peerlane_test_program(simulated simulated/main.cpp simulated/compiler_test.cpp simulated/refusal_test.cpp
-    simulated/features_test.cpp simulated/ipc_test.cpp simulated/movers_test.cpp
+    simulated/features_test.cpp simulated/ipc_test.cpp simulated/model_test.cpp simulated/movers_test.cpp
     simulated/topology_test.cpp $<TARGET_OBJECTS:conformance_cases>)
-  target_link_libraries(simulated PRIVATE simulated_driver)
+  target_link_libraries(simulated PRIVATE test_workload simulated_driver)
   # Or an LD_LIBRARY_PATH with the real driver would win.
   target_link_options(simulated PRIVATE LINKER:--disable-new-dtags)
   foreach(rig driver peers node same private one-way eight to-host from-host)

@@ -126,6 +126,7 @@ void Session::dispatch(Decoder in) {
     case Type::copy: return transfer(in);
     case Type::send_message:
     case Type::receive_message: return message(in);
+    case Type::forget: return forget(in);
     case Type::cancel: return answer(encoded(halves_.cancel(in.next())));
     case Type::open: return answer_with(holdings_.add(request_.serial, runtime.open(text())));
     case Type::pending: return answer(encoded(runtime.pending()));
@@ -146,11 +147,11 @@ void Session::dispatch(Decoder in) {
         return std::string();
       });
     case Type::end_profile:
-      return void(submit(Result::time, [&] { return holdings_.profile(in.next()).end(); }));
+      return void(submit(Result::time, [&] { return holdings_.end_profile(in.next()); }));
 
     case Type::release: holdings_.release(in.next()); break;
     case Type::clear_failure: buffer_in(in).clear_failure(); break;
-    case Type::start_profile: holdings_.add(request_.serial, device_in(in).start_profile()); break;
+    case Type::start_profile: holdings_.start_profile(request_.serial, device_in(in)); break;
     case Type::drop: runtime.drop(text()); break;
     case Type::remove_peer: runtime.remove_peer(text()); break;
     case Type::keep: {
@@ -161,12 +162,6 @@ void Session::dispatch(Decoder in) {
     case Type::add_peer: {
       const std::string_view name = text();
       runtime.add_peer(name, text());
-      break;
-    }
-    case Type::forget: {
-      const IdUsers::Key key = key_in(in);
-      runtime.forget(key.first, key.second);
-      commons_.ids.note_forgotten(key);
       break;
     }
     default:
@@ -192,7 +187,8 @@ void Session::describe(Decoder& in) {
 }
 
 void Session::confirm() {
-  if ((request_.flags & 1) != 0) outlet_.say({.type = Type::taken, .serial = request_.serial});
+  if ((request_.flags & Header::wants_taken) != 0)
+    outlet_.say({.type = Type::taken, .serial = request_.serial});
 }
 
 void Session::aside(std::function<std::string()> work) {

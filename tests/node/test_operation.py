@@ -1,8 +1,10 @@
 """What an operator sees: status, metrics, stops, faults and peers."""
 
+import os
 import shutil
 import signal
 import subprocess
+from unittest import mock
 
 from plain_client import open_socket
 from serving import CONFIGS, NodeCase, run
@@ -47,6 +49,11 @@ class Operation(NodeCase):
             ["promtool", "check", "metrics"], input=page, capture_output=True, text=True
         )
         self.assertEqual((checked.returncode, checked.stdout + checked.stderr), (0, ""))
+
+    def test_status_ignores_no_tls_file(self):
+        url = self.start().url
+        for option in ("--certificate-file", "--key-file", "--authority-file"):
+            self.assertIn("tls lacks a file", run("status", url, option, "a.pem").stderr)
 
     def test_http_turns_away_what_is_no_scrape(self):
         node = self.start()
@@ -115,6 +122,22 @@ class Operation(NodeCase):
             client.wait(launched)
         self.assertEqual(node.process.wait(20), 1)
 
+    def test_a_compiler_and_its_files_go_with_the_node(self):
+        compiler, fifo, scratch = (self.folder / name for name in ("c++", "fifo", "scratch"))
+        compiler.write_text(f"#!/bin/sh\n(echo began; sleep 100) >{fifo} &\nwait\n")
+        compiler.chmod(0o700)
+        scratch.mkdir()
+        os.mkfifo(fifo)
+        said = self.enterContext(os.fdopen(os.open(fifo, os.O_RDONLY | os.O_NONBLOCK), "rb", 0))
+        with mock.patch.dict(os.environ, PEERLANE_HOST_CXX=str(compiler), TMPDIR=str(scratch)):
+            node = self.start(devices=["host"])
+        self.connect(node.url).post("compile", 0, ["k"], "", "k.cu", [], [], [], 0, 0, "", 0)
+        self.eventually(lambda: said.read(99) == b"began\n")
+        self.assertIsNone(said.read(99))
+        node.kill()
+        self.eventually(lambda: said.read(99) == b"")
+        self.assertEqual(list(scratch.iterdir()), [])
+
     def test_a_lost_client_leaves_though_its_partner_is_stuck(self):
         node = self.start(limits={"clients": 2})
         lost, stuck = self.connect(node.url), self.connect(node.url)
@@ -139,6 +162,21 @@ class Operation(NodeCase):
         stuck.call("stats")
         self.assertEqual(len(timed.call("end_profile", profile)), 8)
 
+    def test_one_client_cannot_open_the_profiles_of_all(self):
+        node = self.start()
+        greedy, other = self.connect(node.url), self.connect(node.url)
+        profiles = [greedy.post("start_profile", 0) for _ in range(300)]
+        greedy.wait(profiles[63])
+        with self.fails("resource_limit", "64 open profiles"):
+            greedy.wait(profiles[64])
+        greedy.call("stats")
+        other.call("start_profile", 0)
+        for way, profile in (("end_profile", profiles[0]), ("release", profiles[1])):
+            greedy.call(way, profile)
+            greedy.call("start_profile", 0)
+            with self.fails("resource_limit"):
+                greedy.call("start_profile", 0)
+
     def test_a_client_that_leaves_drops_no_turn_with_a_peer(self):
         a = self.start(self.configure("a", peers={"b": ""}))
         b = self.start(self.configure("b", peers={"a": a.url}))
@@ -156,6 +194,16 @@ class Operation(NodeCase):
         late = self.connect(a.url)
         with self.fails("timeout"):
             late.wait(late.half("receive", 7, late.allocate(0, 4), "b"))
+
+    def test_forgetting_an_id_of_a_peer_leaves_the_nodes_own_turn_to_its_client(self):
+        node = self.start(peers={"b": ""})
+        client = self.connect(node.url)
+        with self.fails("timeout"):
+            client.wait(client.half("send", 7, client.allocate(0, 4), "node", seconds=0))
+        client.call("forget", 7, "b")
+        self.assertEqual(node.metric("failed_turns"), 1)
+        client.call("close")
+        self.eventually(lambda: node.metric("failed_turns") == 0)
 
     def test_a_live_socket_stays_and_a_stale_one_is_replaced(self):
         node = self.start()

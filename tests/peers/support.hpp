@@ -57,7 +57,7 @@ class Child {
 
 /// The runtime "a", for children that echo.
 struct Parent {
-  static pl::RuntimeOptions options();
+  static pl::RuntimeOptions options(pl::Timeout peer_timeout = 2s);
 
   /// `role` is `echo` or a variant of it.
   [[nodiscard]] std::unique_ptr<Child> start(const std::string& name,
@@ -71,10 +71,7 @@ struct Parent {
   pl::Device device = rt.device(0);
 };
 
-/// This process's mappings of peerlane's shared memory, whose label starts so.
-std::size_t count_shared(std::string_view label);
-
-/// The entries of a folder under /proc/self.
-std::size_t count_own(const char* folder);
+/// The role `model`: plays the second runtime of the parent's random programs, until it is killed.
+[[noreturn]] void play_programs(const pl::Runtime& rt, const std::string& device);
 
 }  // namespace test
