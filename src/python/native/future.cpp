@@ -20,34 +20,55 @@ nb::object memoryview_of(Bytes bytes) {
   return nb::steal(view);
 }
 
-template <class T>
-T result_of(const detail::Ticket& ticket) {
-  T result{};
-  ticket.get(result);
-  return result;
+nb::object result_of(const Future<void>& /*future*/) { return nb::none(); }
+nb::object result_of(const Future<Bytes>& future) { return memoryview_of(future.get()); }
+nb::object result_of(const Future<Report>& future) { return record(future.get()); }
+
+nb::object result_of(const Future<std::chrono::nanoseconds>& future) {
+  return nb::float_(seconds_of(future.get()));
+}
+
+nb::object result_of(const Future<std::vector<Bytes>>& future) {
+  nb::list parts;
+  for (Bytes& part : future.get()) parts.append(memoryview_of(std::move(part)));
+  return parts;
 }
 
 void call_when_ready(nb::pointer_and_handle<PyFuture> self, const nb::callable& callback) {
   const auto call = [future = owner_of(self.h), function = owner_of(callback)] {
+    const bool within_on_ready = PyGILState_Check() != 0;
     with_gil([&] {
-      PyObject* const result =
-          PyObject_CallOneArg(object_of(function).ptr(), object_of(future).ptr());
-      if (result == nullptr) PyErr_WriteUnraisable(object_of(function).ptr());
-      Py_XDECREF(result);
+      try {
+        call_python(object_of(function), nb::make_tuple(object_of(future)));
+      } catch (nb::python_error& error) {
+        if (!within_on_ready || !defer_interruption(error))
+          error.discard_as_unraisable(object_of(function));
+      }
     });
   };
   self.p->ticket().on_ready(call);
+  resume_interruption();
 }
 
 }  // namespace
 
+const detail::Ticket& PyFuture::ticket() const {
+  return *std::visit([](const auto& future) { return &detail::Handles::ticket(future); }, future_);
+}
+
+const detail::Completion& PyFuture::completion() const {
+  return *std::visit([](const auto& future) { return &detail::Handles::completion(future); },
+                     future_);
+}
+
 bool PyFuture::wait_for(Timeout limit) const {
-  if (ticket_.wait_for({})) return true;
-  const Time deadline = after(Clock::now(), std::max<std::chrono::nanoseconds>(limit, {}));
+  if (completion().settled()) return true;
   if (limit.count() <= 0) return false;
+  const Time deadline = after(Clock::now(), limit);
   bool settled = false;
   wait_until([&] {
-    settled = ticket_.wait_for(std::min<Clock::duration>(deadline - Clock::now(), signal_interval));
+    settled =
+        ticket().wait_for(std::min<Clock::duration>(deadline - Clock::now(), signal_interval));
     return settled || Clock::now() >= deadline;
   });
   return settled;
@@ -56,29 +77,29 @@ bool PyFuture::wait_for(Timeout limit) const {
 void PyFuture::settle() const {
   std::ignore = wait_for(forever);
   collect();
-  ticket_.get();
+  ticket().get();
 }
 
 nb::object PyFuture::get() const {
   settle();
-  switch (result_) {
-    case Result::bytes: return memoryview_of(result_of<Bytes>(ticket_));
-    case Result::report: return record(result_of<Report>(ticket_));
-    case Result::seconds:
-      return nb::float_(seconds_of(result_of<std::chrono::nanoseconds>(ticket_)));
-    case Result::list_of_bytes: {
-      nb::list parts;
-      for (Bytes& part : result_of<std::vector<Bytes>>(ticket_))
-        parts.append(memoryview_of(std::move(part)));
-      return parts;
-    }
-    default: return nb::none();
-  }
+  return std::visit([](const auto& future) { return result_of(future); }, future_);
+}
+
+std::string PyFuture::repr() const {
+  std::string state = "inherited through fork()";
+  attempt([&] {
+    const detail::Completion& outcome = completion();
+    state = !outcome.settled() ? "pending"
+            : outcome.failure  ? fmt::format("failed: {}", to_string(outcome.failure->code()))
+                               : "succeeded";
+  });
+  return fmt::format("<peerlane.{} {}>",
+                     std::holds_alternative<Transfer>(future_) ? "Transfer" : "Future", state);
 }
 
 void PyFuture::order(Stream stream) const {
   wait_until([&] {
-    return detail::Handles::wait_on_until(ticket_, stream, Clock::now() + signal_interval);
+    return detail::Handles::wait_on_until(ticket(), stream, Clock::now() + signal_interval);
   });
 }
 
@@ -110,6 +131,7 @@ void bind_future(nb::module_& module) {
   std::ignore = nb::class_<Bytes>(module, "_Bytes", nb::type_slots(slots.data()));
 
   nb::class_<PyFuture>(module, "Future", nb::is_generic())
+      .def("__repr__", &PyFuture::repr)
       .def("get", &PyFuture::get)
       .def("wait", &PyFuture::wait)
       .def("wait_on", &PyFuture::wait_on, "stream"_a)
@@ -119,7 +141,7 @@ void bind_future(nb::module_& module) {
           "timeout"_a)
       .def("on_ready", call_when_ready, "callback"_a)
       .def("__await__", [](nb::handle self) {
-        return package("peerlane._asyncio", "result_of")(self).attr("__await__")();
+        return call_package("peerlane._asyncio", "result_of", self).attr("__await__")();
       });
   nb::class_<PyTransfer, PyFuture>(module, "Transfer").def("cancel", [](const PyTransfer& self) {
     return self.ticket().cancel();

@@ -1,6 +1,7 @@
 // What Python's objects hold: a C++ handle, and the runtime that must stay open for it.
 #pragma once
 
+#include <fmt/ranges.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
@@ -19,15 +20,23 @@ namespace peerlane::python {
 
 using namespace nb::literals;
 
+/// The kernels of one `compile`, `load` or `adopt`. The GIL guards them.
+using Module = std::vector<Kernel>;
+
 /// One device of an open runtime.
 struct Place {
   Device device;
+  std::string name;
+  std::size_t index = 0;
   bool is_host = false;
   /// Its number, if it is a GPU of this process on its primary context; else -1.
   int ordinal = -1;
   /// A `sync` that a signal has interrupted. It may yet take a failure, which the next one throws.
   /// The GIL guards it.
   mutable std::vector<std::shared_future<void>> abandoned_syncs{};
+  /// Those with a `before_unload` hook, which the runtime empties as it closes. A hook's globals
+  /// often hold its kernel, in a cycle that Python cannot see, so it might else never run.
+  mutable std::vector<std::weak_ptr<Module>> hooked_modules{};
 };
 
 /// Shares the ownership of its runtime.
@@ -57,11 +66,23 @@ struct PyTensorMap {
   bool read_only = false;
 };
 
+struct PyKernel {
+  std::shared_ptr<const Module> module;
+  std::size_t index = 0;
+  std::string entry;
+};
+
 /// Null unless `object` is just that class. It is quicker than a cast.
 template <class T>
 const T* instance(nb::handle object) {
   static const nb::handle type = nb::type<T>();
   return object.type().is(type) && nb::inst_ready(object) ? nb::inst_ptr<T>(object) : nullptr;
+}
+
+/// The `repr` of a handle that belongs to one device. None asks the library, which may refuse.
+template <class Handle>
+std::string repr_on(const char* type, const Handle& handle, std::string_view details = {}) {
+  return fmt::format("<peerlane.{} on {}{}>", type, handle.place->name, details);
 }
 
 /// Starts a call that cannot be interrupted on a thread of its own, so that waiting for it can.

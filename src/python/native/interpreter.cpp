@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include <atomic>
+#include <map>
 
 namespace peerlane::python {
 namespace {
@@ -16,6 +17,7 @@ struct Dropped {
 // Without a lock, which a fork could leave held.
 std::atomic<Dropped*> dropped{nullptr};
 std::atomic<bool> leaving{false};
+thread_local PyObject* interruption = nullptr;
 
 /// Before 3.14, Python unwinds a thread that wants the GIL while it exits, and that would abort the
 /// process at the first destructor. This stops the unwinding, as later versions do.
@@ -31,6 +33,15 @@ template <class Call>
   trap.armed = false;
 }
 
+/// `call` returns a new reference, or sets Python's error.
+template <class Call>
+nb::object from_python(Call call) {
+  PyObject* result = nullptr;
+  park_if_unwound([&] { result = call(); });
+  if (result == nullptr) throw nb::python_error();
+  return nb::steal(result);
+}
+
 int collect_for_main_thread(void* /*unused*/) {
   collect();
   return 0;
@@ -41,6 +52,19 @@ int collect_for_main_thread(void* /*unused*/) {
 Unlocked::~Unlocked() {
   park_if_unwound([this] { PyEval_RestoreThread(state_); });
   collect();
+}
+
+bool defer_interruption(const nb::python_error& error) {
+  if (error.matches(PyExc_Exception)) return false;
+  if (interruption == nullptr) interruption = error.value().inc_ref().ptr();
+  return true;
+}
+
+void resume_interruption() {
+  if (interruption == nullptr) return;
+  const nb::object raised = nb::steal(std::exchange(interruption, nullptr));
+  PyErr_SetObject(raised.type().ptr(), raised.ptr());
+  throw nb::python_error();
 }
 
 std::shared_ptr<const void> owner_of(void* what, void (*release)(void*)) {
@@ -78,8 +102,18 @@ void with_gil(const std::function<void()>& call) {
   call();
 }
 
-nb::object package(const char* module, const char* name) {
-  return nb::module_::import_(module).attr(name);
+nb::handle package(const char* module, const char* name) {
+  // Not a static for each caller: an import may give up the GIL, and a second thread would then
+  // wait for the static while it holds that.
+  static auto& known = *new std::map<std::pair<const char*, const char*>, nb::handle>;
+  nb::handle& found = known[{module, name}];
+  if (!found.is_valid())
+    found = nb::getattr(from_python([&] { return PyImport_ImportModule(module); }), name).release();
+  return found;
+}
+
+nb::object call_python(nb::handle function, const nb::tuple& arguments) {
+  return from_python([&] { return PyObject_CallObject(function.ptr(), arguments.ptr()); });
 }
 
 }  // namespace peerlane::python

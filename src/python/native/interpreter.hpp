@@ -2,10 +2,12 @@
 #pragma once
 
 #include <nanobind/nanobind.h>
+#include <peerlane/error.hpp>
 
 #include <chrono>
 #include <functional>
 #include <memory>
+#include <type_traits>
 #include <utility>
 
 namespace peerlane::python {
@@ -24,10 +26,33 @@ class Unlocked {
   PyThreadState* state_;
 };
 
+/// The library turns whatever a hook or a callback throws into an error of its own, or a line of
+/// its log, and an interruption must become neither. If `error` is one (no `Exception`, as
+/// `KeyboardInterrupt` and `SystemExit` are none), this keeps it for the thread, and is true.
+bool defer_interruption(const nb::python_error& error);
+/// Throws what this thread has deferred, if anything. Needs the GIL.
+void resume_interruption();
+
+/// Calls it without the GIL. An interruption of a hook that it ran takes the place of its outcome.
 template <class Call>
 auto unlocked(Call call) {
-  const Unlocked scope;
-  return call();
+  const auto run = [&] {
+    try {
+      const Unlocked scope;
+      return call();
+    } catch (const Error&) {
+      resume_interruption();
+      throw;
+    }
+  };
+  if constexpr (std::is_void_v<decltype(call())>) {
+    run();
+    resume_interruption();
+  } else {
+    auto result = run();
+    resume_interruption();
+    return result;
+  }
 }
 
 /// An owner that calls `release(what)` under the GIL, once its last copy is gone. Any thread may
@@ -61,7 +86,26 @@ void wait_until(Done done) {
   }
 }
 
-/// A name of one of the package's Python modules.
-nb::object package(const char* module, const char* name);
+/// A name of a Python module, which is imported once. Both texts must be literals.
+nb::handle package(const char* module, const char* name);
+
+/// Calls Python code, which may give up the GIL. A daemon thread that is in it while Python exits
+/// stays there; in a plain call, it would abort the process.
+nb::object call_python(nb::handle function, const nb::tuple& arguments = nb::tuple());
+
+/// `call_python` of a name of one of the package's modules.
+template <class... Arguments>
+nb::object call_package(const char* module, const char* name, Arguments&&... arguments) {
+  return call_python(package(module, name), nb::make_tuple(std::forward<Arguments>(arguments)...));
+}
+
+/// A name for look-ups, to be kept in a static.
+inline nb::handle interned(const char* name) { return PyUnicode_InternFromString(name); }
+
+/// What the object's class has under that name, or an invalid object. Unlike `getattr`, it runs no
+/// Python, and makes no exception for what is absent.
+inline nb::object class_attribute(nb::handle object, nb::handle name) {
+  return nb::borrow(_PyType_Lookup(Py_TYPE(object.ptr()), name.ptr()));
+}
 
 }  // namespace peerlane::python

@@ -1,8 +1,10 @@
 // Launches, their shapes and their profiles.
 #include <boost/container/small_vector.hpp>
 
+#include <algorithm>
 #include <bit>
 #include <forward_list>
+#include <string_view>
 
 #include "base/binding.hpp"
 #include "python/native/array.hpp"
@@ -22,6 +24,15 @@ struct PyProfile {
   PlacePtr place;
   Profile profile;
 };
+
+/// The kind of a value that states its type, as a NumPy scalar does.
+detail::Kind kind_of(const Py_buffer& value) {
+  std::string_view type = value.format;
+  type.remove_prefix(std::min(type.find_first_not_of("@=<"), type.size()));
+  if (value.ndim > 0 || type.size() != 1) return detail::Kind::other;
+  if (type == "f" || type == "d") return detail::Kind::floating;
+  return type.find_first_of("?bBhHiIlLqQ") == 0 ? detail::Kind::integer : detail::Kind::other;
+}
 
 /// Converts the arguments of one launch. They point into this, and into the caller's objects.
 class Arguments {
@@ -52,15 +63,19 @@ class Arguments {
           !argument.touched->contiguous())
         raise(Errc::invalid_argument, "only a contiguous buffer or array is passed with a view");
       argument.kind = detail::Kind::pointer;
-      argument.touched =
-          &views_.emplace_front(buffer_from(use->touched, place_, &ordering_).buffer);
+      argument.touched = &views_.emplace_front(operand(use->touched, place_, Use::read, ordering_));
       return argument;
     }
     if (instance<PyTensor>(given) != nullptr || instance<PyTensorMap>(given) != nullptr ||
-        nb::hasattr(given.type(), "__dlpack__") ||
-        nb::cast<bool>(package("peerlane._arrays", "is_array")(given)))
+        has_dlpack(given))
       return memory(given, true, true);
-    return by_value(given);
+    const Py_buffer& bytes =
+        *PyMemoryView_GET_BUFFER(values_.emplace_front(memory_of(given)).ptr());
+    if (bytes.ndim > 0 && !PyBytes_Check(object) &&
+        !nb::isinstance(given, package("ctypes", "Array")))
+      return memory(given, true, true);
+    return {
+        .kind = kind_of(bytes), .size = static_cast<std::size_t>(bytes.len), .value = bytes.buf};
   }
 
   detail::Argument number(detail::Kind kind, std::uint64_t bits) {
@@ -101,14 +116,6 @@ class Arguments {
     return argument;
   }
 
-  detail::Argument by_value(nb::handle given) {
-    const nb::object& both = values_.emplace_front(package("peerlane._arrays", "value")(given));
-    const auto bytes = nb::cast<nb::bytes>(both[1]);
-    return {.kind = static_cast<detail::Kind>(nb::cast<char>(both[0])),
-            .size = bytes.size(),
-            .value = bytes.c_str()};
-  }
-
   const PlacePtr& place_;
   Ordering& ordering_;
   boost::container::small_vector<detail::Argument, 16> all_;
@@ -118,8 +125,12 @@ class Arguments {
   std::forward_list<nb::object> values_;
 };
 
-PyFuture launch_kernel(const PyDevice& self, const Kernel& kernel, nb::handle grid, Shape shape,
+PyFuture launch_kernel(const PyDevice& self, const PyKernel& handle, nb::handle grid, Shape shape,
                        const nb::args& given, nb::handle stream) {
+  if (handle.module->empty())
+    raise(Errc::shutting_down,
+          "launch: the kernel's runtime has been closed; compile it in another");
+  const Kernel kernel = (*handle.module)[handle.index];  // Another thread may close it.
   Ordering ordering(stream, *self.place);
   const Arguments arguments(self.place, ordering, given);
   const Buffer sizes = grid.is_valid() ? operand(grid, self.place, Use::read, ordering) : Buffer();
@@ -140,6 +151,20 @@ Dim3 extent_from(nb::handle given) {
   return {sizes[0], sizes[1], sizes[2]};
 }
 
+std::string shape_repr(nb::handle self) {
+  return nb::str(
+             "peerlane.Shape({0.grid}, {0.block}, shared_bytes={0.shared_bytes}, "
+             "cluster={0.cluster}, cooperative={0.cooperative}, programmatic={0.programmatic})")
+      .format(self)
+      .c_str();
+}
+
+std::string declared_repr(const Declared& self) {
+  return fmt::format(
+      "peerlane.{}({}{})", self.writes ? "out" : "in_", nb::repr(self.passed).c_str(),
+      self.touched.is_none() ? "" : fmt::format(", {}", nb::repr(self.touched).c_str()));
+}
+
 void bind_shape(nb::module_& module) {
   nb::class_<Shape> shape(module, "Shape", nb::is_final());
   shape
@@ -152,6 +177,7 @@ void bind_shape(nb::module_& module) {
           },
           "grid"_a = 1, "block"_a = 1, nb::kw_only(), "shared_bytes"_a = 0, "cluster"_a = 1,
           "cooperative"_a = false, "programmatic"_a = false)
+      .def("__repr__", shape_repr)
       .def_rw("shared_bytes", &Shape::shared_bytes)
       .def_rw("cooperative", &Shape::cooperative)
       .def_rw("programmatic", &Shape::programmatic);
@@ -172,7 +198,7 @@ void bind_shape(nb::module_& module) {
 
 void bind_launch(nb::module_& module, nb::class_<PyDevice>& device) {
   bind_shape(module);
-  std::ignore = nb::class_<Declared>(module, "_Declared", nb::is_final());
+  nb::class_<Declared>(module, "_Declared", nb::is_final()).def("__repr__", declared_repr);
   for (const bool writes : {false, true}) {
     module.def(
         writes ? "out" : "in_",
@@ -181,13 +207,15 @@ void bind_launch(nb::module_& module, nb::class_<PyDevice>& device) {
         },
         "passed"_a, "view"_a = nb::none());
   }
-  nb::class_<PyProfile>(module, "Profile", nb::is_final()).def("end", [](const PyProfile& self) {
-    return PyFuture(self.place, unlocked([&] { return self.profile.end(); }));
-  });
+  nb::class_<PyProfile>(module, "Profile", nb::is_final())
+      .def("__repr__", [](const PyProfile& self) { return repr_on("Profile", self); })
+      .def("end", [](const PyProfile& self) {
+        return PyFuture(self.place, unlocked([&] { return self.profile.end(); }));
+      });
   device
       .def(
           "launch",
-          [](const PyDevice& self, const Kernel& kernel, const Shape& shape, const nb::args& args,
+          [](const PyDevice& self, const PyKernel& kernel, const Shape& shape, const nb::args& args,
              nb::handle stream) { return launch_kernel(self, kernel, {}, shape, args, stream); },
           "kernel"_a, "shape"_a, "args"_a, "stream"_a = nb::none())
       .def("launch_indirect", launch_kernel, "kernel"_a, "grid"_a, "shape"_a, "args"_a,
