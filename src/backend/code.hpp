@@ -53,6 +53,9 @@ struct Parameter {
   [[nodiscard]] detail::Kind kind() const noexcept {
     return static_cast<detail::Kind>(type & 0xff);
   }
+  // Known only of code that was compiled here.
+  [[nodiscard]] bool is_bool() const noexcept { return type == ('o' | 1 << 8); }
+  [[nodiscard]] bool is_struct() const noexcept { return type == ('o' | 1 << 9); }
 
   std::uint32_t offset = 0;
   std::uint32_t size = 0;

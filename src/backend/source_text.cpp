@@ -27,9 +27,13 @@ template <int = 0> __device__ void cudaTriggerProgrammaticLaunchCompletion() {
 }
 #endif
 namespace __peerlane {
-template <class T> struct Kind { static constexpr unsigned type = 'o'; };
+// The bits above the letter are those of `Parameter::is_bool` and `is_struct`.
+template <class T> struct Kind {
+  static constexpr unsigned type = 'o' | (__is_class(T) || __is_union(T)) << 9;
+};
 template <class T> struct Kind<T*> { static constexpr unsigned type = 'p'; };
 #define __PEERLANE_KIND(T, L) template <> struct Kind<T> { static constexpr unsigned type = L; };
+__PEERLANE_KIND(bool, 'o' | 1 << 8)
 __PEERLANE_KIND(float, 'f') __PEERLANE_KIND(double, 'f')
 __PEERLANE_KIND(short, 'i') __PEERLANE_KIND(unsigned short, 'i')
 __PEERLANE_KIND(int, 'i') __PEERLANE_KIND(unsigned, 'i')

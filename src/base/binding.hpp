@@ -15,7 +15,7 @@ inline constexpr Kind any_array{'A'};     ///< A `Tensor`, or a pointer if it is
 /// As a stream's handle: the legacy default stream of the operation's device, whichever context is
 /// current.
 inline constexpr std::uintptr_t own_default_stream = ~std::uintptr_t{0};
-/// The same for the calling thread's own default stream.
+/// The same for the calling thread's own default stream. No other handle is as high as these two.
 inline constexpr std::uintptr_t own_per_thread_stream = ~std::uintptr_t{1};
 
 }  // namespace peerlane::detail

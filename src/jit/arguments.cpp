@@ -133,6 +133,11 @@ Operand typed_for(const backend::Parameter& wanted, Operand given, float& narrow
   const bool whole = given.kind == detail::any_integer;
   std::int64_t integer = 0;
   std::memcpy(&integer, given.value, sizeof integer);
+  if (wanted.is_struct())
+    raise(Errc::invalid_argument,
+          "the parameter is a struct, as __half is, and takes no plain number; pass its bytes");
+  if (wanted.is_bool() && (!whole || (integer != 0 && integer != 1)))
+    raise(Errc::invalid_argument, "the parameter is a bool; pass a truth value, 0 or 1");
   if (whole && wanted.kind() == Kind::pointer)
     raise(Errc::invalid_argument,
           "the parameter is a pointer, and {} is a number; pass an array or a buffer, or an "

@@ -79,6 +79,21 @@ def test_numbers_take_the_type_of_their_parameter(rt):
     assert x.tolist() == [6, 3, 3, 1.5]
 
 
+def test_a_bool_takes_a_truth_value_and_a_struct_no_number(rt):
+    source = """struct Half { short bits; };
+    __global__ void k(int* x, bool add, Half by) { if (add) *x += by.bits; }"""
+    a, x, three = rt.device(0), np.zeros(1, "i4"), np.int16(3)
+    kernel = a.compile(source, "k")
+    for truth in (True, False, 1, 0, np.True_):
+        a.launch(kernel, pl.Shape(), x, truth, three).wait()
+    for wrong in (2, -1, 1.0):
+        with pytest.raises(pl.InvalidArgument, match="argument 2: .* bool"):
+            a.launch(kernel, pl.Shape(), x, wrong, three)
+    with pytest.raises(pl.InvalidArgument, match="argument 3: .* struct"):
+        a.launch(kernel, pl.Shape(), x, True, 3)
+    assert x[0] == 9
+
+
 def test_values_of_a_stated_type_are_passed_as_they_are(rt):
     class Pair(ctypes.Structure):
         _fields_ = [("One", ctypes.c_short), ("two", ctypes.c_short)]

@@ -1,4 +1,6 @@
 // Machines of several GPUs, with peer access that is missing, limited or broken.
+#include "base/binding.hpp"
+#include "base/extent.hpp"
 #include "tests/simulated/setup.hpp"
 #include "tests/support/application.hpp"
 #include "tests/support/rig.hpp"
@@ -72,6 +74,23 @@ TEST_CASE("wrapped memory of another process is not written by peer access") {
   const pl::Buffer column = pair.b.wrap(memory.get(), 100).strided({9}, {11}, 1);
   CHECK(pair.rt.copy(upload(pair.a, noise(9, 1)), column).get().route == pl::Route::staged);
   CHECK(holds(column, noise(9, 1)));
+}
+
+TEST_CASE("a binding's default streams are those of the operation's GPU, whichever is current") {
+  const Pair pair;
+  Latch latch(pair.b);
+  const pl::Buffer x = pair.b.allocate(4);
+  const app::Context second(1);
+  const app::Kernel stall(second, kernel_text, "stall");
+  stall.launch(nullptr, 1, latch.flags(), nullptr, 0U, std::size_t{0});
+  {
+    const app::Context first(0);
+    CHECK(pair.b.fill(x, 1U, {.stream = pl::pointer_to(2)}).wait_for(patience));
+    for (const auto own : {pl::detail::own_default_stream, pl::detail::own_per_thread_stream})
+      CHECK_FALSE(pair.b.read(x, {.stream = pl::pointer_to(own)}).wait_for(a_while));
+  }
+  latch.open();
+  pair.b.sync();
 }
 
 TEST_CASE("each direction among 2 to 8 GPUs gets its own route") {

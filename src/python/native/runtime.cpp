@@ -131,7 +131,7 @@ PyTransfer copy_buffer(const PyRuntime& self, const PyBuffer& from, const PyBuff
   const TransferOptions options = transfer_options(ordering, {}, timeout, route);
   // A default stream of the source's GPU is none of the destination's, so there `wait()` blocks.
   if (!from.place->is_host && from.place->ordinal != to.place->ordinal &&
-      address_of(options.stream.handle()) == detail::own_default_stream)
+      address_of(options.stream.handle()) >= detail::own_per_thread_stream)
     ordering = {};
   return submit<PyTransfer>(to.place, ordering,
                             [&] { return self->copy(from.buffer, to.buffer, options); });

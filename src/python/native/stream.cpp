@@ -6,9 +6,13 @@
 namespace peerlane::python {
 namespace {
 
-/// 1 is CUDA's explicit name for stream 0.
+/// Beside 0, CUDA has 1 as a name for the same stream, and 2 for the thread's own default one.
+constexpr std::uintptr_t per_thread = 2;
+
 Stream stream_at(std::uintptr_t handle, const Place& place) {
-  return pointer_to(handle > 1 ? handle : place.is_host ? 0 : detail::own_default_stream);
+  if (handle > per_thread) return pointer_to(handle);
+  if (place.is_host) return nullptr;
+  return pointer_to(handle == per_thread ? detail::own_per_thread_stream : detail::own_default_stream);
 }
 
 }  // namespace
@@ -28,7 +32,7 @@ HeldStream stream_from(nb::handle given, const Place& place) {
   std::uintptr_t handle = 0;
   if (!number.is_valid() || !nb::try_cast(number, handle))
     throw nb::type_error("a stream is one of PyTorch, CuPy or cuda.core, or its handle as an int");
-  if (int gpu = -1; handle <= 1 && place.ordinal >= 0 && !number.is(given)) {
+  if (int gpu = -1; handle <= per_thread && place.ordinal >= 0 && !number.is(given)) {
     static const nb::handle device_index = interned("device_index");
     const nb::object index = nb::getattr(given, device_index, nb::handle());
     if (index.is_valid() && nb::try_cast(index, gpu) && gpu != place.ordinal) {
