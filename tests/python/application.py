@@ -70,8 +70,9 @@ for named in (
 ):
     a.launch(anywhere, shape, x, 1, stream=named).wait()
     a.launch(here, shape, x, ctypes.c_short(10)).wait_on(named)
-with pytest.raises(pl.InvalidArgument, match="default one of cuda:1"):
-    a.read(x, stream=SimpleNamespace(cuda_stream=0, device_index=1))
+for default in (0, 1, 2):
+    with pytest.raises(pl.InvalidArgument, match="default one of cuda:1"):
+        a.read(x, stream=SimpleNamespace(cuda_stream=default, device_index=1))
 assert [a.read(x).get().cast("i")[0], b.read(y).get().cast("i")[0]] == [55, 5]
 
 tiles = a.tensor_map(a.allocate(256), type="f32", shape=[8, 8], format=pl.Tiled([8, 8]))
