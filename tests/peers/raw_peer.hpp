@@ -2,6 +2,7 @@
 #pragma once
 
 #include <openssl/hmac.h>
+#include <poll.h>
 #include <sys/socket.h>
 #include <sys/un.h>
 #include <unistd.h>
@@ -61,6 +62,12 @@ class Raw {
     send(socket_, bytes.data(), bytes.size(), MSG_NOSIGNAL);
   }
   void hang_up() const { shutdown(socket_, SHUT_WR); }
+
+  /// Whether bytes have come, or it is closed.
+  [[nodiscard]] bool has_news() const {
+    pollfd watched{.fd = socket_, .events = POLLIN, .revents = 0};
+    return poll(&watched, 1, 0) > 0;
+  }
 
   /// Fewer if it is closed.
   [[nodiscard]] std::string hear(std::size_t count) const {
