@@ -1,6 +1,8 @@
 // A peer's frames and a client's requests, to a real runtime over its socket.
+#include "client/codec.hpp"
 #include "client/dial.hpp"
 #include "client/wire.hpp"
+#include "net/channel.hpp"
 #include "tests/fuzz/targets.hpp"
 #include "tests/peers/raw_peer.hpp"
 
@@ -10,31 +12,81 @@ namespace {
 // OpenSSL cleans up at exit, and must do so after the runtimes below have gone.
 [[maybe_unused]] const int openssl_started = OPENSSL_init_crypto(0, nullptr);
 
-/// Each byte of the input stands for a number, so that short inputs reach deep.
-class Numbers {
+/// A peer whose data, and whose one segment, are all `x`.
+class Caller {
  public:
-  explicit Numbers(std::string_view input) : rest_(input) {}
+  static constexpr int segment_power = 20;
 
-  [[nodiscard]] bool empty() const { return rest_.empty(); }
-  std::uint8_t byte() {
-    return empty() ? 0 : static_cast<std::uint8_t>(std::exchange(rest_, rest_.substr(1))[0]);
+  Caller(const std::string& path, bool shares_memory) : raw(path) {
+    pl::net::Invitation invitation;
+    raw.join(shares_memory ? invitation.number() : 0);
+    if (shares_memory) channel_ = pl::net::Channel::welcome(invitation, 77);
   }
-  /// Mostly small, and else near a power of two.
-  std::uint64_t number() {
-    const std::uint64_t code = byte();
-    if (code < 224) return code < 128 ? code : code % 4;
-    return (code % 8 == 0 ? 0 : std::uint64_t{1} << (code % 8 * 9)) + code / 8 % 4 - 2;
+
+  /// Takes the type, error, kind, flags, serial, first, second, the body's count, and the body.
+  void say(std::uint8_t type, Numbers& in) {
+    std::string frame(1, static_cast<char>(type));
+    for (int i = 0; i < 3; ++i) frame += static_cast<char>(in.number());
+    const std::uint64_t serial = in.number();
+    const std::string places = in.words(2);
+    std::string body(in.byte() % 16, 'x');
+    if (type == wire::give) {
+      body = in.words(body.size());
+      if (channel_ && serial != 0) channel_->socket().send(serial, &segment());
+    } else if (type != wire::data) {
+      for (char& each : body) each = static_cast<char>(in.byte());
+    }
+    frame += wire::little(body.size(), 4) + wire::little(serial, 8) + places + body;
+    channel_&& type != wire::data ? void(channel_->write(frame)) : raw.say(frame);
   }
+
+  /// Skips the runtime's frames, up to and with the next of that type.
+  bool hears(std::uint8_t type, std::chrono::nanoseconds within) {
+    const auto end = std::chrono::steady_clock::now() + within;
+    while (std::chrono::steady_clock::now() < end) {
+      if (channel_) channel_->read(unread_);
+      std::string frame;
+      if (!unread_.empty()) {
+        frame = unread_.substr(0, 32);
+        unread_.erase(0, 32 + pl::client::Header::of(frame).length);
+      } else if (raw.has_news()) {
+        frame = raw.hear(32);
+        if (frame.size() < 32) return false;
+        if (const std::size_t length = pl::client::Header::of(frame).length) (void)raw.hear(length);
+      } else {
+        std::this_thread::sleep_for(100us);
+      }
+      if (frame.starts_with(static_cast<char>(type))) return true;
+    }
+    return false;
+  }
+
+  const wire::Raw raw;
 
  private:
-  std::string_view rest_;
+  static const pl::Descriptor& segment() {
+    static const pl::Descriptor file = [] {
+      pl::Descriptor made = pl::make_shared_file("fuzz");
+      const std::string bytes(1 << segment_power, 'x');
+      require(write(made.get(), bytes.data(), bytes.size()) == std::ssize(bytes), "no memory");
+      return made;
+    }();
+    return file;
+  }
+
+  std::unique_ptr<pl::net::Channel> channel_;
+  std::string unread_;
 };
 
-}  // namespace
+/// In place of a type: most frames are valid only after one of the runtime's, whose type follows.
+constexpr int await = 255;
 
-void feed_frames(std::string_view input) {
+// The first byte says whether memory is shared. The runtime receives id 1 and message 1, and sends
+// a range and then a strided view.
+void feed_frames(std::string_view input, bool is_seed) {
   static doctest::Context context;  // For the checks of `Raw`, outside a test case.
   context.setAsDefaultForAssertsOutOfTestCases();
+  context.setAssertHandler([](const doctest::AssertData& check) { require(false, check.m_expr); });
   static const pl::ScratchDirectory folder;
   static const pl::Runtime rt({.devices = {"host"},
                                .name = "a",
@@ -42,26 +94,26 @@ void feed_frames(std::string_view input) {
                                .peer_timeout = 100s});
   const pl::Device device = rt.device(0);
   const pl::Buffer memory = upload(device, repeated(24, 7));
-  const wire::Raw raw(folder.path("a"));
-  raw.join();
+  Numbers in(input);
+  Caller caller(folder.path("a"), in.byte() % 2 == 1);
   device.sync();
   const pl::Transfer got = device.receive(1, memory.slice(8, 8), {.peer = "0"});
-  const pl::Transfer sent = device.send(2, memory.slice(0, 8), {.peer = "0"});
   const pl::Future<pl::Bytes> message = rt.receive_message(1, {.peer = "0"});
+  const pl::Transfer sent = device.send(2, memory.slice(0, 8), {.peer = "0"});
+  const pl::Transfer scattered = device.send(3, memory.strided({2}, {16}, 4), {.peer = "0"});
 
-  std::string frames;
-  for (Numbers in(input); !in.empty();) {
-    const std::uint64_t length = in.byte() % 16;
-    frames += static_cast<char>(in.byte() % 72);
-    for (int i = 0; i < 3; ++i) frames += static_cast<char>(in.number());
-    frames += wire::little(length, 4);
-    for (int i = 0; i < 3; ++i) frames += wire::little(in.number(), 8);
-    frames.append(length, 'x');
+  for (bool is_in_step = true; !in.empty();) {
+    if (const std::uint8_t code = in.byte(); code != await) {
+      caller.say(code < 224 ? code % 32 : code, in);
+    } else if (const std::uint8_t type = in.byte(); is_in_step) {
+      is_in_step = caller.hears(type, is_seed ? patience : 10ms);
+      require(is_in_step || !is_seed, "a seed is not answered");
+    }
   }
-  raw.say(frames);
-  raw.hang_up();
-  require(raw.is_closed_on(), "the connection stays");
-  require(got.wait_for(patience) && sent.wait_for(patience) && message.wait_for(patience),
+  caller.raw.hang_up();
+  require(caller.raw.is_closed_on(), "the connection stays");
+  require(got.wait_for(patience) && message.wait_for(patience) && sent.wait_for(patience) &&
+              scattered.wait_for(patience),
           "a future never settles");
   const bool has_arrived = !pl::attempt([&] { got.get(); });
   pl::attempt([&] { device.sync(); });
@@ -70,15 +122,22 @@ void feed_frames(std::string_view input) {
   require(!has_arrived || holds(memory.slice(8, 8), repeated(8, 'x')), "a wrong byte");
 }
 
-void feed_requests(std::string_view input) {
+// Handles 1 and 2 are 64 bytes on each device, and 3 is an empty kernel's module on the first. Each
+// request is its type less 128, a count, and so many numbers; a write then has its size.
+void feed_requests(std::string_view input, bool is_seed) {
+  using pl::client::encoded;
   using pl::client::Header;
   using pl::client::Type;
+  static const pl::ScratchDirectory cache;
   static const LocalNode node({.runtime = {.devices = {"host", "host"},
-                                           .limits = {.view_pieces = 4096, .message_bytes = 4096}},
-                               .limits = {.client_memory_bytes = mib}});
+                                           .limits = {.view_pieces = 4096, .message_bytes = 4096},
+                                           .cache_dir = cache.path("")},
+                               .limits = {.client_memory_bytes = mib},
+                               .allow_host_kernels = true});
+  const auto pipe = pl::client::dial(node.url(), {.timeout = patience});
   std::string requests;
   std::uint64_t serial = 0;
-  const auto add = [&](Type type, const std::string& body, std::uint64_t bulk_bytes) {
+  const auto add = [&](Type type, const std::string& body, std::uint64_t bulk_bytes = 0) {
     requests.append(Header{.type = type,
                            .length = static_cast<std::uint32_t>(body.size()),
                            .serial = ++serial,
@@ -86,30 +145,110 @@ void feed_requests(std::string_view input) {
                         .text());
     requests.append(body).append(bulk_bytes, 'x');
   };
-  for (const std::uint64_t device : {0U, 1U})
-    add(Type::allocate, wire::little(device, 8) + wire::little(64, 8) + std::string(16, '\0'), 0);
+  const auto wait_for_the_last = [&] {
+    pipe->write(std::exchange(requests, {}));
+    const auto end = std::chrono::steady_clock::now() + 3 * patience;
+    // A read of very many repeated bytes is valid, and is not waited out.
+    for (std::uint64_t taken = 0; taken < mib;) {
+      const Header answer = Header::of(pipe->next(sizeof answer));
+      const std::string body(pipe->next(answer.length));
+      taken += answer.length;
+      // `close` may come before a message has paired.
+      require(!is_seed || answer.error == 0 || pl::Errc{answer.error} == pl::Errc::shutting_down,
+              body.c_str());
+      if (answer.type == Type::answer && answer.serial + answer.first == serial) return;
+      require(answer.type != Type::goodbye, "a well-framed request ends the connection");
+      require(std::chrono::steady_clock::now() < end, "a request is never answered");
+    }
+  };
+
+  for (const int device : {0, 1}) add(Type::allocate, encoded(device, 64, 0, 0));
+  add(Type::compile,
+      encoded(0, 1, "k", "__global__ void k(char*, int, float) {}", "k.cu", 0, 0, 0, 0, 0, "", 0));
+  wait_for_the_last();
   for (Numbers in(input.substr(0, 1024)); !in.empty();) {
     const auto type = static_cast<Type>(128 + in.byte() % 36);
-    std::string body;
-    for (int count = in.byte() % 32; count > 0; --count) body += wire::little(in.number(), 8);
-    // The one would call strangers, and the others keep something for later inputs.
-    if (type != Type::add_peer && type != Type::keep && type != Type::close)
+    std::string body = in.words(in.byte() % 48);
+    // A huge grid is valid, and would take for ever; so is an indirect one.
+    if (type == Type::launch && body.size() >= 8 * 16) {
+      for (const std::size_t word : {3U, 4U, 5U})
+        body.replace(8 * word, 8, encoded(body[8 * word] & 3));
+      body.replace(8 * 15, 8, encoded(0));
+    }
+    // These would call strangers, run the input as code, or keep something for later inputs.
+    if (type != Type::add_peer && type != Type::compile && type != Type::load &&
+        type != Type::keep && type != Type::close)
       add(type, body, type == Type::write ? in.byte() % 65U : 0);
   }
-  add(Type::close, "", 0);
+  add(Type::close, "");
+  wait_for_the_last();
+}
 
-  const auto pipe = pl::client::dial(node.url(), {.timeout = patience});
-  pipe->write(requests);
-  const auto end = std::chrono::steady_clock::now() + patience;
-  // A read of very many repeated bytes is valid, and is not waited out.
-  for (std::uint64_t taken = 0; taken < mib;) {
-    const Header answer = Header::of(pipe->next(sizeof answer));
-    pipe->skip(answer.length);
-    taken += answer.length;
-    if (answer.type == Type::answer && answer.serial + answer.first == serial) return;
-    require(answer.type != Type::goodbye, "a well-framed request ends the connection");
-    require(std::chrono::steady_clock::now() < end, "close is never answered");
-  }
+}  // namespace
+
+Target frames_target() {
+  using namespace wire;
+  const auto say = [](int type, int kind, int serial, int first = 0, int second = 0,
+                      std::initializer_list<int> body = {}, int error = 0, int flags = 0) {
+    return input_of(
+               {type, error, kind, flags, serial, first, second, static_cast<int>(body.size())}) +
+           input_of(body);
+  };
+  const auto hear = [](int type) { return input_of({await, type}); };
+  constexpr int forget = 13;
+  constexpr int set = 15;
+  constexpr int whole = Numbers::power(Caller::segment_power);
+  const std::string on_socket = input_of({0}) + hear(set) + hear(set);
+  const std::string in_memory = input_of({1}) + hear(source) + hear(source);
+  const auto offer_source = [&](int kind) {
+    return in_memory + say(offer, 0, 1, 1, 8) + say(source, kind, 1, 3, 0, {0}) + hear(ask) +
+           say(give, 0, 1) + hear(ask);
+  };
+  const std::string confirm = hear(pulled) + say(held, 0, 1) + hear(done);
+  return {feed_frames,
+          {on_socket + say(offer, 0, 1, 1, 8) + say(set, 0, 1) + hear(ready) +
+               input_of({data, 0, 0, 0, 1, 0, 0, 8}) + hear(done),
+           on_socket + say(paired, 0, 1) + say(ready, 0, 1) + hear(data) + say(done, 0, 1) +
+               say(refuse, 0, 2, 0, 0, {'a'}, 7) + say(message, 0, 1, 1, 0, {'a'}) + hear(done),
+           on_socket + say(offer, 0, 1, 9, 8) + say(withdraw, 0, 1, 0, 0, {'a'}, 8) +
+               say(forget, 0, 0, 9) + say(offer, 0, 2, 1, 7) + hear(refuse),
+           offer_source(1) + say(give, 1, 2, 0, whole) + confirm + say(release, 0, 0, 3),
+           offer_source(2) + say(give, 0, 2, 0, 0, {1, 1, 3, 0, 4, 2, 16}) + hear(ask) +
+               say(give, 1, 3, 0, whole) + confirm,
+           offer_source(0) + say(give, 1, 2, 0, whole) + hear(ready) +
+               say(relayed, 0, 1, 0, 0, {0}) + confirm,
+           in_memory + say(ask, 0, 2, 0, 1) + hear(give) + say(ask, 2, 2, 0, 2) + hear(give) +
+               say(ready, 4, 2, 9) + say(pulled, 0, 2) + hear(held) + say(done, 0, 2),
+           in_memory + say(ask, 3, 1, 0, 1) + hear(give) + say(ready, 4, 1, 0, 0, {}, 0, 2) +
+               hear(relayed) + say(drained, 0, 0, 0, 0, {0}) + say(pulled, 0, 1) + hear(held)}};
+}
+
+Target requests_target() {
+  using pl::client::Type;
+  const auto ask = [](Type type, std::initializer_list<int> body = {}) {
+    return input_of({static_cast<int>(type) - 128, static_cast<int>(body.size())}) + input_of(body);
+  };
+  constexpr int ages = Numbers::power(40);
+  const std::string write = ask(Type::write, {0, 1, 1, 0, 64}) + input_of({64});
+  return {
+      feed_requests,
+      {write + ask(Type::fill, {2, 0, 64, 8, 1}) + ask(Type::read, {0, 2, 1, 0, 8, 1, 8, 8}) +
+           ask(Type::clear_failure, {1, 0, 8}) + ask(Type::allocate, {1, 100, 1, 0}) +
+           ask(Type::release, {8}),
+       ask(Type::strided, {1, 0, 64, 2, 2, 2, 2, 32, 8, 4, 0}) +
+           ask(Type::blocks, {2, 0, 64, 4, 4, 7, 1, 3, 0}) +
+           ask(Type::concat, {2, 4, 0, 8, 1, 56, 8}) +
+           ask(Type::copy, {0, 0, ages, 0, 6, 0, 16, 5, 0, 16}) + ask(Type::read, {1, 1, 5, 0, 16}),
+       ask(Type::receive, {7, 0, ages, 0, 2, 0, 64}) + ask(Type::pending) + ask(Type::status) +
+           ask(Type::send, {7, 0, ages, 0, 1, 0, 64}) + ask(Type::cancel, {1}) +
+           ask(Type::forget, {7, 0}),
+       ask(Type::describe, {8, 65}) + ask(Type::route, {0, 1}) + ask(Type::memory_usage, {0}) +
+           ask(Type::trim, {1}) + ask(Type::stats),
+       ask(Type::receive_message, {7, 0, ages, 0}) + ask(Type::send_message, {7, 0, ages, 8, 1}),
+       ask(Type::start_profile, {0}) +
+           ask(Type::launch, {0, 3, 0, 1,   1, 1, 2, 1, 1,   0, 1, 1, 1,   0, 0, 0,
+                              0, 0, 3, 'p', 3, 1, 0, 8, 'I', 4, 8, 5, 'F', 4, 8, 0}) +
+           ask(Type::end_profile, {4})}};
 }
 
 }  // namespace test::fuzz
