@@ -72,8 +72,13 @@ class Raw {
   /// Fewer if it is closed.
   [[nodiscard]] std::string hear(std::size_t count) const {
     std::string bytes(count, '\0');
-    bytes.resize(
-        static_cast<std::size_t>(std::max(recv(socket_, bytes.data(), count, MSG_WAITALL), 0L)));
+    std::size_t done = 0;
+    while (done < count) {
+      const ssize_t got = TEMP_FAILURE_RETRY(recv(socket_, &bytes[done], count - done, 0));
+      if (got <= 0) break;
+      done += static_cast<std::size_t>(got);
+    }
+    bytes.resize(done);
     return bytes;
   }
 
