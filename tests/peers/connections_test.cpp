@@ -43,9 +43,13 @@ TEST_CASE("host names and IPv6 work, and a caller need not be known or listen") 
     pl::RuntimeOptions options = peer_options("b", 1);
     options.listen = address;
     std::optional<pl::Runtime> two;
-    if (mismatch([&] { two.emplace(options); }, pl::Errc::unavailable).empty() &&
-        options.listen.find('[') != std::string::npos)
-      return skip("this machine has no IPv6");
+    if (mismatch([&] { two.emplace(options); }, pl::Errc::unavailable).empty()) {
+      const bool is_ipv6 = options.listen.find('[') != std::string::npos;
+      // A bare system has no /etc/hosts.
+      REQUIRE((is_ipv6 || !std::filesystem::exists("/etc/hosts")));
+      skip(is_ipv6 ? "this machine has no IPv6" : "this machine has no name for itself");
+      continue;
+    }
     const pl::Runtime one({.devices = {"host"}, .name = "a", .secret = secret});
     one.add_peer("b", two->address());
     one.send_message(1, {}, {.peer = "b", .timeout = patience}).get();
