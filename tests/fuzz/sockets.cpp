@@ -9,8 +9,9 @@
 namespace test::fuzz {
 namespace {
 
-// OpenSSL cleans up at exit, and must do so after the runtimes below have gone.
-[[maybe_unused]] const int openssl_started = OPENSSL_init_crypto(0, nullptr);
+// Or OpenSSL would clean up at exit before the runtimes below have gone, and lose what their
+// threads hold.
+[[maybe_unused]] const int openssl_started = OPENSSL_init_crypto(OPENSSL_INIT_NO_ATEXIT, nullptr);
 
 /// A peer whose data, and whose one segment, are all `x`.
 class Caller {
