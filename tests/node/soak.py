@@ -21,7 +21,7 @@ ANY_ROUTE, TCP = 0, 3
 TIMEOUT = 10**9
 # As long as a client's socket waits: what takes this long is stuck, however busy the machine.
 PATIENCE = 30
-# The heap keeps some of what was freed.
+# The heap keeps some of what was freed, and a connection the layouts of 4,096 views: about 4 MiB.
 MEMORY_SLACK = 8 * MIB
 # A connection's rings, and its relays of 2 MiB, two its own and four mapped, fill as they are used.
 MOST_SHARED = 14 * MIB
