@@ -2,6 +2,7 @@
 #pragma once
 
 #include <openssl/hmac.h>
+#include <poll.h>
 #include <sys/socket.h>
 #include <sys/un.h>
 #include <unistd.h>
@@ -62,11 +63,22 @@ class Raw {
   }
   void hang_up() const { shutdown(socket_, SHUT_WR); }
 
+  /// Whether bytes have come, or it is closed.
+  [[nodiscard]] bool has_news() const {
+    pollfd watched{.fd = socket_, .events = POLLIN, .revents = 0};
+    return poll(&watched, 1, 0) > 0;
+  }
+
   /// Fewer if it is closed.
   [[nodiscard]] std::string hear(std::size_t count) const {
     std::string bytes(count, '\0');
-    bytes.resize(
-        static_cast<std::size_t>(std::max(recv(socket_, bytes.data(), count, MSG_WAITALL), 0L)));
+    std::size_t done = 0;
+    while (done < count) {
+      const ssize_t got = TEMP_FAILURE_RETRY(recv(socket_, &bytes[done], count - done, 0));
+      if (got <= 0) break;
+      done += static_cast<std::size_t>(got);
+    }
+    bytes.resize(done);
     return bytes;
   }
 
