@@ -169,7 +169,7 @@ class Context {
 
   /// Lets this context write to `peer`, another one of the same back end. Returns null, or why not.
   virtual const char* enable_peer(Context& peer) = 0;
-  /// After a probe has failed: this context will not write to `peer` after all.
+  /// Right after `enable_peer`: this context will not write to `peer` after all.
   virtual void shun_peer(Context& /*peer*/) noexcept {}
 
   /// The compiler, its version and its options, for people and for the cache: with the unit and the

@@ -59,7 +59,9 @@ struct Parameter {
 
   std::uint32_t offset = 0;
   std::uint32_t size = 0;
-  std::uint32_t type = 'o';  ///< A `detail::Kind`; above that, of an array, its `ArrayType`.
+  /// A `detail::Kind`. Above that, an array has its `ArrayType`, and others the bits of `is_bool`
+  /// and `is_struct`.
+  std::uint32_t type = 'o';
 };
 
 struct Geometry {

@@ -348,7 +348,11 @@ class AsioNetwork final : public Network {
 }  // namespace
 
 std::unique_ptr<Network> Network::start(unsigned threads, const std::optional<Tls>& tls) {
-  return std::make_unique<AsioNetwork>(threads, tls);
+  // An allocation that succeeds may leave the `errno` that `start_reactor` looks for, but hardly
+  // twice.
+  std::unique_ptr<Network> network;
+  attempt([&] { network = std::make_unique<AsioNetwork>(threads, tls); });
+  return network ? std::move(network) : std::make_unique<AsioNetwork>(threads, tls);
 }
 
 }  // namespace peerlane::net

@@ -89,13 +89,11 @@ void UcxWorker::start(Fabric::Bytes bytes, Done done, Post post) {
 }
 
 void UcxWorker::finish(void* request, ucs_status_t status) {
-  const Request ended = std::move(*static_cast<Request*>(request));
+  Request& ended = *static_cast<Request*>(request);
   UcxWorker& worker = *ended.worker;
-  worker.requests_.erase(ended.self);
+  worker.spent_.splice(worker.spent_.end(), worker.requests_, ended.self);
   if (worker.posting_ == request) worker.posting_ = nullptr;
   if (ended.handle != nullptr) ucp().ucp_request_free(ended.handle);
-  // UCX may still look at it when this callback has returned.
-  worker.spent_.push_back({ended.bytes.memory, ended.registration});
   if (worker.end_ == never) ended.done(ucx_failure(status, "a UCX transfer"));
 }
 

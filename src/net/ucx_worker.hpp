@@ -3,7 +3,6 @@
 #include <list>
 #include <memory>
 #include <string>
-#include <vector>
 
 #include "base/clock.hpp"
 #include "net/fabric.hpp"
@@ -48,12 +47,6 @@ class UcxWorker {
     std::list<Request>::iterator self{};
   };
 
-  /// What a request leaves. The memory outlasts its registration.
-  struct Spent {
-    std::shared_ptr<std::byte> memory;
-    std::shared_ptr<ucp_mem> registration;
-  };
-
   template <class Post>
   void start(Fabric::Bytes bytes, Done done, Post post);
   static void finish(void* request, ucs_status_t status);
@@ -63,7 +56,7 @@ class UcxWorker {
   ucp_ep_h endpoint_ = nullptr;
   Failure broken_;
   std::list<Request> requests_;
-  std::vector<Spent> spent_;
+  std::list<Request> spent_;  ///< UCX may look at a registration after the callback has returned.
   const Request* posting_ = nullptr;
   void* closing_ = nullptr;
   Time end_ = never;

@@ -73,7 +73,8 @@ class ServingNode final : public Node {
     for (const Time end = after(Clock::now(), patience);
          is_busy() && Clock::now() < end && !(hurry && hurry());)
       std::this_thread::sleep_for(5ms);
-    const std::uint64_t given_up = commons_.runtime.stats().pending;
+    const std::uint64_t given_up =
+        std::max<std::uint64_t>(commons_.runtime.stats().pending, commons_.long_writes);
 
     // A read lasts until its client has taken it, and closing waits for it.
     std::future<void> closed = std::async(std::launch::async, [this] { commons_.runtime.close(); });

@@ -236,15 +236,7 @@ void Scheduler::close() {
     const Section section(*this);
     closed_ = true;
     room_.notify_all();
-    const Failure cause = make_failure(Errc::shutting_down,
-                                       "the runtime was closed before its partner had come, or its "
-                                       "peer had answered; wait for it first");
-    for (Journal* journal : journals()) {
-      for (Operation& operation : journal->unsettled()) {
-        if (operation.is_remote || (operation.half() != nullptr && operation.half()->is_linked()))
-          stop(static_cast<TransferOperation&>(operation), cause);
-      }
-    }
+    stop_all_unpaired();
   }
   for (Journal* journal : journals())
     wait_for_each([&] { return unsettled_up_to(*journal, all_sequences); });

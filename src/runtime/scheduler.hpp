@@ -169,6 +169,7 @@ class Scheduler final : public Reporter, private Graph::Listener {
   // stopping.cpp
   /// False if it is too late.
   bool stop(TransferOperation& half, const Failure& cause);
+  void stop_all_unpaired();
   void watch_deadlines();
   void stop_watching();
 

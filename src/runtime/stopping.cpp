@@ -4,6 +4,14 @@
 #include "transfer/peers/peers.hpp"
 
 namespace peerlane::runtime {
+namespace {
+
+/// Whether its end depends on a call that has not been made, or on a peer.
+bool waits_for_others(Operation& operation) {
+  return operation.is_remote || (operation.half() != nullptr && operation.half()->is_linked());
+}
+
+}  // namespace
 
 // A peer may have been told that the bytes are in place, and then the half must not fail here.
 bool Scheduler::stop(TransferOperation& half, const Failure& cause) {
@@ -66,7 +74,18 @@ bool Scheduler::cancel(TransferOperation& half) {
 
 void Scheduler::abandon(TransferOperation& half, const Failure& cause, bool even_paired) {
   const Section section(*this);
-  if (half.is_remote || half.is_linked() || even_paired) stop(half, cause);
+  if (even_paired || waits_for_others(half)) stop(half, cause);
+}
+
+void Scheduler::stop_all_unpaired() {
+  const Failure cause = make_failure(Errc::shutting_down,
+                                     "the runtime was closed before its partner had come, or its "
+                                     "peer had answered; wait for it first");
+  for (Journal* journal : journals()) {
+    for (Operation& operation : journal->unsettled()) {
+      if (waits_for_others(operation)) stop(static_cast<TransferOperation&>(operation), cause);
+    }
+  }
 }
 
 }  // namespace peerlane::runtime

@@ -37,6 +37,10 @@ bool must_follow(const Step& later, const Step& earlier) {
           later.target == (has_target(earlier) ? earlier.target : earlier.label));
 }
 
+bool throws(const std::function<void()>& action) {
+  return test::mismatch(action, {}) != "no error";
+}
+
 Cell summarise(std::span<const std::uint32_t> words) {
   Cell cell{words.front(), words.back()};
   const std::uint32_t slope = cell.first != cell.last ? 1 : 0;
@@ -83,9 +87,7 @@ class Player::Performance {
       if (await(at)) note_errors(at, futures_[at].get);
     }
     for (std::size_t place = 0; place < program_.places.size() && !hung_; ++place) {
-      if (is_own(place))
-        history_.sync_failed[place] =
-            test::mismatch([&] { device(place).sync(); }, {}) != "no error";
+      if (is_own(place)) history_.sync_failed[place] = throws([&] { device(place).sync(); });
     }
   }
 
@@ -183,7 +185,11 @@ class Player::Performance {
     if constexpr (std::is_same_v<Typed, pl::Transfer>) kept.transfer = future;
   }
 
-  static void take(std::size_t /*at*/, const auto& future) { future.get(); }
+  static void take(std::size_t /*at*/, const pl::Future<void>& future) { future.get(); }
+  void take(std::size_t at, const pl::Transfer& transfer) {
+    const pl::Report report = transfer.get();
+    history_.steps[at].report = {report.route, !report.reason.empty(), report.bytes};
+  }
   void take(std::size_t at, const pl::Future<pl::Bytes>& read) {
     const pl::Bytes result = read.get();
     const auto all = result.as<std::uint32_t>();
@@ -236,8 +242,8 @@ class Player::Performance {
     if (step.kind == Kind::close) player_.runtime_.close();
     if (step.kind == Kind::cancel && target) cancel(*target);
     if (step.kind != Kind::wait || !target || outlook_.needs[*target] >= at) return;
-    // What it throws, `get` throws again.
-    if (step.on_stream && futures_[*target].wait_on) test::mismatch(futures_[*target].wait_on, {});
+    if (step.on_stream && futures_[*target].wait_on)
+      history_.steps[*target].wait_on_threw |= throws(futures_[*target].wait_on);
     if (!step.on_stream) await(*target);
   }
 

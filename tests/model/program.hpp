@@ -3,6 +3,7 @@
 #pragma once
 
 #include <peerlane/error.hpp>
+#include <peerlane/transfer.hpp>
 
 #include <array>
 #include <bitset>
@@ -139,11 +140,19 @@ using Text = std::array<char, 400>;
 Text text_of(std::string_view words);
 
 struct Outcome {
+  struct Report {
+    peerlane::Route route{};
+    bool has_reason = false;
+    std::uint64_t bytes = 0;
+  };
+
   Time called{};
   Time returned{};
   Time known_settled = Time::max();
   bool cancelled = false;  ///< `cancel()` said so.
+  bool wait_on_threw = false;
   std::optional<peerlane::Errc> error{};
+  Report report{};
   Text message{};
   List<Cell, cells_per_allocation> cells{};  ///< Of a read.
 };

@@ -12,6 +12,7 @@ namespace model {
 namespace {
 
 using peerlane::Errc;
+using peerlane::Route;
 using Kind = Step::Kind;
 
 constexpr std::size_t nobody = most_steps;
@@ -182,12 +183,14 @@ class Judge {
 
   [[nodiscard]] bool has_cause(std::size_t at) const {
     const Step& step = program_[at];
+    const Outcome& outcome = history_.steps[at];
+    if (outcome.cancelled) return errors_[at] == Errc::cancelled;
     if (const std::size_t other = relations_.partner[at];
         other != nobody && explained_[other] && errors_[other] == errors_[at])
       return true;
     switch (errors_[at].value_or(Errc{})) {
-      case Errc::cancelled: return history_.steps[at].cancelled;
-      case Errc::timeout: return step.timeout.has_value();
+      case Errc::timeout:
+        return step.timeout && outcome.known_settled >= outcome.called + *step.timeout;
       case Errc::size_mismatch: return sizes_differ(at);
       case Errc::dependency_failed: return reads_from(at, explained_);
       case Errc::invalid_argument: return closed_cycle(at);
@@ -201,6 +204,15 @@ class Judge {
   [[nodiscard]] bool was_stopped(std::size_t at) const {
     return program_[at].remote && failed_[at] && errors_[at] != Errc::size_mismatch &&
            errors_[at] != Errc::dependency_failed;
+  }
+
+  [[nodiscard]] bool is_truthful(const Outcome::Report& report, std::size_t at) const {
+    const Step& step = program_[at];
+    const bool staged = step.staged || (step.is_half() && program_[relations_.partner[at]].staged);
+    const bool is_local = report.route == Route::direct || report.route == Route::staged;
+    return report.bytes == std::max(step.reads.size(), step.writes.size()) * program_.grain * 4 &&
+           report.has_reason && is_local != step.remote &&
+           (!staged || report.route == Route::staged);
   }
 
   std::string fault_of_success(std::size_t at) {
@@ -220,6 +232,11 @@ class Judge {
       return "succeeded although its partner failed";
     if (step.kind >= Kind::copy && relations_.waits_for_itself(at, ~failed_))
       return "succeeded in a cycle";
+    if (step.kind == Kind::read && outcome.cells.size() != step.reads.size())
+      return "read another size";
+    if ((step.is_half() || step.kind == Kind::copy) && !is_truthful(outcome.report, at))
+      return "has a false report";
+    if (outcome.wait_on_threw) return "succeeded after wait_on() had thrown";
     for (std::size_t i = 0; step.kind == Kind::read && i < step.reads.size(); ++i) {
       const std::optional<Cell> expected = contents(relations_.inputs[at][i]);
       const Cell got = outcome.cells[i];
@@ -241,15 +258,16 @@ class Judge {
 
   std::optional<Cell> written(std::size_t at, std::uint32_t index) {
     const Step& step = program_[at];
-    if (step.kind == Kind::renew || was_stopped(at)) return std::nullopt;
+    const std::size_t reader = step.is_half() ? relations_.partner[at] : at;
+    const bool could_move = reader != nobody && !sizes_differ(at) && !reads_from(reader, failed_);
+    if (step.kind == Kind::renew || (was_stopped(at) && could_move)) return std::nullopt;
     if (failed_[at]) return contents(relations_.overwritten[at][index]);
     if (step.kind == Kind::fill) return Cell{step.value, step.value};
     if (step.kind == Kind::write) {
       const std::uint32_t first = step.value + 1000 * index;
       return Cell{first, first + static_cast<std::uint32_t>(program_.grain) - 1};
     }
-    const std::size_t reader = step.is_half() ? relations_.partner[at] : at;
-    if (reader == nobody || sizes_differ(at)) return std::nullopt;  // It is faulted for that.
+    if (!could_move) return std::nullopt;  // It is faulted for that.
     const std::optional<Cell> cell = contents(relations_.inputs[reader][index]);
     return cell ? std::optional(Cell{cell->first + step.value, cell->last + step.value}) : cell;
   }

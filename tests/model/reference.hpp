@@ -1,5 +1,5 @@
 // The promises of docs/concepts.md, for one call after another. It uses nothing of the library but
-// the names of its errors.
+// the names of its errors and routes.
 #pragma once
 
 #include <array>

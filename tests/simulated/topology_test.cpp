@@ -74,6 +74,9 @@ TEST_CASE("wrapped memory of another process is not written by peer access") {
   const pl::Buffer column = pair.b.wrap(memory.get(), 100).strided({9}, {11}, 1);
   CHECK(pair.rt.copy(upload(pair.a, noise(9, 1)), column).get().route == pl::Route::staged);
   CHECK(holds(column, noise(9, 1)));
+  CHECK(pair.rt.copy(pair.a.allocate(9), pair.b.wrap(memory.get(), 9)).get().route ==
+        pl::Route::staged);
+  CHECK(sim::call_count("cuPointerGetAttribute") == 1);
 }
 
 TEST_CASE("a binding's default streams are those of the operation's GPU, whichever is current") {

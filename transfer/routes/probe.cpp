@@ -50,10 +50,9 @@ void Probe::write(Address to, bool on_device) {
 }
 
 void Probe::clear(Address at, bool on_device) {
-  on_device ? complete([&] {
-    stream_->fill({at, at + bytes}, 0);
-  })
-            : fill_on_host({at, at + bytes}, 0);
+  const Extent all{at, at + bytes};
+  if (!on_device) return fill_on_host(all, 0);
+  complete([&] { stream_->fill(all, 0); });
 }
 
 bool Probe::finds(Address at, bool on_device) {

@@ -71,21 +71,16 @@ void CudaContext::free(Space space, Extent extent) noexcept {
 
 Reach CudaContext::inspect(Extent extent) {
   if (segments.name_of(extent).id != 0) return Reach::peers;
-  const Reach reach = inspect_pointer(handle(), ordinal_, extent);
-  // Memory that another process has shared, as PyTorch's workers do, looks plain but stays closed.
-  const auto reaches = [&](const CudaContext* peer) {
-    return is_reachable(peer->handle(), extent.begin);
-  };
-  return reach == Reach::peers && std::all_of(accessors_.begin(), accessors_.end(), reaches)
-             ? reach
-             : Reach::own_context;
+  const auto [reach, allocation] = inspect_pointer(handle(), ordinal_, extent);
+  const bool is_closed =
+      reach == Reach::peers && closed_.contains(allocation, extent.begin, peer_contexts_);
+  return is_closed ? Reach::own_context : reach;
 }
 
 std::shared_ptr<Segment> CudaContext::make_segment(std::uint64_t bytes) {
   std::vector<CUdevice> devices{hold_.device};
-  for (const CudaContext* peer : accessors_) {
-    if (std::count(devices.begin(), devices.end(), peer->hold_.device) == 0)
-      devices.push_back(peer->hold_.device);
+  for (const CUdevice peer : peer_gpus_) {
+    if (std::count(devices.begin(), devices.end(), peer) == 0) devices.push_back(peer);
   }
   return cuda::make_segment(handle(), devices, bytes);
 }
@@ -120,14 +115,20 @@ const char* CudaContext::enable_peer(Context& peer) {
   if (!can_access(other.hold_.device)) return "the driver offers no peer access in this direction";
   switch (driver().cuCtxEnablePeerAccess(other.handle(), 0)) {
     case CUDA_SUCCESS:
-    case CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED: other.accessors_.push_back(this); return nullptr;
+    case CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED:
+      other.peer_contexts_.push_back(handle());
+      other.peer_gpus_.push_back(hold_.device);
+      return nullptr;
     case CUDA_ERROR_TOO_MANY_PEERS: return "the GPU has reached its limit of peers";
     default: return "the driver refused to enable peer access";
   }
 }
 
 void CudaContext::shun_peer(Context& peer) noexcept {
-  std::erase(static_cast<CudaContext&>(peer).accessors_, this);
+  auto& other = static_cast<CudaContext&>(peer);
+  if (other.peer_contexts_.empty() || other.peer_contexts_.back() != handle()) return;
+  other.peer_contexts_.pop_back();
+  other.peer_gpus_.pop_back();
 }
 
 std::string CudaContext::recipe(const KernelSource& source) {

@@ -5,6 +5,7 @@
 #include "backend/backend.hpp"
 #include "backend/cuda/fence.hpp"
 #include "backend/cuda/owned.hpp"
+#include "backend/cuda/pointer.hpp"
 
 namespace peerlane::backend::cuda {
 
@@ -54,8 +55,11 @@ class CudaContext final : public Context {
   int ordinal_;
   DeviceInfo info_;
   Hold hold_;
-  /// Those of its runtime that may write to it. Constant once the routes are known.
-  std::vector<const CudaContext*> accessors_;
+  // Those of its runtime that may write to it, and the GPU of each. Constant once the routes are
+  // known.
+  std::vector<CUcontext> peer_contexts_;
+  std::vector<CUdevice> peer_gpus_;
+  ClosedAllocations closed_;
   EventPool events_;
   OwnedStream idle_stream_;  ///< Never used, so that a query of it tells only of a fault.
 };

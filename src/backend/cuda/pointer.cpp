@@ -1,6 +1,7 @@
 #include "backend/cuda/pointer.hpp"
 
 #include <array>
+#include <mutex>
 
 namespace peerlane::backend::cuda {
 namespace {
@@ -12,9 +13,10 @@ struct Attributes {
                      CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, CU_POINTER_ATTRIBUTE_CONTEXT,
                      CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE, CU_POINTER_ATTRIBUTE_RANGE_START_ADDR,
                      CU_POINTER_ATTRIBUTE_RANGE_SIZE,     CU_POINTER_ATTRIBUTE_MAPPING_BASE_ADDR,
-                     CU_POINTER_ATTRIBUTE_MAPPING_SIZE};
-    std::array<void*, names.size()> values{&type,  &managed,    &ordinal, &context,     &pool,
-                                           &range, &range_size, &mapping, &mapping_size};
+                     CU_POINTER_ATTRIBUTE_MAPPING_SIZE,   CU_POINTER_ATTRIBUTE_BUFFER_ID};
+    std::array<void*, names.size()> values{&type,         &managed,   &ordinal,    &context,
+                                           &pool,         &range,     &range_size, &mapping,
+                                           &mapping_size, &allocation};
     PEERLANE_CU(cuPointerGetAttributes, names.size(), names.data(), values.data(), address);
   }
 
@@ -27,6 +29,7 @@ struct Attributes {
   std::size_t range_size = 0;
   CUdeviceptr mapping = 0;
   std::size_t mapping_size = 0;
+  unsigned long long allocation = 0;
 };
 
 /// A VMM range is only reserved: each mapping in it has its own device and access.
@@ -50,7 +53,7 @@ void check_mappings(int ordinal, Extent extent) {
 
 }  // namespace
 
-Reach inspect_pointer(CUcontext context, int ordinal, Extent extent) {
+Inspected inspect_pointer(CUcontext context, int ordinal, Extent extent) {
   const Scope scope(context);
   const Attributes found(extent.begin);
   if (found.type != CU_MEMORYTYPE_DEVICE || found.managed != 0) {
@@ -74,17 +77,33 @@ Reach inspect_pointer(CUcontext context, int ordinal, Extent extent) {
           extent.size(), extent.begin, end - extent.begin);
   }
   // Pool and VMM memory belongs to no context, and peer access between contexts does not expose it.
-  if (found.context != nullptr) return Reach::peers;
+  if (found.context != nullptr) return {Reach::peers, found.allocation};
   if (found.pool == nullptr) check_mappings(ordinal, extent);
-  return Reach::own_context;
+  return {};
 }
 
-bool is_reachable(CUcontext context, Address address) {
-  const Scope scope(context);
-  CUdeviceptr seen = 0;
-  return driver().cuPointerGetAttribute(&seen, CU_POINTER_ATTRIBUTE_DEVICE_POINTER, address) ==
-             CUDA_SUCCESS &&
-         seen == address;
+bool ClosedAllocations::contains(std::uint64_t allocation, Address address,
+                                 std::span<const CUcontext> peers) {
+  constexpr std::size_t most_known = 4096;
+  if (peers.empty()) return false;
+  std::unique_lock lock(mutex_);
+  if (const auto found = known_.find(allocation); found != known_.end()) return found->second;
+  lock.unlock();
+  bool is_closed = false;
+  for (CUcontext peer : peers) {
+    const Failure failure = attempt([&] {
+      const Scope scope(peer);
+      CUdeviceptr seen = 0;
+      const CUresult result =
+          driver().cuPointerGetAttribute(&seen, CU_POINTER_ATTRIBUTE_DEVICE_POINTER, address);
+      if (result != CUDA_ERROR_INVALID_VALUE) check(result, "cuPointerGetAttribute");
+      is_closed |= seen != address;
+    });
+    if (failure && failure->code() != Errc::device_lost) raise(failure);
+  }
+  lock.lock();
+  if (known_.size() == most_known) known_.clear();
+  return known_[allocation] = is_closed;
 }
 
 }  // namespace peerlane::backend::cuda

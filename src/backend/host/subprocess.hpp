@@ -11,7 +11,7 @@ namespace peerlane::backend::host {
 /// failed. Throws `std::system_error` if it cannot be started.
 ///
 /// If this process ends first, in any way, the command is killed with all that it has started, and
-/// `scratch` is removed.
+/// `scratch` is removed; but a child that was forked meanwhile puts that off until it ends too.
 bool run_subprocess(std::vector<std::string> command, std::vector<std::string> variables,
                     const std::string& log, const ScratchDirectory& scratch);
 

@@ -12,7 +12,8 @@ constexpr std::uintptr_t per_thread = 2;
 Stream stream_at(std::uintptr_t handle, const Place& place) {
   if (handle > per_thread) return pointer_to(handle);
   if (place.is_host) return nullptr;
-  return pointer_to(handle == per_thread ? detail::own_per_thread_stream : detail::own_default_stream);
+  return pointer_to(handle == per_thread ? detail::own_per_thread_stream
+                                         : detail::own_default_stream);
 }
 
 }  // namespace

@@ -123,7 +123,6 @@ _SPELLINGS = {
     "`.pinned = true`": "`pinned=True`",
     "`.storage`": "`.storage`",  # An attribute, and no option.
     "exactly one of `.path` and `.code`": "a path, or code, that is not empty",
-    "as `.path` or as `.code`, and as only one": "as a path, or as code, that is not empty",
     '{.devices = {"cuda:0", "host"}}': 'Runtime(["cuda:0", "host"])',
 }
 

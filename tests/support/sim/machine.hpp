@@ -112,6 +112,7 @@ struct Allocation {
   bool portable = false;
   std::set<int> access{};  ///< The GPUs that may use pool or VMM memory.
   bool imported = false;
+  std::uint64_t id = 0;
 };
 
 /// What a VMM handle stands for.

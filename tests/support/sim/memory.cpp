@@ -31,7 +31,8 @@ Allocation& add(Call& call, Kind kind, std::size_t bytes) {
   return call.m.allocations[extent.begin] = {.kind = kind,
                                              .extent = extent,
                                              .context = kind == Kind::pool ? nullptr : context,
-                                             .gpu = context->gpu};
+                                             .gpu = context->gpu,
+                                             .id = call.m.next_number++};
 }
 
 void remove(Call& call, Kind kind, Address start) {
@@ -94,6 +95,7 @@ void attributes(Call& call, unsigned count, CUpointer_attribute* names, void** v
       case CU_POINTER_ATTRIBUTE_RANGE_SIZE: put(values[i], range.size()); break;
       case CU_POINTER_ATTRIBUTE_MAPPING_BASE_ADDR: put(values[i], found.extent.begin); break;
       case CU_POINTER_ATTRIBUTE_MAPPING_SIZE: put(values[i], found.extent.size()); break;
+      case CU_POINTER_ATTRIBUTE_BUFFER_ID: put(values[i], found.id); break;
       default: call.violate("an attribute that is not simulated");
     }
   }

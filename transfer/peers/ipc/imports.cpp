@@ -71,6 +71,7 @@ ImportPtr Imports::need(const ExchangePtr& receive, Frame::Ask kind, std::uint64
     if (recency != nullptr) import->recency = recency->insert(recency->end(), key);
     if (kind == Frame::Ask::segment) {
       ++hub_.ipc->mappings;
+      // The users of `mapped_` are the mappings that count against the limit.
       const auto uncount = [own = mapped_](auto* all) { --*all; };
       import->count = {&hub_.ipc->mappings, uncount};
     }
