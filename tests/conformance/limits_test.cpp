@@ -61,7 +61,7 @@ TEST_CASE("the bytes that queued writes hold are bounded") {
 TEST_CASE("the conflicts among queued operations are bounded") {
   const Pair pair({.pending_conflicts = 100});
   const pl::Buffer pool = pair.b.allocate(30);
-  for (std::uint64_t i = 0; i < 30; ++i) pair.b.receive(1, pool.slice(i, 1));
+  for (std::uint64_t i = 0; i < 30; ++i) pair.b.receive(1, pool.slice(i, 1), {.timeout = patience});
   for (int i = 0; i < 4; ++i) CHECK_FALSE(pair.b.read(pool).wait_for(0s));
   CHECK_FAILS(pair.b.read(pool).get(), resource_limit, "pending_conflicts");
 }
