@@ -137,7 +137,7 @@ def main() -> None:
         small(rt)
         launch(rt)
     with tempfile.TemporaryDirectory() as folder:
-        for staging in (32 << 20, 256 << 20):
+        for staging in (8 << 20, 32 << 20, 64 << 20):
             two_processes(staging, folder)
 
 
