@@ -12,9 +12,11 @@ TEST_CASE("at the limit, with nothing draining, an operation fails and keeps its
   const pl::Buffer x = pair.a.allocate(4);
   const pl::Buffer y = pair.b.allocate(12);
   pair.a.fill(x, 5U).get();
+  const pl::TransferOptions bounded{.timeout = patience};
   pair.b.receive(1, y.slice(0, 4));
   pair.b.receive(1, y.slice(4, 4));
-  CHECK_FAILS(pair.b.receive(1, y.slice(8, 4)).get(), resource_limit, "pending_operations", "2");
+  CHECK_FAILS(pair.b.receive(1, y.slice(8, 4), bounded).get(), resource_limit, "pending_operations",
+              "2");
   CHECK_FAILS(pair.a.read(x).get(), resource_limit);
 
   pair.a.send(1, x).get();  // Its partner waits, so it is admitted.

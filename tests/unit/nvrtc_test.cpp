@@ -14,6 +14,9 @@
 
 namespace {
 
+constexpr char32_t a_bool = 'o' | 1 << 8;
+constexpr char32_t a_struct = 'o' | 1 << 9;
+
 pl::backend::Image compile(const std::string& source, const std::string& entry,
                            const char* target = "sm_90") {
   return pl::backend::cuda::compile({{.source = source}, {entry}}, target, 13000);
@@ -23,11 +26,11 @@ TEST_CASE("NVRTC gives machine code, the entry's symbol and its parameters' kind
   const pl::backend::Image image = compile(R"(
     #include <cuda_fp16.h>
     #define T broken
-    namespace Lj1 { template <class U> __global__ void k(const U* __restrict__, float, size_t, __half) {} })",
+    namespace Lj1 { template <class U> __global__ void k(const U* __restrict__, float, size_t, __half, bool) {} })",
                                            "Lj1::k<int>");
   CHECK(image.code.starts_with("\177ELF"));
   CHECK(image.entries[0].symbol.starts_with("_ZN3Lj11kIiE"));
-  CHECK(image.entries[0].kinds == U"pfio");
+  CHECK(image.entries[0].kinds == std::u32string{'p', 'f', 'i', a_struct, a_bool});
   CHECK(compile("extern \"C\" __global__ void k() {}", "k").entries[0].symbol == "k");
   CHECK(compile(test::kernel_text, "stall").entries[0].kinds == U"ppii");
   const std::string dependent = "__global__ void k() { cudaGridDependencySynchronize(); }";
@@ -41,7 +44,7 @@ TEST_CASE("NVRTC compiles the device header, and the kernels that only a GPU run
   pl::jit::add_device_header(unit.source);
   const std::u32string kinds =
       pl::backend::cuda::compile(unit, "sm_90", 13000).entries[0].kinds.value_or(U"");
-  REQUIRE(kinds.starts_with(U"ooii"));
+  REQUIRE(kinds.starts_with(std::u32string{'o', a_struct, 'i', 'i'}));
   const pl::backend::ArrayType span(kinds[4]);
   CHECK((span.rank == 0 && span.checked && span.index_bytes == 8 && span.element_bytes == 4 &&
          span.alignment == 4));
