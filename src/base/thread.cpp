@@ -8,10 +8,12 @@
 #include <utility>
 
 #include "base/failure.hpp"
+#include "base/log.hpp"
 
 namespace peerlane {
 
 std::thread start_thread(const std::string& name, std::function<void()> body) {
+  log::note_setting();
   // The new thread inherits the mask, so there is no moment at which it could take a signal.
   sigset_t blocked;
   sigset_t previous;
@@ -24,6 +26,7 @@ std::thread start_thread(const std::string& name, std::function<void()> body) {
   const Failure failure = attempt([&] {
     thread = std::thread([label = name.substr(0, 15), run = std::move(body)] {
       pthread_setname_np(pthread_self(), label.c_str());
+      log::use_noted_setting();
       run();
     });
   });

@@ -158,8 +158,8 @@ TEST_CASE_FIXTURE(Parent, "C7: it works where a process may not reach into anoth
 }
 
 TEST_CASE("C8: memory that is freed and made again is never stale, and its mappings go") {
-  const Linked peers([](pl::RuntimeOptions& options) { options.limits.ipc_mappings = 8; });
   const Setting quiet("PEERLANE_LOG", "error");
+  const Linked peers([](pl::RuntimeOptions& options) { options.limits.ipc_mappings = 8; });
   const pl::Buffer y = peers.b.allocate(4096);
   std::vector<pl::Buffer> kept;
   int mapped = 0;

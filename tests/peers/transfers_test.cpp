@@ -305,6 +305,17 @@ TEST_CASE("a message to this runtime arrives too, and one past the limit keeps i
   CHECK_FAILS(rt.receive_message(1, {.timeout = 1ms}).get(), timeout, "a message of id 1");
 }
 
+TEST_CASE("a message that has arrived is received, however soon the runtime is closed") {
+  for (int round = 0; round < scaled(200); ++round) {
+    pl::Runtime rt({.devices = {"host"}});
+    const pl::Future<pl::Bytes> got = rt.receive_message(1);
+    const pl::Future<void> sent = rt.send_message(1, noise(9, 1));
+    rt.close();
+    REQUIRE_NOTHROW(sent.get());
+    REQUIRE(equal(got.get(), noise(9, 1)));
+  }
+}
+
 TEST_CASE("a receive that is cancelled too late succeeds, as its send does") {
   const Linked peers;
   const pl::Buffer x = peers.a.allocate(0);

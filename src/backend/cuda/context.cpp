@@ -15,13 +15,6 @@
 #include "base/environment.hpp"
 
 namespace peerlane::backend::cuda {
-namespace {
-
-/// For machines where peer access hangs or faults, which no probe survives.
-bool peer_access_is_off() { return environment("PEERLANE_PEER_ACCESS") == "0"; }
-
-}  // namespace
-
 CudaContext::Hold::Hold(int ordinal, bool private_context) : owned(private_context) {
   const Scope scope(nullptr);
   PEERLANE_CU(cuDeviceGet, &device, ordinal);
@@ -43,6 +36,7 @@ CudaContext::Hold::~Hold() {
 CudaContext::CudaContext(int ordinal, DeviceInfo info, bool private_context)
     : ordinal_(ordinal),
       info_(std::move(info)),
+      peer_access_is_off_(environment("PEERLANE_PEER_ACCESS") == "0"),
       hold_(ordinal, private_context),
       idle_stream_(create_stream(handle())) {}
 
@@ -90,7 +84,7 @@ std::unique_ptr<Mapping> CudaContext::map(const Export& memory) {
 }
 
 bool CudaContext::may_reach(const std::string& uuid) {
-  if (peer_access_is_off()) return false;
+  if (peer_access_is_off_) return false;
   const Scope scope(nullptr);
   for (int ordinal = 0; const DeviceInfo& gpu : list_gpus()) {
     CUdevice other = 0;
@@ -110,7 +104,7 @@ bool CudaContext::can_access(CUdevice other) const {
 const char* CudaContext::enable_peer(Context& peer) {
   auto& other = static_cast<CudaContext&>(peer);
   if (other.info_.uuid == info_.uuid) return "two contexts on one GPU cannot have peer access";
-  if (peer_access_is_off()) return "PEERLANE_PEER_ACCESS is 0";
+  if (peer_access_is_off_) return "PEERLANE_PEER_ACCESS is 0";
   const Scope scope(handle());
   if (!can_access(other.hold_.device)) return "the driver offers no peer access in this direction";
   switch (driver().cuCtxEnablePeerAccess(other.handle(), 0)) {

@@ -54,6 +54,7 @@ class CudaContext final : public Context {
 
   int ordinal_;
   DeviceInfo info_;
+  bool peer_access_is_off_;  ///< For machines where it hangs or faults, which no probe survives.
   Hold hold_;
   // Those of its runtime that may write to it, and the GPU of each. Constant once the routes are
   // known.
