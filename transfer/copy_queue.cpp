@@ -1,7 +1,6 @@
 #include "transfer/copy_queue.hpp"
 
 #include <algorithm>
-#include <atomic>
 #include <boost/container/static_vector.hpp>
 
 namespace peerlane::transfer {
@@ -62,7 +61,7 @@ void CopyQueue::issue(Line& line) {
         : copy_apart(line, batch);
   });
   line.issued += batch.moves;
-  if (line.stream) batch.fence = line.stream->record();
+  if (line.stream) batch.ending.fence = line.stream->record();
 }
 
 void CopyQueue::copy_apart(Line& line, Batch& batch) {
@@ -90,19 +89,16 @@ void CopyQueue::share(Line& line, Batch& batch) {
   ++signal_.value;
   if (copies.size() == 1 && &line == lines_.data() && signal_.flag != 0 &&
       copier_.copy_and_signal(*line.stream, copies[0], line.moves[line.issued].ends, signal_)) {
-    batch.signal = signal_.value;
+    batch.ending.signal = signal_;
   } else {
     copier_.copy_each(*line.stream, {copies.data(), copies.size()});
   }
 }
 
 bool CopyQueue::reap(Line& line) {
-  const Batch& first = line.running.front();
+  Batch& first = line.running.front();
   Failure fault;
-  const bool signalled =
-      first.signal != 0 && std::atomic_ref(*static_cast<std::uint64_t*>(pointer_to(signal_.flag)))
-                                   .load(std::memory_order_acquire) >= first.signal;
-  if (!signalled && first.fence && !first.fence->poll(fault)) return false;
+  if (first.ending.fence && !first.ending.has_come(fault)) return false;
   if (fault) events_.on_fault(fault);
   for (std::size_t left = first.moves; left > 0; --left) {
     line.moves.front().done(fault ? fault : first.refusal);

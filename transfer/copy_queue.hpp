@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "transfer/copier.hpp"
+#include "transfer/ending.hpp"
 #include "transfer/endpoint.hpp"
 
 namespace peerlane::transfer {
@@ -36,8 +37,7 @@ class CopyQueue {
   struct Batch {
     std::size_t moves = 1;
     Failure refusal{};
-    std::uint64_t signal = 0;  ///< The value that tells of its end, if any does.
-    backend::FencePtr fence{};
+    Ending ending{};  ///< Without a fence if there was no stream for it.
   };
   struct Line {
     std::unique_ptr<backend::Stream> stream;

@@ -60,7 +60,7 @@ void Ticket::wait_on(Stream stream) const {
   Completion& completion = checked();
   if (!stream)
     raise(Errc::invalid_argument, "wait_on: no stream was given; pass one, or call get()");
-  service_->wait_on(completion, stream);
+  service_->wait_on(completion, stream, never);
 }
 
 bool Ticket::cancel() const {

@@ -84,7 +84,7 @@ struct Handles {
 
   static bool wait_on_until(const Ticket& ticket, Stream stream, Time deadline) {
     Completion& completion = ticket.checked();
-    return ticket.service_->wait_on_until(completion, stream, deadline);
+    return ticket.service_->wait_on(completion, stream, deadline);
   }
 
   template <class T>

@@ -47,11 +47,14 @@ class Fence {
     return true;
   }
 
-  /// For when a later fence of the stream has passed.
+  /// For when a later fence of the stream has passed, or work that waited for this one has ended.
   void mark_passed() noexcept { passed_.store(true, std::memory_order_release); }
   /// Whether it is known to have passed.
   [[nodiscard]] bool passed() const noexcept { return passed_.load(std::memory_order_acquire); }
   [[nodiscard]] std::uint64_t timeline() const noexcept { return timeline_; }
+
+  /// Whether it is known to lie in a stream of `context`, one of the same back end.
+  [[nodiscard]] virtual bool is_of(const Context& /*context*/) const noexcept { return false; }
 
   /// Whether waiting for this fence includes waiting for `other`.
   [[nodiscard]] bool covers(const Fence& other) const noexcept {
@@ -146,6 +149,9 @@ class Context {
 
   /// Dedicates the calling thread, one of ours, to this context, which makes its calls cheaper.
   virtual void adopt_thread() noexcept = 0;
+  /// The same for any thread, for the length of `work`, which runs no user's code and throws
+  /// nothing.
+  virtual void as_own_thread(const std::function<void()>& work) noexcept { work(); }
 
   /// On `host`, `on_fence` is called, on any thread, whenever a fence of the stream passes. A GPU's
   /// fences must be polled.
@@ -169,7 +175,7 @@ class Context {
 
   /// Lets this context write to `peer`, another one of the same back end. Returns null, or why not.
   virtual const char* enable_peer(Context& peer) = 0;
-  /// Right after `enable_peer`: this context will not write to `peer` after all.
+  /// This context will not write to `peer`, whatever `enable_peer` said.
   virtual void shun_peer(Context& /*peer*/) noexcept {}
 
   /// The compiler, its version and its options, for people and for the cache: with the unit and the

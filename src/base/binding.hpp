@@ -18,4 +18,13 @@ inline constexpr std::uintptr_t own_default_stream = ~std::uintptr_t{0};
 /// The same for the calling thread's own default stream. No other handle is as high as these two.
 inline constexpr std::uintptr_t own_per_thread_stream = ~std::uintptr_t{1};
 
+/// The deleter of an owner that any thread may drop, a server's too, since it never waits for long.
+/// That spares the owner its way to the callback thread.
+struct DroppedAnywhere {
+  void operator()(void* owner) const { drop(owner, release); }
+
+  void (*drop)(void* owner, void (*release)(void*));
+  void (*release)(void*);
+};
+
 }  // namespace peerlane::detail

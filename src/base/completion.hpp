@@ -38,6 +38,7 @@ class Completion {
   }
 
   [[nodiscard]] bool settled() const noexcept { return has(is_settled); }
+  [[nodiscard]] bool started_or_settled() const noexcept { return has(is_started | is_settled); }
   /// False if `deadline` came first.
   bool wait(Time deadline = never) noexcept { return wait_for_any(is_settled, deadline); }
   /// Waits for `start()` or `settle()`.
@@ -68,6 +69,9 @@ class Completion {
   Failure failure;
 
  private:
+  /// A thread is about to wait for it.
+  virtual void before_wait() noexcept {}
+
   enum : std::uint32_t {
     is_settled = 1,
     is_started = 2,

@@ -178,12 +178,8 @@ class Service {
   virtual void add_peer(std::string_view name, std::string_view address) = 0;
   virtual void remove_peer(std::string_view name) = 0;
 
-  virtual void wait_on(Completion& operation, Stream stream) = 0;
-  /// The same, but false if `deadline` came before `stream` could be ordered.
-  virtual bool wait_on_until(Completion& operation, Stream stream, Time /*deadline*/) {
-    wait_on(operation, stream);
-    return true;
-  }
+  /// False if `deadline` came before `stream` could be ordered.
+  virtual bool wait_on(Completion& operation, Stream stream, Time deadline) = 0;
   /// An operation that counts as reading `view`, and does nothing; or null, if there is none such.
   virtual Completion* observe(View /*view*/) { return nullptr; }
   virtual bool cancel(Completion& transfer) = 0;

@@ -54,17 +54,16 @@ class SpinMutex {
   void lock() noexcept {
     if (!try_lock()) wait_and_lock();
   }
+  bool try_lock() noexcept {
+    std::uint32_t expected = free;
+    return state_.compare_exchange_strong(expected, held, std::memory_order_acquire);
+  }
   void unlock() noexcept {
     if (state_.exchange(free, std::memory_order_release) == contended) futex_wake_all(state_);
   }
 
  private:
   enum : std::uint32_t { free, held, contended };
-
-  bool try_lock() noexcept {
-    std::uint32_t expected = free;
-    return state_.compare_exchange_strong(expected, held, std::memory_order_acquire);
-  }
 
   // It spins on a load, where `std::mutex::try_lock` would keep taking the line from the holder.
   [[gnu::noinline]] void wait_and_lock() noexcept {

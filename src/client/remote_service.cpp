@@ -207,7 +207,7 @@ class RemoteService final : public detail::Service,
                 true, id, options.peer, options.timeout, text_of(bytes));
   }
 
-  void wait_on(Completion& /*operation*/, Stream /*stream*/) override {
+  bool wait_on(Completion& /*operation*/, Stream /*stream*/, Time /*deadline*/) override {
     refuse_on_node("wait_on: a stream", "call get()");
   }
 

@@ -351,7 +351,8 @@ std::unique_ptr<Network> Network::start(unsigned threads, const std::optional<Tl
   // An allocation that succeeds may leave the `errno` that `start_reactor` looks for, but hardly
   // twice.
   std::unique_ptr<Network> network;
-  attempt([&] { network = std::make_unique<AsioNetwork>(threads, tls); });
+  const Failure failure = attempt([&] { network = std::make_unique<AsioNetwork>(threads, tls); });
+  if (failure && failure->code() != Errc::resource_limit) raise(failure);
   return network ? std::move(network) : std::make_unique<AsioNetwork>(threads, tls);
 }
 

@@ -23,6 +23,8 @@ namespace peerlane::runtime {
 class AccessTable {
  public:
   [[nodiscard]] bool empty() const noexcept { return runs_.empty() && layers_.empty(); }
+  /// If not, all that it knows goes by itself, as the accesses are removed.
+  [[nodiscard]] bool may_have_marks() const noexcept { return ever_marked_ && !empty(); }
 
   /// Some mark within the access's bytes, or null.
   [[nodiscard]] Failure find_mark(const Access& access);

@@ -26,10 +26,11 @@ namespace peerlane::runtime {
 /// All that a runtime has for one device.
 struct DeviceState {
   DeviceState(std::size_t place, std::size_t device_count, const transfer::Site& site,
-              const Limits& limits, Alignment alignment, bool exports, Reporter& reporter)
+              const Limits& limits, Alignment alignment, bool exports, Reporter& scheduler)
       : index(place),
         label(fmt::format("device {} ({})", place, site.context->info().name)),
         context(site.context),
+        reporter(scheduler),
         pool(context, backend::Space::device,
              std::min(limits.device_pool_bytes, context->info().memory_bytes), alignment.device,
              exports),
@@ -57,6 +58,7 @@ struct DeviceState {
   const std::size_t index;
   const std::string label;
   const std::shared_ptr<backend::Context> context;
+  Reporter& reporter;
   memory::Pool pool;
   const std::shared_ptr<memory::Pool> pinned;  ///< Shared with the results of reads.
   std::atomic_flag outgrew_pinned;

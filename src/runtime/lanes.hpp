@@ -11,7 +11,7 @@ namespace peerlane::runtime {
 
 struct Operation;
 
-using Fences = boost::container::small_vector<backend::FencePtr, 1>;
+using Fences = boost::container::small_vector<backend::FencePtr, 2>;
 
 /// A sort of work, and the index of its home lane. Copies to device `n` are `Work::copy + n`.
 struct Work {

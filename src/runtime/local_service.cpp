@@ -211,11 +211,7 @@ class LocalService final : public Hosting, public std::enable_shared_from_this<L
 
   Completion* observe(View view) override { return calls_.observe(view); }
 
-  void wait_on(Completion& completion, Stream stream) override {
-    wait_on_until(completion, stream, never);
-  }
-
-  bool wait_on_until(Completion& completion, Stream stream, Time deadline) override {
+  bool wait_on(Completion& completion, Stream stream, Time deadline) override {
     auto& operation = static_cast<Operation&>(completion);
     backend::Context& context = *operation.device.context;
     if (const Failure refusal = attempt([&] { context.check(stream); })) {

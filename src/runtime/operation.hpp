@@ -150,6 +150,9 @@ struct Operation : detail::Completion {
   std::uint8_t lane_gap = 255;
   std::atomic<bool> doomed{false};
   std::atomic<bool> fence_wanted{false};  ///< Right behind it, not at the end of its batch.
+
+ private:
+  void before_wait() noexcept final;
 };
 
 /// With its device: `send 7 on device 0 (cuda:0)`.

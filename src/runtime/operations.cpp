@@ -22,6 +22,8 @@ std::string full_name(const Operation& operation) {
   return fmt::format("{} on {}", operation.describe(), operation.device.label);
 }
 
+void Operation::before_wait() noexcept { device.reporter.recall_servers(); }
+
 GateOperation::GateOperation(DeviceState& where, backend::FencePtr callers)
     : Operation(where, Work::mixed) {
   is_gate = true;

@@ -20,6 +20,7 @@ void for_each_open_edge(Operation& lead, Visit visit) {
 }
 
 bool block(Edge& edge, Stage stage) {
+  if (edge.earlier->is_gate) edge.earlier->device.server.hurry_gates();
   edge.awaited = stage;
   ++edge.later->blockers;
   return true;
@@ -63,6 +64,8 @@ void collect_waits(Operation& lead, const Lane* own) {
   for_each_open_edge(lead, [&](const Edge& edge) {
     const Operation& earlier = *edge.earlier;
     if (own != nullptr && earlier.lane == own) return;
+    if (earlier.is_gate && !earlier.fence->is_of(*lead.device.context))
+      earlier.device.server.hurry_gates();
     const auto same = std::find_if(lead.waits.begin(), lead.waits.end(), [&](const auto& fence) {
       return !earlier.is_gate && fence->timeline() == earlier.fence->timeline();
     });

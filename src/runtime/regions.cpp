@@ -11,7 +11,7 @@ std::shared_ptr<const void> Regions::destroy(std::unique_ptr<Region> region) {
     region->pool->release(region->extent.begin);
   } else if (!region->extent.empty()) {
     wrapped_.erase(*region);
-    if (!accesses_.empty()) forget_unreachable(region->extent);
+    if (accesses_.may_have_marks()) forget_unreachable(region->extent);
   }
   return std::move(region->owner);
 }

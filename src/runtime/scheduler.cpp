@@ -4,6 +4,7 @@
 #include <limits>
 #include <utility>
 
+#include "base/binding.hpp"
 #include "base/log.hpp"
 #include "base/thread.hpp"
 #include "runtime/pending.hpp"
@@ -123,6 +124,7 @@ void Scheduler::forget(std::uint64_t id) {
 
 std::optional<backend::FencePtr> Scheduler::fence_of(Operation& operation, Time deadline) {
   while (true) {
+    Server* server = nullptr;
     {
       const Section section(*this);
       if (operation.failure) operation.rethrow();
@@ -130,7 +132,12 @@ std::optional<backend::FencePtr> Scheduler::fence_of(Operation& operation, Time 
       // A staged move never has a fence; once it has finished, it needs none.
       if (operation.stage_reached == Stage::finished) return backend::FencePtr();
       operation.watched = true;
+      if (operation.lane != nullptr && !operation.device.context->is_host()) {
+        const bool leads = operation.partner == nullptr || operation.half()->side == Side::send;
+        server = &(leads ? operation : *operation.partner).device.server;
+      }
     }
+    if (server != nullptr) server->stand_in(operation);
     if (!operation.wait_started(deadline)) return std::nullopt;
   }
 }
@@ -352,8 +359,11 @@ void Scheduler::on_settled(Operation& operation) {
   DeviceState& device = operation.device;
   for (const Access& access : operation.accesses) {
     access.for_each_region([&](Region& region) {
-      if (auto owner = device.regions.release(region))
-        section_->extras().owners.push_back(std::move(owner));
+      auto owner = device.regions.release(region);
+      if (!owner) return;
+      Section::Extras& extras = section_->extras();
+      const bool is_quick = std::get_deleter<detail::DroppedAnywhere>(owner) != nullptr;
+      (is_quick ? extras.garbage : extras.owners).push_back(std::move(owner));
     });
   }
   if (auto payload = operation.conclude(section_->now()))

@@ -100,6 +100,9 @@ class Scheduler final : public Reporter, private Graph::Listener {
   void catch_up() override {
     if (has_reports_.load(std::memory_order_acquire)) const Section section(*this);
   }
+  void recall_servers() noexcept override {
+    for (const auto& device : devices_) device->server.recall();
+  }
 
  private:
   /// Holds the lock. On release it lets the graph run, and then does, unlocked, whatever is slow or

@@ -1,6 +1,7 @@
 // Living beside an application's own CUDA: its streams, its memory, its context and its captures.
 #include "tests/support/application.hpp"
 
+#include <atomic>
 #include <optional>
 #include <thread>
 
@@ -126,6 +127,42 @@ TEST_CASE("wait_on orders a stream after an operation, without waiting for it") 
   CHECK(download<unsigned>(z) == std::vector(n, 12U));
 }
 
+TEST_CASE("callers that order their streams after each transfer at once see every round's bytes") {
+  if (!shares_contexts()) return;
+  const Application s;
+  const app::Kernel number(s.context, kernel_text, "number");
+  const app::Kernel verify(s.context, kernel_text, "verify");
+  const pl::Buffer wrong = upload(s.a, std::vector{0U});
+  s.a.sync();
+  const auto rounds = [&](std::uint64_t id) {
+    const app::Context own(shared_gpu(s.a));
+    const void* const context = app::current_context();
+    const app::Handle one = app::make_stream();
+    const app::Handle two = app::make_stream();
+    const pl::Buffer x = s.a.allocate(4 * n);
+    const pl::Buffer y = s.a.allocate(4 * n);
+    for (int round = 0; round < scaled(500); ++round) {
+      number.launch(one.get(), 1, x.address(), round, n);
+      const pl::Transfer sent = s.a.send(id, x, {.stream = one.get()});
+      const pl::Transfer got = s.a.receive(id, y, {.stream = two.get()});
+      sent.wait_on(one.get());
+      got.wait_on(two.get());
+      verify.launch(two.get(), 1, y.address(), round, n, wrong.address());
+    }
+    // The caller does not come back for this one, and does not block on it either.
+    const auto is_done = std::make_shared<std::atomic<bool>>();
+    s.rt.copy(x, y, {.stream = two.get()}).on_ready([is_done] { *is_done = true; });
+    CHECK(eventually([&] { return is_done->load(); }));
+    CHECK(app::current_context() == context);
+  };
+  rounds(1);
+  {
+    const std::jthread other(rounds, 2);
+    rounds(3);
+  }
+  CHECK(download<unsigned>(wrong) == std::vector{0U});
+}
+
 TEST_CASE("stream 0 is a real stream, on a thread with or without a context") {
   if (!shares_contexts()) return;
   Application s;
@@ -168,7 +205,9 @@ TEST_CASE("A8: a receive and a kernel on each of 40 streams, with the sends in r
 TEST_CASE("a capturing stream is refused, and work beside a capture does not spoil it") {
   if (!shares_contexts()) return;
   const Application s;
+  const app::Handle other = app::make_stream();
   CHECK(app::capture(s.stream.get(), [&] {
+    for (int i = 0; i < 20; ++i) s.rt.copy(s.x, s.y, {.stream = other.get()}).wait_on(other.get());
     CHECK_FAILS(s.a.send(1, s.x, {.stream = s.stream.get()}), invalid_argument, "capture");
     CHECK_FAILS(s.a.read(s.x).wait_on(s.stream.get()), invalid_argument, "capture");
     const pl::Buffer fresh = upload(s.a, noise(9 * mib, 1));

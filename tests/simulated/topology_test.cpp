@@ -223,6 +223,31 @@ TEST_CASE("when a sender is lost, the receiver's later work does not overtake it
   CHECK(download<unsigned>(y) == std::vector{7U});
 }
 
+TEST_CASE("a fault in a caller's stream fails what follows it, on that GPU or another") {
+  const Setting quiet("PEERLANE_LOG", "off");
+  for (int round = 0; round < 30; ++round) {
+    simulate({.without_peer_access = {{1, 0}}});  // So that `add` faults.
+    const Pair pair;
+    const app::Context second(1);
+    const app::Handle stream = app::make_stream();
+    const app::Kernel stall(second, kernel_text, "stall");
+    const app::Kernel add(second, kernel_text, "add");
+    Latch latch(pair.a);
+    const pl::Device& device = round % 3 == 0 ? pair.a : pair.b;
+    const pl::Buffer x = device.allocate(4);
+    stall.launch(stream.get(), 1, latch.flags(), nullptr, 0U, std::size_t{0});
+    const pl::Buffer out_of_reach = pair.a.allocate(4);
+    add.launch(stream.get(), 1, out_of_reach.address(), 1U, std::size_t{1});
+    const pl::Transfer after = round % 3 == 2
+                                   ? device.receive(1, x, {.stream = stream.get()})
+                                   : pair.rt.copy(device.allocate(4), x, {.stream = stream.get()});
+    latch.open();
+    REQUIRE(after.wait_for(patience));
+    if (round % 3 == 0) CHECK_FAILS(after.get(), dependency_failed, "caller's stream", "is lost");
+    if (round % 3 != 0) CHECK_FAILS(after.get(), device_lost);
+  }
+}
+
 TEST_CASE("the simulated driver refuses a kernel's pointer into a GPU that it cannot reach") {
   simulate({.without_peer_access = {{0, 1}}});
   const Pair pair;

@@ -11,10 +11,10 @@
 #include "backend/cuda/stream.hpp"
 #include "backend/cuda/tensor_map.hpp"
 #include "backend/cuda/vmm.hpp"
-#include "base/clock.hpp"
 #include "base/environment.hpp"
 
 namespace peerlane::backend::cuda {
+
 CudaContext::Hold::Hold(int ordinal, bool private_context) : owned(private_context) {
   const Scope scope(nullptr);
   PEERLANE_CU(cuDeviceGet, &device, ordinal);
@@ -67,14 +67,14 @@ Reach CudaContext::inspect(Extent extent) {
   if (segments.name_of(extent).id != 0) return Reach::peers;
   const auto [reach, allocation] = inspect_pointer(handle(), ordinal_, extent);
   const bool is_closed =
-      reach == Reach::peers && closed_.contains(allocation, extent.begin, peer_contexts_);
+      reach == Reach::peers && closed_.contains(allocation, extent.begin, peers_);
   return is_closed ? Reach::own_context : reach;
 }
 
 std::shared_ptr<Segment> CudaContext::make_segment(std::uint64_t bytes) {
   std::vector<CUdevice> devices{hold_.device};
-  for (const CUdevice peer : peer_gpus_) {
-    if (std::count(devices.begin(), devices.end(), peer) == 0) devices.push_back(peer);
+  for (const Peer& peer : peers_) {
+    if (std::count(devices.begin(), devices.end(), peer.gpu) == 0) devices.push_back(peer.gpu);
   }
   return cuda::make_segment(handle(), devices, bytes);
 }
@@ -110,8 +110,7 @@ const char* CudaContext::enable_peer(Context& peer) {
   switch (driver().cuCtxEnablePeerAccess(other.handle(), 0)) {
     case CUDA_SUCCESS:
     case CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED:
-      other.peer_contexts_.push_back(handle());
-      other.peer_gpus_.push_back(hold_.device);
+      other.peers_.push_back({handle(), hold_.device});
       return nullptr;
     case CUDA_ERROR_TOO_MANY_PEERS: return "the GPU has reached its limit of peers";
     default: return "the driver refused to enable peer access";
@@ -119,10 +118,8 @@ const char* CudaContext::enable_peer(Context& peer) {
 }
 
 void CudaContext::shun_peer(Context& peer) noexcept {
-  auto& other = static_cast<CudaContext&>(peer);
-  if (other.peer_contexts_.empty() || other.peer_contexts_.back() != handle()) return;
-  other.peer_contexts_.pop_back();
-  other.peer_gpus_.pop_back();
+  std::erase_if(static_cast<CudaContext&>(peer).peers_,
+                [&](const Peer& each) { return each.context == handle(); });
 }
 
 std::string CudaContext::recipe(const KernelSource& source) {
@@ -160,8 +157,8 @@ FencePtr CudaContext::record(peerlane::Stream stream) {
   unsigned long long id = 0;  // Unlike a handle, an id is never reused or shared.
   PEERLANE_CU(cuStreamGetId, callers.handle(), &id);
   PEERLANE_CU(cuEventRecord, event.get(), callers.handle());
-  const auto now = static_cast<std::uint64_t>(Clock::now().time_since_epoch().count());
-  return std::make_shared<EventFence>(~id, now, std::move(event), home);
+  static std::atomic<std::uint64_t> records;  // Several contexts may record on one stream.
+  return std::make_shared<EventFence>(~id, ++records, std::move(event), home);
 }
 
 void CudaContext::order(peerlane::Stream stream, const Fence& fence) {

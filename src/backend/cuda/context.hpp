@@ -17,6 +17,9 @@ class CudaContext final : public Context {
 
   [[nodiscard]] const DeviceInfo& info() const noexcept override { return info_; }
   void adopt_thread() noexcept override { Scope::adopt(handle()); }
+  void as_own_thread(const std::function<void()>& work) noexcept override {
+    Scope::adopt_during(handle(), work);
+  }
   std::unique_ptr<Stream> make_stream(std::function<void()> on_fence) override;
   Address allocate(Space space, std::uint64_t bytes) override;
   void free(Space space, Extent extent) noexcept override;
@@ -56,10 +59,7 @@ class CudaContext final : public Context {
   DeviceInfo info_;
   bool peer_access_is_off_;  ///< For machines where it hangs or faults, which no probe survives.
   Hold hold_;
-  // Those of its runtime that may write to it, and the GPU of each. Constant once the routes are
-  // known.
-  std::vector<CUcontext> peer_contexts_;
-  std::vector<CUdevice> peer_gpus_;
+  std::vector<Peer> peers_;  ///< Constant once the routes are known.
   ClosedAllocations closed_;
   EventPool events_;
   OwnedStream idle_stream_;  ///< Never used, so that a query of it tells only of a fault.

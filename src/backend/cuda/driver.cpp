@@ -130,4 +130,10 @@ void Scope::adopt(CUcontext context) noexcept {
   });
 }
 
+void Scope::adopt_during(CUcontext context, const std::function<void()>& work) noexcept {
+  std::optional<Scope> scope;
+  if (!attempt([&] { scope.emplace(context); })) adopted = context;  // Until the scope is left.
+  work();
+}
+
 }  // namespace peerlane::backend::cuda

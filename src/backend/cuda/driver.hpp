@@ -3,6 +3,7 @@
 #include <cuda.h>
 #include <cudaTypedefs.h>
 
+#include <functional>
 #include <optional>
 
 #include "backend/cuda/symbols.hpp"
@@ -52,6 +53,8 @@ class Scope {
 
   /// Enters for the rest of the thread's life, so that later scopes of `context` cost nothing.
   static void adopt(CUcontext context) noexcept;
+  /// The same for the length of `work`.
+  static void adopt_during(CUcontext context, const std::function<void()>& work) noexcept;
 
  private:
   void enter(CUcontext context);

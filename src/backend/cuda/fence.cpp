@@ -1,5 +1,7 @@
 #include "backend/cuda/fence.hpp"
 
+#include "backend/cuda/context.hpp"
+
 namespace peerlane::backend::cuda {
 
 OwnedEvent EventPool::create(CUcontext context) {
@@ -27,6 +29,10 @@ void EventPool::give_back(OwnedEvent event) {
 
 EventFence::~EventFence() {
   if (home_ != nullptr) home_->give_back(std::move(event_));
+}
+
+bool EventFence::is_of(const Context& context) const noexcept {
+  return event_.context() == static_cast<const CudaContext&>(context).handle();
 }
 
 void EventFence::hold_back(CUstream stream) const noexcept {

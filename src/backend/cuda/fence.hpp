@@ -36,6 +36,8 @@ class EventFence final : public Fence {
       : Fence(timeline, ordinal), fault_(std::move(fault)) {}
   ~EventFence() override;
 
+  [[nodiscard]] bool is_of(const Context& context) const noexcept override;
+
   /// Makes `stream`, of the current context, wait for this. If the driver refuses, the calling
   /// thread waits instead.
   void hold_back(CUstream stream) const noexcept;

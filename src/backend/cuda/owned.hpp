@@ -25,6 +25,7 @@ class Owned {
   }
 
   [[nodiscard]] Handle get() const noexcept { return handle_; }
+  [[nodiscard]] CUcontext context() const noexcept { return context_; }
 
  private:
   CUcontext context_ = nullptr;

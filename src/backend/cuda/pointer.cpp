@@ -83,16 +83,16 @@ Inspected inspect_pointer(CUcontext context, int ordinal, Extent extent) {
 }
 
 bool ClosedAllocations::contains(std::uint64_t allocation, Address address,
-                                 std::span<const CUcontext> peers) {
+                                 std::span<const Peer> peers) {
   constexpr std::size_t most_known = 4096;
   if (peers.empty()) return false;
   std::unique_lock lock(mutex_);
   if (const auto found = known_.find(allocation); found != known_.end()) return found->second;
   lock.unlock();
   bool is_closed = false;
-  for (CUcontext peer : peers) {
+  for (const Peer& peer : peers) {
     const Failure failure = attempt([&] {
-      const Scope scope(peer);
+      const Scope scope(peer.context);
       CUdeviceptr seen = 0;
       const CUresult result =
           driver().cuPointerGetAttribute(&seen, CU_POINTER_ATTRIBUTE_DEVICE_POINTER, address);

@@ -17,13 +17,19 @@ struct Inspected {
 /// `Context::inspect` for a GPU.
 Inspected inspect_pointer(CUcontext context, int ordinal, Extent extent);
 
+/// A context of the same runtime that may write to another.
+struct Peer {
+  CUcontext context;
+  CUdevice gpu;
+};
+
 /// Which of a context's plain allocations its peers cannot use. One that another process has
 /// shared, as PyTorch's workers do, looks like any other, but peer access does not open it.
 /// Thread-safe.
 class ClosedAllocations {
  public:
   /// It asks each of `peers` once for each allocation. One that is lost has no say.
-  bool contains(std::uint64_t allocation, Address address, std::span<const CUcontext> peers);
+  bool contains(std::uint64_t allocation, Address address, std::span<const Peer> peers);
 
  private:
   SpinMutex mutex_;

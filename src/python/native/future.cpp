@@ -99,7 +99,7 @@ std::string PyFuture::repr() const {
 
 void PyFuture::order(Stream stream) const {
   wait_until([&] {
-    return detail::Handles::wait_on_until(ticket(), stream, Clock::now() + signal_interval);
+    return detail::Handles::wait_on_until(ticket(), stream, coarse_now() + signal_interval);
   });
 }
 

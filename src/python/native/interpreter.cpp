@@ -5,6 +5,8 @@
 #include <atomic>
 #include <map>
 
+#include "base/binding.hpp"
+
 namespace peerlane::python {
 namespace {
 
@@ -47,6 +49,15 @@ int collect_for_main_thread(void* /*unused*/) {
   return 0;
 }
 
+void release_under_gil(void* what, void (*release)(void*)) {
+  if (!leaving && PyGILState_Check() != 0) return release(what);
+  Dropped* older = dropped.load();
+  auto* const node = new Dropped{what, release, older};
+  while (!dropped.compare_exchange_weak(older, node)) node->next = older;
+  if (older == nullptr && !leaving && PyGILState_GetThisThreadState() == nullptr)
+    Py_AddPendingCall(collect_for_main_thread, nullptr);
+}
+
 }  // namespace
 
 Unlocked::~Unlocked() {
@@ -68,14 +79,7 @@ void resume_interruption() {
 }
 
 std::shared_ptr<const void> owner_of(void* what, void (*release)(void*)) {
-  return {what, [release](void* last) {
-            if (!leaving && PyGILState_Check() != 0) return release(last);
-            Dropped* older = dropped.load();
-            auto* const node = new Dropped{last, release, older};
-            while (!dropped.compare_exchange_weak(older, node)) node->next = older;
-            if (older == nullptr && !leaving && PyGILState_GetThisThreadState() == nullptr)
-              Py_AddPendingCall(collect_for_main_thread, nullptr);
-          }};
+  return {what, detail::DroppedAnywhere{release_under_gil, release}};
 }
 
 std::shared_ptr<const void> owner_of(nb::handle object) {
