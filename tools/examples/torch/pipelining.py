@@ -1,6 +1,5 @@
 """PyTorch's own 1F1B schedule over any back end, under torchrun. Nothing here is peerlane's."""
 
-import os
 import statistics
 import time
 
@@ -15,14 +14,7 @@ def main() -> None:
     parser = transformer.parser(__doc__)
     parser.add_argument("--backend", default="peerlane")
     options = parser.parse_args()
-    device = torch.device("cpu")
-    if torch.cuda.is_available():
-        local = int(os.environ["LOCAL_RANK"])
-        device = torch.device("cuda", local % torch.cuda.device_count())
-        torch.cuda.set_device(device)
-        if int(os.environ["LOCAL_WORLD_SIZE"]) > torch.cuda.device_count():
-            # NCCL lets ranks share a GPU only as if on different machines, over sockets.
-            os.environ.update(NCCL_HOSTID=f"rank{local}", NCCL_SOCKET_IFNAME="lo")
+    device = transformer.device_of_rank()
     dist.init_process_group(options.backend)
     rank, size = dist.get_rank(), dist.get_world_size()
     model = transformer.stage(options, rank, size).to(device)

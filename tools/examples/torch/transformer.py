@@ -2,6 +2,7 @@
 
 import argparse
 import itertools
+import os
 from collections.abc import Iterator
 
 import torch
@@ -21,6 +22,19 @@ def parser(description: str | None) -> argparse.ArgumentParser:
     result.add_argument("--rows", type=int, default=4, help="of each microbatch")
     result.add_argument("--steps", type=int, default=100 if gpu else 8)
     return result
+
+
+def device_of_rank() -> torch.device:
+    """Under torchrun: this rank's GPU, which it makes the current one; or the CPU."""
+    if not torch.cuda.is_available():
+        return torch.device("cpu")
+    local = int(os.environ["LOCAL_RANK"])
+    device = torch.device("cuda", local % torch.cuda.device_count())
+    torch.cuda.set_device(device)
+    if int(os.environ["LOCAL_WORLD_SIZE"]) > torch.cuda.device_count():
+        # NCCL lets ranks share a GPU only as if on different machines, over sockets.
+        os.environ.update(NCCL_HOSTID=f"rank{local}", NCCL_SOCKET_IFNAME="lo")
+    return device
 
 
 class Block(nn.Module):
