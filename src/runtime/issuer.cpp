@@ -79,11 +79,17 @@ bool Issuer::step() {
   return gates_.reap() || progress;
 }
 
-void Issuer::step_at_once() {
+bool Issuer::has_little_to_issue() {
   if (flood_until_) end_flood();
   notice_mail();
-  step();
-  if (flood_until_) end_flood();
+  collect();
+  std::size_t count = 0;
+  for (const Queue& queue : queues_) {
+    for (const Delivery& delivery : queue.waiting) {
+      if (++count == flood || delivery.operation->waits_on_host) return false;
+    }
+  }
+  return true;
 }
 
 void Issuer::end_flood() {

@@ -63,8 +63,9 @@ class Issuer {
   void hurry_gates() noexcept { has_mail_ = must_hurry_ = true; }
   /// Issues what has room, and reports what has finished. False if there was nothing to do.
   bool step();
-  /// The same for a caller that waits: it looks into the mailbox, and lets no flood gather.
-  void step_at_once();
+  /// Takes the mail, even in a flood. True if the next `step` makes only a few calls of the
+  /// driver's.
+  [[nodiscard]] bool has_little_to_issue();
   /// Whether it has fences to poll.
   [[nodiscard]] bool is_busy() const noexcept;
   /// Gives up the gates, and frees the streams.

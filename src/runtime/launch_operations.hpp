@@ -9,7 +9,7 @@
 namespace peerlane::runtime {
 
 /// For each stream, its clock before a profile's first launch there and after the last. A stream
-/// may hold other launches on either side. Confined to the server's thread.
+/// may hold other launches on either side. Guarded by its server's turn.
 struct Readings {
   std::shared_ptr<const backend::Timestamp> first;
   std::shared_ptr<const backend::Timestamp> last;

@@ -52,7 +52,7 @@ struct Operation : detail::Completion {
 
   /// For people: `send 7`, `launch of scale`.
   [[nodiscard]] virtual std::string describe() const = 0;
-  /// Server thread: puts the work into `stream`.
+  /// In its server's turn: puts the work into `stream`.
   virtual void issue(backend::Stream& /*stream*/) {}
   /// In place of `issue`, for one that is alone: if it can do its work in a way that gives `signal`
   /// at the end, it does, and returns true.
@@ -65,7 +65,8 @@ struct Operation : detail::Completion {
   [[nodiscard]] virtual backend::Launch launch() const { return {}; }
   /// In place of `issue`, if `staged`: starts the move, and later calls `done`.
   virtual void stage(const transfer::Endpoint::Done& /*done*/) {}
-  /// Server thread, if `inspected`, once the device is done with it: throws if it has failed.
+  /// In its server's turn, if `inspected`, once the device is done with it: throws if it has
+  /// failed.
   virtual void inspect() {}
 
   /// Just before it settles. Returns what is too slow to free under the lock.

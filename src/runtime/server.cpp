@@ -36,7 +36,6 @@ void Server::stop() {
   thread_.join();
   const std::lock_guard lock(turn_);
   issuer_.close();
-  staged_.give_up();
   staging_in_.reset();
   staging_out_.reset();
   route_copies_.close();
@@ -49,7 +48,8 @@ void Server::stand_in(const Operation& operation) {
     lent_until_.store(now + loan, std::memory_order_relaxed);
   for (Spinner spinner; !operation.started_or_settled();) {
     if (const std::unique_lock lock(turn_, std::try_to_lock); lock) {
-      context_.as_own_thread([this] { issuer_.step_at_once(); });
+      if (!issuer_.has_little_to_issue()) return recall();
+      context_.as_own_thread([this] { issuer_.step(); });
       if (operation.started_or_settled()) return;
     }
     if (spinner.pause() > loan / 2) return;
@@ -69,12 +69,13 @@ void Server::run() {
     }
     if (is_lent && due_tasks_.empty() && due_moves_.empty() && !routes_are_busy()) {
       (spinner = {}).pause();
-    } else if (step(has_mail)) {
+    } else if (step(has_mail) || has_mail) {  // A caller may have taken the mail, and issued it.
       spinner = {};
     } else {
       idle(spinner);
     }
   }
+  staged_.give_up();
 }
 
 bool Server::step(bool has_mail) {

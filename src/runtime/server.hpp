@@ -39,8 +39,8 @@ class Server final : public transfer::Endpoint {
   }
 
   /// A caller's thread, which holds no lock. Runs the lanes until `operation` has started, or for
-  /// some microseconds. The caller is likely to come again, so the thread leaves the lanes alone
-  /// for a little longer.
+  /// some microseconds; a backlog is left to the thread. The caller is likely to come again, so the
+  /// thread leaves the lanes alone for a little longer.
   void stand_in(const Operation& operation);
   /// Any thread. Has the thread take the lanes back at once.
   void recall() noexcept {

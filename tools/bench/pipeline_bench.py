@@ -23,8 +23,8 @@ Exchange = Callable[[list[dist.P2POp]], list[Any]]
 plainly: Exchange = dist.batch_isend_irecv
 
 
-def drain(tensor: torch.Tensor) -> None:
-    if tensor.is_cuda:
+def drain() -> None:
+    if torch.cuda.is_available():
         torch.cuda.current_stream().synchronize()
 
 
@@ -36,12 +36,12 @@ def with_tensors(operations: list[dist.P2POp], tensors: list[torch.Tensor]) -> l
 def through_pinned_memory(operations: list[dist.P2POp]) -> list[Any]:
     """For Gloo, which cannot send a GPU's tensors. PyTorch keeps pinned blocks for reuse."""
     tensors = [each.tensor.detach() for each in operations]
-    on_host = [torch.empty_like(t, device="cpu", pin_memory=t.is_cuda) for t in tensors]
+    on_host = [torch.empty_like(t, device="cpu", pin_memory=True) for t in tensors]
     sends = [i for i, each in enumerate(operations) if each.op is dist.isend]
     for i in sends:
         on_host[i].copy_(tensors[i], non_blocking=True)
     if sends:
-        drain(tensors[0])
+        drain()
     works = with_tensors(operations, on_host)
 
     def wait() -> None:
@@ -54,12 +54,13 @@ def through_pinned_memory(operations: list[dist.P2POp]) -> list[Any]:
 
 
 def and_on_the_host(operations: list[dist.P2POp]) -> list[Any]:
-    return [*plainly(operations), SimpleNamespace(wait=lambda: drain(operations[0].tensor))]
+    return [*plainly(operations), SimpleNamespace(wait=drain)]
 
 
 def moving_nothing(operations: list[dist.P2POp]) -> list[Any]:
-    """The ranks only meet, once their tensors are ready. No wait on the host can cost less."""
-    drain(operations[0].tensor)
+    """The ranks only meet, once what they would send is ready: the cost of waiting on the host."""
+    if any(each.op is dist.isend for each in operations):
+        drain()
     return with_tensors(operations, [torch.empty(0) for _ in operations])
 
 
@@ -89,14 +90,19 @@ def main() -> None:
         parser.error("run it with torchrun --nproc-per-node 2")
     device = transformer.device_of_rank()
     dist.init_process_group("peerlane")
+    gloo = dist.new_group(backend="gloo")
     ways: dict[str, tuple[Any, Exchange]] = {
         "peerlane": (None, plainly),
-        "Gloo, through pinned memory": (dist.new_group(backend="gloo"), through_pinned_memory),
-        "a meeting that moves nothing": (None, moving_nothing),
+        "Gloo, moving nothing": (gloo, moving_nothing),
     }
     if device.type == "cuda":
         nccl = dist.new_group(backend="nccl")
-        ways |= {"NCCL": (nccl, plainly), "NCCL, waited for on the host": (nccl, and_on_the_host)}
+        name = "NCCL on sockets" if "NCCL_HOSTID" in os.environ else "NCCL"
+        ways["Gloo, through pinned memory"] = gloo, through_pinned_memory
+        ways[name] = nccl, plainly
+        ways[f"{name}, waited for on the host"] = nccl, and_on_the_host
+    else:
+        ways["Gloo"] = gloo, plainly
     results: dict[str, list[list[Any]]] = {name: [] for name in ways}
     for _ in range(ROUNDS):
         for name, (group, exchange) in ways.items():
@@ -108,7 +114,7 @@ def main() -> None:
         return
     for name, runs in results.items():
         median = statistics.median(seconds for run in runs for seconds, _ in run[1:])
-        print(f"{name:30} {median * 1e3:7.2f} ms a step", flush=True)
+        print(f"{name:40} {median * 1e3:7.2f} ms a step", flush=True)
         if ways[name][1] is not moving_nothing:
             transformer.check([loss for _, loss in runs[-1]], options, device)
 

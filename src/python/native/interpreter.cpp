@@ -50,7 +50,7 @@ int collect_for_main_thread(void* /*unused*/) {
 }
 
 void release_under_gil(void* what, void (*release)(void*)) {
-  if (!leaving && PyGILState_Check() != 0) return release(what);
+  if (!leaving && PyGILState_Check() != 0) return park_if_unwound([&] { release(what); });
   Dropped* older = dropped.load();
   auto* const node = new Dropped{what, release, older};
   while (!dropped.compare_exchange_weak(older, node)) node->next = older;
