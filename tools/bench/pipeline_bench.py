@@ -1,5 +1,6 @@
 """Times a step of the pipeline example over each way to link two ranks, under torchrun."""
 
+import functools
 import os
 import statistics
 import sys
@@ -18,6 +19,7 @@ sys.path.insert(0, str(Path(__file__).parent.parent / "examples/torch"))
 import transformer
 
 ROUNDS = 3
+NOTHING = "Gloo, moving nothing"
 # What the schedule calls for each exchange. It waits for all that this returns.
 Exchange = Callable[[list[dist.P2POp]], list[Any]]
 plainly: Exchange = dist.batch_isend_irecv
@@ -28,12 +30,12 @@ def drain() -> None:
         torch.cuda.current_stream().synchronize()
 
 
-def with_tensors(operations: list[dist.P2POp], tensors: list[torch.Tensor]) -> list[Any]:
+def over(group: Any, operations: list[dist.P2POp], tensors: list[torch.Tensor]) -> list[Any]:
     pairs = zip(operations, tensors, strict=True)
-    return plainly([dist.P2POp(each.op, tensor, each.peer, each.group) for each, tensor in pairs])
+    return plainly([dist.P2POp(each.op, tensor, each.peer, group) for each, tensor in pairs])
 
 
-def through_pinned_memory(operations: list[dist.P2POp]) -> list[Any]:
+def through_pinned_memory(gloo: Any, operations: list[dist.P2POp]) -> list[Any]:
     """For Gloo, which cannot send a GPU's tensors. PyTorch keeps pinned blocks for reuse."""
     tensors = [each.tensor.detach() for each in operations]
     on_host = [torch.empty_like(t, device="cpu", pin_memory=True) for t in tensors]
@@ -42,7 +44,7 @@ def through_pinned_memory(operations: list[dist.P2POp]) -> list[Any]:
         on_host[i].copy_(tensors[i], non_blocking=True)
     if sends:
         drain()
-    works = with_tensors(operations, on_host)
+    works = over(gloo, operations, on_host)
 
     def wait() -> None:
         for i, work in enumerate(works):
@@ -57,11 +59,11 @@ def and_on_the_host(operations: list[dist.P2POp]) -> list[Any]:
     return [*plainly(operations), SimpleNamespace(wait=drain)]
 
 
-def moving_nothing(operations: list[dist.P2POp]) -> list[Any]:
+def moving_nothing(gloo: Any, operations: list[dist.P2POp]) -> list[Any]:
     """The ranks only meet, once what they would send is ready: the cost of waiting on the host."""
     if any(each.op is dist.isend for each in operations):
         drain()
-    return with_tensors(operations, [torch.empty(0) for _ in operations])
+    return over(gloo, operations, [torch.empty(0) for _ in operations])
 
 
 def steps(group: Any, exchange: Exchange, options: Any, on: torch.device) -> Iterator[Any]:
@@ -91,14 +93,16 @@ def main() -> None:
     device = transformer.device_of_rank()
     dist.init_process_group("peerlane")
     gloo = dist.new_group(backend="gloo")
+    # A stage first sends its shapes over its own group, in tensors on its device. So on a GPU that
+    # group cannot be Gloo's.
     ways: dict[str, tuple[Any, Exchange]] = {
         "peerlane": (None, plainly),
-        "Gloo, moving nothing": (gloo, moving_nothing),
+        NOTHING: (None, functools.partial(moving_nothing, gloo)),
     }
     if device.type == "cuda":
         nccl = dist.new_group(backend="nccl")
         name = "NCCL on sockets" if "NCCL_HOSTID" in os.environ else "NCCL"
-        ways["Gloo, through pinned memory"] = gloo, through_pinned_memory
+        ways["Gloo, through pinned memory"] = None, functools.partial(through_pinned_memory, gloo)
         ways[name] = nccl, plainly
         ways[f"{name}, waited for on the host"] = nccl, and_on_the_host
     else:
@@ -115,7 +119,7 @@ def main() -> None:
     for name, runs in results.items():
         median = statistics.median(seconds for run in runs for seconds, _ in run[1:])
         print(f"{name:40} {median * 1e3:7.2f} ms a step", flush=True)
-        if ways[name][1] is not moving_nothing:
+        if name != NOTHING:
             transformer.check([loss for _, loss in runs[-1]], options, device)
 
 
