@@ -7,7 +7,8 @@
 namespace peerlane::runtime {
 
 void Watches::add(backend::FencePtr fence, Done done) {
-  timelines_[fence->timeline()].watches.push_back({std::move(fence), std::move(done)});
+  auto& watches = timelines_[fence->timeline()].watches;
+  watches.push_back({std::move(fence), std::move(done)});
   ++count_;
 }
 
