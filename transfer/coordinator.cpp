@@ -3,7 +3,14 @@
 namespace peerlane::transfer {
 
 Failure check_pair(const Half& send, const Half& receive, bool overlap) {
-  if (send.view.size() != receive.view.size()) {
+  const bool fits = send.view.size() == receive.view.size();
+  // Of two lists, it is the part that the error should name.
+  if ((send.manifest.is_known() || receive.manifest.is_known()) &&
+      (fits || (send.manifest.list && receive.manifest.list))) {
+    if (Failure refusal = check_manifests(send.manifest, receive.manifest, send.view.size()))
+      return refusal;
+  }
+  if (!fits) {
     return make_failure(Errc::size_mismatch,
                         "the send has {} bytes and the receive {}, so nothing was written; slice "
                         "them to one size",
@@ -34,6 +41,15 @@ Failure late_partner(const Failure& failed_turn, std::uint64_t id) {
 Failure route_refused(Route insisted, std::string_view obstacle) {
   return make_failure(Errc::unavailable, "the route {} was insisted on, but {}; leave `.route` out",
                       to_string(insisted), obstacle);
+}
+
+std::uint64_t Coordinator::failed_turns() const noexcept {
+  const auto count = [](const Matcher& matcher) {
+    return matcher.failed_turns(Side::send) + matcher.failed_turns(Side::receive);
+  };
+  std::uint64_t total = count(matcher_);
+  for (const auto& [space, matcher] : spaces_) total += count(matcher);
+  return total;
 }
 
 Coordinator::Verdict Coordinator::judge(const Half& send, const Half& receive, bool overlap) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <vector>
 
 #include "base/failure.hpp"
@@ -30,12 +31,18 @@ class Coordinator {
 
   Coordinator(RouteTable routes, std::uint64_t failed_turn_limit)
       : routes_(std::move(routes)),
+        failed_turn_limit_(failed_turn_limit),
         matcher_(failed_turn_limit),
         fell_back_(routes_.size() * routes_.size()) {}
 
   /// Constant, so it needs no lock.
   [[nodiscard]] const RouteTable& routes() const noexcept { return routes_; }
-  Matcher& matcher() noexcept { return matcher_; }
+  Matcher& matcher(std::uint64_t space) {
+    return space == 0 ? matcher_ : spaces_.try_emplace(space, failed_turn_limit_).first->second;
+  }
+  /// Drops the turns of a space in which no half waits.
+  void end_space(std::uint64_t space) { spaces_.erase(space); }
+  [[nodiscard]] std::uint64_t failed_turns() const noexcept;
   Alarms& alarms() noexcept { return alarms_; }
 
   Verdict judge(const Half& send, const Half& receive, bool overlap);
@@ -43,12 +50,14 @@ class Coordinator {
   /// Takes a failed half out of all waiting. If it was unpaired, it keeps its turn.
   void withdraw(Half& half, const Failure& failure) {
     alarms_.clear(half);
-    if (half.is_linked()) matcher_.withdraw(half, failure);
+    if (half.is_linked()) matcher(half.space).withdraw(half, failure);
   }
 
  private:
   const RouteTable routes_;
+  const std::uint64_t failed_turn_limit_;
   Matcher matcher_;
+  std::map<std::uint64_t, Matcher> spaces_;
   Alarms alarms_;
   std::vector<bool> fell_back_;
 };

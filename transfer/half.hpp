@@ -11,7 +11,9 @@
 
 #include "backend/backend.hpp"
 #include "base/clock.hpp"
+#include "base/manifest.hpp"
 #include "base/selection.hpp"
+#include "transfer/account.hpp"
 
 namespace peerlane::transfer {
 
@@ -24,8 +26,12 @@ struct Turn : boost::intrusive::list_base_hook<> {
 struct Half : Turn {
   Side side = Side::send;
   std::uint64_t id = 0;
+  /// Within one runtime, only halves of one space pair. A node gives its clients theirs.
+  std::uint64_t space = 0;
+  Account* account = nullptr;  ///< Null for the runtime's own. It lasts while the half waits.
   std::size_t device_index = 0;
   Selection view;
+  Manifest manifest;
   backend::Reach reach = backend::Reach::peers;
   std::optional<Route> insisted;
   Time posted;

@@ -20,6 +20,9 @@ struct ConnectOptions {
   Timeout timeout = std::chrono::seconds(10);
   /// What the node's status and log call this client: up to 255 bytes.
   std::string name{};
+  /// Clients that name one space share their ids: up to 255 bytes. Without one, a client's ids are
+  /// its own.
+  std::string space{};
 };
 
 /// A runtime whose devices are those of the node at `unix:PATH` or `tcp://HOST:PORT`. There `wrap`,

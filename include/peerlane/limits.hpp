@@ -14,8 +14,9 @@ struct Limits {
   std::uint64_t pending_operations = 1'000'000;
   /// Queue limit: bytes that unfinished writes have taken. A lone write may be larger.
   std::uint64_t pending_write_bytes = std::uint64_t{4} << 30;
-  /// Records of halves that failed unpaired, one for each run of like failures of one id. At this
-  /// limit, new ids throw `resource_limit`.
+  /// Records of halves that failed unpaired, one for each run of like failures of one id. They
+  /// count against the runtime, or the node's client, that posted them. At this limit, its new ids
+  /// throw `resource_limit`.
   std::uint64_t failed_turns = 1'000'000;
   /// What each device's pool may reserve; at most the device's memory.
   std::uint64_t device_pool_bytes = std::numeric_limits<std::uint64_t>::max();
@@ -43,8 +44,9 @@ struct Limits {
   std::uint64_t view_table_bytes = std::uint64_t{1} << 30;
   /// Peers that are known; past it `add_peer` throws, and callers are turned away.
   std::uint64_t peers = 1024;
-  /// Of messages from one peer that wait to be received, and of those on their way to it. Past it a
-  /// message fails with `resource_limit`, and keeps its turn.
+  /// Of the messages of one peer, or one client of a node, that wait to be received; and of those
+  /// on their way to one peer. Past it a `send_message` fails with `resource_limit`, and so does
+  /// the receive that would have got it.
   std::uint64_t message_bytes = std::uint64_t{64} << 20;
   /// The TCP connections for bulk data that it opens to a peer, beside the one for all else; 1
   /// to 16.

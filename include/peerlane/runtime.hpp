@@ -35,10 +35,12 @@ struct RuntimeOptions {
   std::string name{};
   /// `unix:PATH` or `tcp://HOST:PORT`, where port 0 picks a free one. Empty, it does not listen.
   std::string listen{};
-  /// What TCP needs both ends to know. It is never sent or logged.
+  /// Bytes that TCP needs both ends to know; white space at their end does not count. They are
+  /// never sent or logged.
   std::string secret{};
   std::optional<Tls> tls{};
-  /// A peer that is silent for so long is lost, and a lost one is awaited for so long.
+  /// A peer whose link is cut for so long is lost. It is also how long a half with the default
+  /// timeout waits for a lost peer, and how long `close` waits for transfers with peers.
   Timeout peer_timeout = std::chrono::seconds(10);
 };
 
@@ -71,14 +73,18 @@ class Runtime {
   /// lost. With no address, it waits for that one to connect. Never blocks. A second call changes
   /// the address for later connections.
   void add_peer(std::string_view name, std::string_view address = {}) const;
-  /// Ends the connection, and fails its halves with `peer_lost`. The peer may call again.
+  /// Ends the connection, fails its halves with `peer_lost`, and drops its turns and messages. If
+  /// the peer calls again, each side takes the other for restarted.
   void remove_peer(std::string_view name) const;
+  /// All that are known, by name.
+  [[nodiscard]] std::vector<PeerInfo> peers() const;
 
-  /// Up to 1 MiB of host data, which it has taken when it returns. Messages pair as transfers do,
-  /// by ids of their own, but are buffered: this settles once the peer has it.
+  /// Up to 1 MiB of host data, which it has taken when it returns. Messages have ids of their own,
+  /// and each id is a queue at the receiver: this settles once the peer has it.
   // NOLINTNEXTLINE(modernize-use-nodiscard): a future may be dropped
   Future<void> send_message(std::uint64_t id, std::span<const std::byte> bytes,
                             const MessageOptions& options = {}) const;
+  /// Takes the next message of that id. If it times out, the message stays for the next call.
   [[nodiscard]] Future<Bytes> receive_message(std::uint64_t id,
                                               const MessageOptions& options = {}) const;
 
@@ -98,8 +104,8 @@ class Runtime {
 
   [[nodiscard]] Stats stats() const;
 
-  /// Fails unpaired halves with `shutting_down`, as it does all work with peers, lets all other
-  /// work finish, and joins the threads. Handles stay valid; new operations fail with
+  /// Fails unpaired halves with `shutting_down`, lets all other work finish, and joins the threads.
+  /// Transfers with peers get up to `peer_timeout`. Handles stay valid; new operations fail with
   /// `shutting_down`. May be called again.
   void close();
 

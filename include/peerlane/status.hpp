@@ -21,6 +21,10 @@ struct Pending {
   std::string peer{};
   std::chrono::nanoseconds age{};
   std::string waits_for{};
+  /// What it moves or fills; 0 for a launch.
+  std::uint64_t bytes = 0;
+  /// On a node, the number of the client that posted it; otherwise 0.
+  std::uint64_t client = 0;
 };
 
 /// A runtime's counters. Each half of a transfer is one operation; its bytes count once.
@@ -28,7 +32,7 @@ struct Stats {
   std::uint64_t pending = 0;
   std::uint64_t succeeded = 0;
   std::uint64_t failed = 0;
-  /// Halves that failed unpaired and still keep their turn.
+  /// This runtime's halves that failed unpaired and still keep their turn.
   std::uint64_t failed_turns = 0;
   std::uint64_t direct_bytes = 0;
   std::uint64_t staged_bytes = 0;

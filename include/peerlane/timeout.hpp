@@ -14,6 +14,14 @@ class Timeout : public std::chrono::nanoseconds {
   constexpr Timeout(std::chrono::duration<Rep, Period> span) noexcept
       : std::chrono::nanoseconds(clamped(span)) {}
 
+  /// The same time, but a half that is posted to a lost peer fails sooner, if that peer is not back
+  /// within `peer_timeout`. The default timeouts are of this kind.
+  static constexpr Timeout unless_lost(Timeout span) noexcept {
+    span.awaits_lost_peer_ = false;
+    return span;
+  }
+  [[nodiscard]] constexpr bool awaits_lost_peer() const noexcept { return awaits_lost_peer_; }
+
  private:
   template <class Span>
   static constexpr std::chrono::nanoseconds clamped(Span span) noexcept {
@@ -21,6 +29,8 @@ class Timeout : public std::chrono::nanoseconds {
     if (seconds >= 9e9) return forever;
     return seconds > -9e9 ? std::chrono::ceil<std::chrono::nanoseconds>(span) : -forever;
   }
+
+  bool awaits_lost_peer_ = true;
 };
 
 }  // namespace peerlane

@@ -50,6 +50,8 @@ struct Report {
   std::chrono::nanoseconds time{};
   /// Of a `staged` transfer, what packs and unpacks its chunks.
   Mover mover = Mover::copy;
+  /// The peer's, as `Runtime::peers` shows it; 0 within one runtime.
+  std::uint64_t incarnation = 0;
 };
 
 /// Options of `send`, `receive` and `copy`.
@@ -60,7 +62,7 @@ struct TransferOptions {
   std::string peer{};
   /// Counted from the call; `forever` is allowed. A copy within one runtime that has begun runs to
   /// its end.
-  Timeout timeout = std::chrono::minutes(10);
+  Timeout timeout = Timeout::unless_lost(std::chrono::minutes(10));
   /// Insist on this route, or fail with `unavailable`.
   std::optional<Route> route{};
 };

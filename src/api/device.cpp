@@ -7,7 +7,6 @@ namespace peerlane {
 using detail::Handles;
 using detail::named;
 using detail::usable;
-using detail::View;
 
 DeviceInfo Device::info() const {
   return named("info", [&] { return usable(service_, "Device").info(index_); });
@@ -18,21 +17,22 @@ std::size_t Device::index() const {
   return index_;
 }
 
-Transfer Device::send(std::uint64_t id, const Buffer& from, const TransferOptions& options) const {
-  return named("send", [&] {
-    const View view = Handles::view(from, *this);
-    detail::check(options);
-    return Handles::future<Transfer>(service_, service_->transfer(Side::send, id, view, options));
+Transfer Handles::transfer(const Device& device, Side side, std::uint64_t id, const Buffer& buffer,
+                           const Manifest* manifest, const TransferOptions& options) {
+  return named(side == Side::send ? "send" : "receive", [&] {
+    View bytes = view(buffer, device);
+    bytes.manifest = manifest;
+    check(options);
+    return future<Transfer>(device.service_, device.service_->transfer(side, id, bytes, options));
   });
 }
 
+Transfer Device::send(std::uint64_t id, const Buffer& from, const TransferOptions& options) const {
+  return Handles::transfer(*this, Side::send, id, from, nullptr, options);
+}
+
 Transfer Device::receive(std::uint64_t id, const Buffer& to, const TransferOptions& options) const {
-  return named("receive", [&] {
-    const View view = Handles::view(to, *this);
-    detail::check(options);
-    return Handles::future<Transfer>(service_,
-                                     service_->transfer(Side::receive, id, view, options));
-  });
+  return Handles::transfer(*this, Side::receive, id, to, nullptr, options);
 }
 
 void Device::sync() const { usable(service_, "Device").sync(index_); }

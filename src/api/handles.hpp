@@ -98,6 +98,15 @@ struct Handles {
     return device.launch_erased(kernel, grid, shape, arguments);
   }
 
+  // `send`, `receive` and `copy`, for buffers of which more is known. A manifest may be null.
+  static Transfer transfer(const Device& device, Side side, std::uint64_t id, const Buffer& buffer,
+                           const Manifest* manifest, const TransferOptions& options);
+  static Transfer copy(const Runtime& runtime, const Buffer& from, const Manifest* from_manifest,
+                       const Buffer& to, const Manifest* to_manifest,
+                       const TransferOptions& options);
+
+  static Service& service(const Runtime& runtime) { return usable(runtime.service_, "Runtime"); }
+
   static View view(const Buffer& buffer) {
     usable(buffer.memory_ ? buffer.memory_->service : no_service, "Buffer");
     if (buffer.layout_)

@@ -27,6 +27,7 @@ void resolve(const detail::Argument& argument, const Device& device, detail::Ope
   operand.touched = passed;
   operand.reads = argument.reads;
   operand.writes = argument.writes;
+  operand.element = argument.element;
   if (argument.touched == argument.passed) return;
 
   // The passed buffer's memory is what stays alive, even if the view came through another wrap.

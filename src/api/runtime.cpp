@@ -40,13 +40,22 @@ Device Runtime::device(std::size_t index) const {
   return Handles::device(service_, index);
 }
 
-Transfer Runtime::copy(const Buffer& from, const Buffer& to, const TransferOptions& options) const {
+Transfer Handles::copy(const Runtime& runtime, const Buffer& from, const Manifest* from_manifest,
+                       const Buffer& to, const Manifest* to_manifest,
+                       const TransferOptions& options) {
   return named("copy", [&] {
-    detail::Service& service = usable(service_, "Runtime");
-    detail::check(options);
-    return Handles::future<Transfer>(
-        service_, service.copy(Handles::view(from, service), Handles::view(to, service), options));
+    Service& own = service(runtime);
+    check(options);
+    View source = view(from, own);
+    View target = view(to, own);
+    source.manifest = from_manifest;
+    target.manifest = to_manifest;
+    return future<Transfer>(runtime.service_, own.copy(source, target, options));
   });
+}
+
+Transfer Runtime::copy(const Buffer& from, const Buffer& to, const TransferOptions& options) const {
+  return Handles::copy(*this, from, nullptr, to, nullptr, options);
 }
 
 RouteInfo Runtime::route(const Device& from, const Device& to) const {
@@ -64,6 +73,10 @@ void Runtime::add_peer(std::string_view name, std::string_view address) const {
 
 void Runtime::remove_peer(std::string_view name) const {
   named("remove_peer", [&] { usable(service_, "Runtime").remove_peer(name); });
+}
+
+std::vector<PeerInfo> Runtime::peers() const {
+  return named("peers", [&] { return usable(service_, "Runtime").peers(); });
 }
 
 Future<void> Runtime::send_message(std::uint64_t id, std::span<const std::byte> bytes,

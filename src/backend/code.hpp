@@ -19,6 +19,11 @@ namespace peerlane::backend {
 struct Unit {
   KernelSource source;
   std::vector<std::string> entries;
+  /// Of a node's client, its number: it shares its modules with no other. Otherwise 0.
+  std::uint64_t client = 0;
+  /// If set, the compiler reads no file but the Toolkit's headers and those under these folders,
+  /// which are absolute.
+  std::optional<std::vector<std::string>> readable_folders{};
 };
 
 /// Machine code, or PTX, for one architecture.

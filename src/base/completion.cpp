@@ -13,6 +13,7 @@ namespace peerlane::detail {
 void Completion::rethrow() {
   if (!failure) return;
   mark_seen();
+  before_throw();
   raise(failure);
 }
 

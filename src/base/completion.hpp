@@ -71,6 +71,8 @@ class Completion {
  private:
   /// A thread is about to wait for it.
   virtual void before_wait() noexcept {}
+  /// Its failure is about to be thrown to the application.
+  virtual void before_throw() noexcept {}
 
   enum : std::uint32_t {
     is_settled = 1,

@@ -1,4 +1,5 @@
-// The names of routes and movers.
+// The names of routes, movers and the states of peers.
+#include <peerlane/peers.hpp>
 #include <peerlane/transfer.hpp>
 
 namespace peerlane {
@@ -21,6 +22,16 @@ std::string_view to_string(Mover mover) noexcept {
     case Mover::copy_3d: return "copy_3d";
     case Mover::batch: return "batch";
     case Mover::kernel: return "kernel";
+  }
+  return "unknown";
+}
+
+std::string_view to_string(PeerState state) noexcept {
+  switch (state) {
+    case PeerState::connecting: return "connecting";
+    case PeerState::connected: return "connected";
+    case PeerState::silent: return "silent";
+    case PeerState::lost: return "lost";
   }
   return "unknown";
 }

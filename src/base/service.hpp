@@ -25,6 +25,7 @@
 
 #include "base/clock.hpp"
 #include "base/layout.hpp"
+#include "base/manifest.hpp"
 #include "base/thread.hpp"
 
 namespace peerlane::detail {
@@ -92,6 +93,7 @@ struct View {
   Memory* memory = nullptr;
   Extent extent;  ///< As `Selection::range`.
   const Layout* layout = nullptr;
+  const Manifest* manifest = nullptr;  ///< Of a half, if it knows more than its size.
 
   [[nodiscard]] Selection selection() const {
     return layout != nullptr ? layout->selection : Selection{extent};
@@ -115,6 +117,7 @@ struct Operand {
   View touched{};
   bool reads = false;
   bool writes = false;
+  Element element{};
   const Tensor* tensor = nullptr;  ///< For its shape and strides.
 };
 
@@ -174,15 +177,21 @@ class Service {
 
   virtual Completion* message(Side side, std::uint64_t id, std::span<const std::byte> bytes,
                               const MessageOptions& options) = 0;
+  /// Returns a message that was received and never used to the front of its queue.
+  virtual void put_back(std::uint64_t id, std::string_view peer,
+                        std::span<const std::byte> bytes) = 0;
   [[nodiscard]] virtual std::string address() const = 0;
+  virtual std::vector<PeerInfo> peers() = 0;
   virtual void add_peer(std::string_view name, std::string_view address) = 0;
   virtual void remove_peer(std::string_view name) = 0;
 
   /// False if `deadline` came before `stream` could be ordered.
   virtual bool wait_on(Completion& operation, Stream stream, Time deadline) = 0;
-  /// An operation that counts as reading `view`, and does nothing; or null, if there is none such.
-  virtual Completion* observe(View /*view*/) { return nullptr; }
-  virtual bool cancel(Completion& transfer) = 0;
+  /// An operation that counts as reading `view` after what `stream` holds, and does nothing; or
+  /// null, if there is none such.
+  virtual Completion* observe(View /*view*/, Stream /*stream*/) { return nullptr; }
+  /// For a half, or a `receive_message`.
+  virtual bool cancel(Completion& half) = 0;
   /// Destroys an operation whose last reference is gone.
   virtual void dispose(Completion* operation) noexcept = 0;
 

@@ -36,11 +36,14 @@ auto fields_of(Record& r) {
     return std::tie(r.source, r.name, r.defines, r.headers, r.include_paths, r.fast_math,
                     r.line_info, r.target, r.checked);
   } else if constexpr (std::is_same_v<T, Report>) {
-    return std::tie(r.route, r.reason, r.bytes, r.time, r.mover);
+    return std::tie(r.route, r.reason, r.bytes, r.time, r.mover, r.incarnation);
   } else if constexpr (std::is_same_v<T, PoolUsage>) {
     return std::tie(r.allocations, r.bytes_in_use, r.padding_bytes, r.reserved_bytes);
   } else if constexpr (std::is_same_v<T, Pending>) {
-    return std::tie(r.operation, r.device, r.side, r.id, r.peer, r.age, r.waits_for);
+    return std::tie(r.operation, r.device, r.side, r.id, r.peer, r.age, r.waits_for, r.bytes,
+                    r.client);
+  } else if constexpr (std::is_same_v<T, PeerInfo>) {
+    return std::tie(r.name, r.state, r.route, r.incarnation, r.address, r.reason);
   } else if constexpr (std::is_same_v<T, Stats>) {
     return std::tie(r.pending, r.succeeded, r.failed, r.failed_turns, r.direct_bytes,
                     r.staged_bytes, r.bytes_in_use, r.bytes_reserved, r.compiles, r.cache_hits,
@@ -77,6 +80,10 @@ class Encoder {
     if constexpr (std::is_integral_v<T> || std::is_enum_v<T>) {
       const auto number = static_cast<std::uint64_t>(value);
       bytes_.append(reinterpret_cast<const char*>(&number), sizeof number);
+    } else if constexpr (std::is_same_v<T, std::optional<Route>>) {
+      put(value ? static_cast<std::uint64_t>(*value) + 1 : 0);
+    } else if constexpr (std::is_same_v<T, Timeout>) {
+      (*this)(value.count(), value.awaits_lost_peer());
     } else if constexpr (requires { value.count(); }) {
       put(value.count());
     } else if constexpr (std::is_convertible_v<T, std::string_view>) {
@@ -148,6 +155,13 @@ class Decoder {
       std::memcpy(&number, take(sizeof number).data(), sizeof number);
       value = static_cast<T>(number);
       require(static_cast<std::uint64_t>(value) == number);
+    } else if constexpr (std::is_same_v<T, std::optional<Route>>) {
+      const std::uint64_t number = next();
+      require(number <= static_cast<std::uint64_t>(Route::ucx) + 1);
+      value = number != 0 ? T(static_cast<Route>(number - 1)) : std::nullopt;
+    } else if constexpr (std::is_same_v<T, Timeout>) {
+      value = next<std::chrono::nanoseconds>();
+      if (!next<bool>()) value = Timeout::unless_lost(value);
     } else if constexpr (std::is_same_v<T, std::chrono::nanoseconds>) {
       value = T(next<std::int64_t>());
     } else if constexpr (std::is_convertible_v<T, std::string_view>) {

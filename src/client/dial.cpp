@@ -51,7 +51,7 @@ void greet(net::Pipe& pipe, bool only_for_status) {
 std::unique_ptr<net::Pipe> dial(std::string_view url, const ConnectOptions& options,
                                 bool only_for_status) {
   const net::Url parsed = net::Url::parse(url);
-  if (!parsed.is_unix() && options.secret.empty())
+  if (!parsed.is_unix() && net::Credentials(options.secret, false).secret.empty())
     raise(Errc::invalid_argument, "{} is TCP, which needs a `.secret`; give the node's",
           quote(url));
   if (options.timeout < std::chrono::milliseconds(10) || options.name.size() > 255)

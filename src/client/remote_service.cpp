@@ -23,8 +23,8 @@ void refuse_hooks(const ModuleHooks& hooks) {
   if (hooks.after_load || hooks.before_unload) refuse_on_node("module hooks", "leave them out");
 }
 
-std::uint64_t route_number(const TransferOptions& options) {
-  return options.route ? static_cast<std::uint64_t>(*options.route) + 1 : 0;
+std::string manifest_of(View view) {
+  return view.manifest != nullptr ? view.manifest->encoded() : "";
 }
 
 struct RemoteStopwatch final : detail::Stopwatch {
@@ -70,6 +70,11 @@ class RemoteService final : public detail::Service,
   void forget(std::uint64_t id, std::string_view peer) override { tell(Type::forget, id, peer); }
   void add_peer(std::string_view name, std::string_view at) override {
     tell(Type::add_peer, name, at);
+  }
+  std::vector<PeerInfo> peers() override { return ask<std::vector<PeerInfo>>(Type::peers); }
+  void put_back(std::uint64_t id, std::string_view peer,
+                std::span<const std::byte> bytes) override {
+    tell(Type::put_back, id, peer, text_of(bytes));
   }
   void remove_peer(std::string_view name) override { tell(Type::remove_peer, name); }
 
@@ -186,7 +191,8 @@ class RemoteService final : public detail::Service,
                        const TransferOptions& options) override {
     refuse_stream(options.stream);
     return post(side == Side::send ? Type::send : Type::receive, view.memory->device, true, id,
-                options.peer, options.timeout, route_number(options), ref_of(link_, view));
+                options.peer, options.timeout, options.route, ref_of(link_, view),
+                manifest_of(view));
   }
 
   Completion* copy(View from, View to, const TransferOptions& options) override {
@@ -195,8 +201,8 @@ class RemoteService final : public detail::Service,
     request->other_device = from.memory->device;
     return link_
         .post(std::move(request),
-              encoded(0, options.peer, options.timeout, route_number(options), ref_of(link_, from),
-                      ref_of(link_, to)),
+              encoded(0, options.peer, options.timeout, options.route, ref_of(link_, from),
+                      manifest_of(from), ref_of(link_, to), manifest_of(to)),
               from.layout != nullptr || to.layout != nullptr || !options.peer.empty())
         .release();
   }

@@ -9,7 +9,7 @@
 
 namespace peerlane::client {
 
-inline constexpr std::uint64_t protocol_version = 1;
+inline constexpr std::uint64_t protocol_version = 2;
 
 enum class Type : std::uint8_t {
   // The node's.
@@ -56,6 +56,8 @@ enum class Type : std::uint8_t {
   stats,
   status,
   close,
+  peers,
+  put_back,
 };
 
 struct Header {

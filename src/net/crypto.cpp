@@ -10,6 +10,12 @@
 namespace peerlane::net {
 namespace {
 
+// By default OpenSSL frees its state at exit, under the threads of a runtime that is still open.
+// Only its first call can say otherwise, so this comes before the application's.
+[[gnu::constructor(101)]] void keep_openssl_at_exit() {
+  OPENSSL_init_crypto(OPENSSL_INIT_NO_ATEXIT, nullptr);
+}
+
 std::string openssl_reason() {
   const unsigned long error = ERR_get_error();
   ERR_clear_error();

@@ -2,15 +2,22 @@
 
 #include <cstdint>
 #include <string>
+#include <string_view>
 
 #include "net/network.hpp"
 
 namespace peerlane::net {
 
 /// Of all that docs/protocol.md describes.
-inline constexpr std::uint32_t wire_version = 1;
+inline constexpr std::uint32_t wire_version = 2;
 
 struct Credentials {
+  Credentials() = default;
+  /// A secret is bytes. White space at its end does not count, wherever it comes from: an editor
+  /// or `echo` adds some to a file, and a shell takes some from a variable.
+  Credentials(std::string_view given, bool uses_tls)
+      : secret(given.substr(0, given.find_last_not_of(" \t\n\v\f\r") + 1)), tls(uses_tls) {}
+
   std::string secret;
   bool tls = false;
 };

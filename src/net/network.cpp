@@ -47,7 +47,7 @@ Url url_of(const Protocol::endpoint& endpoint) {
   return {.host = tcp.address().to_string(), .port = tcp.port()};
 }
 
-/// Only a connection's first socket has heartbeats, and a firewall may drop the others while idle.
+/// A firewall may drop a socket that is idle, as one is while this process is paused.
 void keep_alive(int socket) {
   const auto set = [&](int level, int option, int value) {
     setsockopt(socket, level, option, &value, sizeof value);
@@ -133,6 +133,24 @@ class AsioSocket final : public Socket, public std::enable_shared_from_this<Asio
     return bytes;
   }
 
+  [[nodiscard]] std::uint64_t read_progress() const noexcept override {
+    return read_progress_.load(std::memory_order_relaxed);
+  }
+
+  // Against a full window the kernel sends probes instead, ever more rarely. One may be on its way,
+  // and a second follows only if that got no answer.
+  std::chrono::nanoseconds unacknowledged_for() override {
+    tcp_info info{};
+    socklen_t size = sizeof info;
+    if (remote_.is_unix() ||
+        getsockopt(plain.native_handle(), IPPROTO_TCP, TCP_INFO, &info, &size) != 0)
+      return {};
+    const bool is_owed =
+        info.tcpi_probes > 1 ||
+        (info.tcpi_unacked > 0 && info.tcpi_last_data_sent < info.tcpi_last_ack_recv);
+    return std::chrono::milliseconds(is_owed ? info.tcpi_last_ack_recv : 0);
+  }
+
   [[nodiscard]] const Url& remote() const override { return remote_; }
 
   Plain plain;
@@ -161,13 +179,18 @@ class AsioSocket final : public Socket, public std::enable_shared_from_this<Asio
     const bool direct = rest.size() >= buffer_.size();
     Handler handler = [self = shared_from_this(), rest, direct, done = std::move(done)](
                           error_code error, std::size_t count) mutable {
+      self->read_progress_.fetch_add(count, std::memory_order_relaxed);
       if (error || direct) return done(failure_of(error));
       self->unread_ = {self->buffer_.data(), count};
       self->fill(rest, std::move(done));
     };
+    const auto note_progress = [this](const error_code& error, std::size_t so_far) {
+      if (so_far > 0) read_progress_.fetch_add(1, std::memory_order_relaxed);
+      return unlimited(error, so_far);
+    };
     with_stream([&](auto& stream) {
       if (direct)
-        return asio::async_read(stream, asio::buffer(rest.data(), rest.size()), unlimited,
+        return asio::async_read(stream, asio::buffer(rest.data(), rest.size()), note_progress,
                                 std::move(handler));
       stream.async_read_some(asio::buffer(buffer_), std::move(handler));
     });
@@ -179,6 +202,53 @@ class AsioSocket final : public Socket, public std::enable_shared_from_this<Asio
   Url remote_;
   std::array<char, 16 << 10> buffer_{};
   std::string_view unread_;
+  std::atomic<std::uint64_t> read_progress_{0};
+};
+
+/// Resolves each name on a thread of its own, which nobody waits for: `getaddrinfo` may take
+/// minutes, and Asio's resolver would hold up both the other names and a stop for that long.
+class Resolver {
+ public:
+  using Found = std::function<void(error_code, std::vector<Protocol::endpoint>)>;
+
+  explicit Resolver(asio::io_context& io) : state_(std::make_shared<State>()) { state_->io = &io; }
+  Resolver(const Resolver&) = delete;
+  Resolver& operator=(const Resolver&) = delete;
+  ~Resolver() {
+    std::list<Found> dropped;
+    const std::lock_guard lock(state_->mutex);
+    state_->io = nullptr;
+    dropped.swap(state_->waiting);
+  }
+
+  /// `found` runs on `io`, unless this object has ended by then. Throws as `start_thread` does.
+  void resolve(const Url& url, Found found) {
+    const std::lock_guard lock(state_->mutex);
+    std::list<Found> one{std::move(found)};
+    start_thread("pl-resolver", [state = state_, url, place = one.begin()] {
+      asio::io_context unused;
+      error_code error;
+      std::vector<Protocol::endpoint> endpoints;
+      for (const auto& entry : Tcp::resolver(unused).resolve(url.host, std::to_string(url.port),
+                                                             Tcp::resolver::numeric_service, error))
+        endpoints.emplace_back(entry.endpoint());
+      const std::lock_guard again(state->mutex);
+      if (state->io == nullptr) return;
+      asio::post(*state->io,
+                 [tell = std::move(*place), error, endpoints] { tell(error, endpoints); });
+      state->waiting.erase(place);
+    }).detach();
+    state_->waiting.splice(state_->waiting.end(), one);
+  }
+
+ private:
+  struct State {
+    std::mutex mutex;
+    asio::io_context* io = nullptr;
+    std::list<Found> waiting;
+  };
+
+  const std::shared_ptr<State> state_;
 };
 
 class AsioNetwork final : public Network {
@@ -233,16 +303,14 @@ class AsioNetwork final : public Network {
     error_code is_name;
     const asio::ip::address number = asio::ip::make_address(url.host, is_name);
     if (!is_name) return connect(url, {Tcp::endpoint(number, url.port)}, patience, std::move(done));
-    auto resolver = std::make_shared<Tcp::resolver>(io_);
-    resolver->async_resolve(url.host, std::to_string(url.port), Tcp::resolver::numeric_service,
-                            [this, resolver, url, patience, done = std::move(done)](
-                                error_code error, const Tcp::resolver::results_type& found) {
-                              if (error) return done(failure_of(error), nullptr);
-                              std::vector<Protocol::endpoint> endpoints;
-                              for (const auto& entry : found)
-                                endpoints.emplace_back(entry.endpoint());
-                              connect(url, endpoints, patience / std::ssize(endpoints), done);
-                            });
+    const auto found = [this, url, patience, done](
+                           error_code error, const std::vector<Protocol::endpoint>& endpoints) {
+      error ? done(failure_of(error), nullptr)
+            : connect(url, endpoints, patience / std::ssize(endpoints), done);
+    };
+    if (const Failure failure = attempt([&] { resolver_.resolve(url, found); }))
+      post(
+          [done, failure] { done(make_failure(Errc::peer_lost, "{}", failure->what()), nullptr); });
   }
 
   void post(std::function<void()> task) override { asio::post(io_, std::move(task)); }
@@ -342,6 +410,7 @@ class AsioNetwork final : public Network {
   asio::io_context io_;
   asio::executor_work_guard<asio::io_context::executor_type> work_{io_.get_executor()};
   std::list<Listener> listeners_;
+  Resolver resolver_{io_};
   std::vector<std::thread> threads_;
 };
 

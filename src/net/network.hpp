@@ -5,6 +5,7 @@
 #include <peerlane/peers.hpp>
 
 #include <chrono>
+#include <cstdint>
 #include <functional>
 #include <memory>
 #include <optional>
@@ -42,6 +43,11 @@ class Socket {
 
   /// Once secure: bytes that only the two ends of this TLS session know.
   [[nodiscard]] virtual std::string binding() = 0;
+  /// It grows while bytes arrive, also within one long read.
+  [[nodiscard]] virtual std::uint64_t read_progress() const noexcept = 0;
+  /// Until it is closed: if the other machine owes an acknowledgement, the time since its last one;
+  /// else 0. That machine's kernel sends them even while the process is paused.
+  [[nodiscard]] virtual std::chrono::nanoseconds unacknowledged_for() = 0;
   /// Of a Unix socket that was accepted, it names no real path.
   [[nodiscard]] virtual const Url& remote() const = 0;
 };
@@ -65,7 +71,8 @@ class Network {
   virtual void post(std::function<void()> task) = 0;
   virtual void after(std::chrono::nanoseconds delay, std::function<void()> task) = 0;
 
-  /// Joins the threads. Callbacks that are still due are never called.
+  /// Joins the threads, but for one that is resolving a name, which cannot be interrupted and ends
+  /// by itself. Callbacks that are still due are never called.
   virtual void stop() = 0;
 };
 

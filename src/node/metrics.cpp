@@ -107,8 +107,8 @@ std::string metrics_text(Commons& commons, const Snapshot& snapshot) {
       .add(stats.cache_hits);
   page.family("clients", "gauge", "Clients that are connected.").add(snapshot.clients.size());
   page.family("peer_connected", "gauge", "1 for each known peer that is connected, else 0.");
-  for (const transfer::PeerState& peer : commons.hosting->peers())
-    page.add(peer.connected ? 1 : 0, label("peer", peer.name));
+  for (const PeerInfo& peer : commons.hosting->peers())
+    page.add(peer.route.has_value() ? 1 : 0, label("peer", peer.name));
   return std::move(page.text);
 }
 

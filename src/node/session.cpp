@@ -127,7 +127,9 @@ void Session::dispatch(Decoder in) {
     case Type::copy: return transfer(in);
     case Type::send_message:
     case Type::receive_message: return message(in);
+    case Type::put_back: return put_back(in);
     case Type::forget: return forget(in);
+    case Type::peers: return answer(encoded(runtime.peers()));
     case Type::cancel: return answer(encoded(halves_.cancel(in.next())));
     case Type::open: return answer_with(holdings_.add(request_.serial, runtime.open(text())));
     case Type::pending: return answer(encoded(runtime.pending()));

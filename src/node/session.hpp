@@ -95,6 +95,7 @@ class Session {
   std::optional<std::uint64_t> use_id(std::uint64_t id, const std::string& peer);
   void transfer(Decoder& in);
   void message(Decoder& in);
+  void put_back(Decoder& in);
   void forget(Decoder& in);
 
   Commons& commons_;

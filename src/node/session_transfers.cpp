@@ -19,28 +19,30 @@ std::optional<std::uint64_t> Session::use_id(std::uint64_t id, const std::string
 
 void Session::transfer(Decoder& in) {
   const std::uint64_t id = in.next();
-  TransferOptions options{.peer = peer_in(in), .timeout = in.next<std::chrono::nanoseconds>()};
-  if (const std::uint64_t route = in.next(); route > static_cast<std::uint64_t>(Route::ucx) + 1) {
-    raise(Errc::invalid_argument, "there is no route {}; see the node's protocol", route);
-  } else if (route != 0) {
-    options.route = static_cast<Route>(route - 1);
-  }
+  TransferOptions options{.peer = peer_in(in)};
+  in(options.timeout, options.route);
   const Buffer buffer = buffer_in(in);
+  const Manifest manifest = Manifest::decode(in.next<std::string_view>(), buffer.size());
   const client::Type type = request_.type;
   const bool is_copy = type == client::Type::copy;
   const auto used = is_copy ? std::nullopt : use_id(id, options.peer);
   const bool is_counted = type != client::Type::receive || !options.peer.empty();
   const Transfer half = submit(is_counted ? Result::counted_report : Result::report, [&] {
-    if (is_copy) return commons_.runtime.copy(buffer, buffer_in(in), options);
-    return type == client::Type::send ? buffer.device().send(id, buffer, options)
-                                      : buffer.device().receive(id, buffer, options);
+    if (!is_copy)
+      return detail::Handles::transfer(buffer.device(),
+                                       type == client::Type::send ? Side::send : Side::receive, id,
+                                       buffer, &manifest, options);
+    const Buffer to = buffer_in(in);
+    const Manifest to_manifest = Manifest::decode(in.next<std::string_view>(), to.size());
+    return detail::Handles::copy(commons_.runtime, buffer, &manifest, to, &to_manifest, options);
   });
   halves_.add(request_.serial, detail::Handles::completion(half), used);
 }
 
 void Session::message(Decoder& in) {
   const std::uint64_t id = in.next();
-  const MessageOptions options{peer_in(in), in.next<std::chrono::nanoseconds>()};
+  MessageOptions options{peer_in(in)};
+  in(options.timeout);
   const auto bytes = std::as_bytes(std::span(in.next<std::string_view>()));
   const auto used = use_id(id, options.peer);
   const auto post = [&](Result result, auto step) {
@@ -51,6 +53,13 @@ void Session::message(Decoder& in) {
   } else {
     post(Result::message, [&] { return commons_.runtime.receive_message(id, options); });
   }
+}
+
+void Session::put_back(Decoder& in) {
+  const std::uint64_t id = in.next();
+  const std::string peer = peer_in(in);
+  commons_.hosting->put_back(id, peer, std::as_bytes(std::span(in.next<std::string_view>())));
+  answer();
 }
 
 void Session::forget(Decoder& in) {

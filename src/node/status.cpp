@@ -37,11 +37,13 @@ std::string status_json(Commons& commons, const Snapshot& snapshot) {
                                  {"kernels", client.kernels},
                                  {"pending_operations", client.operations}});
   }
-  for (const transfer::PeerState& peer : commons.hosting->peers()) {
+  for (const PeerInfo& peer : commons.hosting->peers()) {
     status["peers"].push_back({{"name", peer.name},
                                {"address", peer.address},
-                               {"connected", peer.connected},
-                               {"trouble", peer.trouble}});
+                               {"connected", peer.route.has_value()},
+                               {"state", to_string(peer.state)},
+                               {"incarnation", peer.incarnation},
+                               {"trouble", peer.reason}});
   }
   for (const Pending& each : pending) {
     status["pending"].push_back({{"operation", each.operation},

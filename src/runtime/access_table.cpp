@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "runtime/mark.hpp"
+
 namespace peerlane::runtime {
 namespace {
 
@@ -56,12 +58,13 @@ Failure AccessTable::find_mark(const Access& access) {
   const Area area = access.area();
   const Layers above = meet(writes_, area);
   for (std::size_t i = 0; i < above.size(); ++i) {
-    if (above[i]->mark && shows_through(area, above[i]->area, std::span(above).first(i)))
+    if (is_in_force(above[i]->mark) &&
+        shows_through(area, above[i]->area, std::span(above).first(i)))
       return above[i]->mark;
   }
   Failure mark;
   runs_.find_segment(area, [&](Extent extent, const RunTable::Segment& segment) {
-    if (segment.mark && shows_through(area, {extent}, above)) mark = segment.mark;
+    if (is_in_force(segment.mark) && shows_through(area, {extent}, above)) mark = segment.mark;
     return mark != nullptr;
   });
   return mark;
@@ -121,6 +124,13 @@ void AccessTable::remove(Access& access) {
     layer->access = nullptr;
     layer->reads_only ? drop(*layer) : drop_if_idle(*layer);
   }
+}
+
+bool AccessTable::has(const Access& access) noexcept {
+  if (access.last_writer_of > 0 || access.is_linked()) return true;
+  return access.extras &&
+         (access.extras->layer != nullptr ||
+          std::any_of(access.extras->runs.begin(), access.extras->runs.end(), has));
 }
 
 void AccessTable::mark_written(Access& access, const Failure& mark) {

@@ -26,13 +26,15 @@ class AccessTable {
   /// If not, all that it knows goes by itself, as the accesses are removed.
   [[nodiscard]] bool may_have_marks() const noexcept { return ever_marked_ && !empty(); }
 
-  /// Some mark within the access's bytes, or null.
+  /// Some mark in force within the access's bytes, or null.
   [[nodiscard]] Failure find_mark(const Access& access);
 
   /// Enters the newest access, and appends what must come before it. A write takes the place of the
   /// marks and accesses that it covers: later work reaches those through it.
   void add(Access& access, std::vector<Conflict>& conflicts);
   void remove(Access& access);
+  /// Whether a later access can still meet it: no write has taken its place.
+  [[nodiscard]] static bool has(const Access& access) noexcept;
 
   /// Marks the bytes for which `access` still has the last word.
   void mark_written(Access& access, const Failure& mark);

@@ -120,7 +120,7 @@ Operation* Scheduler::submit_half(Draft<TransferOperation> draft, Preparation pr
   prefetch_for(*draft);
   if (draft->side == Side::send) draft->device.server.prefetch_mailbox();
   Section section(*this);
-  transfer::Matcher& matcher = coordinator_.matcher();
+  transfer::Matcher& matcher = coordinator_.matcher(draft->space);
   Failure failure =
       wait_for_room(section, *draft, draft->deadline, [&] { return matcher.is_awaited(*draft); });
   const auto [waiting, failed_turn] = closed_ ? transfer::Matcher::Match{} : matcher.offer(*draft);
@@ -181,6 +181,10 @@ Failure Scheduler::plan(TransferOperation& one, TransferOperation& other) {
 void Scheduler::set_alarm(TransferOperation& half) {
   graph_.run();  // Most that have their partner start at once, and need none.
   if ((half.stage_reached != Stage::held && !half.is_remote) || half.failure) return;
+  arm(half);
+}
+
+void Scheduler::arm(TransferOperation& half) {
   coordinator_.alarms().set(half);
   if (half.alarm < next_look_) {
     next_look_ = half.alarm;

@@ -33,7 +33,7 @@ class Calls {
   Operation* tap(DeviceState& device, std::span<const View> parts,
                  std::function<void(Tap&)> opened);
   Operation* fill(View to, std::span<const std::byte> pattern, Stream stream);
-  Operation* observe(View view);
+  Operation* observe(View view, Stream stream);
   Operation* transfer(Side side, std::uint64_t id, View view, const TransferOptions& options);
   Operation* copy(View from, View to, const TransferOptions& options);
   Operation* transfer_with_peer(Side side, std::uint64_t id, View view,

@@ -110,11 +110,11 @@ Operation* Calls::fill(View to, std::span<const std::byte> pattern, Stream strea
   return scheduler_.submit(std::move(operation), gate_on(memory.state, stream));
 }
 
-Operation* Calls::observe(View view) {
+Operation* Calls::observe(View view, Stream stream) {
   DeviceState& device = memory_of(view).state;
   auto operation = store_.make<FillOperation>(device, Selection{});
   touch(*operation, view, true, false, view_pieces_);
-  return scheduler_.submit(std::move(operation), gate_on(device, {}));
+  return scheduler_.submit(std::move(operation), gate_on(device, stream));
 }
 
 template <class Kind>
@@ -125,6 +125,7 @@ Draft<Kind> Calls::make_half(Side side, std::uint64_t id, View view,
                                 view.layout != nullptr ? reach_of(view) : memory.region.reach,
                                 view.selection(), options);
   touch(*half, view, side == Side::send, side == Side::receive, view_pieces_);
+  if (view.manifest != nullptr) half->manifest = *view.manifest;
   if (view.layout != nullptr) memory.state.copier.prepare(half->view);
   return half;
 }
@@ -137,6 +138,7 @@ Operation* Calls::transfer(Side side, std::uint64_t id, View view, const Transfe
 Operation* Calls::transfer_with_peer(Side side, std::uint64_t id, View view,
                                      const TransferOptions& options) {
   auto half = make_half<RemoteOperation>(side, id, view, options);
+  half->exchange->manifest = std::move(half->manifest);
   if (side == Side::send) half->exchange->segments = segments_of(view);
   Preparation preparation = gate_on(half->device, options.stream);
   if (!preparation.failure) preparation.failure = half->plan_packing(*half);
@@ -152,6 +154,7 @@ Operation* Calls::message(DeviceState& any, Side side, std::uint64_t id,
       any, side, id, backend::Reach::host, Selection{},
       TransferOptions{.peer = options.peer, .timeout = options.timeout});
   half->is_message = half->exchange->is_message = true;
+  half->message_bytes = bytes.size();
   half->exchange->message.assign(reinterpret_cast<const char*>(bytes.data()), bytes.size());
   return scheduler_.submit_remote(std::move(half), gate_on(any, {}));
 }

@@ -29,11 +29,20 @@ void look_behind(Operation& ghost, const Operation& later, Visit visit) {
 /// Names the operation in its failure, and returns the mark that it leaves: the first cause.
 Failure set_failure(Operation& operation, const Failure& cause) {
   operation.failure = make_failure(cause->code(), "{}: {}", full_name(operation), cause->what());
-  if (cause->code() == Errc::dependency_failed) return cause;
+  if (cause->code() == Errc::dependency_failed) return lasting_mark(cause);
   return make_failure(Errc::dependency_failed,
                       "it needs the result of an operation that failed with {} [{}]; write those "
                       "bytes again, or accept them with clear_failure()",
                       to_string(cause->code()), operation.failure->what());
+}
+
+/// What a failed operation leaves on the bytes of one of its writes.
+const Failure& mark_for(const Access& access, const Failure& mark) {
+  bool is_applications = true;
+  access.for_each_region([&](const Region& region) { is_applications &= region.is_applications; });
+  if (!is_applications) return mark;
+  Failure& own = access.operation->own_mark;
+  return own ? own : own = endable_mark(mark);
 }
 
 template <class Items, class Step>
@@ -88,15 +97,18 @@ void Graph::admit(Operation& operation, Operation* gate) {
     edge.earlier = earlier;
     edge.reads_result = reads_result;
   }
-  conflicts_.clear();
   for (Edge& edge : operation.edges) link(edge, *edge.earlier, operation);
+  for (const Conflict& each : conflicts_) {
+    if (each.earlier->is_ghost()) release_if_hidden(*each.earlier);
+  }
+  conflicts_.clear();
   starting_.push_back(&operation);
 }
 
 void Graph::reject(Operation& operation, const Failure& cause) {
   const Failure mark = set_failure(operation, cause);
   for (const Access& access : operation.accesses) {
-    if (access.writes) operation.device.accesses.set_mark(access.area(), mark);
+    if (access.writes) operation.device.accesses.set_mark(access.area(), mark_for(access, mark));
   }
   listener_.on_withdrawn(operation, cause);
   listener_.on_settled(operation);
@@ -219,7 +231,9 @@ void Graph::doom(Operation& operation, const Failure& cause) {
   if (operation.failure) return;
   const Failure mark = set_failure(operation, cause);
   operation.doomed.store(true, std::memory_order_release);
-  for (Access& access : operation.accesses) operation.device.accesses.mark_written(access, mark);
+  for (Access& access : operation.accesses) {
+    if (access.writes) operation.device.accesses.mark_written(access, mark_for(access, mark));
+  }
   if (operation.partner != nullptr) fail(*operation.partner, cause);
   if (operation.is_remote) listener_.on_aborted(operation, cause);
   for (const Edge& edge : operation.followers) {
@@ -238,10 +252,24 @@ void Graph::doom(Operation& operation, const Failure& cause) {
       if (is_new) link(entry->second, earlier, later);
     });
     detach(*edge);
+    if (!later.inherited_edges) return;
+    const auto entry = later.inherited_edges->find(operation.sequence);
+    if (entry != later.inherited_edges->end() && &entry->second == edge)
+      later.inherited_edges->erase(entry);
   });
+  release_if_hidden(operation);
   listener_.on_withdrawn(operation, cause);
   listener_.on_settled(operation);
   retiring_.push_back(&operation);
+}
+
+// Were it to stay, it would inherit anew from each operation before it that fails.
+void Graph::release_if_hidden(Operation& ghost) {
+  if (std::any_of(ghost.accesses.begin(), ghost.accesses.end(), AccessTable::has)) return;
+  ghost.for_each_edge([&](Edge& edge) {
+    edge.earlier->followers.erase(edge.earlier->followers.iterator_to(edge));
+    detach(edge);
+  });
 }
 
 void Graph::try_retire(Operation& operation) {

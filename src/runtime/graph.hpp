@@ -74,6 +74,8 @@ class Graph {
   void unblock(Edge& edge);
   void detach(Edge& edge);
   void doom(Operation& operation, const Failure& cause);
+  /// Lets a ghost retire that no later operation can meet.
+  void release_if_hidden(Operation& ghost);
   void try_retire(Operation& operation);
   void retire(Operation& operation);
 

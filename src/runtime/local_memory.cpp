@@ -10,6 +10,16 @@ void for_each_other_region(detail::View view, Visit visit) {
     visit(static_cast<const LocalMemory&>(*other).region);
 }
 
+/// Whether the bytes that a view names twice are just those of its manifest's tied parts. Pairing
+/// then checks that they get the same value both times.
+bool repeats_only_tied_parts(detail::View view, const Area& area) {
+  const std::uint64_t tied = view.manifest != nullptr ? view.manifest->tied_bytes() : 0;
+  if (tied == 0) return false;
+  std::uint64_t distinct = 0;
+  area.for_each_run([&](Extent run) { distinct += run.size(); });
+  return distinct + tied == view.extent.size();
+}
+
 }  // namespace
 
 std::unique_ptr<Region> allocate_region(const Devices& devices, Scheduler& scheduler,
@@ -83,7 +93,7 @@ void touch_scattered(Operation& operation, detail::View view, bool reads, bool w
                      std::uint64_t piece_limit) {
   const Footprint& footprint = view.layout->footprint(piece_limit);
   Region& region = memory_of(view).region;
-  if (writes && footprint.named_twice) {
+  if (writes && footprint.named_twice && !repeats_only_tied_parts(view, footprint.area)) {
     Address start = region.extent.begin;
     for_each_other_region(view, [&](const Region& other) {
       if (other.extent.contains({*footprint.named_twice, *footprint.named_twice + 1}))

@@ -21,6 +21,8 @@ namespace {
 using detail::Completion;
 using detail::View;
 
+std::uint64_t current_space() { return Tenant::current != nullptr ? Tenant::current->space : 0; }
+
 /// Memory that a GPU's context has pinned serves every device.
 std::shared_ptr<backend::Context> pinner_of(
     const std::vector<std::shared_ptr<backend::Context>>& contexts) {
@@ -113,6 +115,7 @@ class LocalService final : public Hosting, public std::enable_shared_from_this<L
     scheduler_.check_usable(device);
     auto region = std::make_unique<Region>();
     region->extent = extent;
+    region->is_applications = true;
     if (!extent.empty()) region->reach = device.context->inspect(extent);
     region->owner = std::move(owner);
     scheduler_.add_wrapped(device, *region);
@@ -131,8 +134,12 @@ class LocalService final : public Hosting, public std::enable_shared_from_this<L
 
   std::shared_ptr<detail::Program> compile(std::size_t index, const KernelSource& source,
                                            const std::vector<std::string>& entries) override {
+    return compile_unit(index, {source, entries});
+  }
+
+  std::shared_ptr<detail::Program> compile_unit(std::size_t index, backend::Unit unit) override {
     scheduler_.check_usable(*devices_[index]);
-    return load_around(index, programs_.find_or_add({source, entries}, *devices_[index]->context));
+    return load_around(index, programs_.find_or_add(std::move(unit), *devices_[index]->context));
   }
 
   std::shared_ptr<detail::Program> load(std::size_t index, const KernelImage& image,
@@ -203,13 +210,18 @@ class LocalService final : public Hosting, public std::enable_shared_from_this<L
                       const MessageOptions& options) override {
     return calls_.message(*devices_.front(), side, id, bytes, options);
   }
+  void put_back(std::uint64_t id, std::string_view peer,
+                std::span<const std::byte> bytes) override {
+    peers_.put_back(id, peer, current_space(),
+                    {reinterpret_cast<const char*>(bytes.data()), bytes.size()});
+  }
   [[nodiscard]] std::string address() const override { return peers_.address(); }
   void add_peer(std::string_view name, std::string_view address) override {
     peers_.add(name, address);
   }
   void remove_peer(std::string_view name) override { peers_.remove(name); }
 
-  Completion* observe(View view) override { return calls_.observe(view); }
+  Completion* observe(View view, Stream stream) override { return calls_.observe(view, stream); }
 
   bool wait_on(Completion& completion, Stream stream, Time deadline) override {
     auto& operation = static_cast<Operation&>(completion);
@@ -234,8 +246,12 @@ class LocalService final : public Hosting, public std::enable_shared_from_this<L
 
   void sync(std::size_t device) override { scheduler_.sync(*devices_[device]); }
   void forget(std::uint64_t id, std::string_view peer) override {
-    peers_.forget(id, peer);
-    if (peers_.is_self(peer)) scheduler_.forget(id);
+    peers_.forget(id, peer, current_space());
+    if (peers_.is_self(peer)) scheduler_.forget(id, current_space());
+  }
+  bool end_space(std::uint64_t space, bool keep_messages) override {
+    scheduler_.end_space(space);
+    return peers_.end_space(space, keep_messages);
   }
   std::vector<Pending> pending() override { return scheduler_.pending(~std::size_t{0}); }
   std::vector<Pending> some_pending(std::size_t most) override { return scheduler_.pending(most); }
@@ -251,7 +267,11 @@ class LocalService final : public Hosting, public std::enable_shared_from_this<L
                                   transfer::Visitors visitors) override {
     return peers_.listen(addresses, std::move(visitors));
   }
-  std::vector<transfer::PeerState> peers() override { return peers_.list(); }
+  std::vector<PeerInfo> peers() override { return peers_.list(); }
+  std::vector<transfer::WaitingMessages> waiting_messages() override {
+    return peers_.waiting_messages();
+  }
+  [[nodiscard]] std::uint64_t refused_logins() const override { return peers_.refused_logins(); }
   void on_device_lost(std::function<void(const Failure&)> tell) override {
     scheduler_.on_device_lost(std::move(tell));
   }

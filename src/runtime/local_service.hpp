@@ -5,6 +5,7 @@
 #include <functional>
 #include <memory>
 
+#include "backend/code.hpp"
 #include "base/service.hpp"
 #include "runtime/tap.hpp"
 #include "runtime/tenant.hpp"
@@ -19,11 +20,15 @@ class Hosting : public detail::Service {
   /// Returns them, with their real ports.
   virtual std::vector<std::string> listen(const std::vector<std::string>& addresses,
                                           transfer::Visitors visitors) = 0;
-  virtual std::vector<transfer::PeerState> peers() = 0;
+  virtual std::vector<transfer::WaitingMessages> waiting_messages() = 0;
+  /// Callers that did not prove the secret, or disagreed on TLS.
+  [[nodiscard]] virtual std::uint64_t refused_logins() const = 0;
   virtual std::vector<Pending> some_pending(std::size_t most) = 0;
   /// Before any work. `tell` is called on the callback thread.
   virtual void on_device_lost(std::function<void(const Failure&)> tell) = 0;
 
+  /// As `compile`, with all that a unit can say.
+  virtual std::shared_ptr<detail::Program> compile_unit(std::size_t device, backend::Unit unit) = 0;
   /// `owner` lives as long as the memory does.
   virtual std::shared_ptr<detail::Memory> allocate_owned(std::size_t device, std::uint64_t bytes,
                                                          const AllocateOptions& options,
@@ -34,7 +39,11 @@ class Hosting : public detail::Service {
   virtual detail::Completion* tap(std::size_t device, std::span<const detail::View> parts,
                                   std::function<void(Tap&)> opened) = 0;
 
-  /// Fails a half with that cause, if `close` would fail it; with `even_paired`, if `cancel` would.
+  /// Once no half waits in that `Tenant::space`: drops its failed turns, and unless asked its
+  /// messages. Returns whether messages stay, for a later tenant or a later call.
+  virtual bool end_space(std::uint64_t space, bool keep_messages) = 0;
+  /// Fails a half with that cause, if and when `close` would; with `even_paired`, if `cancel`
+  /// would.
   virtual void abandon(detail::Completion& half, const Failure& cause, bool even_paired) = 0;
   /// From now on, operations fail with `cause`, but for halves whose partner waits.
   virtual void drain(const Failure& cause) = 0;

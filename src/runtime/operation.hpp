@@ -16,6 +16,7 @@
 #include "kernels/copy_kernels.hpp"
 #include "runtime/access_table.hpp"
 #include "runtime/lanes.hpp"
+#include "runtime/mark.hpp"
 #include "transfer/endpoint.hpp"
 #include "transfer/half.hpp"
 
@@ -52,6 +53,8 @@ struct Operation : detail::Completion {
 
   /// For people: `send 7`, `launch of scale`.
   [[nodiscard]] virtual std::string describe() const = 0;
+  /// As `Pending::bytes`.
+  [[nodiscard]] virtual std::uint64_t size() const { return 0; }
   /// In its server's turn: puts the work into `stream`.
   virtual void issue(backend::Stream& /*stream*/) {}
   /// In place of `issue`, for one that is alone: if it can do its work in a way that gives `signal`
@@ -97,6 +100,9 @@ struct Operation : detail::Completion {
       if (edge.earlier != nullptr) visit(edge);
     }
   }
+
+  /// The application knows that it has failed, and so may have written its wrapped memory again.
+  void end_own_mark() const noexcept { end_mark(own_mark); }
 
   /// It failed before it started. It stays only to lead later work to what it was waiting for.
   [[nodiscard]] bool is_ghost() const noexcept { return stage_reached == Stage::held && failure; }
@@ -152,8 +158,11 @@ struct Operation : detail::Completion {
   std::atomic<bool> doomed{false};
   std::atomic<bool> fence_wanted{false};  ///< Right behind it, not at the end of its batch.
 
+  Failure own_mark;  ///< What its failure has left on wrapped memory. Set with `failure`.
+
  private:
   void before_wait() noexcept final;
+  void before_throw() noexcept final { end_own_mark(); }
 };
 
 /// With its device: `send 7 on device 0 (cuda:0)`.

@@ -5,6 +5,7 @@
 
 #include "memory/host_copy.hpp"
 #include "runtime/device_state.hpp"
+#include "runtime/tenant.hpp"
 
 namespace peerlane::runtime {
 
@@ -55,10 +56,14 @@ backend::Ends HostCopyOperation::ends() const {
                               : backend::Ends{nullptr, device.context.get()};
 }
 
-std::string HostCopyOperation::describe() const {
+std::uint64_t HostCopyOperation::size() const {
   std::uint64_t total = 0;
   for (const Part& part : parts) total += part.view.size();
-  return fmt::format("{} of {} bytes", name, total);
+  return total;
+}
+
+std::string HostCopyOperation::describe() const {
+  return fmt::format("{} of {} bytes", name, size());
 }
 
 void HostCopyOperation::issue(backend::Stream& stream) {
@@ -118,6 +123,10 @@ TransferOperation::TransferOperation(DeviceState& where, Side which, std::uint64
   insisted = options.route;
   posted = created;
   deadline = after(posted, options.timeout);
+  if (const Tenant* const client = Tenant::current) {
+    space = client->space;
+    account = client->account.get();
+  }
 }
 
 std::string TransferOperation::describe() const {

@@ -30,6 +30,7 @@ struct HostCopyOperation final : Operation {
 
   HostCopyOperation(DeviceState& where, std::uint32_t direction) : Operation(where, direction) {}
   [[nodiscard]] std::string describe() const override;
+  [[nodiscard]] std::uint64_t size() const override;
   void issue(backend::Stream& stream) override;
   void stage(const transfer::Endpoint::Done& done) override;
   std::shared_ptr<const void> conclude(Time now) override;
@@ -50,6 +51,7 @@ struct FillOperation final : Operation {
   FillOperation(DeviceState& where, Selection to)
       : Operation(where, Work::compute), view(std::move(to)) {}
   [[nodiscard]] std::string describe() const override;
+  [[nodiscard]] std::uint64_t size() const override { return view.size(); }
   void issue(backend::Stream& stream) override;
 
   Selection view;
@@ -61,6 +63,7 @@ struct TransferOperation : Operation, transfer::Half {
   TransferOperation(DeviceState& where, Side which, std::uint64_t number, backend::Reach memory,
                     Selection bytes, const TransferOptions& options);
   [[nodiscard]] std::string describe() const override;
+  [[nodiscard]] std::uint64_t size() const override { return view.size(); }
   void issue(backend::Stream& stream) override;
   bool issue_with(backend::Stream& stream, kernels::Signal signal) override;
   void list_copies(Copies& copies) const override;

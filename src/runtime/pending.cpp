@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "runtime/tenant.hpp"
+
 namespace peerlane::runtime {
 namespace {
 
@@ -56,13 +58,16 @@ std::vector<Pending> list_pending(const std::vector<Journal*>& journals, transfe
   for (Operation* operation : operations) {
     const RemoteOperation* const remote = operation->remote();
     const transfer::Half* const half = remote != nullptr ? remote : operation->half();
+    const Tenant* const tenant = operation->face->settled() ? nullptr : operation->face->tenant;
     list.push_back({.operation = operation->describe(),
                     .device = operation->device.index,
                     .side = half != nullptr ? half->side : Side::none,
                     .id = half != nullptr ? half->id : 0,
                     .peer = remote != nullptr ? remote->exchange->peer : "",
                     .age = now - operation->created,
-                    .waits_for = waits_for(*operation, peers)});
+                    .waits_for = waits_for(*operation, peers),
+                    .bytes = operation->size(),
+                    .client = tenant != nullptr ? tenant->number : 0});
   }
   return list;
 }

@@ -14,6 +14,7 @@ namespace peerlane::runtime {
 /// The memory behind a buffer: one allocation or one wrap.
 struct Region : ExtentIndex::Entry {
   memory::Pool* pool = nullptr;  ///< Null for a wrap.
+  bool is_applications = false;  ///< A wrap of memory that the application may write unseen.
   backend::Reach reach = backend::Reach::peers;
   std::shared_ptr<const void> owner;
   /// One for the caller's handles together, and one for each access that has not settled. The

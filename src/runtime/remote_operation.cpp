@@ -13,6 +13,7 @@ RemoteOperation::RemoteOperation(DeviceState& where, Side which, std::uint64_t n
   is_remote = staged = true;
   static_cast<transfer::Half&>(*exchange) = *this;
   exchange->peer = options.peer;
+  exchange->awaits_lost_peer = options.timeout.awaits_lost_peer();
   exchange->endpoint = &where.server;
 }
 
@@ -31,6 +32,12 @@ std::shared_ptr<const void> RemoteOperation::conclude(Time now) {
   }
   elapsed = now - exchange->paired_at;
   return {};
+}
+
+Report RemoteOperation::report() const {
+  Report result = TransferOperation::report();
+  result.incarnation = exchange->incarnation;
+  return result;
 }
 
 std::vector<Bytes> RemoteOperation::bytes() const {

@@ -16,10 +16,13 @@ struct RemoteOperation final : TransferOperation {
   [[nodiscard]] std::string describe() const override;
   std::shared_ptr<const void> conclude(Time now) override;
   transfer::Half* half() noexcept override { return nullptr; }
+  [[nodiscard]] std::uint64_t size() const override { return view.size() + message_bytes; }
+  [[nodiscard]] Report report() const override;
   [[nodiscard]] std::vector<Bytes> bytes() const override;
 
   const std::shared_ptr<transfer::Exchange> exchange;
   std::uint64_t trace_range = 0;
+  std::uint64_t message_bytes = 0;  ///< Of a `send_message`.
 };
 
 inline RemoteOperation* Operation::remote() noexcept {

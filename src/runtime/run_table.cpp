@@ -2,6 +2,8 @@
 
 #include <iterator>
 
+#include "runtime/mark.hpp"
+
 namespace peerlane::runtime {
 namespace {
 
@@ -39,7 +41,8 @@ void RunTable::disown(Segments::iterator segment) {
 Failure RunTable::find_mark(Extent extent) const {
   for (auto at = first_from(segments_, extent.begin);
        at != segments_.end() && at->first < extent.end; ++at) {
-    if (at->second.mark || at->second.end >= extent.end) return at->second.mark;
+    if (is_in_force(at->second.mark)) return at->second.mark;
+    if (at->second.end >= extent.end) break;
   }
   return {};
 }

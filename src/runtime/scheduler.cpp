@@ -117,9 +117,14 @@ void Scheduler::drain(const Failure& cause) {
   room_.notify_all();
 }
 
-void Scheduler::forget(std::uint64_t id) {
+void Scheduler::forget(std::uint64_t id, std::uint64_t space) {
   const Section section(*this);
-  coordinator_.matcher().forget(id);
+  coordinator_.matcher(space).forget(id);
+}
+
+void Scheduler::end_space(std::uint64_t space) {
+  const Section section(*this);
+  coordinator_.end_space(space);
 }
 
 std::optional<backend::FencePtr> Scheduler::fence_of(Operation& operation, Time deadline) {
@@ -228,7 +233,7 @@ std::vector<Pending> Scheduler::pending(std::size_t most) {
 Stats Scheduler::stats() {
   const Section section(*this);
   Stats stats = stats_;
-  stats.failed_turns = coordinator_.matcher().failed_turns();
+  stats.failed_turns = coordinator_.failed_turns();
   peers_.add_to(stats);
   for (const auto& device : devices_) {
     const PoolUsage usage = device->pool.usage();

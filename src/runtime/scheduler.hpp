@@ -69,7 +69,8 @@ class Scheduler final : public Reporter, private Graph::Listener {
   void drain(const Failure& cause);
   void on_device_lost(std::function<void(const Failure&)> tell) { on_lost_ = std::move(tell); }
 
-  void forget(std::uint64_t id);
+  void forget(std::uint64_t id, std::uint64_t space);
+  void end_space(std::uint64_t space);
   /// Waits until the operation has a fence, and returns it; or until it settles, and returns null.
   /// Throws a failure known by then. Returns nothing if `deadline` comes first.
   std::optional<backend::FencePtr> fence_of(Operation& operation, Time deadline);
@@ -167,11 +168,16 @@ class Scheduler final : public Reporter, private Graph::Listener {
   [[nodiscard]] Failure refusal(const Operation& operation, const Failure& prepared) const;
   void enter(Operation& operation, const Failure& refusal, Draft<Operation> gate);
   Failure plan(TransferOperation& one, TransferOperation& other);
+  /// For a half that has just entered, unless it has no need.
   void set_alarm(TransferOperation& half);
+  void arm(TransferOperation& half);
 
   // stopping.cpp
   /// False if it is too late.
   bool stop(TransferOperation& half, const Failure& cause);
+  /// For a half whose owner is closing: stops it unless it is paired. One with a peer then has a
+  /// limited time.
+  void wind_up(TransferOperation& half, const Failure& cause);
   void stop_all_unpaired();
   void watch_deadlines();
   void stop_watching();

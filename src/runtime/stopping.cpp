@@ -4,14 +4,6 @@
 #include "transfer/peers/peers.hpp"
 
 namespace peerlane::runtime {
-namespace {
-
-/// Whether its end depends on a call that has not been made, or on a peer.
-bool waits_for_others(Operation& operation) {
-  return operation.is_remote || (operation.half() != nullptr && operation.half()->is_linked());
-}
-
-}  // namespace
 
 // A peer may have been told that the bytes are in place, and then the half must not fail here.
 bool Scheduler::stop(TransferOperation& half, const Failure& cause) {
@@ -39,7 +31,9 @@ void Scheduler::watch_deadlines() {
         const std::string text = fmt::format(
             "{} has waited {:.3g} s for {}", full_name(half),
             seconds((due.expired ? half.deadline : now) - half.posted), waits_for(half, peers_));
-        if (due.expired) {
+        if (due.expired && half.is_remote && half.remote()->exchange->closing) {
+          stop(half, half.remote()->exchange->closing);
+        } else if (due.expired) {
           stop(half,
                make_failure(Errc::timeout,
                             "timed out: {}; post what it waits for, or raise `.timeout`", text));
@@ -67,23 +61,37 @@ void Scheduler::stop_watching() {
 
 bool Scheduler::cancel(TransferOperation& half) {
   const Section section(*this);
-  return stop(half,
-              make_failure(Errc::cancelled, "{} was cancelled; post both halves again to retry",
-                           full_name(half)));
+  if (!stop(half, make_failure(Errc::cancelled, "{} was cancelled; post both halves again to retry",
+                               full_name(half))))
+    return false;
+  graph_.run();
+  half.end_own_mark();
+  return true;
+}
+
+void Scheduler::wind_up(TransferOperation& half, const Failure& cause) {
+  if (!half.is_remote) return void(half.is_linked() && stop(half, cause));
+  if (half.failure || half.settled()) return;
+  const std::optional<Time> deadline = peers_.wind_up(*half.remote()->exchange, cause);
+  if (!deadline) return void(stop(half, cause));
+  coordinator_.alarms().clear(half);
+  half.deadline = std::min(half.deadline, *deadline);
+  arm(half);
 }
 
 void Scheduler::abandon(TransferOperation& half, const Failure& cause, bool even_paired) {
   const Section section(*this);
-  if (even_paired || waits_for_others(half)) stop(half, cause);
+  even_paired ? void(stop(half, cause)) : wind_up(half, cause);
 }
 
 void Scheduler::stop_all_unpaired() {
   const Failure cause = make_failure(Errc::shutting_down,
                                      "the runtime was closed before its partner had come, or its "
-                                     "peer had answered; wait for it first");
+                                     "peer had finished; wait for it first");
   for (Journal* journal : journals()) {
     for (Operation& operation : journal->unsettled()) {
-      if (waits_for_others(operation)) stop(static_cast<TransferOperation&>(operation), cause);
+      if (operation.is_remote || operation.half() != nullptr)
+        wind_up(static_cast<TransferOperation&>(operation), cause);
     }
   }
 }

@@ -6,9 +6,11 @@
 
 namespace peerlane::runtime {
 
-std::string TapOperation::describe() const {
+std::string TapOperation::describe() const { return fmt::format("read of {} bytes", size()); }
+
+std::uint64_t TapOperation::size() const {
   const std::vector<std::uint64_t> sizes = part_sizes();
-  return fmt::format("read of {} bytes", std::reduce(sizes.begin(), sizes.end()));
+  return std::reduce(sizes.begin(), sizes.end());
 }
 
 void TapOperation::stage(const transfer::Endpoint::Done& done) {

@@ -12,6 +12,7 @@ struct TapOperation final : Operation, Tap {
     staged = is_tap = true;
   }
   [[nodiscard]] std::string describe() const override;
+  [[nodiscard]] std::uint64_t size() const override;
   void stage(const transfer::Endpoint::Done& done) override;
 
   [[nodiscard]] std::vector<std::uint64_t> part_sizes() const override;

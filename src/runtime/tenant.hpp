@@ -2,8 +2,10 @@
 
 #include <atomic>
 #include <cstdint>
+#include <memory>
 
 #include "base/completion.hpp"
+#include "transfer/account.hpp"
 
 namespace peerlane::runtime {
 
@@ -24,6 +26,11 @@ class Tenant {
 
   const std::uint64_t most_operations;
   const std::uint64_t most_write_bytes;
+  // Set before its first operation.
+  std::uint64_t number = 0;  ///< As `Pending::client`.
+  std::uint64_t space = 0;   ///< Of its ids; 0 is the runtime's own.
+  /// What its failed turns and its messages count against.
+  std::shared_ptr<transfer::Account> account = std::make_shared<transfer::Account>();
   /// What its next operation gets.
   std::uint64_t tag = 0;
   /// While set, a drain lets its operations in: they are the rest of a request that came before.

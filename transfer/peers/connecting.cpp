@@ -32,6 +32,7 @@ void Peers::accept(net::SocketPtr socket) {
         --strangers_;
         if (closed_ || !greeting) return;
         const Failure refusal = failure ? failure : attempt([&] { admit(greeting); });
+        if (failure && failure->code() == Errc::unauthorized) ++refused_logins_;
         if (!refusal || !is_refusal(refusal) || Clock::now() < quiet_until_) return;
         quiet_until_ = Clock::now() + std::chrono::seconds(10);
         log::warning(fmt::format("a call from {} was refused: {}", greeting->remote().text(),
@@ -70,11 +71,12 @@ void Peers::call(const PeerPtr& peer, const net::Url& url, std::uint64_t token,
                      });
 }
 
+// A silent peer is called too: if it answers, it is the connection that has stopped, and not it.
 void Peers::dial(const PeerPtr& peer, std::chrono::milliseconds delay) {
   if (std::exchange(peer->is_dialling, true)) return;
   hub_.network->after(
       delay, while_known(peer, [this, peer, delay] {
-        peer->is_dialling = peer->address && !peer->connection;
+        peer->is_dialling = peer->address && !peer->is_heard();
         if (!peer->is_dialling) return;
         call(peer, *peer->address, 0,
              [this, peer, delay](const Failure& failure, const GreetingPtr& greeting) {
@@ -88,9 +90,9 @@ void Peers::dial(const PeerPtr& peer, std::chrono::milliseconds delay) {
 
 void Peers::redial(const PeerPtr& peer, std::chrono::milliseconds delay, const Failure& failure) {
   peer->is_dialling = false;
-  if (peer->connection || !peer->address) return;
+  if (peer->is_heard() || !peer->address) return;
   const bool refused = failure && is_refusal(failure);
-  if (failure) {
+  if (failure && !peer->connection) {
     const Failure named = make_failure(failure->code(), "cannot connect to {} at {}: {}",
                                        quote(peer->name), peer->address->text(), failure->what());
     if (refused && (!peer->refusal || std::string_view(peer->refusal->what()) != named->what()))
@@ -109,6 +111,7 @@ void Peers::agree(const PeerPtr& peer, const GreetingPtr& greeting, bool dialled
   const Failure taken = make_failure(
       Errc::peer_lost,
       "it is connected to another runtime of this name, or has not yet noticed a loss");
+  if (peer->connection) peer->connection->liveness().note_caller();
   const auto deal = std::make_shared<Deal>();
   const net::Done conclude =
       while_known(peer, [this, peer, greeting, dialled, done, taken, deal](const Failure& failure) {
@@ -125,19 +128,22 @@ void Peers::agree(const PeerPtr& peer, const GreetingPtr& greeting, bool dialled
       });
 
   if (own_.name > peer->name) {
-    return greeting->hear(
-        Frame::Type::propose, while_known(peer, [this, peer, greeting, conclude, done, taken,
-                                                 deal](const Failure& failure) {
-          if (failure || peer->token != 0 || greeting->heard().serial == 0) return done(taken);
-          peer->token = greeting->heard().serial;
-          greeting->say(accept_proposal(*peer, greeting->heard(), *deal), {}, conclude);
-        }));
+    return greeting->hear(Frame::Type::propose,
+                          while_known(peer, [this, peer, greeting, conclude, done, taken,
+                                             deal](const Failure& failure) {
+                            if (failure || peer->token != 0 || greeting->heard().serial == 0)
+                              return done(taken);
+                            peer->token = greeting->heard().serial;
+                            greeting->say(accept_proposal(*peer, greeting->heard(), *deal),
+                                          peer->session->resumption(), conclude);
+                          }));
   }
   if (peer->token != 0) return done(taken);
   peer->token = net::random_token();
-  greeting->say(propose(*peer, *deal), {}, [greeting, conclude](const Failure& failure) {
-    failure ? conclude(failure) : greeting->hear(Frame::Type::accept, conclude);
-  });
+  greeting->say(propose(*peer, *deal), peer->session->resumption(),
+                [greeting, conclude](const Failure& failure) {
+                  failure ? conclude(failure) : greeting->hear(Frame::Type::accept, conclude);
+                });
 }
 
 Frame Peers::propose(Peer& peer, Deal& deal) {
@@ -186,6 +192,7 @@ void Peers::connect(const PeerPtr& peer, Greeting& greeting, bool dialled, Deal&
   const std::weak_ptr<Peer> weak = peer;
   Connection::Events events{
       .on_first_frame = {},
+      .on_silence = [this, weak](bool is_silent) { note_silence(weak.lock(), is_silent); },
       .on_ucx_failed = [weak] { weak.lock()->avoided |= Frame::rdma; },
       .on_lost = [this, weak](const Failure& cause) { lose(weak.lock(), cause); }};
   // By its first frame, the other end knows the token.
@@ -194,11 +201,22 @@ void Peers::connect(const PeerPtr& peer, Greeting& greeting, bool dialled, Deal&
       for (std::uint64_t lane = 0; lane < hub_.limits.peer_connections; ++lane)
         open_lane(weak.lock(), url, std::chrono::milliseconds(10));
     };
-  peer->former = nullptr;
   peer->refusal = nullptr;
+  const std::uint64_t incarnation = peer->session->incarnation();
   peer->connection = std::make_shared<Connection>(hub_, peer->session, terms, std::move(events));
-  peer->connection->start(greeting.take(), std::move(deal.channel));
-  log::info(fmt::format("connected with {} at {}", quote(peer->name), greeting.remote().text()));
+  peer->connection->start(greeting.take(), std::move(deal.channel), greeting.resumption());
+  const bool has_restarted = incarnation != 0 && incarnation != peer->session->incarnation();
+  log::info(fmt::format("connected with {} at {}{}", quote(peer->name), greeting.remote().text(),
+                        has_restarted ? "; it has restarted, so turns count from zero" : ""));
+}
+
+void Peers::note_silence(const PeerPtr& peer, bool is_silent) {
+  if (!is_silent) return log::info(fmt::format("{} is heard again", quote(peer->name)));
+  const std::string news =
+      fmt::format("{} has been silent for {:.3g} s; it may be paused, so its halves go on waiting",
+                  quote(peer->name), seconds(own_.peer_timeout));
+  peer->session->is_idle() ? log::info(news) : log::warning(news);
+  dial(peer, {});
 }
 
 // A listener that many call at once turns some away, so a lane is tried for a while.
@@ -210,9 +228,10 @@ void Peers::open_lane(const PeerPtr& peer, const net::Url& url, std::chrono::mil
          if (!failure) return peer->connection->add_lane(greeting->take());
          if (is_refusal(failure) || pause > own_.peer_timeout)
            return peer->connection->fail_soon(failure);
-         hub_.network->after(pause, while_known(peer, [this, peer, url, pause, weak] {
+         const auto next = peer->is_heard() ? 2 * pause : pause;  // A paused peer gets its time.
+         hub_.network->after(pause, while_known(peer, [this, peer, url, next, weak] {
                                if (peer->connection && peer->connection == weak.lock())
-                                 open_lane(peer, url, 2 * pause);
+                                 open_lane(peer, url, next);
                              }));
        });
 }
@@ -224,8 +243,9 @@ void Peers::lose(const PeerPtr& peer, const Failure& cause) {
   peer->session->is_idle() ? log::info(peer->loss->what()) : log::warning(peer->loss->what());
   peer->connection = nullptr;
   peer->token = 0;
-  peer->former = peer->session;
-  renew(*peer, peer->loss);
+  peer->lost_at = Clock::now();
+  peer->is_awaited = false;
+  peer->session->disconnect(peer->loss);
   dial(peer, {});
 }
 

@@ -2,6 +2,7 @@
 #include "transfer/peers/connection.hpp"
 
 #include <algorithm>
+#include <boost/container/static_vector.hpp>
 
 #include "memory/host_block.hpp"
 #include "memory/host_copy.hpp"
@@ -57,7 +58,9 @@ net::Done Connection::tracked(const ExchangePtr& half, std::function<void()> the
   };
 }
 
-void Connection::start(net::SocketPtr socket, std::unique_ptr<net::Channel> channel) {
+void Connection::start(net::SocketPtr socket, std::unique_ptr<net::Channel> channel,
+                       const Resumption& other) {
+  session_->connect(other, terms_.token, channel != nullptr);
   read_frame(lines_.emplace_back(Line{std::move(socket), {}}));
   if ((terms_.features & Frame::ucx) != 0)
     ucx_.emplace(hub_, *this, *session_, terms_.token,
@@ -65,7 +68,6 @@ void Connection::start(net::SocketPtr socket, std::unique_ptr<net::Channel> chan
   if (channel) {
     ipc_.emplace(hub_, *this, *session_, std::move(channel),
                  [this](const Frame& frame, std::string_view body) { handle(frame, body); });
-    session_->share_sources();
     hub_.ipc->poller.add(ipc_->channel(),
                          [self = shared_from_this()](bool woken) { return self->serve(woken); });
   }
@@ -94,22 +96,31 @@ void Connection::add_lane(net::SocketPtr socket) {
   flush();
 }
 
-// Silence is counted in beats, so that a process that was stopped does not blame its peers.
 void Connection::beat() {
   if (socket_frames().empty()) socket_frames() = Frame{}.text();
+  lanes_owe_heartbeat_ = true;
   // A nudge is lost if the kernel refuses it, and no second one would come.
   if (ipc_ && ipc_->channel().has_news()) hub_.ipc->poller.wake();
   hub_.network->after(terms_.beat, [weak = weak_from_this()] {
     const auto self = weak.lock();
     if (!self) return;
     self->guarded([&](const Failure&) {
-      if (!self->control().waits_for_room) self->silent_for_ += self->terms_.beat;
-      if (self->silent_for_ > self->terms_.silence)
-        raise(Errc::peer_lost, "it has been silent for {:.3g} s, which is `.peer_timeout`",
-              seconds(self->terms_.silence));
+      self->check_liveness();
       self->beat();
     })({});
   });
+}
+
+void Connection::check_liveness() {
+  boost::container::static_vector<Liveness::Sample, most_lanes + 1> samples;
+  for (const Line& line : lines_) {
+    samples.push_back(
+        {line.socket->read_progress(), line.waits_for_room,
+         liveness_.is_quiet() ? line.socket->unacknowledged_for() : std::chrono::nanoseconds{}});
+  }
+  const bool was_silent = liveness_.is_silent();
+  liveness_.check({samples.data(), samples.size()}, lines_.size() == 1 && !filled_.empty());
+  if (liveness_.is_silent() != was_silent) events_.on_silence(!was_silent);
 }
 
 void Connection::close() {
@@ -210,21 +221,19 @@ Why Connection::why_sockets() {
 
 void Connection::choose(const ExchangePtr& receive) {
   if (receive->session == nullptr) return;
-  const Route wanted = receive->insisted.value_or(ipc_         ? Route::ipc
-                                                  : has_rdma() ? Route::ucx
-                                                               : Route::tcp);
+  const Route wanted = receive->insisted.value_or(route());
   if (wanted == Route::ipc)
-    return ipc_ ? ipc_->puller().advance(receive) : session_->go(*receive, Why::apart);
+    return ipc_ ? ipc_->puller().advance(receive) : session_->receives.go(*receive, Why::apart);
   if (wanted == Route::ucx)
-    return ucx_ ? ucx_->choose(receive) : session_->go(*receive, Why::without_ucx);
+    return ucx_ ? ucx_->choose(receive) : session_->receives.go(*receive, Why::without_ucx);
   const bool wanted_ipc = (terms_.features & Frame::ipc) != 0;
-  if (wanted_ipc && receive->insisted) return session_->go(*receive, Why::asked_for_tcp);
-  session_->go(*receive,
-               wanted_ipc && control().socket->remote().is_local() ? Why::apart : why_sockets());
+  if (wanted_ipc && receive->insisted) return session_->receives.go(*receive, Why::asked_for_tcp);
+  session_->receives.go(
+      *receive, wanted_ipc && control().socket->remote().is_local() ? Why::apart : why_sockets());
 }
 
 void Connection::fall_back(const ExchangePtr& receive, Why why) {
-  has_rdma() && !receive->insisted ? ucx_->choose(receive) : session_->go(*receive, why);
+  has_rdma() && !receive->insisted ? ucx_->choose(receive) : session_->receives.go(*receive, why);
 }
 
 void Connection::fail_by_ucx(const Failure& cause) {
@@ -301,13 +310,18 @@ void Connection::write_frames() {
       }));
 }
 
+// An idle lane's `out` is a heartbeat.
 void Connection::write_chunks() {
-  for (auto lane = std::next(lines_.begin()); lane != lines_.end() && !filled_.empty(); ++lane) {
+  const bool beats = std::exchange(lanes_owe_heartbeat_, false);
+  for (auto lane = std::next(lines_.begin()); lane != lines_.end() && (beats || !filled_.empty());
+       ++lane) {
     if (lane->is_writing) continue;
     Line& line = *lane;
     line.is_writing = true;
-    line.out = std::move(filled_.front());
-    filled_.pop_front();
+    if (!filled_.empty()) {
+      line.out = std::move(filled_.front());
+      filled_.pop_front();
+    }
     line.socket->write(line.out.frame.text(), text_of(line.out.memory, line.out.frame.length),
                        guarded([this, &line](const Failure& failure) {
                          if (failure) return fail_soon(failure);

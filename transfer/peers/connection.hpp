@@ -9,6 +9,7 @@
 
 #include "transfer/peers/carrier.hpp"
 #include "transfer/peers/ipc/link.hpp"
+#include "transfer/peers/liveness.hpp"
 #include "transfer/peers/ucx_link.hpp"
 
 namespace peerlane::transfer {
@@ -31,7 +32,8 @@ class Connection final : public Carrier, public std::enable_shared_from_this<Con
   };
   struct Events {
     std::function<void()> on_first_frame;
-    std::function<void()> on_ucx_failed;  ///< After its probe has passed.
+    std::function<void(bool)> on_silence;  ///< It has begun, or ended.
+    std::function<void()> on_ucx_failed;   ///< After its probe has passed.
     /// The last word. The session is the owner's to end.
     std::function<void(const Failure&)> on_lost;
   };
@@ -43,12 +45,17 @@ class Connection final : public Carrier, public std::enable_shared_from_this<Con
   Connection(Hub& hub, std::shared_ptr<Session> session, Terms terms, Events events);
 
   /// `channel` may be null.
-  void start(net::SocketPtr socket, std::unique_ptr<net::Channel> channel);
+  void start(net::SocketPtr socket, std::unique_ptr<net::Channel> channel, const Resumption& other);
   void add_lane(net::SocketPtr socket);
   /// After anything that may have given the session something to send.
   void flush();
   [[nodiscard]] bool is_flushed() const noexcept;
   [[nodiscard]] bool has_channel() const noexcept { return ipc_.has_value(); }
+  /// The best that it has.
+  [[nodiscard]] Route route() const noexcept {
+    return ipc_ ? Route::ipc : has_rdma() ? Route::ucx : Route::tcp;
+  }
+  Liveness& liveness() noexcept { return liveness_; }
   /// Not under the mutex: takes the channel's news in the poller's place.
   void tend();
   /// Closes the sockets, without an event.
@@ -101,6 +108,7 @@ class Connection final : public Carrier, public std::enable_shared_from_this<Con
   std::string& socket_frames() noexcept { return ipc_ ? beside_ipc_ : session_->outbox; }
   void fail(const Failure& cause);
   void beat();
+  void check_liveness();
   [[nodiscard]] bool is_small(std::uint64_t bytes) const noexcept;
   Line& control() { return lines_.front(); }
   void take_memory(Chunk& chunk, Budget& budget);
@@ -131,7 +139,8 @@ class Connection final : public Carrier, public std::enable_shared_from_this<Con
   std::string beside_ipc_;  ///< Heartbeats and small chunks, while that has the other frames.
   std::optional<UcxLink> ucx_;
   bool ended_ = false;
-  std::chrono::nanoseconds silent_for_{};
+  bool lanes_owe_heartbeat_ = false;
+  Liveness liveness_{terms_.beat, terms_.silence};
 
   Budget small_in_, large_in_, small_out_, large_out_;
   std::uint64_t small_in_outbox_ = 0;

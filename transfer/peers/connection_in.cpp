@@ -10,7 +10,6 @@ void Connection::read(Line& line, std::span<char> bytes, std::function<void()> t
                       // Its last frames tell how its halves have ended.
                       if (failure && ipc_) ipc_->read();
                       if (failure) raise(failure);
-                      silent_for_ = {};
                       then();
                     }));
 }
@@ -24,7 +23,8 @@ void Connection::read_frame(Line& line) {
 
 void Connection::read_body(Line& line) {
   const Frame& frame = line.in.frame;
-  require_frame(&line == &control(), "a frame of type {} on a lane", static_cast<int>(frame.type));
+  require_frame(&line == &control() || frame.type == Frame::Type::heartbeat,
+                "a frame of type {} on a lane", static_cast<int>(frame.type));
   require_frame(
       !ipc_ || frame.type == Frame::Type::heartbeat || frame.type >= Frame::first_optional,
       "a frame of type {} outside shared memory", static_cast<int>(frame.type));
@@ -57,7 +57,7 @@ void Connection::fetch_announced() {
     Budget& budget = &waiting == announced_.data() ? small_in_ : large_in_;
     for (; !waiting.empty() && budget.allows(waiting.front().second.length); waiting.pop_front()) {
       Chunk chunk{waiting.front().second};
-      const ExchangePtr receive = session_->receive_of(chunk.frame.serial, Route::ucx);
+      const ExchangePtr receive = session_->receives.receive_of(chunk.frame.serial, Route::ucx);
       chunk.on_device = receive && chunk.frame.length > 0 && ucx_->stages_on_device(*receive);
       take_memory(chunk, budget);
       ucx_->receive(waiting.front().first, {chunk.memory, chunk.frame.length},
@@ -87,13 +87,14 @@ void Connection::read_chunk(Line& line) {
 
 void Connection::land(const Chunk& chunk, Budget& budget, Route route) {
   const std::uint64_t bytes = chunk.frame.length;
-  const ExchangePtr receive = session_->receive_of(chunk.frame.serial, route);
+  const ExchangePtr receive = session_->receives.receive_of(chunk.frame.serial, route);
   if (!receive) return make_room(budget, bytes);
   note_arrival(*receive, chunk.frame.first, bytes, terms_.chunk_bytes);
   copy(receive, chunk, [this, receive, bytes, &budget, route] {
     // UCX may have read the sender's staging memory, which that takes back when it gives up.
     if (completes(*receive))
-      route == Route::ucx ? session_->pulled(*receive) : session_->landed(*receive);
+      route == Route::ucx ? session_->receives.pulled(*receive)
+                          : session_->receives.landed(*receive);
     make_room(budget, bytes);
   });
 }

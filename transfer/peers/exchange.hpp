@@ -49,6 +49,7 @@ struct Exchange : Half, std::enable_shared_from_this<Exchange> {
   bool is_message = false;
   /// Of a send past the queue limit, which only the other side can tell whether to admit.
   bool only_if_awaited = false;
+  bool awaits_lost_peer = false;  ///< As its `Timeout` says.
   std::string message;
   Endpoint* endpoint = nullptr;
   /// Of a send: those that hold its view, by address. Empty unless they hold all of it.
@@ -65,7 +66,10 @@ struct Exchange : Half, std::enable_shared_from_this<Exchange> {
   std::optional<Passage> passage;
   Mover mover = Mover::copy;  ///< Of a receive that pulls from the source itself.
   Failure outcome;
+  /// Set once its owner is closing: what it fails with, unless it ends in time.
+  Failure closing;
   Time paired_at;
+  std::uint64_t incarnation = 0;  ///< The peer's, once paired.
 
   Source source;
   Pull pull;

@@ -1,6 +1,9 @@
 // What peers say to each other, as docs/protocol.md has it.
 #pragma once
 
+#include <peerlane/transfer.hpp>
+
+#include <algorithm>
 #include <bit>
 #include <cstdint>
 #include <span>
@@ -8,6 +11,7 @@
 #include <string_view>
 
 #include "base/failure.hpp"
+#include "base/manifest.hpp"
 
 namespace peerlane::transfer {
 
@@ -40,7 +44,10 @@ struct Frame {
     pulled,
     held,
     ucx_address,
-    ucx_data
+    ucx_data,
+    // On every connection again.
+    ask_turns,
+    turns
   };
   enum class Ask : std::uint8_t { device, segment, layout, relay };
   /// What `propose` offers, and `accept` takes of that.
@@ -78,6 +85,28 @@ struct Frame {
 
 static_assert(sizeof(Frame) == 32);
 
+static_assert(static_cast<int>(Route::ucx) == 4 && static_cast<int>(Errc::shutting_down) == 14,
+              "the wire has these numbers");
+
+/// A route as `Frame::kind`.
+inline std::uint8_t number_of(Route route) noexcept {
+  return static_cast<std::uint8_t>(static_cast<int>(route) + 1);
+}
+
+/// For how many ids a peer's sends may leave failed turns with a runtime of that `failed_turns`.
+inline std::uint64_t room_for_turns(std::uint64_t limit) noexcept {
+  return 2 * std::clamp<std::uint64_t>(limit, 1024, std::uint64_t{1} << 60);
+}
+
+/// The body of `propose` and `accept`: how far that end has come with the other.
+struct Resumption {
+  std::uint64_t session = 0;       ///< The token of the connection that began it; 0 if none has.
+  std::uint64_t last_offered = 0;  ///< The last of the other end's serials that it has taken.
+  // Its `Limits`.
+  std::uint64_t failed_turns = 0;
+  std::uint64_t pending_operations = 0;
+};
+
 /// Throws what ends the connection.
 template <class... Args>
 void require_frame(bool holds, fmt::format_string<Args...> format, Args&&... args) {
@@ -90,6 +119,7 @@ inline void Frame::check_length() const {
   std::uint32_t most = error != 0 || type >= first_optional ? longest_text : 0;
   if (most == 0) {
     switch (type) {
+      case Type::offer: most = Manifest::max_encoded_bytes; break;
       case Type::message: most = longest_message; break;
       case Type::give: most = longest_layout; break;
       case Type::ucx_address: most = 64 << 10; break;

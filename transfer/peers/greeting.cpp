@@ -47,16 +47,29 @@ void Greeting::introduce(const Introduced& done, bool has_heard) {
     self->socket_->read(self->other_.name,
                         [self, done](const Failure& ended) { done(ended, self); });
   };
-  say({.type = Frame::Type::introduce,
-       .serial = own_.token,
-       .first = own_.chunk_bytes,
-       .second = static_cast<std::uint64_t>(own_.peer_timeout.count())},
-      own_.name, [self, has_heard, read_name](const Failure& failure) {
-        failure || has_heard ? read_name(failure) : self->hear(Frame::Type::introduce, read_name);
-      });
+  write_frame({.type = Frame::Type::introduce,
+               .serial = own_.token,
+               .first = own_.chunk_bytes,
+               .second = static_cast<std::uint64_t>(own_.peer_timeout.count())},
+              own_.name, [self, has_heard, read_name](const Failure& failure) {
+                failure || has_heard ? read_name(failure)
+                                     : self->read_frame(Frame::Type::introduce, read_name);
+              });
 }
 
-void Greeting::say(Frame frame, std::string_view body, net::Done done) {
+void Greeting::say(Frame frame, const Resumption& own, net::Done done) {
+  write_frame(frame, {reinterpret_cast<const char*>(&own), sizeof own}, std::move(done));
+}
+
+void Greeting::hear(Frame::Type type, net::Done done) {
+  read_frame(type, [self = shared_from_this(), done = std::move(done)](const Failure& failure) {
+    if (failure) return done(failure);
+    self->socket_->read({reinterpret_cast<char*>(&self->resumption_), sizeof(Resumption)},
+                        [self, done](const Failure& ended) { done(ended); });
+  });
+}
+
+void Greeting::write_frame(Frame frame, std::string_view body, net::Done done) {
   frame.length = static_cast<std::uint32_t>(body.size());
   said_.assign(frame.text()).append(body);
   socket_->write(said_, {},
@@ -65,16 +78,17 @@ void Greeting::say(Frame frame, std::string_view body, net::Done done) {
                  });
 }
 
-void Greeting::hear(Frame::Type type, net::Done done) {
-  socket_->read(heard_.bytes(), [self = shared_from_this(), type,
-                                 done = std::move(done)](const Failure& failure) {
-    const Frame& frame = self->heard_;
-    done(failure ? failure : attempt([&] {
-      require_frame(frame.type == type && (frame.length == 0 || type == Frame::Type::introduce),
-                    "a frame of type {} in place of {}", static_cast<int>(frame.type),
-                    static_cast<int>(type));
-    }));
-  });
+void Greeting::read_frame(Frame::Type type, net::Done done) {
+  socket_->read(heard_.bytes(),
+                [self = shared_from_this(), type, done = std::move(done)](const Failure& failure) {
+                  const Frame& frame = self->heard_;
+                  done(failure ? failure : attempt([&] {
+                    require_frame(frame.type == type && (frame.length == sizeof(Resumption) ||
+                                                         type == Frame::Type::introduce),
+                                  "a frame of type {} in place of {}", static_cast<int>(frame.type),
+                                  static_cast<int>(type));
+                  }));
+                });
 }
 
 net::SocketPtr Greeting::take() {

@@ -35,18 +35,22 @@ class Greeting : public std::enable_shared_from_this<Greeting> {
   Greeting(net::SocketPtr socket, Introduction own)
       : socket_(std::move(socket)), own_(std::move(own)) {}
 
-  void say(Frame frame, std::string_view body, net::Done done);
-  /// Fails unless the next frame is of that type.
+  /// For `propose` and `accept`.
+  void say(Frame frame, const Resumption& own, net::Done done);
+  /// Fails unless the next frame is of that one of the two.
   void hear(Frame::Type type, net::Done done);
   net::SocketPtr take();
 
   [[nodiscard]] const Introduction& other() const noexcept { return other_; }
   [[nodiscard]] const Frame& heard() const noexcept { return heard_; }
+  [[nodiscard]] const Resumption& resumption() const noexcept { return resumption_; }
   [[nodiscard]] const net::Url& remote() const { return socket_->remote(); }
 
  private:
   void sort(const Visitors& visitors, const Introduced& done);
   void introduce(const Introduced& done, bool has_heard);
+  void write_frame(Frame frame, std::string_view body, net::Done done);
+  void read_frame(Frame::Type type, net::Done done);
   void expire();
 
   const net::SocketPtr socket_;
@@ -55,6 +59,7 @@ class Greeting : public std::enable_shared_from_this<Greeting> {
   std::string said_;
   Frame heard_;
   Introduction other_;
+  Resumption resumption_;
 };
 
 }  // namespace peerlane::transfer

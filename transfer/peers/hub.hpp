@@ -23,8 +23,9 @@ namespace peerlane::transfer {
 class Hub {
  public:
   /// `home` is a GPU's context, if the runtime has one.
-  Hub(const Limits& bounds, const std::shared_ptr<backend::Context>& home)
-      : limits(bounds),
+  Hub(std::string own_name, const Limits& bounds, const std::shared_ptr<backend::Context>& home)
+      : name(std::move(own_name)),
+        limits(bounds),
         context(*home),
         staging(make_pool(home, backend::Space::pinned)),
         device_staging(make_pool(home, backend::Space::device)) {}
@@ -60,6 +61,7 @@ class Hub {
 
   /// Takes each half once, under no lock, when nothing touches its view any more.
   std::function<void(std::span<const ExchangePtr>)> on_ended;
+  const std::string name;
   const Limits limits;
   backend::Context& context;
   // Each connection bounds what it takes of these.

@@ -4,6 +4,7 @@
 #include <cstring>
 #include <thread>
 
+#include "base/log.hpp"
 #include "base/thread.hpp"
 
 namespace peerlane::transfer {
@@ -44,11 +45,10 @@ std::uint64_t features_of(const RuntimeOptions& options) {
 
 Peers::Peers(const RuntimeOptions& options, const std::shared_ptr<backend::Context>& pinner)
     : own_(introduction_of(options)),
-      credentials_{options.secret, options.tls.has_value()},
+      credentials_(options.secret, options.tls.has_value()),
       tls_(options.tls),
       features_(features_of(options)),
-      hub_(options.limits, pinner),
-      self_{.name = {}, .session = std::make_shared<Session>(hub_, "")} {}
+      hub_(options.name, options.limits, pinner) {}
 
 net::Network& Peers::network() {
   // A socket's copies take a core, and the frames get one more.
@@ -105,18 +105,45 @@ Peers::PeerPtr Peers::enrol(std::string_view name) {
   if (is_self(name))
     raise(Errc::invalid_argument,
           "the peer is called {}, as this runtime is; give each its own name", quote(name));
-  if (peers_.size() >= hub_.limits.peers) {
-    std::erase_if(peers_, [](const auto& entry) {
-      return !entry.second->was_added && entry.second->token == 0 &&
-             entry.second->session->is_idle();
-    });
+  if (peers_.size() >= hub_.limits.peers) make_room();
+  const std::string text(name);
+  return peers_[text] = std::make_shared<Peer>(Peer{
+             .name = text, .session = std::make_shared<Session>(hub_, text, erased_incarnation_)});
+}
+
+// Of the callers that have gone: the one that went first, and one that left messages only if all
+// did. What they have left must not keep a live one out.
+void Peers::make_room() {
+  const auto claim = [](const Peer& peer) {
+    return std::pair(peer.session->receives.message_count() > 0, peer.lost_at);
+  };
+  PeerPtr weakest;
+  for (const auto& [name, peer] : peers_) {
+    if (peer->was_added || peer->token != 0 || !peer->session->is_idle()) continue;
+    if (!weakest || claim(*peer) < claim(*weakest)) weakest = peer;
   }
-  if (peers_.size() >= hub_.limits.peers)
+  if (!weakest)
     raise(Errc::resource_limit,
           "there are {} peers, which is limits.peers; remove some, or raise it", peers_.size());
-  const std::string text(name);
-  return peers_[text] = std::make_shared<Peer>(
-             Peer{.name = text, .session = std::make_shared<Session>(hub_, text)});
+  if (const std::size_t messages = weakest->session->receives.message_count(); messages > 0)
+    log::warning(fmt::format(
+        "the lost peer {} is dropped with its {} messages, to make room within limits.peers",
+        quote(weakest->name), messages));
+  erase(weakest);
+}
+
+void Peers::erase(const PeerPtr& peer) {
+  erased_incarnation_ = std::max(erased_incarnation_, peer->session->incarnation());
+  peers_.erase(peer->name);
+}
+
+Peers::Peer& Peers::self(std::uint64_t space) {
+  Peer& peer = selves_[space];
+  if (!peer.session) {
+    peer.session = std::make_shared<Session>(hub_, "");
+    peer.session->connect(peer.session->resumption(), 1, false);
+  }
+  return peer;
 }
 
 void Peers::add(std::string_view name, std::string_view address) {
@@ -144,47 +171,67 @@ void Peers::add(std::string_view name, std::string_view address) {
 void Peers::remove(std::string_view name) {
   const std::lock_guard lock(hub_.mutex);
   const PeerPtr peer = known(name);
-  peers_.erase(peer->name);
+  erase(peer);
   if (peer->connection) std::exchange(peer->connection, {})->close();
-  peer->session->lose(make_failure(Errc::peer_lost, "the peer {} was removed", quote(name)));
+  peer->session->disconnect(make_failure(Errc::peer_lost, "the peer {} was removed", quote(name)));
 }
 
-void Peers::forget(std::uint64_t id, std::string_view name) {
+void Peers::forget(std::uint64_t id, std::string_view name, std::uint64_t space) {
   const std::lock_guard lock(hub_.mutex);
-  Peer& peer = known_or_self(name);
+  Peer& peer = known_or_self(name, space);
   peer.session->forget(id);
   flush(peer);
 }
 
+void Peers::put_back(std::uint64_t id, std::string_view name, std::uint64_t space,
+                     std::string_view bytes) {
+  const std::lock_guard lock(hub_.mutex);
+  check_open();
+  if (bytes.size() > Frame::longest_message)
+    raise(Errc::invalid_argument, "{} bytes were never a message", bytes.size());
+  known_or_self(name, space).session->receives.put_back(id, bytes);
+}
+
+bool Peers::end_space(std::uint64_t space, bool keep_messages) {
+  const std::lock_guard lock(hub_.mutex);
+  const auto found = selves_.find(space);
+  if (found == selves_.end()) return false;
+  Session& session = *found->second.session;
+  if (!keep_messages || session.receives.message_count() == 0) {
+    selves_.erase(found);
+    return false;
+  }
+  session.sends.forget_all();
+  session.receives.forget_all();
+  return true;
+}
+
 bool Peers::is_awaited(const Exchange& half) {
   const std::lock_guard lock(hub_.mutex);
-  const PeerPtr peer = find(half.peer);
-  return (peer ? *peer : self_).session->is_awaited(half);
+  return half.side == Side::receive && (is_self(half.peer) || find(half.peer)) &&
+         known_or_self(half.peer, half.space).session->receives.is_awaited(half);
 }
 
 bool Peers::is_draining() {
   const std::lock_guard lock(hub_.mutex);
-  return hub_.draining > 0 || hub_.has_unreported() ||
-         std::any_of(peers_.begin(), peers_.end(), [](const auto& entry) {
-           return entry.second->connection && entry.second->session->awaits_answer();
+  return hub_.has_unreported() || std::any_of(peers_.begin(), peers_.end(), [](const auto& entry) {
+           return entry.second->is_heard() && entry.second->session->is_draining();
          });
 }
 
 bool Peers::is_connected(std::string_view name) {
   const std::lock_guard lock(hub_.mutex);
   const PeerPtr peer = find(name);
-  return peer && peer->connection;
+  return peer && peer->is_heard();
 }
 
 void Peers::offer(const ExchangePtr& half, const Failure& refusal) {
   const std::lock_guard lock(hub_.mutex);
   network();
-  const PeerPtr other = is_self(half->peer) ? nullptr : known(half->peer);
-  Peer& peer = other ? *other : self_;
-  if (peer.former && peer.former->has_message_for(*half)) return peer.former->offer(half, refusal);
-  const bool is_first = !peer.session->is_used();
-  peer.session->offer(half, refusal);
-  if (peer.loss && !peer.connection && is_first) await_return(other);
+  if (is_self(half->peer)) return self(half->space).session->offer(half, refusal);
+  const PeerPtr peer = known(half->peer);
+  peer->session->offer(half, refusal);
+  if (peer->loss && !peer->connection && !half->awaits_lost_peer) await_return(peer);
 }
 
 void Peers::announce(const Exchange& half) {
@@ -202,7 +249,10 @@ void Peers::help(const Exchange& half) {
 }
 
 void Peers::flush_for(const Exchange& half) {
-  if (is_self(half.peer)) return flush(self_);
+  if (is_self(half.peer)) {
+    if (const auto found = selves_.find(half.space); found != selves_.end()) flush(found->second);
+    return;
+  }
   if (const auto found = peers_.find(half.peer); found != peers_.end()) flush(*found->second);
 }
 
@@ -220,43 +270,48 @@ bool Peers::abort(Exchange& half, const Failure& cause) {
   return true;
 }
 
+std::optional<Time> Peers::wind_up(Exchange& half, const Failure& cause) {
+  const std::lock_guard lock(hub_.mutex);
+  const PeerPtr peer = find(half.peer);
+  if (half.session == nullptr || !peer || !peer->is_heard() || !half.session->wind_up(half, cause))
+    return {};
+  flush(*peer);
+  return Clock::now() + own_.peer_timeout;
+}
+
 void Peers::flush(Peer& peer) {
   std::string& outbox = peer.session->outbox;
-  if (&peer == &self_) {
+  if (peer.name.empty()) {
     for (std::size_t at = 0; at < outbox.size();) {
       Frame frame;
       outbox.copy(frame.bytes().data(), sizeof frame, at);
       const std::string body = outbox.substr(at + sizeof frame, frame.length);
       at += sizeof frame + frame.length;
-      if (const Failure failure = attempt([&] { peer.session->handle(frame, body); }))
-        return renew(peer, failure);
+      peer.session->handle(frame, body);
     }
     return outbox.clear();
   }
-  if (peer.connection) peer.connection->flush();
+  if (!peer.connection) return;
+  peer.connection->flush();
   // Live halves and messages have limits of their own. This much more is what failed ones have
   // left.
   const Limits& limits = hub_.limits;
   if (outbox.size() / 256 <= std::max({limits.pending_operations, limits.message_bytes / 64,
                                        limits.staging_bytes / 64, std::uint64_t{1} << 16}))
     return;
-  const Failure full =
-      make_failure(Errc::peer_lost, "{} has not taken {} bytes of frames; check that it runs",
-                   quote(peer.name), outbox.size());
-  peer.connection ? peer.connection->fail_soon(full) : renew(peer, full);
+  peer.connection->fail_soon(make_failure(Errc::peer_lost,
+                                          "{} has not taken {} bytes of frames; check that it runs",
+                                          quote(peer.name), outbox.size()));
 }
 
-void Peers::renew(Peer& peer, const Failure& cause) {
-  peer.session->lose(cause);
-  peer.session = std::make_shared<Session>(hub_, peer.name);
-}
-
-// A peer that restarts is back soon, and those that wait for a dead one should hear of it soon.
+// Those that wait for a dead peer should hear of it soon, unless they have asked to wait.
 void Peers::await_return(const PeerPtr& peer) {
-  hub_.network->after(own_.peer_timeout, [this, peer, session = std::weak_ptr(peer->session)] {
+  if (std::exchange(peer->is_awaited, true)) return;
+  hub_.network->after(own_.peer_timeout, [this, peer, lost_at = peer->lost_at] {
     const std::lock_guard lock(hub_.mutex);
-    if (peer->loss && !peer->connection && peer->session == session.lock())
-      renew(*peer, peer->loss);
+    if (peer->lost_at != lost_at) return;
+    peer->is_awaited = false;
+    if (peer->loss && !peer->connection) peer->session->abort_all(peer->loss, true);
   });
 }
 
@@ -267,6 +322,7 @@ std::string Peers::waits_for(const Exchange& half) {
   if (peer && !peer->connection)
     return fmt::format("a connection with {}{}", name,
                        peer->refusal ? fmt::format(" [{}]", peer->refusal->what()) : "");
+  if (peer && !peer->is_heard()) return fmt::format("{}, which is silent and may be paused", name);
   if (half.is_message)
     return half.side == Side::send ? name
                                    : fmt::format("a message of id {} from {}", half.id, name);
@@ -275,21 +331,38 @@ std::string Peers::waits_for(const Exchange& half) {
   return half.is_ready ? fmt::format("its partner on {}, or the network", name) : "";
 }
 
-std::vector<PeerState> Peers::list() {
+std::vector<PeerInfo> Peers::list() {
   const std::lock_guard lock(hub_.mutex);
-  std::vector<PeerState> all;
+  std::vector<PeerInfo> all;
   for (const auto& [name, peer] : peers_) {
-    const Failure& trouble = peer->refusal ? peer->refusal : peer->loss;
-    all.push_back({name, peer->address ? peer->address->text() : "", peer->connection != nullptr,
-                   trouble && !peer->connection ? trouble->what() : ""});
+    PeerInfo& info =
+        all.emplace_back(PeerInfo{.name = name,
+                                  .incarnation = peer->session->incarnation(),
+                                  .address = peer->address ? peer->address->text() : ""});
+    if (peer->connection) {
+      info.state = peer->is_heard() ? PeerState::connected : PeerState::silent;
+      info.route = peer->connection->route();
+      continue;
+    }
+    if (info.incarnation != 0) info.state = PeerState::lost;
+    if (const Failure& reason = peer->refusal ? peer->refusal : peer->loss)
+      info.reason = reason->what();
   }
+  return all;
+}
+
+std::vector<WaitingMessages> Peers::waiting_messages() {
+  const std::lock_guard lock(hub_.mutex);
+  std::vector<WaitingMessages> all;
+  for (const auto& [space, own] : selves_) own.session->receives.list_messages(space, all);
+  for (const auto& [name, peer] : peers_) peer->session->receives.list_messages(0, all);
   return all;
 }
 
 void Peers::add_to(Stats& stats) {
   const std::lock_guard lock(hub_.mutex);
   if (hub_.ipc) stats.ipc_mappings = hub_.ipc->mappings;
-  stats.failed_turns += self_.session->failed_turns();
+  for (const auto& [space, own] : selves_) stats.failed_turns += own.session->failed_turns();
   for (const auto& [name, peer] : peers_) {
     stats.failed_turns += peer->session->failed_turns();
     stats.connected_peers += peer->connection ? 1U : 0U;

@@ -38,7 +38,12 @@ class Peers {
   }
   void add(std::string_view name, std::string_view address);
   void remove(std::string_view name);
-  void forget(std::uint64_t id, std::string_view name);
+  // `space` is that of this runtime's messages to itself, and else means nothing.
+  void forget(std::uint64_t id, std::string_view name, std::uint64_t space);
+  void put_back(std::uint64_t id, std::string_view name, std::uint64_t space,
+                std::string_view bytes);
+  /// As `Hosting::end_space`.
+  bool end_space(std::uint64_t space, bool keep_messages);
 
   /// Whether a half would meet a partner that is known to wait.
   bool is_awaited(const Exchange& half);
@@ -56,12 +61,16 @@ class Peers {
   void help(const Exchange& half);
   /// False if it is over already.
   bool abort(Exchange& half, const Failure& cause);
+  /// As `Session::wind_up`, but a silent peer is not waited for. Returns when to give up on it.
+  std::optional<Time> wind_up(Exchange& half, const Failure& cause);
 
   /// Whether a half may soon end without a further call on either side.
   bool is_draining();
   bool is_connected(std::string_view name);
   std::string waits_for(const Exchange& half);
-  std::vector<PeerState> list();
+  std::vector<PeerInfo> list();
+  std::vector<WaitingMessages> waiting_messages();
+  [[nodiscard]] std::uint64_t refused_logins() const noexcept { return refused_logins_; }
   void add_to(Stats& stats);
   void trim() noexcept {
     hub_.staging->trim();
@@ -73,11 +82,14 @@ class Peers {
 
  private:
   struct Peer {
+    [[nodiscard]] bool is_heard() const noexcept {
+      return connection && !connection->liveness().is_silent();
+    }
+
     std::string name;
     bool was_added = false;
     std::optional<net::Url> address{};
     std::shared_ptr<Session> session{};
-    std::shared_ptr<Session> former{};  ///< For its messages, until the next connection.
     std::shared_ptr<Connection> connection{};
     std::uint64_t token = 0;  ///< Of the connection, or of the one that is being agreed on.
     bool is_dialling = false;
@@ -85,6 +97,8 @@ class Peers {
     bool lost_channel = false;  ///< The next connection is made without one.
     Failure loss{};             ///< Of the last connection.
     Failure refusal{};          ///< Of the last attempt at one.
+    Time lost_at{};
+    bool is_awaited = false;  ///< Halves wait for it to come back, and their time runs.
   };
   /// What the two ends are agreeing on.
   struct Deal {
@@ -101,11 +115,16 @@ class Peers {
   void check_address(const net::Url& url) const;
   [[nodiscard]] PeerPtr find(std::string_view name) const;
   [[nodiscard]] PeerPtr known(std::string_view name) const;
-  Peer& known_or_self(std::string_view name) { return is_self(name) ? self_ : *known(name); }
+  /// This runtime as a peer of its own, which carries the messages of one space.
+  Peer& self(std::uint64_t space);
+  Peer& known_or_self(std::string_view name, std::uint64_t space) {
+    return is_self(name) ? self(space) : *known(name);
+  }
   PeerPtr enrol(std::string_view name);
+  void make_room();
+  void erase(const PeerPtr& peer);
   void flush(Peer& peer);
   void flush_for(const Exchange& half);
-  void renew(Peer& peer, const Failure& cause);
   void await_return(const PeerPtr& peer);
 
   // connecting.cpp
@@ -125,6 +144,7 @@ class Peers {
   void start_ipc();
   void connect(const PeerPtr& peer, Greeting& greeting, bool dialled, Deal& deal);
   void open_lane(const PeerPtr& peer, const net::Url& url, std::chrono::milliseconds pause);
+  void note_silence(const PeerPtr& peer, bool is_silent);
   void lose(const PeerPtr& peer, const Failure& cause);
 
   const Introduction own_;
@@ -135,7 +155,10 @@ class Peers {
   Visitors visitors_;
   Hub hub_;
   std::map<std::string, PeerPtr, std::less<>> peers_;
-  Peer self_;
+  std::map<std::uint64_t, Peer> selves_;  ///< By space.
+  /// The highest of the peers that are no longer known, so that a name never has one twice.
+  std::uint64_t erased_incarnation_ = 0;
+  std::atomic<std::uint64_t> refused_logins_{0};
   std::atomic<unsigned> calls_{0};
   unsigned strangers_ = 0;  ///< Sockets that have called, and have not yet been introduced.
   Time quiet_until_;        ///< For the log of refusals.

@@ -1,25 +1,26 @@
 #pragma once
 
-#include <boost/unordered/unordered_flat_map.hpp>
 #include <boost/unordered/unordered_flat_set.hpp>
 #include <set>
 #include <string>
 #include <vector>
 
-#include "transfer/matcher.hpp"
-#include "transfer/peers/frame.hpp"
 #include "transfer/peers/hub.hpp"
+#include "transfer/peers/receives.hpp"
+#include "transfer/peers/sends.hpp"
 
 namespace peerlane::transfer {
 
-/// The pairing of one connection, which may not have been made yet. It knows no socket and moves no
-/// data. Guarded by the hub's mutex.
+/// The pairing with one peer, across all connections with it. It knows no socket and moves no data.
+/// Guarded by the hub's mutex.
 ///
 /// A send is offered to the other side at its call. The receiving side alone pairs halves and keeps
-/// turns, so the two can never disagree.
+/// turns, so the two can never disagree. They count from zero only if one of them no longer has the
+/// session: it has restarted.
 class Session {
  public:
-  Session(Hub& hub, std::string peer);
+  /// The peer's first incarnation is the one after `incarnation_before`.
+  Session(Hub& hub, std::string peer, std::uint64_t incarnation_before = 0);
   Session(const Session&) = delete;
   Session& operator=(const Session&) = delete;
   ~Session() = default;
@@ -30,46 +31,44 @@ class Session {
   void ready(Exchange& half);
   /// Ends it, and its partner too. Does nothing if it is over.
   void abort(Exchange& half, const Failure& cause);
-  void abort_all(const Failure& cause);
+  void abort_all(const Failure& cause, bool spare_those_that_await = false);
+  /// For a half whose owner is closing: lets it go on only if it is paired, which for a send the
+  /// peer decides. False if it must be aborted now.
+  bool wind_up(Exchange& half, const Failure& cause);
   void forget(std::uint64_t id);
-  /// Ends all halves. Afterwards it only hands out the messages that it has.
-  void lose(const Failure& cause);
 
   // From its connection.
-  /// From now on a ready send says where its bytes lie, and a receive waits for that.
-  void share_sources();
-  /// Gives an `undecided` receive its passage, or fails it if another route was insisted on.
-  void go(Exchange& receive, Why why);
-  /// All its bytes are in place, from copies that the sender took.
-  void landed(Exchange& receive);
-  /// The same from the sender's own memory, which that must yet say that it has held.
-  void pulled(Exchange& receive);
+  [[nodiscard]] Resumption resumption() const;
+  /// With `shares_sources`, a ready send says where its bytes lie, and a receive waits for that.
+  void connect(const Resumption& other, std::uint64_t token, bool shares_sources);
+  /// Ends all halves, which keep their turns.
+  void disconnect(const Failure& cause);
+  /// Any frame that is about pairing. Throws `peer_lost` if it breaks the protocol.
+  void handle(const Frame& frame, std::string_view body);
+  /// These do nothing without a connection.
   void say(Frame frame, std::string_view body = {});
   void say_failure(Frame frame, const Failure& cause);
 
-  // From the other side. These throw `peer_lost` if that breaks the protocol.
-  /// Any frame that is about pairing.
-  void handle(const Frame& frame, std::string_view body);
-  /// The receive that a chunk is for, which came by `route`; null if it is over.
-  ExchangePtr receive_of(std::uint64_t serial, Route route);
-  /// Null if it is over.
-  [[nodiscard]] const Exchange* ready_send(std::uint64_t serial) const;
+  // For its two sides.
+  [[nodiscard]] Failure failure_in(const Frame& frame, std::string_view body) const;
+  void open(const ExchangePtr& half);
+  void set_paired(Exchange& half) const;
+  void set_passage(Exchange& half, const Passage& passage);
+  void set_ready(Exchange& half);
+  void set_cleared(Exchange& half);
+  void end(Exchange& half, const Failure& outcome);
 
   [[nodiscard]] const std::string& peer() const noexcept { return peer_; }
+  [[nodiscard]] const Limits& limits() const noexcept { return hub_.limits; }
+  [[nodiscard]] bool is_connected() const noexcept { return is_connected_; }
+  [[nodiscard]] bool shares_sources() const noexcept { return shares_sources_; }
+  /// 0 before the first connection.
+  [[nodiscard]] std::uint64_t incarnation() const noexcept { return id_ != 0 ? incarnation_ : 0; }
   [[nodiscard]] bool is_idle() const noexcept { return open_.empty(); }
-  /// Whether the other side has yet to say what became of an offer.
-  [[nodiscard]] bool awaits_answer() const noexcept { return last_answered_ < last_sent_; }
-  /// Whether a half of this side has taken a turn in it.
-  [[nodiscard]] bool is_used() const noexcept { return used_; }
-  [[nodiscard]] bool has_message_for(const Exchange& half) const {
-    return half.is_message && half.side == Side::receive && messages_.is_awaited(half);
-  }
-  [[nodiscard]] bool is_awaited(const Exchange& half) const {
-    return half.side == Side::receive &&
-           (half.is_message ? messages_ : transfers_).is_awaited(half);
-  }
+  /// Whether a half may soon end without a further call on either side.
+  [[nodiscard]] bool is_draining() const noexcept { return draining_ > 0 || sends.awaits_answer(); }
   [[nodiscard]] std::uint64_t failed_turns() const noexcept {
-    return transfers_.failed_turns() + messages_.failed_turns();
+    return sends.failed_turns() + receives.failed_turns();
   }
 
   /// Frames for the other side, each with its body. The connection takes them.
@@ -80,59 +79,24 @@ class Session {
   std::vector<ExchangePtr> undecided;
 
  private:
-  /// A send of the other side's.
-  struct Offer : Half {
-    std::uint64_t serial = 0;
-    bool is_message = false;
-    bool is_set = false;  ///< Its send is ready.
-    Source source;
-    std::string message;
-    ExchangePtr receive;
-  };
-  /// Of one id, the sends that are not known to be paired.
-  struct Unpaired {
-    std::size_t device = 0;
-    std::uint64_t count = 0;
-  };
-
-  Matcher& matcher_for(bool is_message) noexcept { return is_message ? messages_ : transfers_; }
-  void say_source(const Exchange& send);
-  [[nodiscard]] Failure failure_in(const Frame& frame, std::string_view body) const;
-  void offer_send(const ExchangePtr& send, Failure refusal);
-  void offer_receive(const ExchangePtr& receive, const Failure& refusal);
-  void take_offer(const Frame& frame, std::string_view body);
-  void take_source(const Frame& frame, std::string_view body);
-  void take_holding(const Frame& frame);
-  void take_answer(const Frame& frame, std::string_view body);
-  void take_withdrawal(const Frame& frame, std::string_view body);
-  void pair(Offer& offer, Exchange& receive);
-  void refuse(Offer& offer, const Failure& cause);
-  void drop(Offer& offer);
-  void set_paired(Exchange& half);
-  void set_passage(Exchange& half, const Passage& passage);
-  void clear(Exchange& half);
   void begin(Exchange& half);
-  void uncount(const Exchange& send);
-  void end(Exchange& half, const Failure& outcome);
 
   Hub& hub_;
   const std::string peer_;
-  bool used_ = false;
+  std::uint64_t id_ = 0;
+  bool is_confirmed_ = false;  ///< The peer is known to have had this `id_`.
+  std::uint64_t incarnation_;
+  bool is_connected_ = false;
   bool shares_sources_ = false;
+  std::uint64_t draining_ = 0;
   std::set<std::tuple<Side, std::size_t, const char*>> logged_;  ///< Fallbacks, by device.
   boost::unordered_flat_set<ExchangePtr, std::hash<ExchangePtr>> open_;
 
-  std::uint64_t last_sent_ = 0;
-  std::uint64_t last_answered_ = 0;
-  boost::unordered_flat_map<std::uint64_t, Exchange*> sends_;  ///< By serial.
-  boost::unordered_flat_map<std::uint64_t, Unpaired> unpaired_;
-  std::uint64_t sent_message_bytes_ = 0;
-
-  std::uint64_t last_offered_ = 0;
-  boost::unordered_flat_map<std::uint64_t, std::unique_ptr<Offer>> offers_;  ///< By serial.
-  std::uint64_t kept_message_bytes_ = 0;
-  Matcher transfers_;
-  Matcher messages_;
+ public:
+  /// For halves that name none.
+  const std::shared_ptr<Account> own_account = std::make_shared<Account>();
+  Sends sends{*this};
+  Receives receives{*this};
 };
 
 }  // namespace peerlane::transfer

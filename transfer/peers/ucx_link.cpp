@@ -45,9 +45,9 @@ struct UcxLink::Sample {
 
 void UcxLink::choose(const ExchangePtr& receive) {
   if (works_)
-    return session_.go(*receive, !*works_            ? Why::ucx_failed
-                                 : receive->insisted ? Why::asked_for_ucx
-                                                     : Why::rdma);
+    return session_.receives.go(*receive, !*works_            ? Why::ucx_failed
+                                          : receive->insisted ? Why::asked_for_ucx
+                                                              : Why::rdma);
   waiting_.push_back(receive);
   session_.say({.type = Frame::Type::paired, .serial = receive->serial});
   open();

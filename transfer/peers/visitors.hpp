@@ -1,6 +1,8 @@
 // What a node needs of its runtime's peers.
 #pragma once
 
+#include <chrono>
+#include <cstdint>
 #include <functional>
 #include <memory>
 #include <string>
@@ -15,11 +17,14 @@ namespace peerlane::transfer {
 using Visitors = std::function<void(std::unique_ptr<net::Pipe>, std::string_view first_bytes,
                                     const std::string& origin)>;
 
-struct PeerState {
-  std::string name;
-  std::string address;  ///< Empty if it is the one that calls.
-  bool connected = false;
-  std::string trouble;  ///< Why it is not, if that is known.
+/// The messages of one id and one sender that nobody has received yet.
+struct WaitingMessages {
+  std::string peer;         ///< Empty for this runtime.
+  std::uint64_t space = 0;  ///< Of those of this runtime.
+  std::uint64_t id = 0;
+  std::uint64_t count = 0;
+  std::uint64_t bytes = 0;
+  std::chrono::nanoseconds age{};  ///< Of the oldest.
 };
 
 }  // namespace peerlane::transfer

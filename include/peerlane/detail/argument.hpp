@@ -1,6 +1,7 @@
 #pragma once
 
 #include <peerlane/buffer.hpp>
+#include <peerlane/detail/element.hpp>
 #include <peerlane/launch.hpp>
 #include <peerlane/tensor.hpp>
 #include <peerlane/tensor_map.hpp>
@@ -23,6 +24,7 @@ struct Argument {
   const Buffer* touched = nullptr;
   bool reads = false;
   bool writes = false;
+  Element element{};  ///< Of a buffer.
   const Tensor* tensor = nullptr;
 };
 

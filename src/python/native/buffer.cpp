@@ -22,8 +22,8 @@ nb::object to_dlpack(const PyBuffer& self, nb::handle stream, Pair max_version, 
   const auto& service = view.memory->service;
   if (!stream.equal(nb::int_(-1))) {
     const PyFuture written(self.place, unlocked([&] {
-                             return detail::Handles::future<Future<void>>(service,
-                                                                          service->observe(view));
+                             return detail::Handles::future<Future<void>>(
+                                 service, service->observe(view, {}));
                            }));
     if (device.first == dlpack::cpu) {
       written.wait();

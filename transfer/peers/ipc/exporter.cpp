@@ -21,7 +21,7 @@ Failure gone() { return make_failure(Errc::not_found, "the send is over"); }
 // It is asked in the name of a send, so a peer can map only slabs that it has been sent a part of.
 void Exporter::take_ask(const Frame& frame, std::string_view body) {
   require_frame(jobs_ < Frame::most_asks, "more than {} asks at once", Frame::most_asks);
-  const Exchange* const send = session_.ready_send(frame.serial);
+  const Exchange* const send = session_.sends.ready_send(frame.serial);
   if (send == nullptr) return refuse(frame, gone());
   switch (static_cast<Ask>(frame.kind)) {
     case Ask::device: return give_device(frame, *send, body);

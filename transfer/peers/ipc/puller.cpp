@@ -14,8 +14,8 @@ void Puller::advance(const ExchangePtr& receive) {
   if (pull.device->obstacle) return carrier_.fall_back(receive, *pull.device->obstacle);
   const Why mapped = pull.device->is_across ? Why::mapped_across : Why::mapped;
   if (receive->view.size() == 0) {
-    session_.go(*receive, mapped);
-    return session_.pulled(*receive);
+    session_.receives.go(*receive, mapped);
+    return session_.receives.pulled(*receive);
   }
 
   if (std::optional<Selection> from = pull.relayed ? std::nullopt : find_source(receive)) {
@@ -23,10 +23,10 @@ void Puller::advance(const ExchangePtr& receive) {
     if (!receive->endpoint->copier().check(move.plan)) {
       receive->mover = move.plan.shared_runs > 0 ? Mover::kernel : move.plan.mover;
       move.done = carrier_.tracked(receive, [this, half = receive.get()] {
-        if (half->session != nullptr) session_.pulled(*half);
+        if (half->session != nullptr) session_.receives.pulled(*half);
       });
       receive->endpoint->move(std::move(move));
-      return session_.go(*receive, mapped);
+      return session_.receives.go(*receive, mapped);
     }
     pull.relayed = Why::too_scattered;
   }
@@ -37,7 +37,7 @@ void Puller::advance(const ExchangePtr& receive) {
   if (!pull.relay) pull.relay = imports_.need(receive, Frame::Ask::relay, device);
   if (pull.awaited > 0) return;
   pull.relay->obstacle ? carrier_.fall_back(receive, *pull.relay->obstacle)
-                       : session_.go(*receive, *pull.relayed);
+                       : session_.receives.go(*receive, *pull.relayed);
 }
 
 std::optional<Selection> Puller::find_source(const ExchangePtr& receive) {
@@ -91,7 +91,7 @@ void Puller::take_relayed(const Frame& frame, std::string_view body) {
   const auto drained = [this, place = frame.second, device = std::string(body)] {
     session_.say({.type = Frame::Type::drained, .second = place}, device);
   };
-  const ExchangePtr receive = session_.receive_of(frame.serial, Route::ipc);
+  const ExchangePtr receive = session_.receives.receive_of(frame.serial, Route::ipc);
   if (!receive) return drained();
   require_frame(receive->passage->relayed, "a chunk of what is not relayed");
   const Extent relay = receive->pull.relay->mapping->extent();
@@ -103,7 +103,7 @@ void Puller::take_relayed(const Frame& frame, std::string_view body) {
       plan(*receive, receive->view.part(frame.first, bytes), part_of({relay}, frame.second, bytes));
   move.done = carrier_.tracked(receive, [this, half = receive.get(), drained] {
     drained();
-    if (completes(*half)) session_.pulled(*half);
+    if (completes(*half)) session_.receives.pulled(*half);
   });
   receive->endpoint->move(std::move(move));
 }
