@@ -25,8 +25,10 @@ endfunction()
 peerlane_test_program(unit unit/main.cpp unit/access_table_test.cpp unit/host_test.cpp
   unit/disk_cache_test.cpp unit/failing_files.cpp
   unit/matcher_test.cpp unit/open_test.cpp unit/planner_test.cpp unit/pool_test.cpp
-  unit/reference_test.cpp)
+  unit/reference_test.cpp unit/liveness_test.cpp unit/manifest_test.cpp)
 peerlane_test(unit COMMAND unit)
+peerlane_test(unit.no-gpu ENV CUDA_VISIBLE_DEVICES= COMMAND unit --no-skip --test-case=*GPU\ that\ is\ not\ there*)
+peerlane_test(runner COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/programs/runner_test.sh $<TARGET_FILE:peers>)
 
 # One suite, in two programs: on the real driver, if any, and on the simulated one.
 add_library(conformance_cases OBJECT
@@ -55,21 +57,25 @@ peerlane_test(gpu.features COMMAND conformance cuda:0,cuda:0 --test-suite=featur
 peerlane_test(gpu.fault COMMAND gpu_fault)
 
 peerlane_test_program(peers peers/main.cpp peers/connections_test.cpp peers/ipc_test.cpp
-  peers/ipc_wire_test.cpp peers/model_test.cpp peers/processes_test.cpp peers/support.cpp
-  peers/transfers_test.cpp peers/ucx_test.cpp peers/wire_test.cpp)
+  peers/ipc_wire_test.cpp peers/model_test.cpp peers/names_test.cpp peers/processes_test.cpp
+  peers/proxy.cpp peers/reconnection_test.cpp peers/support.cpp peers/transfers_test.cpp peers/ucx_test.cpp peers/wire_test.cpp)
 target_link_libraries(peers PRIVATE OpenSSL::Crypto)
-set(any_route --source-file=*transfers_test*,*processes_test*,*model_test*)
+set(any_route --source-file=*transfers_test*,*processes_test*,*model_test*,*reconnection_test*)
+# A machine may lack what these files need, so they are tests of their own.
+set(self_contained --source-file-exclude=*names_test*,*ucx_test*)
 set(on_loopback UCX_NET_DEVICES=lo UCX_TLS=tcp)
-peerlane_test(peers ENV ${on_loopback} COMMAND peers host,host)
+peerlane_test(peers COMMAND peers host,host ${self_contained})
+peerlane_test(peers.names COMMAND peers host,host --source-file=*names_test*)
 peerlane_test(peers.tcp ENV PEERLANE_TEST_ROUTE=tcp COMMAND peers host,host ${any_route})
+peerlane_test(peers.ucx ENV ${on_loopback} COMMAND peers host,host --source-file=*ucx_test*)
 peerlane_test(peers.ucx-tcp ENV PEERLANE_TEST_ROUTE=ucx ${on_loopback}
   COMMAND peers host,host ${any_route} --test-case-exclude=*16\ processes*)
 peerlane_test(peers.ucx-shm ENV PEERLANE_TEST_ROUTE=ucx UCX_TLS=posix UCX_POSIX_ERROR_HANDLING=y
   COMMAND peers host,host --source-file=*transfers_test* --test-case-exclude=*GiB*)
-peerlane_test(gpu.peers ENV ${on_loopback},cuda_copy COMMAND peers cuda:0,cuda:0)
+peerlane_test(gpu.peers COMMAND peers cuda:0,cuda:0 ${self_contained})
 peerlane_test(gpu.peers.tcp ENV PEERLANE_TEST_ROUTE=tcp COMMAND peers cuda:0,cuda:0 ${any_route})
-peerlane_test(gpu.peers.ucx
-  ENV PEERLANE_TEST_ROUTE=ucx ${on_loopback},cuda_copy COMMAND peers cuda:0,cuda:0 ${any_route})
+peerlane_test(gpu.peers.ucx ENV PEERLANE_TEST_ROUTE=ucx ${on_loopback},cuda_copy
+  COMMAND peers cuda:0,cuda:0 ${any_route},*ucx_test*)
 
 peerlane_library(test_workload USES test_support SOURCES faults/workload.cpp)
 peerlane_test_program(faults faults/failing_sockets.cpp faults/sockets_test.cpp)
@@ -100,8 +106,13 @@ if(TARGET peerlane_cuda_headers)
   target_link_libraries(simulated PRIVATE test_workload simulated_driver)
   # Or an LD_LIBRARY_PATH with the real driver would win.
   target_link_options(simulated PRIVATE LINKER:--disable-new-dtags)
-  foreach(rig driver peers node same private one-way eight to-host from-host)
+  foreach(rig driver peers node)
     peerlane_test(sim.${rig} COMMAND simulated ${rig})
+  endforeach()
+  # The other rigs differ in the route between their devices, on which these files do not depend.
+  set(any_rig *arguments_test*,*cache_test*,*compile_test*,*language_test*,*launch_kinds_test*,*tensor_map_test*)
+  foreach(rig same private one-way eight to-host from-host)
+    peerlane_test(sim.${rig} COMMAND simulated ${rig} --source-file-exclude=${any_rig})
   endforeach()
   set(simulated LD_LIBRARY_PATH=$<TARGET_FILE_DIR:simulated_driver> PEERLANE_NVRTC=libcuda.so.1 PEERLANE_SIM_GPUS=2)
   peerlane_test(sim.unloaded ENV ${simulated} COMMAND unit --no-skip --test-case=*no\ driver)
@@ -125,8 +136,17 @@ if(PEERLANE_TOOLS)
     set(driver $<TARGET_SONAME_FILE:simulated_driver>)
   endif()
   peerlane_test(cut-link COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/programs/cut_link.sh $<TARGET_FILE:peerlane_program>)
-  peerlane_test(node ENV PEERLANE_PROGRAM=$<TARGET_FILE:peerlane_program> PYTHONDONTWRITEBYTECODE=1
-    COMMAND Python3::Interpreter -m unittest discover ${CMAKE_CURRENT_SOURCE_DIR}/node)
-  peerlane_test(programs COMMAND
-    Python3::Interpreter ${CMAKE_CURRENT_SOURCE_DIR}/programs/programs_test.py ${PROJECT_BINARY_DIR} ${driver})
+
+  add_executable(released_program released/program.cpp)
+  peerlane_own_code(released_program)
+  target_link_libraries(released_program PRIVATE peerlane)
+
+  set(settings PEERLANE_BUILD=${PROJECT_BINARY_DIR} PEERLANE_PROGRAM=$<TARGET_FILE:peerlane_program>
+    PEERLANE_SIM=${driver} PYTHONDONTWRITEBYTECODE=1)
+  set(here ${CMAKE_CURRENT_SOURCE_DIR})
+  set(unittest $<TARGET_FILE:Python3::Interpreter> ${here}/support/run_unittest.py)
+  peerlane_test(node ENV ${settings} COMMAND ${unittest} ${here}/node test_*.py)
+  peerlane_test(programs ENV ${settings} COMMAND ${unittest} ${here}/programs programs_test.py)
+  peerlane_test(released ENV ${settings} PEERLANE_CACHE_DIR=${CMAKE_CURRENT_BINARY_DIR}/cache
+    COMMAND ${unittest} ${here}/released test_node_files.py)
 endif()

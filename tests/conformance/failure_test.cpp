@@ -86,6 +86,44 @@ TEST_CASE_FIXTURE(Pair, "marks are set and cleared in call order") {
   CHECK(download<unsigned>(y) == std::vector{9U});
 }
 
+TEST_CASE_FIXTURE(Pair, "a mark on wrapped memory ends once the application knows of its failure") {
+  if (lacks("wrap")) return;
+  const pl::Buffer memory = upload(b, noise(4096, 1));
+  b.sync();
+  const pl::Buffer pages = b.wrap(memory.address(), memory.size());
+  for (const pl::Buffer& view :
+       {pages.slice(64, 64), pages.blocks(64, std::vector{9, 2, 30, 4, 7})}) {
+    const pl::Transfer got = b.receive(1, view, {.timeout = 0s});
+    REQUIRE(got.wait_for(patience));
+    const pl::Buffer copy = b.allocate(view.size());
+    const pl::Transfer early = rt.copy(view, copy);
+    CHECK_FAILS(got.get(), timeout);
+    CHECK_NOTHROW(b.read(view).get());
+    CHECK_FAILS(early.get(), dependency_failed);
+    CHECK_FAILS(b.read(copy).get(), dependency_failed, "receive 1");
+
+    const pl::Transfer dropped = b.receive(2, view);
+    const auto before = b.read(view);
+    CHECK(dropped.cancel());
+    CHECK_NOTHROW(b.read(view).get());
+    CHECK_FAILS(before.get(), dependency_failed, "cancelled");
+  }
+  CHECK(holds(pages, noise(4096, 1)));
+}
+
+TEST_CASE_FIXTURE(Pair, "each failed write of wrapped memory needs its own failure thrown") {
+  if (lacks("wrap")) return;
+  const pl::Buffer memory = b.allocate(16);
+  const pl::Buffer first = b.wrap(memory.address(), 16).slice(0, 8);
+  const pl::Buffer second = b.wrap(memory.address(), 16).slice(8, 8);
+  const pl::Transfer got = b.receive(1, first);
+  const pl::Transfer copied = rt.copy(first, second);
+  CHECK(got.cancel());
+  CHECK_FAILS(b.read(second).get(), dependency_failed);
+  CHECK_FAILS(copied.get(), dependency_failed);
+  CHECK_NOTHROW(b.read(second).get());
+}
+
 TEST_CASE_FIXTURE(Pair, "a failure runs down a long chain, and none of it runs") {
   const pl::Kernel add = compile(b, "add");
   const pl::Buffer y = upload(b, std::vector{1U});

@@ -1,6 +1,9 @@
 // Promise 9: bounded.
 #include <future>
 
+#include <algorithm>
+#include <random>
+
 #include "tests/support/rig.hpp"
 
 namespace {
@@ -66,6 +69,23 @@ TEST_CASE("the conflicts among queued operations are bounded") {
   for (std::uint64_t i = 0; i < 30; ++i) pair.b.receive(1, pool.slice(i, 1), {.timeout = patience});
   for (int i = 0; i < 4; ++i) CHECK_FALSE(pair.b.read(pool).wait_for(0s));
   CHECK_FAILS(pair.b.read(pool).get(), resource_limit, "pending_conflicts");
+}
+
+TEST_CASE("cancelled receives of one buffer hold no conflicts and no place, in any order") {
+  const Pair pair({.pending_operations = 302, .pending_conflicts = 302});
+  const pl::Buffer y = pair.b.allocate(4);
+  const pl::Transfer oldest = pair.b.receive(1000, y);
+  for (int round = 0; round < 3; ++round) {
+    std::vector<pl::Transfer> newer;
+    for (std::uint64_t id = 0; id < 299; ++id) newer.push_back(pair.b.receive(2000 + id, y));
+    if (round == 0) std::reverse(newer.begin(), newer.end());
+    if (round == 1) std::shuffle(newer.begin(), newer.end(), std::mt19937(1));
+    for (const pl::Transfer& each : newer) REQUIRE(each.cancel());
+  }
+  const auto filled = pair.b.fill(y, 5U);
+  CHECK_FALSE(filled.wait_for(a_while));
+  pair.a.send(1000, upload(pair.a, std::vector{1U}));
+  CHECK(download<unsigned>(y)[0] == 5);
 }
 
 TEST_CASE("past the limit of failed turns, only new ids are refused") {

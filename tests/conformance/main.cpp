@@ -44,7 +44,7 @@ int main(int argc, char** argv) {
   int status = 0;
   for (test::Rig& rig : rigs) {
     rig.through_node = through_node;
-    status |= test::run_on(rig, argc, argv);
+    if (const int next = test::run_on(rig, argc, argv); next != 0 && status != 1) status = next;
   }
   return status;
 }

@@ -1,6 +1,7 @@
 // Promise 1, pairing, and promise 7, no silent slow path.
 #include <thread>
 
+#include "tests/support/described.hpp"
 #include "tests/support/rig.hpp"
 
 namespace {
@@ -178,6 +179,37 @@ TEST_CASE_FIXTURE(Pair, "concurrent calls take one order for pairing and for mem
   CHECK(std::is_sorted(seen.begin(), seen.end()));
   CHECK(seen.front() >= 1);
   CHECK(seen.back() == threads * rounds);
+}
+
+TEST_CASE_FIXTURE(Pair, "halves of different element types fail, and write nothing") {
+  const pl::Buffer x = upload(a, noise(16, 1));
+  const pl::Buffer y = upload(b, repeated(16, 0));
+  const pl::Transfer sent = Described(x, bfloat16).post(pl::Side::send, 1);
+  CHECK_FAILS(Described(y, float16).post(pl::Side::receive, 1).get(), invalid_argument, "bfloat16");
+  CHECK_FAILS(sent.get(), invalid_argument, "float16");
+  y.clear_failure();
+  CHECK(holds(y, repeated(16, 0)));
+  Described(x, bfloat16).post(pl::Side::send, 1);
+  b.receive(1, y);
+  CHECK(holds(y, noise(16, 1)));
+}
+
+TEST_CASE_FIXTURE(Pair, "a list may name memory twice where its source does too") {
+  const Data data = noise(600 * kib, 1);
+  const pl::Buffer x = upload(a, data);
+  const auto list = [](const pl::Buffer& all, std::uint64_t last) {
+    return Described(
+        {all.slice(0, 300 * kib), all.slice(300 * kib, 300 * kib), all.slice(last, 300 * kib)});
+  };
+  for (const pl::TransferOptions& route : routes()) {
+    const pl::Buffer y = b.allocate(x.size());
+    list(x, 0).post(pl::Side::send, 1, route);
+    list(y, 0).post(pl::Side::receive, 1);
+    CHECK(holds(y, data));
+    list(x, 300 * kib).post(pl::Side::send, 1, route);
+    CHECK_FAILS(list(y, 0).post(pl::Side::receive, 1).get(), invalid_argument, "same memory");
+    CHECK_FAILS(list(y, 4).post(pl::Side::receive, 1), invalid_argument, "twice");
+  }
 }
 
 }  // namespace

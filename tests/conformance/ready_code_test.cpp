@@ -58,7 +58,7 @@ TEST_CASE_FIXTURE(Pair, "a fatbin loads, and broken images are refused") {
   pl::write_file(scratch.path("k.cu"), ready_code_text);
   const std::string command =
       "nvcc -fatbin -arch=all-major -o " + scratch.path("k.fatbin") + " " + scratch.path("k.cu");
-  if (std::system(command.c_str()) != 0) return skip("it needs nvcc");
+  if (std::system(command.c_str()) != 0) return missing("it needs nvcc");
   CHECK(works(a, a.load({.path = scratch.path("k.fatbin"), .entry = "k"})));
   for (const std::string& whole :
        {pl::read_file(scratch.path("k.fatbin")), app::build(0, ready_code_text, "k").bytes}) {

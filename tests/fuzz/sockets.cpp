@@ -9,10 +9,6 @@
 namespace test::fuzz {
 namespace {
 
-// Or OpenSSL would clean up at exit before the runtimes below have gone, and lose what their
-// threads hold.
-[[maybe_unused]] const int openssl_started = OPENSSL_init_crypto(OPENSSL_INIT_NO_ATEXIT, nullptr);
-
 /// A peer whose data, and whose one segment, are all `x`.
 class Caller {
  public:
@@ -21,7 +17,7 @@ class Caller {
   Caller(const std::string& path, bool shares_memory) : raw(path) {
     pl::net::Invitation invitation;
     raw.join(shares_memory ? invitation.number() : 0);
-    if (shares_memory) channel_ = pl::net::Channel::welcome(invitation, 77);
+    if (shares_memory) channel_ = pl::net::Channel::welcome(invitation, wire::Raw::token);
   }
 
   /// Takes the type, error, kind, flags, serial, first, second, the body's count, and the body.
@@ -168,7 +164,7 @@ void feed_requests(std::string_view input, bool is_seed) {
       encoded(0, 1, "k", "__global__ void k(char*, int, float) {}", "k.cu", 0, 0, 0, 0, 0, "", 0));
   wait_for_the_last();
   for (Numbers in(input.substr(0, 1024)); !in.empty();) {
-    const auto type = static_cast<Type>(128 + in.byte() % 36);
+    const auto type = static_cast<Type>(128 + in.byte() % 38);
     std::string body = in.words(in.byte() % 48);
     // A huge grid is valid, and would take for ever; so is an indirect one.
     if (type == Type::launch && body.size() >= 8 * 16) {
@@ -178,7 +174,7 @@ void feed_requests(std::string_view input, bool is_seed) {
     }
     // These would call strangers, run the input as code, or keep something for later inputs.
     if (type != Type::add_peer && type != Type::compile && type != Type::load &&
-        type != Type::keep && type != Type::close)
+        type != Type::keep && type != Type::put_back && type != Type::close)
       add(type, body, type == Type::write ? in.byte() % 65U : 0);
   }
   add(Type::close, "");
@@ -196,8 +192,6 @@ Target frames_target() {
            input_of(body);
   };
   const auto hear = [](int type) { return input_of({await, type}); };
-  constexpr int forget = 13;
-  constexpr int set = 15;
   constexpr int whole = Numbers::power(Caller::segment_power);
   const std::string on_socket = input_of({0}) + hear(set) + hear(set);
   const std::string in_memory = input_of({1}) + hear(source) + hear(source);
@@ -212,7 +206,8 @@ Target frames_target() {
            on_socket + say(paired, 0, 1) + say(ready, 0, 1) + hear(data) + say(done, 0, 1) +
                say(refuse, 0, 2, 0, 0, {'a'}, 7) + say(message, 0, 1, 1, 0, {'a'}) + hear(done),
            on_socket + say(offer, 0, 1, 9, 8) + say(withdraw, 0, 1, 0, 0, {'a'}, 8) +
-               say(forget, 0, 0, 9) + say(offer, 0, 2, 1, 7) + hear(refuse),
+               say(ask_turns, 0, 0, 9) + hear(turns) + say(forget, 0, 2, 9) +
+               say(offer, 0, 3, 1, 7, {'a', 2, 4}) + hear(refuse),
            offer_source(1) + say(give, 1, 2, 0, whole) + confirm + say(release, 0, 0, 3),
            offer_source(2) + say(give, 0, 2, 0, 0, {1, 1, 3, 0, 4, 2, 16}) + hear(ask) +
                say(give, 1, 3, 0, whole) + confirm,
@@ -231,25 +226,26 @@ Target requests_target() {
   };
   constexpr int ages = Numbers::power(40);
   const std::string write = ask(Type::write, {0, 1, 1, 0, 64}) + input_of({64});
-  return {
-      feed_requests,
-      {write + ask(Type::fill, {2, 0, 64, 8, 1}) + ask(Type::read, {0, 2, 1, 0, 8, 1, 8, 8}) +
-           ask(Type::clear_failure, {1, 0, 8}) + ask(Type::allocate, {1, 100, 1, 0}) +
-           ask(Type::release, {8}),
-       ask(Type::strided, {1, 0, 64, 2, 2, 2, 2, 32, 8, 4, 0}) +
-           ask(Type::blocks, {2, 0, 64, 4, 4, 7, 1, 3, 0}) +
-           ask(Type::concat, {2, 4, 0, 8, 1, 56, 8}) +
-           ask(Type::copy, {0, 0, ages, 0, 6, 0, 16, 5, 0, 16}) + ask(Type::read, {1, 1, 5, 0, 16}),
-       ask(Type::receive, {7, 0, ages, 0, 2, 0, 64}) + ask(Type::pending) + ask(Type::status) +
-           ask(Type::send, {7, 0, ages, 0, 1, 0, 64}) + ask(Type::cancel, {1}) +
-           ask(Type::forget, {7, 0}),
-       ask(Type::describe, {8, 65}) + ask(Type::route, {0, 1}) + ask(Type::memory_usage, {0}) +
-           ask(Type::trim, {1}) + ask(Type::stats),
-       ask(Type::receive_message, {7, 0, ages, 0}) + ask(Type::send_message, {7, 0, ages, 8, 1}),
-       ask(Type::start_profile, {0}) +
-           ask(Type::launch, {0, 3, 0, 1,   1, 1, 2, 1, 1,   0, 1, 1, 1,   0, 0, 0,
-                              0, 0, 3, 'p', 3, 1, 0, 8, 'I', 4, 8, 5, 'F', 4, 8, 0}) +
-           ask(Type::end_profile, {4})}};
+  return {feed_requests,
+          {write + ask(Type::fill, {2, 0, 64, 8, 1}) + ask(Type::read, {0, 2, 1, 0, 8, 1, 8, 8}) +
+               ask(Type::clear_failure, {1, 0, 8}) + ask(Type::allocate, {1, 100, 1, 0}) +
+               ask(Type::release, {8}),
+           ask(Type::strided, {1, 0, 64, 2, 2, 2, 2, 32, 8, 4, 0}) +
+               ask(Type::blocks, {2, 0, 64, 4, 4, 7, 1, 3, 0}) +
+               ask(Type::concat, {2, 4, 0, 8, 1, 56, 8}) +
+               ask(Type::copy, {0, 0, ages, 0, 0, 6, 0, 16, 0, 5, 0, 16, 0}) +
+               ask(Type::read, {1, 1, 5, 0, 16}),
+           ask(Type::receive, {7, 0, ages, 0, 0, 2, 0, 64, 0}) + ask(Type::pending) +
+               ask(Type::status) + ask(Type::send, {7, 0, ages, 1, 0, 1, 0, 64, 0}) +
+               ask(Type::cancel, {1}) + ask(Type::forget, {7, 0}),
+           ask(Type::describe, {8, 65}) + ask(Type::route, {0, 1}) + ask(Type::memory_usage, {0}) +
+               ask(Type::trim, {1}) + ask(Type::stats),
+           ask(Type::receive_message, {7, 0, ages, 0, 0}) +
+               ask(Type::send_message, {7, 0, ages, 0, 8, 1}) + ask(Type::peers),
+           ask(Type::start_profile, {0}) +
+               ask(Type::launch, {0, 3, 0, 1,   1, 1, 2, 1, 1,   0, 1, 1, 1,   0, 0, 0,
+                                  0, 0, 3, 'p', 3, 1, 0, 8, 'I', 4, 8, 5, 'F', 4, 8, 0}) +
+               ask(Type::end_profile, {4})}};
 }
 
 }  // namespace test::fuzz

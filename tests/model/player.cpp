@@ -16,8 +16,15 @@ namespace {
 
 Time now() { return std::chrono::steady_clock::now(); }
 
+bool has_target(const Step& step) {
+  return step.kind == Step::Kind::cancel || step.kind == Step::Kind::wait;
+}
+
 /// The allocations, and the sides of ids, on which a step's turn matters.
-std::uint64_t claims_of(const Step& step) {
+std::uint64_t claims_of(const Program& program, const Step& step) {
+  if (const auto target = has_target(step) ? program.find(step.target) : std::nullopt)
+    return program[*target].writes.form == View::Form::alias ? claims_of(program, program[*target])
+                                                             : 0;
   std::uint64_t claims = 0;
   for (const View* view : {&step.reads, &step.writes}) {
     for (const std::size_t cell : *view) claims |= std::uint64_t{1} << cell / cells_per_allocation;
@@ -27,12 +34,8 @@ std::uint64_t claims_of(const Step& step) {
   return claims;
 }
 
-bool has_target(const Step& step) {
-  return step.kind == Step::Kind::cancel || step.kind == Step::Kind::wait;
-}
-
-bool must_follow(const Step& later, const Step& earlier) {
-  return (claims_of(later) & claims_of(earlier)) != 0 ||
+bool must_follow(const Program& program, const Step& later, const Step& earlier) {
+  return (claims_of(program, later) & claims_of(program, earlier)) != 0 ||
          (has_target(later) &&
           later.target == (has_target(earlier) ? earlier.target : earlier.label));
 }
@@ -151,7 +154,7 @@ class Player::Performance {
     for (const std::size_t at : positions) {
       for (std::size_t before = 0; before + (program_.races(at) ? 1 : 0) < at; ++before) {
         if (program_[before].runtime == player_.number_ &&
-            must_follow(program_[at], program_[before]))
+            must_follow(program_, program_[at], program_[before]))
           called_[before].wait(false);
       }
       if (program_.races(at) || program_.races(at + 1)) {
@@ -240,10 +243,11 @@ class Player::Performance {
     if (step.kind == Kind::pause)
       std::this_thread::sleep_for(std::chrono::microseconds(step.value));
     if (step.kind == Kind::close) player_.runtime_.close();
-    if (step.kind == Kind::cancel && target) cancel(*target);
+    bool& told = history_.steps[at].told_failure;
+    if (step.kind == Kind::cancel && target) told = cancel(*target);
     if (step.kind != Kind::wait || !target || outlook_.needs[*target] >= at) return;
     if (step.on_stream && futures_[*target].wait_on)
-      history_.steps[*target].wait_on_threw |= throws(futures_[*target].wait_on);
+      history_.steps[*target].wait_on_threw |= told = throws(futures_[*target].wait_on);
     if (!step.on_stream) await(*target);
   }
 
@@ -253,10 +257,11 @@ class Player::Performance {
     allocations_.at(allocation) = allocate(allocation);
   }
 
-  void cancel(std::size_t at) {
-    if (!futures_[at].transfer.valid() || !futures_[at].transfer.cancel()) return;
+  bool cancel(std::size_t at) {
+    if (!futures_[at].transfer.valid() || !futures_[at].transfer.cancel()) return false;
     history_.steps[at].cancelled = true;
     await(at);
+    return true;
   }
 
   bool await(std::size_t at) {

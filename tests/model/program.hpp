@@ -95,6 +95,7 @@ struct Step {
 };
 
 /// Steps that share an allocation, or an id and a side, are called in this order, unless they race.
+/// So are the cancels and waits of a step that writes an alias, which may end its mark.
 /// All others are called as their threads get to them.
 struct Program : List<Step, most_steps> {
   struct Place {
@@ -151,6 +152,7 @@ struct Outcome {
   Time known_settled = Time::max();
   bool cancelled = false;  ///< `cancel()` said so.
   bool wait_on_threw = false;
+  bool told_failure = false;  ///< Of a `cancel` that succeeded, or a `wait` that threw.
   std::optional<peerlane::Errc> error{};
   Report report{};
   Text message{};

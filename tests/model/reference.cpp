@@ -26,7 +26,8 @@ struct Origin {
 
 /// Who reads from whom, pairs with whom and waits for whom, given the order of the calls.
 struct Relations {
-  Relations(const Program& program, const std::vector<std::size_t>& order) {
+  Relations(const Program& program, const std::vector<std::size_t>& order,
+            const History* history = nullptr) {
     partner.fill(nobody);
     std::vector<Origin> origins(most_places * cells_per_place);
     for (std::size_t cell = 0; cell < origins.size(); ++cell) origins[cell].index = cell;
@@ -34,6 +35,13 @@ struct Relations {
     std::vector<Steps> writers(origins.size());
     for (const std::size_t at : order) {
       const Step& step = program[at];
+      // A mark on wrapped memory ends once the application knows of the failure.
+      if (history != nullptr && history->steps[at].told_failure) {
+        const std::size_t failed = program.find(step.target).value_or(nobody);
+        for (Origin& origin : origins)
+          origin.excused |=
+              origin.writer == failed && program[failed].writes.form == View::Form::alias;
+      }
       for (const std::size_t cell : step.reads) {
         inputs[at].push_back(origins[cell]);
         conflicts[at] |= writers[cell];
@@ -114,7 +122,7 @@ std::vector<std::vector<std::size_t>> orders_of(const Program& program) {
 class Judge {
  public:
   Judge(const Program& program, const History& history, const std::vector<std::size_t>& order)
-      : program_(program), history_(history), relations_(program, order) {
+      : program_(program), history_(history), relations_(program, order, &history) {
     for (const std::size_t at : order) {
       errors_[at] = history.steps[at].error;
       if (program[at].drops_future && !errors_[at] && reads_from(at, failed_))

@@ -38,25 +38,6 @@ TEST_CASE("start order does not matter, nor does both sides calling at once") {
   CHECK(std::filesystem::is_empty(scratch.path("")));
 }
 
-TEST_CASE("host names and IPv6 work, and a caller need not be known or listen") {
-  for (const char* address : {"tcp://localhost:0", "tcp://[::1]:0"}) {
-    pl::RuntimeOptions options = peer_options("b", 1);
-    options.listen = address;
-    std::optional<pl::Runtime> two;
-    if (mismatch([&] { two.emplace(options); }, pl::Errc::unavailable).empty()) {
-      const bool is_ipv6 = options.listen.find('[') != std::string::npos;
-      // A bare system has no /etc/hosts.
-      REQUIRE((is_ipv6 || !std::filesystem::exists("/etc/hosts")));
-      skip(is_ipv6 ? "this machine has no IPv6" : "this machine has no name for itself");
-      continue;
-    }
-    const pl::Runtime one({.devices = {"host"}, .name = "a", .secret = secret});
-    one.add_peer("b", two->address());
-    one.send_message(1, {}, {.peer = "b", .timeout = patience}).get();
-    CHECK(arrives(one, "a", *two, "b"));
-  }
-}
-
 TEST_CASE("C11: nothing listens unless asked, and TCP needs the secret") {
   const std::size_t descriptors = count_own("fd");
   const pl::Runtime plain({.devices = {"host"}, .name = "a"});
@@ -75,6 +56,19 @@ TEST_CASE("C11: nothing listens unless asked, and TCP needs the secret") {
   CHECK(
       (log.find("secrets differ") != std::string::npos && log.find("horse") == std::string::npos));
   CHECK_FAILS(two.remove_peer("a"), not_found);
+}
+
+TEST_CASE("a secret is bytes, and white space at its end does not count") {
+  const auto with_secrets = [](std::string first, std::string second) {
+    return Linked([&](pl::RuntimeOptions& own) { own.secret = own.name == "a" ? first : second; });
+  };
+  const std::string bytes("\x9c\0\xff\xfe \xc8", 6);
+  const Linked alike = with_secrets(bytes + "\r\n", bytes + " \t");
+  CHECK(arrives(alike.one, "a", alike.two, "b"));
+  const Setting quiet("PEERLANE_LOG", "off");
+  const Linked unlike = with_secrets(" " + bytes, bytes);
+  CHECK_FAILS(send_to_b(unlike.one).get(), unauthorized);
+  CHECK_FAILS(with_secrets("\n", "\n"), invalid_argument, "secret");
 }
 
 TEST_CASE("another name, or TLS on one side only, is a clear refusal") {
@@ -132,7 +126,7 @@ TEST_CASE("with an authority, only its certificates are accepted") {
         "openssl req -x509 -newkey ed25519 -nodes -subj /CN={0} -out {1}.pem -keyout {1}.key "
         "2>/dev/null",
         name, path);
-    if (std::system(command.c_str()) != 0) return skip("it needs the openssl program");
+    if (std::system(command.c_str()) != 0) return missing("it needs the openssl program");
   }
   const auto files = [&](const std::string& own) {
     return pl::Tls{scratch.path(own + ".pem"), scratch.path(own + ".key"),
@@ -193,8 +187,8 @@ TEST_CASE("bad names and addresses are refused") {
   CHECK_FAILS(pl::Runtime(options), unavailable, "in use");
 }
 
-TEST_CASE_FIXTURE(Linked,
-                  "removing a peer fails both sides' halves, and a new connection counts afresh") {
+TEST_CASE_FIXTURE(
+    Linked, "removing a peer fails both sides' halves, and each takes the other for restarted") {
   a.send(99, a.allocate(4), to_b).cancel();
   const pl::Transfer sent = send_to_b(one);
   const pl::Transfer got = b.receive(2, b.allocate(4), from_a);
@@ -205,6 +199,7 @@ TEST_CASE_FIXTURE(Linked,
   CHECK_FAILS(send_to_b(one), not_found);
   one.add_peer("b", two.address());
   CHECK(arrives(one, "a", two, "b"));
+  CHECK((peer_of(one, "b").incarnation == 2 && peer_of(two, "a").incarnation == 2));
 }
 
 }  // namespace

@@ -9,11 +9,6 @@ namespace {
 
 constexpr std::uint64_t page = 64 * kib;
 
-std::string with_kind(std::string frame, char kind) {
-  frame[2] = kind;
-  return frame;
-}
-
 std::string words(const std::vector<std::uint64_t>& numbers) {
   return {reinterpret_cast<const char*>(numbers.data()), 8 * numbers.size()};
 }
@@ -23,7 +18,7 @@ struct Neighbour {
   explicit Neighbour(const std::string& path) : raw(path) {
     pl::net::Invitation invitation;
     raw.join(invitation.number());
-    channel = pl::net::Channel::welcome(invitation, 77);
+    channel = pl::net::Channel::welcome(invitation, Raw::token);
     REQUIRE(write(file.get(), std::string(page, 'x').data(), page) == static_cast<ssize_t>(page));
   }
 

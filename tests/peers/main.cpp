@@ -85,6 +85,27 @@ void confine() {
     pl::raise(pl::Errc::unavailable, "this process cannot confine itself");
 }
 
+/// Calls `exit` while two runtimes of this process are busy over TLS.
+[[noreturn]] void exit_while_busy(pl::RuntimeOptions options, std::chrono::milliseconds delay) {
+  // Handlers run in reverse, so this one leaves the threads time after any that OpenSSL adds.
+  std::atexit([] { std::this_thread::sleep_for(100ms); });
+  options.tls.emplace();
+  const pl::Runtime caller(options);
+  options.name = "a";
+  options.listen = "tcp://127.0.0.1:0";
+  const pl::Runtime listener(options);
+  caller.add_peer("a", listener.address());
+  caller.send_message(0, {}, {.peer = "a"}).get();
+  const pl::Buffer x = listener.device(0).allocate(8 * mib);
+  const pl::Buffer y = caller.device(0).allocate(x.size());
+  for (int i = 0; i < 1000; ++i) {
+    listener.device(0).send(1, x, {.peer = "b", .route = pl::Route::tcp});
+    caller.device(0).receive(1, y, {.peer = "a"});
+  }
+  std::this_thread::sleep_for(delay);
+  std::exit(0);
+}
+
 int play(const std::vector<std::string>& words) {
   prctl(PR_SET_PDEATHSIG, SIGKILL);
   pl::RuntimeOptions options{.devices = {words[0]},
@@ -92,6 +113,7 @@ int play(const std::vector<std::string>& words) {
                              .name = words[2],
                              .secret = secret,
                              .peer_timeout = patience};
+  if (words[1] == "exit") exit_while_busy(options, 10ms + std::stoi(words[3]) * 1ms);
   if (words[1] == "confined") confine();
   if (words[1] != "rank") {
     const pl::Runtime rt(options);
@@ -121,7 +143,7 @@ int main(int argc, char** argv) {
       std::puts("usage: peers DEVICE,DEVICE [doctest options]");
     } else if (usual_route() == pl::Route::ucx && !pl::net::Fabric::is_built()) {
       std::puts("SKIPPED: this build has no UCX");
-      status = 77;
+      status = skipped_status;
     } else if (first.starts_with("cuda") && pl::devices().size() == 1) {
       status = without_gpu();
     } else {

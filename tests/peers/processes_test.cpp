@@ -1,4 +1,4 @@
-// Peers that die.
+// Peers that die, or are paused.
 #include <csignal>
 #include <filesystem>
 #include <list>
@@ -12,13 +12,13 @@ namespace {
 
 using namespace test;
 
-TEST_CASE_FIXTURE(Parent, "C5: a peer that is killed, stopped or ends fails its halves alone") {
+TEST_CASE_FIXTURE(Parent, "C5: a peer that is killed or ends fails its halves alone") {
   const auto bystander = start("c");
   const Data data = noise(8 * mib, 1);
   const pl::Buffer x = upload(device, data);
   const pl::Buffer y = device.allocate(x.size());
   for (const auto& [number, copying] :
-       {std::pair{SIGKILL, false}, {SIGKILL, true}, {SIGSTOP, true}, {0, false}, {0, true}}) {
+       {std::pair{SIGKILL, false}, {SIGKILL, true}, {0, false}, {0, true}}) {
     const auto child = start("b");
     const pl::Transfer unpaired = device.receive(7, device.allocate(4), {.peer = "b"});
     std::vector<pl::Transfer> all;
@@ -43,6 +43,48 @@ TEST_CASE_FIXTURE(Parent, "C5: a peer that is killed, stopped or ends fails its 
   const std::clock_t before = std::clock();
   std::this_thread::sleep_for(200ms);
   CHECK(std::clock() - before < CLOCKS_PER_SEC / 10);  // No thread is left spinning.
+}
+
+TEST_CASE("a paused peer is silent and not lost, and its transfers go on when it does") {
+  const Setting quiet("PEERLANE_LOG", "off");
+  const Parent parent{.rt = pl::Runtime(Parent::options(300ms))};
+  const auto child = parent.start("b");
+  // Enough to fill the sockets' windows, after which the kernel only probes.
+  const std::uint64_t size = static_cast<std::uint64_t>(scaled(20)) * mib;
+  constexpr unsigned steps = 3;
+  parent.order("b", size, steps);
+  std::vector<pl::Buffer> echoed;
+  for (unsigned step = 0; step < steps; ++step) {
+    parent.device.send(1, upload(parent.device, noise(size, step)), {.peer = "b"});
+    parent.device.receive(2, echoed.emplace_back(parent.device.allocate(size)), {.peer = "b"});
+    if (step == 0) child->signal(SIGSTOP);
+  }
+  for (int i = 0; i < 16; ++i) parent.rt.send_message(9, noise(mib, 1), {.peer = "b"});
+  REQUIRE(becomes(parent.rt, "b", pl::PeerState::silent));
+  std::this_thread::sleep_for(2s);
+  CHECK(peer_of(parent.rt, "b").state == pl::PeerState::silent);
+  CHECK(parent.rt.pending().back().waits_for.find("silent") != std::string::npos);
+  child->signal(SIGCONT);
+  for (unsigned step = 0; step < steps; ++step) CHECK(holds(echoed[step], noise(size, step)));
+  CHECK(becomes(parent.rt, "b", pl::PeerState::connected));
+  CHECK(parent.rt.stats().failed == 0);
+}
+
+TEST_CASE("closing gives a paired transfer with a stopped peer no more than peer_timeout") {
+  Parent parent{.rt = pl::Runtime(Parent::options(1s))};
+  const auto child = parent.start("b");
+  parent.order("b", 4, 1);
+  child->signal(SIGSTOP);
+  const pl::Transfer sent = parent.device.send(7, parent.device.allocate(4), {.peer = "b"});
+  parent.rt.close();
+  CHECK_FAILS(sent.get(), shutting_down);
+}
+
+TEST_CASE("a process may exit in the middle of a TLS transfer") {
+  if (rig().devices[1] != "host" || usual_route() != pl::Route::ipc)
+    return skip("one rig is enough");
+  for (int round = 0; round < scaled(10); ++round)
+    CHECK(Child({"exit", "b", std::to_string(round)}).wait() == 0);
 }
 
 TEST_CASE_FIXTURE(Parent, "a timeout and a close do not wait for a stopped peer") {

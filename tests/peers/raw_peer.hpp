@@ -24,14 +24,19 @@ enum Type : std::uint8_t {
   done,
   withdraw,
   refuse,
-  source = 16,
+  forget,
+  waiting,
+  set,
+  source,
   ask,
   give,
   release,
   relayed,
   drained,
   pulled,
-  held
+  held,
+  ask_turns = 26,
+  turns
 };
 
 inline std::string little(std::uint64_t value, std::size_t bytes) {
@@ -45,8 +50,15 @@ inline std::string header(std::uint8_t type, std::uint64_t length, std::uint64_t
          little(first, 8) + little(second, 8);
 }
 
+inline std::string with_kind(std::string frame, char kind) {
+  frame[2] = kind;
+  return frame;
+}
+
 class Raw {
  public:
+  static constexpr std::uint64_t token = 77;
+
   explicit Raw(const std::string& path) {
     sockaddr_un address{.sun_family = AF_UNIX, .sun_path = {}};
     path.copy(address.sun_path, sizeof address.sun_path - 1);
@@ -95,17 +107,26 @@ class Raw {
     return std::chrono::steady_clock::now() < end;
   }
 
-  /// As the runtime "0", whose name comes first. With an invitation, it offers `ipc`.
-  void join(std::uint64_t invitation = 0) const {
-    const std::string own = "peerlane" + little(1, 4) + little(0, 4) + std::string(32, 'c');
+  /// As the runtime "0", whose name comes first. With an invitation, it offers `ipc`. With a
+  /// session, it has taken so many serials of that. Returns how many the runtime has taken.
+  std::uint64_t join(std::uint64_t invitation = 0,  // NOLINT(modernize-use-nodiscard)
+                     std::uint64_t session = 0, std::uint64_t taken = 0) const {
+    const std::string own = "peerlane" + little(2, 4) + little(0, 4) + std::string(32, 'c');
     say(own);
     const std::string said = own + hear(48);
     say(proof("D" + said));
     REQUIRE(hear(32) == proof("L" + said));
     say(header(introduce, 1, 0, 1024, 100'000) + "0");
     REQUIRE(hear(33) == header(introduce, 1, 0, mib, 100'000) + "a");
-    say(header(propose, 0, 77, invitation != 0 ? 1 : 0, invitation));
-    REQUIRE(hear(32) == header(accept, 0, 0, invitation != 0 ? 9 : 0));
+    const std::string limits = little(1'000'000, 8) + little(1'000'000, 8);
+    say(header(propose, 32, token, invitation != 0 ? 1 : 0, invitation) + little(session, 8) +
+        little(taken, 8) + limits);
+    REQUIRE(hear(32) == header(accept, 32, 0, invitation != 0 ? 9 : 0));
+    const std::string resumption = hear(32);
+    REQUIRE(resumption.ends_with(limits));
+    say(header(heartbeat, 0));
+    resumption.copy(reinterpret_cast<char*>(&taken), 8, 8);
+    return taken;
   }
 
  private:

@@ -53,6 +53,17 @@ bool arrives(const pl::Runtime& from, const std::string& sender, const pl::Runti
   return sent.get().bytes == size && holds(y, data);
 }
 
+pl::PeerInfo peer_of(const pl::Runtime& rt, const std::string& name) {
+  for (const pl::PeerInfo& peer : rt.peers()) {
+    if (peer.name == name) return peer;
+  }
+  return {};
+}
+
+bool becomes(const pl::Runtime& rt, const std::string& name, pl::PeerState state) {
+  return eventually([&] { return peer_of(rt, name).state == state; });
+}
+
 Child::Child(std::vector<std::string> arguments) {
   arguments.insert(arguments.begin(), {"peers", "play", rig().devices[1]});
   std::vector<char*> pointers;

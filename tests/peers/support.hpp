@@ -39,6 +39,11 @@ inline const pl::TransferOptions from_a{.peer = "a", .timeout = patience};
 bool arrives(const pl::Runtime& from, const std::string& sender, const pl::Runtime& to,
              const std::string& receiver, std::uint64_t size = 100'000);
 
+/// What `peers()` says of that one.
+pl::PeerInfo peer_of(const pl::Runtime& rt, const std::string& name);
+/// Whether it comes to be in that state.
+bool becomes(const pl::Runtime& rt, const std::string& name, pl::PeerState state);
+
 /// This program again, playing one of the roles in main.cpp. It is killed with this object.
 class Child {
  public:

@@ -3,6 +3,7 @@
 #include <numeric>
 
 #include "tests/peers/support.hpp"
+#include "tests/support/described.hpp"
 
 namespace {
 
@@ -142,10 +143,14 @@ TEST_CASE_FIXTURE(Linked, "a half that fails fails its partner, and pairs do not
 }
 
 TEST_CASE_FIXTURE(Linked, "forget drops the turns that either side keeps") {
-  a.send(99, a.allocate(4), to_b).cancel();
-  one.forget(99, "b");
+  REQUIRE(arrives(one, "a", two, "b"));
+  a.send(98, a.allocate(4), to_b).cancel();
+  b.receive(99, b.allocate(4), from_a).cancel();
   one.send_message(0, {}, {.peer = "b"}).get();
-  CHECK(two.stats().failed_turns == 0);
+  CHECK((one.stats().failed_turns == 1 && two.stats().failed_turns == 1));
+  two.forget(98, "a");
+  one.forget(99, "b");
+  CHECK(eventually([&] { return one.stats().failed_turns + two.stats().failed_turns == 0; }));
   CHECK(arrives(one, "a", two, "b"));
   CHECK_FAILS(one.forget(1, "c"), not_found, "'c'");
 }
@@ -258,6 +263,86 @@ TEST_CASE("a send keeps its turn when the receiver's records of turns are full")
   CHECK(download<unsigned>(y)[0] == 1);
 }
 
+TEST_CASE("a send's failed turn counts against its sender alone, and none is dropped") {
+  const Linked peers([](pl::RuntimeOptions& options) { options.limits.failed_turns = 20; });
+  REQUIRE(arrives(peers.one, "a", peers.two, "b"));
+  const pl::Buffer x = peers.a.allocate(4);
+  const pl::Buffer y = peers.b.allocate(4);
+  for (std::uint64_t id = 1000; id < 1020; ++id) peers.a.send(id, x, to_b).cancel();
+  CHECK_FAILS(peers.a.send(1020, x, to_b), resource_limit, "forget");
+  peers.one.forget(1000, "b");
+  peers.one.send_message(0, {}, {.peer = "b"}).get();
+  peers.a.send(1000, x, to_b).cancel();
+  const pl::Transfer got = peers.b.receive(5, y, from_a);
+  peers.one.forget(1000, "b");
+  peers.a.send(5, x, to_b);
+  CHECK_NOTHROW(got.get());
+  for (std::uint64_t id = 1001; id < 1020; ++id)
+    CHECK_FAILS(peers.b.receive(id, y, from_a).get(), cancelled);
+  CHECK(eventually([&] { return peers.one.stats().failed_turns == 0; }));
+}
+
+TEST_CASE_FIXTURE(Linked, "the first cause of a failure survives any number of hops") {
+  const pl::Buffer x = a.allocate(8);
+  const pl::Buffer y = b.allocate(8);
+  a.receive(9, x).cancel();
+  pl::Transfer last;
+  for (int hop = 0; hop < 50; ++hop) {
+    a.send(1, x, to_b);
+    b.receive(1, y, from_a);
+    b.send(2, y, from_a);
+    last = a.receive(2, x, to_b);
+  }
+  CHECK_FAILS(last.get(), dependency_failed, "on a, ", "receive 9", "was cancelled");
+}
+
+TEST_CASE_FIXTURE(Linked, "closing lets paired transfers and messages finish, and fails the rest") {
+  const Data data = noise(8 * mib, 1);
+  const pl::Buffer x = upload(a, data);
+  const pl::Buffer y = b.allocate(x.size());
+  REQUIRE(arrives(one, "a", two, "b"));
+  const pl::Transfer got = b.receive(1, y, from_a);
+  SUBCASE("the sender closes") {
+    const pl::Transfer sent = a.send(1, x, to_b);
+    const pl::Transfer unpaired = a.send(2, x, to_b);
+    const auto told = one.send_message(1, noise(mib, 2), {.peer = "b"});
+    one.close();
+    CHECK_NOTHROW((sent.get(), told.get()));
+    CHECK_FAILS(unpaired.get(), shutting_down);
+    CHECK(holds(y, data));
+    CHECK(equal(two.receive_message(1, {.peer = "a"}).get(), noise(mib, 2)));
+  }
+  SUBCASE("the receiver closes") {
+    const auto read = b.read(y);
+    const pl::Transfer sent = a.send(1, x, to_b);
+    one.send_message(0, {}, {.peer = "b"}).get();
+    two.close();
+    CHECK(equal(read.get(), data));
+    CHECK_NOTHROW(sent.get());
+  }
+}
+
+TEST_CASE_FIXTURE(Linked, "element types and parts are compared between peers too") {
+  const pl::Buffer x = upload(a, noise(24, 1));
+  const pl::Buffer y = upload(b, repeated(24, 0));
+  const auto exchange = [&](const Described& from, const Described& to) {
+    const pl::Transfer sent = from.post(pl::Side::send, 1, to_b);
+    const pl::Failure failure = pl::attempt([&] { to.post(pl::Side::receive, 1, from_a).get(); });
+    CHECK((pl::attempt([&] { sent.get(); }) != nullptr) == (failure != nullptr));
+    if (failure) pl::raise(failure);
+  };
+  CHECK_FAILS(exchange({x, bfloat16}, {y, float16}), invalid_argument, "bfloat16", "float16");
+  CHECK_FAILS(exchange({{x.slice(0, 16), x.slice(16, 8)}}, {{y.slice(0, 8), y.slice(8, 16)}}),
+              size_mismatch, "part 0");
+  y.clear_failure();
+  CHECK(holds(y, repeated(24, 0)));
+  const auto tied = [](const pl::Buffer& all) {
+    return Described({all.slice(0, 16), all.slice(16, 8), all.slice(0, 16)});
+  };
+  exchange(tied(x), tied(y));
+  CHECK(holds(y, noise(24, 1)));
+}
+
 TEST_CASE("sizes on both sides of 2 GiB and 4 GiB arrive") {
   if (scaled(10) != 10 || rig().devices[0] != "host") return skip("one rig is enough");
   const Linked peers;
@@ -292,6 +377,24 @@ TEST_CASE_FIXTURE(Linked,
   CHECK(equal(two.receive_message(99, {.peer = "a"}).get(), noise(mib, mib)));
   CHECK_FAILS(two.send_message(1, noise(mib + 1, 1)), resource_limit, "1048577", "1048576");
   CHECK_FAILS(two.receive_message(1, {.peer = "c"}), not_found, "'c'");
+}
+
+TEST_CASE_FIXTURE(Linked, "a receive_message that times out or is cancelled takes no turn") {
+  REQUIRE(arrives(one, "a", two, "b"));
+  for (const char* sender : {"a", ""}) {
+    const pl::Runtime& source = *sender != 0 ? one : two;
+    const auto receive = [&](pl::Timeout timeout) {
+      return two.receive_message(1, {sender, timeout});
+    };
+    for (int poll = 0; poll < 3; ++poll) CHECK_FAILS(receive(1ms).get(), timeout);
+    CHECK(pl::detail::Handles::ticket(receive(patience)).cancel());
+    CHECK(two.stats().failed_turns == 0);
+    for (const unsigned seed : {1U, 2U})
+      source.send_message(1, noise(9, seed), {.peer = "b"}).get();
+    const pl::Bytes first = receive(patience).get();
+    pl::detail::Handles::service(two).put_back(1, sender, first);
+    for (const unsigned seed : {1U, 2U}) CHECK(equal(receive(patience).get(), noise(9, seed)));
+  }
 }
 
 TEST_CASE("a message to this runtime arrives too, and one past the limit keeps its turn") {

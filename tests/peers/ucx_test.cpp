@@ -17,7 +17,7 @@ pl::Transfer post(const Linked& peers, const pl::TransferOptions& options) {
 }
 
 TEST_CASE_FIXTURE(Linked, "UCX is loaded on request, and leaves the process as it was") {
-  if (!pl::net::Fabric::is_built()) return skip("this build has no UCX");
+  if (!pl::net::Fabric::is_built()) return missing("this build has no UCX");
   REQUIRE(arrives(one, "a", two, "b"));
   CHECK(pl::read_file("/proc/self/maps").find("libucp") == std::string::npos);
   const auto handlers = [] {
@@ -55,7 +55,7 @@ TEST_CASE("with TLS, no data takes UCX") {
 }
 
 TEST_CASE("RDMA on one end only, or a UCX that does not start, leaves the sockets") {
-  if (!pl::net::Fabric::is_built()) return skip("this build has no UCX");
+  if (!pl::net::Fabric::is_built()) return missing("this build has no UCX");
   for (const bool both : {false, true}) {
     const Setting restored("PEERLANE_RDMA", "1");
     const Setting broken("UCX_TLS", "none-such");

@@ -1,12 +1,14 @@
 // A peer that keeps to the protocol of sockets, and then does not.
 #include <random>
+#include <set>
 
+#include "api/handles.hpp"
 #include "tests/peers/raw_peer.hpp"
 
 namespace test::wire {
 namespace {
 
-TEST_CASE_FIXTURE(Listening, "version 1 of the wire is exactly these bytes") {
+TEST_CASE_FIXTURE(Listening, "version 2 of the wire is exactly these bytes") {
   const Raw raw(path);
   const pl::Transfer got = begin(raw);
   raw.say(header(64, 5) + "later" + header(data, 8, 1, 0) + "xxxxxxxx");
@@ -18,6 +20,48 @@ TEST_CASE_FIXTURE(Listening, "version 1 of the wire is exactly these bytes") {
   raw.say(header(done, 0, 1) + header(offer, 3, 2, 5, 8, 8) + "\x1b[m");
   sent.get();
   CHECK_FAILS(device.receive(5, y, {.peer = "0"}).get(), cancelled, "\\x1b[m");
+  CHECK(raw.next_frame().front() == refuse);
+}
+
+TEST_CASE_FIXTURE(Listening, "a manifest on the wire is exactly these bytes") {
+  const Raw raw(path);
+  raw.join();
+  const pl::Manifest halves{{pl::Element::floating, 2}};
+  const auto receive = [&] {
+    return pl::detail::Handles::transfer(device, pl::Side::receive, 5, y, &halves, {.peer = "0"});
+  };
+  raw.say(header(offer, 3, 1, 5, 8) + "a\x04\x02");
+  CHECK_FAILS(receive().get(), invalid_argument, "bfloat16 and the receive float16");
+  const std::string part = little(8, 8) + little(0, 4) + little(1, 2) + "\x02\x04";
+  raw.say(header(offer, 18, 2, 5, 8) + "d" + part + "k");
+  CHECK_FAILS(receive().get(), invalid_argument, "float32 in 'k'");
+}
+
+TEST_CASE_FIXTURE(Listening, "a new connection of one session repeats what was not taken") {
+  {
+    const Raw raw(path);
+    raw.join();
+    raw.say(header(offer, 0, 1, 4, 8));
+    REQUIRE(raw.next_frame() == header(waiting, 0, 1));
+    device.send(5, y, {.peer = "0"});
+    const pl::Transfer sent = device.send(6, y, {.peer = "0"});
+    rt.forget(7, "0");
+    raw.hang_up();
+    CHECK_FAILS(sent.get(), peer_lost);
+  }
+  const Raw raw(path);
+  CHECK(raw.join(0, Raw::token, 1) == 1);
+  const std::string again = raw.next_frame();
+  const std::size_t text_bytes = static_cast<unsigned char>(again[4]);
+  CHECK(again == header(offer, text_bytes, 2, 6, 0, static_cast<int>(pl::Errc::peer_lost)));
+  CHECK(raw.hear(text_bytes).find("was lost") != std::string::npos);
+  CHECK(raw.next_frame() == header(forget, 0, 3, 7));
+  CHECK(std::set{raw.next_frame(), raw.next_frame()} ==
+        std::set{header(ask_turns, 0, 0, 5), header(ask_turns, 0, 0, 6)});
+  raw.say(header(ask_turns, 0, 0, 4));
+  CHECK(raw.next_frame() == header(turns, 0, 0, 4, 1));
+  CHECK_FAILS(device.receive(4, y, {.peer = "0"}).get(), peer_lost, "kept its turn");
+  CHECK(raw.next_frame() == header(turns, 0, 0, 4, 0));
 }
 
 TEST_CASE_FIXTURE(Listening,
@@ -61,9 +105,10 @@ TEST_CASE_FIXTURE(Listening, "random frames never harm the runtime") {
     const pl::Transfer got = begin(raw);
     const pl::Transfer sent = device.send(5, device.allocate(8), {.peer = "0"});
     for (std::uint64_t serial = 1; serial < 9;) {
-      const auto type = static_cast<std::uint8_t>(4 + random() % 12);
+      const auto type =
+          static_cast<std::uint8_t>(random() % 8 == 0 ? 26 + random() % 2 : 4 + random() % 12);
       const std::uint64_t length = type == data ? 8 : 0;
-      const bool offers = type == offer || type == message;
+      const bool offers = type == offer || type == message || type == forget;
       raw.say(header(type, length, offers ? ++serial : 1 + random() % 2, type == data ? 0 : 5, 8,
                      type == withdraw || type == refuse ? 7 : 0) +
               std::string(length, 'x'));
@@ -84,13 +129,13 @@ TEST_CASE("another version, another protocol and silence are turned away") {
                         .peer_timeout = 500ms});
   const std::string log = stderr_of([&] {
     for (const std::string& greeting :
-         {"peerlane" + little(2, 4), std::string("GET / HTTP/1.1\r\n\r\n"), std::string()}) {
+         {"peerlane" + little(1, 4), std::string("GET / HTTP/1.1\r\n\r\n"), std::string()}) {
       const Raw raw(scratch.path("a"));
       raw.say(greeting);
       CHECK(raw.is_closed_on());
     }
   });
-  CHECK(log.find("version 2 of the protocol, and this runtime 1") != std::string::npos);
+  CHECK(log.find("version 1 of the protocol, and this runtime 2") != std::string::npos);
 }
 
 }  // namespace

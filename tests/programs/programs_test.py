@@ -1,4 +1,7 @@
-"""The peerlane program and the examples, as a user runs them: programs_test.py BUILD [SIM]."""
+"""The peerlane program and the examples, as a user runs them.
+
+PEERLANE_BUILD names the build folder, and PEERLANE_SIM the simulated driver, if there is one.
+"""
 
 import json
 import os
@@ -6,7 +9,6 @@ import random
 import re
 import struct
 import subprocess
-import sys
 import tempfile
 import textwrap
 import unittest
@@ -15,8 +17,8 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 ROOT = Path(__file__).resolve().parents[2]
-BUILD = Path(sys.argv[1])
-SIM = Path(sys.argv[2]) if len(sys.argv) > 2 else None
+BUILD = Path(os.environ["PEERLANE_BUILD"])
+SIM = Path(os.environ["PEERLANE_SIM"]) if os.environ.get("PEERLANE_SIM") else None
 UPPER = ROOT / "tools/examples/pipeline/upper.cu"
 ROW_KEYS = {"case", "bytes", "route", "p50_us", "p99_us", "baseline", "baseline_us", "wrong_bytes"}
 NVTX_RECORDER = BUILD / "tests/support/libnvtx_recorder.so"
@@ -242,7 +244,7 @@ class Docs(unittest.TestCase):
             headings = re.findall(r"^#+ (.*)", prose(page).lower(), re.MULTILINE)
             return [re.sub(r"[^\w -]", "", heading).replace(" ", "-") for heading in headings]
 
-        for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
+        for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]:
             for path, anchor in re.findall(r"\]\((?!\w+:)([^)#]*)#?([^)]*)\)", prose(page)):
                 with self.subTest(page=page.name, path=path):
                     target = page.parent / path if path else page
@@ -328,7 +330,3 @@ class Examples(unittest.TestCase):
             self.assertIn(words, run("examples/pipeline", *arguments, status=1))
         self.assertEqual(out.read_bytes(), b"precious")
         self.assertEqual(len(list(self.folder.iterdir())), 4)
-
-
-if __name__ == "__main__":
-    unittest.main(argv=sys.argv[:1])

@@ -7,6 +7,7 @@
 #include <thread>
 
 #include "tests/simulated/setup.hpp"
+#include "tests/support/listener.hpp"
 #include "tests/support/rig.hpp"
 
 namespace {
@@ -34,8 +35,8 @@ sim::Config chosen_config;
 int violations = 0;
 
 /// Gives each case a fresh machine, and reports the rules that it broke and what it leaked.
-struct Inspector : doctest::IReporter {
-  explicit Inspector(const doctest::ContextOptions& /*options*/) {}
+struct Inspector : test::Listener {
+  using Listener::Listener;
 
   void test_case_start(const doctest::TestCaseData& test) override {
     name = test.m_name;
@@ -51,17 +52,6 @@ struct Inspector : doctest::IReporter {
       ++violations;
     }
   }
-
-  void report_query(const doctest::QueryData& /*data*/) override {}
-  void test_run_start() override {}
-  void test_run_end(const doctest::TestRunStats& /*stats*/) override {}
-  void test_case_reenter(const doctest::TestCaseData& /*test*/) override {}
-  void test_case_exception(const doctest::TestCaseException& /*error*/) override {}
-  void subcase_start(const doctest::SubcaseSignature& /*subcase*/) override {}
-  void subcase_end() override {}
-  void log_assert(const doctest::AssertData& /*data*/) override {}
-  void log_message(const doctest::MessageData& /*data*/) override {}
-  void test_case_skipped(const doctest::TestCaseData& /*test*/) override {}
 
   const char* name = "";
 };

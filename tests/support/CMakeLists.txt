@@ -1,4 +1,4 @@
-peerlane_library(test_support SOURCES checks.cpp kernels.cpp rig.cpp)
+peerlane_library(test_support SOURCES checks.cpp kernels.cpp rig.cpp runner.cpp)
 target_link_libraries(test_support PUBLIC peerlane peerlane_node doctest::doctest)
 target_compile_definitions(test_support PUBLIC DOCTEST_CONFIG_SUPER_FAST_ASSERTS)
 target_compile_definitions(test_support PRIVATE PEERLANE_TEST_CACHE="${PROJECT_BINARY_DIR}/tests/cache")

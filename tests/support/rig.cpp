@@ -18,16 +18,14 @@ int run_on(const Rig& rig, int argc, char** argv) {
   std::printf("== on %s%s\n", names.c_str(), rig.through_node ? ", through a node" : "");
   std::fflush(stdout);
   current = &rig;
-  doctest::Context context(argc, argv);
-  context.setOption("no-intro", true);
-  return context.run();
+  return run_cases(argc, argv);
 }
 
 int without_gpu() {
   const bool required = std::getenv("PEERLANE_REQUIRE_GPU") != nullptr;
   std::puts(required ? "FAILED: a GPU was asked for, and there is none"
                      : "SKIPPED: there is no GPU");
-  return required ? 1 : 77;
+  return required ? 1 : skipped_status;
 }
 
 int shared_gpu(const pl::Device& device) {
@@ -57,10 +55,6 @@ std::vector<pl::TransferOptions> Pair::routes() const {
   std::vector<pl::TransferOptions> options = {{.route = pl::Route::staged}};
   if (rt.route(a, b).route == pl::Route::direct) options.push_back({.route = pl::Route::direct});
   return options;
-}
-
-void skip(const char* reason) {
-  std::printf("skipped \"%s\": %s\n", doctest::getContextOptions()->currentTest->m_name, reason);
 }
 
 }  // namespace test

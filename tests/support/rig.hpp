@@ -10,6 +10,7 @@
 #include "node/node.hpp"
 #include "tests/support/checks.hpp"
 #include "tests/support/kernels.hpp"
+#include "tests/support/runner.hpp"
 
 namespace test {
 
@@ -25,7 +26,7 @@ struct Rig {
 
 const Rig& rig();
 
-/// Runs the test cases that the command line selects. Returns the exit status.
+/// As `run_cases`, on that rig.
 int run_on(const Rig& rig, int argc, char** argv);
 
 /// The exit status when there is no GPU: a skip, or with PEERLANE_REQUIRE_GPU set a failure.
@@ -64,8 +65,6 @@ struct Pair {
   pl::Device b = rt.device(1);
 };
 
-/// Says that a case does not apply here, and why.
-void skip(const char* reason);
 /// Says so, if the rig is a node and the case needs a call that only an embedded runtime has.
 bool lacks(const char* call);
 

@@ -1,3 +1,3 @@
-#include <doctest/doctest.h>
+#include "tests/support/runner.hpp"
 
-int main(int argc, char** argv) { return doctest::Context(argc, argv).run(); }
+int main(int argc, char** argv) { return test::run_cases(argc, argv); }
