@@ -27,6 +27,21 @@ install_build_packages() {
     libfmt-dev libspdlog-dev libssl-dev libucx-dev libcli11-dev nlohmann-json3-dev doctest-dev python3
 }
 
+# run_tests DIRECTORY [ctest options]. CTest's own summary counts a skip as a pass, so this adds one
+# that does not, leaves the skipped names in DIRECTORY/skipped, and fails if nothing has passed.
+run_tests() {
+  local directory=$1 status=0 passed
+  shift
+  rm -f "$directory/results.xml"
+  ${ctest_prefix-} ctest --test-dir "$directory" --parallel "$(nproc)" --output-on-failure \
+    --no-tests=error --output-junit results.xml "$@" | sed -u '/^[0-9]*% tests passed/d' || status=$?
+  with_status() { sed -n "s/.*<testcase name=\"\([^\"]*\)\".* status=\"$1\".*/\1/p" "$directory/results.xml"; }
+  with_status notrun >"$directory/skipped"
+  passed=$(with_status run | wc -l)
+  echo "$passed tests passed, $(wc -l <"$directory/skipped") skipped, $(with_status fail | wc -l) failed"
+  ((status == 0 && passed > 0))
+}
+
 # build PRESET DIRECTORY [TARGET...]. A directory that is configured already keeps its generator.
 build() {
   local preset=$1 directory=$2
