@@ -20,7 +20,7 @@ if(TARGET peerlane_cuda_headers)
   target_sources(peerlane_backend PRIVATE
     cuda/callers_stream.cpp cuda/context.cpp cuda/driver.cpp cuda/fence.cpp cuda/function.cpp cuda/gpus.cpp
     cuda/launch_chain.cpp cuda/module.cpp cuda/nvrtc.cpp cuda/pointer.cpp cuda/stream.cpp
-    cuda/tensor_map.cpp cuda/toolkit.cpp cuda/vmm.cpp)
+    cuda/stuck.cpp cuda/tensor_map.cpp cuda/toolkit.cpp cuda/vmm.cpp)
   target_link_libraries(peerlane_backend PRIVATE $<BUILD_INTERFACE:peerlane_cuda_headers>)
 else()
   target_sources(peerlane_backend PRIVATE cuda/absent.cpp)

@@ -121,6 +121,10 @@ class Stream {
   /// Reads the clock when the stream gets here.
   virtual std::shared_ptr<const Timestamp> stamp() = 0;
 
+  /// Gives up on work that may never end; only the destructor may follow. Until it does end,
+  /// nothing waits for it: memory and modules are not freed, and `Context::check_not_stuck` throws.
+  virtual void abandon() {}
+
   static constexpr std::size_t chain_length = 16;
   /// Makes all of these launches, in order and for less than each would cost alone; or none, and
   /// returns false. Does not throw.
@@ -159,7 +163,13 @@ class Context {
 
   /// Returns 0 if there is no memory. Pinned memory is pinned for every context.
   virtual Address allocate(Space space, std::uint64_t bytes) = 0;
-  /// May wait for running kernels.
+  /// A GPU's memory that is freed without waiting for running kernels, and so only once none uses
+  /// it. Of other GPUs, those reach it that `enable_peer` has accepted so far; if it is pinned,
+  /// those of `share_pinned_with`. Returns 0 if there is no such memory, or none so small.
+  virtual Address allocate_virtual(Space /*space*/, std::uint64_t /*bytes*/) { return 0; }
+  /// `other` is a context of the same back end. Before any allocation.
+  virtual void share_pinned_with(const Context& /*other*/) {}
+  /// Takes either kind. On a GPU, that of `allocate` may wait for running kernels.
   virtual void free(Space space, Extent extent) noexcept = 0;
   /// Throws `invalid_argument` unless the caller's `extent` is memory of this context.
   virtual Reach inspect(Extent extent) = 0;
@@ -202,6 +212,8 @@ class Context {
 
   /// Null, or the `device_lost` failure that has ended this context.
   virtual Failure fault() = 0;
+  /// Throws `unavailable` while the work of an abandoned stream runs, as `load` and `adopt` do.
+  virtual void check_not_stuck() {}
 
   Segments segments;
 };

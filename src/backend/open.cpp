@@ -51,6 +51,11 @@ std::vector<std::shared_ptr<Context>> open(std::span<const std::string> names) {
       raise(error.code(), "cannot open {}: {}", names[i], error.what());
     }
   }
+  for (const auto& one : contexts) {
+    for (const auto& other : contexts) {
+      if (!one->is_host() && !other->is_host()) one->share_pinned_with(*other);
+    }
+  }
   return contexts;
 }
 

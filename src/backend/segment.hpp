@@ -64,7 +64,7 @@ struct SegmentName {
   Extent extent;
 };
 
-/// The segments that a context's pools hold. Thread-safe.
+/// Segments that a context holds for its pools. Thread-safe.
 class Segments {
  public:
   void add(std::shared_ptr<Segment> segment);

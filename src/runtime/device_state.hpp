@@ -23,6 +23,11 @@
 
 namespace peerlane::runtime {
 
+inline memory::Backing backing_of(const Limits& limits, bool exports) {
+  if (exports) return memory::Backing::exported;
+  return limits.ipc_mappings == 0 ? memory::Backing::plain : memory::Backing::virtual_memory;
+}
+
 /// All that a runtime has for one device.
 struct DeviceState {
   DeviceState(std::size_t place, std::size_t device_count, const transfer::Site& site,
@@ -33,9 +38,10 @@ struct DeviceState {
         reporter(scheduler),
         pool(context, backend::Space::device,
              std::min(limits.device_pool_bytes, context->info().memory_bytes), alignment.device,
-             exports),
+             backing_of(limits, exports)),
         pinned(std::make_shared<memory::Pool>(context, backend::Space::pinned,
-                                              limits.pinned_pool_bytes, alignment.pinned)),
+                                              limits.pinned_pool_bytes, alignment.pinned,
+                                              backing_of(limits, false))),
         loader(*context),
         copier(site, limits),
         regions(pool, *pinned, accesses),

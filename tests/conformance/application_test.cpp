@@ -5,6 +5,9 @@
 #include <optional>
 #include <thread>
 
+#include "backend/cuda/driver.hpp"
+#include "base/binding.hpp"
+#include "base/extent.hpp"
 #include "tests/support/rig.hpp"
 
 namespace {
@@ -241,7 +244,83 @@ TEST_CASE("A3: plain, pool and VMM memory can be wrapped; only the first is expo
   CHECK_FAILS(s.a.wrap(const_cast<std::byte*>(data.data()), 1), invalid_argument, "not GPU memory");
   CHECK_FAILS(s.a.wrap(s.latch.flags(), 1), invalid_argument, "not GPU memory");
   const pl::Runtime apart({.devices = {s.a.info().name + "/private"}});
-  CHECK_FAILS(apart.device(0).wrap(s.x.address(), 1), invalid_argument, "another context");
+  const app::Handle plain = app::allocate(s.context, app::Memory::plain, 1);
+  CHECK_FAILS(apart.device(0).wrap(plain.get(), 1), invalid_argument, "another context");
+}
+
+#define DRIVER_12_4(name, ...)                                                                   \
+  REQUIRE(reinterpret_cast<PFN_##name##_v12040>(pl::backend::cuda::driver().find(#name, 12040))( \
+              __VA_ARGS__) == CUDA_SUCCESS)
+
+/// Some of a GPU's multiprocessors, as the thread's current context.
+class GreenContext {
+ public:
+  explicit GreenContext(int gpu) {
+    CUdevResource whole{};
+    CUdevResource part{};
+    unsigned parts = 1;
+    CUdevResourceDesc description = nullptr;
+    CUcontext context = nullptr;
+    DRIVER_12_4(cuDeviceGetDevResource, gpu, &whole, CU_DEV_RESOURCE_TYPE_SM);
+    DRIVER_12_4(cuDevSmResourceSplitByCount, &part, &parts, &whole, nullptr, 0, 8);
+    DRIVER_12_4(cuDevResourceGenerateDesc, &description, &part, 1);
+    DRIVER_12_4(cuGreenCtxCreate, &green_, description, gpu, CU_GREEN_CTX_DEFAULT_STREAM);
+    DRIVER_12_4(cuCtxFromGreenCtx, &context, green_);
+    PEERLANE_CU(cuCtxPushCurrent, context);
+  }
+  GreenContext(const GreenContext&) = delete;
+  GreenContext& operator=(const GreenContext&) = delete;
+  ~GreenContext() {
+    CUcontext popped = nullptr;
+    pl::backend::cuda::driver().cuCtxPopCurrent(&popped);
+    destroy_(green_);
+  }
+
+ private:
+  PFN_cuGreenCtxDestroy_v12040 destroy_ = reinterpret_cast<PFN_cuGreenCtxDestroy_v12040>(
+      pl::backend::cuda::driver().find("cuGreenCtxDestroy", 12040));
+  CUgreenCtx green_ = nullptr;
+};
+
+#undef DRIVER_12_4
+
+TEST_CASE("under a green context, stream 0 is that context's, and its memory can be wrapped") {
+  if (!shares_contexts()) return;
+  for (const pl::Address zero : {pl::Address{0}, pl::detail::own_default_stream}) {
+    CAPTURE(zero);
+    Application s;
+    const GreenContext green(s.context.gpu());
+    const app::Handle memory = app::allocate(s.context, app::Memory::plain, 4 * n);
+    const pl::Buffer x = s.a.wrap(memory.get(), 4 * n);
+    s.a.fill(x, 1U).get();
+    const pl::Stream stream = pl::pointer_to(zero);
+    s.own_add.launch(nullptr, 1, memory.get(), 0U, n);  // A first launch may wait for others.
+    s.stall.launch(nullptr, 1, s.latch.flags(), memory.get(), 1U, n);
+    const pl::Transfer copied = s.rt.copy(x, s.y, {.stream = stream});
+    CHECK_FALSE(copied.wait_for(a_while));
+    s.latch.open();
+    CHECK(download<unsigned>(s.y) == std::vector(n, 2U));
+
+    std::fill_n(s.latch.flags(), 2, 0U);
+    s.latch.stall(x, 1).wait_on(stream);
+    CHECK(pl::backend::cuda::driver().cuStreamQuery(nullptr) == CUDA_ERROR_NOT_READY);
+    s.latch.open();
+    s.rt.close();
+    app::synchronise(nullptr);
+  }
+}
+
+TEST_CASE("memory of a context that the application has created is refused") {
+  if (!shares_contexts()) return;
+  const Pair pair;
+  CUcontext context = nullptr;
+  CUdeviceptr memory = 0;
+  PEERLANE_CU(cuCtxCreate, &context, 0, shared_gpu(pair.a));
+  PEERLANE_CU(cuMemAlloc, &memory, 4);
+  CHECK_FAILS(pair.a.wrap(pl::pointer_to(memory), 4), invalid_argument, "another context");
+  PEERLANE_CU(cuMemFree, memory);
+  PEERLANE_CU(cuCtxPopCurrent, &context);
+  PEERLANE_CU(cuCtxDestroy, context);
 }
 
 TEST_CASE("A10: other GPUs get no context, and the caller's stays as it was") {

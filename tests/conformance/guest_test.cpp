@@ -6,6 +6,7 @@
 #include <csignal>
 #include <filesystem>
 #include <optional>
+#include <thread>
 
 #include "base/files.hpp"
 #include "tests/support/rig.hpp"
@@ -55,6 +56,21 @@ TEST_CASE("an idle runtime's threads sleep, and close joins them") {
   pair.rt.close();
   pair.node.reset();
   CHECK(eventually([] { return own_threads().empty(); }));
+}
+
+TEST_CASE_FIXTURE(Pair, "idle memory goes back while a kernel runs, and holds up no other work") {
+  Latch latch(a);
+  const pl::Buffer x = upload(a, noise(64, 1));
+  const pl::Future<void> running = latch.stall(a.allocate(4));
+  (void)a.allocate(64 * mib);
+  (void)a.allocate(1000, {.persistent = true});
+  CHECK(eventually([&] {
+    std::this_thread::sleep_for(a_while);
+    return a.memory_usage().device.reserved_bytes == 2 * mib;
+  }));
+  CHECK(a.allocate(64 * mib).size() == 64 * mib);
+  CHECK(holds(x, noise(64, 1)));
+  CHECK_FALSE(running.wait_for(0s));
 }
 
 TEST_CASE("signal handlers and the stack limit are left alone") {

@@ -36,6 +36,21 @@ TEST_CASE_FIXTURE(Pair, "persistent memory is of exact size, and serves only tha
   CHECK(a.allocate(3 * mib + 256, {.persistent = true}).address() == address);
 }
 
+TEST_CASE_FIXTURE(Pair, "growing buffers hold twice their peak, and wait for no running kernel") {
+  Latch latch(a);
+  const pl::Future<void> running = latch.stall(a.allocate(4));
+  for (const bool persistent : {false, true}) {
+    for (std::uint64_t size = 2 * mib; size <= 80 * mib; size += 2 * mib) {
+      (void)a.allocate(size, {.persistent = persistent});
+      if (!persistent) (void)a.allocate(size / 2, {.pinned = true});
+    }
+    CHECK(a.memory_usage().device.reserved_bytes <= 162 * mib);
+  }
+  // Not every driver has pinned memory that can be freed meanwhile.
+  CHECK(a.memory_usage().pinned.reserved_bytes <= (a.info().name == "host" ? 82 : 160) * mib);
+  CHECK_FALSE(running.wait_for(0s));
+}
+
 TEST_CASE("one allocation may be nearly the whole device, and reserves at most 2 MiB more") {
   const Pair pair;
   if (pair.a.info().name == "host" || !rig().route) return skip("it needs a GPU to itself");

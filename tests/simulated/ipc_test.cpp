@@ -1,4 +1,5 @@
 // Two runtimes that map each other's memory, on machines and drivers that get in the way.
+#include "base/failure.hpp"
 #include "base/files.hpp"
 #include "tests/simulated/setup.hpp"
 #include "tests/support/rig.hpp"
@@ -50,6 +51,15 @@ TEST_SUITE("driver") {
       simulate(machine);
       CHECK(Neighbours().reason_for_whole_arrival().substr(0, start.size()) == start);
     }
+  }
+
+  TEST_CASE("a pull whose probe hangs takes another route, and both runtimes close") {
+    simulate({.lying = {{1, 0}}, .lies_hang = true});
+    const Setting quiet("PEERLANE_LOG", "off");
+    CHECK(Neighbours().reason_for_whole_arrival().starts_with("tcp: "));
+    sim::end_hangs();
+    CHECK(eventually([] { return !pl::attempt([] { pl::Runtime({.devices = {"cuda:1"}}); }); }));
+    CHECK(sim::live_objects() == 0);
   }
 
   TEST_CASE("memory that peers can map is still reached by the runtime's other GPUs") {

@@ -1,6 +1,9 @@
 // Machines of several GPUs, with peer access that is missing, limited or broken.
+#include <thread>
+
 #include "base/binding.hpp"
 #include "base/extent.hpp"
+#include "base/failure.hpp"
 #include "tests/simulated/setup.hpp"
 #include "tests/support/application.hpp"
 #include "tests/support/rig.hpp"
@@ -41,13 +44,79 @@ TEST_CASE("A1: a driver that drops direct writes one way is found out, and logge
   CHECK(occurrences(log, "\n") == 1);
 }
 
-TEST_CASE("a runtime whose pools are VMM probes such memory") {
+TEST_CASE("the VMM memory of pools is probed, with a name or without") {
   simulate({.lying = {{0, 1}}, .lies_only_about_vmm = true});
   const Setting quiet("PEERLANE_LOG", "off");
-  const pl::Runtime named({.devices = rig().devices, .name = "a"});
-  CHECK(checked_copy(named, 0, 1).route == pl::Route::staged);
-  CHECK(checked_copy(named, 1, 0).route == pl::Route::direct);
-  CHECK(checked_copy(Pair().rt, 0, 1).route == pl::Route::direct);
+  for (const char* name : {"a", ""}) {
+    const pl::Runtime rt({.devices = rig().devices, .name = name});
+    CHECK(checked_copy(rt, 0, 1).route == pl::Route::staged);
+    CHECK(checked_copy(rt, 1, 0).route == pl::Route::direct);
+  }
+}
+
+TEST_CASE("a probe that hangs is an error, after which nothing waits for it") {
+  simulate({.lying = {{0, 1}}, .lies_hang = true});
+  const Setting quiet("PEERLANE_LOG", "off");
+  {
+    pl::Runtime earlier({.devices = {"cuda:0"}});
+    const pl::Kernel add = compile(earlier.device(0), "add");
+    const pl::Buffer x = upload(earlier.device(0), std::vector{1U});
+    CHECK_FAILS(Pair(), device_lost, "from cuda:0 to cuda:1", "10 s", "PEERLANE_PEER_ACCESS=0");
+    CHECK_FAILS(pl::Runtime({.devices = {"cuda:0"}}), unavailable, "stuck", "restart");
+    CHECK_FAILS(compile(earlier.device(0), "number"), unavailable, "stuck");
+    earlier.device(0).launch(add, {}, x, 1U, std::size_t{1});
+    CHECK(download<unsigned>(x) == std::vector{2U});
+    earlier.close();
+  }
+  sim::end_hangs();  // What was put off is then freed.
+  CHECK(eventually([] { return !pl::attempt([] { pl::Runtime({.devices = {"cuda:0"}}); }); }));
+  CHECK(sim::live_objects() == 0);
+}
+
+TEST_CASE("every kind of idle memory goes back to the driver, after a close too") {
+  std::vector<pl::Runtime> runtimes;
+  std::vector<pl::Bytes> results;
+  for (const char* name : {"", "named", "closed"}) {
+    const pl::Device device =
+        runtimes.emplace_back(pl::RuntimeOptions{.devices = {"cuda:0"}, .name = name}).device(0);
+    std::vector<std::uint64_t> indices;
+    for (std::uint64_t i = 0; i < 50; ++i) indices.push_back(i * i % 101);
+    const pl::Buffer x = device.allocate(6 * mib);
+    device.fill(x, 1U);
+    results.push_back(device.read(x.blocks(4, indices)).get());
+    for (std::uint64_t size = 1; size < 3 * mib; size *= 3)
+      (void)device.allocate(size, {.persistent = true});
+  }
+  runtimes.back().close();
+  results.clear();
+  CHECK(sim::bytes_in_use(0) > 12 * mib);
+  CHECK(eventually([] {
+    std::this_thread::sleep_for(a_while);
+    return sim::bytes_in_use(0) == 0 &&
+           sim::call_count("cuMemRelease") == sim::call_count("cuMemCreate");
+  }));
+  CHECK(runtimes[0].device(0).memory_usage().pinned.reserved_bytes == 0);
+}
+
+TEST_CASE("plain pools free nothing unasked, and yet grow to only four times their peak") {
+  for (const bool by_choice : {false, true}) {
+    for (const pl::AllocateOptions options :
+         {pl::AllocateOptions{}, {.persistent = true}, {.pinned = true}}) {
+      simulate({.vmm = by_choice, .host_vmm = by_choice});
+      const Pair pair({.ipc_mappings = by_choice ? 0U : 1U});
+      const auto calls = [] {
+        return sim::call_count("cuMemFree") + sim::call_count("cuMemFreeHost") +
+               sim::call_count("cuMemCreate");
+      };
+      const std::uint64_t before = calls();
+      for (std::uint64_t size = 6 * mib; size <= 80 * mib; size += 2 * mib) {
+        (void)pair.a.allocate(size, options);
+        const pl::MemoryUsage usage = pair.a.memory_usage();
+        REQUIRE(usage.device.reserved_bytes + usage.pinned.reserved_bytes <= 4 * size + 4 * mib);
+      }
+      CHECK(calls() == before);
+    }
+  }
 }
 
 TEST_CASE("a probe that faults names the setting that avoids it") {

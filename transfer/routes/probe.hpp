@@ -3,6 +3,9 @@
 // All here blocks, and throws if it cannot tell.
 #pragma once
 
+#include <chrono>
+#include <memory>
+
 #include "memory/block.hpp"
 #include "transfer/copier.hpp"
 
@@ -12,7 +15,10 @@ namespace peerlane::transfer {
 class Probe {
  public:
   static constexpr std::uint64_t bytes = 256 << 10;
+  /// Of `carry`, which takes microseconds.
+  static constexpr std::chrono::seconds timeout{10};
 
+  /// Throws `unavailable` while an earlier one is stuck in that context.
   explicit Probe(backend::Context& context);
 
   // These take memory that the context reaches, or else host memory.
@@ -22,7 +28,8 @@ class Probe {
   bool finds(Address at, bool on_device = true);
 
   [[nodiscard]] Address scratch() const noexcept { return scratch_.extent().begin; }
-  /// Copies the pattern, half of it by a kernel if there are any. `target` owns `to`.
+  /// Copies the pattern, half of it by a kernel if there are any. `target` owns `to`. At the
+  /// timeout it abandons the stream and throws `device_lost`; only the destructor may follow.
   void carry(Address to, Address from, const backend::Context& target,
              const kernels::CopyKernels* kernels);
 
@@ -31,7 +38,7 @@ class Probe {
 
  private:
   template <class Step>
-  void complete(Step step);
+  void complete(Step step, Time deadline = never);
 
   backend::Context& context_;
   const memory::Block scratch_;
@@ -39,8 +46,12 @@ class Probe {
   const std::unique_ptr<backend::Stream> stream_;
 };
 
-/// Whether bytes that `site` writes to `to` really arrive: in its plain memory, and with
-/// `in_segments` in those too.
-bool probe(const Site& site, backend::Context& to, bool in_segments);
+/// Room for a probe in the kind of VMM memory that a pool gets, which `exports` or not. Null if the
+/// GPU has none.
+std::shared_ptr<void> allocate_like_pool(backend::Context& context, bool exports);
+
+/// Whether bytes that `site` writes to `to` really arrive: in its plain memory, and at `in_vmm`
+/// unless that is 0.
+bool probe(const Site& site, backend::Context& to, Address in_vmm);
 
 }  // namespace peerlane::transfer

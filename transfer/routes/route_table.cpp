@@ -28,13 +28,14 @@ RouteTable::Way RouteTable::examine(const Site& site, backend::Context& to, bool
   if (&from == &to)
     return {{Route::direct, "both are in one context of the same GPU"}, false, true};
 
-  // Where there are no segments even without this peer, the pools will be plain.
-  const bool in_segments =
-      exports && !attempt([&] { to.make_segment(backend::Segment::least_bytes); });
+  // Where there is no VMM memory even without this peer, the pools will be plain.
+  const bool has_vmm = !attempt([&] { allocate_like_pool(to, exports); });
   const char* obstacle = nullptr;
   if (const Failure failure = attempt([&] {
         obstacle = from.enable_peer(to);
-        if (obstacle == nullptr && !probe(site, to, in_segments)) {
+        if (obstacle != nullptr) return;
+        const auto vmm = has_vmm ? allocate_like_pool(to, exports) : nullptr;
+        if (!probe(site, to, address_of(vmm.get()))) {
           obstacle =
               "peer access is enabled, but a probe arrived with wrong bytes (check IOMMU and ACS)";
         }

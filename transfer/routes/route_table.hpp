@@ -20,8 +20,9 @@ struct Choice {
 /// The route from each device to each other. Constant once built.
 class RouteTable {
  public:
-  /// Enables and probes peer access, once for each direction between two contexts; if their
-  /// pools will `export`, for such memory too. Throws `device_lost` if that makes a GPU fault.
+  /// Enables and probes peer access, once for each direction between two contexts: for plain
+  /// memory, and for that of pools that `export` or not. Throws `device_lost` if that makes a GPU
+  /// fault or hang.
   RouteTable(std::span<const Site> sites, bool exports);
 
   [[nodiscard]] std::size_t size() const noexcept { return size_; }

@@ -4,9 +4,20 @@
 #include "base/extent.hpp"
 
 namespace peerlane::backend::cuda {
+namespace {
+
+bool current_context_is_of(CUdevice gpu) {
+  CUdevice current = 0;
+  const CUresult result = driver().cuCtxGetDevice(&current);
+  if (is_sticky(result)) return false;  // No work runs in a context that is lost or destroyed.
+  check(result, "cuCtxGetDevice");
+  return current == gpu;
+}
+
+}  // namespace
 
 // It is on the path of every call with a stream, so it pushes no context that is current already.
-CallersStream::CallersStream(peerlane::Stream given, CUcontext own)
+CallersStream::CallersStream(peerlane::Stream given, CUcontext own, CUdevice gpu)
     : handle_(static_cast<CUstream>(given.handle())) {
   CUcontext current = nullptr;
   PEERLANE_CU(cuCtxGetCurrent, &current);
@@ -14,7 +25,9 @@ CallersStream::CallersStream(peerlane::Stream given, CUcontext own)
   if (const Address number = address_of(handle_);
       number == detail::own_default_stream || number == detail::own_per_thread_stream) {
     handle_ = number == detail::own_default_stream ? nullptr : CU_STREAM_PER_THREAD;
-    resolver = own;
+    // A framework launches in whichever context of the GPU is current, and a green one has default
+    // streams of its own.
+    if (resolver != own && !current_context_is_of(gpu)) resolver = own;
   }
   resolving_.emplace(resolver != current ? resolver : nullptr);
 

@@ -11,9 +11,9 @@ namespace peerlane::backend::cuda {
 /// One of the caller's streams, whose context is current on this thread for the life of the object.
 class CallersStream {
  public:
-  /// `own` gives a default stream its meaning where the thread does not. Throws `invalid_argument`
-  /// for a stream that is being captured.
-  CallersStream(peerlane::Stream given, CUcontext own);
+  /// `own`, a context of `gpu`, gives a default stream its meaning where the thread does not.
+  /// Throws `invalid_argument` for a stream that is being captured.
+  CallersStream(peerlane::Stream given, CUcontext own, CUdevice gpu);
 
   [[nodiscard]] CUstream handle() const noexcept { return handle_; }
   [[nodiscard]] CUcontext context() const noexcept { return context_; }

@@ -9,8 +9,8 @@
 #include "backend/cuda/nvrtc.hpp"
 #include "backend/cuda/pointer.hpp"
 #include "backend/cuda/stream.hpp"
+#include "backend/cuda/stuck.hpp"
 #include "backend/cuda/tensor_map.hpp"
-#include "backend/cuda/vmm.hpp"
 #include "base/environment.hpp"
 
 namespace peerlane::backend::cuda {
@@ -28,8 +28,8 @@ CudaContext::Hold::Hold(int ordinal, bool private_context) : owned(private_conte
 }
 
 CudaContext::Hold::~Hold() {
-  in_scope_if_possible(nullptr, [&] {
-    owned ? driver().cuCtxDestroy(context) : driver().cuDevicePrimaryCtxRelease(device);
+  run_or_defer(nullptr, [is_own = owned, ended = context, gpu = device] {
+    is_own ? driver().cuCtxDestroy(ended) : driver().cuDevicePrimaryCtxRelease(gpu);
   });
 }
 
@@ -38,7 +38,9 @@ CudaContext::CudaContext(int ordinal, DeviceInfo info, bool private_context)
       info_(std::move(info)),
       peer_access_is_off_(environment("PEERLANE_PEER_ACCESS") == "0"),
       hold_(ordinal, private_context),
-      idle_stream_(create_stream(handle())) {}
+      idle_stream_(create_stream(handle())) {
+  check_not_stuck();
+}
 
 std::unique_ptr<Stream> CudaContext::make_stream(std::function<void()> /*on_fence*/) {
   return std::make_unique<CudaStream>(handle(), events_);
@@ -56,31 +58,49 @@ Address CudaContext::allocate(Space space, std::uint64_t bytes) {
   return space == Space::device ? device : address_of(pinned);
 }
 
+Address CudaContext::allocate_virtual(Space space, std::uint64_t bytes) {
+  const std::shared_ptr<Segment> memory = space == Space::device
+                                              ? vmm_.allocate(writers(), bytes, false)
+                                              : vmm_.allocate_pinned(pinned_for_, bytes);
+  if (!memory) return 0;
+  (space == Space::device ? unexported_ : pinned_).add(memory);
+  return memory->extent().begin;
+}
+
+void CudaContext::share_pinned_with(const Context& other) {
+  const CUdevice gpu = static_cast<const CudaContext&>(other).hold_.device;
+  if (std::ranges::count(pinned_for_, gpu) == 0) pinned_for_.push_back(gpu);
+}
+
 void CudaContext::free(Space space, Extent extent) noexcept {
-  in_scope_if_possible(handle(), [&] {
-    space == Space::device ? driver().cuMemFree(extent.begin)
-                           : driver().cuMemFreeHost(pointer_to(extent.begin));
+  if ((space == Space::device ? unexported_ : pinned_).free(extent.begin)) return;
+  run_or_defer(handle(), [space, start = extent.begin] {
+    space == Space::device ? driver().cuMemFree(start) : driver().cuMemFreeHost(pointer_to(start));
   });
 }
 
 Reach CudaContext::inspect(Extent extent) {
-  if (segments.name_of(extent).id != 0) return Reach::peers;
-  const auto [reach, allocation] = inspect_pointer(handle(), ordinal_, extent);
+  if (segments.name_of(extent).id != 0 || unexported_.name_of(extent).id != 0) return Reach::peers;
+  const auto [reach, allocation] = inspect_pointer(handle(), !hold_.owned, ordinal_, extent);
   const bool is_closed =
       reach == Reach::peers && closed_.contains(allocation, extent.begin, peers_);
   return is_closed ? Reach::own_context : reach;
 }
 
-std::shared_ptr<Segment> CudaContext::make_segment(std::uint64_t bytes) {
+std::vector<CUdevice> CudaContext::writers() const {
   std::vector<CUdevice> devices{hold_.device};
   for (const Peer& peer : peers_) {
     if (std::count(devices.begin(), devices.end(), peer.gpu) == 0) devices.push_back(peer.gpu);
   }
-  return cuda::make_segment(handle(), devices, bytes);
+  return devices;
+}
+
+std::shared_ptr<Segment> CudaContext::make_segment(std::uint64_t bytes) {
+  return vmm_.allocate(writers(), bytes, true);
 }
 
 std::unique_ptr<Mapping> CudaContext::map(const Export& memory) {
-  return map_segment(handle(), hold_.device, memory);
+  return vmm_.map(hold_.device, memory);
 }
 
 bool CudaContext::may_reach(const std::string& uuid) {
@@ -135,10 +155,12 @@ Image CudaContext::compile(const Unit& unit) {
 }
 
 std::unique_ptr<Module> CudaContext::load(const Image& image) {
+  check_not_stuck();
   return std::make_unique<CudaModule>(handle(), info_, image);
 }
 
 std::unique_ptr<Module> CudaContext::adopt(NativeKernel native) {
+  check_not_stuck();
   return std::make_unique<CudaModule>(handle(), info_, native);
 }
 
@@ -147,10 +169,12 @@ TensorMap::Encoded CudaContext::encode(Address start, const TensorMapSpec& spec)
   return encode_tensor_map(start, spec);
 }
 
-void CudaContext::check(peerlane::Stream stream) { const CallersStream checked(stream, handle()); }
+void CudaContext::check(peerlane::Stream stream) {
+  const CallersStream checked(stream, handle(), hold_.device);
+}
 
 FencePtr CudaContext::record(peerlane::Stream stream) {
-  const CallersStream callers(stream, handle());
+  const CallersStream callers(stream, handle(), hold_.device);
   // Another context may end before this one, so its events are not kept.
   EventPool* const home = callers.context() == handle() ? &events_ : nullptr;
   OwnedEvent event = home != nullptr ? home->take(handle()) : EventPool::create(callers.context());
@@ -162,7 +186,7 @@ FencePtr CudaContext::record(peerlane::Stream stream) {
 }
 
 void CudaContext::order(peerlane::Stream stream, const Fence& fence) {
-  const CallersStream callers(stream, handle());
+  const CallersStream callers(stream, handle(), hold_.device);
   static_cast<const EventFence&>(fence).hold_back(callers.handle());
 }
 
@@ -170,6 +194,14 @@ Failure CudaContext::fault() {
   CUresult result = CUDA_SUCCESS;
   in_scope_if_possible(handle(), [&] { result = driver().cuStreamQuery(idle_stream_.get()); });
   return is_sticky(result) ? failure_of(result, "cuStreamQuery") : Failure{};
+}
+
+void CudaContext::check_not_stuck() {
+  if (!has_stuck_stream(handle())) return;
+  raise(Errc::unavailable,
+        "{} is stuck in a probe of peer access, and a load there would wait for it; restart the "
+        "process with PEERLANE_PEER_ACCESS=0",
+        info_.name);
 }
 
 }  // namespace peerlane::backend::cuda

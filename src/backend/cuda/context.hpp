@@ -6,6 +6,7 @@
 #include "backend/cuda/fence.hpp"
 #include "backend/cuda/owned.hpp"
 #include "backend/cuda/pointer.hpp"
+#include "backend/cuda/vmm.hpp"
 
 namespace peerlane::backend::cuda {
 
@@ -22,6 +23,8 @@ class CudaContext final : public Context {
   }
   std::unique_ptr<Stream> make_stream(std::function<void()> on_fence) override;
   Address allocate(Space space, std::uint64_t bytes) override;
+  Address allocate_virtual(Space space, std::uint64_t bytes) override;
+  void share_pinned_with(const Context& other) override;
   void free(Space space, Extent extent) noexcept override;
   Reach inspect(Extent extent) override;
   std::shared_ptr<Segment> make_segment(std::uint64_t bytes) override;
@@ -39,6 +42,7 @@ class CudaContext final : public Context {
   FencePtr record(peerlane::Stream stream) override;
   void order(peerlane::Stream stream, const Fence& fence) override;
   Failure fault() override;
+  void check_not_stuck() override;
 
  private:
   /// A retained primary context, whose flags are the application's, or an own one.
@@ -54,12 +58,19 @@ class CudaContext final : public Context {
   };
 
   [[nodiscard]] bool can_access(CUdevice other) const;
+  /// Its own GPU, and then those of its peers.
+  [[nodiscard]] std::vector<CUdevice> writers() const;
 
   int ordinal_;
   DeviceInfo info_;
-  bool peer_access_is_off_;  ///< For machines where it hangs or faults, which no probe survives.
+  bool peer_access_is_off_;  ///< For machines where it hangs or faults.
   Hold hold_;
   std::vector<Peer> peers_;  ///< Constant once the routes are known.
+  std::vector<CUdevice> pinned_for_{hold_.device};
+  VirtualMemory vmm_{hold_.context};
+  // Of `allocate_virtual`.
+  Segments unexported_;
+  Segments pinned_;
   ClosedAllocations closed_;
   EventPool events_;
   OwnedStream idle_stream_;  ///< Never used, so that a query of it tells only of a fault.

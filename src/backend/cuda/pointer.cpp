@@ -51,9 +51,18 @@ void check_mappings(int ordinal, Extent extent) {
   }
 }
 
+/// Whether the current context's kernels can use the address.
+bool is_reachable(Address address) {
+  CUdeviceptr seen = 0;
+  const CUresult result =
+      driver().cuPointerGetAttribute(&seen, CU_POINTER_ATTRIBUTE_DEVICE_POINTER, address);
+  if (result != CUDA_ERROR_INVALID_VALUE) check(result, "cuPointerGetAttribute");
+  return seen == address;
+}
+
 }  // namespace
 
-Inspected inspect_pointer(CUcontext context, int ordinal, Extent extent) {
+Inspected inspect_pointer(CUcontext context, bool is_primary, int ordinal, Extent extent) {
   const Scope scope(context);
   const Attributes found(extent.begin);
   if (found.type != CU_MEMORYTYPE_DEVICE || found.managed != 0) {
@@ -65,7 +74,10 @@ Inspected inspect_pointer(CUcontext context, int ordinal, Extent extent) {
     raise(Errc::invalid_argument, "{:#x} is memory of cuda:{}; wrap it on that device",
           extent.begin, found.ordinal);
   }
-  if (found.context != nullptr && found.context != context) {
+  // A green context has a handle of its own, and shares the memory of the primary one. It may have
+  // ended or be another thread's, so it is not asked.
+  if (found.context != nullptr && found.context != context &&
+      !(is_primary && is_reachable(extent.begin))) {
     raise(Errc::invalid_argument,
           "{:#x} is memory of another context on this GPU; the CUDA runtime's memory belongs to "
           "cuda:{}, without /private",
@@ -93,11 +105,7 @@ bool ClosedAllocations::contains(std::uint64_t allocation, Address address,
   for (const Peer& peer : peers) {
     const Failure failure = attempt([&] {
       const Scope scope(peer.context);
-      CUdeviceptr seen = 0;
-      const CUresult result =
-          driver().cuPointerGetAttribute(&seen, CU_POINTER_ATTRIBUTE_DEVICE_POINTER, address);
-      if (result != CUDA_ERROR_INVALID_VALUE) check(result, "cuPointerGetAttribute");
-      is_closed |= seen != address;
+      is_closed |= !is_reachable(address);
     });
     if (failure && failure->code() != Errc::device_lost) raise(failure);
   }

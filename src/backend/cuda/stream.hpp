@@ -24,6 +24,7 @@ class CudaStream final : public Stream {
   void fill(Extent to, std::uint64_t pattern) override;
   void launch(const Launch& launch) override;
   std::shared_ptr<const Timestamp> stamp() override;
+  void abandon() override { mark_stuck(context_, stream_.release()); }
   bool launch_chain(LaunchChain::Launches launches) override;
 
  private:

@@ -19,6 +19,7 @@
   X(cuCtxCreate, 3020)                                 \
   X(cuCtxDestroy, 4000)                                \
   X(cuCtxGetCurrent, 4000)                             \
+  X(cuCtxGetDevice, 2000)                              \
   X(cuCtxPushCurrent, 4000)                            \
   X(cuCtxPopCurrent, 4000)                             \
   X(cuCtxEnablePeerAccess, 4000)                       \

@@ -2,58 +2,18 @@
 
 #include <fcntl.h>
 
+#include <algorithm>
+#include <bit>
 #include <vector>
 
-#include "backend/cuda/owned.hpp"
+#include "backend/cuda/stuck.hpp"
+#include "backend/host/context.hpp"
+#include "base/log.hpp"
 
 namespace peerlane::backend::cuda {
 namespace {
 
-using OwnedMemory = Owned<CUmemGenericAllocationHandle, &Driver::cuMemRelease>;
-
 constexpr auto by_descriptor = CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
-
-/// Physical memory at addresses of its own. Both a segment and a mapping are this.
-class Mapped final : public Segment {
- public:
-  Mapped(CUcontext context, OwnedMemory memory) : context_(context), memory_(std::move(memory)) {}
-
-  ~Mapped() override {
-    in_scope_if_possible(context_, [&] {
-      if (is_mapped_) driver().cuMemUnmap(extent_.begin, extent_.size());
-      if (!extent_.empty()) driver().cuMemAddressFree(extent_.begin, extent_.size());
-    });
-  }
-
-  /// The context is current.
-  void map(std::uint64_t bytes, std::span<const CUdevice> devices, CUmemAccess_flags access) {
-    CUdeviceptr start = 0;
-    PEERLANE_CU(cuMemAddressReserve, &start, bytes, 0, 0, 0);
-    extent_ = {start, start + bytes};
-    PEERLANE_CU(cuMemMap, start, bytes, 0, memory_.get(), 0);
-    is_mapped_ = true;
-    std::vector<CUmemAccessDesc> grants;
-    for (const CUdevice device : devices)
-      grants.push_back({{.type = CU_MEM_LOCATION_TYPE_DEVICE, .id = device}, access});
-    PEERLANE_CU(cuMemSetAccess, start, bytes, grants.data(), grants.size());
-  }
-
-  [[nodiscard]] Extent extent() const noexcept override { return extent_; }
-
-  [[nodiscard]] Export open() const override {
-    const Scope scope(context_);
-    int number = -1;
-    PEERLANE_CU(cuMemExportToShareableHandle, &number, memory_.get(), by_descriptor, 0);
-    fcntl(number, F_SETFD, FD_CLOEXEC);
-    return {Descriptor(number), 0, extent_.size()};
-  }
-
- private:
-  CUcontext context_;
-  OwnedMemory memory_;
-  Extent extent_;
-  bool is_mapped_ = false;
-};
 
 bool has_attribute(CUdevice device, CUdevice_attribute attribute) {
   int value = 0;
@@ -61,41 +21,161 @@ bool has_attribute(CUdevice device, CUdevice_attribute attribute) {
   return value != 0;
 }
 
+bool has_host_vmm(CUdevice device) {
+  // HOST_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED, which headers and drivers before 13.0 do not know.
+  const auto attribute = static_cast<CUdevice_attribute>(145);
+  int value = 0;
+  return driver().cuDeviceGetAttribute(&value, attribute, device) == CUDA_SUCCESS && value != 0;
+}
+
+/// Whether the driver copies it as host memory, and the system can pin its pages, as direct I/O,
+/// RDMA and a `host` device's `wrap` need.
+bool is_ordinary_host_memory(Address address) {
+  CUpointer_attribute name = CU_POINTER_ATTRIBUTE_MEMORY_TYPE;
+  unsigned type = 0;
+  void* value = &type;
+  PEERLANE_CU(cuPointerGetAttributes, 1, &name, &value, address);
+  return type == CU_MEMORYTYPE_HOST && host::readable(address);
+}
+
+std::vector<CUmemAccessDesc> grants_to(std::span<const CUdevice> devices,
+                                       CUmemAccess_flags access) {
+  std::vector<CUmemAccessDesc> grants;
+  for (const CUdevice device : devices)
+    grants.push_back({{.type = CU_MEM_LOCATION_TYPE_DEVICE, .id = device}, access});
+  return grants;
+}
+
 }  // namespace
 
-std::shared_ptr<Segment> make_segment(CUcontext context, std::span<const CUdevice> devices,
-                                      std::uint64_t bytes) {
-  const Scope scope(context);
+/// Physical memory at addresses of its own. Both a segment and a mapping are this.
+class VirtualMemory::Mapped final : public Segment {
+ public:
+  Mapped(VirtualMemory& owner, CUmemGenericAllocationHandle memory)
+      : owner_(owner), memory_(memory) {}
+
+  ~Mapped() override {
+    const auto unmap = [mapped = extent_, memory = memory_] {
+      if (!mapped.empty()) driver().cuMemUnmap(mapped.begin, mapped.size());
+      driver().cuMemRelease(memory);
+    };
+    // Stuck work may yet touch it, and may outlast the owner.
+    if (defer_if_stuck(owner_.context_, [unmap, range = range_] {
+          unmap();
+          if (!range.empty()) driver().cuMemAddressFree(range.begin, range.size());
+        }))
+      return;
+    in_scope_if_possible(owner_.context_, unmap);
+    if (!range_.empty()) owner_.keep_addresses(range_);
+  }
+
+  /// The context is current.
+  void map(std::uint64_t bytes, std::span<const CUmemAccessDesc> grants) {
+    range_ = owner_.take_addresses(bytes);
+    PEERLANE_CU(cuMemMap, range_.begin, bytes, 0, memory_, 0);
+    extent_ = {range_.begin, range_.begin + bytes};
+    PEERLANE_CU(cuMemSetAccess, extent_.begin, bytes, grants.data(), grants.size());
+  }
+
+  [[nodiscard]] Extent extent() const noexcept override { return extent_; }
+
+  [[nodiscard]] Export open() const override {
+    const Scope scope(owner_.context_);
+    int number = -1;
+    PEERLANE_CU(cuMemExportToShareableHandle, &number, memory_, by_descriptor, 0);
+    fcntl(number, F_SETFD, FD_CLOEXEC);
+    return {Descriptor(number), 0, extent_.size()};
+  }
+
+ private:
+  VirtualMemory& owner_;
+  CUmemGenericAllocationHandle memory_;
+  Extent range_;   ///< Reserved.
+  Extent extent_;  ///< Mapped.
+};
+
+VirtualMemory::~VirtualMemory() {
+  run_or_defer(context_, [spare = std::move(spare_addresses_)] {
+    for (const auto& [bytes, start] : spare) driver().cuMemAddressFree(start, bytes);
+  });
+}
+
+std::shared_ptr<Segment> VirtualMemory::allocate(std::span<const CUdevice> devices,
+                                                 std::uint64_t bytes, bool exportable) {
+  const Scope scope(context_);
   const CUdevice home = devices.front();
-  if (!has_attribute(home, CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED))
+  if (!has_attribute(home, exportable
+                               ? CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED
+                               : CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED))
     return {};
   CUmemAllocationProp properties{};
   properties.type = CU_MEM_ALLOCATION_TYPE_PINNED;
-  properties.requestedHandleTypes = by_descriptor;
+  properties.requestedHandleTypes = exportable ? by_descriptor : CU_MEM_HANDLE_TYPE_NONE;
   properties.location = {.type = CU_MEM_LOCATION_TYPE_DEVICE, .id = home};
   // Plain memory is, and the application may hand a buffer to a library that relies on it.
   properties.allocFlags.gpuDirectRDMACapable =
       has_attribute(home, CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED) ? 1 : 0;
+  return create(properties, bytes, devices);
+}
+
+std::shared_ptr<Segment> VirtualMemory::allocate_pinned(std::span<const CUdevice> devices,
+                                                        std::uint64_t bytes) {
+  const Scope scope(context_);
+  if (lacks_pinned_ || !std::ranges::all_of(devices, has_host_vmm)) return {};
+  CUmemAllocationProp properties{};
+  properties.type = CU_MEM_ALLOCATION_TYPE_PINNED;
+  properties.location = {.type = CU_MEM_LOCATION_TYPE_HOST, .id = 0};
+  std::shared_ptr<Segment> memory = create(properties, bytes, devices);
+  if (!memory || is_ordinary_host_memory(memory->extent().begin)) return memory;
+  lacks_pinned_ = true;
+  log::info("the driver's VMM host memory is no ordinary memory, so pinned slabs are plain");
+  return {};
+}
+
+std::shared_ptr<Segment> VirtualMemory::create(const CUmemAllocationProp& properties,
+                                               std::uint64_t bytes,
+                                               std::span<const CUdevice> devices) {
   std::size_t unit = 0;
   PEERLANE_CU(cuMemGetAllocationGranularity, &unit, &properties, CU_MEM_ALLOC_GRANULARITY_MINIMUM);
   if (bytes <= unit / 2) return {};  // Above that, a plain allocation is rounded up as much.
 
   bytes = round_up(bytes, unit);
+  std::vector grants = grants_to(devices, CU_MEM_ACCESS_FLAGS_PROT_READWRITE);
+  if (properties.location.type == CU_MEM_LOCATION_TYPE_HOST)
+    grants.push_back({properties.location, CU_MEM_ACCESS_FLAGS_PROT_READWRITE});
   CUmemGenericAllocationHandle handle = 0;
   PEERLANE_CU(cuMemCreate, &handle, bytes, &properties, 0);
-  auto segment = std::make_shared<Mapped>(context, OwnedMemory(context, handle));
-  segment->map(bytes, devices, CU_MEM_ACCESS_FLAGS_PROT_READWRITE);
+  auto segment = std::make_shared<Mapped>(*this, handle);
+  segment->map(bytes, grants);
   return segment;
 }
 
-std::unique_ptr<Mapping> map_segment(CUcontext context, CUdevice device, const Export& memory) {
-  const Scope scope(context);
+std::unique_ptr<Mapping> VirtualMemory::map(CUdevice device, const Export& memory) {
+  const Scope scope(context_);
   CUmemGenericAllocationHandle handle = 0;
   PEERLANE_CU(cuMemImportFromShareableHandle, &handle,
               pointer_to(static_cast<Address>(memory.file.get())), by_descriptor);
-  auto mapping = std::make_unique<Mapped>(context, OwnedMemory(context, handle));
-  mapping->map(memory.bytes, {&device, 1}, CU_MEM_ACCESS_FLAGS_PROT_READ);
+  auto mapping = std::make_unique<Mapped>(*this, handle);
+  mapping->map(memory.bytes, grants_to({&device, 1}, CU_MEM_ACCESS_FLAGS_PROT_READ));
   return mapping;
+}
+
+Extent VirtualMemory::take_addresses(std::uint64_t bytes) {
+  // A size may be a peer's word, and the driver refuses one as large as this.
+  bytes = std::bit_ceil(std::min(bytes, std::uint64_t{1} << 62));
+  {
+    const std::lock_guard lock(mutex_);
+    if (const auto spare = spare_addresses_.extract(bytes))
+      return {spare.mapped(), spare.mapped() + bytes};
+  }
+  CUdeviceptr start = 0;
+  PEERLANE_CU(cuMemAddressReserve, &start, bytes, 0, 0, 0);
+  return {start, start + bytes};
+}
+
+void VirtualMemory::keep_addresses(Extent range) {
+  const std::lock_guard lock(mutex_);
+  spare_addresses_.emplace(range.size(), range.begin);
 }
 
 }  // namespace peerlane::backend::cuda

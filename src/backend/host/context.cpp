@@ -30,15 +30,14 @@ class Processors {
   std::weak_ptr<GridRunner> runner_;
 };
 
-namespace {
-
-/// False only if the byte is known to be unreadable, as GPU memory is.
 bool readable(Address address) {
   std::byte byte{};
   const iovec local{&byte, 1};
   const iovec remote{pointer_to(address), 1};
   return process_vm_readv(getpid(), &local, 1, &remote, 1, 0) == 1 || errno != EFAULT;
 }
+
+namespace {
 
 class HostContext final : public Context {
  public:

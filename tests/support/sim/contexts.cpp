@@ -46,7 +46,10 @@ void attribute(Call& call, int* value, CUdevice_attribute which, CUdevice device
       {CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, architecture % 10},
       {CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, multiprocessors},
       {CU_DEVICE_ATTRIBUTE_WARP_SIZE, 32},
-      {CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED, call.m.config.exports},
+      {CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED,
+       call.m.config.exports && call.m.config.vmm},
+      {CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED, call.m.config.vmm},
+      {static_cast<CUdevice_attribute>(145), call.m.config.host_vmm},  // By name only since 13.0.
       {CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED, 0},
       {CU_DEVICE_ATTRIBUTE_COOPERATIVE_LAUNCH, 1},
       {CU_DEVICE_ATTRIBUTE_CLUSTER_LAUNCH, architecture >= 90},
@@ -139,6 +142,45 @@ void destroy_context(Call& call, CUcontext context) {
   end_context(call, context);
 }
 
+// Resources are not simulated: a green context differs from the primary one by its handle and its
+// streams.
+void get_resource(Call& /*call*/, CUdevice /*device*/, CUdevResource* resource,
+                  CUdevResourceType type) {
+  resource->type = type;
+}
+
+void split_resource(Call& /*call*/, CUdevResource* parts, unsigned* count,
+                    const CUdevResource* whole, CUdevResource* /*rest*/, unsigned /*flags*/,
+                    unsigned /*min_count*/) {
+  *parts = *whole;
+  *count = 1;
+}
+
+void describe_resources(Call& /*call*/, CUdevResourceDesc* description, CUdevResource* resources,
+                        unsigned /*count*/) {
+  *description = reinterpret_cast<CUdevResourceDesc>(resources);
+}
+
+void create_green(Call& call, CUgreenCtx* green, CUdevResourceDesc /*description*/, CUdevice device,
+                  unsigned /*flags*/) {
+  CUcontext context = new_context(call, device);
+  retain_primary(call, &context->primary, device);
+  *green = reinterpret_cast<CUgreenCtx>(context);
+}
+
+void from_green(Call& call, CUcontext* context, CUgreenCtx green) {
+  *context = call.live(call.m.contexts, reinterpret_cast<CUcontext>(green));
+}
+
+void destroy_green(Call& call, CUgreenCtx green) {
+  CUcontext context = call.live(call.m.contexts, reinterpret_cast<CUcontext>(green));
+  const int gpu = context->gpu;
+  end_context(call, context);
+  release_primary(call, gpu);
+}
+
+void get_device(Call& call, CUdevice* device) { *device = call.context()->gpu; }
+
 void get_current(Call& /*call*/, CUcontext* context) {
   *context = context_stack().empty() ? nullptr : context_stack().back();
 }
@@ -185,6 +227,13 @@ EntryPoints context_entry_points() {
           SIM_EXPORT(cuCtxCreate, 3020, create_context),
           SIM_EXPORT(cuCtxDestroy, 4000, destroy_context),
           SIM_EXPORT(cuCtxGetCurrent, 4000, get_current),
+          SIM_EXPORT(cuCtxGetDevice, 2000, get_device),
+          SIM_EXPORT(cuDeviceGetDevResource, 12040, get_resource),
+          SIM_EXPORT(cuDevSmResourceSplitByCount, 12040, split_resource),
+          SIM_EXPORT(cuDevResourceGenerateDesc, 12040, describe_resources),
+          SIM_EXPORT(cuGreenCtxCreate, 12040, create_green),
+          SIM_EXPORT(cuCtxFromGreenCtx, 12040, from_green),
+          SIM_EXPORT(cuGreenCtxDestroy, 12040, destroy_green),
           SIM_EXPORT(cuCtxPushCurrent, 4000, push),
           SIM_EXPORT(cuCtxPopCurrent, 4000, pop),
           SIM_EXPORT(cuThreadExchangeStreamCaptureMode, 10010, exchange_mode)};

@@ -15,7 +15,7 @@ using peerlane::pointer_to;
 void require(const Call& call, CUcontext context, Extent extent, bool pinned) {
   if (extent.empty()) call.violate("an empty copy");
   if (!reachable(context, extent)) call.violate("memory that the stream's context cannot reach");
-  if ((allocation_at(extent.begin)->kind == Allocation::Kind::pinned) != pinned) {
+  if (allocation_at(extent.begin)->is_on_host() != pinned) {
     call.violate("host memory in place of device memory, or the reverse");
   }
 }
@@ -34,6 +34,7 @@ void enqueue_copy(Call& call, CUstream handle, Address to, bool to_host, Address
   require(call, stream->context, source, from_host);
   if (target.overlaps(source)) call.violate("a copy onto itself");
   const bool dropped = is_dropped(stream->context, to, from);
+  if (dropped && call.m.config.lies_hang) enqueue(call, stream, {.wait = call.m.hangs_ended});
   enqueue(call, stream, {.work = [=, context = stream->context] {
             if (const Lock lock(machine().mutex);
                 !reachable(context, target) || !reachable(context, source)) {
@@ -83,13 +84,13 @@ template <class Description>
 void copy_box(Call& call, const Description* box, CUstream handle) {
   CUstream stream = call.own_stream(handle);
   const Description copy = *box;
-  const auto side = [&](bool host, Address begin, std::size_t pitch, std::size_t height) {
+  const auto side = [&](bool on_host, Address begin, std::size_t pitch, std::size_t height) {
     if (pitch < copy.WidthInBytes || pitch >> 31 != 0 || height < copy.Height)
       call.violate("a pitch or a height out of range");
     const peerlane::Rows rows{begin,       copy.WidthInBytes, pitch,
                               copy.Height, pitch * height,    copy.Depth};
     require(call, stream->context, {begin, rows.row(rows.planes - 1, rows.count - 1) + rows.width},
-            host);
+            on_host);
     return rows;
   };
   const bool to_host = copy.dstMemoryType == CU_MEMORYTYPE_HOST;

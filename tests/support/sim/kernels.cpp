@@ -155,7 +155,8 @@ void launch(Call& call, CUfunction handle, unsigned grid_x, unsigned grid_y, uns
 CUfunc_st& own(const Call& call, CUfunction function) {
   for (const auto& [handle, module] : call.m.modules) {
     for (const auto& [name, each] : module->functions) {
-      if (&each == function && module->context == call.context()) return *function;
+      if (&each == function && without_green(module->context) == without_green(call.context()))
+        return *function;
     }
   }
   call.violate("a function that is unloaded, or of another context", CUDA_ERROR_INVALID_HANDLE);

@@ -116,9 +116,9 @@ void Call::synchronise(CUcontext context) {
   unsafe_during_capture();
   std::array<char, 16> thread{};
   pthread_getname_np(pthread_self(), thread.data(), thread.size());
-  if (std::string_view(thread.data()).starts_with("pl-device")) {
-    violate("a server thread waited for running kernels");
-  }
+  const std::string_view caller = thread.data();
+  if (caller.starts_with("pl-device")) violate("a server thread waited for running kernels");
+  if (caller == "pl-pool") violate("a pool's thread waited for running kernels");
   const std::uint64_t now = m.next_number;
   m.progress.wait(lock, [&] {
     return std::none_of(m.streams.begin(), m.streams.end(), [&](const auto& entry) {
@@ -156,6 +156,13 @@ void fail_calls(const std::string& name, std::uint64_t skip, int error, std::uin
 void mend() {
   const Lock lock(machine().mutex);
   machine().injection.count = 0;
+}
+
+void end_hangs() {
+  Machine& m = machine();
+  const Lock lock(m.mutex);
+  *std::exchange(m.hangs_ended, std::make_shared<bool>(false)) = true;
+  m.work.notify_all();
 }
 
 std::string failed_call() {

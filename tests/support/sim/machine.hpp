@@ -43,6 +43,7 @@ struct CUctx_st {
   CUresult fault = CUDA_SUCCESS;
   std::set<CUcontext> peers;
   CUstream default_stream = nullptr;
+  CUcontext primary = nullptr;  ///< Of a green context, which has its memory, modules and peers.
 };
 
 struct CUstream_st {
@@ -101,6 +102,8 @@ using Lock = std::unique_lock<std::mutex>;
 
 inline constexpr int max_shared_bytes = 227 * 1024;
 inline constexpr int multiprocessors = 4;
+/// In place of a GPU, for VMM memory.
+inline constexpr int host = -1;
 
 struct Allocation {
   enum class Kind { plain, pinned, pool, vmm };
@@ -113,6 +116,8 @@ struct Allocation {
   std::set<int> access{};  ///< The GPUs that may use pool or VMM memory.
   bool imported = false;
   std::uint64_t id = 0;
+
+  [[nodiscard]] bool is_on_host() const { return kind == Kind::pinned || gpu == host; }
 };
 
 /// What a VMM handle stands for.
@@ -164,6 +169,7 @@ struct Machine {
   // The executor's.
   std::condition_variable progress;
   std::condition_variable work;
+  Mark hangs_ended = std::make_shared<bool>(false);
   std::mt19937_64 random;
   std::uint64_t next_number = 1;
   std::vector<std::thread> workers;
@@ -214,6 +220,10 @@ template <class T>
 T* create(Registry<T>& registry) {
   auto object = std::make_unique<T>();
   return registry.emplace(object.get(), std::move(object)).first->first;
+}
+
+inline CUcontext without_green(CUcontext context) {
+  return context->primary != nullptr ? context->primary : context;
 }
 
 inline void check_health(CUcontext context) {

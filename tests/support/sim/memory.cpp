@@ -81,7 +81,7 @@ void attributes(Call& call, unsigned count, CUpointer_attribute* names, void** v
   const Extent range = found.kind == Kind::vmm
                            ? std::prev(call.m.reservations.upper_bound(address))->second
                            : found.extent;
-  const unsigned type = found.kind == Kind::pinned ? CU_MEMORYTYPE_HOST : CU_MEMORYTYPE_DEVICE;
+  const unsigned type = found.is_on_host() ? CU_MEMORYTYPE_HOST : CU_MEMORYTYPE_DEVICE;
   for (unsigned i = 0; i < count; ++i) {
     switch (names[i]) {
       case CU_POINTER_ATTRIBUTE_MEMORY_TYPE: put(values[i], known != nullptr ? type : 0); break;
@@ -102,10 +102,11 @@ void attributes(Call& call, unsigned count, CUpointer_attribute* names, void** v
 }
 
 bool may_touch(CUcontext context, const Allocation& allocation) {
+  context = without_green(context);
   switch (allocation.kind) {
     case Kind::plain:
-      return allocation.context == context ||
-             (!allocation.imported && context->peers.contains(allocation.context));
+      return without_green(allocation.context) == context ||
+             (!allocation.imported && context->peers.contains(without_green(allocation.context)));
     case Kind::pinned: return allocation.context == context || allocation.portable;
     default: return allocation.access.contains(context->gpu);
   }
@@ -160,7 +161,7 @@ bool reachable(CUcontext context, Extent extent) {
 bool link_is_broken(CUcontext context, Address address) {
   const Allocation& target = *allocation_at(address);
   const Config& config = machine().config;
-  return (config.lies_only_about_vmm ? target.kind == Kind::vmm : target.kind != Kind::pinned) &&
+  return !target.is_on_host() && (!config.lies_only_about_vmm || target.kind == Kind::vmm) &&
          config.lying.contains({context->gpu, target.gpu});
 }
 

@@ -41,6 +41,11 @@ struct Config {
   bool lies_only_about_vmm = false;
   /// A kernel that crosses by `lying` faults.
   bool lies_fault = false;
+  /// What crosses by `lying` blocks its stream until `end_hangs`.
+  bool lies_hang = false;
+  /// Whether there is VMM memory on the GPUs, and on the host.
+  bool vmm = true;
+  bool host_vmm = true;
 };
 
 /// Starts afresh. What is still alive counts as a violation. Without a call, the environment's
@@ -57,6 +62,9 @@ void fail_calls(const std::string& name, std::uint64_t skip, int error, std::uin
 void mend();
 /// The call that last failed on request, or empty.
 std::string failed_call();
+
+/// Lets all go on that `lies_hang` has blocked.
+void end_hangs();
 
 /// Makes that plain allocation like one of `cuIpcOpenMemHandle`, which peer access does not open.
 void close_to_peers(const void* address);

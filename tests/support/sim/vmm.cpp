@@ -31,6 +31,10 @@ Allocation& whole_mapping(Call& call, CUdeviceptr start, std::size_t bytes) {
   return found->second;
 }
 
+int gpu_of(const CUmemLocation& location) {
+  return location.type == CU_MEM_LOCATION_TYPE_HOST ? host : location.id;
+}
+
 void get_granularity(Call& /*call*/, std::size_t* unit, const CUmemAllocationProp* /*properties*/,
                      CUmemAllocationGranularity_flags /*which*/) {
   *unit = granularity;
@@ -41,11 +45,13 @@ void create_handle(Call& call, CUmemGenericAllocationHandle* handle, std::size_t
                    const CUmemAllocationProp* properties, unsigned long long /*flags*/) {
   call.unsafe_during_capture();
   require_granular(call, bytes);
-  const int gpu = properties->location.id;
-  require_room(gpu, bytes);
+  const int gpu = gpu_of(properties->location);
+  if (!(gpu == host ? call.m.config.host_vmm : call.m.config.vmm))
+    call.violate("memory that the device does not offer");
+  if (gpu != host) require_room(gpu, bytes);
   peerlane::Descriptor file = peerlane::make_shared_file("simulated-gpu");
   const std::string fresh(256 << 10, '\xcd');
-  const auto card = static_cast<char>(card_of(gpu));
+  const auto card = static_cast<char>(gpu == host ? host : card_of(gpu));
   if (write(file.get(), fresh.data(), fresh.size()) < 0 ||
       pwrite(file.get(), &card, 1, static_cast<off_t>(bytes)) != 1)
     throw Refusal{CUDA_ERROR_OUT_OF_MEMORY};
@@ -114,8 +120,8 @@ void map(Call& call, CUdeviceptr start, std::size_t bytes, std::size_t offset,
 
 void unmap(Call& call, CUdeviceptr start, std::size_t bytes) {
   whole_mapping(call, start, bytes);
-  // It needs no context, and a faulted one may clean up too.
-  call.synchronise(context_stack().empty() ? nullptr : context_stack().back());
+  // It waits for no kernel and needs no context, and a faulted one may clean up too.
+  call.unsafe_during_capture();
   call.m.allocations.erase(start);
   if (mmap(peerlane::pointer_to(start), bytes, PROT_NONE, unmapped | MAP_FIXED, -1, 0) ==
       MAP_FAILED)
@@ -126,7 +132,8 @@ void set_access(Call& call, CUdeviceptr start, std::size_t bytes, const CUmemAcc
                 std::size_t count) {
   Allocation& mapping = whole_mapping(call, start, bytes);
   for (std::size_t i = 0; i < count; ++i) {
-    const int gpu = access[i].location.id;
+    const int gpu = gpu_of(access[i].location);
+    if (gpu == host && mapping.gpu != host) call.violate("host access to memory of a GPU");
     if (call.m.config.without_peer_access.contains({gpu, mapping.gpu}))
       throw Refusal{CUDA_ERROR_INVALID_DEVICE};
     mapping.access.insert(gpu);
