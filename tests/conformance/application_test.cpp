@@ -5,9 +5,9 @@
 #include <optional>
 #include <thread>
 
-#include "backend/cuda/driver.hpp"
 #include "base/binding.hpp"
 #include "base/extent.hpp"
+#include "tests/support/application_contexts.hpp"
 #include "tests/support/rig.hpp"
 
 namespace {
@@ -248,48 +248,12 @@ TEST_CASE("A3: plain, pool and VMM memory can be wrapped; only the first is expo
   CHECK_FAILS(apart.device(0).wrap(plain.get(), 1), invalid_argument, "another context");
 }
 
-#define DRIVER_12_4(name, ...)                                                                   \
-  REQUIRE(reinterpret_cast<PFN_##name##_v12040>(pl::backend::cuda::driver().find(#name, 12040))( \
-              __VA_ARGS__) == CUDA_SUCCESS)
-
-/// Some of a GPU's multiprocessors, as the thread's current context.
-class GreenContext {
- public:
-  explicit GreenContext(int gpu) {
-    CUdevResource whole{};
-    CUdevResource part{};
-    unsigned parts = 1;
-    CUdevResourceDesc description = nullptr;
-    CUcontext context = nullptr;
-    DRIVER_12_4(cuDeviceGetDevResource, gpu, &whole, CU_DEV_RESOURCE_TYPE_SM);
-    DRIVER_12_4(cuDevSmResourceSplitByCount, &part, &parts, &whole, nullptr, 0, 8);
-    DRIVER_12_4(cuDevResourceGenerateDesc, &description, &part, 1);
-    DRIVER_12_4(cuGreenCtxCreate, &green_, description, gpu, CU_GREEN_CTX_DEFAULT_STREAM);
-    DRIVER_12_4(cuCtxFromGreenCtx, &context, green_);
-    PEERLANE_CU(cuCtxPushCurrent, context);
-  }
-  GreenContext(const GreenContext&) = delete;
-  GreenContext& operator=(const GreenContext&) = delete;
-  ~GreenContext() {
-    CUcontext popped = nullptr;
-    pl::backend::cuda::driver().cuCtxPopCurrent(&popped);
-    destroy_(green_);
-  }
-
- private:
-  PFN_cuGreenCtxDestroy_v12040 destroy_ = reinterpret_cast<PFN_cuGreenCtxDestroy_v12040>(
-      pl::backend::cuda::driver().find("cuGreenCtxDestroy", 12040));
-  CUgreenCtx green_ = nullptr;
-};
-
-#undef DRIVER_12_4
-
 TEST_CASE("under a green context, stream 0 is that context's, and its memory can be wrapped") {
   if (!shares_contexts()) return;
   for (const pl::Address zero : {pl::Address{0}, pl::detail::own_default_stream}) {
     CAPTURE(zero);
     Application s;
-    const GreenContext green(s.context.gpu());
+    const app::GreenContext green(s.context.gpu());
     const app::Handle memory = app::allocate(s.context, app::Memory::plain, 4 * n);
     const pl::Buffer x = s.a.wrap(memory.get(), 4 * n);
     s.a.fill(x, 1U).get();
@@ -303,7 +267,7 @@ TEST_CASE("under a green context, stream 0 is that context's, and its memory can
 
     std::fill_n(s.latch.flags(), 2, 0U);
     s.latch.stall(x, 1).wait_on(stream);
-    CHECK(pl::backend::cuda::driver().cuStreamQuery(nullptr) == CUDA_ERROR_NOT_READY);
+    CHECK(app::default_stream_is_busy());
     s.latch.open();
     s.rt.close();
     app::synchronise(nullptr);
@@ -313,14 +277,10 @@ TEST_CASE("under a green context, stream 0 is that context's, and its memory can
 TEST_CASE("memory of a context that the application has created is refused") {
   if (!shares_contexts()) return;
   const Pair pair;
-  CUcontext context = nullptr;
-  CUdeviceptr memory = 0;
-  PEERLANE_CU(cuCtxCreate, &context, 0, shared_gpu(pair.a));
-  PEERLANE_CU(cuMemAlloc, &memory, 4);
-  CHECK_FAILS(pair.a.wrap(pl::pointer_to(memory), 4), invalid_argument, "another context");
-  PEERLANE_CU(cuMemFree, memory);
-  PEERLANE_CU(cuCtxPopCurrent, &context);
-  PEERLANE_CU(cuCtxDestroy, context);
+  const app::Context primary(shared_gpu(pair.a));
+  const app::CreatedContext created(primary.gpu());
+  const app::Handle memory = app::allocate(primary, app::Memory::plain, 4);  // In the current one.
+  CHECK_FAILS(pair.a.wrap(memory.get(), 4), invalid_argument, "another context");
 }
 
 TEST_CASE("A10: other GPUs get no context, and the caller's stays as it was") {
