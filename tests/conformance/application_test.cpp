@@ -5,6 +5,9 @@
 #include <optional>
 #include <thread>
 
+#include "base/binding.hpp"
+#include "base/extent.hpp"
+#include "tests/support/application_contexts.hpp"
 #include "tests/support/rig.hpp"
 
 namespace {
@@ -241,7 +244,43 @@ TEST_CASE("A3: plain, pool and VMM memory can be wrapped; only the first is expo
   CHECK_FAILS(s.a.wrap(const_cast<std::byte*>(data.data()), 1), invalid_argument, "not GPU memory");
   CHECK_FAILS(s.a.wrap(s.latch.flags(), 1), invalid_argument, "not GPU memory");
   const pl::Runtime apart({.devices = {s.a.info().name + "/private"}});
-  CHECK_FAILS(apart.device(0).wrap(s.x.address(), 1), invalid_argument, "another context");
+  const app::Handle plain = app::allocate(s.context, app::Memory::plain, 1);
+  CHECK_FAILS(apart.device(0).wrap(plain.get(), 1), invalid_argument, "another context");
+}
+
+TEST_CASE("under a green context, stream 0 is that context's, and its memory can be wrapped") {
+  if (!shares_contexts()) return;
+  for (const pl::Address zero : {pl::Address{0}, pl::detail::own_default_stream}) {
+    CAPTURE(zero);
+    Application s;
+    const app::GreenContext green(s.context.gpu());
+    const app::Handle memory = app::allocate(s.context, app::Memory::plain, 4 * n);
+    const pl::Buffer x = s.a.wrap(memory.get(), 4 * n);
+    s.a.fill(x, 1U).get();
+    const pl::Stream stream = pl::pointer_to(zero);
+    s.own_add.launch(nullptr, 1, memory.get(), 0U, n);  // A first launch may wait for others.
+    s.stall.launch(nullptr, 1, s.latch.flags(), memory.get(), 1U, n);
+    const pl::Transfer copied = s.rt.copy(x, s.y, {.stream = stream});
+    CHECK_FALSE(copied.wait_for(a_while));
+    s.latch.open();
+    CHECK(download<unsigned>(s.y) == std::vector(n, 2U));
+
+    std::fill_n(s.latch.flags(), 2, 0U);
+    s.latch.stall(x, 1).wait_on(stream);
+    CHECK(app::default_stream_is_busy());
+    s.latch.open();
+    s.rt.close();
+    app::synchronise(nullptr);
+  }
+}
+
+TEST_CASE("memory of a context that the application has created is refused") {
+  if (!shares_contexts()) return;
+  const Pair pair;
+  const app::Context primary(shared_gpu(pair.a));
+  const app::CreatedContext created(primary.gpu());
+  const app::Handle memory = app::allocate(primary, app::Memory::plain, 4);  // In the current one.
+  CHECK_FAILS(pair.a.wrap(memory.get(), 4), invalid_argument, "another context");
 }
 
 TEST_CASE("A10: other GPUs get no context, and the caller's stays as it was") {
