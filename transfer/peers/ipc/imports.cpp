@@ -26,6 +26,7 @@ std::optional<Why> try_probe(IpcThreads& threads, Endpoint& endpoint, const std:
                              const backend::Export& memory) {
   backend::Context& context = endpoint.context();
   if (!context.may_reach(gpu)) return Why::no_peer_access;
+  context.check_not_stuck();
   const auto mapping = threads.with_late_end<backend::Mapping>(context.map(memory));
   if (threads.with_late_end(std::make_shared<Probe>(context))
           ->reads(mapping->extent().begin, endpoint.copier().kernels()))
