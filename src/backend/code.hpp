@@ -24,6 +24,8 @@ struct Unit {
   /// If set, the compiler reads no file but the Toolkit's headers and those under these folders,
   /// which are absolute.
   std::optional<std::vector<std::string>> readable_folders{};
+  /// Names that are no macros where the user's text begins, whatever the compiler predefines.
+  std::vector<std::string> undefined{};
 };
 
 /// Machine code, or PTX, for one architecture.
@@ -38,6 +40,10 @@ struct Image {
   std::vector<Entry> entries;
 };
 
+/// The bit of `Parameter::type` that says that a pointer or an array is one of scalars. Their size
+/// is then in bits 18 to 23, and their `Element::Code` above that.
+inline constexpr std::uint32_t of_scalars = 1 << 7;
+
 /// A parameter that is a `Span` or a `TensorSpan`. src/jit/arguments.cuh sets these bits.
 struct ArrayType {
   explicit ArrayType(std::uint32_t type)
@@ -45,7 +51,7 @@ struct ArrayType {
         index_bytes((type >> 12 & 1) != 0 ? 8 : 4),
         checked((type >> 13 & 1) != 0),
         alignment(1U << (type >> 14 & 15)),
-        element_bytes(type >> 18) {}
+        element_bytes((type & of_scalars) != 0 ? type >> 18 & 63 : type >> 18) {}
 
   std::uint32_t rank;  ///< 0 for a `Span`.
   std::uint32_t index_bytes;
@@ -56,16 +62,20 @@ struct ArrayType {
 
 struct Parameter {
   [[nodiscard]] detail::Kind kind() const noexcept {
-    return static_cast<detail::Kind>(type & 0xff);
+    return static_cast<detail::Kind>(type & 0x7f);
   }
   // Known only of code that was compiled here.
   [[nodiscard]] bool is_bool() const noexcept { return type == ('o' | 1 << 8); }
   [[nodiscard]] bool is_struct() const noexcept { return type == ('o' | 1 << 9); }
+  [[nodiscard]] detail::Element element() const noexcept {
+    if ((type & of_scalars) == 0) return {};
+    return {static_cast<std::uint8_t>(type >> 24), static_cast<std::uint8_t>(type >> 18 & 63)};
+  }
 
   std::uint32_t offset = 0;
   std::uint32_t size = 0;
-  /// A `detail::Kind`. Above that, an array has its `ArrayType`, and others the bits of `is_bool`
-  /// and `is_struct`.
+  /// A `detail::Kind`. Above that, a pointer has its `element`, an array that and its `ArrayType`,
+  /// and others the bits of `is_bool` and `is_struct`.
   std::uint32_t type = 'o';
 };
 

@@ -27,11 +27,48 @@ template <int = 0> __device__ void cudaTriggerProgrammaticLaunchCompletion() {
 }
 #endif
 namespace __peerlane {
+// The bits of `Parameter::element`, which are 0 unless T is a scalar. The codes are DLPack's.
+__host__ __device__ constexpr unsigned scalar(unsigned code, unsigned bytes) {
+  return 1 << 7 | bytes << 18 | code << 24;
+}
+template <unsigned N, unsigned M>
+__host__ __device__ constexpr bool ends_with(const char (&text)[N], const char (&end)[M]) {
+  for (unsigned i = 1; i <= M; ++i) {
+    if (i > N || text[N - i] != end[M - i]) return false;
+  }
+  return true;
+}
+// By name: a declaration of these structs would clash with a source's own typedef.
+template <class T> __host__ __device__ constexpr unsigned small_float() {
+#define __PEERLANE_NAMED(name, code, bytes) \
+  if (ends_with(__PRETTY_FUNCTION__, "= " #name "]")) return scalar(code, bytes);
+  __PEERLANE_NAMED(__half, 2, 2) __PEERLANE_NAMED(__nv_bfloat16, 4, 2)
+  __PEERLANE_NAMED(__nv_fp8_e4m3, 10, 1) __PEERLANE_NAMED(__nv_fp8_e5m2, 12, 1)
+  __PEERLANE_NAMED(__nv_fp8_e8m0, 14, 1)
+  return 0;
+}
+template <class T> struct Element { static constexpr unsigned bits = small_float<T>(); };
+template <class T> struct Element<const T> : Element<T> {};
+template <class T> struct Element<volatile T> : Element<T> {};
+template <class T> struct Element<const volatile T> : Element<T> {};
+#define __PEERLANE_SCALAR(T, code) \
+  template <> struct Element<T> { static constexpr unsigned bits = scalar(code, sizeof(T)); };
+__PEERLANE_SCALAR(bool, 6) __PEERLANE_SCALAR(signed char, 0)
+__PEERLANE_SCALAR(float, 2) __PEERLANE_SCALAR(double, 2)
+__PEERLANE_SCALAR(short, 0) __PEERLANE_SCALAR(unsigned short, 1)
+__PEERLANE_SCALAR(int, 0) __PEERLANE_SCALAR(unsigned, 1)
+__PEERLANE_SCALAR(long, 0) __PEERLANE_SCALAR(unsigned long, 1)
+__PEERLANE_SCALAR(long long, 0) __PEERLANE_SCALAR(unsigned long long, 1)
+__PEERLANE_SCALAR(char16_t, 1) __PEERLANE_SCALAR(char32_t, 1) __PEERLANE_SCALAR(wchar_t, 0)
+#ifndef __CUDACC_RTC__
+__PEERLANE_SCALAR(long double, 2)
+#endif
 // The bits above the letter are those of `Parameter::is_bool` and `is_struct`.
 template <class T> struct Kind {
   static constexpr unsigned type = 'o' | (__is_class(T) || __is_union(T)) << 9;
 };
-template <class T> struct Kind<T*> { static constexpr unsigned type = 'p'; };
+template <class T> struct Kind<T*> { static constexpr unsigned type = 'p' | Element<T>::bits; };
+template <class T, decltype(sizeof(0)) N> struct Kind<T (*)[N]> : Kind<T*> {};
 #define __PEERLANE_KIND(T, L) template <> struct Kind<T> { static constexpr unsigned type = L; };
 __PEERLANE_KIND(bool, 'o' | 1 << 8)
 __PEERLANE_KIND(float, 'f') __PEERLANE_KIND(double, 'f')
@@ -51,10 +88,12 @@ std::string file_name(const KernelSource& source) {
   return name;
 }
 
-std::string numbered_source(const KernelSource& source, std::string_view text) {
+std::string numbered_source(const Unit& unit, std::string_view text) {
+  const KernelSource& source = unit.source;
   constexpr std::string_view byte_order_mark = "\xEF\xBB\xBF";
   if (text.starts_with(byte_order_mark)) text.remove_prefix(byte_order_mark.size());
   std::string macros;
+  for (const std::string& name : unit.undefined) macros += fmt::format("#undef {}\n", name);
   for (const auto& [name, value] : source.defines)
     macros += fmt::format("#define {} {}\n", name, value);
   if (source.checked) macros += "#define PEERLANE_CHECKED 1\n";

@@ -20,7 +20,7 @@ std::string file_name(const KernelSource& source);
 
 /// The user's macros, and then `text` behind a `#line` directive, so that messages count its own
 /// lines.
-std::string numbered_source(const KernelSource& source, std::string_view text);
+std::string numbered_source(const Unit& unit, std::string_view text);
 
 /// A C++ expression for the address of an entry, which may be mangled.
 std::string address_expression(const std::string& entry);

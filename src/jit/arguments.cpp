@@ -1,5 +1,6 @@
 #include "jit/arguments.hpp"
 #include "base/binding.hpp"
+#include "base/manifest.hpp"
 #include "base/views.hpp"
 
 #include <bit>
@@ -27,6 +28,16 @@ const char* name_of(Kind kind) {
 bool fits(Kind given, Kind wanted) {
   return given == wanted || given == Kind::other || wanted == Kind::other ||
          (given == Kind::integer && wanted == Kind::pointer);
+}
+
+/// `index` counts from 0.
+void check_element(std::size_t index, Element given, const backend::Parameter& parameter) {
+  const Element wanted = parameter.element();
+  if (given == wanted || matches(given, wanted)) return;
+  raise(Errc::invalid_argument,
+        "argument {} is an array of {}, but the kernel takes {}; convert it, or pass a view of its "
+        "bytes",
+        index + 1, peerlane::name_of(given), peerlane::name_of(wanted));
 }
 
 bool is_checked(const backend::Parameter& parameter) {
@@ -175,6 +186,7 @@ bool pack_arguments(std::span<const Operand> operands, const backend::Function& 
   bool checked = false;
   for (std::size_t i = 0; i < operands.size(); ++i) {
     const backend::Parameter& wanted = function.parameters[i];
+    if (operands[i].element.bytes != 0) check_element(i, operands[i].element, wanted);
     std::optional<Operand> typed;
     float narrow = 0;
     double wide = 0;

@@ -61,7 +61,8 @@ struct ArrayKind {
     return value > 1 ? 1 + bits(value / 2) : 0;
   }
   static constexpr unsigned type = 'a' | Rank << 8 | (sizeof(Index) == 8) << 12 | checked << 13 |
-                                   bits(alignof(T)) << 14 | sizeof(T) << 18;
+                                   bits(alignof(T)) << 14 | sizeof(T) << 18 |
+                                   __peerlane::Element<T>::bits;
 };
 
 }  // namespace detail

@@ -25,7 +25,7 @@ inline std::size_t packed_size(const backend::Function& function) {
 }
 
 /// Lays the arguments out in `packed`, and returns whether any is checked. Throws
-/// `invalid_argument` if their count, sizes or kinds do not fit.
+/// `invalid_argument` if their count, sizes, kinds or element types do not fit.
 bool pack_arguments(std::span<const detail::Operand> operands, const backend::Function& function,
                     std::byte* packed);
 

@@ -5,7 +5,6 @@
 #include <filesystem>
 
 #include "base/log.hpp"
-#include "jit/includes.hpp"
 
 namespace peerlane::jit {
 namespace {
@@ -54,19 +53,21 @@ void check_unit(const backend::Unit& unit) {
     raise(Errc::invalid_argument, "the header name {} is not a relative path like `ops/math.cuh`",
           quote(name));
   }
+  for (const std::string& path : source.include_paths) check_text(path, path);
+}
+
+void check_include_paths(const KernelSource& source) {
   for (const std::string& path : source.include_paths) {
-    check_text(path, path);
     if (std::error_code ignored; std::filesystem::is_directory(path, ignored)) continue;
     raise(Errc::not_found, "the include path {} is not a directory; correct it, or leave it out",
           quote(path));
   }
 }
 
-std::optional<std::string> key_of(const backend::Unit& unit, backend::Context& context) {
+std::optional<std::string> key_of(const backend::Unit& unit, const Includes& includes,
+                                  backend::Context& context) {
+  if (!includes.is_cacheable) return {};
   const KernelSource& source = unit.source;
-  const std::optional<std::string> includes =
-      fingerprint_includes(source, context.system_includes());
-  if (!includes) return {};
   std::string key;
   const auto add = [&](char tag, std::string_view text) {
     key += fmt::format("{}{}:{}\n", tag, text.size(), text);
@@ -75,15 +76,18 @@ std::optional<std::string> key_of(const backend::Unit& unit, backend::Context& c
   add('n', source.name);
   add('c', source.checked ? "checked" : "");
   add('s', source.source);
-  add('i', *includes);
+  add('i', includes.fingerprint);
   for (const std::string& entry : unit.entries) add('e', entry);
   for (const auto& [name, value] : source.defines) add('d', fmt::format("{}={}", name, value));
   for (const auto& [name, text] : source.headers) add('h', fmt::format("{}={}", name, text));
   return key;
 }
 
-backend::Image Compiler::compile(const backend::Unit& unit, backend::Context& context) {
-  const std::optional<std::string> key = key_of(unit, context);
+backend::Image Compiler::compile(backend::Unit unit, backend::Context& context) {
+  const std::vector<std::string> system = context.system_includes();
+  const Includes includes = find_includes(unit, system);
+  unit.undefined = includes.undefined;
+  const std::optional<std::string> key = key_of(unit, includes, context);
   if (auto image = key ? cache_.find(*key) : std::nullopt) {
     ++cache_hits_;
     return std::move(*image);
@@ -97,9 +101,13 @@ backend::Image Compiler::compile(const backend::Unit& unit, backend::Context& co
     log::requested(text + unit.source.source);
   }
   ++compiles_;
-  backend::Image image = context.compile(unit);
-  // A header that was edited meanwhile must not be filed under its earlier contents.
-  if (key && key == key_of(unit, context)) cache_.store(*key, image);
+  backend::Image image;
+  const Failure failure = attempt([&] { image = context.compile(unit); });
+  // If a file was changed meanwhile, the log may show what the unit may not read, and the image
+  // must not be filed under the earlier contents.
+  const Includes afterwards = find_includes(unit, system);
+  if (failure) raise(failure);
+  if (key && key == key_of(unit, afterwards, context)) cache_.store(*key, image);
   return image;
 }
 

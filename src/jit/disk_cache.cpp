@@ -21,7 +21,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr std::string_view magic = "peerlane kernel 1\n";
+constexpr std::string_view magic = "peerlane kernel 2\n";
 constexpr std::string_view suffix = ".plk";
 constexpr std::string_view unknown_kinds = "?";
 
@@ -101,7 +101,7 @@ std::string DiskCache::default_directory() {
 
 // The format is part of the name, so that releases with different ones can share a directory.
 std::string DiskCache::path_of(const std::string& key) const {
-  return fmt::format("{}/{:016x}-1{}", directory_, checksum(key), suffix);
+  return fmt::format("{}/{:016x}-2{}", directory_, checksum(key), suffix);
 }
 
 std::optional<backend::Image> DiskCache::find(const std::string& key) {

@@ -5,32 +5,75 @@
 #include <utility>
 
 #include "base/files.hpp"
-#include "jit/includes.hpp"
 
 namespace peerlane::jit {
+
+namespace {
+
+/// The images of one unit, all from the same files.
+class SourceImages {
+ public:
+  SourceImages(backend::Unit unit, Includes includes, backend::Context& home, Compiler& compiler,
+               std::function<void()> on_changed)
+      : unit_(std::move(unit)),
+        includes_(std::move(includes)),
+        system_(home.system_includes()),
+        compiler_(&compiler),
+        on_changed_(std::move(on_changed)) {}
+
+  std::unique_ptr<backend::Module> operator()(backend::Context& context) {
+    const std::string& architecture = context.info().architecture;
+    if (failures_.contains(architecture)) raise(failures_[architecture]);
+    if (!images_.contains(architecture)) {
+      const Failure failure = attempt([&] { images_.emplace(architecture, compile(context)); });
+      // Another try might read another version of a file.
+      if (failure && !includes_.is_complete) failures_[architecture] = failure;
+      if (failure) raise(failure);
+    }
+    return context.load(images_[architecture]);
+  }
+
+ private:
+  [[nodiscard]] bool has_changed() const {
+    return find_includes(unit_, system_).fingerprint != includes_.fingerprint;
+  }
+
+  backend::Image compile(backend::Context& context) {
+    if (images_.empty() || !has_changed()) {
+      backend::Image image = compiler_->compile(unit_, context);
+      if (!has_changed()) return image;
+      on_changed_();
+      if (images_.empty()) return image;
+    }
+    raise(Errc::compile_failed,
+          "a file that {} includes has changed since it was compiled for another device; compile "
+          "it again",
+          quote(unit_.source.name));
+  }
+
+  backend::Unit unit_;
+  Includes includes_;
+  std::vector<std::string> system_;
+  Compiler* compiler_;
+  std::function<void()> on_changed_;
+  std::map<std::string, backend::Image> images_;  ///< By architecture.
+  std::map<std::string, Failure> failures_;
+};
+
+}  // namespace
 
 void add_device_header(KernelSource& source) {
   source.headers.try_emplace("peerlane/arguments.cuh", embedded::arguments);
 }
 
-Origin Origin::source(backend::Unit unit, Compiler& compiler) {
-  Origin origin{.entries = unit.entries, .load = {}, .hooks = std::exchange(unit.source.hooks, {})};
-  auto includes = fingerprint_includes(unit.source, {});
-  origin.load = [unit = std::move(unit), includes = std::move(includes), &compiler,
-                 images =
-                     std::map<std::string, backend::Image>()](backend::Context& context) mutable {
-    const std::string& architecture = context.info().architecture;
-    if (!images.contains(architecture)) {
-      if (!images.empty() && includes != fingerprint_includes(unit.source, {})) {
-        raise(Errc::compile_failed,
-              "a file that {} includes has changed since it was compiled for another device; "
-              "compile it again",
-              quote(unit.source.name));
-      }
-      images.emplace(architecture, compiler.compile(unit, context));
-    }
-    return context.load(images[architecture]);
-  };
+Origin Origin::source(backend::Unit unit, Includes includes, backend::Context& home,
+                      Compiler& compiler, std::function<void()> on_changed) {
+  Origin origin{.entries = unit.entries,
+                .load = {},
+                .hooks = std::exchange(unit.source.hooks, {}),
+                .loads_eagerly = !includes.is_complete};
+  origin.load =
+      SourceImages(std::move(unit), std::move(includes), home, compiler, std::move(on_changed));
   return origin;
 }
 
@@ -84,11 +127,24 @@ const std::shared_ptr<const Loaded>& Program::on(std::size_t device, Loader& loa
 std::shared_ptr<Program> Programs::find_or_add(backend::Unit unit, backend::Context& context) {
   check_unit(unit);
   add_device_header(unit.source);
-  for (std::string& path : unit.source.include_paths) path = std::filesystem::absolute(path);
+  for (std::string& path : unit.source.include_paths) {
+    if (!path.empty()) path = std::filesystem::absolute(path);
+  }
+  // First, so that a client does not learn which forbidden folders exist.
+  Includes includes = find_includes(unit, context.system_includes());
+  check_include_paths(unit.source);
+
   const bool hooked = unit.source.hooks.after_load || unit.source.hooks.before_unload;
-  const std::optional<std::string> key = hooked ? std::nullopt : key_of(unit, context);
-  auto program =
-      std::make_shared<Program>(Origin::source(std::move(unit), compiler_), device_count_);
+  std::optional<Key> key;
+  if (auto text = hooked ? std::nullopt : key_of(unit, includes, context))
+    key.emplace(unit.client, unit.readable_folders, std::move(*text));
+  const auto stop_sharing = [this, key] {
+    const std::lock_guard lock(mutex_);
+    if (key) live_.erase(*key);
+  };
+  auto program = std::make_shared<Program>(
+      Origin::source(std::move(unit), std::move(includes), context, compiler_, stop_sharing),
+      device_count_);
   if (!key) return program;
 
   const std::lock_guard lock(mutex_);

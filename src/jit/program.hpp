@@ -7,6 +7,7 @@
 #include <memory>
 #include <mutex>
 #include <string>
+#include <tuple>
 #include <vector>
 
 #include "backend/backend.hpp"
@@ -26,8 +27,10 @@ struct Loaded {
 
 /// Where a program's modules come from.
 struct Origin {
-  /// Compiled once for each architecture.
-  static Origin source(backend::Unit unit, Compiler& compiler);
+  /// Compiled once for each architecture. `includes` are what `home` finds now; `on_changed` is
+  /// called if they are others after the first compile.
+  static Origin source(backend::Unit unit, Includes includes, backend::Context& home,
+                       Compiler& compiler, std::function<void()> on_changed);
   /// Reads the image now. It has a path or code.
   static Origin image(const KernelImage& image, const std::vector<std::string>& entries);
   /// A `CUfunction` runs only in `home`.
@@ -38,6 +41,7 @@ struct Origin {
   std::function<std::unique_ptr<backend::Module>(backend::Context&)> load;
   ModuleHooks hooks{};
   std::shared_ptr<const void> owner{};
+  bool loads_eagerly = false;
 };
 
 /// The kernels of one module, for all devices of a runtime: loaded once on each. Thread-safe.
@@ -49,6 +53,10 @@ class Program {
   /// Loads on first use, while other threads that ask wait; later calls take no lock.
   const std::shared_ptr<const Loaded>& on(std::size_t device, Loader& loader,
                                           std::size_t entry = 0);
+
+  /// Whether it must be loaded on every device now, because a later compile could not tell that an
+  /// included file has changed.
+  [[nodiscard]] bool loads_eagerly() const noexcept { return origin_.loads_eagerly; }
 
  private:
   struct Slot {
@@ -67,14 +75,18 @@ class Programs {
   Programs(Compiler& compiler, std::size_t device_count)
       : compiler_(compiler), device_count_(device_count) {}
 
-  /// One with hooks is never shared, since they belong to its caller.
+  /// One with hooks is never shared, since they belong to its caller; nor is one among a node's
+  /// clients, since it has `__device__` variables.
   std::shared_ptr<Program> find_or_add(backend::Unit unit, backend::Context& context);
 
  private:
+  /// The client, the folders that it may read, and the cache's key.
+  using Key = std::tuple<std::uint64_t, std::optional<std::vector<std::string>>, std::string>;
+
   Compiler& compiler_;
   std::size_t device_count_;
   std::mutex mutex_;
-  std::map<std::string, std::weak_ptr<Program>> live_;
+  std::map<Key, std::weak_ptr<Program>> live_;
   std::size_t sweep_at_ = 0;
 };
 

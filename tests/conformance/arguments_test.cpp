@@ -1,6 +1,7 @@
 // Spans, tensors and the checked mode.
 #include <numeric>
 
+#include "api/handles.hpp"
 #include "tests/support/checks.hpp"
 #include "tests/support/kernels.hpp"
 #include "tests/support/rig.hpp"
@@ -98,6 +99,57 @@ TEST_CASE_FIXTURE(Kernels, "an argument that is not the kernel's span or tensor 
   pl::Tensor edited = matrix;
   edited.strides[0] = 32;
   CHECK_FAILS(a.launch(k[2], {}, edited, x), invalid_argument, "80", "48");
+}
+
+TEST_CASE_FIXTURE(Pair, "an array of other scalars than the kernel's is refused") {
+  using pl::detail::Element;
+  const std::vector<std::string> entries{
+      "pointer<float>", "span<float>",         "tensor<float>",          "pointer<int>",
+      "pointer<bool>",  "span<__half>",        "pointer<__nv_bfloat16>", "pointer<void>",
+      "pointer<char>",  "span<unsigned char>", "span<float2>",           "pointer<Color>",
+      "pointer<float*>"};
+  const std::vector<pl::Kernel> k = a.compile({.source = R"(
+    #include <peerlane/arguments.cuh>
+    struct __half { unsigned short bits; };
+    struct __nv_bfloat16;
+    enum Color : int {};
+    template <class T> __global__ void pointer(int, const T* __restrict__) {}
+    template <class T> __global__ void span(int, peerlane::Span<const T>) {}
+    template <class T> __global__ void tensor(int, peerlane::TensorSpan<T, 1>) {})"},
+                                              entries);
+  const pl::Buffer x = a.allocate(16);
+  const pl::Tensor row = pl::tensor(x, {4}, {4}, 4);
+  const auto launch = [&](std::size_t entry, Element element) {
+    const int first = 0;
+    std::array arguments{pl::detail::argument(first),
+                         entry == 2 ? pl::detail::argument(row) : pl::detail::argument(x)};
+    arguments[1].element = element;
+    pl::detail::Handles::launch(a, k[entry], nullptr, {}, arguments).get();
+  };
+  constexpr Element float64{Element::floating, 8};
+  constexpr Element float16{Element::floating, 2};
+  constexpr Element bfloat16{Element::bfloat, 2};
+  for (const std::size_t entry : {0U, 1U, 2U}) {
+    CAPTURE(entries[entry]);
+    for (const Element same :
+         {Element{Element::floating, 4}, Element{}, Element{Element::unsigned_integer, 1}})
+      CHECK_NOTHROW(launch(entry, same));
+    CHECK_FAILS(launch(entry, float64), invalid_argument, "argument 2", "of float64",
+                "takes float32");
+    CHECK_FAILS(launch(entry, {Element::signed_integer, 4}), invalid_argument, "int32", "float32");
+  }
+  CHECK_NOTHROW(launch(3, {Element::unsigned_integer, 4}));
+  CHECK_FAILS(launch(3, {Element::signed_integer, 8}), invalid_argument, "int64", "int32");
+  CHECK_NOTHROW(launch(4, {Element::boolean, 1}));
+  CHECK_FAILS(launch(4, {Element::signed_integer, 1}), invalid_argument, "int8", "bool");
+  CHECK_NOTHROW(launch(5, float16));
+  CHECK_FAILS(launch(5, bfloat16), invalid_argument, "of bfloat16", "takes float16");
+  CHECK_NOTHROW(launch(6, bfloat16));
+  CHECK_FAILS(launch(6, float16), invalid_argument, "of float16", "takes bfloat16");
+  for (std::size_t entry = 7; entry < entries.size(); ++entry) {
+    CAPTURE(entries[entry]);
+    CHECK_NOTHROW(launch(entry, float64));
+  }
 }
 
 TEST_CASE("checked mode drops an access out of range and fails that launch alone") {

@@ -63,6 +63,44 @@ TEST_CASE_FIXTURE(Cached, "a source whose includes cannot be foretold is never c
   CHECK(run() == std::pair(112, false));
 }
 
+TEST_CASE_FIXTURE(Cached, "a change is seen however the directive is spelt, cached or live") {
+  source.source = "#include <given.h>\n__global__ void k(int* x) { *x = INNER; }";
+  pl::write_file(scratch.path("by_macro.h"), "#define NAME <inner.h>\n#include NAME");
+  for (const char* directive : {"%:include <inner.h>", "#inc\\\nlude <in\\\r\nner.h>",
+                                "/**/ #\f/*\n*/ include/**/<inner.h>", "#include <by_macro.h>",
+                                "#define TEXT(x) #x\n#include TEXT(inner.h)"}) {
+    CAPTURE(directive);
+    source.headers["given.h"] = directive;
+    write_header("#define INNER 1");
+    const pl::Kernel live = rt.device(0).compile(source);
+    write_header("#define INNER 2");
+    CHECK(run() == std::pair(2, false));
+  }
+}
+
+TEST_CASE_FIXTURE(Cached,
+                  "a file that appears is seen: earlier or later on the path, or by a test") {
+  const pl::ScratchDirectory before;
+  const pl::ScratchDirectory after;
+  source.include_paths = {before.path(""), scratch.path(""), after.path("")};
+  source.source.insert(0, R"(
+    #define JOIN(a, b) a##b
+    #define OPTIONAL <optional.h>
+    #if JOIN(__has_, include)(OPTIONAL)
+    #undef DEFINED
+    #define DEFINED 200
+    #endif
+  )");
+  CHECK(run() == std::pair(111, false));
+  CHECK(run() == std::pair(111, true));
+  pl::write_file(after.path("optional.h"), "");
+  CHECK(run() == std::pair(211, false));
+  pl::write_file(before.path("outer.h"), "#include_next <outer.h>\n#undef INNER\n#define INNER 3");
+  CHECK(run() == std::pair(213, false));
+  write_header("#error edited");
+  CHECK_FAILS(run(), compile_failed, "edited");
+}
+
 TEST_CASE_FIXTURE(Cached,
                   "words in a comment do not turn the cache off, and CPATH is not searched") {
   source.source += "  // no #include needed, __TIMER";
@@ -77,9 +115,14 @@ TEST_CASE_FIXTURE(Cached, "one kernel never runs two versions of a header") {
   const Pair pair;
   if (pair.a.info().architecture == pair.b.info().architecture)
     return skip("it needs two architectures");
+  if (pair.node) return skip("a node's client cannot include this folder");
   const pl::Kernel kernel = pair.a.compile(source);
+  source.defines["HEADER"] = "<outer.h>";
+  source.source.replace(9, 9, "HEADER");
+  const pl::Kernel by_macro = pair.a.compile(source);
   write_header("#define INNER 2");
-  CHECK_FAILS(pair.b.launch(kernel, {}, pair.b.allocate(4)), compile_failed, "has changed");
+  for (const pl::Kernel& each : {kernel, by_macro})
+    CHECK_FAILS(pair.b.launch(each, {}, pair.b.allocate(4)), compile_failed, "has changed");
 }
 
 TEST_CASE_FIXTURE(Cached, "a damaged entry costs a recompile and a warning, and is replaced") {

@@ -1,8 +1,11 @@
 // What `compile` takes, and what it shares.
 #include <cmath>
+#include <filesystem>
 #include <thread>
 
+#include "api/handles.hpp"
 #include "base/files.hpp"
+#include "runtime/local_service.hpp"
 #include "tests/support/rig.hpp"
 
 namespace {
@@ -92,6 +95,114 @@ TEST_CASE("threads that ask for one kernel share one compile, and one load on ea
   CHECK(rt.stats().compiles == before + 1);
   for (int launches = 0; const pl::Kernel& kernel : kernels)
     CHECK(result_of(rt.device(0), kernel) == ++launches);
+}
+
+/// Compiles as a node does for its clients.
+struct Clients {
+  Clients() {
+    std::filesystem::create_directories(open + "/sub");
+    std::filesystem::create_directories(closed);
+    pl::write_file(open + "/value.h", "#define VALUE 5");
+    pl::write_file(secret, "#define VALUE 7");
+  }
+
+  [[nodiscard]] pl::Kernel compile(pl::backend::Unit unit) const {
+    auto& hosting = static_cast<pl::runtime::Hosting&>(pl::detail::Handles::service(rt));
+    return pl::detail::Handles::kernels(hosting.compile_unit(0, std::move(unit)), 1)[0];
+  }
+
+  /// The macro VALUE after `source`, which may read only `open` if it `is_confined`.
+  [[nodiscard]] int value_of(pl::KernelSource source, bool is_confined = true) const {
+    source.source += "\n__global__ void k(int* x) { *x = VALUE; }";
+    pl::backend::Unit unit{std::move(source), {"k"}, 1};
+    if (is_confined) unit.readable_folders = std::vector{open};
+    return result_of(rt.device(0), compile(std::move(unit)));
+  }
+
+  pl::ScratchDirectory scratch;
+  std::string open = scratch.path("open");
+  std::string closed = scratch.path("opened");
+  std::string secret = closed + "/secret.h";
+  pl::Runtime rt{{.devices = {rig().devices[0]}, .cache_dir = scratch.path("cache")}};
+};
+
+TEST_CASE_FIXTURE(Clients, "clients share the disk cache, and no __device__ variable") {
+  const pl::KernelSource source{.source = R"(
+    #ifdef __PEERLANE_HOST__
+    #pragma GCC visibility push(default)
+    #endif
+    template <class T> __device__ T count;
+    __global__ void k(int* x) { *x = ++count<int>; })"};
+  const std::uint64_t before = rt.stats().compiles;
+  const std::array kernels{compile({source, {"k"}, 1}), compile({source, {"k"}, 2}),
+                           compile({source, {"k"}, 1})};
+  CHECK(rt.stats().compiles == before + 1);
+  CHECK(result_of(rt.device(0), kernels[0]) == 1);
+  CHECK(result_of(rt.device(0), kernels[1]) == 1);
+  CHECK(result_of(rt.device(0), kernels[2]) == 2);
+}
+
+TEST_CASE_FIXTURE(Clients, "a confined client reads its own headers, and the open folders") {
+  pl::write_file(open + "/sub/up.h", "#include \"../value.h\"");
+  CHECK(value_of({.source = "#include <sub/up.h>", .include_paths = {open}}) == 5);
+  CHECK(value_of({.source = "#define PATH \"" + secret + "\"\n#include NAME // By a macro.",
+                  .name = secret,
+                  .defines = {{"NAME", "\"secret.h\""}},
+                  .headers = {{"secret.h", "#include \"" + open + "/value.h\""}}}) == 5);
+  CHECK_FAILS(value_of({.source = "#include \"absent.h\""}), compile_failed, "absent.h");
+}
+
+TEST_CASE_FIXTURE(Clients, "a confined client reads no other file, even if the cache has it") {
+  namespace fs = std::filesystem;
+  const std::string quoted = '"' + secret + '"';
+  const std::string include = "#include " + quoted;
+  REQUIRE(value_of({.source = include}, false) == 7);
+  fs::create_symlink(secret, open + "/link.h");
+  fs::create_directory_symlink(closed, open + "/away");
+  pl::write_file(open + "/onward.h", "#include NEXT");
+  const std::string from_tmpdir = fs::relative(secret, scratch.path(".."));
+  const std::vector<std::string> in_open{open};
+
+  const std::vector<pl::KernelSource> sources{
+      {.source = include},
+      {.source = "#include \"" + closed + "/absent.h\""},
+      {.source = "#include \"" + fs::relative(secret).string() + '"'},
+      {.source = "#include \"../" + from_tmpdir + '"'},
+      {.source = "#include \"secret.h\"", .name = closed + "/kernel.cu"},
+      {.source = "#include <../opened/secret.h>", .include_paths = in_open},
+      {.source = "#include <link.h>", .include_paths = in_open},
+      {.source = "#include <away/../opened/secret.h>", .include_paths = in_open},
+      {.include_paths = {closed}},
+      {.include_paths = {closed + "/absent"}},
+      {.include_paths = {open + "/away"}},
+      {.source = "#include <own.h>", .headers = {{"own.h", include}}},
+      {.source = "%:/**/inc\\\nlude_next " + quoted},
+      {.source = "#inc\\ \nlude " + quoted},
+      {.source = "// \\ \n" + include},
+      {.source = "//\r" + include},
+      {.source = "#import " + quoted},
+      {.source = "#if __has_include(" + quoted + ")\n#endif"},
+      {.source = "#include <onward.h>", .defines = {{"NEXT", quoted}}, .include_paths = in_open},
+      {.source = "#define UP ..\n#define NAME <UP/opened/secret.h>\n#include NAME",
+       .include_paths = in_open},
+      {.source = "#define TEXT(x) #x\n#include TEXT(" + secret + ")"},
+      {.source = "#line 1 " + quoted + "\n#include __FILE__"},
+      {.source = "#include A", .defines = {{"A", "/*"}, {"B", "*/ " + quoted}}}};
+  for (const pl::KernelSource& source : sources) {
+    CAPTURE(source.source);
+    CHECK_FAILS(value_of(source), unauthorized, "`.headers`", "`include_paths`");
+  }
+
+  // Both compilers predefine NULL, and GCC as __null.
+  CHECK_FAILS(value_of({.source = "#define __null " + quoted + "\n#include NULL"}), compile_failed);
+}
+
+TEST_CASE_FIXTURE(Clients, "an error shows no line of a file that only names the source") {
+  const pl::Failure failure = pl::attempt(
+      [&] { (void)value_of({.source = "#line 1 \"" + secret + "\"\noops", .name = secret}); });
+  REQUIRE(failure);
+  CHECK(failure->code() == pl::Errc::compile_failed);
+  CHECK(std::string_view(failure->what()).find("VALUE 7") == std::string::npos);
 }
 
 TEST_CASE("hooks run after each load and before each unload, which waits for queued work") {

@@ -22,7 +22,8 @@ std::vector<fs::path> files_in(const std::string& directory) {
   return {fs::directory_iterator(directory), fs::directory_iterator()};
 }
 
-TEST_CASE("an entry of format 1 is exactly these bytes, and any damage to it is a miss") {
+/// The file that holds `image` for the key "123456789".
+std::string entry_of_format(int format) {
   const auto number = [](std::uint64_t value) {
     return std::string(reinterpret_cast<const char*>(&value), 8);
   };
@@ -30,11 +31,14 @@ TEST_CASE("an entry of format 1 is exactly these bytes, and any damage to it is 
   for (const std::string& field :
        std::vector<std::string>{"123456789", "code", "k", {"p\0\0\0i\0\0\0", 8}, "j", "?"})
     body += number(field.size()) + field;
-  const std::string expected = "peerlane kernel 1\n" + number(pl::checksum(body)) + body;
+  return "peerlane kernel " + std::to_string(format) + "\n" + number(pl::checksum(body)) + body;
+}
 
+TEST_CASE("an entry of format 2 is exactly these bytes, and any damage to it is a miss") {
+  const std::string expected = entry_of_format(2);
   const pl::ScratchDirectory scratch;
   const std::string path =
-      scratch.path("995dc9bbdf1939fa-1.plk");  // The CRC's published check value.
+      scratch.path("995dc9bbdf1939fa-2.plk");  // The CRC's published check value.
   DiskCache cache(scratch.path(""), 1000);
   cache.store("123456789", image);
   REQUIRE(pl::read_file(path) == expected);
@@ -55,6 +59,25 @@ TEST_CASE("an entry of format 1 is exactly these bytes, and any damage to it is 
       REQUIRE_FALSE(cache.find("123456789"));
     }
   }
+}
+
+TEST_CASE("an entry of format 1 is neither read nor overwritten, and is evicted in its turn") {
+  const pl::ScratchDirectory scratch;
+  const test::Setting quiet("PEERLANE_LOG", "off");
+  const std::string old = scratch.path("995dc9bbdf1939fa-1.plk");
+  const std::string renamed = scratch.path("995dc9bbdf1939fa-2.plk");
+  for (const std::string& path : {old, renamed}) {
+    pl::write_file(path, entry_of_format(1));
+    fs::permissions(path, fs::perms::owner_all);
+    fs::last_write_time(path, fs::last_write_time(path) - 1h);
+  }
+  DiskCache cache(scratch.path(""), 2 * entry_of_format(2).size());
+  CHECK_FALSE(cache.find("123456789"));
+  cache.store("123456789", image);
+  CHECK(pl::read_file(old) == entry_of_format(1));
+  cache.store("a", image);
+  CHECK_FALSE(fs::exists(old));
+  CHECK((cache.find("123456789") && cache.find("a")));
 }
 
 TEST_CASE("past its limit the cache drops what was used longest ago, and no file of the user's") {

@@ -2,9 +2,11 @@
 #include "backend/cuda/nvrtc.hpp"
 
 #include <filesystem>
+#include <set>
 
 #include "backend/cuda/toolkit.hpp"
 #include "base/files.hpp"
+#include "base/manifest.hpp"
 #include "jit/program.hpp"
 #include "kernels/builtin_sources.hpp"
 #include "kernels/copy_kernels.hpp"
@@ -16,6 +18,15 @@ namespace {
 
 constexpr char32_t a_bool = 'o' | 1 << 8;
 constexpr char32_t a_struct = 'o' | 1 << 9;
+
+/// Without the bits of their elements.
+std::u32string letters_of(const pl::backend::Image& image) {
+  std::u32string kinds = image.entries[0].kinds.value_or(U"");
+  for (char32_t& type : kinds) {
+    if ((type & pl::backend::of_scalars) != 0) type &= 0x7f;
+  }
+  return kinds;
+}
 
 pl::backend::Image compile(const std::string& source, const std::string& entry,
                            const char* target = "sm_90") {
@@ -30,9 +41,9 @@ TEST_CASE("NVRTC gives machine code, the entry's symbol and its parameters' kind
                                            "Lj1::k<int>");
   CHECK(image.code.starts_with("\177ELF"));
   CHECK(image.entries[0].symbol.starts_with("_ZN3Lj11kIiE"));
-  CHECK(image.entries[0].kinds == std::u32string{'p', 'f', 'i', a_struct, a_bool});
+  CHECK(letters_of(image) == std::u32string{'p', 'f', 'i', a_struct, a_bool});
   CHECK(compile("extern \"C\" __global__ void k() {}", "k").entries[0].symbol == "k");
-  CHECK(compile(test::kernel_text, "stall").entries[0].kinds == U"ppii");
+  CHECK(letters_of(compile(test::kernel_text, "stall")) == U"ppii");
   const std::string dependent = "__global__ void k() { cudaGridDependencySynchronize(); }";
   CHECK(compile(dependent, "k").code ==
         compile("#include <cuda_device_runtime_api.h>\n" + dependent, "k").code);
@@ -48,6 +59,113 @@ TEST_CASE("NVRTC compiles the device header, and the kernels that only a GPU run
   const pl::backend::ArrayType span(kinds[4]);
   CHECK((span.rank == 0 && span.checked && span.index_bytes == 8 && span.element_bytes == 4 &&
          span.alignment == 4));
+}
+
+TEST_CASE("NVRTC tells the element type of each pointer, Span and TensorSpan") {
+  const std::vector<std::pair<std::string, std::string>> cases{
+      {"const volatile float* __restrict__", "float32"},
+      {"double (*)[4]", "float64"},
+      {"size_t*", "uint64"},
+      {"signed char*", "int8"},
+      {"bool*", "bool"},
+      {"const half*", "float16"},
+      {"nv_bfloat16*", "bfloat16"},
+      {"__nv_fp8_e4m3*", "float8_e4m3fn"},
+      {"__nv_fp8_e5m2*", "float8_e5m2"},
+      {"peerlane::Span<const __half, int>", "float16"},
+      {"peerlane::TensorSpan<short, 8>", "int16"},
+      {"peerlane::Span<Large>", "bytes"},
+      {"char*", "bytes"},
+      {"cuda::std::byte*", "bytes"},
+      {"const void*", "bytes"},
+      {"float4*", "bytes"},
+      {"__half2*", "bytes"},
+      {"Box<__half>*", "bytes"},
+      {"__half**", "bytes"},
+      {"float", "bytes"}};
+  pl::backend::Unit unit{{.source = R"(
+    #include <cuda_fp8.h>
+    #include <cuda/std/cstddef>
+    #include <peerlane/arguments.cuh>
+    struct Large { char bytes[16383]; };
+    template <class> struct Box;
+    __global__ void k(int)"},
+                         {"k"}};
+  for (const auto& [type, name] : cases) unit.source.source += ", " + type;
+  unit.source.source += ") {}";
+  pl::jit::add_device_header(unit.source);
+  const std::u32string kinds =
+      pl::backend::cuda::compile(unit, "sm_90", 13000).entries[0].kinds.value_or(U"");
+  REQUIRE(kinds.size() == cases.size() + 1);
+  for (std::size_t i = 0; i < cases.size(); ++i) {
+    CAPTURE(cases[i].first);
+    CHECK(pl::name_of(pl::backend::Parameter{.type = kinds[i + 1]}.element()) == cases[i].second);
+  }
+  CHECK(pl::backend::ArrayType(kinds[10]).element_bytes == 2);
+  CHECK(pl::backend::ArrayType(kinds[12]).element_bytes == 16383);
+  CHECK_NOTHROW(compile("typedef unsigned short __half; __global__ void k(__half*) {}", "k"));
+}
+
+TEST_CASE("a confined unit may use the Toolkit, and cannot leave it or steer its includes") {
+  const std::vector<std::string> system = pl::backend::cuda::system_includes(13000);
+  const auto find = [&](const pl::KernelSource& source) {
+    return pl::jit::find_includes({source, {"k"}, 1, std::vector<std::string>{}}, system);
+  };
+  CHECK(find({.source = R"(
+    #include "cuda_fp16.h"
+    #include <cuda_fp8.h>
+    #include <mma.h>
+    #include <cooperative_groups/reduce.h>
+    #include <cuda/barrier>
+    #include <cuda/std/complex>
+    #include <cub/cub.cuh>)"})
+            .is_cacheable);
+
+  const pl::ScratchDirectory scratch;
+  pl::write_file(scratch.path("memory.h"), "#error secret");
+  const std::string climb = std::filesystem::relative(scratch.path(""), system.at(0));
+  CHECK_FAILS(find({.source = "#include <" + climb + "/memory.h>"}), unauthorized, "memory.h");
+  const pl::KernelSource steered{.source = "#include <thrust/universal_allocator.h>",
+                                 .defines = {{"__THRUST_DEVICE_SYSTEM_ROOT", "elsewhere"}}};
+  CHECK_FALSE(pl::jit::find_includes({steered, {"k"}}, system).is_cacheable);
+  CHECK_FAILS(find({.source = steered.source,
+                    .defines = {{"__THRUST_DEVICE_SYSTEM_MEMORY_HEADER",
+                                 '"' + scratch.path("memory.h") + '"'}}}),
+              unauthorized, "memory.h", "universal_allocator.h");
+}
+
+TEST_CASE("a file of the user's that a Toolkit header includes is in the key") {
+  const pl::ScratchDirectory scratch;
+  const pl::backend::Unit unit{{.source = "#include <cuda_fp16.h>\n#include <cuda/std/cstdint>",
+                                .include_paths = {scratch.path("")}},
+                               {"k"}};
+  const auto fingerprint = [&] {
+    return pl::jit::find_includes(unit, pl::backend::cuda::system_includes(13000)).fingerprint;
+  };
+  std::set<std::string> seen{fingerprint()};
+  CHECK(seen.contains(fingerprint()));
+  std::filesystem::create_directory(scratch.path("nv"));
+  for (const char* text : {"#error one", "#error two"}) {
+    pl::write_file(scratch.path("nv/target"), text);
+    CHECK(seen.insert(fingerprint()).second);
+    CHECK_FAILS(pl::backend::cuda::compile(unit, "sm_90", 13000), compile_failed, text);
+  }
+}
+
+TEST_CASE("NVRTC shows no line of a file that only names the source") {
+  const pl::ScratchDirectory scratch;
+  const std::string path = scratch.path("real.cu");
+  pl::write_file(path, "secret\nsecret\nsecret\n");
+  const pl::KernelSource source{.source = "#line 1 \"" + path + "\"\n__global__ void k() { oops; }",
+                                .name = path,
+                                .line_info = true};
+  const pl::Failure failure = pl::attempt([&] {
+    pl::backend::cuda::compile({source, {"k"}}, "sm_90", 13000);
+  });
+  REQUIRE(failure);
+  const std::string_view message = failure->what();
+  CHECK(message.find("oops;") != std::string::npos);
+  CHECK(message.find("secret") == std::string::npos);
 }
 
 TEST_CASE("NVRTC gets the options, the device's own features, CCCL and mangled names") {

@@ -184,7 +184,7 @@ Image compile(const Unit& unit, const std::string& architecture, int driver_vers
   const KernelSource& source = unit.source;
   const std::string target = target_of(api, source, architecture);
   const std::string text = fmt::format("{}template <class> __device__ char __peerlane_kinds;\n{}",
-                                       prelude, numbered_source(source, source.source));
+                                       prelude, numbered_source(unit, source.source));
 
   std::vector<const char*> header_names;
   std::vector<const char*> header_texts;

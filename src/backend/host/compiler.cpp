@@ -74,7 +74,8 @@ const std::string& shim() {
   return text;
 }
 
-/// Like NVRTC, it gets no standard headers. A frame may take half of a fiber's stack.
+/// Like NVRTC, it gets no standard headers. A frame may take half of a fiber's stack. The loader
+/// would make one variable of a unique symbol in all the modules that export it.
 std::vector<std::string> command_for(const KernelSource& source) {
   std::vector<std::string> command = {environment("PEERLANE_HOST_CXX", "c++"),
                                       "-std=c++20",
@@ -85,6 +86,7 @@ std::vector<std::string> command_for(const KernelSource& source) {
                                       "-nostdinc",
                                       "-nodefaultlibs",
                                       "-fvisibility=hidden",
+                                      "-fno-gnu-unique",
                                       "-fno-exceptions",
                                       "-fno-rtti",
                                       "-fno-threadsafe-statics",
@@ -131,7 +133,7 @@ Image compile(const Unit& unit) {
   Image image;
   std::string text =
       fmt::format("{}{}#line 1 \"{}\"\n", shim(),
-                  numbered_source(source, bind_dynamic_shared(source.source)), entry_file);
+                  numbered_source(unit, bind_dynamic_shared(source.source)), entry_file);
   for (const std::string& entry : unit.entries) {
     image.entries.push_back({fmt::format("peerlane_entry_{}", image.entries.size())});
     text += fmt::format(

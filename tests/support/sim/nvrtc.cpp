@@ -33,8 +33,9 @@ backend::Image compile_once(const backend::Unit& unit) {
   static std::map<std::string, backend::Image> images;
   const std::lock_guard lock(mutex);
   const std::string key = fmt::format("{}\n{}", fmt::join(unit.entries, "\n"),
-                                      backend::numbered_source(unit.source, unit.source.source));
-  if (!images.contains(key) || key.find("#include") != std::string::npos) {
+                                      backend::numbered_source(unit, unit.source.source));
+  if (!images.contains(key) || key.find("include") != std::string::npos ||
+      !unit.source.include_paths.empty()) {
     backend::Image image = backend::host::compile(unit);
     const backend::host::HostModule module(image);
     for (std::size_t i = 0; i < image.entries.size(); ++i) {
@@ -87,7 +88,11 @@ nvrtcResult nvrtcCreateProgram(nvrtcProgram* prog, const char* src, const char* 
   peerlane::KernelSource& source = (*prog)->unit.source;
   std::istringstream lines{
       std::string(text.substr(text.find('\n', text.find("__peerlane_kinds;")) + 1))};
-  for (std::string line; std::getline(lines, line) && line.starts_with("#define ");) {
+  for (std::string line; std::getline(lines, line) && !line.starts_with("#line ");) {
+    if (line.starts_with("#undef ")) {
+      (*prog)->unit.undefined.push_back(line.substr(7));
+      continue;
+    }
     const std::size_t gap = line.find(' ', 8);
     source.defines[line.substr(8, gap - 8)] = line.substr(gap + 1);
   }
