@@ -75,12 +75,14 @@ bool may_begin_line(std::string_view before) {
          before == "\xEF\xBB\xBF";
 }
 
-void add_tested(std::string_view line, Directives& found) {
-  for (auto at = line.find_first_of("\"<"); at != npos; at = line.find_first_of("\"<", at + 1)) {
-    const std::optional<HeaderName> name = HeaderName::parse(line.substr(at));
-    if (!name) continue;
-    found.tested.push_back(*name);
-    if (name->is_quoted) at += name->path.size() + 1;
+/// Those that begin the line or a macro's argument.
+void add_header_names(std::string_view line, std::vector<HeaderName>& names) {
+  while (true) {
+    if (const std::optional<HeaderName> name = HeaderName::parse(trim(line)))
+      names.push_back(*name);
+    const std::size_t next = line.find_first_of("(,");
+    if (next == npos) return;
+    line.remove_prefix(next + 1);
   }
 }
 
@@ -105,9 +107,13 @@ void read_directive(std::string_view text, Directives& found) {
                                   : rest_of_line(text));
   } else if (word == "define") {
     const std::string_view name = take_word();
-    if (!text.starts_with('(')) found.macros.emplace(name, rest_of_line(text));
+    const std::string body = rest_of_line(text);
+    const bool has_parameters = text.starts_with('(');
+    add_header_names(std::string_view(body).substr(has_parameters ? body.find(')') + 1 : 0),
+                     found.mentioned);
+    if (!has_parameters) found.macros.emplace(name, body);
   } else if (word == "if" || word == "elif") {
-    add_tested(rest_of_line(text), found);
+    add_header_names(rest_of_line(text), found.tested);
   }
 }
 

@@ -28,8 +28,10 @@ struct Directives {
 
   /// What follows each `#include`, or another directive that reads a file, without comments.
   std::vector<std::string> operands;
-  /// What `__has_include` may be asked, also through a macro.
+  /// The header names in conditions, and those that follow `__has_include`.
   std::vector<HeaderName> tested;
+  /// What looks like one in a macro's body, and so may reach `__has_include` too.
+  std::vector<HeaderName> mentioned;
   /// The bodies of the macros without parameters.
   std::multimap<std::string, std::string, std::less<>> macros;
   bool has_include_next = false;

@@ -7,6 +7,7 @@
 #include <mutex>
 #include <set>
 #include <unordered_map>
+#include <unordered_set>
 
 #include "backend/source_text.hpp"
 #include "base/checksum.hpp"
@@ -98,7 +99,7 @@ class Scanner {
   enum class Use {
     read,
     test,
-    /// A macro's body, which may be tested for, or be any other string.
+    /// It may be tested for, or be any other string.
     mention
   };
   struct File {
@@ -136,11 +137,12 @@ class Scanner {
       }
     }
     for (const HeaderName& name : directives.tested) follow(text, name, Use::test);
-    if (text.place == Place::toolkit) return;
-    if (directives.uses_clock || directives.has_computed_test) result_.is_cacheable = false;
-    for (const auto& [macro, body] : directives.macros) {
-      if (const auto name = HeaderName::parse(body)) follow(text, *name, Use::mention);
+    for (const HeaderName& name : directives.mentioned) {
+      // The Toolkit's strings are messages and PTX.
+      if (text.place != Place::toolkit || !name.is_quoted) follow(text, name, Use::mention);
     }
+    if (text.place != Place::toolkit && (directives.uses_clock || directives.has_computed_test))
+      result_.is_cacheable = false;
   }
 
   void expand_operands() {
@@ -193,6 +195,10 @@ class Scanner {
     // NVRTC keeps its predefined macros in a header that is no file.
     if (use == Use::read && name.path.find("__nv_nvrtc") != std::string::npos)
       give_up(text, "an include of NVRTC's own header");
+    // The Toolkit's headers name each other thousands of times.
+    if (text.place == Place::toolkit && use == Use::read && !name.is_quoted &&
+        !toolkit_names_.insert(name.path).second)
+      return;
     const auto is_header = [&](const fs::path& path) { return source_.headers.contains(path); };
     if ((text.place == Place::source || text.place == Place::header) && is_header(name.path) &&
         !text.directives->has_include_next)
@@ -284,6 +290,7 @@ class Scanner {
   std::set<std::string> identifiers_;
   std::unordered_map<std::string, File> files_;
   std::set<std::string> scanned_;
+  std::unordered_set<std::string> toolkit_names_;
   std::string toolkit_files_;
   Includes result_;
 };

@@ -85,8 +85,8 @@ TEST_CASE_FIXTURE(Cached,
   source.include_paths = {before.path(""), scratch.path(""), after.path("")};
   source.source.insert(0, R"(
     #define JOIN(a, b) a##b
-    #define OPTIONAL <optional.h>
-    #if JOIN(__has_, include)(OPTIONAL)
+    #define HAS_OPTIONAL() JOIN(__has_, include)(<optional.h>)
+    #if HAS_OPTIONAL()
     #undef DEFINED
     #define DEFINED 200
     #endif

@@ -73,7 +73,7 @@ TEST_CASE_FIXTURE(
   device.fill(second, 7U, {.stream = nullptr}).wait_on(nullptr);
   CHECK(values == std::array{0U, 0U, 7U, 7U});
 
-  device.receive(1, first).cancel();
+  device.receive(1, first, {.timeout = 1ms});
   first = {};
   CHECK_FAILS(device.read(second).get(), dependency_failed);
   CHECK_NOTHROW(device.read(device.wrap(values.data(), 8)).get());
