@@ -27,48 +27,10 @@ template <int = 0> __device__ void cudaTriggerProgrammaticLaunchCompletion() {
 }
 #endif
 namespace __peerlane {
-// The bits of `Parameter::element`, which are 0 unless T is a scalar. The codes are DLPack's.
-__host__ __device__ constexpr unsigned scalar(unsigned code, unsigned bytes) {
-  return 1 << 7 | bytes << 18 | code << 24;
-}
-template <unsigned N, unsigned M>
-__host__ __device__ constexpr bool ends_with(const char (&text)[N], const char (&end)[M]) {
-  for (unsigned i = 1; i <= M; ++i) {
-    if (i > N || text[N - i] != end[M - i]) return false;
-  }
-  return true;
-}
-// By name: a declaration of these structs would clash with a source's own typedef.
-template <class T> __host__ __device__ constexpr unsigned small_float() {
-#define __PEERLANE_NAMED(name, code, bytes) \
-  if (ends_with(__PRETTY_FUNCTION__, "= " #name "]")) return scalar(code, bytes);
-  __PEERLANE_NAMED(__half, 2, 2) __PEERLANE_NAMED(__nv_bfloat16, 4, 2)
-  __PEERLANE_NAMED(__nv_fp8_e4m3, 10, 1) __PEERLANE_NAMED(__nv_fp8_e5m2, 12, 1)
-  __PEERLANE_NAMED(__nv_fp8_e8m0, 14, 1)
-  return 0;
-}
-template <class T> struct Element { static constexpr unsigned bits = small_float<T>(); };
-template <class T> struct Element<const T> : Element<T> {};
-template <class T> struct Element<volatile T> : Element<T> {};
-template <class T> struct Element<const volatile T> : Element<T> {};
-#define __PEERLANE_SCALAR(T, code) \
-  template <> struct Element<T> { static constexpr unsigned bits = scalar(code, sizeof(T)); };
-__PEERLANE_SCALAR(bool, 6) __PEERLANE_SCALAR(signed char, 0)
-__PEERLANE_SCALAR(float, 2) __PEERLANE_SCALAR(double, 2)
-__PEERLANE_SCALAR(short, 0) __PEERLANE_SCALAR(unsigned short, 1)
-__PEERLANE_SCALAR(int, 0) __PEERLANE_SCALAR(unsigned, 1)
-__PEERLANE_SCALAR(long, 0) __PEERLANE_SCALAR(unsigned long, 1)
-__PEERLANE_SCALAR(long long, 0) __PEERLANE_SCALAR(unsigned long long, 1)
-__PEERLANE_SCALAR(char16_t, 1) __PEERLANE_SCALAR(char32_t, 1) __PEERLANE_SCALAR(wchar_t, 0)
-#ifndef __CUDACC_RTC__
-__PEERLANE_SCALAR(long double, 2)
-#endif
 // The bits above the letter are those of `Parameter::is_bool` and `is_struct`.
 template <class T> struct Kind {
   static constexpr unsigned type = 'o' | (__is_class(T) || __is_union(T)) << 9;
 };
-template <class T> struct Kind<T*> { static constexpr unsigned type = 'p' | Element<T>::bits; };
-template <class T, decltype(sizeof(0)) N> struct Kind<T (*)[N]> : Kind<T*> {};
 #define __PEERLANE_KIND(T, L) template <> struct Kind<T> { static constexpr unsigned type = L; };
 __PEERLANE_KIND(bool, 'o' | 1 << 8)
 __PEERLANE_KIND(float, 'f') __PEERLANE_KIND(double, 'f')
@@ -76,6 +38,38 @@ __PEERLANE_KIND(short, 'i') __PEERLANE_KIND(unsigned short, 'i')
 __PEERLANE_KIND(int, 'i') __PEERLANE_KIND(unsigned, 'i')
 __PEERLANE_KIND(long, 'i') __PEERLANE_KIND(unsigned long, 'i')
 __PEERLANE_KIND(long long, 'i') __PEERLANE_KIND(unsigned long long, 'i')
+template <class T, class U> constexpr bool same = false;
+template <class T> constexpr bool same<T, T> = true;
+// The bits of `Parameter::element`, which are 0 unless T is a scalar. The codes are DLPack's.
+template <class T> __host__ __device__ constexpr unsigned element() {
+#define __PEERLANE_SCALAR(code, bytes) unsigned(1 << 7 | (bytes) << 18 | (code) << 24)
+  if constexpr (same<T, bool>) {
+    return __PEERLANE_SCALAR(6, 1);
+  } else if constexpr (Kind<T>::type == 'f' || same<T, long double>) {
+    return __PEERLANE_SCALAR(2, sizeof(T));
+  } else if constexpr (Kind<T>::type == 'i' || same<T, signed char> || same<T, char16_t> ||
+                       same<T, char32_t> || same<T, wchar_t>) {
+    return __PEERLANE_SCALAR(T(-1) > T(0), sizeof(T));
+  } else if constexpr (__is_class(T)) {
+    // By name: a declaration of these structs would clash with a source's own typedef.
+    const struct { const char* end; unsigned length, code, bytes; } floats[] = {
+        {"= __half]", 9, 2, 2}, {"= __nv_bfloat16]", 16, 4, 2}, {"= __nv_fp8_e4m3]", 16, 10, 1},
+        {"= __nv_fp8_e5m2]", 16, 12, 1}, {"= __nv_fp8_e8m0]", 16, 14, 1}};
+    for (const auto& each : floats) {
+      const char* const end = __PRETTY_FUNCTION__ + sizeof(__PRETTY_FUNCTION__) - 1 - each.length;
+      unsigned i = 0;
+      while (i < each.length && end[i] == each.end[i]) ++i;
+      if (i == each.length) return __PEERLANE_SCALAR(each.code, each.bytes);
+    }
+  }
+  return 0;
+}
+template <class T> struct Element { static constexpr unsigned bits = element<T>(); };
+template <class T> struct Element<const T> : Element<T> {};
+template <class T> struct Element<volatile T> : Element<T> {};
+template <class T> struct Element<const volatile T> : Element<T> {};
+template <class T> struct Kind<T*> { static constexpr unsigned type = 'p' | Element<T>::bits; };
+template <class T, decltype(sizeof(0)) N> struct Kind<T (*)[N]> : Kind<T*> {};
 template <unsigned...> struct Kinds {};
 template <class... A> __device__ Kinds<Kind<A>::type...> kinds(void (*)(A...));
 }

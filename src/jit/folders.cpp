@@ -13,7 +13,7 @@ fs::path real_path(const fs::path& path) {
 
 Folders::Folders(const std::vector<std::string>& folders) {
   for (const std::string& folder : folders) {
-    if (const fs::path real = real_path(folder); !real.empty()) prefixes_.push_back(real / "");
+    if (!folder.empty()) prefixes_.push_back(fs::path(folder) / "");
   }
 }
 

@@ -12,6 +12,7 @@ std::filesystem::path real_path(const std::filesystem::path& path);
 /// Some folders, and all that lies under them.
 class Folders {
  public:
+  /// They are real paths.
   explicit Folders(const std::vector<std::string>& folders);
 
   /// `path` is absolute, and has no `..` in it. Its links are not followed.

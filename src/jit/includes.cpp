@@ -63,12 +63,15 @@ class Scanner {
  public:
   Scanner(const backend::Unit& unit, const std::vector<std::string>& system)
       : source_(unit.source), system_(system), toolkit_(system) {
-    if (unit.readable_folders) readable_.emplace(*unit.readable_folders);
+    if (!unit.readable_folders) return;
+    std::vector<std::string> folders = *unit.readable_folders;
+    for (std::string& folder : folders) folder = real_path(folder);
+    readable_.emplace(folders);
   }
 
   Includes run() && {
     for (const std::string& path : source_.include_paths) {
-      if (!is_allowed(real_path(path)))
+      if (readable_ && !is_allowed(real_path(path)))
         refuse(fmt::format("the node lets no client read the include path {}", quote(path)));
     }
     // With its defines, as the compiler gets it: one may open a comment that the source closes.

@@ -22,7 +22,7 @@ struct Includes {
 };
 
 /// It evaluates no conditions, and counts every file that a name could mean, so it errs only toward
-/// a recompile. `system` has the Toolkit's folders.
+/// a recompile. `system` has the real paths of the Toolkit's folders.
 ///
 /// For a unit with `readable_folders`, throws `unauthorized` unless it is sure that the compiler
 /// reads no other file. It reads none of those itself.

@@ -13,11 +13,11 @@ namespace {
 /// The images of one unit, all from the same files.
 class SourceImages {
  public:
-  SourceImages(backend::Unit unit, Includes includes, backend::Context& home, Compiler& compiler,
-               std::function<void()> on_changed)
+  SourceImages(backend::Unit unit, Includes includes, std::vector<std::string> system,
+               Compiler& compiler, std::function<void()> on_changed)
       : unit_(std::move(unit)),
         includes_(std::move(includes)),
-        system_(home.system_includes()),
+        system_(std::move(system)),
         compiler_(&compiler),
         on_changed_(std::move(on_changed)) {}
 
@@ -66,14 +66,14 @@ void add_device_header(KernelSource& source) {
   source.headers.try_emplace("peerlane/arguments.cuh", embedded::arguments);
 }
 
-Origin Origin::source(backend::Unit unit, Includes includes, backend::Context& home,
+Origin Origin::source(backend::Unit unit, Includes includes, std::vector<std::string> system,
                       Compiler& compiler, std::function<void()> on_changed) {
   Origin origin{.entries = unit.entries,
                 .load = {},
                 .hooks = std::exchange(unit.source.hooks, {}),
                 .loads_eagerly = !includes.is_complete};
-  origin.load =
-      SourceImages(std::move(unit), std::move(includes), home, compiler, std::move(on_changed));
+  origin.load = SourceImages(std::move(unit), std::move(includes), std::move(system), compiler,
+                             std::move(on_changed));
   return origin;
 }
 
@@ -130,8 +130,9 @@ std::shared_ptr<Program> Programs::find_or_add(backend::Unit unit, backend::Cont
   for (std::string& path : unit.source.include_paths) {
     if (!path.empty()) path = std::filesystem::absolute(path);
   }
+  std::vector<std::string> system = context.system_includes();
   // First, so that a client does not learn which forbidden folders exist.
-  Includes includes = find_includes(unit, context.system_includes());
+  Includes includes = find_includes(unit, system);
   check_include_paths(unit.source);
 
   const bool hooked = unit.source.hooks.after_load || unit.source.hooks.before_unload;
@@ -142,9 +143,10 @@ std::shared_ptr<Program> Programs::find_or_add(backend::Unit unit, backend::Cont
     const std::lock_guard lock(mutex_);
     if (key) live_.erase(*key);
   };
-  auto program = std::make_shared<Program>(
-      Origin::source(std::move(unit), std::move(includes), context, compiler_, stop_sharing),
-      device_count_);
+  auto program =
+      std::make_shared<Program>(Origin::source(std::move(unit), std::move(includes),
+                                               std::move(system), compiler_, stop_sharing),
+                                device_count_);
   if (!key) return program;
 
   const std::lock_guard lock(mutex_);

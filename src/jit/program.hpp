@@ -27,9 +27,9 @@ struct Loaded {
 
 /// Where a program's modules come from.
 struct Origin {
-  /// Compiled once for each architecture. `includes` are what `home` finds now; `on_changed` is
-  /// called if they are others after the first compile.
-  static Origin source(backend::Unit unit, Includes includes, backend::Context& home,
+  /// Compiled once for each architecture. `includes` are those found now with `system`;
+  /// `on_changed` is called if they are others after the first compile.
+  static Origin source(backend::Unit unit, Includes includes, std::vector<std::string> system,
                        Compiler& compiler, std::function<void()> on_changed);
   /// Reads the image now. It has a path or code.
   static Origin image(const KernelImage& image, const std::vector<std::string>& entries);

@@ -117,8 +117,8 @@ std::string target_of(const Nvrtc& api, const KernelSource& source,
   return source.target.empty() && number >= 90 ? named + "a" : named;
 }
 
-std::vector<std::string> options_for(const Nvrtc& api, const KernelSource& source,
-                                     const std::string& target) {
+std::vector<std::string> options_for(const KernelSource& source, const std::string& target,
+                                     const std::vector<std::string>& system) {
   // By default it would change the whole process's stack limit.
   std::vector<std::string> options{"--gpu-architecture=" + target, "--std=c++20",
                                    "--modify-stack-limit=false"};
@@ -126,8 +126,7 @@ std::vector<std::string> options_for(const Nvrtc& api, const KernelSource& sourc
   if (source.line_info) options.emplace_back("--generate-line-info");
   for (const std::string& path : source.include_paths)
     options.push_back("--include-path=" + fs::absolute(path).string());
-  for (const std::string& path : header_directories(api.file))
-    options.push_back("--include-path=" + path);
+  for (const std::string& path : system) options.push_back("--include-path=" + path);
   return options;
 }
 
@@ -169,14 +168,15 @@ std::string recipe(const KernelSource& source, const std::string& architecture,
   const Nvrtc& api = nvrtc(driver_version);
   std::string text = fmt::format("{} {}\nprelude {:016x}\n", api.name(), file_identity(api.file),
                                  checksum(prelude));
+  const std::vector<std::string> system = header_directories(api.file);
   // The Toolkit's headers change only together, and with these.
-  for (const std::string& directory : header_directories(api.file)) {
+  for (const std::string& directory : system) {
     text += fmt::format("{} {}\n", file_identity(directory + "/cuda_fp16.h"),
                         file_identity(directory + "/cuda/std/__cccl/version.h"));
   }
   return fmt::format(
       "{}{}\n", text,
-      fmt::join(options_for(api, source, target_of(api, source, architecture)), " "));
+      fmt::join(options_for(source, target_of(api, source, architecture), system), " "));
 }
 
 Image compile(const Unit& unit, const std::string& architecture, int driver_version) {
@@ -203,7 +203,8 @@ Image compile(const Unit& unit, const std::string& architecture, int driver_vers
     api.check(api.nvrtcAddNameExpression(program, kinds_expression(entry).c_str()));
   }
 
-  const std::vector<std::string> options = options_for(api, source, target);
+  const std::vector<std::string> options =
+      options_for(source, target, header_directories(api.file));
   std::vector<const char*> words(options.size());
   std::transform(options.begin(), options.end(), words.begin(),
                  [](const std::string& option) { return option.c_str(); });
