@@ -31,7 +31,6 @@ namespace __peerlane {
 template <class T> struct Kind {
   static constexpr unsigned type = 'o' | (__is_class(T) || __is_union(T)) << 9;
 };
-template <class T> struct Kind<T*> { static constexpr unsigned type = 'p'; };
 #define __PEERLANE_KIND(T, L) template <> struct Kind<T> { static constexpr unsigned type = L; };
 __PEERLANE_KIND(bool, 'o' | 1 << 8)
 __PEERLANE_KIND(float, 'f') __PEERLANE_KIND(double, 'f')
@@ -39,6 +38,38 @@ __PEERLANE_KIND(short, 'i') __PEERLANE_KIND(unsigned short, 'i')
 __PEERLANE_KIND(int, 'i') __PEERLANE_KIND(unsigned, 'i')
 __PEERLANE_KIND(long, 'i') __PEERLANE_KIND(unsigned long, 'i')
 __PEERLANE_KIND(long long, 'i') __PEERLANE_KIND(unsigned long long, 'i')
+template <class T, class U> constexpr bool same = false;
+template <class T> constexpr bool same<T, T> = true;
+// The bits of `Parameter::element`, which are 0 unless T is a scalar. The codes are DLPack's.
+template <class T> __host__ __device__ constexpr unsigned element() {
+#define __PEERLANE_SCALAR(code, bytes) unsigned(1 << 7 | (bytes) << 18 | (code) << 24)
+  if constexpr (same<T, bool>) {
+    return __PEERLANE_SCALAR(6, 1);
+  } else if constexpr (Kind<T>::type == 'f' || same<T, long double>) {
+    return __PEERLANE_SCALAR(2, sizeof(T));
+  } else if constexpr (Kind<T>::type == 'i' || same<T, signed char> || same<T, char16_t> ||
+                       same<T, char32_t> || same<T, wchar_t>) {
+    return __PEERLANE_SCALAR(T(-1) > T(0), sizeof(T));
+  } else if constexpr (__is_class(T)) {
+    // By name: a declaration of these structs would clash with a source's own typedef.
+    const struct { const char* end; unsigned length, code, bytes; } floats[] = {
+        {"= __half]", 9, 2, 2}, {"= __nv_bfloat16]", 16, 4, 2}, {"= __nv_fp8_e4m3]", 16, 10, 1},
+        {"= __nv_fp8_e5m2]", 16, 12, 1}, {"= __nv_fp8_e8m0]", 16, 14, 1}};
+    for (const auto& each : floats) {
+      const char* const end = __PRETTY_FUNCTION__ + sizeof(__PRETTY_FUNCTION__) - 1 - each.length;
+      unsigned i = 0;
+      while (i < each.length && end[i] == each.end[i]) ++i;
+      if (i == each.length) return __PEERLANE_SCALAR(each.code, each.bytes);
+    }
+  }
+  return 0;
+}
+template <class T> struct Element { static constexpr unsigned bits = element<T>(); };
+template <class T> struct Element<const T> : Element<T> {};
+template <class T> struct Element<volatile T> : Element<T> {};
+template <class T> struct Element<const volatile T> : Element<T> {};
+template <class T> struct Kind<T*> { static constexpr unsigned type = 'p' | Element<T>::bits; };
+template <class T, decltype(sizeof(0)) N> struct Kind<T (*)[N]> : Kind<T*> {};
 template <unsigned...> struct Kinds {};
 template <class... A> __device__ Kinds<Kind<A>::type...> kinds(void (*)(A...));
 }
@@ -51,10 +82,12 @@ std::string file_name(const KernelSource& source) {
   return name;
 }
 
-std::string numbered_source(const KernelSource& source, std::string_view text) {
+std::string numbered_source(const Unit& unit, std::string_view text) {
+  const KernelSource& source = unit.source;
   constexpr std::string_view byte_order_mark = "\xEF\xBB\xBF";
   if (text.starts_with(byte_order_mark)) text.remove_prefix(byte_order_mark.size());
   std::string macros;
+  for (const std::string& name : unit.undefined) macros += fmt::format("#undef {}\n", name);
   for (const auto& [name, value] : source.defines)
     macros += fmt::format("#define {} {}\n", name, value);
   if (source.checked) macros += "#define PEERLANE_CHECKED 1\n";
