@@ -4,6 +4,19 @@
 #include "transfer/peers/peers.hpp"
 
 namespace peerlane::runtime {
+namespace {
+
+Failure expiry_of(TransferOperation& half, transfer::Peers& peers, std::string_view wait) {
+  if (half.is_remote) {
+    const transfer::Exchange& exchange = *half.remote()->exchange;
+    if (exchange.closing) return exchange.closing;
+    if (Failure loss = peers.loss_behind(exchange, half.deadline - half.posted)) return loss;
+  }
+  return make_failure(Errc::timeout, "timed out: {}; post what it waits for, or raise `.timeout`",
+                      wait);
+}
+
+}  // namespace
 
 // A peer may have been told that the bytes are in place, and then the half must not fail here.
 bool Scheduler::stop(TransferOperation& half, const Failure& cause) {
@@ -31,12 +44,8 @@ void Scheduler::watch_deadlines() {
         const std::string text = fmt::format(
             "{} has waited {:.3g} s for {}", full_name(half),
             seconds((due.expired ? half.deadline : now) - half.posted), waits_for(half, peers_));
-        if (due.expired && half.is_remote && half.remote()->exchange->closing) {
-          stop(half, half.remote()->exchange->closing);
-        } else if (due.expired) {
-          stop(half,
-               make_failure(Errc::timeout,
-                            "timed out: {}; post what it waits for, or raise `.timeout`", text));
+        if (due.expired) {
+          stop(half, expiry_of(half, peers_, text));
         } else {
           section.extras().warnings.push_back(fmt::format(
               "{}; pending() lists all {} unfinished operations", text, stats_.pending));

@@ -48,7 +48,8 @@ int all_to_all(const pl::Runtime& rt, std::uint64_t rank, const std::string& fol
     std::vector<std::pair<pl::Buffer, pl::Transfer>> got;
     std::vector<pl::Transfer> sent;
     for (const std::uint64_t other : others) {
-      const pl::TransferOptions options{.peer = std::to_string(other), .timeout = 5 * patience};
+      const pl::TransferOptions options{.peer = std::to_string(other),
+                                        .timeout = pl::Timeout::unless_lost(5 * patience)};
       const pl::Buffer y = device.allocate(size_of(round));
       got.emplace_back(y, device.receive(0, y, options));
       sent.push_back(

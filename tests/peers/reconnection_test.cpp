@@ -116,7 +116,7 @@ TEST_CASE_FIXTURE(BehindProxy, "however often the link is cut, each receive gets
       });
       CHECK((!failure || std::string_view(failure->what()).find("timed out") == std::string::npos));
     }
-    CHECK(arrived < steps);
+    if (all == &transfers) CHECK(arrived < steps);
   }
   const pl::Transfer last = send(steps);
   CHECK(receive() == steps);
@@ -187,7 +187,9 @@ TEST_CASE_FIXTURE(Hub,
   const auto heard = rt.receive_message(1, {.peer = "b", .timeout = patience});
   CHECK_FAILS(rt.receive_message(2, {.peer = "b"}).get(), peer_lost);
   CHECK_FAILS(rt.receive_message(2, {"b", pl::Timeout::unless_lost(1h)}).get(), peer_lost);
-  CHECK_FALSE((got.wait_for(300ms) || heard.wait_for(0s)));
+  CHECK_FAILS(rt.receive_message(2, {"b", 1ms}).get(), timeout);
+  CHECK_FAILS(rt.receive_message(2, {"b", 400ms}).get(), peer_lost);
+  CHECK_FALSE((got.wait_for(0s) || heard.wait_for(0s)));
   const pl::Runtime worker = start_worker();
   worker.device(0).send(1, upload(worker.device(0), noise(4, 1)), {.peer = "a"});
   worker.send_message(1, noise(3, 2), {.peer = "a"});

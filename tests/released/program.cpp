@@ -68,6 +68,8 @@ void promises(const pl::Runtime& rt) {
   const pl::Device b = rt.device(1);
   const pl::Buffer x = upload(a, {1, 2});
   const pl::Buffer y = upload(b, {0, 0});
+  a.sync();
+  b.sync();
   const pl::Transfer waiting = b.receive(1, y, {.timeout = pl::forever});
   const pl::Pending listed = rt.pending().at(0);
   expect(listed.side == pl::Side::receive && listed.id == 1 && listed.device == 1, "pending()");

@@ -2,9 +2,18 @@
 #include <array>
 #include <cstring>
 
+#include "api/handles.hpp"
+#include "backend/cuda/context.hpp"
+#include "runtime/local_memory.hpp"
 #include "tools/bench/baseline_driver.hpp"
 
 namespace peerlane::bench {
+
+CUcontext context_of(const Buffer& buffer) {
+  const auto& context = *runtime::memory_of(detail::Handles::view(buffer)).state.context;
+  return dynamic_cast<const backend::cuda::CudaContext&>(context).handle();
+}
+
 namespace {
 
 using namespace backend::cuda;

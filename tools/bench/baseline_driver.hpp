@@ -18,9 +18,8 @@ Value attribute_of(const Buffer& buffer, CUpointer_attribute name) {
   return value;
 }
 
-inline CUcontext context_of(const Buffer& buffer) {
-  return attribute_of<CUcontext>(buffer, CU_POINTER_ATTRIBUTE_CONTEXT);
-}
+/// Of the buffer's device. The driver cannot tell: pool memory belongs to no context.
+CUcontext context_of(const Buffer& buffer);
 
 /// Orders a copy after its producer's stream, and its consumer's stream after the copy. Its calls
 /// need `from` to be current.

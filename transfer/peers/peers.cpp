@@ -331,6 +331,12 @@ std::string Peers::waits_for(const Exchange& half) {
   return half.is_ready ? fmt::format("its partner on {}, or the network", name) : "";
 }
 
+Failure Peers::loss_behind(const Exchange& half, std::chrono::nanoseconds waited) {
+  const std::lock_guard lock(hub_.mutex);
+  const PeerPtr peer = find(half.peer);
+  return peer && !peer->connection && waited >= own_.peer_timeout ? peer->loss : nullptr;
+}
+
 std::vector<PeerInfo> Peers::list() {
   const std::lock_guard lock(hub_.mutex);
   std::vector<PeerInfo> all;

@@ -68,6 +68,8 @@ class Peers {
   bool is_draining();
   bool is_connected(std::string_view name);
   std::string waits_for(const Exchange& half);
+  /// Why the peer of a half is lost, if it is and the half has waited `peer_timeout` for it.
+  Failure loss_behind(const Exchange& half, std::chrono::nanoseconds waited);
   std::vector<PeerInfo> list();
   std::vector<WaitingMessages> waiting_messages();
   [[nodiscard]] std::uint64_t refused_logins() const noexcept { return refused_logins_; }

@@ -81,7 +81,7 @@ void CudaContext::free(Space space, Extent extent) noexcept {
 
 Reach CudaContext::inspect(Extent extent) {
   if (segments.name_of(extent).id != 0 || unexported_.name_of(extent).id != 0) return Reach::peers;
-  const auto [reach, allocation] = inspect_pointer(handle(), !hold_.owned, ordinal_, extent);
+  const auto [reach, allocation] = inspect_pointer(handle(), ordinal_, extent);
   const bool is_closed =
       reach == Reach::peers && closed_.contains(allocation, extent.begin, peers_);
   return is_closed ? Reach::own_context : reach;

@@ -62,7 +62,7 @@ bool is_reachable(Address address) {
 
 }  // namespace
 
-Inspected inspect_pointer(CUcontext context, bool is_primary, int ordinal, Extent extent) {
+Inspected inspect_pointer(CUcontext context, int ordinal, Extent extent) {
   const Scope scope(context);
   const Attributes found(extent.begin);
   if (found.type != CU_MEMORYTYPE_DEVICE || found.managed != 0) {
@@ -74,10 +74,8 @@ Inspected inspect_pointer(CUcontext context, bool is_primary, int ordinal, Exten
     raise(Errc::invalid_argument, "{:#x} is memory of cuda:{}; wrap it on that device",
           extent.begin, found.ordinal);
   }
-  // A green context has a handle of its own, and shares the memory of the primary one. It may have
-  // ended or be another thread's, so it is not asked.
-  if (found.context != nullptr && found.context != context &&
-      !(is_primary && is_reachable(extent.begin))) {
+  // What was allocated under a green context reports the primary one.
+  if (found.context != nullptr && found.context != context) {
     raise(Errc::invalid_argument,
           "{:#x} is memory of another context on this GPU; the CUDA runtime's memory belongs to "
           "cuda:{}, without /private",

@@ -15,7 +15,7 @@ struct Inspected {
 };
 
 /// `Context::inspect` for a GPU.
-Inspected inspect_pointer(CUcontext context, bool is_primary, int ordinal, Extent extent);
+Inspected inspect_pointer(CUcontext context, int ordinal, Extent extent);
 
 /// A context of the same runtime that may write to another.
 struct Peer {

@@ -223,7 +223,7 @@ T* create(Registry<T>& registry) {
 }
 
 inline CUcontext without_green(CUcontext context) {
-  return context->primary != nullptr ? context->primary : context;
+  return context != nullptr && context->primary != nullptr ? context->primary : context;
 }
 
 inline void check_health(CUcontext context) {

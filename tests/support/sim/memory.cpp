@@ -87,7 +87,7 @@ void attributes(Call& call, unsigned count, CUpointer_attribute* names, void** v
       case CU_POINTER_ATTRIBUTE_MEMORY_TYPE: put(values[i], known != nullptr ? type : 0); break;
       case CU_POINTER_ATTRIBUTE_IS_MANAGED: put(values[i], 0U); break;
       case CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL: put(values[i], found.gpu); break;
-      case CU_POINTER_ATTRIBUTE_CONTEXT: put(values[i], found.context); break;
+      case CU_POINTER_ATTRIBUTE_CONTEXT: put(values[i], without_green(found.context)); break;
       case CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE:
         put(values[i], found.kind == Kind::pool ? known : nullptr);
         break;
