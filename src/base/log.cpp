@@ -1,14 +1,18 @@
 #include "base/log.hpp"
 
-#include <spdlog/logger.h>
-#include <spdlog/sinks/stdout_sinks.h>
+#include <spdlog/details/log_msg.h>
+#include <spdlog/pattern_formatter.h>
+#include <unistd.h>
 
 #include <atomic>
+#include <cstdlib>
 #include <memory>
 #include <string>
 
 #include "base/environment.hpp"
 #include "base/failure.hpp"
+#include "base/line_writer.hpp"
+#include "base/thread.hpp"
 
 namespace peerlane::log {
 namespace {
@@ -29,21 +33,50 @@ std::string level_name() {
   return setting != nullptr && !setting->name.empty() ? setting->name : default_level.load();
 }
 
-// A logger for each message: they are rare, and so nothing is left in spdlog's registry, which is
-// the application's, nothing dies before a runtime at exit, and no lock is inherited by a fork.
+// No logger is kept, so nothing is left in spdlog's registry, which is the application's.
+std::string line_of(spdlog::level::level_enum level, std::string_view message) {
+  spdlog::memory_buf_t line;
+  spdlog::pattern_formatter().format({"peerlane", level, {message.data(), message.size()}}, line);
+  return {line.data(), line.size()};
+}
+
+std::string drop_notice(std::uint64_t lines) {
+  return line_of(spdlog::level::warn,
+                 fmt::format("{} lines were dropped, since standard error took none", lines));
+}
+
+/// One process's way to standard error. None is ever freed, so that it outlasts each runtime at
+/// exit. A forked child leaves its parent's alone, with the lock and the lines that it may hold.
+struct Output {
+  const Output* parents = nullptr;
+  Birthplace birthplace{};
+  LineWriter writer{STDERR_FILENO, drop_notice};
+};
+std::atomic<const Output*> output{nullptr};
+
+const LineWriter& writer() {
+  const Output* known = output;
+  if (known != nullptr && !known->birthplace.forked()) return known->writer;
+  std::unique_ptr<const Output> made(new Output{known});
+  if (!output.compare_exchange_strong(known, made.get())) return known->writer;
+  if (known == nullptr) std::atexit(flush);
+  return made.release()->writer;
+}
+
 void write(spdlog::level::level_enum level, std::string_view message, bool requested = false) {
-  spdlog::logger logger("peerlane", std::make_shared<spdlog::sinks::stderr_sink_st>());
-  logger.set_level(spdlog::level::warn);
+  auto threshold = spdlog::level::warn;
   if (const std::string name = level_name(); !name.empty()) {
     if (const auto wanted = spdlog::level::from_str(name);
         wanted != spdlog::level::off || name == "off") {
-      logger.set_level(wanted);
+      threshold = wanted;
     } else if (level >= spdlog::level::warn) {
-      logger.warn("PEERLANE_LOG is {}; use info, warning, error or off", quote(name));
+      writer().write(
+          line_of(spdlog::level::warn,
+                  fmt::format("PEERLANE_LOG is {}; use info, warning, error or off", quote(name))));
     }
   }
-  if (requested && logger.level() != spdlog::level::off) logger.set_level(level);
-  logger.log(level, spdlog::string_view_t(message.data(), message.size()));
+  if (requested ? threshold != spdlog::level::off : level >= threshold)
+    writer().write(line_of(level, message));
 }
 
 }  // namespace
@@ -66,5 +99,8 @@ void info(std::string_view message) { write(spdlog::level::info, message); }
 void warning(std::string_view message) { write(spdlog::level::warn, message); }
 void error(std::string_view message) { write(spdlog::level::err, message); }
 void requested(std::string_view message) { write(spdlog::level::info, message, true); }
+void plain(std::string_view line) { writer().write(fmt::format("{}\n", line)); }
+
+void flush() { writer().flush(); }
 
 }  // namespace peerlane::log

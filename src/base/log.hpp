@@ -1,4 +1,5 @@
-// The library's log: standard error, at the level in PEERLANE_LOG (default `warning`).
+// The library's log: standard error, at the level in PEERLANE_LOG (default `warning`). A reader
+// that stops holds up no caller: see `LineWriter`.
 #pragma once
 
 #include <string_view>
@@ -19,5 +20,10 @@ void warning(std::string_view message);
 void error(std::string_view message);
 /// What an option has asked for: shown at any level but `off`.
 void requested(std::string_view message);
+/// A line as it is, whatever the level.
+void plain(std::string_view line);
+
+/// Gives the lines that wait a second to leave. `exit` does that by itself.
+void flush();
 
 }  // namespace peerlane::log

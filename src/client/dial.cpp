@@ -58,6 +58,9 @@ std::unique_ptr<net::Pipe> dial(std::string_view url, const ConnectOptions& opti
     raise(Errc::invalid_argument,
           "the timeout is {} ns and the name has {} bytes; give 10 ms or more, and 255 at most",
           options.timeout.count(), options.name.size());
+  if (options.space.size() > 255)
+    raise(Errc::invalid_argument, "the space's name has {} bytes; give 255 at most",
+          options.space.size());
   const auto patience =
       std::min<std::chrono::nanoseconds>(options.timeout, std::chrono::hours(1000));
 

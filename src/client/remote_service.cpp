@@ -1,5 +1,7 @@
 #include "client/remote_service.hpp"
 
+#include <unistd.h>
+
 #include "base/files.hpp"
 #include "client/dial.hpp"
 #include "client/launches.hpp"
@@ -27,6 +29,10 @@ std::string manifest_of(View view) {
   return view.manifest != nullptr ? view.manifest->encoded() : "";
 }
 
+RequestPtr describe(Link& link, const ConnectOptions& options) {
+  return link.call(Type::describe, encoded(options.name, options.space, getpid()));
+}
+
 struct RemoteStopwatch final : detail::Stopwatch {
   RemoteStopwatch(const std::shared_ptr<detail::Service>& owner, Link& link, std::uint64_t serial,
                   std::size_t index)
@@ -43,7 +49,7 @@ class RemoteService final : public detail::Service,
  public:
   RemoteService(std::string_view url, const ConnectOptions& options)
       : link_(dial(url, options), std::string(url)) {
-    const RequestPtr described = link_.call(Type::describe, encoded(options.name));
+    const RequestPtr described = describe(link_, options);
     std::uint64_t frame_bytes = 0;
     Decoder{described->answer}(address_, alignment_.device, alignment_.pinned, piece_limit_,
                                frame_bytes, devices_);
@@ -301,7 +307,9 @@ std::shared_ptr<detail::Service> open_remote(std::string_view url, const Connect
 }
 
 std::string fetch_status(std::string_view url, const ConnectOptions& options) {
-  return Link(dial(url, options, true), std::string(url)).call(Type::status)->answer;
+  Link link(dial(url, options, true), std::string(url));
+  describe(link, {});
+  return link.call(Type::status)->answer;
 }
 
 }  // namespace peerlane::client

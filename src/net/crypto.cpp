@@ -2,8 +2,14 @@
 
 #include <openssl/err.h>
 #include <openssl/hmac.h>
+#include <openssl/pem.h>
 #include <openssl/rand.h>
 #include <openssl/ssl.h>
+
+#include <algorithm>
+#include <array>
+#include <ctime>
+#include <vector>
 
 #include "base/failure.hpp"
 
@@ -41,6 +47,32 @@ void use_throwaway_certificate(SSL_CTX* context) {
                   X509_sign(certificate, key.get(), EVP_sha256()) > 0 &&
                   SSL_CTX_use_certificate(context, certificate) == 1 &&
                   SSL_CTX_use_PrivateKey(context, key.get()) == 1);
+}
+
+std::string date_of(const ASN1_TIME* time) {
+  std::tm parts{};
+  require_openssl(ASN1_TIME_to_tm(time, &parts) == 1);
+  std::array<char, 64> text{};
+  return {text.data(), std::strftime(text.data(), text.size(), "%F %T UTC", &parts)};
+}
+
+/// For each certificate of a PEM file, why it is not valid now; or nothing.
+std::vector<std::string> validity_faults(const std::string& path) {
+  std::vector<std::string> faults;
+  const std::unique_ptr<BIO, decltype(&BIO_free)> file(BIO_new_file(path.c_str(), "r"), BIO_free);
+  while (file) {
+    const std::unique_ptr<X509, decltype(&X509_free)> certificate(
+        PEM_read_bio_X509_AUX(file.get(), nullptr, nullptr, nullptr), X509_free);
+    if (!certificate) break;
+    const ASN1_TIME* const start = X509_get0_notBefore(certificate.get());
+    const ASN1_TIME* const end = X509_get0_notAfter(certificate.get());
+    faults.push_back(X509_cmp_current_time(end) < 0 ? "expired on " + date_of(end) + "; renew it"
+                     : X509_cmp_current_time(start) > 0
+                         ? "is not valid before " + date_of(start) + "; check the clock"
+                         : "");
+  }
+  ERR_clear_error();
+  return faults;
 }
 
 }  // namespace
@@ -105,6 +137,20 @@ TlsContext make_tls_context(const Tls& options) {
     SSL_CTX_set_verify(context, SSL_VERIFY_PEER | SSL_VERIFY_FAIL_IF_NO_PEER_CERT, nullptr);
   }
   return owned;
+}
+
+void check_validity(const Tls& options) {
+  make_tls_context(options);
+  const auto refuse = [](const char* what, const std::string& path, const std::string& fault) {
+    raise(Errc::invalid_argument, "tls.{} {} has a certificate that {}", what, quote(path), fault);
+  };
+  for (const std::string& fault : validity_faults(options.certificate_file)) {
+    if (!fault.empty()) refuse("certificate_file", options.certificate_file, fault);
+  }
+  // A bundle of authorities may well have some that are out of use.
+  const std::vector<std::string> faults = validity_faults(options.authority_file);
+  if (!faults.empty() && std::ranges::count(faults, "") == 0)
+    refuse("authority_file", options.authority_file, faults.front());
 }
 
 }  // namespace peerlane::net

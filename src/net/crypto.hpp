@@ -26,5 +26,8 @@ using TlsContext = std::unique_ptr<ssl_ctx_st, void (*)(ssl_ctx_st*)>;
 
 /// For both ends of TLS 1.3. Throws `invalid_argument` for files that it cannot use.
 TlsContext make_tls_context(const Tls& options);
+/// Throws `invalid_argument` as well if a certificate of `certificate_file`, or each of
+/// `authority_file`, has expired or is not valid yet.
+void check_validity(const Tls& options);
 
 }  // namespace peerlane::net

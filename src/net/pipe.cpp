@@ -44,17 +44,21 @@ const BIO_METHOD* quiet_sockets() {
   return method;
 }
 
-void await_socket(int socket, bool writes, std::chrono::nanoseconds patience) {
+// The time is counted in quarters, and one that has taken longer counts as no more. So a process
+// that was paused, perhaps together with the other end, still gives that time to be heard.
+void await_socket(int socket, bool writes, std::chrono::nanoseconds timeout) {
   using std::chrono::milliseconds;
-  const Time end = after(Clock::now(), patience);
-  for (pollfd watched{socket, static_cast<short>(writes ? POLLOUT : POLLIN), 0};;) {
-    const auto left = std::chrono::ceil<milliseconds>(
-        std::clamp<Clock::duration>(end - Clock::now(), {}, std::chrono::hours(500)));
-    if (poll(&watched, 1, end == never ? -1 : static_cast<int>(left.count())) > 0) return;
-    if (left.count() == 0)
-      raise(Errc::peer_lost, "it has {} for {:.3g} s", writes ? "taken no bytes" : "been silent",
-            seconds(patience));
+  const auto step = std::chrono::ceil<milliseconds>(
+      std::min<Clock::duration>(timeout / 4, std::chrono::hours(500)));
+  const bool is_endless = timeout == std::chrono::nanoseconds::max();
+  pollfd watched{socket, static_cast<short>(writes ? POLLOUT : POLLIN), 0};
+  for (Clock::duration waited{}; is_endless || waited < timeout;) {
+    const Time start = Clock::now();
+    if (poll(&watched, 1, is_endless ? -1 : static_cast<int>(step.count())) > 0) return;
+    waited += std::min<Clock::duration>(Clock::now() - start, step);
   }
+  raise(Errc::peer_lost, "it has {} for {:.3g} s", writes ? "taken no bytes" : "been silent",
+        seconds(timeout));
 }
 
 }  // namespace
@@ -130,6 +134,18 @@ void Pipe::skip(std::uint64_t count) {
 void Pipe::write(std::string_view bytes) {
   while (!bytes.empty())
     bytes.remove_prefix(move_some(const_cast<char*>(bytes.data()), bytes.size(), true));
+}
+
+bool Pipe::is_congested() const noexcept {
+  pollfd watched{socket_.get(), POLLOUT, 0};
+  return poll(&watched, 1, 0) == 0;
+}
+
+std::uint64_t Pipe::remote_pid() const noexcept {
+  ucred other{};
+  socklen_t size = sizeof other;
+  if (getsockopt(socket_.get(), SOL_SOCKET, SO_PEERCRED, &other, &size) != 0) return 0;
+  return static_cast<std::uint64_t>(other.pid);
 }
 
 void Pipe::shut(bool only_reading) noexcept {

@@ -32,6 +32,11 @@ class Pipe {
   [[nodiscard]] std::size_t buffered() const { return end_ - begin_; }
 
   void write(std::string_view bytes);
+  /// Whether the other end is far behind with taking what was written.
+  [[nodiscard]] bool is_congested() const noexcept;
+
+  /// Of a Unix socket whose other end this process can see; otherwise 0.
+  [[nodiscard]] std::uint64_t remote_pid() const noexcept;
 
   /// Any thread: fails the reads, and unless `only_reading` the writes, that wait or follow.
   void shut(bool only_reading = false) noexcept;

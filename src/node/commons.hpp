@@ -1,12 +1,13 @@
 #pragma once
 
-#include <atomic>
 #include <functional>
 #include <memory>
 
 #include "api/handles.hpp"
+#include "node/accounts.hpp"
 #include "node/config.hpp"
-#include "node/id_users.hpp"
+#include "node/peer_ids.hpp"
+#include "node/spaces.hpp"
 #include "node/tally.hpp"
 #include "node/turnstile.hpp"
 #include "runtime/local_service.hpp"
@@ -18,10 +19,7 @@ struct Commons {
   explicit Commons(Config settings)
       : config(std::move(settings)),
         hosting(runtime::open_local(config.runtime)),
-        runtime(detail::Handles::runtime(hosting)),
-        ids(1 << 16, [this](std::uint64_t id) {
-          attempt([&] { runtime.forget(id); });  // The runtime may have closed.
-        }) {
+        runtime(detail::Handles::runtime(hosting)) {
     for (std::size_t i = 0; i < runtime.device_count(); ++i) devices.push_back(runtime.device(i));
   }
 
@@ -29,13 +27,11 @@ struct Commons {
   const std::shared_ptr<runtime::Hosting> hosting;
   Runtime runtime;
   std::vector<Device> devices;
-  IdUsers ids;
+  Accounts accounts{config};
+  Spaces spaces{*hosting, config.limits.abandoned_message_bytes};
+  PeerIds peer_ids;
   Tally tally;
   Turnstile floods;
-  /// A write counts itself and then looks at the flag, and a stop does the reverse, so that the
-  /// stop waits for each that it lets go on.
-  std::atomic<unsigned> long_writes{0};
-  std::atomic<bool> is_draining{false};
   std::function<std::string()> status;  ///< As JSON.
 };
 

@@ -12,6 +12,7 @@
 #include "base/units.hpp"
 #include "net/address.hpp"
 #include "net/crypto.hpp"
+#include "net/handshake.hpp"
 #include "node/document.hpp"
 
 namespace peerlane::node {
@@ -94,6 +95,7 @@ Keys limit_keys(Config& config) {
           {"client_kernels", count_into(own.client_kernels)},
           {"client_handles", count_into(own.client_handles)},
           {"client_view_pieces", count_into(own.client_view_pieces)},
+          {"abandoned_message_bytes", size_into(own.abandoned_message_bytes)},
           {"client_timeout", time_into(own.client_timeout, 10ms)},
           {"drain_timeout", time_into(own.drain_timeout, 0ms)},
           {"peer_timeout", time_into(config.runtime.peer_timeout, 10ms)},
@@ -116,12 +118,16 @@ Keys limit_keys(Config& config) {
 }
 
 /// What cannot be looked at passes: the node may run as another user than its check does.
-void check_socket_path(const Value& value, const std::filesystem::path& path) {
+void check_folder(const Value& value, const std::filesystem::path& path) {
   std::error_code unknown;
-  if (const auto folder = status(path.parent_path(), unknown);
-      status_known(folder) && !is_directory(folder))
-    value.refuse(fmt::format("there is no folder {}; make it, or name another path",
-                             quote(path.parent_path().string())));
+  if (const auto folder = status(path, unknown); status_known(folder) && !is_directory(folder))
+    value.refuse(
+        fmt::format("there is no folder {}; make it, or name another path", quote(path.string())));
+}
+
+void check_socket_path(const Value& value, const std::filesystem::path& path) {
+  check_folder(value, path.parent_path());
+  std::error_code unknown;
   if (const auto there = status(path, unknown); exists(there) && !is_socket(there))
     value.refuse("a file that is no socket is there; name another path");
 }
@@ -154,6 +160,7 @@ class ConfigReader {
           [&](const Value& value) {
             config_.runtime.cache_dir = value.text().empty() ? "" : path_of(value, value.text());
           }},
+         {"include_paths", by(&ConfigReader::read_include_paths)},
          {"allow_host_kernels",
           [&](const Value& value) { config_.allow_host_kernels = value.flag(); }},
          {"log_level", by(&ConfigReader::read_level)}});
@@ -247,7 +254,13 @@ class ConfigReader {
     config_.metrics = fmt::format("tcp://{}", value.text());
     if (attempt([&] { (void)net::Url::parse(config_.metrics); }))
       value.refuse(
-          fmt::format("it is {}; give HOST:PORT, such as \"127.0.0.1:9400\"", value.shown()));
+          fmt::format("it is {}; give HOST:PORT, such as \"127.0.0.1:7400\"", value.shown()));
+  }
+
+  void read_include_paths(const Value& value) {
+    if (value.json == Document::Json::array()) return;
+    for (const Value& item : value.items(R"(["/opt/kernels/include"])"))
+      check_folder(item, config_.include_paths.emplace_back(path_of(item, item.text())));
   }
 
   void read_level(const Value& value) {
@@ -265,9 +278,8 @@ class ConfigReader {
 }  // namespace
 
 std::string read_secret_file(const std::string& path) {
-  std::string secret = read_text(path);
-  secret.erase(secret.find_last_not_of(" \t\r\n") + 1);
-  if (secret.empty())
+  std::string secret = read_small_file(path);
+  if (net::Credentials(secret, false).secret.empty())
     raise(Errc::invalid_argument, "{} is empty; fill it, as with `openssl rand -hex 32`",
           quote(path));
   return secret;

@@ -19,6 +19,7 @@ struct NodeLimits {
   std::uint64_t client_kernels = 4096;
   std::uint64_t client_handles = 1'000'000;
   std::uint64_t client_view_pieces = std::uint64_t{1} << 24;
+  std::uint64_t abandoned_message_bytes = std::uint64_t{1} << 30;
   std::chrono::nanoseconds client_timeout = std::chrono::minutes(1);
   std::chrono::nanoseconds drain_timeout = std::chrono::seconds(30);
 };
@@ -32,13 +33,14 @@ struct Config {
   NodeLimits limits{};
   bool allow_host_kernels = false;
   const char* log_level = "info";
+  std::vector<std::string> include_paths{};
 };
 
 /// Reads it and the files that it names, and opens no device or socket. Throws `invalid_argument`,
 /// with the file, the place and the fix.
 Config read_config(const std::string& path);
 
-/// Its text, without the white space at its end. Throws `invalid_argument`.
+/// Its bytes. Throws `invalid_argument`, also if they are all white space.
 std::string read_secret_file(const std::string& path);
 
 }  // namespace peerlane::node

@@ -4,6 +4,7 @@
 #include <iconv.h>
 
 #include <algorithm>
+#include <array>
 #include <filesystem>
 #include <numeric>
 #include <set>
@@ -21,13 +22,36 @@ using namespace std::string_view_literals;
 constexpr std::size_t longest_file = 1 << 20;
 constexpr int deepest = 16;
 
-/// By its byte-order mark, or by the zeros around a first letter of ASCII. Null for UTF-8.
-const char* encoding_of(std::string_view bytes) {
-  if (bytes.size() < 4) return nullptr;
-  if (bytes.substr(2, 2) == "\0\0"sv) return "UTF-32LE";
-  if (bytes.starts_with("\0\0"sv)) return "UTF-32BE";
-  if (bytes.starts_with("\xff\xfe") || bytes[1] == 0) return "UTF-16LE";
-  return bytes.starts_with("\xfe\xff") || bytes[0] == 0 ? "UTF-16BE" : nullptr;
+/// Each byte-order mark, and the encoding that it declares. The third is the start of the first.
+constexpr std::array<std::pair<std::string_view, const char*>, 4> byte_order_marks{
+    {{"\xff\xfe\0\0"sv, "UTF-32"},
+     {"\0\0\xfe\xff"sv, "UTF-32"},
+     {"\xff\xfe"sv, "UTF-16"},
+     {"\xfe\xff"sv, "UTF-16"}}};
+
+std::string to_utf8(std::string bytes, const char* encoding, const std::string& file) {
+  std::string text(2 * bytes.size(), '\0');
+  char* from = bytes.data();
+  char* to = text.data();
+  std::size_t left = bytes.size();
+  std::size_t room = text.size();
+  if (iconv_t converter = iconv_open("UTF-8", encoding); address_of(converter) != ~Address{0}) {
+    iconv(converter, &from, &left, &to, &room);
+    iconv_close(converter);
+  }
+  if (left != 0)
+    raise(Errc::invalid_argument, "{} cannot be read as {}; save it as UTF-8", quote(file),
+          encoding);
+  return text.substr(0, text.size() - room);
+}
+
+/// In UTF-8, which a file is unless its byte-order mark says otherwise; and without that mark.
+std::string read_text(const std::string& file) {
+  const std::string bytes = read_small_file(file);
+  for (const auto& [mark, encoding] : byte_order_marks) {
+    if (bytes.starts_with(mark)) return to_utf8(bytes, encoding, file);
+  }
+  return bytes.substr(bytes.starts_with("\xef\xbb\xbf") ? 3 : 0);
 }
 
 /// Tells how far the parser has read, which that does not.
@@ -82,7 +106,7 @@ std::size_t edit_distance(std::string_view one, std::string_view other) {
 
 }  // namespace
 
-std::string read_text(const std::string& file) {
+std::string read_small_file(const std::string& file) {
   std::error_code unknown;
   const bool is_stream = std::filesystem::is_character_file(file, unknown);
   if (const auto size = std::filesystem::file_size(file, unknown);
@@ -91,23 +115,7 @@ std::string read_text(const std::string& file) {
   std::string bytes;
   if (const Failure failure = attempt([&] { bytes = read_file(file); }))
     raise(Errc::invalid_argument, "{}", failure->what());
-
-  if (const char* const encoding = encoding_of(bytes)) {
-    std::string text(2 * bytes.size(), '\0');
-    char* from = bytes.data();
-    char* to = text.data();
-    std::size_t left = bytes.size();
-    std::size_t room = text.size();
-    if (iconv_t converter = iconv_open("UTF-8", encoding); address_of(converter) != ~Address{0}) {
-      iconv(converter, &from, &left, &to, &room);
-      iconv_close(converter);
-    }
-    if (left != 0)
-      raise(Errc::invalid_argument, "{} cannot be read as {}; save it as UTF-8", quote(file),
-            encoding);
-    bytes = text.substr(0, text.size() - room);
-  }
-  return bytes.starts_with("\xef\xbb\xbf") ? bytes.substr(3) : bytes;
+  return bytes;
 }
 
 std::string suggest(std::string_view given, const std::vector<std::string_view>& known) {
@@ -126,7 +134,10 @@ std::string suggest(std::string_view given, const std::vector<std::string_view>&
 
 Document::Document(std::string file) : file_(std::move(file)), text_(read_text(file_)) {
   if (const std::size_t zero = text_.find('\0'); zero != std::string::npos)
-    refuse_at(zero, "this is no text; save it as UTF-8");
+    refuse_at(
+        zero,
+        "it has a zero byte, as UTF-16 without a byte-order mark does; save it as UTF-8, as with "
+        "`iconv -f UTF-16LE -t UTF-8`");
   try {
     parse();
   } catch (const Json::parse_error& error) {

@@ -46,8 +46,8 @@ class Document {
   Json json_;
 };
 
-/// A file's text in UTF-8, whether it was saved so or as UTF-16 or 32, without its byte-order mark.
-std::string read_text(const std::string& file);
+/// The bytes of a file of up to 1 MiB.
+std::string read_small_file(const std::string& file);
 
 /// `did you mean 'x'?` if one is near, or else all of them.
 std::string suggest(std::string_view given, const std::vector<std::string_view>& known);

@@ -2,37 +2,35 @@
 
 #include <map>
 #include <mutex>
-#include <optional>
 
 #include "node/commons.hpp"
 
 namespace peerlane::node {
 
-/// One client's transfers and messages that have not settled. Thread-safe.
+/// One client's transfers and messages that have not settled, by serial. Thread-safe.
 class Halves {
  public:
-  struct Half {
-    detail::Ticket ticket;
-    detail::Completion* operation = nullptr;
-    std::optional<std::uint64_t> id;  ///< If `IdUsers` follows its turns.
-    Time posted = Clock::now();
-  };
-
   explicit Halves(Commons& commons) : commons_(commons) {}
 
-  /// It may have settled already.
-  void add(std::uint64_t serial, detail::Completion& operation, std::optional<std::uint64_t> id) {
-    operation.retain();
-    Half half{{commons_.hosting, &operation}, &operation, id};
+  /// Before a half with a peer is posted. Throws as `PeerIds::Claim` does.
+  void claim(std::uint64_t serial, PeerIds::Key key, std::uint64_t space) {
     const std::lock_guard lock(mutex_);
-    operation.settled() ? note(half)
-                        : void(open_.emplace_hint(open_.end(), serial, std::move(half)));
+    claims_.try_emplace(serial, commons_.peer_ids, std::move(key), space);
   }
 
-  /// Once it has settled.
+  /// It may have settled already.
+  void add(std::uint64_t serial, detail::Completion& operation) {
+    operation.retain();
+    Half half{{commons_.hosting, &operation}, &operation};
+    const std::lock_guard lock(mutex_);
+    if (!operation.settled()) open_.emplace_hint(open_.end(), serial, std::move(half));
+  }
+
+  /// Once it has settled or was refused, and before the client hears of that.
   void remove(std::uint64_t serial) {
     const std::lock_guard lock(mutex_);
-    if (const auto ended = open_.extract(serial)) note(ended.mapped());
+    open_.erase(serial);
+    claims_.erase(serial);
   }
 
   bool cancel(std::uint64_t serial) {
@@ -48,6 +46,14 @@ class Halves {
       commons_.hosting->abandon(*half.operation, cause, even_paired);
   }
 
+  /// Stops those with peers, paired or not.
+  void stop_with_peers(const Failure& cause) {
+    const std::lock_guard lock(mutex_);
+    for (const auto& [serial, half] : open_) {
+      if (claims_.contains(serial)) commons_.hosting->abandon(*half.operation, cause, true);
+    }
+  }
+
   /// How many there are, and the age of the oldest.
   std::pair<std::size_t, std::chrono::nanoseconds> census() {
     const std::lock_guard lock(mutex_);
@@ -56,13 +62,16 @@ class Halves {
   }
 
  private:
-  void note(const Half& half) {
-    if (half.id && half.operation->failure) commons_.ids.note_failure(*half.id);
-  }
+  struct Half {
+    detail::Ticket ticket;
+    detail::Completion* operation = nullptr;
+    Time posted = Clock::now();
+  };
 
   Commons& commons_;
   std::mutex mutex_;
-  std::map<std::uint64_t, Half> open_;  ///< By serial.
+  std::map<std::uint64_t, Half> open_;
+  std::map<std::uint64_t, PeerIds::Claim> claims_;
 };
 
 }  // namespace peerlane::node

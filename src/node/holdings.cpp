@@ -54,21 +54,21 @@ void Holdings::check_room() const {
 }
 
 const Buffer& Holdings::allocate(std::uint64_t handle, const Device& device, std::uint64_t bytes,
-                                 const AllocateOptions& options) {
+                                 const AllocateOptions& options, const AccountPtr& account) {
   check_room();
-  const auto fits = [&] { return bytes <= limits_.client_memory_bytes - *memory_bytes_; };
+  const auto fits = [&] { return bytes <= limits_.client_memory_bytes - account->memory_bytes; };
   if (!fits() && bytes <= limits_.client_memory_bytes) commons_.hosting->finish_started();
   if (!fits())
-    raise(
-        Errc::out_of_memory,
-        "this client has {} bytes and asks for {} more, and limits.client_memory_bytes is {}; drop "
-        "buffers, or ask for less",
-        memory_bytes(), bytes, limits_.client_memory_bytes);
-  *memory_bytes_ += bytes;
+    raise(Errc::out_of_memory,
+          "this client has {} bytes{} and asks for {} more, and limits.client_memory_bytes is {}; "
+          "drop buffers, or ask for less",
+          account->memory_bytes.load(), account->kept_buffers > 0 ? ", with its kept buffers," : "",
+          bytes, limits_.client_memory_bytes);
+  account->memory_bytes += bytes;
   std::shared_ptr<const void> charge(
-      this, [total = memory_bytes_, bytes](const void*) { *total -= bytes; });
-  return add(handle, Handles::buffer(commons_.hosting->allocate_owned(device.index(), bytes,
-                                                                      options, std::move(charge)),
+      this, [account, bytes](const void*) { account->memory_bytes -= bytes; });
+  return add(handle, Handles::buffer(commons_.hosting->allocate_zeroed(device.index(), bytes,
+                                                                       options, std::move(charge)),
                                      bytes));
 }
 

@@ -25,8 +25,9 @@ class Holdings {
 
   /// Before something is made: throws `resource_limit` if there is no room for one more.
   void check_room() const;
+  /// It counts against `account` while it lives, through queued work or `keep` too.
   const Buffer& allocate(std::uint64_t handle, const Device& device, std::uint64_t bytes,
-                         const AllocateOptions& options);
+                         const AllocateOptions& options, const AccountPtr& account);
   const Buffer& add(std::uint64_t handle, Buffer buffer);
 
   /// Throws `resource_limit` if this client has its share of open ones.
@@ -41,8 +42,6 @@ class Holdings {
   void release(std::uint64_t handle);
   void release_all();
 
-  /// Of its allocations that live, through queued work or `keep` too.
-  [[nodiscard]] std::uint64_t memory_bytes() const noexcept { return *memory_bytes_; }
   std::atomic<std::uint64_t> handle_count{0};
   std::atomic<std::uint64_t> kernel_count{0};
 
@@ -55,8 +54,6 @@ class Holdings {
   boost::unordered_flat_map<std::uint64_t, std::variant<Buffer, Profile>> held_;
   boost::unordered_flat_set<std::uint64_t> open_profiles_;
   std::uint64_t view_pieces_ = 0;
-  const std::shared_ptr<std::atomic<std::uint64_t>> memory_bytes_ =
-      std::make_shared<std::atomic<std::uint64_t>>(0);
   mutable SpinMutex kernels_mutex_;
   boost::unordered_flat_map<std::uint64_t, Kernels> kernels_;
 };

@@ -58,7 +58,8 @@ void add_transfers(Page& page, const Tally::Counts& counts) {
     page.add(count, route(i), "_count");
   }
 
-  page.family("failures_total", "counter", "Requests that failed or were refused.");
+  page.family("failures_total", "counter",
+              "Requests that failed, and requests and logins that were refused.");
   for (std::size_t code = 1; code < counts.failures.size(); ++code)
     page.add(counts.failures[code], label("code", to_string(static_cast<Errc>(code))));
 }
@@ -83,7 +84,10 @@ void add_memory(Page& page, const std::vector<Device>& devices) {
 
 std::string metrics_text(Commons& commons, const Snapshot& snapshot) {
   Page page;
-  add_transfers(page, commons.tally.counts());
+  Tally::Counts counts = commons.tally.counts();
+  counts.failures[static_cast<std::size_t>(Errc::unauthorized)] +=
+      commons.hosting->refused_logins();
+  add_transfers(page, counts);
   add_memory(page, commons.devices);
 
   std::uint64_t halves = 0;
@@ -102,6 +106,8 @@ std::string metrics_text(Commons& commons, const Snapshot& snapshot) {
       .add(stats.pending);
   page.family("failed_turns", "gauge", "Halves that failed unpaired, and keep their turn.")
       .add(stats.failed_turns);
+  page.family("dropped_messages_total", "counter", "Messages that were dropped with their space.")
+      .add(commons.spaces.dropped_messages());
   page.family("compiles_total", "counter", "Runs of a compiler.").add(stats.compiles);
   page.family("kernel_cache_hits_total", "counter", "Kernels that the disk cache had.")
       .add(stats.cache_hits);

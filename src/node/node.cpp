@@ -64,26 +64,28 @@ class ServingNode final : public Node {
     std::unique_lock lock(mutex_);
     if (stopping_) return 0;
     stopping_ = cause;
-    commons_.is_draining = true;
     commons_.hosting->drain(cause);  // Under the mutex, so that /healthz never tells of it early.
     lock.unlock();
-    const auto is_busy = [&] {
-      return commons_.long_writes > 0 || commons_.runtime.stats().pending > 0;
-    };
     for (const Time end = after(Clock::now(), patience);
-         is_busy() && Clock::now() < end && !(hurry && hurry());)
+         commons_.runtime.stats().pending > 0 && Clock::now() < end && !(hurry && hurry());)
       std::this_thread::sleep_for(5ms);
-    const std::uint64_t given_up =
-        std::max<std::uint64_t>(commons_.runtime.stats().pending, commons_.long_writes);
+    const std::uint64_t given_up = commons_.runtime.stats().pending;
 
-    // A read lasts until its client has taken it, and closing waits for it.
+    // Closing waits for a client to take its read or to give its write, and for paired transfers
+    // with peers. Their time is over.
+    const Failure overdue = make_failure(
+        Errc::shutting_down, "the node has stopped before its peer had finished; post it again");
     std::future<void> closed = std::async(std::launch::async, [this] { commons_.runtime.close(); });
     lock.lock();
     is_closing_ = true;
     lock.unlock();
-    for_each_session([&](Session& session) { session.send_away(cause); });
+    for_each_session([&](Session& session) {
+      session.stop_with_peers(overdue);
+      session.send_away(cause);
+    });
     for (int round = 1; closed.wait_for(grace) != std::future_status::ready; ++round) {
       for_each_session([&](Session& session) {
+        session.stop_with_peers(overdue);
         if (session.is_streaming()) session.cut_off();
         if (round == 3) session.give_up();  // The process may end before a kernel does.
       });

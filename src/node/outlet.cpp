@@ -56,8 +56,11 @@ void Outlet::say_failure(Header header, const Failure& cause) {
   post_->tasks.push([this, header, cause] { append_failure(header, cause); });
 }
 
-void Outlet::join_parts(std::uint64_t serial, std::uint64_t count) {
-  post_->tasks.push([this, serial, count] { count_parts(serial, count, {}); });
+void Outlet::await_answers() {
+  const auto promise = std::make_shared<std::promise<void>>();
+  const std::future<void> answered = promise->get_future();
+  post_->tasks.push([this, promise] { all_answered_ = std::move(*promise); });
+  answered.wait();
 }
 
 void Outlet::end_with(Header header, const Failure& cause) {
@@ -94,7 +97,12 @@ void Outlet::run() {
     for (const Settled& note : notes) answer(note);
     handled_ += notes.size();
     fetch_more();
-    if (Clock::now() >= next_beat_) append({}, {});
+    if (all_answered_ && unanswered() == 0) std::exchange(all_answered_, {})->set_value();
+    if (Clock::now() >= next_beat_) {
+      // Heartbeats alone must not fill the socket of a client that is paused.
+      if (!pipe_.is_congested()) append({}, {});
+      next_beat_ = Clock::now() + beat_;
+    }
     const bool is_due = last_word_ && (has_given_up_ || unanswered() == 0) && !broken_;
     if (is_due) last_word_();
     flush();
@@ -113,7 +121,6 @@ void Outlet::answer(const Settled& note) {
   const detail::Ticket reference(commons_.hosting, &operation);
   operation.mark_seen();
   const auto result = static_cast<Result>(note.tag & 7);
-  if (result == Result::part) return count_parts(serial, ~std::uint64_t{0}, operation.failure);
   if (result != Result::nothing && result != Result::time) halves_.remove(serial);
 
   const Header header{.type = Type::answer, .serial = serial};
@@ -125,15 +132,6 @@ void Outlet::answer(const Settled& note) {
   const Report report = operation.report();
   if (result == Result::counted_report) commons_.tally.count(report);
   append(header, client::encoded(report));
-}
-
-void Outlet::count_parts(std::uint64_t serial, std::uint64_t change, const Failure& failure) {
-  Parts& parts = parts_[serial];
-  if (!parts.failure) parts.failure = failure;
-  if ((parts.missing += change) != 0) return;
-  parts.failure ? append_failure({.type = Type::answer, .serial = serial}, parts.failure)
-                : append_success(serial);
-  parts_.erase(serial);
 }
 
 std::function<void(runtime::Tap&)> Outlet::stream_as(std::uint64_t serial) {

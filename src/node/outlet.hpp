@@ -2,7 +2,7 @@
 
 #include <deque>
 #include <functional>
-#include <map>
+#include <future>
 #include <thread>
 
 #include "base/mailbox.hpp"
@@ -24,7 +24,6 @@ class Outlet final : public runtime::Tenant {
     sent_message,
     message,
     time,
-    part,  ///< Nothing yet: see `join_parts`.
   };
 
   /// It says something at least each `beat`.
@@ -38,12 +37,12 @@ class Outlet final : public runtime::Tenant {
   void expect(std::uint64_t serial, Result result) noexcept {
     tag = serial << 3 | static_cast<std::uint64_t>(result);
   }
-  /// Answers that request once so many operations of it have settled.
-  void join_parts(std::uint64_t serial, std::uint64_t count);
   /// For `Hosting::tap`.
   std::function<void(runtime::Tap&)> stream_as(std::uint64_t serial);
   /// Before each request: waits while the client is far behind with taking its answers.
   void keep_pace();
+  /// After its last operation: waits until each has its answer.
+  void await_answers();
 
   void say(client::Header header, std::string body = {});
   void say_failure(client::Header header, const Failure& cause);
@@ -78,17 +77,12 @@ class Outlet final : public runtime::Tenant {
     Failure failure{};
   };
   using StreamPtr = std::shared_ptr<Stream>;
-  struct Parts {
-    std::uint64_t missing = 0;  ///< It wraps until their count is known.
-    Failure failure;
-  };
 
   void settled(detail::Completion& operation, std::uint64_t its_tag) override;
 
   // On its thread.
   void run();
   void answer(const Settled& note);
-  void count_parts(std::uint64_t serial, std::uint64_t change, const Failure& failure);
   void fetch_more();
   void deliver(Stream& stream, client::Header header, const Bytes& bytes, const Failure& failure);
   static void let_go(Stream& stream, std::atomic<std::size_t>& open_streams);
@@ -113,10 +107,10 @@ class Outlet final : public runtime::Tenant {
   bool has_given_up_ = false;
   Failure broken_;
   std::function<void()> last_word_;
+  std::optional<std::promise<void>> all_answered_;
   bool is_joined_ = false;
   std::deque<StreamPtr> streams_;  ///< They take turns.
   std::uint64_t fetching_bytes_ = 0;
-  std::map<std::uint64_t, Parts> parts_;
   std::thread thread_;
 };
 

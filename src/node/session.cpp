@@ -30,12 +30,14 @@ Session::Session(Commons& commons, std::unique_ptr<net::Pipe> pipe, std::chrono:
 
 ClientState Session::state() {
   const auto [halves, oldest] = halves_.census();
-  const std::lock_guard lock(name_mutex_);
+  const std::lock_guard lock(identity_mutex_);
   return {number_,
-          name_,
+          outlet_.account->name,
+          space_name_,
+          pid_,
           origin_,
           Clock::now() - since_,
-          holdings_.memory_bytes(),
+          outlet_.account->memory_bytes,
           holdings_.handle_count,
           holdings_.kernel_count,
           outlet_.unanswered(),
@@ -44,6 +46,7 @@ ClientState Session::state() {
 }
 
 void Session::run() {
+  outlet_.number = outlet_.space = number_;
   runtime::Tenant::current = &outlet_;
   const Failure cause = attempt([&] {
     while (serve_next()) {
@@ -51,8 +54,9 @@ void Session::run() {
   });
   runtime::Tenant::current = nullptr;
   turn_.reset();
+  const std::string& name = outlet_.account->name;
   const std::string who =
-      fmt::format("client {}{}", number_, name_.empty() ? "" : fmt::format(" {}", quote(name_)));
+      fmt::format("client {}{}", number_, name.empty() ? "" : fmt::format(" {}", quote(name)));
   const bool was_wrong = cause && cause->code() != Errc::peer_lost;
   const std::string news =
       fmt::format("{} has gone{}{}", who, cause ? ": " : "", cause ? printable(cause->what()) : "");
@@ -69,9 +73,12 @@ void Session::run() {
   holdings_.release_all();  // A compile may take long, and add kernels.
   side_thread_.reset();
   holdings_.release_all();
+  // Before the answer to `close`, so that the client's next connection meets what this one left.
+  outlet_.await_answers();
+  commons_.spaces.leave(outlet_.space, who);
+  commons_.accounts.close(outlet_.account, outlet_.space);
   if (!cause) outlet_.end_with({.type = Type::answer, .serial = request_.serial}, {});
   outlet_.join();
-  commons_.ids.leave(ids_);
   on_end_();
 }
 
@@ -107,7 +114,7 @@ bool Session::serve_next() {
 void Session::dispatch(Decoder in) {
   const Runtime& runtime = commons_.runtime;
   const auto text = [&] { return in.next<std::string_view>(); };
-  if (only_looks_ && request_.type != Type::status)
+  if (only_looks_ && request_.type != Type::status && request_.type != Type::describe)
     raise(Errc::invalid_argument, "this connection is for `status` alone; make another");
   switch (request_.type) {
     case Type::describe: return describe(in);
@@ -159,6 +166,7 @@ void Session::dispatch(Decoder in) {
     case Type::remove_peer: runtime.remove_peer(text()); break;
     case Type::keep: {
       const std::string_view name = text();
+      commons_.accounts.check_keep(*outlet_.account);
       runtime.keep(name, buffer_in(in));
       break;
     }
@@ -175,18 +183,30 @@ void Session::dispatch(Decoder in) {
 }
 
 void Session::describe(Decoder& in) {
-  const auto name = in.next<std::string_view>();
-  if (name.size() > 255)
-    raise(Errc::invalid_argument, "the name has {} bytes; give 255 at most", name.size());
-  {
-    const std::lock_guard lock(name_mutex_);
-    name_ = name;
-  }
+  std::string name;
+  std::string space;
+  std::uint64_t pid = 0;
+  in(name, space, pid);
+  if (std::max(name.size(), space.size()) > 255)
+    raise(Errc::invalid_argument, "the name has {} bytes and the space's {}; give 255 at most",
+          name.size(), space.size());
+  if (request_.serial == 1) identify(name, space, pid);
+  if (name != outlet_.account->name || space != space_name_)
+    raise(Errc::invalid_argument,
+          "only the first request can name a client and its space; connect again");
   std::vector<DeviceInfo> devices;
   for (const Device& device : commons_.devices) devices.push_back(device.info());
   const RuntimeOptions& options = commons_.config.runtime;
   answer(encoded(commons_.runtime.address(), options.alignment.device, options.alignment.pinned,
                  options.limits.view_pieces, commons_.config.limits.frame_bytes, devices));
+}
+
+void Session::identify(const std::string& name, const std::string& space, std::uint64_t pid) {
+  const std::lock_guard lock(identity_mutex_);
+  outlet_.account = commons_.accounts.open(name);
+  if (!space.empty()) outlet_.space = commons_.spaces.join(space);
+  space_name_ = space;
+  if (pid_ == 0) pid_ = pid;
 }
 
 void Session::confirm() {

@@ -16,6 +16,8 @@ namespace peerlane::node {
 struct ClientState {
   std::uint64_t number = 0;
   std::string name;
+  std::string space;
+  std::uint64_t pid = 0;  ///< 0 if it is not known.
   std::string origin;
   std::chrono::nanoseconds age{};
   std::uint64_t memory_bytes = 0;
@@ -42,8 +44,10 @@ class Session {
   /// Once its operations have their answers.
   void send_away(const Failure& cause) { outlet_.end_with({.type = client::Type::goodbye}, cause); }
   void give_up() { outlet_.give_up(); }
+  void stop_with_peers(const Failure& cause) { halves_.stop_with_peers(cause); }
   void cut_off() noexcept { pipe_->shut(); }
-  [[nodiscard]] bool is_streaming() const noexcept { return outlet_.is_streaming(); }
+  /// Whether an operation of its waits for its socket.
+  [[nodiscard]] bool is_streaming() const noexcept { return is_writing_ || outlet_.is_streaming(); }
 
  private:
   using Decoder = client::Decoder;
@@ -55,6 +59,7 @@ class Session {
   bool serve_next();
   void dispatch(Decoder in);
   void describe(Decoder& in);
+  void identify(const std::string& name, const std::string& space, std::uint64_t pid);
   /// The two ways in which a request ends that is not refused: now, or with its operation.
   void answer(std::string body = {}) {
     outlet_.say({.type = client::Type::answer, .serial = request_.serial}, std::move(body));
@@ -78,12 +83,14 @@ class Session {
   void answer_with(const Buffer& buffer);
   void make_view(Decoder& in);
   void write(Decoder& in);
-  void write_group(const Device& device, const std::vector<Buffer>& parts);
   void read(Decoder& in);
   void fill(Decoder& in);
 
   // session_kernels.cpp
   void check_may_run(const Device& device) const;
+  /// Any thread.
+  [[nodiscard]] std::vector<Kernel> compile(const Device& device, const KernelSource& source,
+                                            const std::vector<std::string>& entries) const;
   void build(Decoder& in);
   void launch(Decoder& in);
   void make_tensor_map(Decoder& in);
@@ -91,8 +98,8 @@ class Session {
   // session_transfers.cpp
   /// Empty for the node itself, by whichever name.
   std::string peer_in(Decoder& in) const;
-  /// Before a half takes its turn. Returns the id for `Halves::add`.
-  std::optional<std::uint64_t> use_id(std::uint64_t id, const std::string& peer);
+  template <class Submit>
+  void submit_half(Result result, const PeerIds::Key& key, Submit step);
   void transfer(Decoder& in);
   void message(Decoder& in);
   void put_back(Decoder& in);
@@ -105,8 +112,10 @@ class Session {
   const std::string origin_;
   const bool only_looks_;
   const std::function<void()> on_end_;
-  std::mutex name_mutex_;
-  std::string name_;
+  /// Its own thread sets these, and the outlet's account and space, under the mutex.
+  std::mutex identity_mutex_;
+  std::string space_name_;
+  std::uint64_t pid_ = pipe_->remote_pid();
 
   client::Header request_;
   std::uint64_t unread_bulk_ = 0;
@@ -114,10 +123,10 @@ class Session {
   Failure fatal_;  ///< What a request has met that the connection cannot go on from.
   Holdings holdings_{commons_};
   Halves halves_{commons_};
-  IdUsers::User ids_;
   Outlet outlet_;
   std::optional<Worker> side_thread_;
   std::atomic<unsigned> side_jobs_{0};
+  std::atomic<bool> is_writing_{false};
   std::atomic<bool> is_ending_{false};
   std::thread thread_;
 };

@@ -38,6 +38,17 @@ void Session::check_may_run(const Device& device) const {
           "those; set \"allow_host_kernels\" in its configuration");
 }
 
+std::vector<Kernel> Session::compile(const Device& device, const KernelSource& source,
+                                     const std::vector<std::string>& entries) const {
+  const std::vector<std::string>& folders = commons_.config.include_paths;
+  backend::Unit unit{source, entries, number_, folders};
+  std::ranges::copy(folders, std::back_inserter(unit.source.include_paths));
+  return detail::named("compile", [&] {
+    return detail::Handles::kernels(commons_.hosting->compile_unit(device.index(), std::move(unit)),
+                                    entries.size());
+  });
+}
+
 void Session::build(Decoder& in) {
   const Device& device = device_in(in);
   check_may_run(device);
@@ -46,6 +57,7 @@ void Session::build(Decoder& in) {
   KernelSource source;
   std::string code;
   compiles ? in(source) : in(code);
+  if (entries.empty()) raise(Errc::invalid_argument, "the list of entries is empty; name a kernel");
 
   holdings_.reserve_kernels(entries.size());
   const std::shared_ptr<std::size_t> reserved(new std::size_t(entries.size()),
@@ -58,7 +70,7 @@ void Session::build(Decoder& in) {
     const std::size_t count = std::exchange(*reserved, 0);
     if (const Failure failure = attempt([&] {
           holdings_.add(serial,
-                        compiles ? device.compile(source, entries)
+                        compiles ? compile(device, source, entries)
                                  : device.load({.code = std::as_bytes(std::span(code))}, entries));
         })) {
       holdings_.release_kernels(count);

@@ -10,11 +10,15 @@ std::string Session::peer_in(Decoder& in) const {
   return std::string(peer != commons_.config.runtime.name ? peer : "");
 }
 
-// Turns with a peer outlive the clients that took them: its end may still be counting.
-std::optional<std::uint64_t> Session::use_id(std::uint64_t id, const std::string& peer) {
-  if (!peer.empty()) return {};
-  commons_.ids.use(ids_, id);
-  return id;
+template <class Submit>
+void Session::submit_half(Result result, const PeerIds::Key& key, Submit step) {
+  if (!key.peer.empty()) halves_.claim(request_.serial, key, outlet_.space);
+  try {
+    halves_.add(request_.serial, detail::Handles::completion(submit(result, step)));
+  } catch (...) {
+    halves_.remove(request_.serial);
+    throw;
+  }
 }
 
 void Session::transfer(Decoder& in) {
@@ -23,20 +27,18 @@ void Session::transfer(Decoder& in) {
   in(options.timeout, options.route);
   const Buffer buffer = buffer_in(in);
   const Manifest manifest = Manifest::decode(in.next<std::string_view>(), buffer.size());
-  const client::Type type = request_.type;
-  const bool is_copy = type == client::Type::copy;
-  const auto used = is_copy ? std::nullopt : use_id(id, options.peer);
-  const bool is_counted = type != client::Type::receive || !options.peer.empty();
-  const Transfer half = submit(is_counted ? Result::counted_report : Result::report, [&] {
-    if (!is_copy)
-      return detail::Handles::transfer(buffer.device(),
-                                       type == client::Type::send ? Side::send : Side::receive, id,
-                                       buffer, &manifest, options);
+  if (request_.type == client::Type::copy) {
     const Buffer to = buffer_in(in);
     const Manifest to_manifest = Manifest::decode(in.next<std::string_view>(), to.size());
-    return detail::Handles::copy(commons_.runtime, buffer, &manifest, to, &to_manifest, options);
+    return submit_half(Result::counted_report, {}, [&] {
+      return detail::Handles::copy(commons_.runtime, buffer, &manifest, to, &to_manifest, options);
+    });
+  }
+  const Side side = request_.type == client::Type::send ? Side::send : Side::receive;
+  const bool is_counted = side == Side::send || !options.peer.empty();
+  submit_half(is_counted ? Result::counted_report : Result::report, {id, false, options.peer}, [&] {
+    return detail::Handles::transfer(buffer.device(), side, id, buffer, &manifest, options);
   });
-  halves_.add(request_.serial, detail::Handles::completion(half), used);
 }
 
 void Session::message(Decoder& in) {
@@ -44,15 +46,13 @@ void Session::message(Decoder& in) {
   MessageOptions options{peer_in(in)};
   in(options.timeout);
   const auto bytes = std::as_bytes(std::span(in.next<std::string_view>()));
-  const auto used = use_id(id, options.peer);
-  const auto post = [&](Result result, auto step) {
-    halves_.add(request_.serial, detail::Handles::completion(submit(result, step)), used);
-  };
-  if (request_.type == client::Type::send_message) {
-    post(Result::sent_message, [&] { return commons_.runtime.send_message(id, bytes, options); });
-  } else {
-    post(Result::message, [&] { return commons_.runtime.receive_message(id, options); });
-  }
+  const PeerIds::Key key{id, true, options.peer};
+  if (request_.type == client::Type::receive_message)
+    return submit_half(Result::message, key,
+                       [&] { return commons_.runtime.receive_message(id, options); });
+  if (options.peer.empty()) commons_.accounts.check_message(*outlet_.account, outlet_.space);
+  submit_half(Result::sent_message, key,
+              [&] { return commons_.runtime.send_message(id, bytes, options); });
 }
 
 void Session::put_back(Decoder& in) {
@@ -62,11 +62,17 @@ void Session::put_back(Decoder& in) {
   answer();
 }
 
+// With a peer, it would shift the pairs of another client that is using the id.
 void Session::forget(Decoder& in) {
   const std::uint64_t id = in.next();
   const std::string peer = peer_in(in);
-  commons_.runtime.forget(id, peer);
-  if (peer.empty()) commons_.ids.note_forgotten(id);
+  if (peer.empty()) {
+    commons_.runtime.forget(id);
+  } else {
+    const PeerIds::Claim transfers(commons_.peer_ids, {id, false, peer}, outlet_.space);
+    const PeerIds::Claim messages(commons_.peer_ids, {id, true, peer}, outlet_.space);
+    commons_.runtime.forget(id, peer);
+  }
   answer();
 }
 

@@ -3,11 +3,53 @@
 #include "node/reports.hpp"
 
 namespace peerlane::node {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+constexpr std::size_t max_listed = 1000;
+
+/// Those that hold the most.
+template <class Item>
+std::vector<Item> largest(std::vector<Item> items) {
+  std::ranges::stable_sort(items, std::greater(), &Item::bytes);
+  items.resize(std::min(items.size(), max_listed));
+  return items;
+}
+
+void add_kept(Json& status, std::vector<runtime::KeptInfo> all) {
+  status["kept_buffers"] = all.size();
+  Json& list = status["kept"] = Json::array();
+  for (const runtime::KeptInfo& each : largest(std::move(all))) {
+    list.push_back({{"name", each.name},
+                    {"device", each.device},
+                    {"bytes", each.bytes},
+                    {"client", each.client},
+                    {"client_name", each.client_name},
+                    {"age_s", seconds(each.age)}});
+  }
+}
+
+void add_messages(Json& status, std::vector<transfer::WaitingMessages> all, Spaces& spaces) {
+  std::uint64_t count = 0;
+  for (const transfer::WaitingMessages& each : all) count += each.count;
+  status["waiting_messages"] = count;
+  Json& list = status["messages"] = Json::array();
+  for (const transfer::WaitingMessages& each : largest(std::move(all))) {
+    list.push_back({{"id", each.id},
+                    {"peer", each.peer},
+                    {"space", spaces.name_of(each.space)},
+                    {"client", Spaces::is_named(each.space) ? 0 : each.space},
+                    {"count", each.count},
+                    {"bytes", each.bytes},
+                    {"age_s", seconds(each.age)}});
+  }
+}
+
+}  // namespace
 
 std::string status_json(Commons& commons, const Snapshot& snapshot) {
-  using Json = nlohmann::ordered_json;
-  constexpr std::size_t most_listed = 1000;
-  const std::vector<Pending> pending = commons.hosting->some_pending(most_listed);
+  const std::vector<Pending> pending = commons.hosting->some_pending(max_listed);
   Json status = {{"name", commons.config.runtime.name},
                  {"state", snapshot.stopping ? snapshot.stopping->what() : "serving"},
                  {"uptime_s", seconds(snapshot.uptime)},
@@ -16,7 +58,7 @@ std::string status_json(Commons& commons, const Snapshot& snapshot) {
                  {"clients", Json::array()},
                  {"peers", Json::array()},
                  {"pending_operations",
-                  pending.size() < most_listed ? pending.size() : commons.runtime.stats().pending},
+                  pending.size() < max_listed ? pending.size() : commons.runtime.stats().pending},
                  {"pending", Json::array()}};
   for (const Device& device : commons.devices) {
     const DeviceInfo info = device.info();
@@ -30,6 +72,8 @@ std::string status_json(Commons& commons, const Snapshot& snapshot) {
   for (const ClientState& client : snapshot.clients) {
     status["clients"].push_back({{"number", client.number},
                                  {"name", client.name},
+                                 {"space", client.space},
+                                 {"pid", client.pid},
                                  {"origin", client.origin},
                                  {"age_s", seconds(client.age)},
                                  {"memory_bytes", client.memory_bytes},
@@ -42,6 +86,7 @@ std::string status_json(Commons& commons, const Snapshot& snapshot) {
                                {"address", peer.address},
                                {"connected", peer.route.has_value()},
                                {"state", to_string(peer.state)},
+                               {"route", peer.route ? to_string(*peer.route) : ""},
                                {"incarnation", peer.incarnation},
                                {"trouble", peer.reason}});
   }
@@ -53,9 +98,14 @@ std::string status_json(Commons& commons, const Snapshot& snapshot) {
                                                                     : "receive"},
                                  {"id", each.id},
                                  {"peer", each.peer},
+                                 {"client", each.client},
+                                 {"bytes", each.bytes},
                                  {"age_s", seconds(each.age)},
                                  {"waits_for", each.waits_for}});
   }
+  add_kept(status, commons.hosting->kept_buffers());
+  add_messages(status, commons.hosting->waiting_messages(), commons.spaces);
+  status["refused_logins"] = commons.hosting->refused_logins();
   return status.dump(-1, ' ', true, Json::error_handler_t::replace);
 }
 

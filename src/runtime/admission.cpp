@@ -25,21 +25,23 @@ bool shares_bytes(const TransferOperation& send, const TransferOperation& receiv
 }  // namespace
 
 Scheduler::QueueLimit Scheduler::limit_reached(const Operation& operation) const {
-  if (const Tenant* const tenant = Tenant::current) {
-    if (tenant->unsettled >= tenant->most_operations)
-      return {"client_pending_operations", tenant->most_operations, tenant};
-    if (operation.taken_bytes > 0 && tenant->taken_bytes > 0 &&
-        tenant->taken_bytes + operation.taken_bytes > tenant->most_write_bytes)
-      return {"client_write_bytes", tenant->most_write_bytes, tenant};
-  }
+  if (const Tenant* const tenant = Tenant::current;
+      tenant != nullptr && tenant->unsettled >= tenant->most_operations)
+    return {"client_pending_operations", tenant->most_operations, tenant};
   if (unretired_ >= limits_.pending_operations)
     return {"pending_operations", limits_.pending_operations};
   if (graph_.edges() > limits_.pending_conflicts)
     return {"pending_conflicts", limits_.pending_conflicts};
-  if (operation.taken_bytes > 0 && taken_bytes_ > 0 &&
-      taken_bytes_ + operation.taken_bytes > limits_.pending_write_bytes) {
+  return operation.taken_bytes > 0 ? write_limit_reached(operation.taken_bytes) : QueueLimit{};
+}
+
+Scheduler::QueueLimit Scheduler::write_limit_reached(std::uint64_t bytes) const {
+  if (const Tenant* const tenant = Tenant::current;
+      tenant != nullptr && tenant->taken_bytes > 0 &&
+      tenant->taken_bytes + bytes > tenant->most_write_bytes)
+    return {"client_write_bytes", tenant->most_write_bytes, tenant};
+  if (taken_bytes_ > 0 && taken_bytes_ + bytes > limits_.pending_write_bytes)
     return {"pending_write_bytes", limits_.pending_write_bytes};
-  }
   return {};
 }
 
@@ -102,6 +104,27 @@ Operation* Scheduler::submit(Draft<Operation> draft, Preparation preparation) {
   if (!failure) failure = refusal(operation, preparation.failure);
   enter(operation, failure, std::move(preparation.gate));
   return &operation;
+}
+
+Failure Scheduler::admit_input(Operation& operation, std::uint64_t bytes) {
+  Section section(*this);
+  while (!operation.failure && !closed_ && operation.stage_reached == Stage::held) {
+    if (const QueueLimit limit = write_limit_reached(bytes); limit.name != nullptr) {
+      if (Failure stuck = wait_for_drain(section, never, limit)) return stuck;
+      continue;
+    }
+    operation.taken_bytes += bytes;
+    taken_bytes_ += bytes;
+    if (operation.tenant != nullptr) operation.tenant->taken_bytes += bytes;
+    break;
+  }
+  return operation.failure ? operation.failure : closure();
+}
+
+void Scheduler::end_input(Operation& operation, const Failure& failure) {
+  const Section section(*this);
+  operation.is_tap = false;
+  if (failure) graph_.fail(operation, failure);
 }
 
 Operation* Scheduler::submit_steps(Draft<Operation> first, Draft<Operation> second,

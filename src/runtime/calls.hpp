@@ -3,7 +3,9 @@
 #include "base/service.hpp"
 #include "memory/host_block.hpp"
 #include "runtime/local_memory.hpp"
+#include "runtime/local_service.hpp"
 #include "runtime/scheduler.hpp"
+#include "runtime/streaming_write.hpp"
 
 namespace peerlane::runtime {
 
@@ -28,6 +30,7 @@ class Calls {
 
   // copy_calls.cpp
   Operation* write(DeviceState& device, std::span<const detail::Written> parts, Stream stream);
+  Operation* write_from(DeviceState& device, std::span<const View> parts, const ByteSource& source);
   Operation* read(DeviceState& device, std::span<const View> parts, Stream stream);
   Operation* read_into(View from, std::byte* to, Stream stream);
   Operation* tap(DeviceState& device, std::span<const View> parts,
@@ -77,6 +80,8 @@ class Calls {
   void give_block(HostCopyOperation& operation);
   template <class Fill>
   Operation* submit_with_block(Draft<HostCopyOperation> operation, Stream stream, Fill fill_part);
+  void feed(StreamingWrite& write, std::span<const HostCopyOperation::Part> parts,
+            const ByteSource& source);
   template <class Kind = TransferOperation>
   Draft<Kind> make_half(Side side, std::uint64_t id, View view, const TransferOptions& options);
 

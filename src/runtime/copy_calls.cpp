@@ -50,10 +50,52 @@ Operation* Calls::write(DeviceState& device, std::span<const detail::Written> pa
   for (const detail::Written& part : parts) add_part(*operation, part.to);
   if (parts.size() > 1) check_disjoint(*operation);
   return submit_with_block(std::move(operation), stream, [&](std::size_t part, std::byte* place) {
-    const detail::Written& written = parts[part];
-    written.source != nullptr ? (*written.source)({place, written.to.extent.size()})
-                              : memory::copy_in_parallel(place, written.bytes);
+    memory::copy_in_parallel(place, parts[part].bytes);
   });
+}
+
+Operation* Calls::write_from(DeviceState& device, std::span<const View> parts,
+                             const ByteSource& source) {
+  auto whole = store_.make<HostCopyOperation>(device, Work::upload);
+  for (const View& part : parts) add_part(*whole, part);
+  if (parts.size() > 1) check_disjoint(*whole);
+  if (whole->size() <= StreamingWrite::chunk_bytes) {
+    return submit_with_block(std::move(whole), {}, [&](std::size_t part, std::byte* place) {
+      source({place, parts[part].extent.size()});
+    });
+  }
+
+  auto draft = store_.make<StreamingWrite>(device, whole->size());
+  for (const View& part : parts) touch(*draft, part, false, true, view_pieces_);
+  StreamingWrite& write = *draft;
+  scheduler_.submit(std::move(draft), gate_on(device, {}));
+  scheduler_.end_input(write, attempt([&] {
+                         feed(write, {whole->parts.data(), parts.size()}, source);
+                       }));
+  write.end();
+  return &write;
+}
+
+void Calls::feed(StreamingWrite& write, std::span<const HostCopyOperation::Part> parts,
+                 const ByteSource& source) {
+  std::uint64_t done = 0;  // Of the first of `parts`.
+  for (std::uint64_t left = write.size(); left > 0;) {
+    const std::uint64_t bytes = std::min(left, StreamingWrite::chunk_bytes);
+    if (const Failure failure = scheduler_.admit_input(write, bytes)) raise(failure);
+    // A trim would wait for running kernels.
+    StreamingWrite::Chunk chunk{
+        memory::allocate_host_block(write.device.pinned, bytes, [] { return false; }), {}};
+    source({chunk.block.data.get(), bytes});
+    for (std::uint64_t offset = 0; offset < bytes;) {
+      for (; done == parts.front().view.size(); done = 0) parts = parts.subspan(1);
+      const std::uint64_t size = std::min(bytes - offset, parts.front().view.size() - done);
+      chunk.parts.push_back({parts.front().view.part(done, size), offset, parts.front().pinned});
+      offset += size;
+      done += size;
+    }
+    write.add(std::move(chunk));
+    left -= bytes;
+  }
 }
 
 Operation* Calls::read(DeviceState& device, std::span<const View> parts, Stream stream) {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <deque>
 #include <future>
 #include <mutex>
 #include <utility>
@@ -10,9 +11,9 @@
 #include "base/log.hpp"
 #include "jit/tensor_map_check.hpp"
 #include "runtime/calls.hpp"
-#include "runtime/kept_buffers.hpp"
 #include "runtime/local_memory.hpp"
 #include "runtime/scheduler.hpp"
+#include "runtime/zeroer.hpp"
 #include "transfer/peers/peers.hpp"
 
 namespace peerlane::runtime {
@@ -69,6 +70,7 @@ class LocalService final : public Hosting, public std::enable_shared_from_this<L
       devices_.push_back(
           std::make_unique<DeviceState>(devices_.size(), sites_.size(), site, options.limits,
                                         alignment_, transfer::Peers::exports(options), scheduler_));
+      zeroers_.emplace_back(site.context);
     }
     peers_.listen(options.listen.empty() ? std::vector<std::string>()
                                          : std::vector{options.listen});
@@ -99,14 +101,16 @@ class LocalService final : public Hosting, public std::enable_shared_from_this<L
     return allocate_owned(index, bytes, options, {});
   }
 
-  std::shared_ptr<detail::Memory> allocate_owned(std::size_t index, std::uint64_t bytes,
-                                                 const AllocateOptions& options,
-                                                 std::shared_ptr<const void> owner) override {
-    DeviceState& device = *devices_[index];
-    scheduler_.check_usable(device);
-    auto region = allocate_region(devices_, scheduler_, device, bytes, options);
-    region->owner = std::move(owner);
-    return std::make_shared<LocalMemory>(shared_from_this(), scheduler_, device, *region.release());
+  std::shared_ptr<detail::Memory> allocate_zeroed(std::size_t index, std::uint64_t bytes,
+                                                  const AllocateOptions& options,
+                                                  std::shared_ptr<const void> owner) override {
+    std::shared_ptr<detail::Memory> memory =
+        allocate_owned(index, bytes, options, std::move(owner));
+    if (const Failure fault = zeroers_[index].zero(memory->extent, memory->in_place)) {
+      scheduler_.lost(*devices_[index]->context, fault);
+      raise(fault);
+    }
+    return memory;
   }
 
   std::shared_ptr<detail::Memory> wrap(std::size_t index, Extent extent,
@@ -131,6 +135,7 @@ class LocalService final : public Hosting, public std::enable_shared_from_this<L
   }
   detail::Kept open(std::string_view name) override { return kept_.open(name); }
   void drop(std::string_view name) override { kept_.drop(name); }
+  std::vector<KeptInfo> kept_buffers() override { return kept_.list(); }
 
   std::shared_ptr<detail::Program> compile(std::size_t index, const KernelSource& source,
                                            const std::vector<std::string>& entries) override {
@@ -281,6 +286,10 @@ class LocalService final : public Hosting, public std::enable_shared_from_this<L
     callback_thread_.post([reached] { reached->set_value(); });
     reached->get_future().wait();
   }
+  Completion* write_from(std::size_t device, std::span<const View> parts,
+                         const ByteSource& source) override {
+    return calls_.write_from(*devices_[device], parts, source);
+  }
   Completion* tap(std::size_t device, std::span<const View> parts,
                   std::function<void(Tap&)> opened) override {
     return calls_.tap(*devices_[device], parts, std::move(opened));
@@ -307,6 +316,16 @@ class LocalService final : public Hosting, public std::enable_shared_from_this<L
   }
 
  private:
+  std::shared_ptr<detail::Memory> allocate_owned(std::size_t index, std::uint64_t bytes,
+                                                 const AllocateOptions& options,
+                                                 std::shared_ptr<const void> owner) {
+    DeviceState& device = *devices_[index];
+    scheduler_.check_usable(device);
+    auto region = allocate_region(devices_, scheduler_, device, bytes, options);
+    region->owner = std::move(owner);
+    return std::make_shared<LocalMemory>(shared_from_this(), scheduler_, device, *region.release());
+  }
+
   /// Loads on a device and on those like it: a load waits for running kernels, which is better here
   /// than in a launch. One that fails on the others is tried again by the launch that needs it.
   std::shared_ptr<detail::Program> load_around(std::size_t index,
@@ -331,6 +350,7 @@ class LocalService final : public Hosting, public std::enable_shared_from_this<L
   Worker callback_thread_{"pl-callbacks"};
   transfer::Peers peers_;
   Devices devices_;
+  std::deque<Zeroer> zeroers_;  ///< By device.
   Scheduler scheduler_;
   Calls calls_{store_, scheduler_, view_pieces_};
   std::once_flag closed_;

@@ -7,11 +7,15 @@
 
 #include "backend/code.hpp"
 #include "base/service.hpp"
+#include "runtime/kept_buffers.hpp"
 #include "runtime/tap.hpp"
 #include "runtime/tenant.hpp"
 #include "transfer/peers/visitors.hpp"
 
 namespace peerlane::runtime {
+
+/// If it throws, the write that it feeds fails.
+using ByteSource = std::function<void(std::span<std::byte>)>;
 
 /// A runtime whose devices are this process's, with what it takes to serve others from it.
 class Hosting : public detail::Service {
@@ -21,6 +25,7 @@ class Hosting : public detail::Service {
   virtual std::vector<std::string> listen(const std::vector<std::string>& addresses,
                                           transfer::Visitors visitors) = 0;
   virtual std::vector<transfer::WaitingMessages> waiting_messages() = 0;
+  virtual std::vector<KeptInfo> kept_buffers() = 0;
   /// Callers that did not prove the secret, or disagreed on TLS.
   [[nodiscard]] virtual std::uint64_t refused_logins() const = 0;
   virtual std::vector<Pending> some_pending(std::size_t most) = 0;
@@ -29,12 +34,16 @@ class Hosting : public detail::Service {
 
   /// As `compile`, with all that a unit can say.
   virtual std::shared_ptr<detail::Program> compile_unit(std::size_t device, backend::Unit unit) = 0;
-  /// `owner` lives as long as the memory does.
-  virtual std::shared_ptr<detail::Memory> allocate_owned(std::size_t device, std::uint64_t bytes,
-                                                         const AllocateOptions& options,
-                                                         std::shared_ptr<const void> owner) = 0;
+  /// As `allocate`, but its bytes are zeros when it returns. `owner` lives as long as they do.
+  virtual std::shared_ptr<detail::Memory> allocate_zeroed(std::size_t device, std::uint64_t bytes,
+                                                          const AllocateOptions& options,
+                                                          std::shared_ptr<const void> owner) = 0;
   /// Waits for the work that no missing partner holds back, and for the owners that it frees.
   virtual void finish_started() = 0;
+  /// As `write`, with bytes that `source` puts where it is told, in order. It returns once it has
+  /// taken them all, or has failed. A large one holds few of them unless it must wait to start.
+  virtual detail::Completion* write_from(std::size_t device, std::span<const detail::View> parts,
+                                         const ByteSource& source) = 0;
   /// Unless the read fails first, `opened` is called under the scheduler's lock.
   virtual detail::Completion* tap(std::size_t device, std::span<const detail::View> parts,
                                   std::function<void(Tap&)> opened) = 0;

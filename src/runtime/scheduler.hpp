@@ -60,6 +60,13 @@ class Scheduler final : public Reporter, private Graph::Listener {
   Operation* submit_pair(Draft<TransferOperation> send, Draft<TransferOperation> receive,
                          Preparation preparation);
 
+  // For an operation that has been submitted, and takes its bytes from outside.
+  /// Before it takes so many more. While it is held they count against the limits on writes, and
+  /// this waits for room. Returns why it cannot go on.
+  Failure admit_input(Operation& operation, std::uint64_t bytes);
+  /// It has all of them, or fails with `failure`.
+  void end_input(Operation& operation, const Failure& failure);
+
   /// remote.cpp. Throws as `submit_half` does.
   Operation* submit_remote(Draft<RemoteOperation> draft, Preparation preparation);
 
@@ -148,13 +155,12 @@ class Scheduler final : public Reporter, private Graph::Listener {
   };
   /// One that leaves no room for the operation, or one without a name.
   [[nodiscard]] QueueLimit limit_reached(const Operation& operation) const;
+  [[nodiscard]] QueueLimit write_limit_reached(std::uint64_t bytes) const;
   template <class Exempt>
   Failure wait_for_room(Section& section, const Operation& operation, Time deadline,
                         Exempt exempt) {
     while (true) {
-      if (draining_ && !closed_ && !exempt() &&
-          (Tenant::current == nullptr || !Tenant::current->outlasts_drain))
-        return draining_;
+      if (draining_ && !closed_ && !exempt()) return draining_;
       const QueueLimit limit = limit_reached(operation);
       if (limit.name == nullptr || closed_ || exempt()) return {};
       if (Failure stuck = wait_for_drain(section, deadline, limit)) return stuck;

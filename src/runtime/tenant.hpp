@@ -3,11 +3,22 @@
 #include <atomic>
 #include <cstdint>
 #include <memory>
+#include <string>
+#include <utility>
 
 #include "base/completion.hpp"
 #include "transfer/account.hpp"
 
 namespace peerlane::runtime {
+
+/// All that counts against a tenant, and may outlast it. Thread-safe.
+struct TenantAccount : transfer::Account {
+  explicit TenantAccount(std::string owner = {}) : name(std::move(owner)) {}
+
+  const std::string name;
+  std::atomic<std::uint64_t> kept_buffers{0};
+  std::atomic<std::uint64_t> memory_bytes{0};
+};
 
 /// One of several users of a runtime, with queue limits of its own. It hears of each of its
 /// operations without holding a future, which would cost each a fence.
@@ -29,12 +40,9 @@ class Tenant {
   // Set before its first operation.
   std::uint64_t number = 0;  ///< As `Pending::client`.
   std::uint64_t space = 0;   ///< Of its ids; 0 is the runtime's own.
-  /// What its failed turns and its messages count against.
-  std::shared_ptr<transfer::Account> account = std::make_shared<transfer::Account>();
+  std::shared_ptr<TenantAccount> account = std::make_shared<TenantAccount>();
   /// What its next operation gets.
   std::uint64_t tag = 0;
-  /// While set, a drain lets its operations in: they are the rest of a request that came before.
-  bool outlasts_drain = false;
   std::atomic<std::uint64_t> entered{0};
 
   // The scheduler's.

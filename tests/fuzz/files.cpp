@@ -118,7 +118,7 @@ Target config_target() {
             "$schema": "s", "name": "a\u00e9", "devices": ["host", "cuda:0/private"],
             "secret_file": "secret", "tls": true, "listen": ["tcp://[::1]:0", "unix:a"],
             "peers": {"b": "", "c": "tcp://127.0.0.1:7"}, "metrics": "127.0.0.1:0", /* Or "". */
-            "cache_dir": "c", "allow_host_kernels": false, "log_level": "off"})",
+            "cache_dir": "c", "include_paths": ["."], "allow_host_kernels": false, "log_level": "off"})",
            R"({"devices": ["host"], "listen": ["unix:a"], "tls": {}, "limits": {"clients": 1e3,
             "frame_bytes": "1.5MiB", "client_timeout": "30s", "peers": 2, "staging_bytes": 4096}})"}};
 }

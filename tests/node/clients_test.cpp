@@ -2,10 +2,11 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <array>
 #include <future>
 
+#include "api/handles.hpp"
 #include "base/files.hpp"
-#include "node/id_users.hpp"
 #include "tests/support/rig.hpp"
 
 namespace {
@@ -16,12 +17,25 @@ pl::node::Config config_with(const pl::node::NodeLimits& limits = {}) {
   return {.runtime = {.devices = rig().devices}, .limits = limits, .allow_host_kernels = true};
 }
 
+pl::Runtime connect(const LocalNode& node, const std::string& name, const std::string& space = "") {
+  return pl::connect(node.url(), {.timeout = 3 * patience, .name = name, .space = space});
+}
+
+std::string next_message(const pl::Runtime& rt, std::uint64_t id) {
+  const pl::Bytes bytes = rt.receive_message(id, {.timeout = patience}).get();
+  return {bytes.as<char>().begin(), bytes.as<char>().end()};
+}
+
+pl::Future<void> send_text(const pl::Runtime& rt, std::uint64_t id, std::string_view text) {
+  return rt.send_message(id, std::as_bytes(std::span(text)));
+}
+
 struct TwoClients {
   explicit TwoClients(const pl::node::NodeLimits& limits = {}) : node(config_with(limits)) {}
 
   LocalNode node;
-  pl::Runtime one = node.connect();
-  pl::Runtime two = node.connect();
+  pl::Runtime one = connect(node, "", "shared");
+  pl::Runtime two = connect(node, "", "shared");
   pl::Device a = one.device(0);
   pl::Device b = two.device(1);
 };
@@ -30,7 +44,8 @@ struct TwoClients {
 
 TEST_SUITE_BEGIN("node");
 
-TEST_CASE_FIXTURE(TwoClients, "clients share ids, and each one's sync covers its own work") {
+TEST_CASE_FIXTURE(TwoClients,
+                  "clients of one space share ids, and each one's sync covers its own work") {
   const Data data = noise(mib, 1);
   const pl::Buffer y = b.allocate(data.size());
   b.receive(1, y);
@@ -60,18 +75,219 @@ TEST_CASE_FIXTURE(TwoClients,
   CHECK(eventually([&] { return three.stats().failed_turns == 0; }));
 }
 
-TEST_CASE("a client of very many ids keeps the turns of all") {
-  std::vector<std::uint64_t> forgotten;
-  pl::node::IdUsers ids(2, [&](std::uint64_t id) { forgotten.push_back(id); });
-  pl::node::IdUsers::User busy;
-  pl::node::IdUsers::User brief;
-  for (const std::uint64_t id : {1U, 2U, 3U}) ids.use(busy, id);
-  ids.use(brief, 3);
-  ids.note_failure(3);
-  ids.leave(brief);
-  CHECK(forgotten.empty());
-  ids.leave(busy);
-  CHECK(forgotten == std::vector<std::uint64_t>{3});
+TEST_CASE("clients without a space, or with different ones, do not share ids") {
+  const LocalNode node(config_with());
+  std::vector<pl::Runtime> clients;
+  for (const char* space : {"", "", "1", "2"}) clients.push_back(connect(node, "same", space));
+  for (std::size_t i = 0; i < clients.size(); ++i) {
+    clients[i].device(0).send(1, upload(clients[i].device(0), noise(100, i)));
+    send_text(clients[i], 1, std::to_string(i)).get();
+  }
+  for (std::size_t i = clients.size(); i-- > 0;) {
+    const pl::Buffer y = clients[i].device(1).allocate(100);
+    clients[i].device(1).receive(1, y);
+    CHECK(holds(y, noise(100, i)));
+    CHECK(next_message(clients[i], 1) == std::to_string(i));
+  }
+  clients[0].device(0).receive(2, clients[0].device(0).allocate(4)).cancel();
+  clients[1].forget(2);
+  CHECK(clients[1].stats().failed_turns == 1);
+  CHECK_FAILS(connect(node, "", std::string(256, 's')), invalid_argument, "255");
+}
+
+TEST_CASE("a message waits in its space for a later client, and none is dropped silently") {
+  const LocalNode node(config_with({.abandoned_message_bytes = 250 * kib}));
+  const std::string text(100 * kib, 'x');
+  const std::string log = stderr_of([&] {
+    for (const char* space : {"oldest", "older", "newest", ""})
+      send_text(connect(node, "", space), 1, text + space).get();
+  });
+  CHECK(log.find("dropped with the space 'oldest'") != std::string::npos);
+  CHECK(log.find("1 messages that client 4 had sent to itself are dropped") != std::string::npos);
+  CHECK_FAILS(connect(node, "", "oldest").receive_message(1, {.timeout = a_while}).get(), timeout);
+  for (const char* space : {"older", "newest"})
+    CHECK(next_message(connect(node, "", space), 1) == text + space);
+}
+
+TEST_CASE_FIXTURE(TwoClients, "a receive_message that timed out or was cancelled takes no turn") {
+  CHECK_FAILS(two.receive_message(1, {.timeout = a_while}).get(), timeout);
+  const pl::Future<pl::Bytes> cancelled = two.receive_message(1);
+  CHECK(pl::detail::Handles::ticket(cancelled).cancel());
+  CHECK_FAILS(cancelled.get(), cancelled);
+  send_text(one, 1, "first").get();
+  CHECK(next_message(two, 1) == "first");
+}
+
+TEST_CASE("two clients cannot use one id with one peer at once, unless they share a space") {
+  const LocalNode node(config_with());
+  const pl::Runtime one = connect(node, "", "team");
+  const pl::Runtime mate = connect(node, "", "team");
+  const pl::Runtime other = node.connect();
+  const pl::Runtime peer({.devices = {rig().devices[0]}, .name = "peer"});
+  one.add_peer("peer");
+  CHECK(other.peers().at(0).state == pl::PeerState::connecting);
+  peer.add_peer("node", node.url());
+  const auto receive = [](const pl::Runtime& rt, const pl::Buffer& to) {
+    return rt.device(0).receive(1, to, {.peer = "peer"});
+  };
+  const pl::Buffer x = one.device(0).allocate(8);
+  const pl::Buffer y = mate.device(0).allocate(8);
+  const pl::Buffer z = other.device(0).allocate(8);
+  const std::array waiting{receive(one, x), receive(mate, y)};
+  CHECK_FAILS(receive(other, z), invalid_argument, "ambiguous", "'peer'");
+  CHECK_FAILS(other.device(0).send(1, z, {.peer = "peer"}), invalid_argument, "ambiguous");
+  CHECK_FAILS(other.forget(1, "peer"), invalid_argument, "ambiguous");
+  const pl::Future<pl::Bytes> message = other.receive_message(1, {.peer = "peer"});
+  CHECK_FAILS(one.receive_message(1, {.peer = "peer"}), invalid_argument, "ambiguous");
+
+  for (std::uint64_t i = 0; i < 3; ++i)
+    peer.device(0).send(1, upload(peer.device(0), noise(8, i)), {.peer = "node"});
+  for (const pl::Transfer& each : waiting) CHECK(each.get().incarnation == 1);
+  receive(other, z);
+  CHECK((holds(x, noise(8, 0)) && holds(y, noise(8, 1)) && holds(z, noise(8, 2))));
+  peer.send_message(1, noise(3, 1), {.peer = "node"});
+  CHECK(equal(message.get(), noise(3, 1)));
+
+  const pl::PeerInfo info = other.peers().at(0);
+  CHECK((info.name == "peer" && info.state == pl::PeerState::connected && info.incarnation == 1));
+  CHECK(info.route == pl::Route::ipc);
+}
+
+TEST_CASE("what a client leaves counts against its name, and against nobody else") {
+  pl::node::Config config = config_with({.client_memory_bytes = mib});
+  config.runtime.limits.kept_buffers = 1;
+  config.runtime.limits.message_bytes = 100;
+  const LocalNode node(config);
+  const std::string text(60, 'x');
+  const auto leave_things = [&](const pl::Runtime& rt, const std::string& key) {
+    rt.keep(key, rt.device(0).allocate(mib));
+    send_text(rt, 1, text).get();
+  };
+  leave_things(connect(node, "alice", "s"), "first");
+  const pl::Runtime alice = connect(node, "alice", "s");
+  CHECK_FAILS(alice.device(0).allocate(1), out_of_memory, "kept buffers");
+  CHECK_FAILS(alice.keep("more", alice.device(0).allocate(0)), resource_limit, "kept_buffers");
+  CHECK_FAILS(send_text(alice, 2, text).get(), resource_limit, "message_bytes");
+
+  for (const char* name : {"bob", "alice", ""})
+    CHECK_NOTHROW(leave_things(connect(node, name, "s"), std::string("of ") + name));
+  const pl::Runtime bob = connect(node, "bob", "s");
+  bob.drop("first");
+  CHECK(next_message(bob, 1) == text);
+  CHECK_NOTHROW(leave_things(alice, "second"));
+}
+
+TEST_CASE("clients without a name cannot leave ever more") {
+  pl::node::Config config = config_with({.client_memory_bytes = mib});
+  config.runtime.limits.message_bytes = 100;
+  const LocalNode node(config);
+  const std::string text(100, 'x');
+  for (const char* key : {"1", "2"}) {
+    const pl::Runtime rt = connect(node, "", "s");
+    rt.keep(key, rt.device(0).allocate(mib));
+    send_text(rt, 1, text).get();
+  }
+  const pl::Runtime third = connect(node, "", "s");
+  const pl::Buffer x = third.device(0).allocate(mib);
+  CHECK_FAILS(third.keep("3", x), resource_limit, "`.name`");
+  CHECK_FAILS(send_text(third, 1, text), resource_limit, "`.name`");
+  CHECK_NOTHROW(send_text(connect(node, "", "elsewhere"), 1, text).get());
+  third.drop("1");
+  CHECK(next_message(third, 1) == text);
+  CHECK_NOTHROW(third.keep("3", x));
+  CHECK_NOTHROW(send_text(third, 1, text).get());
+}
+
+TEST_CASE("a new buffer reads as zeros, and making it is no operation") {
+  const TwoClients clients({.client_pending_operations = 1});
+  const pl::Device second = clients.two.device(0);
+  for (const pl::AllocateOptions options :
+       {pl::AllocateOptions{}, {.pinned = true}, {.persistent = true}}) {
+    for (const std::uint64_t bytes : {std::uint64_t{101}, 3 * mib}) {
+      clients.a.fill(clients.a.allocate(bytes, options), std::uint8_t{7}).get();
+      CHECK(eventually([&] {
+        const pl::MemoryUsage usage = clients.a.memory_usage();
+        return usage.device.bytes_in_use + usage.pinned.bytes_in_use == 0;
+      }));
+      const pl::Transfer at_limit = second.receive(1, second.allocate(0));
+      const std::uint64_t succeeded = clients.two.stats().succeeded;
+      const pl::Buffer x = second.allocate(bytes, options);
+      CHECK(clients.two.stats().succeeded == succeeded);
+      clients.a.send(1, clients.a.allocate(0)).get();
+      CHECK(holds(x, repeated(bytes, 0)));
+    }
+  }
+}
+
+TEST_CASE_FIXTURE(TwoClients, "each client has its own __device__ variables") {
+  const pl::KernelSource source{
+      .source = "__device__ int calls; __global__ void count(int* x) { *x = ++calls; }",
+      .entry = "count"};
+  const pl::Device same = two.device(0);
+  const std::array kernels{std::pair(a, a.compile(source)), std::pair(same, same.compile(source))};
+  for (const auto& [device, kernel] : kernels) {
+    const pl::Buffer x = device.allocate(sizeof(int));
+    device.launch(kernel, {}, x);
+    CHECK(download<int>(x)[0] == 1);
+  }
+}
+
+TEST_CASE("a client's source includes only from the node's include_paths") {
+  const pl::ScratchDirectory open;
+  const pl::ScratchDirectory closed;
+  for (const auto* folder : {&open, &closed})
+    pl::write_file(folder->path("value.h"), "#define VALUE 5\n");
+  pl::node::Config config = config_with();
+  config.include_paths = {open.path("")};
+  const LocalNode node(config);
+  const pl::Runtime rt = node.connect();
+  const auto compile_with = [&](const std::string& header) {
+    return rt.device(0).compile(
+        {.source =
+             fmt::format("#include \"{}\"\n__global__ void k(int* x) {{ *x = VALUE; }}", header),
+         .entry = "k"});
+  };
+  CHECK_NOTHROW(compile_with("value.h"));
+  CHECK_NOTHROW(compile_with(open.path("value.h")));
+  CHECK_THROWS_AS(compile_with(closed.path("value.h")), pl::Error);
+  CHECK_THROWS_AS(compile_with(open.path("../../../../../..") + closed.path("value.h")), pl::Error);
+}
+
+TEST_CASE("a large write waits for its client's next request, and fails as a whole") {
+  const TwoClients clients({.client_write_bytes = 20 * mib});
+  const pl::Device& a = clients.a;
+  const pl::Buffer x = a.allocate(21 * mib);
+  const pl::Buffer y = a.allocate(4);
+  const Data data = noise(20 * mib, 1);
+  a.send(1, x.slice(0, 4));
+  const pl::Future<void> held = a.write(x.slice(0, data.size()), data);
+  CHECK(clients.one.pending().at(1).bytes == data.size());
+  a.receive(1, y);
+  CHECK((holds(y, repeated(4, 0)) && holds(x.slice(0, data.size()), data)));
+
+  a.send(1, x.slice(0, 4));
+  CHECK_FAILS(a.write(x, repeated(x.size(), 9)).get(), resource_limit, "client_write_bytes");
+  a.receive(1, y).get();
+  CHECK_FAILS(a.read(x.slice(4, 1)).get(), dependency_failed);
+  x.clear_failure();
+  CHECK(holds(x.slice(0, data.size()), data));
+  CHECK_NOTHROW(a.write(x, repeated(x.size(), 9)).get());
+}
+
+TEST_CASE("a large write takes any parts, with pinned memory or without") {
+  for (const std::uint64_t pinned_bytes : {64 * mib, 4 * mib}) {
+    pl::node::Config config = config_with();
+    config.runtime.limits.pinned_pool_bytes = pinned_bytes;
+    const LocalNode node(config);
+    const pl::Runtime rt = node.connect();
+    const pl::Device a = rt.device(0);
+    const pl::Buffer pinned = a.allocate(2 * mib + 1, {.pinned = true});
+    const pl::Buffer plain = a.allocate(3 * mib);
+    const pl::Buffer rows = a.allocate(14'000'000).strided({7000}, {2000}, 1000);
+    const std::array data{noise(plain.size(), 1), noise(pinned.size(), 2), noise(rows.size(), 3)};
+    a.write({{plain, data[0]}, {a.allocate(0), Data()}, {pinned, data[1]}, {rows, data[2]}});
+    CHECK((holds(plain, data[0]) && holds(pinned, data[1]) && holds(rows, data[2])));
+  }
 }
 
 TEST_CASE_FIXTURE(TwoClients, "a kept buffer outlives its client, and orders the work of all") {

@@ -9,7 +9,7 @@ ANSWER, REFUSED, TAKEN, DATA, HEARTBEAT, GOODBYE = range(100, 106)
 REQUESTS = """hello describe allocate release strided blocks concat write read fill clear_failure
 compile load launch send receive copy cancel send_message receive_message forget keep open drop
 add_peer remove_peer route memory_usage trim tensor_map start_profile end_profile pending stats
-status close""".split()
+status close peers put_back""".split()
 CODES = """success invalid_argument not_found out_of_memory resource_limit compile_failed
 size_mismatch timeout cancelled dependency_failed device_lost peer_lost unauthorized unavailable
 shutting_down""".split()
@@ -33,6 +33,11 @@ def pack(value):
     return (pack(len(value)) if isinstance(value, list) else b"") + b"".join(map(pack, value))
 
 
+def timeout(seconds):
+    """One that does not wait for a lost peer to come back."""
+    return int(seconds * 10**9), 0
+
+
 def open_socket(url):
     if url.startswith("tcp://"):
         host, port = url[6:].rsplit(":", 1)
@@ -44,25 +49,27 @@ def open_socket(url):
 
 
 class Client:
-    def __init__(self, url, secret=b"", version=1):
+    def __init__(self, url, secret=b"", version=2, name="", space="", beat_ms=0):
         self.socket = open_socket(url)
         self.serial = 0
         self.outcomes = {}
         self.data = {}
         try:
-            self.greet(secret, version)
+            self.greet(secret, version, beat_ms)
+            if name or space:
+                self.call("describe", name, space, os.getpid())
         except BaseException:
             self.socket.close()
             raise
 
-    def greet(self, secret, version):
-        own = b"peerlane" + struct.pack("<II", 1, 0) + os.urandom(32)
+    def greet(self, secret, version, beat_ms):
+        own = b"peerlane" + struct.pack("<II", 2, 0) + os.urandom(32)
         self.socket.sendall(own)
         said = own + self.take(48)
         self.socket.sendall(hmac.digest(secret, b"D" + said, "sha256"))
         if self.take(32) != hmac.digest(secret, b"L" + said, "sha256"):
             raise NodeError(CODES.index("unauthorized"), b"the secrets differ")
-        self.socket.sendall(HEADER.pack(128, 0, 0, 0, 0, version, 0))
+        self.socket.sendall(HEADER.pack(128, 0, 0, 0, 0, version, beat_ms))
         self.hear()
 
     def take(self, count):
@@ -122,5 +129,8 @@ class Client:
         shape = (1, 1, 1), (threads, 1, 1), 0, (1, 1, 1), 0, 0
         return self.post("launch", device, module, 0, shape, (0, 0, 0), described)
 
-    def half(self, side, number, ref, peer="", seconds=30):
-        return self.post(side, number, peer, seconds * 10**9, 0, ref)
+    def message(self, side, number, peer="", seconds=30, data=b""):
+        return self.post(f"{side}_message", number, peer, timeout(seconds), data)
+
+    def half(self, side, number, ref, peer="", seconds=30, route=0, manifest=b""):
+        return self.post(side, number, peer, timeout(seconds), route, ref, manifest)

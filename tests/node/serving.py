@@ -25,11 +25,12 @@ def run(*arguments, **options):
 
 
 class Node:
-    def __init__(self, file):
+    def __init__(self, file, **options):
         self.log_file = Path(file).with_suffix(".log")
         with self.log_file.open("w") as log:
             self.process = subprocess.Popen(
-                [PROGRAM, "serve", "--json", "--config", file], stdout=subprocess.PIPE, stderr=log
+                [PROGRAM, "serve", "--json", "--config", file],
+                **{"stdout": subprocess.PIPE, "stderr": log} | options,
             )
         with self.process.stdout as output:
             started = json.loads(output.readline() or self.log())
@@ -79,8 +80,9 @@ class NodeCase(unittest.TestCase):
         file.write_text(json.dumps(usual | keys))
         return file
 
-    def start(self, file=None, **keys):
-        node = Node(file or self.configure(**keys))
+    def start(self, file=None, options=None, **keys):
+        """`options` are `Popen`'s."""
+        node = Node(file or self.configure(**keys), **options or {})
         self.addCleanup(node.kill)
         return node
 

@@ -18,7 +18,7 @@ from serving import Node
 MIB = 1 << 20
 CLIENTS = 3
 ANY_ROUTE, TCP = 0, 3
-TIMEOUT = 10**9
+TIMEOUT = 1
 # As long as a client's socket waits: what takes this long is stuck, however busy the machine.
 PATIENCE = 30
 # The heap keeps some of what was freed, and a connection the layouts of 4,096 views: about 4 MiB.
@@ -101,15 +101,15 @@ class Visit:
         sender, receiver = self.clients[a], self.clients[b]
         size = random.choice([random.randint(1, 999), 4096, 4096, 64 * random.randint(1, 4096)])
         if random.random() < 0.02:
-            size = 5 * MIB  # Several writes, and several chunks.
+            size = 5 * MIB  # Several chunks, of a write and of a transfer.
         number = random.getrandbits(63)
         expected = payload(number, size)
         route = random.choice([ANY_ROUTE, TCP]) if a != b else ANY_ROUTE
         (source, x), (target, y) = self.place(sender, size), self.place(receiver, size)
         results, failures = self.settle(
             (sender, sender.post("write", source, [x], raw=expected)),
-            (sender, sender.post("send", number, b, TIMEOUT, route, x)),
-            (receiver, receiver.post("receive", number, a, TIMEOUT, route, y)),
+            (sender, sender.half("send", number, x, b, TIMEOUT, route)),
+            (receiver, receiver.half("receive", number, y, a, TIMEOUT, route)),
             (receiver, receiver.post("read", target, [y])),
         )
         require(results[3] in (None, expected), f"a wrong byte among {size} from {a} to {b}")
@@ -124,8 +124,8 @@ class Visit:
         number = random.getrandbits(63)
         expected = payload(number, random.randint(0, 2000))
         results, failures = self.settle(
-            (receiver, receiver.post("receive_message", number, a, TIMEOUT, "")),
-            (sender, sender.post("send_message", number, b, TIMEOUT, expected)),
+            (receiver, receiver.message("receive", number, a, TIMEOUT)),
+            (sender, sender.message("send", number, b, TIMEOUT, expected)),
         )
         require(results[0] in (None, expected), f"a wrong message from {a} to {b}")
         self.excuse(failures)
@@ -135,7 +135,7 @@ class Visit:
         a, b = random.choice(["ab", "ba", "aa", "bb"])
         client, number = self.clients[a], random.getrandbits(63)
         side, (_, x) = random.choice(["send", "receive"]), self.allocate(client, 64)
-        _, failures = self.settle((client, client.post(side, number, b, 10**6, ANY_ROUTE, x)))
+        _, failures = self.settle((client, client.half(side, number, x, b, 0.001)))
         require(failures, f"a {side} succeeded without a partner")
         if getattr(failures[0], "code", None) != "timeout":
             self.excuse(failures)
@@ -193,7 +193,7 @@ def visit_for_ever(urls, slot, counts, verdict):
                 try:
                     clients = {}
                     for name, url in urls.items():
-                        clients[name] = Client(url)
+                        clients[name] = Client(url, name=f"slot {slot}", space=f"slot {slot}")
                         sockets.enter_context(clients[name].socket)
                     Visit(clients, slot, counts).run()
                 except (ConnectionError, FileNotFoundError):

@@ -1,7 +1,10 @@
 """Configuration files: the project's own, as people save them, and wrong ones."""
 
 import json
+import os
 import re
+import shutil
+import subprocess
 
 from serving import CONFIGS, NodeCase, run
 
@@ -25,6 +28,7 @@ class Files(NodeCase):
         self.assertEqual(len(files), 4)
         for file in files:
             self.assertEqual(run("serve", "--check", "--config", file).returncode, 0, file)
+            self.assertNotIn(":9400", file.read_text(), "that is dcgm-exporter's port")
             if jsonschema:
                 jsonschema.validate(json.loads(file.read_text()), schema)
 
@@ -47,15 +51,71 @@ class Files(NodeCase):
         text = (
             '// Nöde\n{\n  "devices": ["host"], /* one */\n  "listen": ["unix:sub/../ü.sock"]\n}\n'
         )
-        encodings = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32")
-        for encoding in encodings:
+        marked = ("utf-8", "utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be")
+        for mark, encoding in [("", "utf-8")] + [("\ufeff", each) for each in marked]:
             for ending in ("\n", "\r\n", "\r"):
-                result = self.check(text.replace("\n", ending).encode(encoding), "--json")
+                result = self.check((mark + text.replace("\n", ending)).encode(encoding), "--json")
                 self.assertEqual(
                     json.loads(result.stdout or "{}").get("listen"),
                     [f"unix:{self.folder}/ü.sock"],
                     (encoding, result.stderr),
                 )
+
+    def shell(self, command):
+        subprocess.run(command, shell=True, check=True, cwd=self.folder, capture_output=True)
+
+    def test_utf_16_without_a_mark_is_refused_until_it_is_converted(self):
+        for encoding in ("UTF-16LE", "UTF-16BE"):
+            refused = self.check((GOOD + ', "name": "ü"}').encode(encoding))
+            self.assertEqual(refused.returncode, 2)
+            self.assertIn("UTF-16 without a byte-order mark", refused.stderr)
+            self.shell(f"iconv -f {encoding} -t UTF-8 node.json > new && mv new node.json")
+            self.assertEqual(self.start(self.folder / "node.json").status()["name"], "ü")
+            (self.folder / "a.sock").unlink()
+
+    def start_with_secret(self):
+        return self.start(listen=["tcp://127.0.0.1:0"], secret_file="secret").url
+
+    def test_a_secret_is_its_bytes(self):
+        for secret in (b"\x9c\0\xc8\xc9\xca", b"\0\0ab", b"\xff\xfea\0", b"\xef\xbb\xbf a"):
+            (self.folder / "secret").write_bytes(secret + b" \t\v\f\r\n")
+            url = self.start_with_secret()
+            self.connect(url, secret=secret)
+            self.assertEqual(
+                run("status", url, "--secret-file", self.folder / "secret").returncode, 0
+            )
+        for given, status in ((secret + b"\r\n", 0), (b" a", 1), (b" \n", 2)):
+            result = run("status", url, env=os.environb | {b"PEERLANE_SECRET": given})
+            self.assertEqual(result.returncode, status, result.stderr)
+        self.assertIn("set PEERLANE_SECRET", result.stderr)
+
+    def test_a_secret_that_was_saved_as_marked_or_wide_text_can_be_converted(self):
+        for encoding, step in (
+            ("utf-16", "iconv -f UTF-16 -t UTF-8 secret"),
+            ("utf-16-le", "iconv -f UTF-16LE -t UTF-8 secret"),
+            ("utf-8-sig", "tail -c +4 secret"),
+        ):
+            (self.folder / "secret").write_text("correct horse\r\n", encoding)
+            self.shell(f"{step} > new && cat new > secret && rm new")
+            self.connect(self.start_with_secret(), secret=b"correct horse")
+
+    def test_an_expired_certificate_fails_the_check_and_is_logged(self):
+        if not shutil.which("openssl"):
+            self.skipTest("openssl is missing")
+        self.shell("openssl req -newkey ed25519 -nodes -keyout key -out request -subj /CN=n")
+        for name, days in (("valid", 1), ("expired", -1)):
+            self.shell(f"openssl x509 -req -in request -signkey key -days {days} -out {name}")
+        self.shell("cat expired valid > bundle")
+        for certificate, authority, fault in (
+            ("valid", "bundle", ""),
+            ("valid", "expired", "authority_file"),
+            ("expired", "valid", "certificate_file"),
+        ):
+            tls = {"certificate_file": certificate, "key_file": "key", "authority_file": authority}
+            checked = run("serve", "--check", "--config", self.configure(tls=tls))
+            self.assertEqual(checked.returncode, 2 if fault else 0, checked.stderr)
+            self.assertRegex(checked.stderr, f"{fault} .*expired on 2" if fault else "^$")
+        self.assertIn("expired on", self.start(tls=tls).log())
 
     def test_sizes_and_times_have_their_values(self):
         for written in ("1.5KiB", "1.5 kb", "1536", 1536, 1536.0):
@@ -107,6 +167,8 @@ class Files(NodeCase):
             ', "limits": {"frame_bytes": "4 gigs"}}': 'limits.frame_bytes: .*such as "64MiB"',
             ', "limits": {"drain_timeout": 30}}': 'such as "30s"',
             ', "peers": {"b": "tcp://127.0.0.1:1"}}': 'peers.b: TCP needs a secret.*"secret_file"',
+            ', "include_paths": ["absent"]}': r"include_paths\[0\]: there is no folder",
+            ', "include_paths": "."}': "give a list",
             ', "secret_file": "absent"}': "secret_file: .*absent",
             ', "secret_file": "empty"}': "is empty",
             ', "tls": {"key_file": "empty"}}': "tls: .*certificate_file",

@@ -1,13 +1,16 @@
 """What an operator sees: status, metrics, stops, faults and peers."""
 
+import contextlib
 import os
+import re
 import shutil
 import signal
 import subprocess
+import time
 from unittest import mock
 
-from plain_client import HEADER, open_socket, pack
-from serving import CONFIGS, NodeCase, run
+from plain_client import HEADER, open_socket, pack, timeout
+from serving import CONFIGS, PROGRAM, NodeCase, run
 
 
 class Operation(NodeCase):
@@ -15,10 +18,12 @@ class Operation(NodeCase):
         node = self.start()
         client = self.connect(node.url)
         nasty = b'a"b\\\n\x1b[2J\xc2\x9b\xff{}'
-        client.call("describe", nasty)
+        client.call("describe", nasty, nasty, 0)
         client.call("add_peer", nasty, "")
         x, y = client.allocate(0, 100), client.allocate(1, 100)
-        client.call("copy", 0, "", 10**10, 0, x, y)
+        client.call("copy", 0, "", timeout(10), 0, x, "", y, "")
+        client.call("keep", nasty, x)
+        client.wait(client.message("send", 1))
         client.half("receive", 7, y)
         client.half("send", 8, x, peer=nasty)
         with self.fails("timeout"):
@@ -49,6 +54,155 @@ class Operation(NodeCase):
             ["promtool", "check", "metrics"], input=page, capture_output=True, text=True
         )
         self.assertEqual((checked.returncode, checked.stdout + checked.stderr), (0, ""))
+
+    def test_status_says_whose_each_thing_is(self):
+        (self.folder / "secret").write_text("s")
+        listen = ["unix:node.sock", "tcp://127.0.0.1:0"]
+        node = self.start(listen=listen, secret_file="secret", peers={"b": ""})
+        peer = self.start(self.configure("b", peers={"node": node.url}))
+        alice = self.connect(node.url)
+        alice.call("describe", "alice", "team", 1)
+        bob = self.connect(node.urls[1], secret=b"s")
+        bob.call("describe", "bob", "", 4321)
+        alice.call("keep", "weights", alice.allocate(1, 2048))
+        for client, data in ((alice, b"abc"), (alice, b"de"), (bob, b"f")):
+            client.wait(client.message("send", 5, data=data))
+        sender = self.connect(peer.url)
+        sender.wait(sender.message("send", 6, "node", data=b"ghij"))
+        bob.half("send", 7, bob.allocate(0, 64))
+        bob.call("stats")
+
+        status = node.status()
+        for key, columns, rows in (
+            ("clients", "name space pid", [("alice", "team", os.getpid()), ("bob", "", 4321)]),
+            ("kept", "name device bytes client client_name", [("weights", 1, 2048, 1, "alice")]),
+            (
+                "messages",
+                "id peer space client count bytes",
+                [(5, "", "team", 0, 2, 5), (6, "b", "", 0, 1, 4), (5, "", "", 2, 1, 1)],
+            ),
+            ("pending", "id client bytes", [(7, 2, 64)]),
+            ("peers", "name state route incarnation", [("b", "connected", "ipc", 1)]),
+        ):
+            found = [tuple(each[column] for column in columns.split()) for each in status[key]]
+            self.assertEqual(found[: len(rows)], rows)
+        self.assertEqual((status["kept_buffers"], status["waiting_messages"]), (1, 4))
+        shown = run("status", node.url).stdout
+        for words in (
+            f"1 'alice' in space 'team' from .*, pid {os.getpid()},",
+            "2 'bob' from tcp:.*, pid 4321,",
+            "'b': connected by ipc, incarnation 1",
+            "'weights': 2 KiB on device 1, kept by client 1 'alice'",
+            "2 of id 5 in space 'team': 5 B",
+            "1 of id 5 of client 2: 1 B",
+            "1 of id 6 from 'b': 4 B",
+            "client 2, 64 B: send 7 on device 0",
+        ):
+            self.assertRegex(shown, words)
+
+    def test_sighup_drains_however_often_it_comes(self):
+        node = self.start(options={"preexec_fn": lambda: signal.signal(1, signal.SIG_DFL)})
+        client = self.connect(node.url)
+        x, y = client.allocate(0, 4), client.allocate(1, 4)
+        got = client.half("receive", 1, y)
+        client.call("stats")
+        node.process.send_signal(signal.SIGHUP)
+        self.eventually(lambda: node.get("/healthz")[0] == 503)
+        node.process.send_signal(signal.SIGHUP)
+        time.sleep(0.2)
+        client.half("send", 1, x)
+        client.wait(got)
+        self.assertEqual(node.process.wait(20), 0)
+
+    def test_under_nohup_it_ignores_sighup(self):
+        node = self.start(options={"preexec_fn": lambda: signal.signal(1, signal.SIG_IGN)})
+        node.process.send_signal(signal.SIGHUP)
+        time.sleep(0.2)
+        self.assertEqual(node.get("/healthz")[0], 200)
+
+    def full_pipe(self):
+        """Its reading end as a file, and its writing end, which would block."""
+        reading, writing = os.pipe()
+        os.set_blocking(writing, False)
+        with contextlib.suppress(BlockingIOError):
+            while True:
+                os.write(writing, b"\n" * 4096)
+        os.set_blocking(writing, True)
+        return map(self.enterContext, (os.fdopen(reading, "rb"), os.fdopen(writing, "wb")))
+
+    def test_it_serves_and_stops_though_nobody_reads_its_output(self):
+        _, pipe = self.full_pipe()
+        command = [PROGRAM, "serve", "--config", self.configure()]
+        process = self.enterContext(subprocess.Popen(command, stdout=pipe, stderr=pipe))
+        self.addCleanup(process.kill)
+        url = f"unix:{self.folder}/node.sock"
+        self.eventually(lambda: run("status", url).returncode == 0)
+        for _ in range(20):
+            self.connect(url).call("close")
+        self.assertEqual(subprocess.run(command, stderr=pipe, timeout=30).returncode, 1)
+        self.assertTrue(os.get_blocking(pipe.fileno()))
+        process.terminate()
+        self.assertEqual(process.wait(20), 0)
+
+    def test_each_line_of_a_stalled_log_comes_later_or_is_counted(self):
+        log, pipe = self.full_pipe()
+        node = self.start(options={"stderr": pipe})
+        pipe.close()
+        clients = 1500  # With two lines each, and the longest name, they are over 1 MiB.
+        for _ in range(clients):
+            client = self.connect(node.url, name=b"\1" * 255)
+            client.call("close")
+            client.socket.close()
+        self.eventually(lambda: node.metric("clients") == 0)
+        node.process.terminate()
+        text = log.read().decode()
+        (dropped,) = re.findall(r"(\d+) lines were dropped", text)
+        written = len(re.findall(r"has come|has gone|draining", text))
+        self.assertEqual(written + int(dropped), 2 * clients + 1)
+        self.assertLess(len(text), 5 << 18)
+
+    def test_a_client_that_takes_no_heartbeats_stays(self):
+        node = self.start(limits={"client_timeout": "10ms"})
+        client = self.connect(node.url, beat_ms=2)
+        time.sleep(1.5)
+        client.call("stats")
+
+    def test_a_pause_of_both_is_blamed_on_neither(self):
+        node = self.start(limits={"client_timeout": "1s"})
+        client = self.connect(node.url)
+        request = HEADER.pack(130, 0, 0, 32, 1, 0, 0) + pack((0, 4, 0, 0))
+        client.socket.sendall(request[:40])
+        time.sleep(0.05)
+        node.process.send_signal(signal.SIGSTOP)
+        time.sleep(1.2)
+        node.process.send_signal(signal.SIGCONT)
+        time.sleep(0.05)
+        client.socket.sendall(request[40:])
+        self.assertEqual(len(client.wait(1)), 32)
+
+    def test_a_stop_does_not_wait_for_a_paired_transfer_with_a_peer(self):
+        limits = {"drain_timeout": "10ms", "peer_timeout": "1min"}
+        a = self.start(self.configure("a", peers={"b": ""}, limits=limits))
+        b = self.start(self.configure("b", peers={"a": a.url}))
+        receiver, sender = self.connect(a.url), self.connect(b.url)
+        x = sender.allocate(0, 4)
+        sender.half("receive", 1, x, seconds=600)
+        sender.half("send", 2, x, "a", seconds=600)
+        got = receiver.half("receive", 2, receiver.allocate(0, 4), "b", seconds=600)
+        self.eventually(lambda: "its partner on 'b'" in str(a.status()["pending"]))
+        a.process.terminate()
+        with self.fails("shutting_down"):
+            receiver.wait(got)
+        self.assertEqual(a.process.wait(20), 0)
+
+    def test_a_stop_does_not_wait_for_the_rest_of_a_write(self):
+        node = self.start(limits={"drain_timeout": "10ms"})
+        client = self.connect(node.url)
+        x = client.allocate(0, 13 << 20)
+        body = pack((0, [x]))
+        client.socket.sendall(HEADER.pack(135, 0, 0, len(body), 2, x[2], 0) + body + bytes(5 << 20))
+        node.process.terminate()
+        self.assertEqual(node.process.wait(20), 0)
 
     def test_status_ignores_no_tls_file(self):
         url = self.start().url
@@ -81,6 +235,7 @@ class Operation(NodeCase):
         with self.fails("shutting_down"):
             self.connect(node.url)
         self.assertEqual([each["id"] for each in node.status()["pending"]], [1])
+        client.wait(client.allocate(0, 4)[0])
         client.half("send", 1, x)
         client.wait(got)
         with self.fails("shutting_down", "stopping"):
@@ -155,7 +310,7 @@ class Operation(NodeCase):
 
     def test_a_lost_client_leaves_though_its_partner_is_stuck(self):
         node = self.start(limits={"clients": 2})
-        lost, stuck = self.connect(node.url), self.connect(node.url)
+        lost, stuck = (self.connect(node.url, space="s") for _ in range(2))
         y = stuck.allocate(0, 4)
         stuck.half("receive", 1, y, seconds=600)
         sent = stuck.half("send", 2, y, seconds=600)

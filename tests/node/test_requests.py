@@ -2,13 +2,14 @@
 
 import os
 import random
+import socket
 import struct
 import subprocess
 import sys
 from pathlib import Path
 
 from plain_client import HEADER, REQUESTS, Client, NodeError, open_socket, pack
-from serving import DEVICE, NodeCase
+from serving import DEVICE, PROGRAM, NodeCase
 
 ADD = "__global__ void add(unsigned* x, unsigned value) { x[threadIdx.x] += value; }"
 
@@ -31,8 +32,8 @@ class Requests(NodeCase):
         got = client.half("receive", 7, y)
         self.assertEqual(struct.unpack("<4I", client.call("read", 1, [y])), (14, 13, 12, 11))
         self.assertEqual(client.wait(got)[:8], pack(0))
-        client.post("send_message", 1, "", 10**10, b"shape")
-        self.assertEqual(client.call("receive_message", 1, "", 10**10, b""), b"shape")
+        client.message("send", 1, data=b"shape")
+        self.assertEqual(client.wait(client.message("receive", 1)), b"shape")
         large = random.Random(1).randbytes(9 << 20)
         z = client.allocate(0, len(large))
         client.post("write", 0, [z], raw=large)
@@ -40,7 +41,7 @@ class Requests(NodeCase):
         self.assertEqual(client.call("close"), b"")
 
     def test_c11_tcp_needs_the_secret_and_silence_is_dropped(self):
-        (self.folder / "secret").write_bytes(b"\xef\xbb\xbfcorrect horse\r\n")
+        (self.folder / "secret").write_bytes(b"correct horse\r\n")
         listen = ["unix:node.sock", "tcp://127.0.0.1:0"]
         node = self.start(listen=listen, secret_file="secret", limits={"peer_timeout": "300ms"})
         for secret in (b"", b"correct"):
@@ -50,10 +51,83 @@ class Requests(NodeCase):
             with open_socket(node.urls[1]) as stranger:
                 stranger.sendall(greeting)
                 self.assertEqual(len(stranger.makefile("rb").read()), 48)
-        with self.fails("unavailable", "version 2"):
-            self.connect(node.url, version=2)
+        self.eventually(lambda: node.metric('failures_total{code="unauthorized"}') == 2)
+        self.assertEqual(node.status()["refused_logins"], 2)
         self.works(self.connect(node.urls[1], secret=b"correct horse"))
         self.assertNotIn("horse", node.log())
+
+    def test_another_version_is_refused_with_both_numbers(self):
+        node = self.start()
+        with self.fails("unavailable", "version 1 of the node's protocol, and the node 2"):
+            self.connect(node.url, version=1)
+
+        def hello(version):
+            return b"peerlane" + struct.pack("<II", version, 0) + bytes(32)
+
+        with open_socket(node.url) as older:
+            older.sendall(hello(7))
+            self.assertEqual(older.makefile("rb").read(12), hello(2)[:12])
+            self.eventually(lambda: "version 7 of the protocol, and this runtime 2" in node.log())
+
+        with socket.socket(socket.AF_UNIX) as listener:
+            listener.bind(str(self.folder / "older.sock"))
+            listener.listen()
+            listener.settimeout(30)
+            command = [PROGRAM, "status", f"unix:{self.folder}/older.sock"]
+            status = self.enterContext(subprocess.Popen(command, stderr=subprocess.PIPE, text=True))
+            with listener.accept()[0] as caller:
+                caller.sendall(hello(1))
+                said = status.communicate(timeout=30)[1]
+        self.assertIn("version 1 of the protocol, and this runtime 2", said)
+
+    def test_halves_whose_manifests_differ_both_fail(self):
+        client = self.connect(self.start().url)
+        x, y = client.allocate(0, 8), client.allocate(1, 8)
+        float16, bfloat16 = b"a\2\2", b"a\4\2"
+        sent = client.half("send", 1, x, manifest=bfloat16)
+        for half in (client.half("receive", 1, y, manifest=float16), sent):
+            with self.assertRaisesRegex(NodeError, r"bfloat16.*\bfloat16"):
+                client.wait(half)
+        with self.fails("invalid_argument", "manifest"):
+            client.wait(client.half("send", 1, x, manifest=b"?"))
+        client.half("send", 1, x, manifest=float16)
+        client.wait(client.half("receive", 1, y, manifest=float16))
+
+    def test_a_message_that_is_put_back_is_the_next(self):
+        client = self.connect(self.start().url)
+        for data in (b"first", b"second"):
+            client.message("send", 1, data=data)
+        client.call("put_back", 1, "", client.wait(client.message("receive", 1)))
+        for data in (b"first", b"second"):
+            self.assertEqual(client.wait(client.message("receive", 1)), data)
+
+    def test_only_the_first_request_names_a_client(self):
+        client = self.connect(self.start().url, name="a", space="s")
+        client.call("describe", "a", "s", 0)
+        for name, space in (("b", "s"), ("a", "t")):
+            with self.fails("invalid_argument", "first request"):
+                client.call("describe", name, space, 0)
+
+    def test_a_large_write_is_one_operation_in_little_memory(self):
+        node = self.start()
+        writer, reader = self.connect(node.url), self.connect(node.url)
+        x = writer.allocate(0, 64 << 20)
+        writer.call("keep", "x", x)
+        body = pack((0, [x]))
+        writer.socket.sendall(HEADER.pack(135, 0, 0, len(body), 3, x[2], 0) + body)
+        writer.socket.sendall(b"w" * (60 << 20))
+        (pending,) = node.status()["pending"]
+        self.assertEqual((pending["bytes"], pending["client"]), (x[2], 1))
+        pinned = f'memory_used_bytes{{device="0",name="{DEVICE}",pool="pinned"}}'
+        self.assertLessEqual(node.metric(pinned), 16 << 20)
+        last = (reader.post("open", "x"), x[2] - 4, 4)
+        read = reader.post("read", 0, [last])
+        filled = reader.post("fill", last, b"r")
+        reader.call("stats")
+        writer.socket.sendall(b"w" * (4 << 20))
+        self.assertEqual(reader.wait(read), b"wwww")
+        reader.wait(filled)
+        self.assertEqual(reader.call("read", 0, [(last[0], x[2] - 6, 6)]), b"wwrrrr")
 
     def test_c11_by_default_only_its_unix_socket_listens(self):
         file = self.folder / "least.json"
@@ -85,7 +159,7 @@ class Requests(NodeCase):
             for name, *fields in (
                 ("read", 0, [ref]),
                 ("fill", ref, b"y"),
-                ("send", 1, "", 0, 0, ref),
+                ("send", 1, "", 0, 0, 0, ref, ""),
                 ("keep", "k", ref),
                 ("concat", [ref]),
             ):
@@ -170,8 +244,9 @@ class Requests(NodeCase):
         client.socket.sendall(HEADER.pack(135, 0, 0, len(body), 3, x[2], 0) + body + bytes(5 << 20))
         client.socket.close()
         self.eventually(lambda: node.metric("clients") == 1)
-        with self.fails("dependency_failed", "lost"):
-            other.call("read", 0, [(other.post("open", "x"), x[2] - 1, 1)])
+        for offset in (0, x[2] - 1):
+            with self.fails("dependency_failed", "lost"):
+                other.call("read", 0, [(other.post("open", "x"), offset, 1)])
 
     def test_1000_clients_that_die_in_mid_request_leave_nothing(self):
         node = self.start(log_level="warning")

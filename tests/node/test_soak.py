@@ -27,7 +27,7 @@ class Soak(NodeCase):
             "threads": lambda: self.connect(node.url),
             "shared": lambda: client.call("fill", client.allocate(0, 32 * soak.MIB), b"x"),
             "memory": lambda: [
-                client.call("send_message", 1, "", 10**10, b"x" * soak.MIB) for _ in range(32)
+                client.wait(client.message("send", 1, data=b"x" * soak.MIB)) for _ in range(32)
             ],
         }
         for kind, leak in leaks.items():

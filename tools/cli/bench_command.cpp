@@ -9,6 +9,7 @@
 #include "base/failure.hpp"
 #include "base/files.hpp"
 #include "base/thread.hpp"
+#include "net/handshake.hpp"
 #include "tools/bench/cases.hpp"
 #include "tools/bench/sizes.hpp"
 #include "tools/bench/two_processes.hpp"
@@ -100,7 +101,8 @@ RuntimeOptions runtime_options(const BenchOptions& options, const Selection& sel
   } else {
     wanted.secret = environment("PEERLANE_SECRET");
   }
-  if (wanted.secret.empty() && (options.listen + options.connect).starts_with("tcp:")) {
+  if (net::Credentials(wanted.secret, false).secret.empty() &&
+      (options.listen + options.connect).starts_with("tcp:")) {
     raise(Errc::invalid_argument,
           "TCP needs a secret; set PEERLANE_SECRET to the same long, random text on both machines");
   }

@@ -5,6 +5,7 @@
 #include <cstdio>
 
 #include "base/failure.hpp"
+#include "base/log.hpp"
 #include "tools/bench/cases.hpp"
 #include "tools/cli/commands.hpp"
 
@@ -157,7 +158,7 @@ int main(int argc, char** argv) {
   int status = failed;
   const Failure failure = attempt([&] { status = run(argc, argv); });
   if (failure) {
-    std::fprintf(stderr, "peerlane: %s\n", failure->what());
+    log::plain(fmt::format("peerlane: {}", failure->what()));
     const Errc code = failure->code();
     return code == Errc::invalid_argument || code == Errc::not_found ? wrong_usage : failed;
   }

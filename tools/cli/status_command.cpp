@@ -3,6 +3,7 @@
 #include "base/environment.hpp"
 #include "base/failure.hpp"
 #include "client/remote_service.hpp"
+#include "net/handshake.hpp"
 #include "node/config.hpp"
 #include "tools/cli/commands.hpp"
 #include "tools/cli/output.hpp"
@@ -36,6 +37,75 @@ std::string time_at(const Json& object, const char* key) {
                        : fmt::format("{:.1f} h", span / 3600);
 }
 
+/// `before 'text'`, or nothing if the text is empty.
+std::string quoted_at(const Json& object, const char* key, const char* before) {
+  const std::string text = text_at(object, key);
+  return text.empty() ? "" : fmt::format("{}'{}'", before, text);
+}
+
+void print_rest(std::uint64_t total, std::uint64_t listed) {
+  if (total > listed) fmt::print("  and {} more\n", total - listed);
+}
+
+void print_clients(const Json& status) {
+  fmt::print("\nClients: {}, with this one; {} logins were refused\n", status.at("clients").size(),
+             number_at(status, "refused_logins"));
+  for (const Json& client : status.at("clients")) {
+    const std::uint64_t pid = number_at(client, "pid");
+    fmt::print("  {}{}{} from {}{}, for {}: {}, {} handles, {} kernels, {} pending\n",
+               number_at(client, "number"), quoted_at(client, "name", " "),
+               quoted_at(client, "space", " in space "), text_at(client, "origin"),
+               pid != 0 ? fmt::format(", pid {}", pid) : "", time_at(client, "age_s"),
+               size_at(client, "memory_bytes"), number_at(client, "handles"),
+               number_at(client, "kernels"), number_at(client, "pending_operations"));
+  }
+}
+
+void print_peers(const Json& status) {
+  fmt::print("\nPeers: {}\n", status.at("peers").size());
+  for (const Json& peer : status.at("peers")) {
+    const auto part = [&](const char* before, const char* key) {
+      const std::string text = text_at(peer, key);
+      return text.empty() ? "" : before + text;
+    };
+    fmt::print("  '{}'{}: {}{}, incarnation {}{}\n", text_at(peer, "name"), part(" at ", "address"),
+               text_at(peer, "state"), part(" by ", "route"), number_at(peer, "incarnation"),
+               part(": ", "trouble"));
+  }
+}
+
+void print_kept(const Json& status) {
+  fmt::print("\nKept buffers: {}\n", number_at(status, "kept_buffers"));
+  for (const Json& each : status.at("kept"))
+    fmt::print("  '{}': {} on device {}, kept by client {}{} for {}\n", text_at(each, "name"),
+               size_at(each, "bytes"), number_at(each, "device"), number_at(each, "client"),
+               quoted_at(each, "client_name", " "), time_at(each, "age_s"));
+  print_rest(number_at(status, "kept_buffers"), status.at("kept").size());
+}
+
+void print_messages(const Json& status) {
+  fmt::print("\nWaiting messages: {}\n", number_at(status, "waiting_messages"));
+  std::uint64_t listed = 0;
+  for (const Json& each : status.at("messages")) {
+    const std::uint64_t client = number_at(each, "client");
+    fmt::print("  {} of id {}{}{}{}: {}, for {}\n", number_at(each, "count"), number_at(each, "id"),
+               quoted_at(each, "peer", " from "), quoted_at(each, "space", " in space "),
+               client != 0 ? fmt::format(" of client {}", client) : "", size_at(each, "bytes"),
+               time_at(each, "age_s"));
+    listed += number_at(each, "count");
+  }
+  print_rest(number_at(status, "waiting_messages"), listed);
+}
+
+void print_pending(const Json& status) {
+  fmt::print("\nPending operations: {}\n", number_at(status, "pending_operations"));
+  for (const Json& each : status.at("pending"))
+    fmt::print("  client {}, {}: {} on device {} has waited {} for {}\n", number_at(each, "client"),
+               size_at(each, "bytes"), text_at(each, "operation"), number_at(each, "device"),
+               time_at(each, "age_s"), text_at(each, "waits_for"));
+  print_rest(number_at(status, "pending_operations"), status.at("pending").size());
+}
+
 void print_status(const Json& status) {
   fmt::print("Node '{}', up for {}: {}\n\nDevices\n", text_at(status, "name"),
              time_at(status, "uptime_s"), text_at(status, "state"));
@@ -43,32 +113,11 @@ void print_status(const Json& status) {
     fmt::print("  {} {} ({}): {} in use, {} reserved, of {}\n", index++, text_at(device, "name"),
                text_at(device, "model"), size_at(device, "bytes_in_use"),
                size_at(device, "reserved_bytes"), size_at(device, "memory_bytes"));
-
-  fmt::print("\nClients: {}, with this one\n", status.at("clients").size());
-  for (const Json& client : status.at("clients"))
-    fmt::print("  {} '{}' from {}, for {}: {}, {} handles, {} kernels, {} pending\n",
-               number_at(client, "number"), text_at(client, "name"), text_at(client, "origin"),
-               time_at(client, "age_s"), size_at(client, "memory_bytes"),
-               number_at(client, "handles"), number_at(client, "kernels"),
-               number_at(client, "pending_operations"));
-
-  fmt::print("\nPeers: {}\n", status.at("peers").size());
-  for (const Json& peer : status.at("peers")) {
-    const std::string address = text_at(peer, "address");
-    const std::string trouble = text_at(peer, "trouble");
-    fmt::print("  '{}'{}{}: {}connected{}{}\n", text_at(peer, "name"),
-               address.empty() ? "" : " at ", address,
-               peer.at("connected").get<bool>() ? "" : "not ", trouble.empty() ? "" : ": ",
-               trouble);
-  }
-
-  const std::uint64_t count = number_at(status, "pending_operations");
-  fmt::print("\nPending operations: {}\n", count);
-  for (const Json& each : status.at("pending"))
-    fmt::print("  {} on device {} has waited {} for {}\n", text_at(each, "operation"),
-               number_at(each, "device"), time_at(each, "age_s"), text_at(each, "waits_for"));
-  if (count > status.at("pending").size())
-    fmt::print("  and {} more\n", count - status.at("pending").size());
+  print_clients(status);
+  print_peers(status);
+  print_kept(status);
+  print_messages(status);
+  print_pending(status);
 }
 
 }  // namespace
@@ -77,7 +126,7 @@ int run_status(const CommonOptions& common, const StatusOptions& options) {
   ConnectOptions wanted{.secret = options.secret_file.empty()
                                       ? environment("PEERLANE_SECRET")
                                       : node::read_secret_file(options.secret_file)};
-  if (options.url.starts_with("tcp:") && wanted.secret.empty())
+  if (options.url.starts_with("tcp:") && net::Credentials(wanted.secret, false).secret.empty())
     raise(Errc::invalid_argument,
           "TCP needs the node's secret; give --secret-file, or set PEERLANE_SECRET");
   const auto& [certificate, key, authority] = options.tls;

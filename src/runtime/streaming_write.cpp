@@ -1,0 +1,83 @@
+#include "runtime/streaming_write.hpp"
+
+#include "runtime/device_state.hpp"
+
+namespace peerlane::runtime {
+namespace {
+
+/// With the one that is being read, that is 16 MiB.
+constexpr unsigned max_chunks_copying = 3;
+
+}  // namespace
+
+std::string StreamingWrite::describe() const { return fmt::format("write of {} bytes", bytes_); }
+
+// It cannot be done yet: it has a chunk to copy, or has one still to come.
+void StreamingWrite::stage(const transfer::Endpoint::Done& done) {
+  const std::lock_guard lock(mutex_);
+  on_finish_ = done;
+  start_copies();
+}
+
+std::shared_ptr<const void> StreamingWrite::conclude(Time /*now*/) {
+  const std::lock_guard lock(mutex_);
+  if (waiting_.empty()) return {};
+  return std::make_shared<std::deque<Chunk>>(std::exchange(waiting_, {}));
+}
+
+void StreamingWrite::add(Chunk chunk) {
+  std::unique_lock lock(mutex_);
+  if (doomed) return;
+  waiting_.push_back(std::move(chunk));
+  if (!on_finish_) return;
+  start_copies();
+  room_.wait(lock, [&] { return waiting_.empty(); });
+}
+
+void StreamingWrite::end() {
+  std::unique_lock lock(mutex_);
+  has_ended_ = true;
+  finish_if_done(lock);
+}
+
+void StreamingWrite::start_copies() {
+  for (; !waiting_.empty() && copying_ < max_chunks_copying; waiting_.pop_front()) {
+    ++copying_;
+    const auto chunk = std::make_shared<Chunk>(std::move(waiting_.front()));
+    const transfer::Endpoint::Done done = [this, chunk](const Failure& outcome) {
+      copied(*chunk, outcome);
+    };
+    for (const HostCopyOperation::Part& part : chunk->parts) {
+      const Address from = address_of(chunk->block.data.get()) + part.offset;
+      if (chunk->block.pinned && !part.pinned) {
+        device.server.copy(transfer::Endpoint::Direction::upload, part.view, from, done);
+      } else {
+        device.stager.move({nullptr, {{from, from + part.view.size()}}},
+                           {part.pinned ? nullptr : &device.server, part.view}, done);
+      }
+    }
+  }
+}
+
+// Each part that has been copied takes one entry off the list, so the last finds it empty.
+void StreamingWrite::copied(Chunk& chunk, const Failure& outcome) {
+  std::unique_lock lock(mutex_);
+  if (!copy_failure_) copy_failure_ = outcome;
+  chunk.parts.pop_back();
+  if (!chunk.parts.empty()) return;
+  chunk.block = {};
+  --copying_;
+  start_copies();
+  room_.notify_one();
+  finish_if_done(lock);
+}
+
+void StreamingWrite::finish_if_done(std::unique_lock<std::mutex>& lock) {
+  if (!has_ended_ || copying_ > 0 || !on_finish_) return;
+  const transfer::Endpoint::Done done = std::exchange(on_finish_, {});
+  const Failure outcome = copy_failure_;
+  lock.unlock();
+  done(outcome);
+}
+
+}  // namespace peerlane::runtime
