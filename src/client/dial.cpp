@@ -25,7 +25,10 @@ std::unique_ptr<net::Pipe> authenticated(const net::Url& url, const ConnectOptio
     if (ended) outcome.set_value(ended);
   });
   std::future<Failure> result = outcome.get_future();
-  const bool in_time = result.wait_for(patience) == std::future_status::ready;
+  bool in_time = false;
+  // In quarters, so that a pause of this process cannot use up all of the node's time.
+  for (int quarter = 0; quarter < 4 && !in_time; ++quarter)
+    in_time = result.wait_for(patience / 4) == std::future_status::ready;
   network->stop();
   if (!in_time) raise(Errc::peer_lost, "no answer came within {:.3g} s", seconds(patience));
   if (const Failure failure = result.get()) raise(failure);

@@ -83,6 +83,8 @@ std::string_view fix_for_syntax(std::string_view before, char found) {
   const std::size_t last = before.find_last_not_of(" \t\r\n");
   const char previous = last != std::string_view::npos ? before[last] : '\0';
   if ((found == '}' || found == ']') && previous == ',') return "remove the comma before it";
+  if (found == '`') return "remove the backticks of Markdown";
+  if (found == '\0' && previous == '\0') return R"(the file is empty; give "devices" and "listen")";
   if (found == '#') return "start a comment with //";
   if (found == '\'' || found == '\xe2') return "put text in straight double quotes";
   if (previous == '\\') return "write a backslash as \\\\";

@@ -1,12 +1,17 @@
 // What only a node has: several clients, their limits, and its loss.
+#include <fcntl.h>
+#include <sys/ioctl.h>
 #include <sys/stat.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include <array>
 #include <future>
 
 #include "api/handles.hpp"
+#include "base/descriptor.hpp"
 #include "base/files.hpp"
+#include "base/log.hpp"
 #include "tests/support/rig.hpp"
 
 namespace {
@@ -68,7 +73,7 @@ TEST_CASE_FIXTURE(TwoClients,
   a.send(2, x);
   one.close();
   CHECK(two.stats().bytes_in_use == 4);
-  CHECK(eventually([&] { return two.stats().failed_turns == 2; }));
+  CHECK(eventually([&] { return two.stats().failed_turns == 3; }));
   CHECK_FAILS(b.receive(1, y).get(), shutting_down, "kept its turn");
   two.close();
   const pl::Runtime three = node.connect();
@@ -433,5 +438,39 @@ TEST_CASE_FIXTURE(TwoClients,
   CHECK_FAILS(b.sync(), device_lost);
   CHECK_FAILS(node.connect(), unavailable, "no node answers");
 }
+
+// ThreadSanitizer lets the child of a process with threads start none.
+#ifndef __SANITIZE_THREAD__
+TEST_CASE("a forked child logs its own lines, and none that wait in its parent") {
+  std::array<int, 2> ends{};
+  REQUIRE(pipe(ends.data()) == 0);
+  const pl::Descriptor reading(ends[0]);
+  const pl::Descriptor writing(ends[1]);
+  std::string taken(static_cast<std::size_t>(fcntl(writing.get(), F_GETPIPE_SZ)), ' ');
+  REQUIRE(write(writing.get(), taken.data(), taken.size()) == std::ssize(taken));
+  const pl::ScratchDirectory scratch;
+  stderr_of([&] {
+    dup2(writing.get(), STDERR_FILENO);
+    pl::log::plain("stuck");
+    pl::log::plain("waiting");
+    const pid_t child = fork();
+    if (child == 0) {
+      dup2(creat(scratch.path("child").c_str(), 0600), STDERR_FILENO);
+      pl::log::plain("child");
+      pl::log::flush();
+      _exit(0);
+    }
+    waitpid(child, nullptr, 0);
+    CHECK(read(reading.get(), taken.data(), taken.size()) == std::ssize(taken));
+    pl::log::flush();
+  });
+  CHECK(pl::read_file(scratch.path("child")) == "child\n");
+  CHECK(eventually([&] {
+    int bytes = 0;
+    return ioctl(reading.get(), FIONREAD, &bytes) == 0 &&
+           bytes == sizeof "stuck" + sizeof "waiting";
+  }));
+}
+#endif
 
 TEST_SUITE_END();

@@ -180,7 +180,8 @@ class Files(NodeCase):
             '{"devices": "host", "listen": ["unix:a"]}': "give a list",
             '{"devices": ["host"]}': 'lacks "listen"',
             "[]": "give an object",
-            "": ":1:1: ",
+            "": ":1:1: .*the file is empty",
+            f"```json\n{GOOD}}}\n```": ":1:1: .*remove the backticks",
         }
         for text, words in wrong.items():
             result = self.check(text)

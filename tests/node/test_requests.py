@@ -58,8 +58,6 @@ class Requests(NodeCase):
 
     def test_another_version_is_refused_with_both_numbers(self):
         node = self.start()
-        with self.fails("unavailable", "version 1 of the node's protocol, and the node 2"):
-            self.connect(node.url, version=1)
 
         def hello(version):
             return b"peerlane" + struct.pack("<II", version, 0) + bytes(32)
@@ -68,6 +66,8 @@ class Requests(NodeCase):
             older.sendall(hello(7))
             self.assertEqual(older.makefile("rb").read(12), hello(2)[:12])
             self.eventually(lambda: "version 7 of the protocol, and this runtime 2" in node.log())
+        with self.fails("unavailable", "version 1 of the node's protocol, and the node 2"):
+            self.connect(node.url, version=1)
 
         with socket.socket(socket.AF_UNIX) as listener:
             listener.bind(str(self.folder / "older.sock"))
@@ -281,6 +281,8 @@ class Requests(NodeCase):
         )
         for number in range(1000):
             die(number)
+            if number % 100 == 99:
+                held()  # On a busy machine they would pile up, and the heap keeps its peak.
         self.eventually(lambda: (now := held())[0] <= descriptors and now[1] <= threads + 2)
         self.assertLess(held()[2] - resident, 32 << 20)
         for series in (
