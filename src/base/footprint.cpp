@@ -53,7 +53,7 @@ struct Nest {
   };
 
   [[nodiscard]] Extent first_in(Extent window) const {
-    std::array<std::uint64_t, Pattern::max_rank> index{};
+    std::array<std::uint64_t, 64> index;  // Each level at least doubles a size of 64 bits.
     const Address wanted = std::max(window.begin, origin);
     Address at = origin;
     for (std::size_t i = levels.size(); i-- > 0;) {
@@ -260,10 +260,14 @@ std::optional<Footprint> of_blocks(const Selection& view) {
 Footprint footprint_of(const Selection& view, std::uint64_t piece_limit) {
   if (!view.pattern) return {{view.range}};
   if (view.size() == 0) return {};
-  const bool listed = view.pattern->is_table();
-  if (auto footprint = listed ? of_blocks(view) : of_strided(view)) return std::move(*footprint);
+  if (view.pattern->lattice) {
+    if (auto footprint = of_strided({view.range, view.pattern->lattice}))
+      return std::move(*footprint);
+  }
+  const bool is_listed = view.pattern->is_table();
+  if (auto footprint = is_listed ? of_blocks(view) : of_strided(view)) return std::move(*footprint);
 
-  if (!listed) check_pieces(view.runs(), piece_limit);
+  if (!is_listed) check_pieces(view.runs(), piece_limit);
   std::vector<Extent> runs;
   runs.reserve(view.runs() + 2);
   view.for_each_run([&](Extent run) { runs.push_back(run); });

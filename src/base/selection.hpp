@@ -55,7 +55,7 @@ struct Dimension {
 
 /// Runs of bytes, each within one allocation: a lattice, or else a table. Constant once made.
 struct Pattern {
-  static constexpr std::size_t max_rank = 8;
+  static constexpr std::size_t max_rank = 8;  ///< Of a lattice that is moved as one.
 
   [[nodiscard]] bool is_table() const noexcept { return !places.empty(); }
   [[nodiscard]] std::uint64_t runs() const noexcept {
@@ -78,6 +78,8 @@ struct Pattern {
   bool of_blocks = false;               ///< Its places number the blocks of one buffer.
   Extent place_bounds{};                ///< If so, each is within these, which may be loose.
   std::vector<std::uint64_t> starts{};  ///< If the runs differ: where each begins, and `size`.
+  /// Null, or the lattice of more than `max_rank` dimensions whose runs it lists.
+  std::shared_ptr<const Pattern> lattice{};
 
   /// No other pattern of this process ever has it, unlike its address.
   std::uint64_t identity = next_identity();

@@ -44,6 +44,26 @@ void extend(Pattern& lattice, std::uint64_t count, std::int64_t stride) {
   }
 }
 
+/// The same bytes as a whole lattice, in a table.
+Selection listed(const Selection& view, std::uint64_t piece_limit) {
+  const Pattern& lattice = *view.pattern;
+  check_pieces(lattice.runs(), piece_limit);
+  auto table = std::make_shared<Pattern>();
+  table->size = lattice.size;
+  table->run_bytes = lattice.run_bytes;
+  table->alignment = lattice.alignment;
+  table->lattice = view.pattern;
+  std::vector<std::uint64_t>& places = table->places;
+  places.resize(lattice.runs());
+  places[0] = lattice.origin;
+  for (std::uint64_t inner = 1; const auto [count, stride] : lattice.dimensions) {
+    for (std::uint64_t i = inner; i < inner * count; ++i)
+      places[i] = places[i - inner] + static_cast<std::uint64_t>(stride);
+    inner *= count;
+  }
+  return {view.range, std::move(table)};
+}
+
 /// A kernel finds equal runs faster than unequal ones, so merging must save a lot to be worth it.
 bool has_long_runs(const std::vector<std::uint64_t>& indices) {
   std::uint64_t runs = 1;
@@ -98,11 +118,11 @@ Extent bounds_of(const Pattern& lattice) {
 Selection strided_view(const Selection& parent, std::span<const std::uint64_t> shape,
                        std::span<const std::int64_t> strides, std::uint64_t element_bytes,
                        std::uint64_t origin, std::uint64_t piece_limit) {
-  if (shape.size() != strides.size() || shape.size() > Pattern::max_rank || element_bytes == 0) {
+  if (shape.size() != strides.size() || element_bytes == 0) {
     raise(Errc::invalid_argument,
-          "it has {} sizes, {} strides and elements of {} bytes; give a stride for each of at most "
-          "{} sizes, and elements of a byte or more",
-          shape.size(), strides.size(), element_bytes, Pattern::max_rank);
+          "it has {} sizes, {} strides and elements of {} bytes; give a stride for each size, and "
+          "elements of a byte or more",
+          shape.size(), strides.size(), element_bytes);
   }
   if (std::find(shape.begin(), shape.end(), 0) != shape.end()) return parent.part(0, 0);
 
@@ -135,7 +155,9 @@ Selection strided_view(const Selection& parent, std::span<const std::uint64_t> s
           low, high, parent.size());
   }
   if (lattice->dimensions.empty()) return parent.part(origin, lattice->size);
-  return within(parent, whole(std::move(lattice)), piece_limit);
+  Selection view = whole(std::move(lattice));
+  if (view.pattern->dimensions.size() > Pattern::max_rank) view = listed(view, piece_limit);
+  return within(parent, std::move(view), piece_limit);
 }
 
 Selection blocks_view(const Selection& parent, std::uint64_t block_bytes,
