@@ -3,9 +3,10 @@ find_package(nanobind CONFIG REQUIRED)
 
 nanobind_add_module(_native NB_STATIC NOMINSIZE NB_SUPPRESS_WARNINGS
   native/array.cpp native/buffer.cpp native/builtins.cpp native/device.cpp native/export.cpp
-  native/future.cpp
-  native/interpreter.cpp native/kernel.cpp native/launch.cpp native/module.cpp native/records.cpp
-  native/runtime.cpp native/stream.cpp native/tensor_map.cpp)
+  native/foreign.cpp native/future.cpp native/indices.cpp native/interpreter.cpp native/kernel.cpp
+  native/launch.cpp native/loan.cpp native/message.cpp native/module.cpp native/records.cpp
+  native/runtime.cpp native/stream.cpp native/tensor_map.cpp native/traits.cpp
+  native/unconfirmed.cpp)
 peerlane_own_code(_native)
 set_target_properties(_native PROPERTIES UNITY_BUILD_BATCH_SIZE 7)
 target_compile_options(_native PRIVATE -O2)

@@ -8,19 +8,7 @@ from types import SimpleNamespace
 import pytest
 
 import peerlane as pl
-
-driver = ctypes.CDLL("libcuda.so.1")  # It is NVRTC too.
-
-
-def call(name, version, *arguments):
-    function = c_void_p()
-    driver.cuGetProcAddress_v2(name.encode(), byref(function), version, c_size_t(0), None)
-    assert ctypes.CFUNCTYPE(ctypes.c_int)(function.value)(*arguments) == 0, name
-
-
-def make(name, version, *arguments):
-    call(name, version, byref(handle := c_void_p()), *arguments)
-    return handle
+from driver import call, driver, make
 
 
 def build():

@@ -61,6 +61,7 @@ def test_a_view_of_a_buffer_follows_its_writers(rt):
     buffer = rt.device(0).allocate(1 << 24)
     rt.device(0).fill(buffer, np.float32(3))
     array = np.from_dlpack(buffer).view("f4")
+    assert not hasattr(buffer, "__cuda_array_interface__")
     assert array.ctypes.data == buffer.address() and array[-1] == 3
     rt.device(0).receive(1, buffer, timeout=0.01)
     with pytest.raises(pl.DependencyFailed):
@@ -319,6 +320,24 @@ def answers(url):
     except pl.Unavailable:
         return False
     return True
+
+
+def test_clients_share_ids_only_in_a_space(node):
+    with (
+        pl.connect(node[0], secret=SECRET.encode(), space="job") as one,
+        pl.connect(node[0], secret=SECRET, space="job") as two,
+        pl.connect(node[0], secret=SECRET) as stranger,
+    ):
+
+        async def poll():
+            with pytest.raises(asyncio.TimeoutError):
+                await asyncio.wait_for(two.receive_message(1), 0.01)
+
+        asyncio.run(poll())
+        one.send_message(1, b"ours").get()
+        with pytest.raises(pl.Timeout):
+            stranger.receive_message(1, timeout=0.05).get()
+        assert two.receive_message(1, timeout=10).get() == b"ours"
 
 
 def test_a_node_keeps_a_buffer_between_connections(node):

@@ -5,6 +5,7 @@ import pytest
 from programs import script
 
 
+@pytest.mark.usefixtures("prefers_gpu")
 def test_d1_import_is_clean_and_a_forked_child_is_told():
     script("""
         import os, sys, peerlane as pl
@@ -71,6 +72,7 @@ def test_before_unload_runs_at_exit_for_a_kernel_that_its_hook_keeps():
     """)
 
 
+@pytest.mark.usefixtures("prefers_gpu")
 @pytest.mark.parametrize("call", ["got.get()", "got.wait()", "got.wait_on(0)", "a.sync()"])
 def test_ctrl_c_ends_a_wait_and_loses_nothing(call):
     assert "interrupted" in script(f"""

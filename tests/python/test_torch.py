@@ -11,6 +11,7 @@ from programs import python, reserved_port, script, torchrun
 
 HERE = Path(__file__).parent
 EXAMPLES = HERE.parent.parent / "tools/examples/torch"
+pytestmark = pytest.mark.usefixtures("prefers_gpu")
 
 
 def test_tensors_as_they_are(rt):
@@ -33,6 +34,10 @@ def test_the_back_end_has_tags_and_names_a_lost_rank(end, status):
                 assert last.wait() == status
             finally:
                 last.kill()
+
+
+def test_the_back_end_s_scenarios():
+    assert "all ran" in python(HERE / "scenarios.py")
 
 
 def test_ranks_on_two_machines_choose_addresses_that_reach_each_other():

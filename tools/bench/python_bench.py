@@ -78,6 +78,10 @@ def launch(rt: pl.Runtime) -> None:
     kernel, shape, buffer = device.compile(ADD, "add"), pl.Shape(1, 32), device.wrap(x)
     ours = micros(lambda: device.launch(kernel, shape, buffer, 1), 500, device.sync, False)
     show("the caller's time in launch", ours, theirs, bool((x == 2 * ROUNDS * 500).all()))
+    buffer = device.wrap(x.data.ptr, x.nbytes, x)
+    ours = micros(lambda: device.launch(kernel, shape, buffer, 1), 500, device.sync, False)
+    right = bool((x == 3 * ROUNDS * 500).all())
+    show("the same with a buffer that follows no stream", ours, theirs, right)
 
 
 def state_dict() -> list[torch.Tensor]:

@@ -18,18 +18,22 @@ struct PyBuiltins {
 /// What every call has. `more` gives any further input.
 struct Call {
   Call(const PyBuiltins& self, nb::handle type_name, nb::handle source, nb::handle to,
-       nb::handle stream, nb::handle to_type = {})
+       nb::handle stream, std::optional<DataType> to_type = {})
       : place(self.place),
-        ordering(stream, *place),
-        name(type_name),
+        ordering(begin_call(*place, stream)),
         type(data_type(type_name)),
         in(more(source)),
-        out(typed(to, to_type.is_valid() ? to_type : name, Use::write)) {}
+        out(typed(to, to_type.value_or(type), Use::write)) {}
 
-  Buffer typed(nb::handle array, nb::handle type_name, Use use) {
-    if (instance<PyBuffer>(array) == nullptr)
-      call_package("peerlane._arrays", "check_type", array, type_name);
-    return operand(array, place, use, ordering);
+  Buffer typed(nb::handle array, DataType wanted, Use use) {
+    constexpr std::array<Element, 3> elements{
+        {{Element::floating, 4}, {Element::floating, 2}, {Element::bfloat, 2}}};
+    const Element element = elements.at(static_cast<std::size_t>(wanted));
+    Operand given = operand(array, place, use, ordering);
+    if (const std::string found = find_mismatch(given.traits.manifest, element); !found.empty())
+      raise(Errc::invalid_argument, "the array holds {}, and the type is {}; convert it", found,
+            name_of(element));
+    return std::move(given.buffer);
   }
 
   static DataType data_type(nb::handle text) {
@@ -37,7 +41,7 @@ struct Call {
   }
 
   Buffer more(nb::handle input) {
-    return input.is_none() ? Buffer() : typed(input, name, Use::read);
+    return input.is_none() ? Buffer() : typed(input, type, Use::read);
   }
 
   template <class Kernel>
@@ -47,7 +51,6 @@ struct Call {
 
   const PlacePtr& place;
   Ordering ordering;
-  nb::handle name;
   DataType type;
   Buffer in;
   Buffer out;
@@ -78,7 +81,7 @@ PyFuture run_binary(const PyBuiltins& self, nb::handle name, nb::handle type, nb
 PyFuture run_cast(const PyBuiltins& self, nb::handle type, nb::handle to_type, nb::handle source,
                   nb::handle to, nb::handle stream) {
   const DataType result = Call::data_type(to_type);
-  Call call(self, type, source, to, stream, to_type);
+  Call call(self, type, source, to, stream, result);
   return call.run(
       [&](Options on) { return self.kernels.cast(call.type, result, call.in, call.out, on); });
 }
@@ -86,7 +89,7 @@ PyFuture run_cast(const PyBuiltins& self, nb::handle type, nb::handle to_type, n
 PyFuture run_reduce(const PyBuiltins& self, nb::handle name, nb::handle type, nb::handle source,
                     nb::handle to, std::optional<Sizes3> axis, nb::handle stream) {
   const auto operation = member<Reduction>("operation", name, {"sum", "max", "min"});
-  Call call(self, type, source, to, stream, nb::str("f32"));
+  Call call(self, type, source, to, stream, DataType::f32);
   return call.run([&](Options on) {
     return axis ? self.kernels.reduce(operation, call.type, {(*axis)[0], (*axis)[1], (*axis)[2]},
                                       call.in, call.out, on)

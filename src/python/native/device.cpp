@@ -1,6 +1,8 @@
 // A device's memory and transfers.
 #include <nanobind/stl/pair.h>
 
+#include <algorithm>
+
 #include "base/extent.hpp"
 #include "python/native/array.hpp"
 #include "python/native/future.hpp"
@@ -8,6 +10,28 @@
 
 namespace peerlane::python {
 namespace {
+
+/// Runs `call` without the GIL. Memory that a framework has given back may be all that it lacks.
+template <class Call>
+auto allocating(const Place& place, Call call) {
+  begin_call(place);
+  try {
+    return unlocked(call);
+  } catch (const Error& error) {
+    if (error.code() != Errc::out_of_memory || !await_returned_memory(place.ordinal)) throw;
+  }
+  return unlocked(call);
+}
+
+/// Throws unless the device's side of a copy and the host's agree on their type.
+void check_types(const char* call, const Operand& on_device, const HostBytes& on_host) {
+  const std::string found = find_mismatch(on_device.traits.manifest, on_host.element);
+  if (found.empty()) return;
+  raise(Errc::invalid_argument,
+        "{}: the device's array holds {} and the host's {}; convert one, or view one as uint8 to "
+        "move the bits",
+        call, found, name_of(on_host.element));
+}
 
 PyBuffer allocate(const PyDevice& self, nb::handle size_or_data, bool persistent, bool pinned) {
   const Device& device = self.place->device;
@@ -17,10 +41,11 @@ PyBuffer allocate(const PyDevice& self, nb::handle size_or_data, bool persistent
     if (!nb::try_cast(size_or_data, size))
       raise(Errc::invalid_argument, "allocate: {} is no size; give a count of bytes",
             nb::repr(size_or_data).c_str());
-    return {self.place, unlocked([&] { return device.allocate(size, options); })};
+    return {self.place, allocating(*self.place, [&] { return device.allocate(size, options); })};
   }
   const HostBytes data(size_or_data, Use::read);
-  return {self.place, unlocked([&] { return device.allocate(data.bytes, options); })};
+  return {self.place,
+          allocating(*self.place, [&] { return device.allocate(data.bytes, options); })};
 }
 
 nb::list allocate_tensors(const PyDevice& self, const nb::iterable& given, bool persistent,
@@ -36,7 +61,7 @@ nb::list allocate_tensors(const PyDevice& self, const nb::iterable& given, bool 
       spec.data = contents.emplace_back(data, Use::read).bytes;
   }
   nb::list tensors;
-  for (Tensor& tensor : unlocked([&] {
+  for (Tensor& tensor : allocating(*self.place, [&] {
          return self.place->device.allocate_tensors(specs, {persistent, pinned});
        }))
     tensors.append(PyTensor{self.place, std::move(tensor)});
@@ -44,23 +69,26 @@ nb::list allocate_tensors(const PyDevice& self, const nb::iterable& given, bool 
 }
 
 PyFuture write_one(const PyDevice& self, nb::handle to, nb::handle data, nb::handle stream) {
-  Ordering ordering(stream, *self.place);
-  const Buffer target = operand(to, self.place, Use::write, ordering);
+  Ordering ordering = begin_call(*self.place, stream);
+  const Operand target = operand(to, self.place, Use::write, ordering);
   const HostBytes source(data, Use::read);
-  return submit(self.place, ordering,
-                [&] { return self.place->device.write(target, source.bytes, {ordering.start()}); });
+  check_types("write", target, source);
+  return submit(self.place, ordering, [&] {
+    return self.place->device.write(target.buffer, source.bytes, {ordering.start()});
+  });
 }
 
 PyFuture write_parts(const PyDevice& self,
                      const std::vector<std::pair<nb::object, nb::object>>& given,
                      nb::handle stream) {
-  Ordering ordering(stream, *self.place);
+  Ordering ordering = begin_call(*self.place, stream);
   std::vector<HostBytes> sources;
   std::vector<WritePart> parts;
   parts.reserve(given.size());
   for (const auto& [to, data] : given) {
-    parts.push_back({operand(to, self.place, Use::write, ordering),
-                     sources.emplace_back(data, Use::read).bytes});
+    Operand target = operand(to, self.place, Use::write, ordering);
+    check_types("write", target, sources.emplace_back(data, Use::read));
+    parts.push_back({std::move(target.buffer), sources.back().bytes});
   }
   return submit(self.place, ordering,
                 [&] { return self.place->device.write(parts, {ordering.start()}); });
@@ -70,33 +98,38 @@ PyFuture write_parts(const PyDevice& self,
 
 PyFuture read_back(const PyDevice& self, nb::handle from, nb::handle stream) {
   const Device& device = self.place->device;
-  Ordering ordering(stream, *self.place);
+  Ordering ordering = begin_call(*self.place, stream);
   if (!PyList_Check(from.ptr()) && !PyTuple_Check(from.ptr())) {
-    const Buffer source = operand(from, self.place, Use::read, ordering);
+    const Buffer source = operand(from, self.place, Use::read, ordering).buffer;
     return {self.place, unlocked([&] { return device.read(source, {ordering.start()}); })};
   }
   std::vector<Buffer> parts;
   for (const nb::handle part : from)
-    parts.push_back(operand(part, self.place, Use::read, ordering));
+    parts.push_back(operand(part, self.place, Use::read, ordering).buffer);
   return {self.place, unlocked([&] { return device.read(parts, {ordering.start()}); })};
 }
 
 PyFuture read_into(const PyDevice& self, nb::handle from, nb::handle to, nb::handle stream) {
-  Ordering ordering(stream, *self.place);
-  const Buffer source = operand(from, self.place, Use::read, ordering);
+  Ordering ordering = begin_call(*self.place, stream);
+  const Operand source = operand(from, self.place, Use::read, ordering);
   const HostBytes target(to, Use::write);
-  const Future<void> done = unlocked(
-      [&] { return self.place->device.read_into(source, target.bytes, {ordering.start()}); });
+  check_types("read_into", source, target);
+  const Future<void> done = unlocked([&] {
+    return self.place->device.read_into(source.buffer, target.bytes, {ordering.start()});
+  });
   done.on_ready([kept_until_then = target.owner] {});
   return {self.place, done};
 }
 
 PyFuture fill_with(const PyDevice& self, nb::handle to, nb::handle pattern, nb::handle stream) {
-  Ordering ordering(stream, *self.place);
-  const Buffer target = operand(to, self.place, Use::write, ordering);
+  Ordering ordering = begin_call(*self.place, stream);
+  const Operand target = operand(to, self.place, Use::write, ordering);
   const HostBytes value(pattern, Use::read);
+  // Zero is the same in all types.
+  if (std::ranges::any_of(value.bytes, [](std::byte byte) { return byte != std::byte{}; }))
+    check_types("fill", target, value);
   return submit(self.place, ordering, [&] {
-    return self.place->device.fill(target, std::span<const std::byte>(value.bytes),
+    return self.place->device.fill(target.buffer, std::span<const std::byte>(value.bytes),
                                    {ordering.start()});
   });
 }
@@ -105,16 +138,18 @@ template <Use use>
 PyTransfer post_half(const PyDevice& self, std::uint64_t id, nb::handle data, nb::handle stream,
                      std::string peer, nb::handle timeout, nb::handle route) {
   const Device& device = self.place->device;
-  Ordering ordering(stream, *self.place);
-  const Buffer buffer = operand(data, self.place, use, ordering);
+  Ordering ordering = begin_call(*self.place, stream);
+  const Operand half = operand(data, self.place, use, ordering);
   const TransferOptions options = transfer_options(ordering, std::move(peer), timeout, route);
   return submit<PyTransfer>(self.place, ordering, [&] {
-    return use == Use::read ? device.send(id, buffer, options)
-                            : device.receive(id, buffer, options);
+    return detail::Handles::transfer(device, use == Use::read ? Side::send : Side::receive, id,
+                                     half.buffer, half.traits.known_manifest(), options);
   });
 }
 
 void sync_device(const PyDevice& self) {
+  retry_loans();
+  self.place->unconfirmed = {};  // A sync covers these.
   auto syncs = std::exchange(self.place->abandoned_syncs, {});
   syncs.push_back(in_background([device = self.place->device] { device.sync(); }).share());
   try {
@@ -145,13 +180,22 @@ nb::class_<PyDevice> bind_device(nb::module_& module) {
            [](const PyDevice& self) {
              return record(unlocked([&] { return self.place->device.memory_usage(); }));
            })
-      .def("trim", [](const PyDevice& self) { unlocked([&] { self.place->device.trim(); }); })
+      .def("trim",
+           [](const PyDevice& self) {
+             await_returned_memory(self.place->ordinal);
+             unlocked([&] { self.place->device.trim(); });
+           })
       .def(
-          "wrap", [](const PyDevice& self, nb::handle array) { return wrapped(array, self.place); },
+          "wrap",
+          [](const PyDevice& self, nb::handle array) {
+            begin_call(*self.place);
+            return wrapped(array, self.place);
+          },
           "array"_a)
       .def(
           "wrap",
           [](const PyDevice& self, Address address, std::uint64_t bytes, nb::handle owner) {
+            begin_call(*self.place);
             return PyBuffer{self.place,
                             self.place->device.wrap(pointer_to(address), bytes, owner_of(owner))};
           },

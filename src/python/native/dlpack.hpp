@@ -13,6 +13,7 @@ using Array = nanobind::dlpack::dltensor;
 inline constexpr std::int32_t cpu = 1;
 inline constexpr std::int32_t cuda = 2;
 inline constexpr std::int32_t cuda_host = 3;
+inline constexpr std::uint8_t opaque = 3;
 inline constexpr std::uint8_t complex = 5;
 inline constexpr std::uint64_t read_only = 1;
 inline constexpr std::uint64_t is_copied = 2;

@@ -34,23 +34,23 @@ nb::object result_of(const Future<std::vector<Bytes>>& future) {
   return parts;
 }
 
-void call_when_ready(nb::pointer_and_handle<PyFuture> self, const nb::callable& callback) {
-  const auto call = [future = owner_of(self.h), function = owner_of(callback)] {
+}  // namespace
+
+void call_when_ready(const PyFuture& future, nb::handle self, const nb::callable& callback) {
+  const auto call = [held = owner_of(self), function = owner_of(callback)] {
     const bool within_on_ready = PyGILState_Check() != 0;
     with_gil([&] {
       try {
-        call_python(object_of(function), nb::make_tuple(object_of(future)));
+        call_python(object_of(function), nb::make_tuple(object_of(held)));
       } catch (nb::python_error& error) {
         if (!within_on_ready || !defer_interruption(error))
           error.discard_as_unraisable(object_of(function));
       }
     });
   };
-  self.p->ticket().on_ready(call);
+  future.ticket().on_ready(call);
   resume_interruption();
 }
-
-}  // namespace
 
 const detail::Ticket& PyFuture::ticket() const {
   return *std::visit([](const auto& future) { return &detail::Handles::ticket(future); }, future_);
@@ -101,6 +101,7 @@ void PyFuture::order(Stream stream) const {
   wait_until([&] {
     return detail::Handles::wait_on_until(ticket(), stream, coarse_now() + signal_interval);
   });
+  if (!std::exchange(was_unconfirmed_, true)) place_->unconfirmed.add(ticket(), completion());
 }
 
 void PyFuture::wait() const {
@@ -108,7 +109,7 @@ void PyFuture::wait() const {
   if (place_->is_host || !first) return settle();
   order(first);
   if (!ordering_.current()) return;
-  const HeldStream now = ordering_.current().on(*place_);
+  const HeldStream now = stream_now(ordering_.current(), *place_);
   if (now.stream.handle() != first.handle()) order(now.stream);
 }
 
@@ -139,7 +140,12 @@ void bind_future(nb::module_& module) {
           "wait_for",
           [](const PyFuture& self, nb::handle limit) { return self.wait_for(timeout_from(limit)); },
           "timeout"_a)
-      .def("on_ready", call_when_ready, "callback"_a)
+      .def(
+          "on_ready",
+          [](nb::pointer_and_handle<PyFuture> self, const nb::callable& callback) {
+            call_when_ready(*self.p, self.h, callback);
+          },
+          "callback"_a)
       .def("__await__", [](nb::handle self) {
         return call_package("peerlane._asyncio", "result_of", self).attr("__await__")();
       });

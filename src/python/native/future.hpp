@@ -3,6 +3,7 @@
 #include <variant>
 
 #include "api/handles.hpp"
+#include "python/native/loan.hpp"
 #include "python/native/stream.hpp"
 
 namespace peerlane::python {
@@ -25,19 +26,39 @@ class PyFuture {
   void wait_on(nb::handle stream) const;
   [[nodiscard]] const detail::Ticket& ticket() const;
 
- private:
+ protected:
   [[nodiscard]] const detail::Completion& completion() const;
+  [[nodiscard]] Any& future() { return future_; }
+
+ private:
   void settle() const;
   void order(Stream stream) const;
 
   PlacePtr place_;
   Any future_;
   Ordering ordering_;
+  mutable bool was_unconfirmed_ = false;
 };
 
 struct PyTransfer : PyFuture {
   using PyFuture::PyFuture;
 };
+
+/// `Future.on_ready`. `self` is the object that holds `future`.
+void call_when_ready(const PyFuture& future, nb::handle self, const nb::callable& callback);
+
+/// The first step of each call that gives a device work, or takes its memory. Throws a failure that
+/// came after a `wait()` had returned.
+inline void begin_call(const Place& place) {
+  place.unconfirmed.raise_failure();
+  retry_loans();
+}
+
+/// The same, for a call that takes a `stream`.
+inline Ordering begin_call(const Place& place, nb::handle stream) {
+  begin_call(place);
+  return {stream, place};
+}
 
 /// Makes an operation without the GIL, since a full queue slows its caller.
 template <class Made = PyFuture, class Call>

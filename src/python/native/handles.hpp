@@ -15,6 +15,8 @@
 
 #include "base/failure.hpp"
 #include "python/native/interpreter.hpp"
+#include "python/native/traits.hpp"
+#include "python/native/unconfirmed.hpp"
 
 namespace peerlane::python {
 
@@ -37,6 +39,7 @@ struct Place {
   /// Those with a `before_unload` hook, which the runtime empties as it closes. A hook's globals
   /// often hold its kernel, in a cycle that Python cannot see, so it might else never run.
   mutable std::vector<std::weak_ptr<Module>> hooked_modules{};
+  mutable Unconfirmed unconfirmed{};
 };
 
 /// Shares the ownership of its runtime.
@@ -46,24 +49,30 @@ struct PyDevice {
   PlacePtr place;
 };
 
+struct Loan;
+
 struct PyBuffer {
+  [[nodiscard]] PyBuffer with(Buffer view) const {
+    return {place, std::move(view), traits.of_view()};
+  }
+
   PlacePtr place;
   Buffer buffer;
-  bool read_only = false;
-
-  [[nodiscard]] PyBuffer with(Buffer view) const { return {place, std::move(view), read_only}; }
+  Traits traits{};
+  /// To those who took `__cuda_array_interface__`. Their arrays keep this object alive.
+  mutable std::shared_ptr<Loan> loan{};
 };
 
 struct PyTensor {
   PlacePtr place;
   Tensor tensor;
-  bool read_only = false;
+  Traits traits{};
 };
 
 struct PyTensorMap {
   PlacePtr place;
   TensorMap map;
-  bool read_only = false;
+  Traits traits{};
 };
 
 struct PyKernel {
@@ -101,7 +110,9 @@ void wait_for_background(const Result& result) {
 
 void bind_buffer(nb::module_& module);
 void bind_builtins(nb::module_& module);
+void bind_export(nb::class_<PyBuffer>& buffer);
 void bind_future(nb::module_& module);
+void bind_message(nb::module_& module);
 void bind_runtime(nb::module_& module);
 nb::class_<PyDevice> bind_device(nb::module_& module);
 void bind_kernel(nb::module_& module, nb::class_<PyDevice>& device);

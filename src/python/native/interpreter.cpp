@@ -97,6 +97,8 @@ void collect() noexcept {
 
 void leave() noexcept { leaving = true; }
 
+bool is_leaving() noexcept { return leaving; }
+
 void with_gil(const std::function<void()>& call) {
   if (leaving && PyGILState_GetThisThreadState() == nullptr) return;
   PyGILState_STATE state{};

@@ -7,6 +7,7 @@
 #include <chrono>
 #include <functional>
 #include <memory>
+#include <string_view>
 #include <type_traits>
 #include <utility>
 
@@ -71,6 +72,7 @@ void collect() noexcept;
 
 /// Python is about to exit, so no other thread may ask it for anything.
 void leave() noexcept;
+bool is_leaving() noexcept;
 
 /// Runs `call` under the GIL, from any thread; but not at all once Python exits.
 void with_gil(const std::function<void()>& call);
@@ -97,6 +99,12 @@ nb::object call_python(nb::handle function, const nb::tuple& arguments = nb::tup
 template <class... Arguments>
 nb::object call_package(const char* module, const char* name, Arguments&&... arguments) {
   return call_python(package(module, name), nb::make_tuple(std::forward<Arguments>(arguments)...));
+}
+
+/// A `str` of the library's text. That may quote a compiler or a peer, and so need not be UTF-8.
+inline nb::object text_from(std::string_view text) {
+  return nb::steal(
+      PyUnicode_DecodeUTF8(text.data(), static_cast<Py_ssize_t>(text.size()), "backslashreplace"));
 }
 
 /// A name for look-ups, to be kept in a static.

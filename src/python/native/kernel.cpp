@@ -4,7 +4,8 @@
 #include <nanobind/stl/variant.h>
 
 #include "base/extent.hpp"
-#include "python/native/array.hpp"
+#include "python/native/foreign.hpp"
+#include "python/native/future.hpp"
 
 namespace peerlane::python {
 namespace {
@@ -31,6 +32,7 @@ std::function<void(void*)> hook_from(const Hook& hook) {
 template <class Make>
 nb::object kernels_for(const Place& place, const Entries& entries, const ModuleHooks& hooks,
                        Make make) {
+  begin_call(place);
   const auto* const one = std::get_if<std::string>(&entries);
   const auto names = one != nullptr ? std::vector{*one} : std::get<1>(entries);
   const auto module = std::make_shared<Module>(unlocked([&] { return make(names); }));

@@ -63,11 +63,12 @@ class Arguments {
           !argument.touched->contiguous())
         raise(Errc::invalid_argument, "only a contiguous buffer or array is passed with a view");
       argument.kind = detail::Kind::pointer;
-      argument.touched = &views_.emplace_front(operand(use->touched, place_, Use::read, ordering_));
+      argument.touched =
+          &views_.emplace_front(operand(use->touched, place_, Use::read, ordering_).buffer);
       return argument;
     }
     if (instance<PyTensor>(given) != nullptr || instance<PyTensorMap>(given) != nullptr ||
-        has_dlpack(given))
+        has_dlpack(given) || has_only_cuda_array_interface(given))
       return memory(given, true, true);
     const Py_buffer& bytes =
         *PyMemoryView_GET_BUFFER(values_.emplace_front(memory_of(given)).ptr());
@@ -94,23 +95,25 @@ class Arguments {
 
   detail::Argument memory(nb::handle given, bool reads, bool writes) {
     detail::Argument argument;
-    bool read_only = false;
+    const Traits* traits = nullptr;
     if (const PyBuffer* buffer = instance<PyBuffer>(given)) {
       argument = detail::argument(buffer->buffer);
-      read_only = buffer->read_only;
+      traits = &buffer->traits;
     } else if (const PyTensor* tensor = instance<PyTensor>(given)) {
       argument = detail::argument(tensor->tensor);
-      read_only = tensor->read_only;
+      traits = &tensor->traits;
     } else if (const PyTensorMap* map = instance<PyTensorMap>(given)) {
       argument = detail::argument(map->map);
-      read_only = map->read_only;
+      traits = &map->traits;
     } else {
-      const PyTensor& array = arrays_.emplace_front(import_array(given, place_, &ordering_));
+      const PyTensor& array = arrays_.emplace_front(import_array(given, place_));
       argument = detail::argument(array.tensor);
       argument.kind = detail::any_array;
-      read_only = array.read_only;
+      traits = &array.traits;
     }
-    if (writes) check_writable(read_only);
+    if (writes) check_writable(*traits);
+    ordering_.follow(*traits, *place_);
+    if (argument.kind != detail::Kind::other) argument.element = traits->manifest.element;
     argument.reads = reads;
     argument.writes = writes;
     return argument;
@@ -131,9 +134,10 @@ PyFuture launch_kernel(const PyDevice& self, const PyKernel& handle, nb::handle 
     raise(Errc::shutting_down,
           "launch: the kernel's runtime has been closed; compile it in another");
   const Kernel kernel = (*handle.module)[handle.index];  // Another thread may close it.
-  Ordering ordering(stream, *self.place);
+  Ordering ordering = begin_call(*self.place, stream);
   const Arguments arguments(self.place, ordering, given);
-  const Buffer sizes = grid.is_valid() ? operand(grid, self.place, Use::read, ordering) : Buffer();
+  const Buffer sizes =
+      grid.is_valid() ? operand(grid, self.place, Use::read, ordering).buffer : Buffer();
   shape.stream = ordering.start();
   return submit(self.place, ordering, [&] {
     return detail::Handles::launch(self.place->device, kernel, grid.is_valid() ? &sizes : nullptr,
@@ -221,6 +225,7 @@ void bind_launch(nb::module_& module, nb::class_<PyDevice>& device) {
       .def("launch_indirect", launch_kernel, "kernel"_a, "grid"_a, "shape"_a, "args"_a,
            "stream"_a = nb::none())
       .def("start_profile", [](const PyDevice& self) {
+        begin_call(*self.place);
         return PyProfile{self.place, unlocked([&] { return self.place->device.start_profile(); })};
       });
 }

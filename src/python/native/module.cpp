@@ -1,5 +1,3 @@
-#include <cstring>
-
 #include "python/native/handles.hpp"
 
 namespace peerlane::python {
@@ -9,15 +7,13 @@ void translate(const std::exception_ptr& thrown, void* /*unused*/) {
   try {
     std::rethrow_exception(thrown);
   } catch (const Error& error) {
-    // A message may quote a compiler or a peer, whose text need not be UTF-8.
-    const nb::object text = nb::steal(PyUnicode_DecodeUTF8(
-        error.what(), static_cast<Py_ssize_t>(std::strlen(error.what())), "backslashreplace"));
+    const nb::object text = text_from(error.what());
     try {
       const nb::object made = call_package("peerlane._errors", "from_native",
                                            std::string(to_string(error.code())), text);
       PyErr_SetObject(made.type().ptr(), made.ptr());
-    } catch (nb::python_error& interruption) {
-      interruption.restore();
+    } catch (nb::python_error& raised) {
+      raised.restore();
     }
   }
 }
@@ -31,6 +27,7 @@ NB_MODULE(_native, module) {  // NOLINT(performance-unnecessary-value-param)
   nb::register_exception_translator(translate);
   module.attr("__version__") = PEERLANE_VERSION;
   bind_future(module);
+  bind_message(module);
   bind_buffer(module);
   auto device = bind_device(module);
   bind_kernel(module, device);

@@ -73,17 +73,24 @@ nb::object record(const MemoryUsage& usage) {
   return make_record("MemoryUsage", pool_record(usage.device), pool_record(usage.pinned));
 }
 
+nb::object record(const PeerInfo& peer) {
+  return make_record("PeerInfo", peer.name, enumerator("PeerState", to_string(peer.state)),
+                     peer.route ? enumerator("Route", to_string(*peer.route)) : nb::none(),
+                     peer.incarnation, peer.address, text_from(peer.reason));
+}
+
 nb::object record(const Pending& pending) {
   const auto side = static_cast<std::size_t>(pending.side);
   return make_record("Pending", pending.operation, pending.device,
                      enumerator("Side", std::array{"none", "send", "receive"}.at(side)), pending.id,
-                     pending.peer, seconds_of(pending.age), pending.waits_for);
+                     pending.peer, seconds_of(pending.age), pending.waits_for, pending.bytes,
+                     pending.client);
 }
 
 nb::object record(const Report& report) {
   return make_record("Report", enumerator("Route", to_string(report.route)), report.reason,
                      report.bytes, seconds_of(report.time),
-                     enumerator("Mover", to_string(report.mover)));
+                     enumerator("Mover", to_string(report.mover)), report.incarnation);
 }
 
 nb::object record(const RouteInfo& route) {
@@ -135,7 +142,20 @@ std::optional<Tls> tls_from(nb::handle tls) {
              file("authority_file").c_str()};
 }
 
+std::string secret_from(nb::handle secret) {
+  if (!PyUnicode_Check(secret.ptr()) && PyObject_CheckBuffer(secret.ptr()) == 0)
+    throw nb::type_error("a secret is bytes, or a str");
+  // `os.environ` and `sys.argv` hold the bytes that are not UTF-8 as surrogates.
+  const auto bytes =
+      nb::steal<nb::bytes>(PyUnicode_Check(secret.ptr())
+                               ? PyUnicode_AsEncodedString(secret.ptr(), "utf-8", "surrogateescape")
+                               : PyBytes_FromObject(secret.ptr()));
+  if (!bytes.is_valid()) throw nb::python_error();
+  return {bytes.c_str(), bytes.size()};
+}
+
 Timeout timeout_from(nb::handle span) {
+  if (const UnlessLost* const given = instance<UnlessLost>(span)) return given->timeout;
   double count = 0;
   if (!nb::try_cast(span, count)) {
     if (!nb::hasattr(span, "total_seconds"))

@@ -10,6 +10,7 @@ namespace peerlane::python {
 
 nb::object record(const DeviceInfo& info);
 nb::object record(const MemoryUsage& usage);
+nb::object record(const PeerInfo& peer);
 nb::object record(const Pending& pending);
 nb::object record(const Report& report);
 nb::object record(const RouteInfo& route);
@@ -37,7 +38,15 @@ Limits limits_from(nb::handle members);
 Alignment alignment_from(nb::handle members);
 std::optional<Tls> tls_from(nb::handle tls);
 
-/// From seconds, or a `timedelta`.
+/// From bytes, or a `str` as UTF-8.
+std::string secret_from(nb::handle secret);
+
+/// `_UnlessLost(seconds)`: how the package itself asks for a `Timeout::unless_lost`.
+struct UnlessLost {
+  Timeout timeout;
+};
+
+/// From seconds, a `timedelta`, or an `UnlessLost`.
 Timeout timeout_from(nb::handle span);
 double seconds_of(std::chrono::nanoseconds span);
 

@@ -1,11 +1,13 @@
 #include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/unique_ptr.h>
 #include <unistd.h>
 
 #include <charconv>
+#include <map>
 
 #include "base/binding.hpp"
 #include "python/native/array.hpp"
-#include "python/native/future.hpp"
+#include "python/native/message.hpp"
 #include "python/native/records.hpp"
 
 namespace peerlane::python {
@@ -37,13 +39,16 @@ struct Session {
         if (const auto module = hooked.lock()) module->clear();
       }
     }
+    retry_loans();
     unlocked([&] { runtime.close(); });
+    for (const Place& place : places) place.unconfirmed.log_failure();
   }
 
   Runtime runtime;
   std::string label;  ///< Its name or its node's URL, if any.
   bool closed = false;
   std::vector<Place> places;
+  std::map<std::string, Traits> kept;  ///< Of the kept buffers that have any, by name.
   const pid_t process = getpid();
 };
 
@@ -79,14 +84,14 @@ void close_all() {
 void open_runtime(PyRuntime* self, const std::vector<std::string>& devices, nb::handle limits,
                   const std::optional<std::filesystem::path>& cache_dir, bool log_compiles,
                   nb::handle alignment, const std::string& name, const std::string& listen,
-                  const std::string& secret, nb::handle tls, nb::handle peer_timeout) {
+                  nb::handle secret, nb::handle tls, nb::handle peer_timeout) {
   RuntimeOptions options{.devices = devices,
                          .limits = limits_from(limits),
                          .log_compiles = log_compiles,
                          .alignment = alignment_from(alignment),
                          .name = name,
                          .listen = listen,
-                         .secret = secret,
+                         .secret = secret_from(secret),
                          .tls = tls_from(tls)};
   if (cache_dir) options.cache_dir = cache_dir->string();
   if (!peer_timeout.is_none()) options.peer_timeout = timeout_from(peer_timeout);
@@ -95,9 +100,10 @@ void open_runtime(PyRuntime* self, const std::vector<std::string>& devices, nb::
   new (self) PyRuntime(unlocked([&] { return Runtime(options); }), name, false);
 }
 
-PyRuntime connect_to(const std::string& url, const std::string& secret, nb::handle tls,
-                     nb::handle timeout, const std::string& name) {
-  ConnectOptions options{.secret = secret, .tls = tls_from(tls), .name = name};
+PyRuntime connect_to(const std::string& url, nb::handle secret, nb::handle tls, nb::handle timeout,
+                     const std::string& name, const std::string& space) {
+  ConnectOptions options{
+      .secret = secret_from(secret), .tls = tls_from(tls), .name = name, .space = space};
   if (!timeout.is_none()) options.timeout = timeout_from(timeout);
   auto connected = in_background([url, options] { return peerlane::connect(url, options); });
   wait_for_background(connected);
@@ -116,25 +122,51 @@ std::string runtime_repr(const PyRuntime& self) {
 
 PyBuffer open_kept(const PyRuntime& self, const std::string& name) {
   const Buffer buffer = unlocked([&] { return self->open(name); });
-  return {self.place(buffer.device().index()), buffer};
+  const auto known = self.session->kept.find(name);
+  return {self.place(buffer.device().index()), buffer,
+          known != self.session->kept.end() ? known->second : Traits{}};
 }
 
 void keep_buffer(const PyRuntime& self, const std::string& name, const PyBuffer& buffer) {
-  check_writable(buffer.read_only);  // Whoever opens it may write.
+  check_writable(buffer.traits);  // Whoever opens it may write.
   unlocked([&] { self->keep(name, buffer.buffer); });
+  if (buffer.traits.known_manifest() != nullptr || !buffer.traits.streams.empty())
+    self.session->kept[name] = buffer.traits;
+}
+
+void drop_kept(const PyRuntime& self, const std::string& name) {
+  self.session->kept.erase(name);
+  unlocked([&] { self->drop(name); });
 }
 
 PyTransfer copy_buffer(const PyRuntime& self, const PyBuffer& from, const PyBuffer& to,
                        nb::handle stream, nb::handle timeout, nb::handle route) {
-  check_writable(to.read_only);
-  Ordering ordering(stream, from.place->is_host ? *to.place : *from.place);
+  const Place& source = *from.place;
+  const Place& target = *to.place;
+  if (&source != &target) begin_call(target);
+  begin_call(source);
+  check_writable(to.traits);
+  const Place& gated = source.is_host ? target : source;
+  const bool has_two_gpus = !source.is_host && !target.is_host && source.ordinal != target.ordinal;
+  Ordering ordering(stream, gated);
+  ordering.follow(from.traits, source);
+  if (!has_two_gpus) ordering.follow(to.traits, target);
   const TransferOptions options = transfer_options(ordering, {}, timeout, route);
-  // A default stream of the source's GPU is none of the destination's, so there `wait()` blocks.
-  if (!from.place->is_host && from.place->ordinal != to.place->ordinal &&
-      address_of(options.stream.handle()) >= detail::own_per_thread_stream)
-    ordering = {};
-  return submit<PyTransfer>(to.place, ordering,
-                            [&] { return self->copy(from.buffer, to.buffer, options); });
+  if (has_two_gpus) {
+    // `wait()` cannot name a default stream of the source's GPU, so it blocks if it may need one.
+    const bool blocks =
+        ordering.current() || address_of(options.stream.handle()) >= detail::own_per_thread_stream;
+    ordering = Ordering(stream, gated);
+    ordering.follow(to.traits, target);
+    // The copy itself starts after just one stream.
+    if (stream.is_none() && ordering.start())
+      unlocked([&] { order_writes_after(to.buffer, target.ordinal, ordering.start()); });
+    if (blocks) ordering = {};
+  }
+  return submit<PyTransfer>(to.place, ordering, [&] {
+    return detail::Handles::copy(self.session->runtime, from.buffer, from.traits.known_manifest(),
+                                 to.buffer, to.traits.known_manifest(), options);
+  });
 }
 
 MessageOptions message_options(std::string peer, nb::handle timeout) {
@@ -150,10 +182,10 @@ PyFuture send_message(const PyRuntime& self, std::uint64_t id, nb::handle data, 
   return {self.place(0), unlocked([&] { return self->send_message(id, message.bytes, options); })};
 }
 
-PyFuture receive_message(const PyRuntime& self, std::uint64_t id, std::string peer,
-                         nb::handle timeout) {
-  const MessageOptions options = message_options(std::move(peer), timeout);
-  return {self.place(0), unlocked([&] { return self->receive_message(id, options); })};
+std::unique_ptr<PyMessage> receive_message(const PyRuntime& self, std::uint64_t id,
+                                           std::string peer, nb::handle timeout) {
+  return std::make_unique<PyMessage>(self.place(0), self.session->runtime, id,
+                                     message_options(std::move(peer), timeout));
 }
 
 }  // namespace
@@ -193,6 +225,8 @@ void bind_runtime(nb::module_& module) {
       .def(
           "remove_peer", [](const PyRuntime& self, Text name) { self->remove_peer(name); },
           "name"_a, without_gil)
+      .def("peers",
+           [](const PyRuntime& self) { return records(unlocked([&] { return self->peers(); })); })
       .def("send_message", send_message, "id"_a, "data"_a, nb::kw_only(), peer, timeout)
       .def("receive_message", receive_message, "id"_a, nb::kw_only(), peer, timeout)
       .def("pending",
@@ -204,14 +238,17 @@ void bind_runtime(nb::module_& module) {
            [](const PyRuntime& self) { return record(unlocked([&] { return self->stats(); })); })
       .def("keep", keep_buffer, "name"_a, "buffer"_a)
       .def("open", open_kept, "name"_a)
-      .def(
-          "drop", [](const PyRuntime& self, Text name) { self->drop(name); }, "name"_a, without_gil)
+      .def("drop", drop_kept, "name"_a)
       .def("close", [](const PyRuntime& self) { self.session->close(); })
       .def("__repr__", runtime_repr)
       .def("__enter__", [](nb::object self) { return self; })
       .def("__exit__", [](const PyRuntime& self, const nb::args&) { self.session->close(); });
+  nb::class_<UnlessLost>(module, "_UnlessLost", nb::is_final())
+      .def("__init__", [](UnlessLost* self, nb::handle span) {
+        new (self) UnlessLost{Timeout::unless_lost(timeout_from(span))};
+      });
   module.def("connect", connect_to, "url"_a, nb::kw_only(), "secret"_a = "", "tls"_a = nb::none(),
-             timeout, "name"_a = "");
+             timeout, "name"_a = "", "space"_a = "");
   module.def("devices", [] { return records(unlocked(devices)); });
   nb::module_::import_("atexit").attr("register")(nb::cpp_function(close_all));
 }

@@ -10,13 +10,16 @@ namespace {
 constexpr std::uintptr_t per_thread = 2;
 
 Stream stream_at(std::uintptr_t handle, const Place& place) {
-  if (handle > per_thread) return pointer_to(handle);
-  if (place.is_host) return nullptr;
-  return pointer_to(handle == per_thread ? detail::own_per_thread_stream
-                                         : detail::own_default_stream);
+  return place.is_host && handle <= per_thread ? nullptr : gpu_stream(handle);
 }
 
 }  // namespace
+
+Stream gpu_stream(std::uintptr_t handle) {
+  if (handle > per_thread) return pointer_to(handle);
+  return pointer_to(handle == per_thread ? detail::own_per_thread_stream
+                                         : detail::own_default_stream);
+}
 
 HeldStream stream_from(nb::handle given, const Place& place) {
   if (given.is_none()) return {};
@@ -46,7 +49,8 @@ HeldStream stream_from(nb::handle given, const Place& place) {
   return {stream_at(handle, place), nb::borrow(given)};
 }
 
-HeldStream CurrentStream::on(const Place& place) const {
+HeldStream stream_now(const CurrentStream& current, const Place& place) {
+  const auto& [exchange, device_id, function] = current;
   if (exchange == nullptr) return stream_from(call_python(function), place);
   void* handle = nullptr;
   if (exchange->current_stream(dlpack::cuda, device_id, &handle) != 0) throw nb::python_error();
@@ -54,10 +58,10 @@ HeldStream CurrentStream::on(const Place& place) const {
 }
 
 void Ordering::follow(const CurrentStream& current, const Place& place) {
-  if (!current || (current.exchange != nullptr && current.exchange == current_.exchange)) return;
+  if (current == current_) return;
   if (!current_) current_ = current;
   if (chosen_) return;
-  HeldStream now = current.on(place);
+  HeldStream now = stream_now(current, place);
   if (start_.stream && start_.stream.handle() != now.stream.handle()) {
     raise(Errc::invalid_argument,
           "the arrays come from frameworks whose current streams differ; order one after the "

@@ -1,7 +1,6 @@
 // The caller's streams, as Python names them.
 #pragma once
 
-#include "python/native/dlpack.hpp"
 #include "python/native/handles.hpp"
 
 namespace peerlane::python {
@@ -12,20 +11,14 @@ struct HeldStream {
   nb::object keeper{};
 };
 
+/// The stream of a GPU that has this handle. A default stream is that of the operation's own GPU.
+Stream gpu_stream(std::uintptr_t handle);
+
 /// From None, a handle, or a stream of PyTorch, CuPy or cuda.core. A default stream is that of the
 /// place's own GPU, since frameworks do not keep that one's context current.
 HeldStream stream_from(nb::handle given, const Place& place);
 
-/// Tells which stream the framework that made an array is using now.
-struct CurrentStream {
-  const dlpack::Exchange* exchange = nullptr;
-  std::int32_t device_id = 0;
-  /// Without `exchange`: a function that returns it.
-  nb::object function{};
-
-  explicit operator bool() const { return exchange != nullptr || function.is_valid(); }
-  [[nodiscard]] HeldStream on(const Place& place) const;
-};
+HeldStream stream_now(const CurrentStream& current, const Place& place);
 
 /// What an operation starts after, and what `wait()` orders after it.
 class Ordering {
@@ -36,12 +29,16 @@ class Ordering {
       : start_(stream_from(stream, place)), chosen_(static_cast<bool>(start_.stream)) {}
 
   /// Takes note of one of the operation's arrays. Throws if that leaves two streams to follow.
-  void follow(const CurrentStream& current, const Place& place);
+  void follow(const Traits& traits, const Place& place) {
+    for (const CurrentStream& current : traits.streams) follow(current, place);
+  }
 
   [[nodiscard]] Stream start() const { return start_.stream; }
   [[nodiscard]] const CurrentStream& current() const { return current_; }
 
  private:
+  void follow(const CurrentStream& current, const Place& place);
+
   HeldStream start_;
   bool chosen_ = false;
   CurrentStream current_;

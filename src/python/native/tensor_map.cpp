@@ -1,4 +1,4 @@
-#include "python/native/array.hpp"
+#include "python/native/future.hpp"
 #include "python/native/records.hpp"
 
 namespace peerlane::python {
@@ -34,6 +34,7 @@ PyTensorMap make_map(const PyDevice& self, const PyBuffer& buffer, nb::handle ty
                      std::vector<std::int64_t> strides, std::vector<std::uint32_t> element_strides,
                      nb::handle interleave, nb::handle swizzle, nb::handle l2_promotion,
                      nb::handle fill) {
+  begin_call(*self.place);
   const TensorMapSpec spec{
       member<MapType>("type", type,
                       {"u8", "i8", "u16", "i16", "u32", "i32", "u64", "i64", "f16", "bf16", "tf32",
@@ -47,7 +48,7 @@ PyTensorMap make_map(const PyDevice& self, const PyBuffer& buffer, nb::handle ty
       byte_count<L2Promotion>("l2_promotion", l2_promotion, {"0", "64", "128", "256"}),
       member<OutOfBounds>("fill", fill, {"zero", "nan"})};
   return {self.place, unlocked([&] { return self.place->device.tensor_map(buffer.buffer, spec); }),
-          buffer.read_only};
+          buffer.traits.of_view()};
 }
 
 }  // namespace
@@ -61,7 +62,7 @@ void bind_tensor_map(nb::module_& module, nb::class_<PyDevice>& device) {
            })
       .def("buffer",
            [](const PyTensorMap& self) {
-             return PyBuffer{self.place, self.map.buffer(), self.read_only};
+             return PyBuffer{self.place, self.map.buffer(), self.traits};
            })
       .def("encoded", [](const PyTensorMap& self) {
         return nb::bytes(self.map.encoded().data(), self.map.encoded().size());

@@ -7,10 +7,11 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+from . import _cuda_array_interface
 from ._errors import InvalidArgument
+from ._frameworks import LEGACY_STREAM, cupy_stream, legacy_stream, torch_stream
 
 _CUDA = 2
-_LEGACY_STREAM = 1
 _NO_SYNC = -1
 
 
@@ -35,9 +36,13 @@ def memory(data: Any) -> memoryview:
 
 
 def export(array: Any) -> tuple[object, Callable[[], object] | None]:
-    """A capsule or a memoryview; and for a GPU's array, what tells the stream to follow."""
+    """A capsule, a memoryview or a description; and for a GPU's array, what tells its stream."""
     if not hasattr(array, "__dlpack__"):
-        return memory(array), None
+        interface = getattr(array, "__cuda_array_interface__", None)
+        if interface is None:
+            return memory(array), None
+        current = partial(_cuda_array_interface.stream_of, array)
+        return _cuda_array_interface.describe(interface), current
     torch, cupy = sys.modules.get("torch"), sys.modules.get("cupy")
     if torch and isinstance(array, torch.Tensor):
         if array.is_neg() or array.is_conj():
@@ -45,26 +50,26 @@ def export(array: Any) -> tuple[object, Callable[[], object] | None]:
                 "the tensor's memory is not its value; pass tensor.resolve_conj().resolve_neg()"
             )
         capsule = torch.utils.dlpack.to_dlpack(array.detach())
-        return capsule, partial(torch.cuda.current_stream, array.device)
+        return capsule, torch_stream(array.device.index)
     if cupy and isinstance(array, cupy.ndarray):
-        current = partial(cupy.cuda.get_current_stream, array.device.id)
-        return _capsule(array, stream=_NO_SYNC), current
+        return _capsule(array, stream=_NO_SYNC), cupy_stream(array.device.id)
     if array.__dlpack_device__()[0] == _CUDA:
         # Its own stream is unknown, so it is asked to order one that is known.
-        return _capsule(array, stream=_LEGACY_STREAM), lambda: _LEGACY_STREAM
+        return _capsule(array, stream=LEGACY_STREAM), legacy_stream
     try:
         return _capsule(array), None
     except BufferError:  # DLPack has no records, foreign byte orders or odd strides.
         return memory(array), None
 
 
-def check_type(array: object, name: str) -> None:
-    """Refuses an array whose elements are neither bytes nor of a built-in kernel's type."""
-    wanted = {"f32": "float32", "f16": "float16", "bf16": "bfloat16"}[name]
-    for part in array if isinstance(array, list | tuple) else [array]:
-        found = str(getattr(part, "dtype", wanted)).removeprefix("torch.")
-        if found not in (wanted, "uint8"):
-            raise InvalidArgument(f"the array holds {found}, and the type is {name}; convert it")
+def copy_to_host(array: Any, device: Any) -> object:
+    """The elements of a GPU's array, without gaps. `device` reads those of unknown frameworks."""
+    torch, cupy = sys.modules.get("torch"), sys.modules.get("cupy")
+    if torch and isinstance(array, torch.Tensor):
+        return array.contiguous().cpu()
+    if cupy and isinstance(array, cupy.ndarray):
+        return array.get()
+    return device.read(array).get()
 
 
 def in_place(buffer: object, address: int, size: int, read_only: bool) -> memoryview:

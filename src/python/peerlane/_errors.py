@@ -92,7 +92,7 @@ class DeviceLost(Error):
 
 
 class PeerLost(Error):
-    """The peer that the message names exited, or fell silent."""
+    """The peer that the message names has ended, or the link to it is cut."""
 
     code = Errc.peer_lost
 

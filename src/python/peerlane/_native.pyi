@@ -10,6 +10,7 @@ from ._records import (
     DeviceInfo,
     Im2col,
     MemoryUsage,
+    PeerInfo,
     Pending,
     Report,
     RouteInfo,
@@ -27,11 +28,21 @@ _T = TypeVar("_T")
 class _HasDLPack(Protocol):
     def __dlpack_device__(self) -> Any: ...
 
-_Array: TypeAlias = _HasDLPack | _HasBuffer
+class _HasCudaArrayInterface(Protocol):
+    @property
+    def __cuda_array_interface__(self) -> Any: ...
+
+@final
+class _UnlessLost:
+    """A timeout that waits for a lost peer only as long as the default one does."""
+
+    def __init__(self, seconds: float, /) -> None: ...
+
+_Array: TypeAlias = _HasDLPack | _HasBuffer | _HasCudaArrayInterface
 _One: TypeAlias = Buffer | Tensor | _Array
-_Data: TypeAlias = _One | Sequence[_One]
+_Data: TypeAlias = _One | Sequence[_One] | Mapping[str, _One]
 _Stream: TypeAlias = object  # Of PyTorch, CuPy or cuda.core; a handle; or None.
-_Seconds: TypeAlias = float | timedelta
+_Seconds: TypeAlias = float | timedelta | _UnlessLost
 _Path: TypeAlias = str | PathLike[str]
 _Extent: TypeAlias = int | Sequence[int]
 _Hook: TypeAlias = Callable[[int], object] | None
@@ -56,8 +67,13 @@ class Transfer(Future[Report]):
         """Fails this half and its partner. False if it came too late."""
 
 @final
+class _Message(Future[memoryview]):
+    def _add_waiter(self) -> None: ...
+    def _remove_waiter(self) -> None: ...
+
+@final
 class Buffer:
-    """Bytes on one device. Through DLPack, a contiguous one is an array of uint8."""
+    """Bytes on one device. To other libraries, a contiguous one is an array of uint8."""
 
     def size(self) -> int: ...
     def device(self) -> Device: ...
@@ -69,7 +85,9 @@ class Buffer:
     def strided(
         self, shape: Sequence[int], byte_strides: Sequence[int], element_bytes: int, origin: int = 0
     ) -> Buffer: ...
-    def blocks(self, block_bytes: int, indices: Sequence[int]) -> Buffer: ...
+    def blocks(self, block_bytes: int, indices: Sequence[int] | _Array) -> Buffer: ...
+    @property
+    def __cuda_array_interface__(self) -> dict[str, Any]: ...
     def __dlpack_device__(self) -> tuple[int, int]: ...
     def __dlpack__(
         self,
@@ -142,7 +160,7 @@ class Device:
     def trim(self) -> None: ...
     @overload
     def wrap(self, array: _Data) -> Buffer:
-        """Its bytes in logical order. Unlike the array, the buffer follows no stream by itself."""
+        """Its bytes in logical order. The buffer keeps their type, and follows their stream."""
     @overload
     def wrap(self, address: int, bytes: int, owner: object = None) -> Buffer: ...
     @overload
@@ -271,7 +289,7 @@ class Runtime:
         alignment: dict[str, int] | None = None,
         name: str = "",
         listen: str = "",
-        secret: str = "",
+        secret: str | bytes = "",
         tls: Tls | None = None,
         peer_timeout: _Seconds | None = None,
     ) -> None: ...
@@ -290,12 +308,14 @@ class Runtime:
     def address(self) -> str: ...
     def add_peer(self, name: str, address: str = "") -> None: ...
     def remove_peer(self, name: str) -> None: ...
+    def peers(self) -> list[PeerInfo]: ...
     def send_message(
         self, id: int, data: _Array, *, peer: str = "", timeout: _Seconds | None = None
     ) -> Future[None]: ...
     def receive_message(
         self, id: int, *, peer: str = "", timeout: _Seconds | None = None
-    ) -> Future[memoryview]: ...
+    ) -> Future[memoryview]:
+        """Takes the next message of that id; but none if it times out, or asyncio cancels it."""
     def pending(self) -> list[Pending]: ...
     def forget(self, id: int, peer: str = "") -> None: ...
     def stats(self) -> Stats: ...
@@ -358,10 +378,11 @@ class Builtins:
 def connect(
     url: str,
     *,
-    secret: str = "",
+    secret: str | bytes = "",
     tls: Tls | None = None,
     timeout: _Seconds | None = None,
     name: str = "",
+    space: str = "",
 ) -> Runtime:
     """A runtime whose devices are those of the node at `url`."""
 

@@ -42,6 +42,13 @@ class Side(Named):
     receive = "receive"
 
 
+class PeerState(Named):
+    connecting = "connecting"
+    connected = "connected"
+    silent = "silent"
+    lost = "lost"
+
+
 class DataType(Named):
     f32 = "f32"
     f16 = "f16"
@@ -63,6 +70,19 @@ class Report:
     bytes: int
     time: float
     mover: Mover
+    incarnation: int
+
+
+@dataclass(frozen=True)
+class PeerInfo:
+    """`incarnation` grows each time that the peer has restarted."""
+
+    name: str
+    state: PeerState
+    route: Route | None
+    incarnation: int
+    address: str
+    reason: str
 
 
 @dataclass(frozen=True)
@@ -76,6 +96,8 @@ class Pending:
     peer: str
     age: float
     waits_for: str
+    bytes: int
+    client: int
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,5 @@
 """A trainer sends its weights to inference workers. One of them is killed, and rejoins."""
 
-import contextlib
 import multiprocessing
 import tempfile
 
@@ -23,13 +22,13 @@ def answer(model: torch.nn.Module) -> bytes:
 
 
 def serve(name: str, trainer: str, first_step: int) -> None:
-    """The step is the id, so the two sides stay in step across a lost connection."""
+    """The step is the id, so the two sides stay in step across a restart."""
     model = make_model()
     with pl.Runtime([DEVICE], name=name) as rt:
         rt.add_peer("trainer", trainer)
         rt.send_message(STEPS + first_step, b"ready", peer="trainer").get()
         for step in range(first_step, STEPS):
-            rt.device(0).receive(step, list(model.state_dict().values()), peer="trainer").wait()
+            rt.device(0).receive(step, model.state_dict(), peer="trainer").wait()
             rt.send_message(step, answer(model), peer="trainer").wait_for(pl.forever)
 
 
@@ -56,11 +55,8 @@ def train(rt: pl.Runtime) -> None:
             workers["worker1"].join()
         if step == BACK_AT:
             workers["worker1"] = start("worker1", step)
-            while workers["worker1"].is_alive():  # A lost peer is awaited only so long at a time.
-                with contextlib.suppress(pl.PeerLost):
-                    rt.receive_message(STEPS + step, peer="worker1", timeout=120).get()
-                    break
-        weights = list(model.state_dict().values())
+            rt.receive_message(STEPS + step, peer="worker1", timeout=120).get()
+        weights = model.state_dict()
         sends = {name: rt.device(0).send(step, weights, peer=name) for name in workers}
         for name, sent in sends.items():
             try:

@@ -1,5 +1,7 @@
 """The "peerlane" back end of torch.distributed: point-to-point work, and barriers."""
 
+import contextlib
+import itertools
 from collections.abc import Callable
 from datetime import timedelta
 from typing import Any, NoReturn
@@ -7,7 +9,8 @@ from typing import Any, NoReturn
 import torch
 import torch.distributed as dist
 
-from .. import Device, InvalidArgument, Transfer
+from .. import Device, Error, InvalidArgument, Transfer
+from .._native import _UnlessLost
 from ._rendezvous import join, meet, own_gpu, peer
 from ._work import Work
 
@@ -32,7 +35,9 @@ class ProcessGroup(dist.ProcessGroup):
             torch.device(name.replace("host", "cpu")): self._runtime.device(index)
             for index, name in enumerate(names)
         }
-        self._timeout = timeout.total_seconds()
+        self._seconds = timeout.total_seconds()
+        self._timeout = _UnlessLost(self._seconds)  # A rank that is lost never comes back.
+        self._barriers = itertools.count(1)
         self._name = self._description = ""
 
     def send(self, tensors: list[torch.Tensor], dstRank: int, tag: int) -> Work:
@@ -46,16 +51,21 @@ class ProcessGroup(dist.ProcessGroup):
 
     def barrier(self, opts: Any = None) -> Work:
         asked = getattr(opts, "timeout", timedelta(0)).total_seconds()
-        timeout = asked if asked > 0 else self._timeout
+        seconds = asked if asked > 0 else self._seconds
         if self._gpu and torch.cuda.is_initialized():
             torch.cuda.current_stream(self._gpu).synchronize()  # As NCCL's barrier does.
-        sent, heard = meet(self._runtime, self._ranks[self.rank()], self._ranks, timeout)
+        rank = self._ranks[self.rank()]
+        sent, heard = meet(self._runtime, next(self._barriers), rank, self._ranks, seconds)
         return Work("barrier", heard, awaited=sent)
 
     def shutdown(self) -> None:
         self._runtime.close()
 
     def abort(self) -> None:
+        # Closing alone would let the transfers that are under way finish.
+        for other in self._runtime.peers():
+            with contextlib.suppress(Error):  # Another thread is closing it too.
+                self._runtime.remove_peer(other.name)
         self._runtime.close()
 
     def _post(

@@ -14,8 +14,9 @@ import torch
 import torch.distributed as dist
 
 from .. import Future, InvalidArgument, Runtime, Timeout, forever
+from .._native import _UnlessLost
 
-_MEETING = 2**64 - 1  # A message id.
+_FIRST_MEETING = 2**64 - 1  # A message id. Those of later meetings count down from it.
 _MEETING_SECONDS = 60.0  # All ranks are listening by then.
 
 
@@ -92,14 +93,15 @@ def join(
             )
         options["listen"] = f"tcp://[{host}]:0" if ":" in host else f"tcp://{host}:0"
     made_up = store.compare_set("secret", "", secrets.token_hex(32)).decode()
-    options.setdefault("secret", os.environ.get("PEERLANE_SECRET") or made_up)
+    options.setdefault("secret", os.environb.get(b"PEERLANE_SECRET") or made_up)
     runtime = Runtime(devices, name=peer(rank), **options)
     try:
         for other, address in zip(ranks, gather("address", runtime.address()), strict=True):
             if other != rank:
                 runtime.add_peer(peer(other), address if other < rank else "")
         # Only a connection that has been made can be lost, and so tell of a rank's death.
-        sent, heard = meet(runtime, rank, ranks, min(timeout.total_seconds(), _MEETING_SECONDS))
+        seconds = min(timeout.total_seconds(), _MEETING_SECONDS)
+        sent, heard = meet(runtime, 0, rank, ranks, seconds)
         for future in heard:
             future.get()
         for future in sent:
@@ -111,16 +113,18 @@ def join(
 
 
 def meet(
-    runtime: Runtime, rank: int, ranks: Sequence[int], timeout: float
+    runtime: Runtime, number: int, rank: int, ranks: Sequence[int], seconds: float
 ) -> tuple[list[Future[Any]], list[Future[Any]]]:
     """A barrier's sends and receives. Each rank hears each, so a failure names the one at fault.
 
     The sends must settle before this rank leaves, but may fail: the other may have left first.
+    `number` counts the meetings, since what comes late for one stays in its queue.
     """
     others = [peer(other) for other in ranks if other != rank]
+    meeting, timeout = _FIRST_MEETING - number, _UnlessLost(seconds)
     return (
-        [runtime.send_message(_MEETING, b"", peer=name, timeout=timeout) for name in others],
-        [runtime.receive_message(_MEETING, peer=name, timeout=timeout) for name in others],
+        [runtime.send_message(meeting, b"", peer=name, timeout=timeout) for name in others],
+        [runtime.receive_message(meeting, peer=name, timeout=timeout) for name in others],
     )
 
 

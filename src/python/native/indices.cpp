@@ -1,0 +1,74 @@
+// The indices of `Buffer.blocks`.
+#include <cstring>
+
+#include "python/native/array.hpp"
+
+namespace peerlane::python {
+namespace {
+
+using Indices = std::vector<std::uint64_t>;
+
+template <class Integer>
+void widen(Indices& indices, Address at, std::int64_t stride) {
+  for (std::uint64_t& index : indices) {
+    Integer value = 0;
+    std::memcpy(&value, pointer_to(at), sizeof value);
+    // NOLINTNEXTLINE(bugprone-signed-char-misuse): a negative one must stay so, to be refused
+    index = static_cast<std::uint64_t>(value);
+    at += static_cast<std::uint64_t>(stride);
+  }
+}
+
+/// Null unless it is an integer in this machine's byte order.
+auto widener_of(Element element) -> void (*)(Indices&, Address, std::int64_t) {
+  if (element.code > Element::unsigned_integer) return nullptr;
+  const bool is_signed = element.code == Element::signed_integer;
+  switch (element.bytes) {
+    case 1: return is_signed ? widen<std::int8_t> : widen<std::uint8_t>;
+    case 2: return is_signed ? widen<std::int16_t> : widen<std::uint16_t>;
+    case 4: return is_signed ? widen<std::int32_t> : widen<std::uint32_t>;
+    case 8: return widen<std::uint64_t>;
+    default: return nullptr;
+  }
+}
+
+Indices indices_of_sequence(nb::handle given) {
+  Indices indices;
+  if (!nb::try_cast(given, indices))
+    throw nb::type_error("blocks: the indices are a sequence or an array of integers from 0");
+  return indices;
+}
+
+}  // namespace
+
+std::vector<std::uint64_t> indices_from(nb::handle given, const PlacePtr& place) {
+  if (PyList_Check(given.ptr()) || (!has_dlpack(given) && PyObject_CheckBuffer(given.ptr()) == 0 &&
+                                    !has_only_cuda_array_interface(given)))
+    return indices_of_sequence(given);
+  const Foreign array = describe(given);
+  if (array.shape.size() != 1)
+    raise(Errc::invalid_argument, "blocks: the indices have {} dimensions; give them one",
+          array.shape.size());
+  if (array.shape[0] == 0) return {};
+  const Element element = array.traits.manifest.element;
+  if (element.code % Element::byte_swapped <= Element::unsigned_integer &&
+      element.code >= Element::byte_swapped)
+    return indices_of_sequence(given);
+  const auto widen_all = widener_of(element);
+  if (widen_all == nullptr)
+    raise(Errc::invalid_argument, "blocks: the indices are {}; give integers", name_of(element));
+
+  Indices indices(array.shape[0]);
+  if (array.on_host) {
+    widen_all(indices, array.first, array.strides[0]);
+  } else {
+    const HostBytes copy(call_package("peerlane._arrays", "copy_to_host", given, PyDevice{place}),
+                         Use::read);
+    if (copy.bytes.size() != array.size())
+      raise(Errc::invalid_argument, "blocks: the indices were resized during the call");
+    widen_all(indices, address_of(copy.bytes.data()), element.bytes);
+  }
+  return indices;
+}
+
+}  // namespace peerlane::python
