@@ -107,6 +107,7 @@ def test_wrapped_tensors_and_their_views_follow_the_current_stream(default):
     x, y = torch.zeros(2, 4, 256, device="cuda")
     with pl.Runtime(["cuda:0"]) as rt:
         source, to = rt.device(0).wrap({"x": x}), rt.device(0).wrap(y)
+        builtins = pl.Builtins(rt.device(0))
         torch.cuda.synchronize()
         for value in range(1, 4):  # The first round loads kernels, which synchronises.
             with torch.cuda.stream(torch.cuda.default_stream() if default else torch.cuda.Stream()):
@@ -115,6 +116,10 @@ def test_wrapped_tensors_and_their_views_follow_the_current_stream(default):
                 rt.copy(source.blocks(1024, [3, 0, 1, 2]), to).wait()
                 x.zero_()
                 assert (y == value).all()
+                torch.cuda._sleep(LONG)
+                x.fill_(value)
+                builtins.unary("negate", "f32", source, to).wait()
+                assert (y == -value).all()
 
 
 def test_a_wrapped_cupy_array_follows_its_stream(gpu, cupy):
