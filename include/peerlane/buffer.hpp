@@ -32,7 +32,7 @@ class Buffer {
   [[nodiscard]] Buffer slice(std::uint64_t offset, std::uint64_t bytes) const;
 
   /// A view of elements at `origin + index[0] * byte_strides[0] + ...`, in that order with the last
-  /// index fastest. It has up to 8 dimensions, strides of either sign, and lies within this buffer.
+  /// index fastest. It has strides of either sign, and lies within this buffer.
   [[nodiscard]] Buffer strided(const std::vector<std::uint64_t>& shape,
                                const std::vector<std::int64_t>& byte_strides,
                                std::uint64_t element_bytes, std::uint64_t origin = 0) const;

@@ -51,8 +51,8 @@ struct Limits {
   /// The TCP connections for bulk data that it opens to a peer, beside the one for all else; 1
   /// to 16.
   std::uint64_t peer_connections = 4;
-  /// Slabs of each peer's memory that stay mapped for `ipc`. With 0 there is no such route, and no
-  /// peer can map this runtime's memory.
+  /// Slabs of each peer's memory that stay mapped for `ipc`. With 0 there is no such route, no
+  /// peer can map this runtime's memory, and the pools are plain memory.
   std::uint64_t ipc_mappings = 4096;
   /// Buffers that are held by `Runtime::keep`, which throws past it.
   std::uint64_t kept_buffers = 65536;

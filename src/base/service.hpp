@@ -103,9 +103,6 @@ struct View {
 struct Written {
   View to;
   std::span<const std::byte> bytes;
-  /// For a local service, in place of `bytes`: puts them where it is told. If it throws, the write
-  /// fails. It is not called if that has failed already.
-  const std::function<void(std::span<std::byte>)>* source = nullptr;
 };
 
 /// A launch argument with its buffer resolved: `touched.memory` is null for a plain value.

@@ -15,6 +15,7 @@ void put_operand(Link& link, const detail::Operand& operand, Encoder body, Encod
         (operand.reads ? reads : std::uint64_t{0}) | (operand.writes ? writes : std::uint64_t{0});
     if (touched.layout != nullptr || touched.extent != operand.passed) use |= with_view;
     if (operand.tensor != nullptr) use |= with_view | as_tensor;
+    if (operand.element.bytes != 0) use |= with_element;
   }
   body(operand.kind, use);
   form(operand.kind, use, operand.size);
@@ -22,6 +23,10 @@ void put_operand(Link& link, const detail::Operand& operand, Encoder body, Encod
     body(std::string_view(static_cast<const char*>(operand.value), operand.size));
   if (touched.memory == nullptr) return;
 
+  if ((use & with_element) != 0) {
+    body(operand.element.code, operand.element.bytes);
+    form(operand.element.code, operand.element.bytes);
+  }
   body(remote_memory(touched).ref_of(operand.passed));
   form(operand.passed.size(), operand.passed.begin % widest_alignment);
   if ((use & with_view) == 0) return;

@@ -94,6 +94,13 @@ struct Ref {
 };
 
 /// What a launch does with an argument.
-enum Use : std::uint64_t { reads = 1, writes = 2, by_value = 4, with_view = 8, as_tensor = 16 };
+enum Use : std::uint64_t {
+  reads = 1,
+  writes = 2,
+  by_value = 4,
+  with_view = 8,
+  as_tensor = 16,
+  with_element = 32
+};
 
 }  // namespace peerlane::client

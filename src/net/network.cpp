@@ -253,8 +253,6 @@ class Resolver {
 
 class AsioNetwork final : public Network {
  public:
-  using Dialled = std::function<void(const Failure&, SocketPtr)>;
-
   AsioNetwork(unsigned threads, const std::optional<Tls>& tls) {
     if (tls) tls_.emplace(make_tls_context(*tls).release());
     start_reactor();
@@ -266,8 +264,8 @@ class AsioNetwork final : public Network {
   }
   ~AsioNetwork() override { AsioNetwork::stop(); }
 
-  Url listen(const Url& url, std::function<void(SocketPtr)> on_accept) override {
-    Listener& listener = listeners_.emplace_back(io_, std::move(on_accept));
+  Url listen(const Url& url, Opened on_call) override {
+    Listener& listener = listeners_.emplace_back(io_, std::move(on_call));
     auto& acceptor = listener.acceptor;
     Url bound = url;
     try {
@@ -296,7 +294,7 @@ class AsioNetwork final : public Network {
     return bound;
   }
 
-  void dial(const Url& url, std::chrono::nanoseconds patience, Dialled done) override {
+  void dial(const Url& url, std::chrono::nanoseconds patience, Opened done) override {
     if (url.is_unix())
       return connect(url, {asio::local::stream_protocol::endpoint(url.path)}, patience,
                      std::move(done));
@@ -328,8 +326,7 @@ class AsioNetwork final : public Network {
 
  private:
   struct Listener {
-    Listener(asio::io_context& io, std::function<void(SocketPtr)> take)
-        : acceptor(io), on_accept(std::move(take)) {}
+    Listener(asio::io_context& io, Opened take) : acceptor(io), on_call(std::move(take)) {}
 
     void close() {
       error_code ignored;
@@ -342,7 +339,7 @@ class AsioNetwork final : public Network {
     std::optional<Uninherited> own;
     Protocol::endpoint caller;
     std::optional<SocketFile> file;
-    std::function<void(SocketPtr)> on_accept;
+    Opened on_call;
   };
 
   /// Asio would do so at some later call. It does not look whether the kernel agrees to watch its
@@ -380,13 +377,13 @@ class AsioNetwork final : public Network {
                                      if (error) return after(std::chrono::milliseconds(100), again);
                                      const Failure refusal = socket->open(url_of(listener.caller));
                                      again();
-                                     if (!refusal) listener.on_accept(socket);
+                                     listener.on_call(refusal, refusal ? nullptr : socket);
                                    });
   }
 
   /// Tries each in turn, for `patience`.
   void connect(const Url& url, const std::vector<Protocol::endpoint>& endpoints,
-               std::chrono::nanoseconds patience, Dialled done) {
+               std::chrono::nanoseconds patience, Opened done) {
     const auto socket = make_socket();
     asio::post(socket->plain.get_executor(), [this, socket, url, endpoints, patience,
                                               done = std::move(done)] {

@@ -64,10 +64,12 @@ class Network {
   Network& operator=(const Network&) = delete;
   virtual ~Network() = default;
 
+  /// Gets a socket, or why there is none.
+  using Opened = std::function<void(const Failure&, SocketPtr)>;
+
   /// Returns the address, with its real port. Throws `unavailable`.
-  virtual Url listen(const Url& url, std::function<void(SocketPtr)> on_accept) = 0;
-  virtual void dial(const Url& url, std::chrono::nanoseconds patience,
-                    std::function<void(const Failure&, SocketPtr)> done) = 0;
+  virtual Url listen(const Url& url, Opened on_call) = 0;
+  virtual void dial(const Url& url, std::chrono::nanoseconds patience, Opened done) = 0;
   virtual void post(std::function<void()> task) = 0;
   virtual void after(std::chrono::nanoseconds delay, std::function<void()> task) = 0;
 

@@ -114,6 +114,7 @@ void Session::launch(Decoder& in) {
     require_form(!is_one_of(argument.kind, {'I', 'F'}) || (!is_buffer && argument.size == 8),
                  "a number without a type");
     if (!is_buffer) continue;
+    if ((use & client::with_element) != 0) in(argument.element.code, argument.element.bytes);
     argument.passed = argument.touched = &(given[i].passed = buffer_in(in));
     if ((use & client::with_view) != 0 || is_tensor)
       argument.touched = &(given[i].touched = buffer_in(in));

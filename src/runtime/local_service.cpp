@@ -306,6 +306,7 @@ class LocalService final : public Hosting, public std::enable_shared_from_this<L
       scheduler_.close();
       for (const auto& device : devices_) device->server.stop();
       peers_.close();
+      peers_.trim();
       for (const auto& device : devices_) {
         device->stager.free_slots();
         device->copier.close();
@@ -326,15 +327,18 @@ class LocalService final : public Hosting, public std::enable_shared_from_this<L
     return std::make_shared<LocalMemory>(shared_from_this(), scheduler_, device, *region.release());
   }
 
-  /// Loads on a device and on those like it: a load waits for running kernels, which is better here
-  /// than in a launch. One that fails on the others is tried again by the launch that needs it.
+  /// Loads on a device and on those like it, or on all if it `loads_eagerly`: a load waits for
+  /// running kernels, which is better here than in a launch. One that fails on the others is tried
+  /// again by the launch that needs it.
   std::shared_ptr<detail::Program> load_around(std::size_t index,
                                                std::shared_ptr<jit::Program> program) {
     DeviceState& device = *devices_[index];
     scheduler_.check_usable(device);
     program->on(index, device.loader);
     for (const auto& other : devices_) {
-      if (other->context->info().architecture != device.context->info().architecture) continue;
+      if (!program->loads_eagerly() &&
+          other->context->info().architecture != device.context->info().architecture)
+        continue;
       attempt([&] { program->on(other->index, other->loader); });
     }
     return std::make_shared<LocalProgram>(shared_from_this(), std::move(program));

@@ -115,7 +115,6 @@ TEST_CASE_FIXTURE(Cached, "one kernel never runs two versions of a header") {
   const Pair pair;
   if (pair.a.info().architecture == pair.b.info().architecture)
     return skip("it needs two architectures");
-  if (pair.node) return skip("a node's client cannot include this folder");
   const pl::Kernel kernel = pair.a.compile(source);
   source.defines["HEADER"] = "<outer.h>";
   source.source.replace(9, 9, "HEADER");

@@ -46,7 +46,8 @@ TEST_CASE_FIXTURE(Pair, "options that are not what they should be are refused") 
   CHECK_FAILS(refused({.defines = {{"A B", "1"}}}), invalid_argument, "'A B'");
   CHECK_FAILS(refused({.defines = {{"A", "1\n#error"}}}), invalid_argument, "one line");
   CHECK_FAILS(refused({.headers = {{"../up.h", ""}}}), invalid_argument, "relative");
-  CHECK_FAILS(refused({.include_paths = {"/no/such/place"}}), not_found, "/no/such/place");
+  const pl::ScratchDirectory scratch;
+  CHECK_FAILS(refused({.include_paths = {scratch.path("absent")}}), not_found, "/absent");
   CHECK_FAILS(a.compile({.source = kernel_text, .entry = "add"}, {"add"}), invalid_argument,
               "only one");
   CHECK_FAILS(a.compile({.source = kernel_text}, {"add", "absent"}), not_found, "'absent'");

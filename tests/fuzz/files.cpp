@@ -66,7 +66,7 @@ void feed_cache(std::string_view input, bool is_seed) {
     return std::filesystem::directory_iterator(folder.path("cache"))->path();
   }();
   const std::string body = std::string(8, '\0').append(input);
-  write_file(path, "peerlane kernel 1\n" + client::encoded(checksum(body)) + body);
+  write_file(path, "peerlane kernel 2\n" + client::encoded(checksum(body)) + body);
   const auto image = cache.find("");
   require(image ? input.substr(8).starts_with(image->code) : !is_seed,
           "a refused seed, or code that the entry lacks");

@@ -238,13 +238,13 @@ Target requests_target() {
            ask(Type::receive, {7, 0, ages, 0, 0, 2, 0, 64, 0}) + ask(Type::pending) +
                ask(Type::status) + ask(Type::send, {7, 0, ages, 1, 0, 1, 0, 64, 0}) +
                ask(Type::cancel, {1}) + ask(Type::forget, {7, 0}),
-           ask(Type::describe, {8, 65}) + ask(Type::route, {0, 1}) + ask(Type::memory_usage, {0}) +
-               ask(Type::trim, {1}) + ask(Type::stats),
+           ask(Type::describe, {0, 0, 0}) + ask(Type::route, {0, 1}) +
+               ask(Type::memory_usage, {0}) + ask(Type::trim, {1}) + ask(Type::stats),
            ask(Type::receive_message, {7, 0, ages, 0, 0}) +
                ask(Type::send_message, {7, 0, ages, 0, 8, 1}) + ask(Type::peers),
            ask(Type::start_profile, {0}) +
-               ask(Type::launch, {0, 3, 0, 1,   1, 1, 2, 1, 1,   0, 1, 1, 1,   0, 0, 0,
-                                  0, 0, 3, 'p', 3, 1, 0, 8, 'I', 4, 8, 5, 'F', 4, 8, 0}) +
+               ask(Type::launch, {0, 3, 0,   1,  1, 1, 2, 1, 1, 0,   1, 1, 1, 0,   0, 0, 0,
+                                  0, 3, 'p', 35, 1, 1, 1, 0, 8, 'I', 4, 8, 5, 'F', 4, 8, 0}) +
                ask(Type::end_profile, {4})}};
 }
 

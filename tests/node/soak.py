@@ -234,7 +234,8 @@ class Watch:
             with contextlib.suppress(FileNotFoundError, ProcessLookupError):
                 names.append((thread / "comm").read_text())
         streams = names.count("pl-host-stream\n")
-        self.last = Usage(*resident, descriptors, len(names) - streams, streams)
+        passing = names.count("pl-pool\n")  # One for each pool at most, while it has idle memory.
+        self.last = Usage(*resident, descriptors, len(names) - streams - passing, streams)
         return self.last
 
     def learn(self):

@@ -2,6 +2,7 @@
 
 #include <cstdio>
 #include <cstdlib>
+#include <filesystem>
 
 namespace test {
 namespace {
@@ -43,7 +44,8 @@ Pair::Pair(const pl::Limits& limits)
     : node(!rig().through_node ? nullptr
                                : std::make_shared<LocalNode>(pl::node::Config{
                                      .runtime = {.devices = rig().devices, .limits = limits},
-                                     .allow_host_kernels = true})),
+                                     .allow_host_kernels = true,
+                                     .include_paths = {std::filesystem::temp_directory_path()}})),
       rt(node ? node->connect() : pl::Runtime({.devices = rig().devices, .limits = limits})) {}
 
 bool lacks(const char* call) {

@@ -22,8 +22,16 @@ auto Peers::while_known(const PeerPtr& peer, Step step) {
   };
 }
 
-void Peers::accept(net::SocketPtr socket) {
+void Peers::note_refusal(std::string_view caller, const Failure& refusal) {
+  if (refusal->code() == Errc::unauthorized) ++refused_logins_;
+  if (!is_refusal(refusal) || Clock::now() < quiet_until_) return;
+  quiet_until_ = Clock::now() + std::chrono::seconds(10);
+  log::warning(fmt::format("a call from {} was refused: {}", caller, refusal->what()));
+}
+
+void Peers::accept(const Failure& refusal, net::SocketPtr socket) {
   const std::lock_guard lock(hub_.mutex);
+  if (refusal) return note_refusal("this machine", refusal);
   if (closed_ || strangers_ == most_strangers) return;
   Greeting::begin(
       *hub_.network, std::move(socket), false, credentials_, own_,
@@ -31,12 +39,8 @@ void Peers::accept(net::SocketPtr socket) {
         const std::lock_guard again(hub_.mutex);
         --strangers_;
         if (closed_ || !greeting) return;
-        const Failure refusal = failure ? failure : attempt([&] { admit(greeting); });
-        if (failure && failure->code() == Errc::unauthorized) ++refused_logins_;
-        if (!refusal || !is_refusal(refusal) || Clock::now() < quiet_until_) return;
-        quiet_until_ = Clock::now() + std::chrono::seconds(10);
-        log::warning(fmt::format("a call from {} was refused: {}", greeting->remote().text(),
-                                 refusal->what()));
+        if (const Failure cause = failure ? failure : attempt([&] { admit(greeting); }))
+          note_refusal(greeting->remote().text(), cause);
       },
       visitors_ ? &visitors_ : nullptr);
   ++strangers_;

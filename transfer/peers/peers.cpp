@@ -80,8 +80,7 @@ std::vector<std::string> Peers::listen(const std::vector<std::string>& addresses
   for (const std::string& address : addresses) {
     const net::Url url = net::Url::parse(address);
     check_address(url);
-    bound.push_back(
-        network().listen(url, [this](net::SocketPtr socket) { accept(std::move(socket)); }).text());
+    bound.push_back(network().listen(url, std::bind_front(&Peers::accept, this)).text());
     address_ = bound.front();
   }
   return bound;

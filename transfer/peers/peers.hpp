@@ -133,7 +133,8 @@ class Peers {
   /// Makes a callback that takes the mutex, and runs `step` unless the peer has been removed.
   template <class Step>
   auto while_known(const PeerPtr& peer, Step step);
-  void accept(net::SocketPtr socket);
+  void accept(const Failure& refusal, net::SocketPtr socket);
+  void note_refusal(std::string_view caller, const Failure& refusal);
   void admit(const GreetingPtr& greeting);
   void dial(const PeerPtr& peer, std::chrono::milliseconds delay);
   void call(const PeerPtr& peer, const net::Url& url, std::uint64_t token,
