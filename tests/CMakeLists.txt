@@ -110,10 +110,12 @@ if(TARGET peerlane_cuda_headers)
     peerlane_test(sim.${rig} COMMAND simulated ${rig})
   endforeach()
   # The other rigs differ in the route between their devices, on which these files do not depend.
-  set(any_rig *arguments_test*,*cache_test*,*compile_test*,*language_test*,*launch_kinds_test*,*tensor_map_test*)
-  foreach(rig same private one-way eight to-host from-host)
-    peerlane_test(sim.${rig} COMMAND simulated ${rig} --source-file-exclude=${any_rig})
+  set(any_rig *arguments_test*,*compile_test*,*language_test*,*launch_kinds_test*,*tensor_map_test*)
+  foreach(rig same private one-way eight from-host)
+    peerlane_test(sim.${rig} COMMAND simulated ${rig} --source-file-exclude=${any_rig},*cache_test*)
   endforeach()
+  # The cache has cases for two architectures.
+  peerlane_test(sim.to-host COMMAND simulated to-host --source-file-exclude=${any_rig})
   set(simulated LD_LIBRARY_PATH=$<TARGET_FILE_DIR:simulated_driver> PEERLANE_NVRTC=libcuda.so.1 PEERLANE_SIM_GPUS=2)
   peerlane_test(sim.unloaded ENV ${simulated} COMMAND unit --no-skip --test-case=*no\ driver)
   peerlane_test(sim.sockets ENV ${simulated} PEERLANE_TEST_ROUTE=tcp

@@ -124,6 +124,18 @@ TEST_CASE_FIXTURE(Cached, "one kernel never runs two versions of a header") {
     CHECK_FAILS(pair.b.launch(each, {}, pair.b.allocate(4)), compile_failed, "has changed");
 }
 
+TEST_CASE_FIXTURE(Cached,
+                  "a kernel whose includes cannot be told is compiled for all devices at once") {
+  const pl::Runtime both({.devices = rig().devices, .cache_dir = ""});
+  source.source.replace(0, 18,
+                        "#define JOIN(a, b) a##b\n#define NAME <outer.h>\n#include JOIN(NA, ME)");
+  const pl::Kernel kernel = both.device(0).compile(source);
+  write_header("#define INNER 2");
+  const pl::Buffer x = both.device(1).allocate(4);
+  x.device().launch(kernel, {}, x);
+  CHECK(download<int>(x) == std::vector{111});
+}
+
 TEST_CASE_FIXTURE(Cached, "a damaged entry costs a recompile and a warning, and is replaced") {
   CHECK(run() == std::pair(111, false));
   for (const auto& entry : std::filesystem::directory_iterator(scratch.path("cache/of kernels"))) {
