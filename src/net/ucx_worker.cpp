@@ -4,6 +4,9 @@ namespace peerlane::net {
 
 namespace {
 
+/// A link begins with one in each direction.
+constexpr std::uint64_t probes = 2;
+
 /// Left to register a request's memory itself, UCX gives it to its cache when the endpoint fails,
 /// even where it has none, and crashes.
 Failure register_memory(ucp_context_h context, const Fabric::Bytes& bytes,
@@ -94,6 +97,7 @@ void UcxWorker::finish(void* request, ucs_status_t status) {
   worker.spent_.splice(worker.spent_.end(), worker.requests_, ended.self);
   if (worker.posting_ == request) worker.posting_ = nullptr;
   if (ended.handle != nullptr) ucp().ucp_request_free(ended.handle);
+  if (status == UCS_OK) ++worker.successes_;
   if (worker.end_ == never) ended.done(ucx_failure(status, "a UCX transfer"));
 }
 
@@ -124,6 +128,7 @@ void UcxWorker::receive(std::uint64_t tag, Fabric::Bytes bytes, Done done) {
 bool UcxWorker::progress() {
   const bool moved = ucp().ucp_worker_progress(worker_) != 0;
   spent_.clear();
+  if (lingers_ && (successes_ >= probes || Clock::now() >= end_)) disconnect();
   if (closing_ != nullptr && ucp().ucp_request_check_status(closing_) != UCS_INPROGRESS)
     ucp().ucp_request_free(std::exchange(closing_, nullptr));
   return moved;
@@ -135,7 +140,16 @@ int UcxWorker::arm() const {
   return descriptor;
 }
 
+// UCX 1.13 aborts if either end goes while the two are still introducing themselves, which takes
+// milliseconds. That is over once the probes have crossed.
 void UcxWorker::close() {
+  end_ = Clock::now() + std::chrono::milliseconds(250);
+  lingers_ = successes_ < probes;
+  if (!lingers_) disconnect();
+}
+
+void UcxWorker::disconnect() {
+  lingers_ = false;
   end_ = Clock::now() + std::chrono::milliseconds(100);
   // Cancelling one ends only that one.
   for (auto next = requests_.begin(); next != requests_.end();)

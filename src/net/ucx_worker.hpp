@@ -29,12 +29,14 @@ class UcxWorker {
   bool progress();
   /// A descriptor that will tell of the next event, or -1 if there is one already.
   [[nodiscard]] int arm() const;
-  [[nodiscard]] bool is_busy() const noexcept { return !requests_.empty() || closing_ != nullptr; }
+  [[nodiscard]] bool is_busy() const noexcept {
+    return !requests_.empty() || closing_ != nullptr || lingers_;
+  }
 
   /// No callback follows. It gets a moment of `progress` to let go of its requests.
   void close();
   [[nodiscard]] bool is_over() const noexcept {
-    return end_ != never && (!is_busy() || Clock::now() >= end_);
+    return end_ != never && !lingers_ && (!is_busy() || Clock::now() >= end_);
   }
 
  private:
@@ -49,6 +51,7 @@ class UcxWorker {
 
   template <class Post>
   void start(Fabric::Bytes bytes, Done done, Post post);
+  void disconnect();
   static void finish(void* request, ucs_status_t status);
 
   ucp_context_h context_;
@@ -60,6 +63,8 @@ class UcxWorker {
   const Request* posting_ = nullptr;
   void* closing_ = nullptr;
   Time end_ = never;
+  std::uint64_t successes_ = 0;
+  bool lingers_ = false;
 };
 
 }  // namespace peerlane::net
