@@ -44,7 +44,7 @@ peerlane_own_code(conformance_cases)
 target_link_libraries(conformance_cases PRIVATE test_support)
 
 peerlane_test_program(conformance conformance/main.cpp conformance/builtins_test.cpp
-  gpu/features_test.cpp node/clients_test.cpp
+  gpu/features_test.cpp node/clients_test.cpp node/isolation_test.cpp
   $<TARGET_OBJECTS:conformance_cases>)
 peerlane_test_program(gpu_fault gpu/fault.cpp)
 peerlane_test(host COMMAND conformance host --test-suite-exclude=builtins,features,node)
@@ -58,9 +58,9 @@ peerlane_test(gpu.fault COMMAND gpu_fault)
 
 peerlane_test_program(peers peers/main.cpp peers/connections_test.cpp peers/ipc_test.cpp
   peers/ipc_wire_test.cpp peers/model_test.cpp peers/names_test.cpp peers/processes_test.cpp
-  peers/proxy.cpp peers/reconnection_test.cpp peers/support.cpp peers/transfers_test.cpp peers/ucx_test.cpp peers/wire_test.cpp)
+  peers/messages_test.cpp peers/proxy.cpp peers/reconnection_test.cpp peers/support.cpp peers/transfers_test.cpp peers/ucx_test.cpp peers/wire_test.cpp)
 target_link_libraries(peers PRIVATE OpenSSL::Crypto)
-set(any_route --source-file=*transfers_test*,*processes_test*,*model_test*,*reconnection_test*)
+set(any_route --source-file=*transfers_test*,*messages_test*,*processes_test*,*model_test*,*reconnection_test*)
 # A machine may lack what these files need, so they are tests of their own.
 set(self_contained --source-file-exclude=*names_test*,*ucx_test*)
 set(on_loopback UCX_NET_DEVICES=lo UCX_TLS=tcp)
@@ -71,7 +71,7 @@ peerlane_test(peers.ucx ENV ${on_loopback} COMMAND peers host,host --source-file
 peerlane_test(peers.ucx-tcp ENV PEERLANE_TEST_ROUTE=ucx ${on_loopback}
   COMMAND peers host,host ${any_route} --test-case-exclude=*16\ processes*)
 peerlane_test(peers.ucx-shm ENV PEERLANE_TEST_ROUTE=ucx UCX_TLS=posix UCX_POSIX_ERROR_HANDLING=y
-  COMMAND peers host,host --source-file=*transfers_test* --test-case-exclude=*GiB*)
+  COMMAND peers host,host --source-file=*transfers_test*,*messages_test* --test-case-exclude=*GiB*)
 peerlane_test(gpu.peers COMMAND peers cuda:0,cuda:0 ${self_contained})
 peerlane_test(gpu.peers.tcp ENV PEERLANE_TEST_ROUTE=tcp COMMAND peers cuda:0,cuda:0 ${any_route})
 peerlane_test(gpu.peers.ucx ENV PEERLANE_TEST_ROUTE=ucx ${on_loopback},cuda_copy

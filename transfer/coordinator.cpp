@@ -6,7 +6,7 @@ Failure check_pair(const Half& send, const Half& receive, bool overlap) {
   const bool fits = send.view.size() == receive.view.size();
   // Of two lists, it is the part that the error should name.
   if ((send.manifest.is_known() || receive.manifest.is_known()) &&
-      (fits || (send.manifest.list && receive.manifest.list))) {
+      (fits || (send.manifest.has_parts() && receive.manifest.has_parts()))) {
     if (Failure refusal = check_manifests(send.manifest, receive.manifest, send.view.size()))
       return refusal;
   }

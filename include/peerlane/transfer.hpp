@@ -76,9 +76,9 @@ class Transfer : public Future<Report> {
     ticket().on_ready(bound(std::move(callback), *this));
   }
 
-  /// Fails this half and its partner, present or future, with `cancelled`. Never waits. False if it
-  /// came too late: the transfer had settled, or it is within one runtime and its copy had been
-  /// handed to a device.
+  /// Fails this half and its partner, present or future, with `cancelled`. False if it came too
+  /// late: the transfer had settled, or it is within one runtime and its copy had been handed to a
+  /// device. It never waits for a peer; only for copies into wrapped memory that have begun.
   bool cancel() const { return ticket().cancel(); }  // NOLINT(modernize-use-nodiscard)
 };
 

@@ -7,6 +7,7 @@
 namespace peerlane {
 namespace {
 
+using Form = Manifest::Form;
 using Part = Manifest::Part;
 
 /// The fixed fields of a part on the wire.
@@ -18,9 +19,6 @@ struct PartHeader {
 };
 static_assert(sizeof(PartHeader) == 16);
 
-/// The first byte on the wire.
-enum Form : char { array_form = 'a', list_form = 'l', dict_form = 'd' };
-
 bool same_bytes(const Selection& one, const Selection& other) {
   if (one.range != other.range || !one.pattern != !other.pattern) return false;
   if (one.pattern == other.pattern) return true;
@@ -29,12 +27,6 @@ bool same_bytes(const Selection& one, const Selection& other) {
                     pattern.places, pattern.starts);
   };
   return layout(*one.pattern) == layout(*other.pattern);
-}
-
-std::string label_of(const Manifest& manifest, std::size_t index) {
-  if (!manifest.list) return "";
-  return manifest.list->is_keyed ? " in " + quote(manifest.list->parts[index].key)
-                                 : fmt::format(" in part {}", index);
 }
 
 Failure check_keys(std::span<const Part> sent, std::span<const Part> received) {
@@ -56,7 +48,7 @@ Failure check_part_sizes(const Manifest& send, const Manifest& receive) {
                       "the send has {} bytes{} and the receive {}, so nothing was written; give "
                       "both the same parts in the same order, or concat() parts that are cut "
                       "differently",
-                      ours->bytes, label_of(send, static_cast<std::size_t>(ours - sent.begin())),
+                      ours->bytes, send.label_of(static_cast<std::size_t>(ours - sent.begin())),
                       theirs->bytes);
 }
 
@@ -70,7 +62,7 @@ Failure check_ties(const Manifest& send, const Manifest& receive, bool part_by_p
     return make_failure(Errc::invalid_argument,
                         "the receive has the same memory{} as{}, and the send does not, so nothing "
                         "was written; tie them on both sides, or leave one out",
-                        label_of(receive, i), label_of(receive, first));
+                        receive.label_of(i), receive.label_of(first));
   }
   return {};
 }
@@ -91,8 +83,8 @@ Failure check_elements(const Manifest& send, const Manifest& receive, std::uint6
       return make_failure(Errc::invalid_argument,
                           "the send holds {}{} and the receive {}{}, so nothing was written; "
                           "convert one, or view one as uint8 to move the bits",
-                          name_of(sent[i].element), label_of(send, i), name_of(received[j].element),
-                          label_of(receive, j));
+                          name_of(sent[i].element), send.label_of(i), name_of(received[j].element),
+                          receive.label_of(j));
     }
     if (sent_end <= received_end) {
       sent_begin = sent_end;
@@ -132,9 +124,9 @@ std::string name_of(Element element) {
   return fmt::format("{}DLPack's type {}", order, code);
 }
 
-Manifest Manifest::of(std::span<const Item> items, bool is_keyed) {
+Manifest Manifest::of(std::span<const Item> items, Form form) {
   auto list = std::make_shared<List>();
-  list->is_keyed = is_keyed;
+  list->form = form;
   list->parts.reserve(items.size());
   // By first byte and size. Of unlike views that share both, only the first can have a twin.
   boost::unordered_flat_map<std::pair<Address, std::uint64_t>, std::uint32_t> firsts(items.size());
@@ -147,7 +139,7 @@ Manifest Manifest::of(std::span<const Item> items, bool is_keyed) {
             "some of them, or shorten the keys",
             items.size(), max_encoded_bytes, UINT16_MAX);
     auto first = static_cast<std::uint32_t>(list->parts.size());
-    if (const std::uint64_t bytes = item.bytes.size(); bytes > 0) {
+    if (const std::uint64_t bytes = item.bytes.size(); bytes > 0 && form != Form::joined) {
       const std::uint32_t found =
           firsts.try_emplace({item.bytes.rows_at(0).begin, bytes}, first).first->second;
       if (found != first && same_bytes(items[found].bytes, item.bytes)) first = found;
@@ -159,8 +151,10 @@ Manifest Manifest::of(std::span<const Item> items, bool is_keyed) {
 
 std::string Manifest::encoded() const {
   if (!is_known()) return {};
-  if (!list) return {array_form, static_cast<char>(element.code), static_cast<char>(element.bytes)};
-  std::string text(1, list->is_keyed ? dict_form : list_form);
+  if (!list)
+    return {static_cast<char>(Form::array), static_cast<char>(element.code),
+            static_cast<char>(element.bytes)};
+  std::string text(1, static_cast<char>(list->form));
   for (const Part& part : list->parts) {
     const PartHeader header{part.bytes, part.first_alike,
                             static_cast<std::uint16_t>(part.key.size()), part.element};
@@ -174,13 +168,15 @@ Manifest Manifest::decode(std::string_view text, std::uint64_t total) {
     if (!holds) raise(Errc::invalid_argument, "a manifest is malformed; see the protocol");
   };
   if (text.empty()) return {};
-  if (text[0] == array_form) {
+  const Form form{text[0]};
+  if (form == Form::array) {
     require(text.size() == 3);
     return {{static_cast<std::uint8_t>(text[1]), static_cast<std::uint8_t>(text[2])}};
   }
-  require((text[0] == list_form || text[0] == dict_form) && text.size() <= max_encoded_bytes);
+  require((form == Form::list || form == Form::dict || form == Form::joined) &&
+          text.size() <= max_encoded_bytes);
   auto list = std::make_shared<List>();
-  list->is_keyed = text[0] == dict_form;
+  list->form = form;
   for (text.remove_prefix(1); !text.empty();) {
     PartHeader header;
     require(text.copy(reinterpret_cast<char*>(&header), sizeof header) == sizeof header);
@@ -196,6 +192,15 @@ Manifest Manifest::decode(std::string_view text, std::uint64_t total) {
   return {.list = std::move(list)};
 }
 
+std::string Manifest::label_of(std::size_t part) const {
+  if (!list) return "";
+  if (list->form == Form::dict) return " in " + quote(list->parts[part].key);
+  if (list->form == Form::list) return fmt::format(" in part {}", part);
+  std::uint64_t offset = 0;
+  for (const Part& before : std::span(list->parts).first(part)) offset += before.bytes;
+  return fmt::format(" from byte {}", offset);
+}
+
 std::uint64_t Manifest::tied_bytes() const noexcept {
   std::uint64_t bytes = 0;
   for (std::size_t i = 0; list && i < list->parts.size(); ++i)
@@ -205,14 +210,15 @@ std::uint64_t Manifest::tied_bytes() const noexcept {
 
 Failure check_manifests(const Manifest& send, const Manifest& receive, std::uint64_t total) {
   if (!send.list && !receive.list && matches(send.element, receive.element)) return {};
-  const bool both_list = send.list && receive.list;
-  if (both_list && send.list->is_keyed != receive.list->is_keyed)
+  const bool both_list = send.has_parts() && receive.has_parts();
+  if (both_list && send.list->form != receive.list->form)
     return make_failure(Errc::invalid_argument,
                         "only the {} is a dict, so the order of the parts is unknown and nothing "
                         "was written; pass a dict on both sides, or a list",
-                        send.list->is_keyed ? "send" : "receive");
+                        send.list->form == Form::dict ? "send" : "receive");
   Failure refusal;
-  if (both_list && send.list->is_keyed) refusal = check_keys(send.list->parts, receive.list->parts);
+  if (both_list && send.list->form == Form::dict)
+    refusal = check_keys(send.list->parts, receive.list->parts);
   const bool part_by_part = both_list && send.list->parts.size() == receive.list->parts.size();
   if (!refusal && part_by_part) refusal = check_part_sizes(send, receive);
   if (!refusal && receive.list) refusal = check_ties(send, receive, part_by_part);

@@ -32,9 +32,16 @@ struct Manifest {
     std::uint32_t first_alike = 0;
     std::string key{};
   };
+  /// The first byte on the wire.
+  enum class Form : char {
+    array = 'a',
+    list = 'l',
+    dict = 'd',    ///< Its parts are in the order of their keys' bytes.
+    joined = 'j',  ///< One buffer, whose parts only say where its type changes.
+  };
   struct List {
     std::vector<Part> parts;
-    bool is_keyed = false;  ///< It is a dict, whose parts are in the order of their keys' bytes.
+    Form form = Form::list;
   };
   /// A part as its caller has it.
   struct Item {
@@ -46,13 +53,17 @@ struct Manifest {
   static constexpr std::uint32_t max_encoded_bytes = 16 << 20;
 
   /// Of `items`, one after another. Throws `resource_limit` past `max_encoded_bytes`.
-  static Manifest of(std::span<const Item> items, bool is_keyed);
+  static Manifest of(std::span<const Item> items, Form form);
   /// From `encoded`, for a half of `total` bytes. Throws `invalid_argument` if it cannot be that.
   static Manifest decode(std::string_view text, std::uint64_t total);
 
   [[nodiscard]] bool is_known() const noexcept { return element.bytes != 0 || list; }
+  /// Whether it is of a list or a dict.
+  [[nodiscard]] bool has_parts() const noexcept { return list && list->form != Form::joined; }
   /// As docs/protocol.md has it; empty unless it `is_known`.
   [[nodiscard]] std::string encoded() const;
+  /// For a message: ` in part 3`, or nothing without a list.
+  [[nodiscard]] std::string label_of(std::size_t part) const;
   /// Of the parts that repeat an earlier one.
   [[nodiscard]] std::uint64_t tied_bytes() const noexcept;
 
@@ -60,7 +71,7 @@ struct Manifest {
   std::shared_ptr<const List> list{};
 };
 
-/// Why a send of `total` bytes cannot go into a receive; or null. Unless both are lists, the two
+/// Why a send of `total` bytes cannot go into a receive; or null. Unless both have parts, the two
 /// must be of one size.
 Failure check_manifests(const Manifest& send, const Manifest& receive, std::uint64_t total);
 

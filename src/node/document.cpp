@@ -136,10 +136,10 @@ std::string suggest(std::string_view given, const std::vector<std::string_view>&
 
 Document::Document(std::string file) : file_(std::move(file)), text_(read_text(file_)) {
   if (const std::size_t zero = text_.find('\0'); zero != std::string::npos)
-    refuse_at(
-        zero,
-        "it has a zero byte, as UTF-16 without a byte-order mark does; save it as UTF-8, as with "
-        "`iconv -f UTF-16LE -t UTF-8`");
+    refuse_at(zero, fmt::format("it has a zero byte, as UTF-16 without a byte-order mark does; "
+                                "save it as UTF-8, as with "
+                                "`iconv -f UTF-16{}E -t UTF-8`",
+                                zero % 2 == 0 ? 'B' : 'L'));
   try {
     parse();
   } catch (const Json::parse_error& error) {

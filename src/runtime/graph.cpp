@@ -18,6 +18,11 @@ bool conflict(const Operation& a, const Operation& b) {
   });
 }
 
+/// Whether a later operation can meet it.
+bool is_visible(const Operation& operation) {
+  return std::any_of(operation.accesses.begin(), operation.accesses.end(), AccessTable::has);
+}
+
 /// Visits what `later` would have waited for through `ghost`, and really conflicts with.
 template <class Visit>
 void look_behind(Operation& ghost, const Operation& later, Visit visit) {
@@ -74,6 +79,7 @@ void Graph::admit(Operation& operation, Operation* gate) {
   }
   for (std::size_t i = 0, count = conflicts_.size(); i < count; ++i) {
     if (!conflicts_[i].earlier->is_ghost()) continue;
+    flatten(*conflicts_[i].earlier);
     look_behind(*conflicts_[i].earlier, operation, [&](Operation& earlier) {
       conflicts_.push_back({&earlier, false});
     });
@@ -243,29 +249,54 @@ void Graph::doom(Operation& operation, const Failure& cause) {
   if (operation.stage_reached != Stage::held) return;
 
   operation.partner = nullptr;
-  operation.followers.clear_and_dispose([&](Edge* edge) {
-    Operation& later = *edge->later;
-    look_behind(operation, later, [&](Operation& earlier) {
-      auto& inherited = later.inherited_edges;
-      if (!inherited) inherited = std::make_unique<std::map<std::uint64_t, Edge>>();
-      const auto [entry, is_new] = inherited->try_emplace(earlier.sequence);
-      if (is_new) link(entry->second, earlier, later);
-    });
-    detach(*edge);
-    if (!later.inherited_edges) return;
-    const auto entry = later.inherited_edges->find(operation.sequence);
-    if (entry != later.inherited_edges->end() && &entry->second == edge)
-      later.inherited_edges->erase(entry);
-  });
+  // While it stays, ghosts behind it inherit only once they are met. Else, cancelling a chain from
+  // its end would make each of them inherit from every one before it.
+  const bool stays = is_visible(operation);
+  for (auto next = operation.followers.begin(); next != operation.followers.end();) {
+    if (Edge& edge = *next++; !stays || !edge.later->is_ghost()) bypass(edge);
+  }
   release_if_hidden(operation);
   listener_.on_withdrawn(operation, cause);
   listener_.on_settled(operation);
   retiring_.push_back(&operation);
 }
 
-// Were it to stay, it would inherit anew from each operation before it that fails.
+void Graph::bypass(Edge& edge) {
+  Operation& ghost = *edge.earlier;
+  Operation& later = *edge.later;
+  auto& inherited = later.inherited_edges;
+  look_behind(ghost, later, [&](Operation& earlier) {
+    if (!inherited) inherited = std::make_unique<std::map<std::uint64_t, Edge>>();
+    const auto [entry, is_new] = inherited->try_emplace(earlier.sequence);
+    if (is_new) link(entry->second, earlier, later);
+  });
+  ghost.followers.erase(ghost.followers.iterator_to(edge));
+  detach(edge);
+  if (!inherited) return;
+  const auto entry = inherited->find(ghost.sequence);
+  if (entry != inherited->end() && &entry->second == &edge) inherited->erase(entry);
+}
+
+// The earliest go first, so that each ghost of a chain is passed once.
+void Graph::flatten(Operation& ghost) {
+  std::vector<std::pair<Operation*, Edge*>> steps{{&ghost, nullptr}};
+  while (!steps.empty()) {
+    const auto [earlier, to_bypass] = steps.back();
+    steps.pop_back();
+    if (to_bypass != nullptr) {
+      bypass(*to_bypass);
+      release_if_hidden(*earlier);
+      continue;
+    }
+    earlier->for_each_edge([&](Edge& edge) {
+      if (edge.earlier->is_ghost())
+        steps.insert(steps.end(), {{edge.earlier, &edge}, {edge.earlier, nullptr}});
+    });
+  }
+}
+
 void Graph::release_if_hidden(Operation& ghost) {
-  if (std::any_of(ghost.accesses.begin(), ghost.accesses.end(), AccessTable::has)) return;
+  if (!ghost.followers.empty() || is_visible(ghost)) return;
   ghost.for_each_edge([&](Edge& edge) {
     edge.earlier->followers.erase(edge.earlier->followers.iterator_to(edge));
     detach(edge);

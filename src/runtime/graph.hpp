@@ -74,6 +74,10 @@ class Graph {
   void unblock(Edge& edge);
   void detach(Edge& edge);
   void doom(Operation& operation, const Failure& cause);
+  /// Replaces an edge from a ghost with edges from what that waits for.
+  void bypass(Edge& edge);
+  /// Leaves a ghost with no edge from another ghost. No other operation ever has one.
+  void flatten(Operation& ghost);
   /// Lets a ghost retire that no later operation can meet.
   void release_if_hidden(Operation& ghost);
   void try_retire(Operation& operation);

@@ -132,6 +132,8 @@ std::optional<backend::FencePtr> Scheduler::fence_of(Operation& operation, Time 
     Server* server = nullptr;
     {
       const Section section(*this);
+      // Once the application knows, it may refill its own memory, which must be quiet by then.
+      if (operation.own_mark && !operation.settled()) break;
       if (operation.failure) operation.rethrow();
       if (operation.fence || operation.settled()) return operation.fence;
       // A staged move never has a fence; once it has finished, it needs none.
@@ -145,6 +147,8 @@ std::optional<backend::FencePtr> Scheduler::fence_of(Operation& operation, Time 
     if (server != nullptr) server->stand_in(operation);
     if (!operation.wait_started(deadline)) return std::nullopt;
   }
+  if (operation.wait(deadline)) operation.rethrow();
+  return std::nullopt;
 }
 
 template <class Pick>

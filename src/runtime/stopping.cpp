@@ -69,11 +69,15 @@ void Scheduler::stop_watching() {
 }
 
 bool Scheduler::cancel(TransferOperation& half) {
-  const Section section(*this);
-  if (!stop(half, make_failure(Errc::cancelled, "{} was cancelled; post both halves again to retry",
-                               full_name(half))))
-    return false;
-  graph_.run();
+  {
+    const Section section(*this);
+    if (!stop(half,
+              make_failure(Errc::cancelled, "{} was cancelled; post both halves again to retry",
+                           full_name(half))))
+      return false;
+  }
+  // The application may now refill its own memory, so no chunk may still be landing there.
+  if (half.own_mark) half.wait();
   half.end_own_mark();
   return true;
 }

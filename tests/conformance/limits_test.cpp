@@ -88,6 +88,21 @@ TEST_CASE("cancelled receives of one buffer hold no conflicts and no place, in a
   CHECK(download<unsigned>(y)[0] == 5);
 }
 
+TEST_CASE("cancelled receives of ever shorter slices still lead later work to the oldest") {
+  constexpr std::uint64_t count = 300;
+  const Pair pair({.pending_conflicts = 2 * count});
+  const pl::Buffer y = pair.b.allocate(count);
+  const pl::Transfer oldest = pair.b.receive(0, y);
+  std::vector<pl::Transfer> newer;
+  for (std::uint64_t i = 1; i < count; ++i)
+    newer.push_back(pair.b.receive(i, y.slice(0, count - i)));
+  for (; !newer.empty(); newer.pop_back()) REQUIRE(newer.back().cancel());
+  for (const std::uint64_t at : {count / 2, 0UL, count - 2})
+    CHECK_FALSE(pair.b.fill(y.slice(at, 1), std::uint8_t{5}).wait_for(a_while));
+  pair.a.send(0, upload(pair.a, repeated(count, 1)));
+  CHECK(holds(y.slice(0, 1), repeated(1, 5)));
+}
+
 TEST_CASE("past the limit of failed turns, only new ids are refused") {
   const Pair pair({.failed_turns = 2});
   const pl::Buffer y = pair.b.allocate(4);

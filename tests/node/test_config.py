@@ -69,7 +69,7 @@ class Files(NodeCase):
             refused = self.check((GOOD + ', "name": "ü"}').encode(encoding))
             self.assertEqual(refused.returncode, 2)
             self.assertIn("UTF-16 without a byte-order mark", refused.stderr)
-            self.shell(f"iconv -f {encoding} -t UTF-8 node.json > new && mv new node.json")
+            self.shell(refused.stderr.split("`")[1] + " node.json > new && mv new node.json")
             self.assertEqual(self.start(self.folder / "node.json").status()["name"], "ü")
             (self.folder / "a.sock").unlink()
 
@@ -93,6 +93,7 @@ class Files(NodeCase):
         for encoding, step in (
             ("utf-16", "iconv -f UTF-16 -t UTF-8 secret"),
             ("utf-16-le", "iconv -f UTF-16LE -t UTF-8 secret"),
+            ("utf-16-be", "iconv -f UTF-16BE -t UTF-8 secret"),
             ("utf-8-sig", "tail -c +4 secret"),
         ):
             (self.folder / "secret").write_text("correct horse\r\n", encoding)

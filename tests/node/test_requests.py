@@ -55,6 +55,17 @@ class Requests(NodeCase):
         self.assertEqual(node.status()["refused_logins"], 2)
         self.works(self.connect(node.urls[1], secret=b"correct horse"))
         self.assertNotIn("horse", node.log())
+        if os.geteuid() == 0:  # Only root can call as another user.
+            self.folder.chmod(0o711)
+            (self.folder / "node.sock").chmod(0o666)
+            os.seteuid(65534)
+            try:
+                stranger = open_socket(node.urls[0])
+            finally:
+                os.seteuid(0)
+            with stranger:
+                self.assertEqual(stranger.recv(48), b"")
+            self.assertEqual(node.status()["refused_logins"], 3)
 
     def test_another_version_is_refused_with_both_numbers(self):
         node = self.start()

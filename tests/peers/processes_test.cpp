@@ -66,7 +66,7 @@ TEST_CASE("a paused peer is silent and not lost, and its transfers go on when it
   CHECK(parent.rt.pending().back().waits_for.find("silent") != std::string::npos);
   child->signal(SIGCONT);
   for (unsigned step = 0; step < steps; ++step) CHECK(holds(echoed[step], noise(size, step)));
-  CHECK(becomes(parent.rt, "b", pl::PeerState::connected));
+  CHECK(peer_of(parent.rt, "b").state == pl::PeerState::connected);
   CHECK(parent.rt.stats().failed == 0);
 }
 

@@ -119,10 +119,10 @@ class Raw {
     say(header(introduce, 1, 0, 1024, 100'000) + "0");
     REQUIRE(hear(33) == header(introduce, 1, 0, mib, 100'000) + "a");
     const std::string limits = little(1'000'000, 8) + little(1'000'000, 8);
-    say(header(propose, 32, token, invitation != 0 ? 1 : 0, invitation) + little(session, 8) +
-        little(taken, 8) + limits);
-    REQUIRE(hear(32) == header(accept, 32, 0, invitation != 0 ? 9 : 0));
-    const std::string resumption = hear(32);
+    say(header(propose, 40, token, invitation != 0 ? 1 : 0, invitation) + little(session, 8) +
+        little(taken, 8) + little(0, 8) + limits);
+    REQUIRE(hear(32) == header(accept, 40, 0, invitation != 0 ? 9 : 0));
+    const std::string resumption = hear(40);
     REQUIRE(resumption.ends_with(limits));
     say(header(heartbeat, 0));
     resumption.copy(reinterpret_cast<char*>(&taken), 8, 8);

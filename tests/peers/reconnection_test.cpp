@@ -85,6 +85,32 @@ TEST_CASE_FIXTURE(BehindProxy, "receives that a cut link has failed keep their t
   CHECK(download<unsigned>(y)[0] == 2);
 }
 
+TEST_CASE("an id that is forgotten while the link is down starts afresh") {
+  for (const auto& [on_sender, on_receiver] :
+       {std::pair(true, true), {true, false}, {false, true}}) {
+    CAPTURE(on_sender);
+    CAPTURE(on_receiver);
+    BehindProxy peers(patience, over_sockets);
+    const pl::Transfer heard_of = peers.send(0);
+    peers.one.send_message(0, {}, {.peer = "b"}).get();
+    peers.proxy.swallow();
+    const pl::Transfer unheard_of = peers.send(1);
+    peers.proxy.cut(true);
+    REQUIRE(peers.both_become(PeerState::lost));
+    if (on_sender) peers.one.forget(1, "b");
+    if (on_receiver) peers.two.forget(1, "a");
+    // The first new pair fails on the receiver's side, and the second must not take its place.
+    CHECK(peers.b.receive(1, peers.b.allocate(4), from_a).cancel());
+    const pl::Buffer y = peers.b.allocate(4);
+    peers.b.receive(1, y, from_a);
+    const pl::Transfer first = peers.send(2);
+    const pl::Transfer second = peers.send(3);
+    peers.proxy.cut();
+    CHECK_FAILS(first.get(), cancelled);
+    CHECK(download<unsigned>(y)[0] == 3);
+  }
+}
+
 TEST_CASE_FIXTURE(BehindProxy, "however often the link is cut, each receive gets its own step") {
   std::mt19937 random(7);
   const auto steps = static_cast<unsigned>(scaled(600));
@@ -195,6 +221,16 @@ TEST_CASE_FIXTURE(Hub,
   worker.send_message(1, noise(3, 2), {.peer = "a"});
   CHECK(holds(y, noise(4, 1)));
   CHECK(equal(heard.get(), noise(3, 2)));
+}
+
+TEST_CASE_FIXTURE(Hub, "each half waits the whole of peer_timeout for a lost peer") {
+  (void)start_worker();
+  REQUIRE(becomes(rt, "b", PeerState::lost));
+  const auto earlier = rt.receive_message(1, {.peer = "b"});
+  std::this_thread::sleep_for(120ms);
+  const auto posted = std::chrono::steady_clock::now();
+  CHECK_FAILS(rt.receive_message(2, {.peer = "b"}).get(), peer_lost);
+  CHECK(std::chrono::steady_clock::now() - posted >= 200ms);
 }
 
 TEST_CASE_FIXTURE(Hub, "a delivered message outlasts its sender's restart") {

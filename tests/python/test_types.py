@@ -109,8 +109,28 @@ def test_views_keep_the_type_that_all_parts_have(rt):
     ):
         with pytest.raises(pl.InvalidArgument, match="float32 .* int32"):
             rt.copy(view, to).get()
-    rt.copy(a.wrap([np.ones(1, "f4"), np.ones(1, "i4")]).slice(0, 8), to).get()
     rt.copy(a.wrap(floats.address(), 8, floats), to).get()
+
+
+def test_concat_and_slice_keep_the_type_of_each_byte(rt):
+    a, b = rt.device(0), rt.device(1)
+
+    def joined(device, *parts):
+        return pl.concat([device.wrap(np.ones(count, kind)) for count, kind in parts])
+
+    mixed = joined(a, (2, "f4"), (2, "i4"))
+    rt.copy(mixed, joined(b, (1, "f4"), (1, "f4"), (2, "u4"))).get()
+    rt.copy(mixed, b.wrap({"x": np.ones(2, "f4"), "y": np.ones(8, "u1")})).get()
+    rt.copy(mixed, joined(b, (1, "f4"), (12, "u1"))).get()
+    rt.copy(mixed.slice(8, 8), b.wrap(np.ones(2, "i4"))).get()
+    listed = a.wrap([np.ones(2, "f4"), np.ones(2, "i4")])
+    for sent, to, where in [
+        (mixed, joined(b, (3, "f4"), (1, "i4")), "int32 from byte 8"),
+        (listed.slice(4, 8), b.wrap(np.ones(2, "f4")), "int32 from byte 4"),
+        (listed.slice(0, 8), b.wrap(np.ones(2, "i4")), "float32 and"),
+    ]:
+        with pytest.raises(pl.InvalidArgument, match=where):
+            rt.copy(sent, to).get()
 
 
 def test_built_in_kernels_check_buffers_and_parts(rt):

@@ -17,7 +17,7 @@ struct Described {
     items.reserve(parts.size());
     for (const pl::Buffer& part : parts)
       items.push_back({pl::detail::Handles::view(part).selection()});
-    manifest = pl::Manifest::of(items, false);
+    manifest = pl::Manifest::of(items, pl::Manifest::Form::list);
   }
 
   // NOLINTNEXTLINE(modernize-use-nodiscard): a future may be dropped

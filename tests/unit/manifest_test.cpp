@@ -25,7 +25,10 @@ Manifest list_of(const std::vector<Piece>& pieces) {
     items.push_back({{{total, total + piece.bytes}}, piece.element, piece.key});
     total += piece.bytes;
   }
-  return Manifest::decode(Manifest::of(items, !pieces[0].key.empty()).encoded(), total);
+  return Manifest::decode(
+      Manifest::of(items, pieces[0].key.empty() ? Manifest::Form::list : Manifest::Form::dict)
+          .encoded(),
+      total);
 }
 
 void check(const Manifest& send, const Manifest& receive) {

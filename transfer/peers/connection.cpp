@@ -123,6 +123,12 @@ void Connection::check_liveness() {
   if (liveness_.is_silent() != was_silent) events_.on_silence(!was_silent);
 }
 
+void Connection::end_silence() {
+  if (!liveness_.is_silent()) return;
+  liveness_.note_frame();
+  events_.on_silence(false);
+}
+
 void Connection::close() {
   if (std::exchange(ended_, true)) return;
   if (ipc_) {

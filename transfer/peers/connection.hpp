@@ -109,6 +109,7 @@ class Connection final : public Carrier, public std::enable_shared_from_this<Con
   void fail(const Failure& cause);
   void beat();
   void check_liveness();
+  void end_silence();
   [[nodiscard]] bool is_small(std::uint64_t bytes) const noexcept;
   Line& control() { return lines_.front(); }
   void take_memory(Chunk& chunk, Budget& budget);

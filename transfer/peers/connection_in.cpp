@@ -17,6 +17,7 @@ void Connection::read(Line& line, std::span<char> bytes, std::function<void()> t
 void Connection::read_frame(Line& line) {
   read(line, line.in.frame.bytes(), [this, &line] {
     if (const auto first = std::exchange(events_.on_first_frame, {})) first();
+    end_silence();
     line.in.frame.type == Frame::Type::data ? read_chunk(line) : read_body(line);
   });
 }
@@ -39,6 +40,7 @@ void Connection::read_body(Line& line) {
 }
 
 void Connection::handle(const Frame& frame, std::string_view body) {
+  end_silence();
   if (ucx_ && frame.type == Frame::Type::ucx_address) return ucx_->take_address(frame, body);
   if (!ucx_ || frame.type != Frame::Type::ucx_data) return session_->handle(frame, body);
   const bool small = frame.kind == 0;

@@ -102,6 +102,7 @@ inline std::uint64_t room_for_turns(std::uint64_t limit) noexcept {
 struct Resumption {
   std::uint64_t session = 0;       ///< The token of the connection that began it; 0 if none has.
   std::uint64_t last_offered = 0;  ///< The last of the other end's serials that it has taken.
+  std::uint64_t last_sent = 0;     ///< The last of its own.
   // Its `Limits`.
   std::uint64_t failed_turns = 0;
   std::uint64_t pending_operations = 0;

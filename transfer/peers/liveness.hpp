@@ -31,6 +31,9 @@ class Liveness {
   /// A process of the peer's name has spoken on a new socket. If these are silent, they are cut.
   void note_caller() noexcept { is_suspect_ = is_silent(); }
 
+  /// A frame has come, so the silence is over before the next beat can tell.
+  void note_frame() noexcept { silent_for_ = {}; }
+
   /// Whether nothing has come for the timeout.
   [[nodiscard]] bool is_silent() const noexcept { return silent_for_ > timeout_; }
   /// Whether nothing came in the last beat.

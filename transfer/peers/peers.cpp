@@ -230,7 +230,8 @@ void Peers::offer(const ExchangePtr& half, const Failure& refusal) {
   if (is_self(half->peer)) return self(half->space).session->offer(half, refusal);
   const PeerPtr peer = known(half->peer);
   peer->session->offer(half, refusal);
-  if (peer->loss && !peer->connection && !half->awaits_lost_peer) await_return(peer);
+  if (peer->loss && !peer->connection && !half->awaits_lost_peer)
+    await_return(peer, own_.peer_timeout);
 }
 
 void Peers::announce(const Exchange& half) {
@@ -304,13 +305,18 @@ void Peers::flush(Peer& peer) {
 }
 
 // Those that wait for a dead peer should hear of it soon, unless they have asked to wait.
-void Peers::await_return(const PeerPtr& peer) {
+void Peers::await_return(const PeerPtr& peer, std::chrono::nanoseconds delay) {
   if (std::exchange(peer->is_awaited, true)) return;
-  hub_.network->after(own_.peer_timeout, [this, peer, lost_at = peer->lost_at] {
+  hub_.network->after(delay, [this, peer, lost_at = peer->lost_at] {
     const std::lock_guard lock(hub_.mutex);
     if (peer->lost_at != lost_at) return;
     peer->is_awaited = false;
-    if (peer->loss && !peer->connection) peer->session->abort_all(peer->loss, true);
+    if (!peer->loss || peer->connection) return;
+    const Time due = Clock::now() - own_.peer_timeout;
+    // Each look passes over all halves, so it takes those of a tenth of the timeout together.
+    if (const Time next = peer->session->give_up_to(due, peer->loss); next != never)
+      await_return(peer, std::max<std::chrono::nanoseconds>(
+                             next - due, std::chrono::nanoseconds(own_.peer_timeout) / 10));
   });
 }
 

@@ -127,7 +127,7 @@ class Peers {
   void erase(const PeerPtr& peer);
   void flush(Peer& peer);
   void flush_for(const Exchange& half);
-  void await_return(const PeerPtr& peer);
+  void await_return(const PeerPtr& peer, std::chrono::nanoseconds delay);
 
   // connecting.cpp
   /// Makes a callback that takes the mutex, and runs `step` unless the peer has been removed.

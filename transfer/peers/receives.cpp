@@ -27,13 +27,13 @@ Receives::Receives(Session& session)
 
 bool Receives::is_awaited(const Exchange& receive) const {
   return receive.is_message ? messages_.is_awaited(receive)
-                            : session_.is_connected() && transfers_.is_awaited(receive);
+                            : is_caught_up_ && transfers_.is_awaited(receive);
 }
 
 void Receives::offer(const ExchangePtr& receive, const Failure& refusal) {
   Matcher::Match match;
   if (!receive->is_message) {
-    match = (session_.is_connected() ? transfers_ : deferred_).offer(*receive);
+    match = line_of_receives().offer(*receive);
   } else if (!refusal) {
     match = messages_.take_turn(*receive);
   }
@@ -65,7 +65,7 @@ void Receives::abort(Exchange& receive, const Failure& cause) {
   if (receive.is_message) {
     if (receive.is_linked()) messages_.leave(receive);
   } else if (receive.is_linked()) {
-    (session_.is_connected() ? transfers_ : deferred_).withdraw(receive, cause);
+    line_of_receives().withdraw(receive, cause);
   } else {
     refuse(*offers_.at(receive.serial), cause);
   }
@@ -74,6 +74,11 @@ void Receives::abort(Exchange& receive, const Failure& cause) {
 
 void Receives::forget(std::uint64_t id) {
   deferred_.forget(id);
+  if (!is_caught_up_) forgotten_.insert(id);
+  drop_failed_turns(id);
+}
+
+void Receives::drop_failed_turns(std::uint64_t id) {
   for (const bool is_message : {false, true}) {
     const bool were_the_peers = matcher_for(is_message).failed_turns(Side::send, id) > 0;
     matcher_for(is_message).forget(id);
@@ -88,6 +93,7 @@ void Receives::forget_all() {
 void Receives::lose(const Failure& cause) {
   for (const auto& [serial, offer] : offers_) transfers_.withdraw(*offer, cause);
   offers_.clear();
+  is_caught_up_ = false;
 }
 
 void Receives::restart() {
@@ -95,11 +101,19 @@ void Receives::restart() {
   last_offered_ = 0;
 }
 
-void Receives::resume(std::uint64_t peers_pending_operations) {
+void Receives::resume(std::uint64_t last_repeated, std::uint64_t peers_pending_operations) {
   // It stops at `room_for_turns` ids. A few may have several records, and its live sends may fail.
   constexpr std::uint64_t no_overflow = std::uint64_t{1} << 60;
   max_peers_records_ = 2 * (room_for_turns(session_.limits().failed_turns) +
                             std::min(peers_pending_operations, no_overflow));
+  last_repeated_ = last_repeated;
+  catch_up();
+}
+
+void Receives::catch_up() {
+  if (last_offered_ < last_repeated_) return;
+  is_caught_up_ = true;
+  forgotten_ = {};
   // No send of the peer's waits, so these meet failed turns or none.
   deferred_.drain([this](Half& receive, const Failure& failure) {
     const Failure turn = transfers_.take_turn(receive).failed_turn;
@@ -112,14 +126,19 @@ void Receives::take_next(const Frame& frame, std::string_view body) {
   require_frame(frame.serial == last_offered_ + 1, "the serial {} in place of {}", frame.serial,
                 last_offered_ + 1);
   if (frame.type == Frame::Type::forget) {
-    forget(frame.first);
+    forgotten_.erase(frame.first);  // What it repeats after this is newer.
+    drop_failed_turns(frame.first);
     session_.say({.type = Frame::Type::waiting, .serial = frame.serial});
+  } else if (!is_caught_up_ && forgotten_.contains(frame.first)) {
+    say_refusal(frame.serial, session_.failure_in(frame, body), false);
   } else {
+    require_frame(is_caught_up_ || frame.error != 0, "a repeated send that has not failed");
     require_frame(peers_account_->turn_records <= max_peers_records_,
                   "more than {} records of failed turns", max_peers_records_);
     frame.type == Frame::Type::message ? take_message(frame, body) : take_offer(frame, body);
   }
   ++last_offered_;
+  if (!is_caught_up_) catch_up();
 }
 
 void Receives::take_offer(const Frame& frame, std::string_view body) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <boost/unordered/unordered_flat_map.hpp>
+#include <boost/unordered/unordered_flat_set.hpp>
 #include <list>
 #include <memory>
 #include <string>
@@ -32,8 +33,9 @@ class Receives {
   void lose(const Failure& cause);
   /// Drops the turns of the peer's former incarnation. Its messages stay.
   void restart();
-  /// Gives their turns to the receives that have waited for a connection.
-  void resume(std::uint64_t peers_pending_operations);
+  /// The receives that have waited for a connection get their turns once the peer has repeated its
+  /// serials up to `last_repeated`. So its old failures and `forget`s meet only old turns.
+  void resume(std::uint64_t last_repeated, std::uint64_t peers_pending_operations);
 
   // From its connection.
   /// Gives an `undecided` receive its passage, or fails it if another route was insisted on.
@@ -84,6 +86,9 @@ class Receives {
   };
 
   Matcher& matcher_for(bool is_message) noexcept { return is_message ? messages_ : transfers_; }
+  Matcher& line_of_receives() noexcept { return is_caught_up_ ? transfers_ : deferred_; }
+  void drop_failed_turns(std::uint64_t id);
+  void catch_up();
   void take_offer(const Frame& frame, std::string_view body);
   void take_message(const Frame& frame, std::string_view body);
   Message& keep(std::uint64_t id, std::string_view bytes, Account& sender);
@@ -97,6 +102,10 @@ class Receives {
   const std::shared_ptr<Account> peers_account_ = std::make_shared<Account>();
   std::uint64_t max_peers_records_ = 0;
   std::uint64_t last_offered_ = 0;
+  std::uint64_t last_repeated_ = 0;
+  bool is_caught_up_ = false;  ///< It is connected, and the peer has repeated all that it had to.
+  /// Ids that were forgotten while it was not. The peer may still repeat failures of them.
+  boost::unordered_flat_set<std::uint64_t> forgotten_;
   boost::unordered_flat_map<std::uint64_t, std::unique_ptr<Offer>> offers_;  ///< By serial.
   std::list<Message> kept_;
   Matcher transfers_;

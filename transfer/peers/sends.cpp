@@ -16,14 +16,17 @@ Sends::Sends(Session& session)
       deferred_{Matcher(session.limits().failed_turns, session.own_account),
                 Matcher(session.limits().failed_turns, session.own_account)} {}
 
+// The peer's room is shared by a node's clients. Of its second half, none may take more than it
+// leaves, so those that have left many turns do not keep the others out.
 void Sends::check_room(const Exchange& send) {
   const std::uint64_t limit = session_.limits().failed_turns;
   const Account& account = send.account != nullptr ? *send.account : *session_.own_account;
-  const bool is_full = account.turn_records.load(std::memory_order_relaxed) >= limit;
-  if ((!is_full && records_.size() < max_records_) ||
-      records_.contains({send.is_message, send.id}) || deferred(send.is_message).has_line(send.id))
+  const std::uint64_t held = account.turn_records.load(std::memory_order_relaxed);
+  const bool has_room = records_.size() < max_records_ / 2 || records_.size() + held < max_records_;
+  if ((held < limit && has_room) || records_.contains({send.is_message, send.id}) ||
+      deferred(send.is_message).has_line(send.id))
     return;
-  raise_out_of_turns(is_full ? limit : max_records_);
+  raise_out_of_turns(held >= limit ? limit : max_records_ / 2);
 }
 
 void Sends::offer(const ExchangePtr& send, Failure refusal) {

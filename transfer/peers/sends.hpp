@@ -45,6 +45,7 @@ class Sends {
 
   /// That of a send which is not over.
   [[nodiscard]] Account& account_of(std::uint64_t serial) const;
+  [[nodiscard]] std::uint64_t last_sent() const noexcept { return last_sent_; }
   [[nodiscard]] bool awaits_answer() const noexcept { return !unanswered_.empty(); }
   [[nodiscard]] std::uint64_t failed_turns() const noexcept;
 

@@ -67,10 +67,17 @@ void Session::abort(Exchange& half, const Failure& cause) {
   half.side == Side::send ? sends.abort(half, cause) : receives.abort(half, cause);
 }
 
-void Session::abort_all(const Failure& cause, bool spare_those_that_await) {
+void Session::abort_all(const Failure& cause) {
+  for (const ExchangePtr& half : std::vector(open_.begin(), open_.end())) abort(*half, cause);
+}
+
+Time Session::give_up_to(Time time, const Failure& cause) {
+  Time next = never;
   for (const ExchangePtr& half : std::vector(open_.begin(), open_.end())) {
-    if (!spare_those_that_await || !half->awaits_lost_peer) abort(*half, cause);
+    if (half->awaits_lost_peer) continue;
+    half->posted <= time ? abort(*half, cause) : void(next = std::min(next, half->posted));
   }
+  return next;
 }
 
 // A sender learns of its pairing a round trip late, so only the peer can tell.
@@ -87,7 +94,8 @@ void Session::forget(std::uint64_t id) {
 }
 
 Resumption Session::resumption() const {
-  return {id_, receives.last_offered(), limits().failed_turns, limits().pending_operations};
+  return {id_, receives.last_offered(), sends.last_sent(), limits().failed_turns,
+          limits().pending_operations};
 }
 
 // A connection may end after only one side has taken it up. The other then lacks the session
@@ -103,7 +111,7 @@ void Session::connect(const Resumption& other, std::uint64_t token, bool shares_
   is_confirmed_ = resumes;
   is_connected_ = true;
   shares_sources_ = shares_sources;
-  receives.resume(other.pending_operations);
+  receives.resume(resumes || other.session == 0 ? other.last_sent : 0, other.pending_operations);
   sends.resume(resumes ? other.last_offered : 0, other.failed_turns);
 }
 

@@ -31,7 +31,10 @@ class Session {
   void ready(Exchange& half);
   /// Ends it, and its partner too. Does nothing if it is over.
   void abort(Exchange& half, const Failure& cause);
-  void abort_all(const Failure& cause, bool spare_those_that_await = false);
+  void abort_all(const Failure& cause);
+  /// Aborts those that were posted by `time` and do not await a lost peer. Returns when the first
+  /// of the later ones was posted, or `never`.
+  Time give_up_to(Time time, const Failure& cause);
   /// For a half whose owner is closing: lets it go on only if it is paired, which for a send the
   /// peer decides. False if it must be aborted now.
   bool wind_up(Exchange& half, const Failure& cause);

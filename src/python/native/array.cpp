@@ -72,10 +72,10 @@ class Parts {
     return buffers_.emplace_back(std::move(part.buffer));
   }
 
-  Operand join(bool is_keyed) && {
+  Operand join(Manifest::Form form) && {
     Operand whole{buffers_.empty() ? place_.device.allocate(0) : concat(buffers_),
                   std::move(traits_).take()};
-    whole.traits.manifest.list = Manifest::of(items_, is_keyed).list;
+    whole.traits.manifest.list = Manifest::of(items_, form).list;
     return whole;
   }
 
@@ -90,7 +90,7 @@ class Parts {
 Operand list_operand(nb::handle list, const Place& place, Use use) {
   Parts parts(place, use, nb::len(list));
   for (const nb::handle item : list) parts.add(item);
-  return std::move(parts).join(false);
+  return std::move(parts).join(Manifest::Form::list);
 }
 
 /// By the UTF-8 bytes of their keys.
@@ -129,7 +129,7 @@ Operand dict_operand(nb::handle dict, const Place& place, Use use) {
       throw Error(Errc::invalid_argument, text);
     }
   }
-  return std::move(parts).join(true);
+  return std::move(parts).join(Manifest::Form::dict);
 }
 
 Operand any_operand(nb::handle given, const Place& place, Use use) {

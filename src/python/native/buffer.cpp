@@ -23,12 +23,25 @@ std::string tensor_repr(const PyTensor& self) {
 PyBuffer concat_views(const std::vector<PyBuffer>& views) {
   std::vector<Buffer> parts;
   JoinedTraits traits;
+  TypedRuns types;
   for (const PyBuffer& view : views) {
+    types.add(view.traits.manifest, 0, view.buffer.size());
     parts.push_back(view.buffer);
     traits.add(view.traits, view.buffer.size());
   }
   Buffer whole = concat(parts);
-  return {views.at(0).place, std::move(whole), std::move(traits).take()};
+  PyBuffer joined{views.at(0).place, std::move(whole), std::move(traits).take()};
+  joined.traits.manifest = types.manifest();
+  return joined;
+}
+
+PyBuffer slice_of(const PyBuffer& self, std::uint64_t offset, std::uint64_t bytes) {
+  PyBuffer slice = self.with(self.buffer.slice(offset, bytes));
+  if (!self.traits.manifest.list) return slice;
+  TypedRuns types;
+  types.add(self.traits.manifest, offset, offset + bytes);
+  slice.traits.manifest = types.manifest();
+  return slice;
 }
 
 }  // namespace
@@ -46,12 +59,7 @@ void bind_buffer(nb::module_& module) {
              return call_package("peerlane._arrays", "in_place", self.h, address_of(bytes.data()),
                                  bytes.size(), self.p->traits.read_only);
            })
-      .def(
-          "slice",
-          [](const PyBuffer& self, std::uint64_t offset, std::uint64_t bytes) {
-            return self.with(self.buffer.slice(offset, bytes));
-          },
-          "offset"_a, "bytes"_a)
+      .def("slice", slice_of, "offset"_a, "bytes"_a)
       .def(
           "strided",
           [](const PyBuffer& self, const Lengths& shape, const Strides& strides,

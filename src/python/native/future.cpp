@@ -150,7 +150,7 @@ void bind_future(nb::module_& module) {
         return call_package("peerlane._asyncio", "result_of", self).attr("__await__")();
       });
   nb::class_<PyTransfer, PyFuture>(module, "Transfer").def("cancel", [](const PyTransfer& self) {
-    return self.ticket().cancel();
+    return unlocked([&] { return self.ticket().cancel(); });
   });
 }
 

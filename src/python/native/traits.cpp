@@ -33,6 +33,26 @@ void JoinedTraits::add(const Traits& part, std::uint64_t bytes) {
   common = is_first || common == part.manifest.element ? part.manifest.element : Element{};
 }
 
+void TypedRuns::add(const Manifest& manifest, std::uint64_t begin, std::uint64_t end) {
+  const auto append = [&](Element element, std::uint64_t bytes) {
+    if (runs_.empty() || runs_.back().element != element) runs_.push_back({{}, element});
+    runs_.back().bytes.range.end += bytes;
+  };
+  if (begin == end) return;
+  if (!manifest.list || manifest.element.bytes != 0) return append(manifest.element, end - begin);
+  std::uint64_t at = 0;
+  for (auto part = manifest.list->parts.begin(); at < end; at += part++->bytes) {
+    const std::uint64_t from = std::max(at, begin);
+    if (const std::uint64_t to = std::min(at + part->bytes, end); from < to)
+      append(part->element, to - from);
+  }
+}
+
+Manifest TypedRuns::manifest() const {
+  if (runs_.size() > 1) return Manifest::of(runs_, Manifest::Form::joined);
+  return {runs_.empty() ? Element{} : runs_[0].element};
+}
+
 Element element_of(const nb::dlpack::dtype& type) {
   if (type.lanes != 1 || type.code == dlpack::opaque || type.code >= Element::byte_swapped)
     return {};
@@ -67,9 +87,8 @@ std::string find_mismatch(const Manifest& manifest, Element wanted) {
   const auto found = std::ranges::find_if(
       parts, [&](const auto& part) { return part.bytes > 0 && !matches(part.element, wanted); });
   if (found == parts.end()) return {};
-  return fmt::format(
-      "{} in {}", name_of(found->element),
-      manifest.list->is_keyed ? quote(found->key) : fmt::format("part {}", found - parts.begin()));
+  return name_of(found->element) +
+         manifest.label_of(static_cast<std::size_t>(found - parts.begin()));
 }
 
 void check_writable(const Traits& traits) {

@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "base/manifest.hpp"
 #include "python/native/dlpack.hpp"
@@ -53,6 +54,17 @@ class JoinedTraits {
  private:
   Traits whole_;
   bool has_bytes_ = false;
+};
+
+/// Finds the types of a buffer that is made of ranges of others.
+class TypedRuns {
+ public:
+  /// The bytes from `begin` to `end` of a buffer that has that manifest.
+  void add(const Manifest& manifest, std::uint64_t begin, std::uint64_t end);
+  [[nodiscard]] Manifest manifest() const;
+
+ private:
+  std::vector<Manifest::Item> runs_;
 };
 
 // These three give an unknown element for all but plain numbers.
