@@ -12,7 +12,7 @@ from driver import call, driver, make
 
 
 def build():
-    source = b"\n#line 1\n__global__ void add(int* x, short by) { *x += by; }"
+    source = b"#line 1\n__global__ void add(int* x, short by) { *x += by; }"
     options = (c_char_p * 2)(b"--gpu-architecture=sm_90", b"--modify-stack-limit=false")
     program, size, symbol = c_void_p(), c_size_t(), c_char_p()
     driver.nvrtcCreateProgram(byref(program), source, b"add.cu", 0, None, None)
