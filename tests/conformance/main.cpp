@@ -41,10 +41,12 @@ int main(int argc, char** argv) {
   }
   // A handle keeps its context, which saves making that anew for each case.
   const pl::Device keeper = pl::Runtime({.devices = {"cuda:0"}}).device(0);
-  int status = 0;
+  // A case may suit only some of the rigs.
+  int status = test::skipped_status;
   for (test::Rig& rig : rigs) {
     rig.through_node = through_node;
-    if (const int next = test::run_on(rig, argc, argv); next != 0 && status != 1) status = next;
+    const int next = test::run_on(rig, argc, argv);
+    if (next != test::skipped_status && status != 1) status = next;
   }
   return status;
 }

@@ -5,9 +5,10 @@ import asyncio
 import datetime
 
 import numpy as np
-import peerlane as pl
 import pytest
 import torch
+
+import peerlane as pl
 
 SCALE = "__global__ void scale(float* x, float by, int n) { if (n > 0) x[threadIdx.x] *= by; }"
 
