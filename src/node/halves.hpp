@@ -13,9 +13,9 @@ class Halves {
   explicit Halves(Commons& commons) : commons_(commons) {}
 
   /// Before a half with a peer is posted. Throws as `PeerIds::Claim` does.
-  void claim(std::uint64_t serial, PeerIds::Key key, std::uint64_t space) {
+  void claim(std::uint64_t serial, const PeerIds::Key& key, std::uint64_t space) {
     const std::lock_guard lock(mutex_);
-    claims_.try_emplace(serial, commons_.peer_ids, std::move(key), space);
+    claims_.try_emplace(serial, commons_.peer_ids, key, space);
   }
 
   /// It may have settled already.

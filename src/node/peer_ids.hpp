@@ -4,6 +4,7 @@
 #include <map>
 #include <mutex>
 #include <string>
+#include <tuple>
 
 #include "base/failure.hpp"
 
@@ -18,7 +19,9 @@ class PeerIds {
     bool is_message = false;
     std::string peer;
 
-    auto operator<=>(const Key&) const = default;
+    bool operator<(const Key& other) const {
+      return std::tie(id, is_message, peer) < std::tie(other.id, other.is_message, other.peer);
+    }
   };
 
  private:

@@ -122,7 +122,15 @@ struct Operation : detail::Completion {
   bool is_gate = false;          ///< Stands for what a caller's stream held. It has no future.
   std::uint8_t shared_runs = 0;  ///< As `transfer::Plan` has it.
   std::uint64_t taken_bytes = 0;
-  // The line above is the one that a waiting caller spins on, so it holds nothing that changes.
+  Operation* face = this;  ///< Whose future the caller holds: for a `copy`, the receive's.
+  // Set as it enters.
+  Tenant* tenant = nullptr;
+  std::uint64_t tag = 0;
+  // Set only by failures.
+  Failure own_mark;  ///< What its failure has left on wrapped memory.
+  std::unique_ptr<std::map<std::uint64_t, Edge>> inherited_edges;  ///< From ghosts, by sequence.
+
+  // A waiting caller spins on the cache lines above, so they hold nothing that changes as it runs.
   alignas(cache_line) Time created;
   boost::container::small_vector<Access, 2> accesses;
 
@@ -137,17 +145,13 @@ struct Operation : detail::Completion {
   std::uint64_t rank = 0;        ///< Among held operations, never below that of one it waits for.
   Operation* partner = nullptr;
   boost::container::small_vector<Edge, 1> edges;
-  std::unique_ptr<std::map<std::uint64_t, Edge>> inherited_edges;  ///< From ghosts, by sequence.
   boost::intrusive::list<Edge, boost::intrusive::constant_time_size<false>> followers;
   backend::FencePtr fence;
 
   // The journal's.
   boost::intrusive::list_member_hook<> journal_hook;
-  Operation* face = this;  ///< Whose future the caller holds: for a `copy`, the receive's.
   std::uint32_t journal_entries = 0;
   bool runs_for_tenant = false;
-  Tenant* tenant = nullptr;
-  std::uint64_t tag = 0;
 
   // What the server is given.
   Lane* lane = nullptr;
@@ -157,8 +161,6 @@ struct Operation : detail::Completion {
   std::uint8_t lane_gap = 255;
   std::atomic<bool> doomed{false};
   std::atomic<bool> fence_wanted{false};  ///< Right behind it, not at the end of its batch.
-
-  Failure own_mark;  ///< What its failure has left on wrapped memory. Set with `failure`.
 
  private:
   void before_wait() noexcept final;

@@ -86,10 +86,8 @@ TEST_CASE_FIXTURE(BehindProxy, "receives that a cut link has failed keep their t
 }
 
 TEST_CASE("an id that is forgotten while the link is down starts afresh") {
-  for (const auto& [on_sender, on_receiver] :
-       {std::pair(true, true), {true, false}, {false, true}}) {
-    CAPTURE(on_sender);
-    CAPTURE(on_receiver);
+  for (const std::string_view who : {"both", "sender", "receiver"}) {
+    CAPTURE(who);
     BehindProxy peers(patience, over_sockets);
     const pl::Transfer heard_of = peers.send(0);
     peers.one.send_message(0, {}, {.peer = "b"}).get();
@@ -97,8 +95,8 @@ TEST_CASE("an id that is forgotten while the link is down starts afresh") {
     const pl::Transfer unheard_of = peers.send(1);
     peers.proxy.cut(true);
     REQUIRE(peers.both_become(PeerState::lost));
-    if (on_sender) peers.one.forget(1, "b");
-    if (on_receiver) peers.two.forget(1, "a");
+    if (who != "receiver") peers.one.forget(1, "b");
+    if (who != "sender") peers.two.forget(1, "a");
     // The first new pair fails on the receiver's side, and the second must not take its place.
     CHECK(peers.b.receive(1, peers.b.allocate(4), from_a).cancel());
     const pl::Buffer y = peers.b.allocate(4);

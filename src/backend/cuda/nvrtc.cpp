@@ -33,6 +33,7 @@ struct Nvrtc {
     Dl_info loaded{};
     dladdr(reinterpret_cast<void*>(nvrtcVersion), &loaded);
     file = loaded.dli_fname;
+    system_includes = header_directories(file);
     const fs::path directory = fs::path(file).parent_path();
     // NVRTC opens this by name, which works outside the loader's path only if it is open already.
     const std::string builtins =
@@ -62,6 +63,7 @@ struct Nvrtc {
   PEERLANE_NVRTC_SYMBOLS(PEERLANE_DECLARE)
 #undef PEERLANE_DECLARE
   std::string file;
+  std::vector<std::string> system_includes;
 };
 
 Nvrtc load(int driver_version) {
@@ -160,7 +162,7 @@ std::string fetch(const Nvrtc& api, nvrtcProgram program, decltype(api.nvrtcGetP
 }  // namespace
 
 std::vector<std::string> system_includes(int driver_version) {
-  return header_directories(nvrtc(driver_version).file);
+  return nvrtc(driver_version).system_includes;
 }
 
 std::string recipe(const KernelSource& source, const std::string& architecture,
@@ -168,7 +170,7 @@ std::string recipe(const KernelSource& source, const std::string& architecture,
   const Nvrtc& api = nvrtc(driver_version);
   std::string text = fmt::format("{} {}\nprelude {:016x}\n", api.name(), file_identity(api.file),
                                  checksum(prelude));
-  const std::vector<std::string> system = header_directories(api.file);
+  const std::vector<std::string>& system = api.system_includes;
   // The Toolkit's headers change only together, and with these.
   for (const std::string& directory : system) {
     text += fmt::format("{} {}\n", file_identity(directory + "/cuda_fp16.h"),
@@ -203,8 +205,7 @@ Image compile(const Unit& unit, const std::string& architecture, int driver_vers
     api.check(api.nvrtcAddNameExpression(program, kinds_expression(entry).c_str()));
   }
 
-  const std::vector<std::string> options =
-      options_for(source, target, header_directories(api.file));
+  const std::vector<std::string> options = options_for(source, target, api.system_includes);
   std::vector<const char*> words(options.size());
   std::transform(options.begin(), options.end(), words.begin(),
                  [](const std::string& option) { return option.c_str(); });
