@@ -26,6 +26,13 @@ function(peerlane_library target)
   target_link_libraries(${target} PRIVATE ${arg_USES})
 endfunction()
 
+# Adds files to peerlane_engine. Those of one `unit` are compiled together, whatever their folders:
+# a call passes through most files of the unit `hot`, where they inline into each other.
+function(peerlane_engine_sources unit)
+  target_sources(peerlane_engine PRIVATE ${ARGN})
+  set_source_files_properties(${ARGN} TARGET_DIRECTORY peerlane_engine PROPERTIES UNITY_GROUP ${unit})
+endfunction()
+
 # Makes <embedded/NAME.hpp>, with the text of each file as peerlane::embedded::<its stem>.
 function(peerlane_embed target name)
   set(text "#pragma once\n#include <string_view>\nnamespace peerlane::embedded {\n")

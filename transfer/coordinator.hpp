@@ -8,7 +8,7 @@
 #include "transfer/alarms.hpp"
 #include "transfer/half.hpp"
 #include "transfer/matcher.hpp"
-#include "transfer/routes/route_table.hpp"
+#include "transfer/route_table.hpp"
 
 namespace peerlane::transfer {
 

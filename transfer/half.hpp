@@ -11,9 +11,9 @@
 
 #include "backend/backend.hpp"
 #include "base/clock.hpp"
-#include "base/manifest.hpp"
-#include "base/selection.hpp"
 #include "transfer/account.hpp"
+#include "views/manifest.hpp"
+#include "views/selection.hpp"
 
 namespace peerlane::transfer {
 

@@ -1,7 +1,7 @@
 #include <peerlane/buffer.hpp>
 
 #include "api/handles.hpp"
-#include "base/views.hpp"
+#include "views/views.hpp"
 
 namespace peerlane {
 

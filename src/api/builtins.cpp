@@ -105,11 +105,11 @@ class Builtins::Library {
     };
 
     // Where there are too few results to occupy the device, the axis is split, and reduced twice.
-    const std::uint64_t most =
+    const std::uint64_t max =
         reduction(columns ? std::min<std::uint64_t>(axis.length, 1 << 24) * 32 : axis.length / 2)
             .grid.x;
     const std::uint64_t splits = std::clamp<std::uint64_t>(
-        4096 / std::max<std::uint64_t>(shape_for(axis.outer).grid.x, 1), 1, most);
+        4096 / std::max<std::uint64_t>(shape_for(axis.outer).grid.x, 1), 1, max);
     const Buffer parts = splits == 1 ? to.buffer : device_.allocate(splits * to.buffer.size());
     Future<void> first =
         device_.launch(kernel, on(stream, shape_for(axis.outer * splits)), in(from.buffer),

@@ -7,7 +7,7 @@
 
 #include "base/completion.hpp"
 #include "base/failure.hpp"
-#include "base/service.hpp"
+#include "runtime/service.hpp"
 
 namespace peerlane::detail {
 

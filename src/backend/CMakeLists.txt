@@ -3,7 +3,7 @@ peerlane_library(peerlane_backend
           host/block_runner.cpp host/compiler.cpp host/context.cpp host/dynamic_shared.cpp
           host/grid_runner.cpp host/module.cpp host/shared_arena.cpp host/stream.cpp
           host/subprocess.cpp
-  USES peerlane_base)
+  USES peerlane_views peerlane_base)
 
 if(TARGET Boost::context)
   target_link_libraries(peerlane_backend PRIVATE Boost::context)

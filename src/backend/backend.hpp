@@ -23,7 +23,7 @@
 #include "backend/segment.hpp"
 #include "base/extent.hpp"
 #include "base/failure.hpp"
-#include "base/selection.hpp"
+#include "views/selection.hpp"
 
 namespace peerlane::backend {
 

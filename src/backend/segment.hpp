@@ -37,7 +37,7 @@ class Mapping {
 class Segment : public Mapping {
  public:
   /// Every back end has segments of this size.
-  static constexpr std::uint64_t least_bytes = std::uint64_t{2} << 20;
+  static constexpr std::uint64_t min_bytes = std::uint64_t{2} << 20;
 
   /// Throws `Error`.
   [[nodiscard]] virtual Export open() const = 0;

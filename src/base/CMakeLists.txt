@@ -1,5 +1,4 @@
 peerlane_library(peerlane_base
-  SOURCES area.cpp completion.cpp failure.cpp files.cpp footprint.cpp futex.cpp line_writer.cpp
-          log.cpp manifest.cpp names.cpp selection.cpp shared_library.cpp shared_memory.cpp thread.cpp
-          units.cpp views.cpp worker.cpp
+  SOURCES completion.cpp failure.cpp files.cpp futex.cpp line_writer.cpp log.cpp names.cpp
+          shared_library.cpp shared_memory.cpp thread.cpp units.cpp worker.cpp
   USES spdlog::spdlog ${CMAKE_DL_LIBS})

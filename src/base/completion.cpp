@@ -20,9 +20,9 @@ void Completion::rethrow() {
 bool Completion::wait_for_any(std::uint32_t flags, Time deadline) noexcept {
   if (has(flags)) return true;
   before_wait();
-  const auto patience = std::min(Spinner::patience(), deadline - Clock::now());
-  if (patience <= Clock::duration::zero()) return false;
-  for (Spinner spinner; spinner.pause() < patience;) {
+  const auto timeout = std::min(Spinner::limit(), deadline - Clock::now());
+  if (timeout <= Clock::duration::zero()) return false;
+  for (Spinner spinner; spinner.pause() < timeout;) {
     if (has(flags)) return true;
   }
   while (Clock::now() < deadline) {

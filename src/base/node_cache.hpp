@@ -32,7 +32,7 @@ class NodeCache {
   }
 
   void deallocate(T* node, std::size_t count) noexcept {
-    if (count != 1 || count_ == most_spare) return ::operator delete(node);
+    if (count != 1 || count_ == max_spare) return ::operator delete(node);
     ++count_;
     spare_ = new (node) Spare{spare_};
   }
@@ -40,7 +40,7 @@ class NodeCache {
   friend bool operator==(const NodeCache& /*a*/, const NodeCache& /*b*/) noexcept { return true; }
 
  private:
-  static constexpr std::size_t most_spare = 16384;
+  static constexpr std::size_t max_spare = 16384;
 
   struct Spare {
     Spare* next;

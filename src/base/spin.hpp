@@ -26,7 +26,7 @@ inline void cpu_relax() noexcept {
 class Spinner {
  public:
   /// Long enough to see a 1 GiB copy end. Where cores are few, the awaited work needs this one.
-  static std::chrono::nanoseconds patience() noexcept {
+  static std::chrono::nanoseconds limit() noexcept {
     return std::chrono::microseconds(crowded() ? 50 : 2000);
   }
 

@@ -11,7 +11,7 @@ namespace {
 
 using Units = std::map<std::string, double, std::less<>>;
 
-std::optional<double> parse_amount(std::string_view text, const Units& units, double most) {
+std::optional<double> parse_amount(std::string_view text, const Units& units, double max) {
   while (text.starts_with(' ')) text.remove_prefix(1);
   if (text.empty() || std::isdigit(static_cast<unsigned char>(text[0])) == 0) return {};
   double count = 0;
@@ -22,7 +22,7 @@ std::optional<double> parse_amount(std::string_view text, const Units& units, do
     if (letter != ' ') unit += static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
   }
   const auto found = units.find(unit);
-  if (status != std::errc{} || found == units.end() || count * found->second > most) return {};
+  if (status != std::errc{} || found == units.end() || count * found->second > max) return {};
   return count * found->second;
 }
 

@@ -10,11 +10,11 @@ namespace peerlane::client {
 namespace {
 
 std::unique_ptr<net::Pipe> authenticated(const net::Url& url, const ConnectOptions& options,
-                                         std::chrono::nanoseconds patience) {
+                                         std::chrono::nanoseconds timeout) {
   std::unique_ptr<net::Pipe> pipe;
   std::promise<Failure> outcome;
   const auto network = net::Network::start(1, options.tls);
-  network->dial(url, patience, [&](const Failure& failure, const net::SocketPtr& socket) {
+  network->dial(url, timeout, [&](const Failure& failure, const net::SocketPtr& socket) {
     const Failure ended = failure ? failure : attempt([&] {
       net::authenticate(
           socket, true, {options.secret, options.tls.has_value()},
@@ -28,15 +28,15 @@ std::unique_ptr<net::Pipe> authenticated(const net::Url& url, const ConnectOptio
   bool in_time = false;
   // In quarters, so that a pause of this process cannot use up all of the node's time.
   for (int quarter = 0; quarter < 4 && !in_time; ++quarter)
-    in_time = result.wait_for(patience / 4) == std::future_status::ready;
+    in_time = result.wait_for(timeout / 4) == std::future_status::ready;
   network->stop();
-  if (!in_time) raise(Errc::peer_lost, "no answer came within {:.3g} s", seconds(patience));
+  if (!in_time) raise(Errc::peer_lost, "no answer came within {:.3g} s", seconds(timeout));
   if (const Failure failure = result.get()) raise(failure);
   return pipe;
 }
 
 void greet(net::Pipe& pipe, bool only_for_status) {
-  const auto beat = std::chrono::floor<std::chrono::milliseconds>(pipe.read_patience) / 5;
+  const auto beat = std::chrono::floor<std::chrono::milliseconds>(pipe.read_timeout) / 5;
   pipe.write(Header{.type = Type::hello,
                     .flags = only_for_status ? Header::only_status : std::uint16_t{0},
                     .first = protocol_version,
@@ -64,13 +64,13 @@ std::unique_ptr<net::Pipe> dial(std::string_view url, const ConnectOptions& opti
   if (options.space.size() > 255)
     raise(Errc::invalid_argument, "the space's name has {} bytes; give 255 at most",
           options.space.size());
-  const auto patience =
+  const auto timeout =
       std::min<std::chrono::nanoseconds>(options.timeout, std::chrono::hours(1000));
 
   std::unique_ptr<net::Pipe> pipe;
   const Failure failure = attempt([&] {
-    pipe = authenticated(parsed, options, patience);
-    pipe->read_patience = patience;
+    pipe = authenticated(parsed, options, timeout);
+    pipe->read_timeout = timeout;
     greet(*pipe, only_for_status);
   });
   if (failure && failure->code() == Errc::peer_lost)

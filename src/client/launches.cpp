@@ -3,7 +3,7 @@
 namespace peerlane::client {
 namespace {
 
-constexpr std::size_t most_forms = 4096;
+constexpr std::size_t max_forms = 4096;
 /// No element of an argument asks for more.
 constexpr std::uint64_t widest_alignment = 256;
 
@@ -60,7 +60,7 @@ RequestPtr RemoteProgram::launch(RequestPtr request, const detail::LaunchRequest
   // One that has failed may not have come as far as the checks.
   if (is_known || (request->settled() && request->failure)) return request;
   lock.lock();
-  if (forms_.size() == most_forms) forms_.clear();
+  if (forms_.size() == max_forms) forms_.clear();
   forms_.insert(form);
   return request;
 }

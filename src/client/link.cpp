@@ -6,7 +6,7 @@ namespace peerlane::client {
 namespace {
 
 /// Past this, a caller writes the outbox itself, and so goes no faster than the node.
-constexpr std::size_t most_unsent = 256 << 10;
+constexpr std::size_t max_unsent = 256 << 10;
 /// Enough for a long list of pending operations.
 constexpr std::uint32_t longest_answer = 1 << 30;
 
@@ -48,7 +48,7 @@ Failure Link::enter(Request& request, std::string_view body, bool confirmed,
   request.is_confirmed = confirmed;
   if (ended_) {
     request.failure = ended_;
-    ledger_.note_failure(request);
+    requests_.note_failure(request);
     return ended_;
   }
   outbox_
@@ -59,7 +59,7 @@ Failure Link::enter(Request& request, std::string_view body, bool confirmed,
                      .first = bulk_bytes}
                   .text())
       .append(body);
-  ledger_.add(request);
+  requests_.add(request);
   if (request.type == Type::close)
     ended_ = make_failure(Errc::shutting_down, "the runtime has been closed; make a new one");
   return {};
@@ -72,7 +72,7 @@ RequestPtr Link::post(RequestPtr request, std::string_view body, bool confirmed,
           body.size(), frame_limit_);
   std::uint64_t bulk_bytes = 0;
   for (const std::span<const std::byte> part : bulk) bulk_bytes += part.size();
-  const bool streams = bulk_bytes > most_unsent;
+  const bool streams = bulk_bytes > max_unsent;
   std::unique_lock writing(write_mutex_, std::defer_lock);
   if (streams) writing.lock();
 
@@ -87,7 +87,7 @@ RequestPtr Link::post(RequestPtr request, std::string_view body, bool confirmed,
   } else {
     for (const std::span<const std::byte> part : bulk) outbox_.append(text_of(part));
   }
-  const bool is_urgent = confirmed || outbox_.size() > most_unsent;
+  const bool is_urgent = confirmed || outbox_.size() > max_unsent;
   lock.unlock();
 
   if (streams) {
@@ -137,7 +137,7 @@ void Link::flush(Bulk bulk) {
       }))
     pipe_->shut(true);
   writing_.clear();
-  if (writing_.capacity() > 4 * most_unsent) writing_.shrink_to_fit();
+  if (writing_.capacity() > 4 * max_unsent) writing_.shrink_to_fit();
 }
 
 void Link::keep_writing() {
@@ -158,9 +158,9 @@ void Link::keep_reading() {
                          cause->what());
   const std::lock_guard lock(mutex_);
   if (!ended_) ended_ = cause;
-  for (const RequestPtr& request : answered_ = ledger_.take_all()) {
+  for (const RequestPtr& request : answered_ = requests_.take_all()) {
     request->failure = cause;
-    ledger_.note_failure(*request);
+    requests_.note_failure(*request);
     settle(*request);
   }
 }
@@ -178,7 +178,7 @@ void Link::take_frame(const Header& header) {
                           header.error != 0 ? failure_in(header, body) : nullptr, body, false);
     case Type::taken: {
       const std::lock_guard lock(mutex_);
-      if (Request* const request = ledger_.find(header.serial);
+      if (Request* const request = requests_.find(header.serial);
           request != nullptr && request->start())
         request->notify(callbacks_);
       return;
@@ -189,7 +189,7 @@ void Link::take_frame(const Header& header) {
 
 void Link::take_data(const Header& header) {
   std::unique_lock lock(mutex_);
-  Request* const request = ledger_.find(header.serial);
+  Request* const request = requests_.find(header.serial);
   lock.unlock();
   require_answer(request != nullptr, "data for no read");
   if (request->type == Type::receive_message && !request->landing)
@@ -203,14 +203,14 @@ void Link::take_data(const Header& header) {
   landing->missing -= header.length;
 }
 
-// Each is settled under the mutex, or `sync` could miss one that has left the ledger.
+// Each is settled under the mutex, or `sync` could miss one that has left the table.
 void Link::take_answers(std::uint64_t serial, std::uint64_t count, const Failure& failure,
                         std::string_view body, bool refused) {
   std::unique_lock lock(mutex_);
   require_answer(serial <= last_serial_ && count <= last_serial_ - serial + 1,
                  "an answer to nothing");
   for (; count > 0; --count) {
-    const Request* const open = ledger_.find(serial++);
+    const Request* const open = requests_.find(serial++);
     if (open == nullptr) continue;
     // It has marked no bytes, and later requests that read them are on their way.
     if (refused && !open->is_confirmed)
@@ -219,11 +219,11 @@ void Link::take_answers(std::uint64_t serial, std::uint64_t count, const Failure
     require_answer(failure || (open->landing ? open->landing->missing == 0
                                              : open->type != Type::receive_message),
                    "a read that lacks bytes");
-    Request& request = *answered_.emplace_back(ledger_.take(open->serial));
+    Request& request = *answered_.emplace_back(requests_.take(open->serial));
     request.failure = failure;
     request.was_refused = refused;
     if (failure && failure->code() == Errc::device_lost) has_seen_a_loss_ = true;
-    failure ? ledger_.note_failure(request) : void(request.answer = body);
+    failure ? requests_.note_failure(request) : void(request.answer = body);
     settle(request);
   }
   lock.unlock();
@@ -237,12 +237,12 @@ void Link::settle(Request& request) {
 void Link::sync(std::size_t device) {
   std::unique_lock lock(mutex_);
   const std::uint64_t serial = last_serial_;
-  while (const RequestPtr request = ledger_.unanswered(device, serial)) {
+  while (const RequestPtr request = requests_.unanswered(device, serial)) {
     lock.unlock();
     request->wait();
     lock.lock();
   }
-  if (const RequestPtr unseen = ledger_.take_failures(device, serial)) unseen->rethrow();
+  if (const RequestPtr unseen = requests_.take_failures(device, serial)) unseen->rethrow();
   if (ended_ && ended_->code() != Errc::shutting_down) raise(ended_);
 }
 

@@ -8,7 +8,7 @@
 
 #include "base/mailbox.hpp"
 #include "base/worker.hpp"
-#include "client/ledger.hpp"
+#include "client/request_table.hpp"
 #include "net/pipe.hpp"
 
 namespace peerlane::client {
@@ -64,7 +64,7 @@ class Link {
   SpinMutex mutex_;
   std::string outbox_;
   std::uint64_t last_serial_ = 0;
-  Ledger ledger_;
+  RequestTable requests_;
   Failure ended_;  ///< What new requests fail with.
 
   std::vector<RequestPtr> answered_;  ///< The reader's.

@@ -1,6 +1,6 @@
 #include "client/remote_memory.hpp"
 
-#include "base/views.hpp"
+#include "views/views.hpp"
 
 namespace peerlane::client {
 namespace {

@@ -2,8 +2,8 @@
 // checked here as they are in one process, and reach the node only when they are used.
 #pragma once
 
-#include "base/service.hpp"
 #include "client/link.hpp"
+#include "runtime/service.hpp"
 
 namespace peerlane::client {
 

@@ -5,7 +5,7 @@
 #include <memory>
 #include <string>
 
-#include "base/service.hpp"
+#include "runtime/service.hpp"
 
 namespace peerlane::client {
 

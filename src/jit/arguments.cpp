@@ -1,7 +1,7 @@
 #include "jit/arguments.hpp"
 #include "base/binding.hpp"
-#include "base/manifest.hpp"
-#include "base/views.hpp"
+#include "views/manifest.hpp"
+#include "views/views.hpp"
 
 #include <bit>
 #include <cstring>
@@ -82,10 +82,10 @@ void check_tensor(const Operand& given, ArrayType type) {
     raise(Errc::invalid_argument, "a stride is {} bytes; give a multiple of an element's {}",
           stride, type.element_bytes);
   }
-  if (const std::uint64_t most = std::max(bytes, reach.size()) / type.element_bytes;
-      type.index_bytes == 4 && most > std::numeric_limits<std::int32_t>::max()) {
+  if (const std::uint64_t max = std::max(bytes, reach.size()) / type.element_bytes;
+      type.index_bytes == 4 && max > std::numeric_limits<std::int32_t>::max()) {
     raise(Errc::invalid_argument,
-          "it spans {} elements, and 32-bit indices reach 2147483647; use 64-bit ones", most);
+          "it spans {} elements, and 32-bit indices reach 2147483647; use 64-bit ones", max);
   }
 }
 
@@ -220,16 +220,16 @@ bool pack_arguments(std::span<const Operand> operands, const backend::Function& 
   return checked;
 }
 
-void attach(Trespass* records, const backend::Function& function, std::byte* packed) {
+void attach(BoundsViolation* records, const backend::Function& function, std::byte* packed) {
   for (const backend::Parameter& parameter : function.parameters) {
-    const Address record = address_of(new (records++) Trespass);
+    const Address record = address_of(new (records++) BoundsViolation);
     if (is_checked(parameter)) std::memcpy(packed + parameter.offset + 8, &record, sizeof record);
   }
 }
 
-Failure find_trespass(const Trespass* records, const backend::Function& function) {
+Failure find_violation(const BoundsViolation* records, const backend::Function& function) {
   for (std::size_t i = 0; i < function.parameters.size(); ++i) {
-    const Trespass& record = records[i];
+    const BoundsViolation& record = records[i];
     if (record.happened == 0) continue;
     const bool is_tensor = ArrayType(function.parameters[i].type).rank > 0;
     return make_failure(Errc::invalid_argument,

@@ -12,7 +12,7 @@ inline constexpr bool checked = false;
 #endif
 
 // The first access of a launch that was out of range, in host memory.
-struct Trespass {
+struct BoundsViolation {
   unsigned happened;
   unsigned dimension;
   long long index;
@@ -33,10 +33,10 @@ struct Elements {
                          [[maybe_unused]] long long length) const {
 #ifdef PEERLANE_CHECKED
     if (index < 0 || index >= length) {
-      if (atomicCAS(&trespass->happened, 0u, 1u) == 0) {
-        trespass->dimension = dimension;
-        trespass->index = index;
-        trespass->length = length;
+      if (atomicCAS(&violation->happened, 0u, 1u) == 0) {
+        violation->dimension = dimension;
+        violation->index = index;
+        violation->length = length;
       }
       return false;
     }
@@ -48,7 +48,7 @@ struct Elements {
 
   T* first;
 #ifdef PEERLANE_CHECKED
-  Trespass* trespass;
+  BoundsViolation* violation;
 #endif
 };
 

@@ -6,12 +6,12 @@
 
 #include "backend/code.hpp"
 #include "base/failure.hpp"
-#include "base/service.hpp"
+#include "views/view.hpp"
 
 namespace peerlane::jit {
 
 /// What a checked parameter says of its first access out of range, as arguments.cuh writes it.
-struct Trespass {
+struct BoundsViolation {
   std::uint32_t happened = 0;
   std::uint32_t dimension = 0;
   std::int64_t index = 0;
@@ -30,9 +30,9 @@ bool pack_arguments(std::span<const detail::Operand> operands, const backend::Fu
                     std::byte* packed);
 
 /// Points each checked argument at its record. There is one for each parameter.
-void attach(Trespass* records, const backend::Function& function, std::byte* packed);
+void attach(BoundsViolation* records, const backend::Function& function, std::byte* packed);
 
 /// Once the launch has ended: what the first record that was written says, or null.
-Failure find_trespass(const Trespass* records, const backend::Function& function);
+Failure find_violation(const BoundsViolation* records, const backend::Function& function);
 
 }  // namespace peerlane::jit

@@ -11,12 +11,12 @@ std::string text_of(Dim3 size) {
   return fmt::format("{} x {} x {}", shown(size.x), shown(size.y), shown(size.z));
 }
 
-std::array<std::uint32_t, 3> check_extent(const char* what, Dim3 asked, std::uint64_t least,
-                                          Dim3 most) {
-  if (asked.x > most.x || asked.y > most.y || asked.z > most.z || asked.x < least ||
-      asked.y < least || asked.z < least) {
+std::array<std::uint32_t, 3> check_extent(const char* what, Dim3 asked, std::uint64_t min,
+                                          Dim3 max) {
+  if (asked.x > max.x || asked.y > max.y || asked.z > max.z || asked.x < min || asked.y < min ||
+      asked.z < min) {
     raise(Errc::invalid_argument, "the {} is {}; this device allows from {} to {}", what,
-          text_of(asked), least, text_of(most));
+          text_of(asked), min, text_of(max));
   }
   return {static_cast<std::uint32_t>(asked.x), static_cast<std::uint32_t>(asked.y),
           static_cast<std::uint32_t>(asked.z)};
@@ -34,11 +34,11 @@ void set_cluster(backend::Geometry& geometry, Dim3 asked, const DeviceInfo& devi
     raise(Errc::invalid_argument, "the cluster is {}; this kernel declares {}", text_of(asked),
           text_of(cluster));
   }
-  const std::uint64_t most = function.own_cluster ? 255 : function.largest_cluster(geometry);
+  const std::uint64_t max = function.own_cluster ? 255 : function.largest_cluster(geometry);
   const auto [x, y, z] = cluster;
-  if (std::max({x, y, z}) > most || x * y * z > most || x * y * z == 0) {
+  if (std::max({x, y, z}) > max || x * y * z > max || x * y * z == 0) {
     raise(Errc::invalid_argument, "the cluster is {}; with these blocks it may have from 1 to {}",
-          text_of(cluster), most);
+          text_of(cluster), max);
   }
   const auto& grid = geometry.grid;
   if (grid[0] % x != 0 || grid[1] % y != 0 || grid[2] % z != 0) {
@@ -58,9 +58,9 @@ void set_cooperative(backend::Geometry& geometry, const DeviceInfo& device,
           device.name);
   const std::uint64_t blocks =
       std::uint64_t{geometry.grid[0]} * geometry.grid[1] * geometry.grid[2];
-  if (const std::uint64_t most = function.resident_blocks(geometry); blocks > most) {
+  if (const std::uint64_t max = function.resident_blocks(geometry); blocks > max) {
     raise(Errc::invalid_argument,
-          "the cooperative grid has {} blocks; at most {} of these can run at once", blocks, most);
+          "the cooperative grid has {} blocks; at most {} of these can run at once", blocks, max);
   }
   geometry.cooperative = true;
 }

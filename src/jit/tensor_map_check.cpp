@@ -15,17 +15,17 @@ void require(bool holds, fmt::format_string<Args...> format, Args&&... args) {
 }
 
 template <class Number>
-void check_range(std::string_view what, Number value, std::int64_t least, std::int64_t most) {
-  require(std::cmp_greater_equal(value, least) && std::cmp_less_equal(value, most),
-          "{} is {}; give {} to {}", what, value, least, most);
+void check_range(std::string_view what, Number value, std::int64_t min, std::int64_t max) {
+  require(std::cmp_greater_equal(value, min) && std::cmp_less_equal(value, max),
+          "{} is {}; give {} to {}", what, value, min, max);
 }
 
 template <class Number>
 void check_list(const char* what, const std::vector<Number>& values, std::size_t count,
-                std::int64_t least, std::int64_t most) {
+                std::int64_t min, std::int64_t max) {
   require(values.size() == count, "{} has {} entries; give {}", what, values.size(), count);
   for (std::size_t i = 0; i < count; ++i)
-    check_range(fmt::format("{}[{}]", what, i), values[i], least, most);
+    check_range(fmt::format("{}[{}]", what, i), values[i], min, max);
 }
 
 template <class Option>

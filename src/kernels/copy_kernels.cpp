@@ -14,8 +14,8 @@ enum Entry : std::size_t { signalled, few, many, gather_bytes };
 constexpr std::size_t few_copies = 16;
 constexpr std::uint64_t words_per_thread = 4;
 
-std::uint32_t blocks_for(std::uint64_t words, std::uint64_t threads, std::uint64_t most) {
-  return static_cast<std::uint32_t>(std::min((words - 1) / (threads * words_per_thread) + 1, most));
+std::uint32_t blocks_for(std::uint64_t words, std::uint64_t threads, std::uint64_t max) {
+  return static_cast<std::uint32_t>(std::min((words - 1) / (threads * words_per_thread) + 1, max));
 }
 
 template <class Arguments>
@@ -74,15 +74,15 @@ unsigned word_of(const Selection& bytes) noexcept {
 backend::Unit CopyKernels::unit() {
   return {{.source = std::string(embedded::copy), .name = "copy.cu"},
           {"copy_and_signal", fmt::format("copy_each<{}>", few_copies),
-           fmt::format("copy_each<{}>", most_copies), "gather<char>", "gather<short>",
+           fmt::format("copy_each<{}>", max_copies), "gather<char>", "gather<short>",
            "gather<unsigned>", "gather<U64>", "gather<uint4>"}};
 }
 
 CopyKernels::CopyKernels(backend::Context& context, const backend::Image& image,
-                         std::uint64_t most_blocks)
+                         std::uint64_t max_blocks)
     : module_(context.load(image)),
-      rationed_(most_blocks < context.info().multiprocessors),
-      most_blocks_(rationed_ ? most_blocks : context.info().max_grid.x) {}
+      rationed_(max_blocks < context.info().multiprocessors),
+      max_blocks_(rationed_ ? max_blocks : context.info().max_grid.x) {}
 
 void CopyKernels::copy_and_signal(backend::Stream& stream, Copy copy, Signal signal) const {
   const struct {
@@ -97,21 +97,21 @@ void CopyKernels::copy_and_signal(backend::Stream& stream, Copy copy, Signal sig
 void CopyKernels::copy_each(backend::Stream& stream, std::span<const Copy> copies) const {
   struct {
     std::uint64_t count;
-    std::array<Copy, most_copies> items;
+    std::array<Copy, max_copies> items;
   } arguments{copies.size(), {}};
   std::copy(copies.begin(), copies.end(), arguments.items.begin());
   std::uint64_t longest = 0;
   for (const Copy& copy : copies) longest = std::max(longest, copy.bytes);
 
   const auto across =
-      static_cast<std::uint32_t>(std::min<std::uint64_t>(copies.size(), most_blocks_));
+      static_cast<std::uint32_t>(std::min<std::uint64_t>(copies.size(), max_blocks_));
   const std::uint32_t along = blocks_for((longest + 15) / 16, threads(),
-                                         std::min<std::uint64_t>(most_blocks_ / across, 256));
+                                         std::min<std::uint64_t>(max_blocks_ / across, 256));
   const bool is_few = copies.size() <= few_copies;
   stream.launch({module_->functions[is_few ? few : many].get(),
                  {{across, along, 1}, {threads(), 1, 1}},
                  bytes_of(arguments).first(sizeof arguments.count +
-                                           (is_few ? few_copies : most_copies) * sizeof(Copy))});
+                                           (is_few ? few_copies : max_copies) * sizeof(Copy))});
 }
 
 void CopyKernels::gather(backend::Stream& stream, Operand to, Operand from) const {
@@ -132,7 +132,7 @@ void CopyKernels::gather(backend::Stream& stream, const Side& to, const Side& fr
   } arguments{to, from, bytes};
   stream.launch(
       {module_->functions[gather_bytes + static_cast<unsigned>(std::countr_zero(word))].get(),
-       {{blocks_for(bytes / word, threads(), most_blocks_), 1, 1}, {threads(), 1, 1}},
+       {{blocks_for(bytes / word, threads(), max_blocks_), 1, 1}, {threads(), 1, 1}},
        bytes_of(arguments)});
 }
 

@@ -5,7 +5,7 @@
 #include <span>
 
 #include "backend/backend.hpp"
-#include "base/selection.hpp"
+#include "views/selection.hpp"
 
 namespace peerlane::kernels {
 
@@ -30,12 +30,12 @@ struct Operand {
 /// The copy kernels, loaded into one GPU's context. Nothing that they are given is empty.
 class CopyKernels {
  public:
-  static constexpr std::size_t most_copies = 128;
+  static constexpr std::size_t max_copies = 128;
 
   static backend::Unit unit();
 
-  /// `image` is of `unit()`. A kernel takes at most `most_blocks`, and so as many multiprocessors.
-  CopyKernels(backend::Context& context, const backend::Image& image, std::uint64_t most_blocks);
+  /// `image` is of `unit()`. A kernel takes at most `max_blocks`, and so as many multiprocessors.
+  CopyKernels(backend::Context& context, const backend::Image& image, std::uint64_t max_blocks);
 
   /// The host learns of the end 2 µs sooner from `signal` than from an event.
   void copy_and_signal(backend::Stream& stream, Copy copy, Signal signal) const;
@@ -45,7 +45,7 @@ class CopyKernels {
   /// `pattern` is the first 8 bytes of the endless sequence that is laid over `to`.
   void fill(backend::Stream& stream, Operand to, std::uint64_t pattern) const;
 
-  [[nodiscard]] bool rationed() const noexcept { return rationed_; }
+  [[nodiscard]] bool is_throttled() const noexcept { return rationed_; }
 
  private:
   struct Side;
@@ -56,7 +56,7 @@ class CopyKernels {
 
   std::unique_ptr<backend::Module> module_;
   bool rationed_;
-  std::uint64_t most_blocks_;
+  std::uint64_t max_blocks_;
 };
 
 /// The widest access, up to 16 bytes, that suits every run.

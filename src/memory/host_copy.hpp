@@ -4,7 +4,7 @@
 #include <cstddef>
 #include <span>
 
-#include "base/selection.hpp"
+#include "views/selection.hpp"
 
 namespace peerlane::memory {
 

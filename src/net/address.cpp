@@ -23,9 +23,9 @@ Url Url::parse(std::string_view text) {
   if (text.starts_with("unix:")) {
     if (text.size() == 5) refuse("has no path");
     url.path = std::filesystem::absolute(text.substr(5));
-    if (constexpr std::size_t most = sizeof sockaddr_un::sun_path - 1; url.path.size() > most)
+    if (constexpr std::size_t max = sizeof sockaddr_un::sun_path - 1; url.path.size() > max)
       refuse(fmt::format("has a full path of {} bytes, and a socket's may have {}", url.path.size(),
-                         most));
+                         max));
     return url;
   }
   if (!text.starts_with("tcp://")) refuse("is of no known kind");

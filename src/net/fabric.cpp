@@ -115,7 +115,7 @@ class UcxFabric final : public Fabric {
       std::erase_if(workers_, [](const auto& entry) { return entry.second.is_over(); });
       if (moved || stopping_) {
         spinner = {};
-      } else if (const auto waited = spinner.pause(); waited >= Spinner::patience()) {
+      } else if (const auto waited = spinner.pause(); waited >= Spinner::limit()) {
         sleep(std::chrono::ceil<std::chrono::milliseconds>(
             std::min<Clock::duration>(waited / 32, std::chrono::minutes(1))));
       }

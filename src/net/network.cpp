@@ -294,17 +294,17 @@ class AsioNetwork final : public Network {
     return bound;
   }
 
-  void dial(const Url& url, std::chrono::nanoseconds patience, Opened done) override {
+  void dial(const Url& url, std::chrono::nanoseconds timeout, Opened done) override {
     if (url.is_unix())
-      return connect(url, {asio::local::stream_protocol::endpoint(url.path)}, patience,
+      return connect(url, {asio::local::stream_protocol::endpoint(url.path)}, timeout,
                      std::move(done));
     error_code is_name;
     const asio::ip::address number = asio::ip::make_address(url.host, is_name);
-    if (!is_name) return connect(url, {Tcp::endpoint(number, url.port)}, patience, std::move(done));
-    const auto found = [this, url, patience, done](
+    if (!is_name) return connect(url, {Tcp::endpoint(number, url.port)}, timeout, std::move(done));
+    const auto found = [this, url, timeout, done](
                            error_code error, const std::vector<Protocol::endpoint>& endpoints) {
       error ? done(failure_of(error), nullptr)
-            : connect(url, endpoints, patience / std::ssize(endpoints), done);
+            : connect(url, endpoints, timeout / std::ssize(endpoints), done);
     };
     if (const Failure failure = attempt([&] { resolver_.resolve(url, found); }))
       post(
@@ -381,20 +381,20 @@ class AsioNetwork final : public Network {
                                    });
   }
 
-  /// Tries each in turn, for `patience`.
+  /// Tries each in turn, for `timeout`.
   void connect(const Url& url, const std::vector<Protocol::endpoint>& endpoints,
-               std::chrono::nanoseconds patience, Opened done) {
+               std::chrono::nanoseconds timeout, Opened done) {
     const auto socket = make_socket();
-    asio::post(socket->plain.get_executor(), [this, socket, url, endpoints, patience,
+    asio::post(socket->plain.get_executor(), [this, socket, url, endpoints, timeout,
                                               done = std::move(done)] {
-      auto timer = std::make_shared<asio::steady_timer>(socket->plain.get_executor(), patience);
+      auto timer = std::make_shared<asio::steady_timer>(socket->plain.get_executor(), timeout);
       timer->async_wait([socket](error_code cancelled) {
         if (!cancelled) socket->close();
       });
       socket->plain.async_connect(endpoints.front(), [=, this](error_code error) {
         if (timer->cancel() == 0) error = asio::error::timed_out;
         if (error && endpoints.size() > 1)
-          return connect(url, std::vector(endpoints.begin() + 1, endpoints.end()), patience, done);
+          return connect(url, std::vector(endpoints.begin() + 1, endpoints.end()), timeout, done);
         const Failure failure = error
                                     ? failure_of(error)
                                     : socket->open(url.is_unix() ? url : url_of(endpoints.front()));

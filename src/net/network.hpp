@@ -69,7 +69,7 @@ class Network {
 
   /// Returns the address, with its real port. Throws `unavailable`.
   virtual Url listen(const Url& url, Opened on_call) = 0;
-  virtual void dial(const Url& url, std::chrono::nanoseconds patience, Opened done) = 0;
+  virtual void dial(const Url& url, std::chrono::nanoseconds timeout, Opened done) = 0;
   virtual void post(std::function<void()> task) = 0;
   virtual void after(std::chrono::nanoseconds delay, std::function<void()> task) = 0;
 

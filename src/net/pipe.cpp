@@ -97,7 +97,7 @@ std::size_t Pipe::move_some(char* bytes, std::size_t count, bool writes) {
       if (error != SSL_ERROR_WANT_READ && error != SSL_ERROR_WANT_WRITE) break;
       waits_to_write = error == SSL_ERROR_WANT_WRITE;
     }
-    await_socket(socket_.get(), waits_to_write, writes ? write_patience : read_patience);
+    await_socket(socket_.get(), waits_to_write, writes ? write_timeout : read_timeout);
   }
   raise(Errc::peer_lost, "it closed the connection");
 }

@@ -41,8 +41,8 @@ class Pipe {
   /// Any thread: fails the reads, and unless `only_reading` the writes, that wait or follow.
   void shut(bool only_reading = false) noexcept;
 
-  std::chrono::nanoseconds read_patience = std::chrono::nanoseconds::max();
-  std::chrono::nanoseconds write_patience = std::chrono::nanoseconds::max();
+  std::chrono::nanoseconds read_timeout = std::chrono::nanoseconds::max();
+  std::chrono::nanoseconds write_timeout = std::chrono::nanoseconds::max();
 
  private:
   /// Moves at least one byte.

@@ -15,7 +15,7 @@ namespace peerlane::net {
 namespace {
 
 /// An honest peer has far fewer waiting.
-constexpr std::size_t most_arrived = 64;
+constexpr std::size_t max_arrived = 64;
 
 Descriptor open_packet_socket() {
   return Descriptor(socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
@@ -76,7 +76,7 @@ bool SideSocket::send(std::uint64_t word, const Descriptor* file) {
 }
 
 bool SideSocket::drain() {
-  for (std::size_t count = 0; count < 16 * most_arrived; ++count) {
+  for (std::size_t count = 0; count < 16 * max_arrived; ++count) {
     Packet packet;
     const ssize_t bytes = recvmsg(socket_.get(), &packet.header, MSG_CMSG_CLOEXEC);
     if (bytes <= 0) return bytes < 0 && errno != ECONNRESET;
@@ -87,7 +87,7 @@ bool SideSocket::drain() {
     int number = -1;
     std::memcpy(&number, CMSG_DATA(rights), sizeof number);
     arrived_.emplace_back(packet.word, Descriptor(number));
-    if (arrived_.size() > most_arrived) arrived_.pop_front();
+    if (arrived_.size() > max_arrived) arrived_.pop_front();
   }
   return true;
 }

@@ -5,7 +5,7 @@
 namespace peerlane::node {
 namespace {
 
-auto left_in(const runtime::TenantAccount& account) {
+auto left_in(const scheduler::TenantAccount& account) {
   return std::tuple(account.kept_buffers.load(), account.messages.load(),
                     account.turn_records.load(), account.memory_bytes.load());
 }
@@ -23,7 +23,7 @@ AccountPtr Accounts::open(const std::string& name) {
     fullest = std::move(account);
     place = entry;
   }
-  if (!fullest) return std::make_shared<runtime::TenantAccount>(name);
+  if (!fullest) return std::make_shared<scheduler::TenantAccount>(name);
   named_.erase(place);
   return fullest;
 }
@@ -46,7 +46,7 @@ void Accounts::close(const AccountPtr& account, std::uint64_t space) {
   sweep_at_ = 2 * size() + 64;
 }
 
-void Accounts::check_keep(const runtime::TenantAccount& account) {
+void Accounts::check_keep(const scheduler::TenantAccount& account) {
   if (!account.name.empty()) return;
   std::uint64_t count = 0;
   std::uint64_t bytes = 0;
@@ -65,7 +65,7 @@ void Accounts::check_keep(const runtime::TenantAccount& account) {
           count, bytes);
 }
 
-void Accounts::check_message(const runtime::TenantAccount& account, std::uint64_t space) {
+void Accounts::check_message(const scheduler::TenantAccount& account, std::uint64_t space) {
   if (!account.name.empty()) return;
   std::uint64_t count = 0;
   std::uint64_t bytes = 0;

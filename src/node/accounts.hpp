@@ -7,11 +7,11 @@
 #include <vector>
 
 #include "node/config.hpp"
-#include "runtime/tenant.hpp"
+#include "scheduler/tenant.hpp"
 
 namespace peerlane::node {
 
-using AccountPtr = std::shared_ptr<runtime::TenantAccount>;
+using AccountPtr = std::shared_ptr<scheduler::TenantAccount>;
 
 /// What departed clients have left that still counts against them. Thread-safe.
 ///
@@ -28,18 +28,18 @@ class Accounts {
   void close(const AccountPtr& account, std::uint64_t space);
 
   // These throw `resource_limit` if a client without a name may not do that now.
-  void check_keep(const runtime::TenantAccount& account);
-  void check_message(const runtime::TenantAccount& account, std::uint64_t space);
+  void check_keep(const scheduler::TenantAccount& account);
+  void check_message(const scheduler::TenantAccount& account, std::uint64_t space);
 
  private:
   /// An account lives only as long as something counts against it.
   template <class Key>
-  using Departed = std::multimap<Key, std::weak_ptr<runtime::TenantAccount>>;
+  using Departed = std::multimap<Key, std::weak_ptr<scheduler::TenantAccount>>;
 
   const Config& config_;
   std::mutex mutex_;
   Departed<std::string> named_;
-  std::vector<std::weak_ptr<runtime::TenantAccount>> nameless_keepers_;
+  std::vector<std::weak_ptr<scheduler::TenantAccount>> nameless_keepers_;
   Departed<std::uint64_t> nameless_senders_;  ///< By space.
   std::size_t sweep_at_ = 0;
 };

@@ -49,36 +49,36 @@ std::optional<std::uint64_t> whole_number(const Document::Json& json) {
   return static_cast<std::uint64_t>(number);
 }
 
-auto count_into(std::uint64_t& place, std::uint64_t least = 0, std::uint64_t most = no_bound) {
-  return [&place, least, most](const Value& value) {
+auto count_into(std::uint64_t& place, std::uint64_t min = 0, std::uint64_t max = no_bound) {
+  return [&place, min, max](const Value& value) {
     const std::optional<std::uint64_t> number = whole_number(value.json);
-    if (!number || number < least || number > most)
+    if (!number || number < min || number > max)
       value.refuse(fmt::format("it is {}; give a whole number from {}{}, without quotes",
-                               value.shown(), least,
-                               most == no_bound ? "" : fmt::format(" to {}", most)));
+                               value.shown(), min,
+                               max == no_bound ? "" : fmt::format(" to {}", max)));
     place = *number;
   };
 }
 
-auto size_into(std::uint64_t& place, std::uint64_t least = 0, std::uint64_t most = no_bound) {
-  return [&place, least, most](const Value& value) {
+auto size_into(std::uint64_t& place, std::uint64_t min = 0, std::uint64_t max = no_bound) {
+  return [&place, min, max](const Value& value) {
     const auto bytes = value.json.is_string() ? parse_size(value.text()) : whole_number(value.json);
-    if (!bytes || bytes < least || bytes > most)
+    if (!bytes || bytes < min || bytes > max)
       value.refuse(fmt::format("it is {}; give a size such as \"64MiB\", of {} bytes {}",
-                               value.shown(), least,
-                               most == no_bound ? "or more" : fmt::format("to {}", most)));
+                               value.shown(), min,
+                               max == no_bound ? "or more" : fmt::format("to {}", max)));
     place = *bytes;
   };
 }
 
 template <class Span>
-auto time_into(Span& place, std::chrono::milliseconds least) {
-  return [&place, least](const Value& value) {
+auto time_into(Span& place, std::chrono::milliseconds min) {
+  return [&place, min](const Value& value) {
     const auto span = value.json.is_string() ? parse_time(value.text()) : std::nullopt;
-    if (!span || span < least)
+    if (!span || span < min)
       value.refuse(
           fmt::format("it is {}; give a time with its unit, such as \"30s\", of {} ms or more",
-                      value.shown(), least.count()));
+                      value.shown(), min.count()));
     place = *span;
   };
 }

@@ -3,25 +3,25 @@
 #include <map>
 #include <mutex>
 
-#include "node/commons.hpp"
+#include "node/node_state.hpp"
 
 namespace peerlane::node {
 
 /// One client's transfers and messages that have not settled, by serial. Thread-safe.
 class Halves {
  public:
-  explicit Halves(Commons& commons) : commons_(commons) {}
+  explicit Halves(NodeState& node) : node_(node) {}
 
   /// Before a half with a peer is posted. Throws as `PeerIds::Claim` does.
   void claim(std::uint64_t serial, const PeerIds::Key& key, std::uint64_t space) {
     const std::lock_guard lock(mutex_);
-    claims_.try_emplace(serial, commons_.peer_ids, key, space);
+    claims_.try_emplace(serial, node_.peer_ids, key, space);
   }
 
   /// It may have settled already.
   void add(std::uint64_t serial, detail::Completion& operation) {
     operation.retain();
-    Half half{{commons_.hosting, &operation}, &operation};
+    Half half{{node_.hosting, &operation}, &operation};
     const std::lock_guard lock(mutex_);
     if (!operation.settled()) open_.emplace_hint(open_.end(), serial, std::move(half));
   }
@@ -43,14 +43,14 @@ class Halves {
   void abandon(const Failure& cause, bool even_paired) {
     const std::lock_guard lock(mutex_);
     for (const auto& [serial, half] : open_)
-      commons_.hosting->abandon(*half.operation, cause, even_paired);
+      node_.hosting->abandon(*half.operation, cause, even_paired);
   }
 
   /// Stops those with peers, paired or not.
   void stop_with_peers(const Failure& cause) {
     const std::lock_guard lock(mutex_);
     for (const auto& [serial, half] : open_) {
-      if (claims_.contains(serial)) commons_.hosting->abandon(*half.operation, cause, true);
+      if (claims_.contains(serial)) node_.hosting->abandon(*half.operation, cause, true);
     }
   }
 
@@ -68,7 +68,7 @@ class Halves {
     Time posted = Clock::now();
   };
 
-  Commons& commons_;
+  NodeState& node_;
   std::mutex mutex_;
   std::map<std::uint64_t, Half> open_;
   std::map<std::uint64_t, PeerIds::Claim> claims_;

@@ -19,15 +19,15 @@ namespace http = boost::beast::http;
 using boost::system::error_code;
 using Tcp = asio::ip::tcp;
 
-constexpr std::size_t most_callers = 64;
-constexpr auto callers_patience = std::chrono::seconds(10);
+constexpr std::size_t max_callers = 64;
+constexpr auto callers_timeout = std::chrono::seconds(10);
 
 class Caller : public std::enable_shared_from_this<Caller> {
  public:
   Caller(Tcp::socket socket, const HttpServer::Pages& pages)
       : socket_(std::move(socket)),
         pages_(pages),
-        deadline_(socket_.get_executor(), callers_patience) {}
+        deadline_(socket_.get_executor(), callers_timeout) {}
 
   void begin() {
     deadline_.async_wait([weak = weak_from_this()](error_code) {
@@ -118,7 +118,7 @@ class AsioHttpServer final : public HttpServer {
       if (error) return;
       fcntl(socket.native_handle(), F_SETFD, FD_CLOEXEC);
       callers_.remove_if([](const auto& each) { return each.expired(); });
-      if (callers_.size() == most_callers) {
+      if (callers_.size() == max_callers) {
         callers_.front().lock()->hang_up();
         callers_.pop_front();
       }

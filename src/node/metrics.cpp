@@ -37,7 +37,7 @@ class Page {
   const char* name_ = "";
 };
 
-void add_transfers(Page& page, const Tally::Counts& counts) {
+void add_transfers(Page& page, const RequestMetrics::Counts& counts) {
   const auto route = [](std::size_t index) {
     return label("route", to_string(static_cast<Route>(index)));
   };
@@ -48,9 +48,10 @@ void add_transfers(Page& page, const Tally::Counts& counts) {
               "From a transfer's pairing until it succeeded.");
   for (std::size_t i = 0; i < counts.routes.size(); ++i) {
     std::uint64_t count = 0;
-    for (std::size_t bucket = 0; bucket <= Tally::bounds.size(); ++bucket) {
-      const std::string bound =
-          bucket < Tally::bounds.size() ? fmt::format("{}", Tally::bounds[bucket]) : "+Inf";
+    for (std::size_t bucket = 0; bucket <= RequestMetrics::bounds.size(); ++bucket) {
+      const std::string bound = bucket < RequestMetrics::bounds.size()
+                                    ? fmt::format("{}", RequestMetrics::bounds[bucket])
+                                    : "+Inf";
       page.add(count += counts.routes[i].buckets[bucket],
                fmt::format("{},le=\"{}\"", route(i), bound), "_bucket");
     }
@@ -82,13 +83,12 @@ void add_memory(Page& page, const std::vector<Device>& devices) {
 
 }  // namespace
 
-std::string metrics_text(Commons& commons, const Snapshot& snapshot) {
+std::string metrics_text(NodeState& node, const Snapshot& snapshot) {
   Page page;
-  Tally::Counts counts = commons.tally.counts();
-  counts.failures[static_cast<std::size_t>(Errc::unauthorized)] +=
-      commons.hosting->refused_logins();
+  RequestMetrics::Counts counts = node.metrics.counts();
+  counts.failures[static_cast<std::size_t>(Errc::unauthorized)] += node.hosting->refused_logins();
   add_transfers(page, counts);
-  add_memory(page, commons.devices);
+  add_memory(page, node.devices);
 
   std::uint64_t halves = 0;
   std::chrono::nanoseconds oldest{};
@@ -96,7 +96,7 @@ std::string metrics_text(Commons& commons, const Snapshot& snapshot) {
     halves += client.halves;
     oldest = std::max(oldest, client.oldest_half);
   }
-  const Stats stats = commons.runtime.stats();
+  const Stats stats = node.runtime.stats();
   page.family("pending_halves", "gauge",
               "Sends, receives, copies and messages that have not settled.")
       .add(halves);
@@ -107,13 +107,13 @@ std::string metrics_text(Commons& commons, const Snapshot& snapshot) {
   page.family("failed_turns", "gauge", "Halves that failed unpaired, and keep their turn.")
       .add(stats.failed_turns);
   page.family("dropped_messages_total", "counter", "Messages that were dropped with their space.")
-      .add(commons.spaces.dropped_messages());
+      .add(node.spaces.dropped_messages());
   page.family("compiles_total", "counter", "Runs of a compiler.").add(stats.compiles);
   page.family("kernel_cache_hits_total", "counter", "Kernels that the disk cache had.")
       .add(stats.cache_hits);
   page.family("clients", "gauge", "Clients that are connected.").add(snapshot.clients.size());
   page.family("peer_connected", "gauge", "1 for each known peer that is connected, else 0.");
-  for (const PeerInfo& peer : commons.hosting->peers())
+  for (const PeerInfo& peer : node.hosting->peers())
     page.add(peer.route.has_value() ? 1 : 0, label("peer", peer.name));
   return std::move(page.text);
 }

@@ -31,9 +31,9 @@ Config with_devices(Config config) {
 class ServingNode final : public Node {
  public:
   ServingNode(Config config, std::function<void(const Failure&)> on_fault)
-      : commons_(with_devices(std::move(config))) {
-    commons_.status = [this] { return status_json(commons_, snapshot()); };
-    if (on_fault) commons_.hosting->on_device_lost(std::move(on_fault));
+      : node_(with_devices(std::move(config))) {
+    node_.status = [this] { return status_json(node_, snapshot()); };
+    if (on_fault) node_.hosting->on_device_lost(std::move(on_fault));
   }
 
   ~ServingNode() override {
@@ -43,15 +43,14 @@ class ServingNode final : public Node {
   }
 
   void listen() {
-    const Config& config = commons_.config;
+    const Config& config = node_.config;
     if (!config.metrics.empty())
       http_ = HttpServer::start(net::Url::parse(config.metrics),
                                 [this](std::string_view path) { return page_at(path); });
     // No client is served before the peers are known.
     const std::lock_guard lock(mutex_);
-    addresses_ =
-        commons_.hosting->listen(config.listen, std::bind_front(&ServingNode::welcome, this));
-    for (const auto& [name, address] : config.peers) commons_.runtime.add_peer(name, address);
+    addresses_ = node_.hosting->listen(config.listen, std::bind_front(&ServingNode::welcome, this));
+    for (const auto& [name, address] : config.peers) node_.runtime.add_peer(name, address);
   }
 
   [[nodiscard]] std::vector<std::string> addresses() const override { return addresses_; }
@@ -59,23 +58,23 @@ class ServingNode final : public Node {
     return http_ ? http_->address() : "";
   }
 
-  std::uint64_t stop(const Failure& cause, std::chrono::nanoseconds patience,
+  std::uint64_t stop(const Failure& cause, std::chrono::nanoseconds timeout,
                      const std::function<bool()>& hurry) override {
     std::unique_lock lock(mutex_);
     if (stopping_) return 0;
     stopping_ = cause;
-    commons_.hosting->drain(cause);  // Under the mutex, so that /healthz never tells of it early.
+    node_.hosting->drain(cause);  // Under the mutex, so that /healthz never tells of it early.
     lock.unlock();
-    for (const Time end = after(Clock::now(), patience);
-         commons_.runtime.stats().pending > 0 && Clock::now() < end && !(hurry && hurry());)
+    for (const Time end = after(Clock::now(), timeout);
+         node_.runtime.stats().pending > 0 && Clock::now() < end && !(hurry && hurry());)
       std::this_thread::sleep_for(5ms);
-    const std::uint64_t given_up = commons_.runtime.stats().pending;
+    const std::uint64_t given_up = node_.runtime.stats().pending;
 
     // Closing waits for a client to take its read or to give its write, and for paired transfers
     // with peers. Their time is over.
     const Failure overdue = make_failure(
         Errc::shutting_down, "the node has stopped before its peer had finished; post it again");
-    std::future<void> closed = std::async(std::launch::async, [this] { commons_.runtime.close(); });
+    std::future<void> closed = std::async(std::launch::async, [this] { node_.runtime.close(); });
     lock.lock();
     is_closing_ = true;
     lock.unlock();
@@ -116,7 +115,7 @@ class ServingNode final : public Node {
             hello.first, client::protocol_version);
     if (only_looks ? is_closing_ : stopping_ != nullptr) raise(stopping_);
     if (sessions_.size() - std::min(sessions_.size(), only_looks ? spare_places : 0) >=
-        commons_.config.limits.clients)
+        node_.config.limits.clients)
       raise(Errc::resource_limit,
             "the node has {} clients, which is limits.clients; try again later", sessions_.size());
   }
@@ -127,9 +126,9 @@ class ServingNode final : public Node {
     const bool only_looks = (hello.flags & client::Header::only_status) != 0;
     const std::lock_guard lock(mutex_);
     if (const Failure refusal = attempt([&] { check_welcome(hello, only_looks); })) {
-      commons_.tally.count(refusal->code());
+      node_.metrics.count(refusal->code());
       const std::string_view text = refusal->what();
-      pipe->write_patience = {};
+      pipe->write_timeout = {};
       pipe->write(std::string(client::Header{.type = client::Type::goodbye,
                                              .error = static_cast<std::uint8_t>(refusal->code()),
                                              .length = static_cast<std::uint32_t>(text.size())}
@@ -137,12 +136,12 @@ class ServingNode final : public Node {
                       .append(text));
       raise(refusal);
     }
-    pipe->write_patience = commons_.config.limits.client_timeout;
+    pipe->write_timeout = node_.config.limits.client_timeout;
     const std::chrono::milliseconds beat(
         std::clamp<std::uint64_t>(hello.second != 0 ? hello.second : ~0U, 2, 3'600'000));
     const std::uint64_t number = ++last_number_;
     auto session = std::make_unique<Session>(
-        commons_, std::move(pipe), beat, number, origin, only_looks,
+        node_, std::move(pipe), beat, number, origin, only_looks,
         [this, number] { reaper_.post([this, number] { reap(number); }); });
     sessions_.emplace(number, std::move(session));
     log::info(fmt::format("client {} has come from {}", number, origin));
@@ -162,14 +161,14 @@ class ServingNode final : public Node {
   }
 
   HttpServer::Page page_at(std::string_view path) {
-    if (path == "/metrics") return {200, metrics_text(commons_, snapshot())};
+    if (path == "/metrics") return {200, metrics_text(node_, snapshot())};
     if (path != "/healthz") return {404, "There are /metrics and /healthz.\n"};
     const std::lock_guard lock(mutex_);
     if (stopping_) return {503, printable(stopping_->what()) + '\n'};
     return addresses_.empty() ? HttpServer::Page{503, "starting\n"} : HttpServer::Page{200, "ok\n"};
   }
 
-  Commons commons_;
+  NodeState node_;
   const Time since_ = Clock::now();
   std::mutex mutex_;
   std::condition_variable emptied_;

@@ -30,9 +30,9 @@ class Node {
   [[nodiscard]] virtual std::string metrics_address() const = 0;
 
   /// Fails new work with `cause`, but for halves whose partner waits, and lets the rest settle for
-  /// `patience` or until `hurry()`. Then it closes its runtime, which waits for running kernels,
+  /// `timeout` or until `hurry()`. Then it closes its runtime, which waits for running kernels,
   /// and sends its clients away. Returns how many operations it had to give up.
-  virtual std::uint64_t stop(const Failure& cause, std::chrono::nanoseconds patience,
+  virtual std::uint64_t stop(const Failure& cause, std::chrono::nanoseconds timeout,
                              const std::function<bool()>& hurry = {}) = 0;
 };
 

@@ -16,7 +16,7 @@ struct Snapshot {
 };
 
 /// In Prometheus's text format.
-std::string metrics_text(Commons& commons, const Snapshot& snapshot);
-std::string status_json(Commons& commons, const Snapshot& snapshot);
+std::string metrics_text(NodeState& node, const Snapshot& snapshot);
+std::string status_json(NodeState& node, const Snapshot& snapshot);
 
 }  // namespace peerlane::node

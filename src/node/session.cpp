@@ -10,51 +10,51 @@ using client::encoded;
 using client::Header;
 using client::Type;
 
-constexpr unsigned most_side_jobs = 64;
+constexpr unsigned max_side_jobs = 64;
 /// A launch with so much behind it is part of a flood.
 constexpr std::size_t flood_bytes = 1024;
 
 }  // namespace
 
-Session::Session(Commons& commons, std::unique_ptr<net::Pipe> pipe, std::chrono::nanoseconds beat,
+Session::Session(NodeState& node, std::unique_ptr<net::Pipe> pipe, std::chrono::nanoseconds beat,
                  std::uint64_t number, std::string origin, bool only_looks,
                  std::function<void()> on_end)
-    : commons_(commons),
+    : node_(node),
       pipe_(std::move(pipe)),
       number_(number),
       origin_(std::move(origin)),
       only_looks_(only_looks),
       on_end_(std::move(on_end)),
-      outlet_(commons, *pipe_, halves_, beat),
+      responses_(node, *pipe_, halves_, beat),
       thread_(start_thread("pl-client", [this] { run(); })) {}
 
 ClientState Session::state() {
   const auto [halves, oldest] = halves_.census();
   const std::lock_guard lock(identity_mutex_);
   return {number_,
-          outlet_.account->name,
+          responses_.account->name,
           space_name_,
           pid_,
           origin_,
           Clock::now() - since_,
-          outlet_.account->memory_bytes,
-          holdings_.handle_count,
-          holdings_.kernel_count,
-          outlet_.unanswered(),
+          responses_.account->memory_bytes,
+          handles_.handle_count,
+          handles_.kernel_count,
+          responses_.unanswered(),
           halves,
           oldest};
 }
 
 void Session::run() {
-  outlet_.number = outlet_.space = number_;
-  runtime::Tenant::current = &outlet_;
+  responses_.number = responses_.space = number_;
+  scheduler::Tenant::current = &responses_;
   const Failure cause = attempt([&] {
     while (serve_next()) {
     }
   });
-  runtime::Tenant::current = nullptr;
-  turn_.reset();
-  const std::string& name = outlet_.account->name;
+  scheduler::Tenant::current = nullptr;
+  permit_.reset();
+  const std::string& name = responses_.account->name;
   const std::string who =
       fmt::format("client {}{}", number_, name.empty() ? "" : fmt::format(" {}", quote(name)));
   const bool was_wrong = cause && cause->code() != Errc::peer_lost;
@@ -70,49 +70,49 @@ void Session::run() {
       cause != nullptr);
   is_ending_ = cause != nullptr;
   if (cause) send_away(cause);
-  holdings_.release_all();  // A compile may take long, and add kernels.
+  handles_.release_all();  // A compile may take long, and add kernels.
   side_thread_.reset();
-  holdings_.release_all();
+  handles_.release_all();
   // Before the answer to `close`, so that the client's next connection meets what this one left.
-  outlet_.await_answers();
-  commons_.spaces.leave(outlet_.space, who);
-  commons_.accounts.close(outlet_.account, outlet_.space);
-  if (!cause) outlet_.end_with({.type = Type::answer, .serial = request_.serial}, {});
-  outlet_.join();
+  responses_.await_answers();
+  node_.spaces.leave(responses_.space, who);
+  node_.accounts.close(responses_.account, responses_.space);
+  if (!cause) responses_.end_with({.type = Type::answer, .serial = request_.serial}, {});
+  responses_.join();
   on_end_();
 }
 
 bool Session::serve_next() {
-  outlet_.keep_pace();
+  responses_.keep_pace();
   const std::uint64_t serial = request_.serial + 1;
-  pipe_->read_patience = forever;
+  pipe_->read_timeout = forever;
   request_ = Header::of(pipe_->next(sizeof request_));
-  pipe_->read_patience = commons_.config.limits.client_timeout;
+  pipe_->read_timeout = node_.config.limits.client_timeout;
   if (request_.serial != serial)
     raise(Errc::invalid_argument, "a request has the serial {} in place of {}; count them from 1",
           request_.serial, serial);
-  if (const std::uint64_t most = commons_.config.limits.frame_bytes; request_.length > most)
+  if (const std::uint64_t max = node_.config.limits.frame_bytes; request_.length > max)
     raise(Errc::resource_limit,
           "a request has {} bytes, and limits.frame_bytes is {}; make it smaller", request_.length,
-          most);
+          max);
   const std::string_view body = pipe_->next(request_.length);
   if (request_.type == Type::close) return false;
 
   unread_bulk_ = request_.type == Type::write ? request_.first : 0;
   if (request_.type != Type::launch || pipe_->buffered() < flood_bytes) {
-    turn_.reset();
-  } else if (!turn_) {
-    turn_.emplace(commons_.floods);
+    permit_.reset();
+  } else if (!permit_) {
+    permit_.emplace(node_.floods);
   }
   const Failure refusal = attempt([&] { dispatch(Decoder(body)); });
   if (fatal_) raise(fatal_);
-  if (refusal) outlet_.say_failure({.type = Type::refused, .serial = serial}, refusal);
+  if (refusal) responses_.send_failure({.type = Type::refused, .serial = serial}, refusal);
   pipe_->skip(unread_bulk_);
   return true;
 }
 
 void Session::dispatch(Decoder in) {
-  const Runtime& runtime = commons_.runtime;
+  const Runtime& runtime = node_.runtime;
   const auto text = [&] { return in.next<std::string_view>(); };
   if (only_looks_ && request_.type != Type::status && request_.type != Type::describe)
     raise(Errc::invalid_argument, "this connection is for `status` alone; make another");
@@ -138,10 +138,10 @@ void Session::dispatch(Decoder in) {
     case Type::forget: return forget(in);
     case Type::peers: return answer(encoded(runtime.peers()));
     case Type::cancel: return answer(encoded(halves_.cancel(in.next())));
-    case Type::open: return answer_with(holdings_.add(request_.serial, runtime.open(text())));
+    case Type::open: return answer_with(handles_.add(request_.serial, runtime.open(text())));
     case Type::pending: return answer(encoded(runtime.pending()));
     case Type::stats: return answer(encoded(runtime.stats()));
-    case Type::status: return answer(commons_.status());
+    case Type::status: return answer(node_.status());
     case Type::route: {
       const Device& from = device_in(in);
       const RouteInfo found = runtime.route(from, device_in(in));
@@ -157,16 +157,16 @@ void Session::dispatch(Decoder in) {
         return std::string();
       });
     case Type::end_profile:
-      return void(submit(Result::time, [&] { return holdings_.end_profile(in.next()); }));
+      return void(submit(Result::time, [&] { return handles_.end_profile(in.next()); }));
 
-    case Type::release: holdings_.release(in.next()); break;
+    case Type::release: handles_.release(in.next()); break;
     case Type::clear_failure: buffer_in(in).clear_failure(); break;
-    case Type::start_profile: holdings_.start_profile(request_.serial, device_in(in)); break;
+    case Type::start_profile: handles_.start_profile(request_.serial, device_in(in)); break;
     case Type::drop: runtime.drop(text()); break;
     case Type::remove_peer: runtime.remove_peer(text()); break;
     case Type::keep: {
       const std::string_view name = text();
-      commons_.accounts.check_keep(*outlet_.account);
+      node_.accounts.check_keep(*responses_.account);
       runtime.keep(name, buffer_in(in));
       break;
     }
@@ -191,33 +191,33 @@ void Session::describe(Decoder& in) {
     raise(Errc::invalid_argument, "the name has {} bytes and the space's {}; give 255 at most",
           name.size(), space.size());
   if (request_.serial == 1) identify(name, space, pid);
-  if (name != outlet_.account->name || space != space_name_)
+  if (name != responses_.account->name || space != space_name_)
     raise(Errc::invalid_argument,
           "only the first request can name a client and its space; connect again");
   std::vector<DeviceInfo> devices;
-  for (const Device& device : commons_.devices) devices.push_back(device.info());
-  const RuntimeOptions& options = commons_.config.runtime;
-  answer(encoded(commons_.runtime.address(), options.alignment.device, options.alignment.pinned,
-                 options.limits.view_pieces, commons_.config.limits.frame_bytes, devices));
+  for (const Device& device : node_.devices) devices.push_back(device.info());
+  const RuntimeOptions& options = node_.config.runtime;
+  answer(encoded(node_.runtime.address(), options.alignment.device, options.alignment.pinned,
+                 options.limits.view_pieces, node_.config.limits.frame_bytes, devices));
 }
 
 void Session::identify(const std::string& name, const std::string& space, std::uint64_t pid) {
   const std::lock_guard lock(identity_mutex_);
-  outlet_.account = commons_.accounts.open(name);
-  if (!space.empty()) outlet_.space = commons_.spaces.join(space);
+  responses_.account = node_.accounts.open(name);
+  if (!space.empty()) responses_.space = node_.spaces.join(space);
   space_name_ = space;
   if (pid_ == 0) pid_ = pid;
 }
 
 void Session::confirm() {
   if ((request_.flags & Header::wants_taken) != 0)
-    outlet_.say({.type = Type::taken, .serial = request_.serial});
+    responses_.send_frame({.type = Type::taken, .serial = request_.serial});
 }
 
 void Session::aside(std::function<std::string()> work) {
-  if (side_jobs_ >= most_side_jobs)
+  if (side_jobs_ >= max_side_jobs)
     raise(Errc::resource_limit,
-          "{} compiles, loads and trims of this client wait; let them end first", most_side_jobs);
+          "{} compiles, loads and trims of this client wait; let them end first", max_side_jobs);
   if (!side_thread_) side_thread_.emplace("pl-client-side");
   ++side_jobs_;
   side_thread_->post([this, serial = request_.serial, work = std::move(work)] {
@@ -225,17 +225,17 @@ void Session::aside(std::function<std::string()> work) {
     const Failure refusal = is_ending_ ? nullptr : attempt([&] { body = work(); });
     --side_jobs_;
     if (is_ending_) return;
-    refusal ? outlet_.say_failure({.type = Type::refused, .serial = serial}, refusal)
-            : outlet_.say({.type = Type::answer, .serial = serial}, std::move(body));
+    refusal ? responses_.send_failure({.type = Type::refused, .serial = serial}, refusal)
+            : responses_.send_frame({.type = Type::answer, .serial = serial}, std::move(body));
   });
 }
 
 const Device& Session::device_in(Decoder& in) const {
   const std::uint64_t index = in.next();
-  if (index >= commons_.devices.size())
+  if (index >= node_.devices.size())
     raise(Errc::invalid_argument, "there is no device {}; this node has 0 to {}", index,
-          commons_.devices.size() - 1);
-  return commons_.devices[index];
+          node_.devices.size() - 1);
+  return node_.devices[index];
 }
 
 std::vector<Buffer> Session::buffers_in(Decoder& in) const {

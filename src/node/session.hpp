@@ -7,8 +7,8 @@
 
 #include "base/worker.hpp"
 #include "client/codec.hpp"
-#include "node/holdings.hpp"
-#include "node/outlet.hpp"
+#include "node/handle_table.hpp"
+#include "node/response_writer.hpp"
 
 namespace peerlane::node {
 
@@ -33,7 +33,7 @@ struct ClientState {
 class Session {
  public:
   /// Calls `on_end` last, on that thread; it may be destroyed from then on.
-  Session(Commons& commons, std::unique_ptr<net::Pipe> pipe, std::chrono::nanoseconds beat,
+  Session(NodeState& node, std::unique_ptr<net::Pipe> pipe, std::chrono::nanoseconds beat,
           std::uint64_t number, std::string origin, bool only_looks, std::function<void()> on_end);
   Session(const Session&) = delete;
   Session& operator=(const Session&) = delete;
@@ -42,16 +42,20 @@ class Session {
   // Thread-safe.
   ClientState state();
   /// Once its operations have their answers.
-  void send_away(const Failure& cause) { outlet_.end_with({.type = client::Type::goodbye}, cause); }
-  void give_up() { outlet_.give_up(); }
+  void send_away(const Failure& cause) {
+    responses_.end_with({.type = client::Type::goodbye}, cause);
+  }
+  void give_up() { responses_.give_up(); }
   void stop_with_peers(const Failure& cause) { halves_.stop_with_peers(cause); }
   void cut_off() noexcept { pipe_->shut(); }
   /// Whether an operation of its waits for its socket.
-  [[nodiscard]] bool is_streaming() const noexcept { return is_writing_ || outlet_.is_streaming(); }
+  [[nodiscard]] bool is_streaming() const noexcept {
+    return is_writing_ || responses_.is_streaming();
+  }
 
  private:
   using Decoder = client::Decoder;
-  using Result = Outlet::Result;
+  using Result = ResponseWriter::Result;
 
   // session.cpp
   void run();
@@ -62,11 +66,12 @@ class Session {
   void identify(const std::string& name, const std::string& space, std::uint64_t pid);
   /// The two ways in which a request ends that is not refused: now, or with its operation.
   void answer(std::string body = {}) {
-    outlet_.say({.type = client::Type::answer, .serial = request_.serial}, std::move(body));
+    responses_.send_frame({.type = client::Type::answer, .serial = request_.serial},
+                          std::move(body));
   }
   template <class Submit>
   auto submit(Result result, Submit step) {
-    outlet_.expect(request_.serial, result);
+    responses_.expect(request_.serial, result);
     auto future = step();
     confirm();
     return future;
@@ -75,7 +80,7 @@ class Session {
   /// For what may take long: its result answers the request, from another thread.
   void aside(std::function<std::string()> work);
   const Device& device_in(Decoder& in) const;
-  Buffer buffer_in(Decoder& in) const { return holdings_.buffer(in.next<client::Ref>()); }
+  Buffer buffer_in(Decoder& in) const { return handles_.buffer(in.next<client::Ref>()); }
   std::vector<Buffer> buffers_in(Decoder& in) const;
 
   // session_memory.cpp
@@ -105,25 +110,26 @@ class Session {
   void put_back(Decoder& in);
   void forget(Decoder& in);
 
-  Commons& commons_;
+  NodeState& node_;
   const std::unique_ptr<net::Pipe> pipe_;
   const Time since_ = Clock::now();
   const std::uint64_t number_;
   const std::string origin_;
   const bool only_looks_;
   const std::function<void()> on_end_;
-  /// Its own thread sets these, and the outlet's account and space, under the mutex.
+  /// Its own thread sets these, and the writer's account and space, under the mutex.
   std::mutex identity_mutex_;
   std::string space_name_;
   std::uint64_t pid_ = pipe_->remote_pid();
 
   client::Header request_;
   std::uint64_t unread_bulk_ = 0;
-  std::optional<Turnstile::Turn> turn_;  ///< Held through the launches of one read of the socket.
+  std::optional<LaunchThrottle::Permit>
+      permit_;     ///< Held through the launches of one read of the socket.
   Failure fatal_;  ///< What a request has met that the connection cannot go on from.
-  Holdings holdings_{commons_};
-  Halves halves_{commons_};
-  Outlet outlet_;
+  HandleTable handles_{node_};
+  Halves halves_{node_};
+  ResponseWriter responses_;
   std::optional<Worker> side_thread_;
   std::atomic<unsigned> side_jobs_{0};
   std::atomic<bool> is_writing_{false};

@@ -9,7 +9,7 @@ namespace {
 using detail::Kind;
 
 /// A kernel's parameters take 32 KiB at most.
-constexpr std::size_t most_arguments = 32 << 10;
+constexpr std::size_t max_arguments = 32 << 10;
 
 /// What an argument points to.
 struct Given {
@@ -31,8 +31,7 @@ void require_form(bool holds, const char* what) {
 }  // namespace
 
 void Session::check_may_run(const Device& device) const {
-  if (!commons_.config.allow_host_kernels &&
-      commons_.config.runtime.devices[device.index()] == "host")
+  if (!node_.config.allow_host_kernels && node_.config.runtime.devices[device.index()] == "host")
     raise(Errc::unauthorized,
           "a kernel on a host device is native code in the node's process, and this node refuses "
           "those; set \"allow_host_kernels\" in its configuration");
@@ -40,11 +39,11 @@ void Session::check_may_run(const Device& device) const {
 
 std::vector<Kernel> Session::compile(const Device& device, const KernelSource& source,
                                      const std::vector<std::string>& entries) const {
-  const std::vector<std::string>& folders = commons_.config.include_paths;
+  const std::vector<std::string>& folders = node_.config.include_paths;
   backend::Unit unit{source, entries, number_, folders};
   std::ranges::copy(folders, std::back_inserter(unit.source.include_paths));
   return detail::named("compile", [&] {
-    return detail::Handles::kernels(commons_.hosting->compile_unit(device.index(), std::move(unit)),
+    return detail::Handles::kernels(node_.hosting->compile_unit(device.index(), std::move(unit)),
                                     entries.size());
   });
 }
@@ -59,21 +58,21 @@ void Session::build(Decoder& in) {
   compiles ? in(source) : in(code);
   if (entries.empty()) raise(Errc::invalid_argument, "the list of entries is empty; name a kernel");
 
-  holdings_.reserve_kernels(entries.size());
+  handles_.reserve_kernels(entries.size());
   const std::shared_ptr<std::size_t> reserved(new std::size_t(entries.size()),
                                               [this](const std::size_t* left) {
-                                                holdings_.release_kernels(*left);
+                                                handles_.release_kernels(*left);
                                                 delete left;
                                               });
   aside([this, serial = request_.serial, &device, entries, compiles, source = std::move(source),
          code = std::move(code), reserved] {
     const std::size_t count = std::exchange(*reserved, 0);
     if (const Failure failure = attempt([&] {
-          holdings_.add(serial,
-                        compiles ? compile(device, source, entries)
-                                 : device.load({.code = std::as_bytes(std::span(code))}, entries));
+          handles_.add(serial,
+                       compiles ? compile(device, source, entries)
+                                : device.load({.code = std::as_bytes(std::span(code))}, entries));
         })) {
-      holdings_.release_kernels(count);
+      handles_.release_kernels(count);
       raise(failure);
     }
     return std::string();
@@ -84,13 +83,13 @@ void Session::launch(Decoder& in) {
   const Device& device = device_in(in);
   check_may_run(device);
   const std::uint64_t module = in.next();
-  const Kernel kernel = holdings_.kernel(module, in.next());
+  const Kernel kernel = handles_.kernel(module, in.next());
   const auto shape = in.next<Shape>();
   const auto grid_ref = in.next<client::Ref>();
-  const Buffer grid = grid_ref.handle != 0 ? holdings_.buffer(grid_ref) : Buffer();
+  const Buffer grid = grid_ref.handle != 0 ? handles_.buffer(grid_ref) : Buffer();
 
   const std::size_t count = in.count();
-  require_form(count <= most_arguments, "the list of arguments");
+  require_form(count <= max_arguments, "the list of arguments");
   boost::container::small_vector<Given, 8> given(count);
   boost::container::small_vector<detail::Argument, 8> arguments(count);
   for (std::size_t i = 0; i < count; ++i) {

@@ -10,7 +10,7 @@ void Session::allocate(Decoder& in) {
   std::uint64_t bytes = 0;
   AllocateOptions options;
   in(bytes, options.persistent, options.pinned);
-  answer_with(holdings_.allocate(request_.serial, device, bytes, options, outlet_.account));
+  answer_with(handles_.allocate(request_.serial, device, bytes, options, responses_.account));
 }
 
 void Session::answer_with(const Buffer& buffer) {
@@ -20,7 +20,7 @@ void Session::answer_with(const Buffer& buffer) {
 }
 
 void Session::make_view(Decoder& in) {
-  holdings_.check_room();
+  handles_.check_room();
   Buffer view;
   if (request_.type == client::Type::concat) {
     view = concat(buffers_in(in));
@@ -35,7 +35,7 @@ void Session::make_view(Decoder& in) {
     in(shape, strides, element_bytes, origin);
     view = parent.strided(shape, strides, element_bytes, origin);
   }
-  answer(client::encoded(holdings_.add(request_.serial, view).size()));
+  answer(client::encoded(handles_.add(request_.serial, view).size()));
 }
 
 void Session::write(Decoder& in) {
@@ -62,8 +62,7 @@ void Session::write(Decoder& in) {
     unread_bulk_ -= place.size();
   };
   submit(Result::nothing, [&] {
-    return detail::Ticket(commons_.hosting,
-                          commons_.hosting->write_from(device.index(), views, source));
+    return detail::Ticket(node_.hosting, node_.hosting->write_from(device.index(), views, source));
   });
 }
 
@@ -74,9 +73,9 @@ void Session::read(Decoder& in) {
   views.reserve(parts.size());
   for (const Buffer& part : parts) views.push_back(detail::Handles::view(part, device));
   submit(Result::nothing, [&] {
-    return detail::Ticket(
-        commons_.hosting,
-        commons_.hosting->tap(device.index(), views, outlet_.stream_as(request_.serial)));
+    return detail::Ticket(node_.hosting,
+                          node_.hosting->read_streaming(device.index(), views,
+                                                        responses_.stream_as(request_.serial)));
   });
 }
 

@@ -7,12 +7,12 @@ std::string Session::peer_in(Decoder& in) const {
   const auto peer = in.next<std::string_view>();
   if (peer.size() > 255)
     raise(Errc::not_found, "no peer has a name of {} bytes; check it", peer.size());
-  return std::string(peer != commons_.config.runtime.name ? peer : "");
+  return std::string(peer != node_.config.runtime.name ? peer : "");
 }
 
 template <class Submit>
 void Session::submit_half(Result result, const PeerIds::Key& key, Submit step) {
-  if (!key.peer.empty()) halves_.claim(request_.serial, key, outlet_.space);
+  if (!key.peer.empty()) halves_.claim(request_.serial, key, responses_.space);
   try {
     halves_.add(request_.serial, detail::Handles::completion(submit(result, step)));
   } catch (...) {
@@ -31,7 +31,7 @@ void Session::transfer(Decoder& in) {
     const Buffer to = buffer_in(in);
     const Manifest to_manifest = Manifest::decode(in.next<std::string_view>(), to.size());
     return submit_half(Result::counted_report, {}, [&] {
-      return detail::Handles::copy(commons_.runtime, buffer, &manifest, to, &to_manifest, options);
+      return detail::Handles::copy(node_.runtime, buffer, &manifest, to, &to_manifest, options);
     });
   }
   const Side side = request_.type == client::Type::send ? Side::send : Side::receive;
@@ -49,16 +49,16 @@ void Session::message(Decoder& in) {
   const PeerIds::Key key{id, true, options.peer};
   if (request_.type == client::Type::receive_message)
     return submit_half(Result::message, key,
-                       [&] { return commons_.runtime.receive_message(id, options); });
-  if (options.peer.empty()) commons_.accounts.check_message(*outlet_.account, outlet_.space);
+                       [&] { return node_.runtime.receive_message(id, options); });
+  if (options.peer.empty()) node_.accounts.check_message(*responses_.account, responses_.space);
   submit_half(Result::sent_message, key,
-              [&] { return commons_.runtime.send_message(id, bytes, options); });
+              [&] { return node_.runtime.send_message(id, bytes, options); });
 }
 
 void Session::put_back(Decoder& in) {
   const std::uint64_t id = in.next();
   const std::string peer = peer_in(in);
-  commons_.hosting->put_back(id, peer, std::as_bytes(std::span(in.next<std::string_view>())));
+  node_.hosting->put_back(id, peer, std::as_bytes(std::span(in.next<std::string_view>())));
   answer();
 }
 
@@ -67,11 +67,11 @@ void Session::forget(Decoder& in) {
   const std::uint64_t id = in.next();
   const std::string peer = peer_in(in);
   if (peer.empty()) {
-    commons_.runtime.forget(id);
+    node_.runtime.forget(id);
   } else {
-    const PeerIds::Claim transfers(commons_.peer_ids, {id, false, peer}, outlet_.space);
-    const PeerIds::Claim messages(commons_.peer_ids, {id, true, peer}, outlet_.space);
-    commons_.runtime.forget(id, peer);
+    const PeerIds::Claim transfers(node_.peer_ids, {id, false, peer}, responses_.space);
+    const PeerIds::Claim messages(node_.peer_ids, {id, true, peer}, responses_.space);
+    node_.runtime.forget(id, peer);
   }
   answer();
 }

@@ -48,9 +48,9 @@ void add_messages(Json& status, std::vector<transfer::WaitingMessages> all, Spac
 
 }  // namespace
 
-std::string status_json(Commons& commons, const Snapshot& snapshot) {
-  const std::vector<Pending> pending = commons.hosting->some_pending(max_listed);
-  Json status = {{"name", commons.config.runtime.name},
+std::string status_json(NodeState& node, const Snapshot& snapshot) {
+  const std::vector<Pending> pending = node.hosting->some_pending(max_listed);
+  Json status = {{"name", node.config.runtime.name},
                  {"state", snapshot.stopping ? snapshot.stopping->what() : "serving"},
                  {"uptime_s", seconds(snapshot.uptime)},
                  {"listen", snapshot.addresses},
@@ -58,9 +58,9 @@ std::string status_json(Commons& commons, const Snapshot& snapshot) {
                  {"clients", Json::array()},
                  {"peers", Json::array()},
                  {"pending_operations",
-                  pending.size() < max_listed ? pending.size() : commons.runtime.stats().pending},
+                  pending.size() < max_listed ? pending.size() : node.runtime.stats().pending},
                  {"pending", Json::array()}};
-  for (const Device& device : commons.devices) {
+  for (const Device& device : node.devices) {
     const DeviceInfo info = device.info();
     const PoolUsage usage = device.memory_usage().device;
     status["devices"].push_back({{"name", info.name},
@@ -81,7 +81,7 @@ std::string status_json(Commons& commons, const Snapshot& snapshot) {
                                  {"kernels", client.kernels},
                                  {"pending_operations", client.operations}});
   }
-  for (const PeerInfo& peer : commons.hosting->peers()) {
+  for (const PeerInfo& peer : node.hosting->peers()) {
     status["peers"].push_back({{"name", peer.name},
                                {"address", peer.address},
                                {"connected", peer.route.has_value()},
@@ -103,9 +103,9 @@ std::string status_json(Commons& commons, const Snapshot& snapshot) {
                                  {"age_s", seconds(each.age)},
                                  {"waits_for", each.waits_for}});
   }
-  add_kept(status, commons.hosting->kept_buffers());
-  add_messages(status, commons.hosting->waiting_messages(), commons.spaces);
-  status["refused_logins"] = commons.hosting->refused_logins();
+  add_kept(status, node.hosting->kept_buffers());
+  add_messages(status, node.hosting->waiting_messages(), node.spaces);
+  status["refused_logins"] = node.hosting->refused_logins();
   return status.dump(-1, ' ', true, Json::error_handler_t::replace);
 }
 

@@ -1,11 +1,13 @@
 #pragma once
 
-#include "base/service.hpp"
 #include "memory/host_block.hpp"
+#include "runtime/launch_operations.hpp"
 #include "runtime/local_memory.hpp"
 #include "runtime/local_service.hpp"
-#include "runtime/scheduler.hpp"
+#include "runtime/service.hpp"
+#include "runtime/streaming_read_operation.hpp"
 #include "runtime/streaming_write.hpp"
+#include "scheduler/scheduler.hpp"
 
 namespace peerlane::runtime {
 
@@ -25,7 +27,7 @@ class Calls {
  public:
   using View = detail::View;
 
-  Calls(OperationStore& store, Scheduler& scheduler, std::uint64_t view_pieces)
+  Calls(scheduler::OperationStore& store, Scheduler& scheduler, std::uint64_t view_pieces)
       : store_(store), scheduler_(scheduler), view_pieces_(view_pieces) {}
 
   // copy_calls.cpp
@@ -33,8 +35,8 @@ class Calls {
   Operation* write_from(DeviceState& device, std::span<const View> parts, const ByteSource& source);
   Operation* read(DeviceState& device, std::span<const View> parts, Stream stream);
   Operation* read_into(View from, std::byte* to, Stream stream);
-  Operation* tap(DeviceState& device, std::span<const View> parts,
-                 std::function<void(Tap&)> opened);
+  Operation* read_streaming(DeviceState& device, std::span<const View> parts,
+                            std::function<void(StreamingRead&)> opened);
   Operation* fill(View to, std::span<const std::byte> pattern, Stream stream);
   Operation* observe(View view, Stream stream);
   Operation* transfer(Side side, std::uint64_t id, View view, const TransferOptions& options);
@@ -70,7 +72,7 @@ class Calls {
     if (!stream) return preparation;
     prepare(preparation, [&] {
       if (backend::FencePtr fence = device.context->record(stream))
-        preparation.gate = store_.make<GateOperation>(device, std::move(fence));
+        preparation.gate = store_.make<scheduler::GateOperation>(device, std::move(fence));
     });
     return preparation;
   }
@@ -82,13 +84,13 @@ class Calls {
   Operation* submit_with_block(Draft<HostCopyOperation> operation, Stream stream, Fill fill_part);
   void feed(StreamingWrite& write, std::span<const HostCopyOperation::Part> parts,
             const ByteSource& source);
-  template <class Kind = TransferOperation>
+  template <class Kind = scheduler::TransferOperation>
   Draft<Kind> make_half(Side side, std::uint64_t id, View view, const TransferOptions& options);
 
-  void add_trespasses(LaunchOperation& launch);
+  void add_bounds_checks(LaunchOperation& launch);
   Operation* submit_after_read(Draft<LaunchOperation> launch, View grid, Preparation preparation);
 
-  OperationStore& store_;
+  scheduler::OperationStore& store_;
   Scheduler& scheduler_;
   const std::uint64_t view_pieces_;
 };

@@ -2,8 +2,8 @@
 #include "base/log.hpp"
 #include "memory/host_copy.hpp"
 #include "runtime/calls.hpp"
-#include "transfer/peers/exchange.hpp"
-#include "transfer/peers/frame.hpp"
+#include "transfer/peer/frame.hpp"
+#include "transfer/peer/peer_transfer.hpp"
 
 namespace peerlane::runtime {
 
@@ -113,9 +113,9 @@ Operation* Calls::read_into(View from, std::byte* to, Stream stream) {
   return scheduler_.submit(std::move(operation), gate_on(device, stream));
 }
 
-Operation* Calls::tap(DeviceState& device, std::span<const View> parts,
-                      std::function<void(Tap&)> opened) {
-  auto operation = store_.make<TapOperation>(device, std::move(opened));
+Operation* Calls::read_streaming(DeviceState& device, std::span<const View> parts,
+                                 std::function<void(StreamingRead&)> opened) {
+  auto operation = store_.make<StreamingReadOperation>(device, std::move(opened));
   for (const View& part : parts) {
     touch(*operation, part, true, false, view_pieces_);
     operation->parts.push_back(
@@ -142,7 +142,7 @@ Operation* Calls::fill(View to, std::span<const std::byte> pattern, Stream strea
   }
   auto operation = store_.make<FillOperation>(memory.state, to.selection());
   if (to.layout != nullptr &&
-      memory.state.copier.rationed()) {  // Every later copy kernel waits for it.
+      memory.state.copier.is_throttled()) {  // Every later copy kernel waits for it.
     operation->work = Work::copy + static_cast<std::uint32_t>(memory.state.index);
     operation->waits_on_host = true;
   }
@@ -179,9 +179,9 @@ Operation* Calls::transfer(Side side, std::uint64_t id, View view, const Transfe
 
 Operation* Calls::transfer_with_peer(Side side, std::uint64_t id, View view,
                                      const TransferOptions& options) {
-  auto half = make_half<RemoteOperation>(side, id, view, options);
-  half->exchange->manifest = std::move(half->manifest);
-  if (side == Side::send) half->exchange->segments = segments_of(view);
+  auto half = make_half<scheduler::RemoteOperation>(side, id, view, options);
+  half->peer_transfer->manifest = std::move(half->manifest);
+  if (side == Side::send) half->peer_transfer->segments = segments_of(view);
   Preparation preparation = gate_on(half->device, options.stream);
   if (!preparation.failure) preparation.failure = half->plan_packing(*half);
   return scheduler_.submit_remote(std::move(half), std::move(preparation));
@@ -192,12 +192,12 @@ Operation* Calls::message(DeviceState& any, Side side, std::uint64_t id,
   if (bytes.size() > transfer::Frame::longest_message)
     raise(Errc::resource_limit, "it has {} bytes, and a message may have {}; use send() for more",
           bytes.size(), transfer::Frame::longest_message);
-  auto half = store_.make<RemoteOperation>(
+  auto half = store_.make<scheduler::RemoteOperation>(
       any, side, id, backend::Reach::host, Selection{},
       TransferOptions{.peer = options.peer, .timeout = options.timeout});
-  half->is_message = half->exchange->is_message = true;
+  half->is_message = half->peer_transfer->is_message = true;
   half->message_bytes = bytes.size();
-  half->exchange->message.assign(reinterpret_cast<const char*>(bytes.data()), bytes.size());
+  half->peer_transfer->message.assign(reinterpret_cast<const char*>(bytes.data()), bytes.size());
   return scheduler_.submit_remote(std::move(half), gate_on(any, {}));
 }
 

@@ -6,8 +6,8 @@
 #include <vector>
 
 #include "base/failure.hpp"
-#include "base/service.hpp"
-#include "runtime/tenant.hpp"
+#include "runtime/service.hpp"
+#include "scheduler/tenant.hpp"
 
 namespace peerlane::runtime {
 
@@ -34,8 +34,9 @@ class KeptBuffers {
     if (closed_) raise(Errc::shutting_down, "the runtime has been closed; make a new one");
     if (buffers_.contains(name))
       raise(Errc::invalid_argument, "a buffer is kept as {} already; drop it first", quote(name));
-    const Tenant* const tenant = Tenant::current;
-    const std::shared_ptr<TenantAccount>& account = tenant != nullptr ? tenant->account : own_;
+    const scheduler::Tenant* const tenant = scheduler::Tenant::current;
+    const std::shared_ptr<scheduler::TenantAccount>& account =
+        tenant != nullptr ? tenant->account : own_;
     if (account->kept_buffers >= limit_)
       raise(Errc::resource_limit, "{} buffers are kept{}, which is limits.kept_buffers; drop some",
             account->kept_buffers.load(), tenant != nullptr ? " for this client" : "");
@@ -77,7 +78,7 @@ class KeptBuffers {
  private:
   struct Entry {
     Kept buffer;
-    std::shared_ptr<TenantAccount> account;
+    std::shared_ptr<scheduler::TenantAccount> account;
     std::uint64_t client;
     Time since = Clock::now();
   };
@@ -91,7 +92,8 @@ class KeptBuffers {
   }
 
   const std::uint64_t limit_;
-  const std::shared_ptr<TenantAccount> own_ = std::make_shared<TenantAccount>();
+  const std::shared_ptr<scheduler::TenantAccount> own_ =
+      std::make_shared<scheduler::TenantAccount>();
   std::mutex mutex_;
   Buffers buffers_;
   bool closed_ = false;

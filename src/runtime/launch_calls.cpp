@@ -1,24 +1,24 @@
 // Launches and profiles.
 #include "jit/arguments.hpp"
 #include "jit/launch_check.hpp"
-#include "runtime/baton.hpp"
 #include "runtime/calls.hpp"
+#include "runtime/dependency_token.hpp"
 
 namespace peerlane::runtime {
 
-/// Each launch writes a byte of the baton that is its own, and the end reads them all.
+/// Each launch writes a byte of the token that is its own, and the end reads them all.
 struct Profile {
-  Profile(Scheduler& scheduler, DeviceState& device) : baton(scheduler, device) {}
+  Profile(Scheduler& scheduler, DeviceState& device) : token(scheduler, device) {}
 
   void cover(LaunchOperation& launch) {
     if (Tenant::current != tenant) return;
-    const std::uint64_t own = launches++ % Baton::size;
-    baton.touch(launch, {own, own + 1}, false, true);
+    const std::uint64_t own = launches++ % DependencyToken::size;
+    token.touch(launch, {own, own + 1}, false, true);
     launch.make_extras().profiles.push_back(clocks);
   }
 
   const Tenant* const tenant = Tenant::current;
-  const Baton baton;
+  const DependencyToken token;
   const std::shared_ptr<Clocks> clocks = std::make_shared<Clocks>();
   std::uint64_t launches = 0;
 };
@@ -60,7 +60,7 @@ Operation* Calls::launch(DeviceState& device, const detail::LaunchRequest& reque
     launch->overlaps = launch->geometry.programmatic;
     launch->arguments.resize(jit::packed_size(function));
     if (jit::pack_arguments(request.operands, function, launch->arguments.data()))
-      add_trespasses(*launch);
+      add_bounds_checks(*launch);
   });
   if (shape.grid.x != 0 && shape.grid.y != 0 && shape.grid.z != 0) {
     for (const detail::Operand& operand : request.operands) {
@@ -76,31 +76,31 @@ Operation* Calls::launch(DeviceState& device, const detail::LaunchRequest& reque
   return scheduler_.submit(std::move(launch), std::move(preparation));
 }
 
-void Calls::add_trespasses(LaunchOperation& launch) {
+void Calls::add_bounds_checks(LaunchOperation& launch) {
   const backend::Function& function = *launch.kernel->function;
   memory::HostBlock block =
-      host_block(launch.device, function.parameters.size() * sizeof(jit::Trespass));
+      host_block(launch.device, function.parameters.size() * sizeof(jit::BoundsViolation));
   if (!block.pinned) {
     raise(Errc::out_of_memory,
           "a checked launch reports through pinned memory, and there is no room; raise "
           "limits.pinned_pool_bytes");
   }
-  jit::attach(reinterpret_cast<jit::Trespass*>(block.data.get()), function,
+  jit::attach(reinterpret_cast<jit::BoundsViolation*>(block.data.get()), function,
               launch.arguments.data());
-  launch.make_extras().trespasses = std::move(block.data);
+  launch.make_extras().violations = std::move(block.data);
   launch.inspected = true;
 }
 
 Operation* Calls::submit_after_read(Draft<LaunchOperation> launch, View grid,
                                     Preparation preparation) {
-  const Baton baton(scheduler_, launch->device);
+  const DependencyToken token(scheduler_, launch->device);
   auto read = store_.make<HostCopyOperation>(launch->device, Work::download);
   read->name = "read of a grid";
   add_part(*read, grid);
-  baton.touch(*read, {0, 1}, false, true);
+  token.touch(*read, {0, 1}, false, true);
   prepare(preparation, [&] { give_block(*read); });
   launch->extras->grid = read->block;
-  baton.touch(*launch, {0, 1}, true, false);
+  token.touch(*launch, {0, 1}, true, false);
   launch->waits_on_host = true;
   return scheduler_.submit_steps(std::move(read), std::move(launch), std::move(preparation));
 }
@@ -119,7 +119,7 @@ Operation* Calls::end_profile(detail::Stopwatch& stopwatch) {
     raise(Errc::invalid_argument,
           "the profile has ended already; keep the future of its first end()");
   auto end = store_.make<ProfileEnd>(local.device, local.profile->clocks);
-  local.profile->baton.touch(*end, {0, Baton::size}, true, false);
+  local.profile->token.touch(*end, {0, DependencyToken::size}, true, false);
   return scheduler_.submit(std::move(end), gate_on(local.device, {}));
 }
 

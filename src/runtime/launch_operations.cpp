@@ -4,7 +4,7 @@
 
 #include "jit/arguments.hpp"
 #include "jit/launch_check.hpp"
-#include "runtime/device_state.hpp"
+#include "scheduler/device_state.hpp"
 
 namespace peerlane::runtime {
 
@@ -41,8 +41,9 @@ backend::Launch LaunchOperation::launch() const {
 }
 
 void LaunchOperation::inspect() {
-  const auto* const records = reinterpret_cast<const jit::Trespass*>(extras->trespasses.get());
-  if (const Failure trespass = jit::find_trespass(records, *kernel->function)) raise(trespass);
+  const auto* const records =
+      reinterpret_cast<const jit::BoundsViolation*>(extras->violations.get());
+  if (const Failure violation = jit::find_violation(records, *kernel->function)) raise(violation);
 }
 
 std::shared_ptr<const void> LaunchOperation::conclude(Time /*now*/) {
@@ -58,7 +59,7 @@ ProfileEnd::ProfileEnd(DeviceState& where, std::shared_ptr<Clocks> read)
   staged = true;
 }
 
-void ProfileEnd::stage(const transfer::Endpoint::Done& done) {
+void ProfileEnd::stage(const device::Endpoint::Done& done) {
   device.server.post([this, done] {
     done(attempt([&] {
       for (const auto& [one, start] : *clocks) {

@@ -4,7 +4,7 @@
 #include <boost/container/small_vector.hpp>
 
 #include "jit/program.hpp"
-#include "runtime/operation.hpp"
+#include "runtime/local_memory.hpp"
 
 namespace peerlane::runtime {
 
@@ -19,7 +19,7 @@ using Clocks = std::map<const backend::Stream*, Readings>;
 struct LaunchOperation final : Operation {
   /// What most launches have none of.
   struct Extras {
-    std::shared_ptr<std::byte> trespasses;  ///< A `jit::Trespass` for each parameter.
+    std::shared_ptr<std::byte> violations;  ///< A `jit::BoundsViolation` for each parameter.
     std::shared_ptr<std::byte> grid;        ///< Where an earlier read puts the grid of `shape`.
     Shape shape;
     std::vector<std::shared_ptr<Clocks>> profiles;
@@ -47,7 +47,7 @@ struct LaunchOperation final : Operation {
 struct ProfileEnd final : Operation {
   ProfileEnd(DeviceState& where, std::shared_ptr<Clocks> read);
   [[nodiscard]] std::string describe() const override { return "end of a profile"; }
-  void stage(const transfer::Endpoint::Done& done) override;
+  void stage(const device::Endpoint::Done& done) override;
   std::shared_ptr<const void> conclude(Time /*now*/) override { return std::move(clocks); }
   [[nodiscard]] std::chrono::nanoseconds device_time() const override { return elapsed; }
 

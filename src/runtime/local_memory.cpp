@@ -105,15 +105,15 @@ void touch_scattered(Operation& operation, detail::View view, bool reads, bool w
           *footprint.named_twice - start);
   }
   operation.touch(region, footprint.area.bounds, reads, writes);
-  Access::Extras& extras = operation.accesses.back().make_extras();
+  scheduler::Access::Extras& extras = operation.accesses.back().make_extras();
   extras.mask = footprint.area.mask;
   for_each_other_region(view, [&](Region& other) { extras.more_regions.push_back(&other); });
 }
 
 void check_disjoint(const Operation& operation) {
-  std::vector<Access> copies(operation.accesses.size());
-  AccessTable table;
-  std::vector<Conflict> conflicts;
+  std::vector<scheduler::Access> copies(operation.accesses.size());
+  scheduler::AccessTable table;
+  std::vector<scheduler::Conflict> conflicts;
   for (std::size_t i = 0; i < copies.size(); ++i) {
     const Area area = operation.accesses[i].area();
     copies[i].extent = area.bounds;

@@ -7,10 +7,19 @@
 #include <span>
 #include <vector>
 
-#include "base/service.hpp"
-#include "runtime/scheduler.hpp"
+#include "runtime/service.hpp"
+#include "scheduler/scheduler.hpp"
 
 namespace peerlane::runtime {
+
+using scheduler::Devices;
+using scheduler::DeviceState;
+using scheduler::Draft;
+using scheduler::Operation;
+using scheduler::Region;
+using scheduler::Scheduler;
+using scheduler::Tenant;
+using scheduler::Work;
 
 struct LocalMemory final : detail::Memory {
   LocalMemory(std::shared_ptr<detail::Service> owner, Scheduler& by, DeviceState& on, Region& bytes)

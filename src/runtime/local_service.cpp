@@ -9,12 +9,12 @@
 
 #include "backend/open.hpp"
 #include "base/log.hpp"
+#include "device/zeroer.hpp"
 #include "jit/tensor_map_check.hpp"
 #include "runtime/calls.hpp"
 #include "runtime/local_memory.hpp"
-#include "runtime/scheduler.hpp"
-#include "runtime/zeroer.hpp"
-#include "transfer/peers/peers.hpp"
+#include "scheduler/scheduler.hpp"
+#include "transfer/peer/peers.hpp"
 
 namespace peerlane::runtime {
 namespace {
@@ -33,12 +33,12 @@ std::shared_ptr<backend::Context> pinner_of(
 }
 
 /// Loads the copy kernels now, because a load waits for running kernels.
-std::vector<transfer::Site> equip(const std::vector<std::shared_ptr<backend::Context>>& contexts,
-                                  jit::Compiler& compiler, std::uint64_t copy_sms) {
-  std::vector<transfer::Site> sites;
+std::vector<device::Site> equip(const std::vector<std::shared_ptr<backend::Context>>& contexts,
+                                jit::Compiler& compiler, std::uint64_t copy_sms) {
+  std::vector<device::Site> sites;
   std::map<std::string, backend::Image> images;
   for (const auto& context : contexts) {
-    transfer::Site& site = sites.emplace_back(transfer::Site{context, {}});
+    device::Site& site = sites.emplace_back(device::Site{context, {}});
     if (context->is_host() || copy_sms == 0) continue;
     const Failure failure = attempt([&] {
       backend::Image& image = images[context->info().architecture];
@@ -66,7 +66,7 @@ class LocalService final : public Hosting, public std::enable_shared_from_this<L
         peers_(options, pinner_of(contexts)),
         scheduler_(devices_, transfer::RouteTable(sites_, transfer::Peers::exports(options)),
                    peers_, options.limits, store_, callback_thread_) {
-    for (const transfer::Site& site : sites_) {
+    for (const device::Site& site : sites_) {
       devices_.push_back(
           std::make_unique<DeviceState>(devices_.size(), sites_.size(), site, options.limits,
                                         alignment_, transfer::Peers::exports(options), scheduler_));
@@ -241,11 +241,11 @@ class LocalService final : public Hosting, public std::enable_shared_from_this<L
   }
 
   bool cancel(Completion& half) override {
-    return scheduler_.cancel(static_cast<TransferOperation&>(half));
+    return scheduler_.cancel(static_cast<scheduler::TransferOperation&>(half));
   }
   void dispose(Completion* completion) noexcept override {
     auto* const operation = static_cast<Operation*>(completion);
-    OperationStore::prefetch(operation);
+    scheduler::OperationStore::prefetch(operation);
     store_.destroy({&operation, 1});
   }
 
@@ -259,7 +259,7 @@ class LocalService final : public Hosting, public std::enable_shared_from_this<L
     return peers_.end_space(space, keep_messages);
   }
   std::vector<Pending> pending() override { return scheduler_.pending(~std::size_t{0}); }
-  std::vector<Pending> some_pending(std::size_t most) override { return scheduler_.pending(most); }
+  std::vector<Pending> some_pending(std::size_t max) override { return scheduler_.pending(max); }
   Stats stats() override {
     Stats stats = scheduler_.stats();
     stats.compiles = compiler_.compiles();
@@ -269,8 +269,8 @@ class LocalService final : public Hosting, public std::enable_shared_from_this<L
   }
 
   std::vector<std::string> listen(const std::vector<std::string>& addresses,
-                                  transfer::Visitors visitors) override {
-    return peers_.listen(addresses, std::move(visitors));
+                                  transfer::ClientHandler clients) override {
+    return peers_.listen(addresses, std::move(clients));
   }
   std::vector<PeerInfo> peers() override { return peers_.list(); }
   std::vector<transfer::WaitingMessages> waiting_messages() override {
@@ -290,12 +290,12 @@ class LocalService final : public Hosting, public std::enable_shared_from_this<L
                          const ByteSource& source) override {
     return calls_.write_from(*devices_[device], parts, source);
   }
-  Completion* tap(std::size_t device, std::span<const View> parts,
-                  std::function<void(Tap&)> opened) override {
-    return calls_.tap(*devices_[device], parts, std::move(opened));
+  Completion* read_streaming(std::size_t device, std::span<const View> parts,
+                             std::function<void(StreamingRead&)> opened) override {
+    return calls_.read_streaming(*devices_[device], parts, std::move(opened));
   }
   void abandon(Completion& half, const Failure& cause, bool even_paired) override {
-    scheduler_.abandon(static_cast<TransferOperation&>(half), cause, even_paired);
+    scheduler_.abandon(static_cast<scheduler::TransferOperation&>(half), cause, even_paired);
   }
   void drain(const Failure& cause) override { scheduler_.drain(cause); }
   void dismiss(Tenant& /*tenant*/) override { scheduler_.idle(); }  // It is told under that lock.
@@ -349,23 +349,23 @@ class LocalService final : public Hosting, public std::enable_shared_from_this<L
   KeptBuffers kept_;
   jit::Compiler compiler_;
   jit::Programs programs_;
-  const std::vector<transfer::Site> sites_;
-  OperationStore store_;
+  const std::vector<device::Site> sites_;
+  scheduler::OperationStore store_;
   Worker callback_thread_{"pl-callbacks"};
   transfer::Peers peers_;
   Devices devices_;
-  std::deque<Zeroer> zeroers_;  ///< By device.
+  std::deque<device::Zeroer> zeroers_;  ///< By device.
   Scheduler scheduler_;
   Calls calls_{store_, scheduler_, view_pieces_};
   std::once_flag closed_;
 };
 
 void check(const RuntimeOptions& options) {
-  constexpr std::size_t most_devices = 256;
-  if (options.devices.empty() || options.devices.size() > most_devices) {
+  constexpr std::size_t max_devices = 256;
+  if (options.devices.empty() || options.devices.size() > max_devices) {
     raise(Errc::invalid_argument,
           "{} devices were named; name 1 to {}, as in {{.devices = {{\"cuda:0\", \"host\"}}}}",
-          options.devices.size(), most_devices);
+          options.devices.size(), max_devices);
   }
   if (options.limits.pending_operations == 0 || options.limits.failed_turns == 0) {
     raise(Errc::invalid_argument,
@@ -376,9 +376,9 @@ void check(const RuntimeOptions& options) {
     raise(Errc::invalid_argument, "an alignment is {}; give a power of two from 16 to 4096",
           alignment);
   }
-  if (options.limits.staging_bytes < transfer::Stager::least_bytes) {
+  if (options.limits.staging_bytes < transfer::Stager::min_bytes) {
     raise(Errc::invalid_argument, "limits.staging_bytes is {}, and must be at least {}",
-          options.limits.staging_bytes, transfer::Stager::least_bytes);
+          options.limits.staging_bytes, transfer::Stager::min_bytes);
   }
 }
 

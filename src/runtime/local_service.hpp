@@ -6,11 +6,11 @@
 #include <memory>
 
 #include "backend/code.hpp"
-#include "base/service.hpp"
 #include "runtime/kept_buffers.hpp"
-#include "runtime/tap.hpp"
-#include "runtime/tenant.hpp"
-#include "transfer/peers/visitors.hpp"
+#include "runtime/service.hpp"
+#include "runtime/streaming_read.hpp"
+#include "scheduler/tenant.hpp"
+#include "transfer/peer/client_handler.hpp"
 
 namespace peerlane::runtime {
 
@@ -20,15 +20,15 @@ using ByteSource = std::function<void(std::span<std::byte>)>;
 /// A runtime whose devices are this process's, with what it takes to serve others from it.
 class Hosting : public detail::Service {
  public:
-  /// In place of `RuntimeOptions::listen`, once: peers and `visitors` share these addresses.
+  /// In place of `RuntimeOptions::listen`, once: peers and `clients` share these addresses.
   /// Returns them, with their real ports.
   virtual std::vector<std::string> listen(const std::vector<std::string>& addresses,
-                                          transfer::Visitors visitors) = 0;
+                                          transfer::ClientHandler clients) = 0;
   virtual std::vector<transfer::WaitingMessages> waiting_messages() = 0;
   virtual std::vector<KeptInfo> kept_buffers() = 0;
   /// Callers that did not prove the secret, or disagreed on TLS.
   [[nodiscard]] virtual std::uint64_t refused_logins() const = 0;
-  virtual std::vector<Pending> some_pending(std::size_t most) = 0;
+  virtual std::vector<Pending> some_pending(std::size_t max) = 0;
   /// Before any work. `tell` is called on the callback thread.
   virtual void on_device_lost(std::function<void(const Failure&)> tell) = 0;
 
@@ -45,8 +45,9 @@ class Hosting : public detail::Service {
   virtual detail::Completion* write_from(std::size_t device, std::span<const detail::View> parts,
                                          const ByteSource& source) = 0;
   /// Unless the read fails first, `opened` is called under the scheduler's lock.
-  virtual detail::Completion* tap(std::size_t device, std::span<const detail::View> parts,
-                                  std::function<void(Tap&)> opened) = 0;
+  virtual detail::Completion* read_streaming(std::size_t device,
+                                             std::span<const detail::View> parts,
+                                             std::function<void(StreamingRead&)> opened) = 0;
 
   /// Once no half waits in that `Tenant::space`: drops its failed turns, and unless asked its
   /// messages. Returns whether messages stay, for a later tenant or a later call.
@@ -57,7 +58,7 @@ class Hosting : public detail::Service {
   /// From now on, operations fail with `cause`, but for halves whose partner waits.
   virtual void drain(const Failure& cause) = 0;
   /// Once all its operations have settled: returns when the runtime has let go of it.
-  virtual void dismiss(Tenant& tenant) = 0;
+  virtual void dismiss(scheduler::Tenant& tenant) = 0;
 };
 
 std::shared_ptr<Hosting> open_local(const RuntimeOptions& options);

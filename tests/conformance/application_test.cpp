@@ -94,7 +94,7 @@ TEST_CASE("a busy caller's stream delays nothing that does not depend on it") {
   s.rt.copy(s.x, s.y, {.stream = s.stream.get()});
   s.a.launch(s.add, {}, other, 1U, n);
   s.rt.copy(other, other_target);
-  CHECK(s.b.read(other_target).wait_for(patience));
+  CHECK(s.b.read(other_target).wait_for(test_timeout));
   s.latch.open();
   CHECK(download<unsigned>(s.y) == std::vector(n, 2002U));
 }
@@ -112,7 +112,7 @@ TEST_CASE("a backlog's fence does not tie earlier work to a later one's stream")
   for (int i = 0; i < 20; ++i) s.a.launch(s.add, {}, late, 1U, n);
   s.b.send(1, s.y).get();
   std::this_thread::sleep_for(a_while);
-  CHECK(s.a.read(early).wait_for(patience));
+  CHECK(s.a.read(early).wait_for(test_timeout));
 }
 
 TEST_CASE("wait_on orders a stream after an operation, without waiting for it") {
@@ -181,7 +181,7 @@ TEST_CASE("stream 0 is a real stream, on a thread with or without a context") {
   CHECK_FAILS(here.wait_on({}), invalid_argument, "no stream");
 }
 
-TEST_CASE("A8: a receive and a kernel on each of 40 streams, with the sends in reverse") {
+TEST_CASE("a receive and a kernel on each of 40 streams, with the sends in reverse") {
   if (!shares_contexts()) return;
   const Application s;
   std::vector<app::Handle> streams;
@@ -222,7 +222,7 @@ TEST_CASE("a capturing stream is refused, and work beside a capture does not spo
   CHECK(s.rt.stats().failed_turns == 0);
 }
 
-TEST_CASE("A3: plain, pool and VMM memory can be wrapped; only the first is exposed to peers") {
+TEST_CASE("plain, pool and VMM memory can be wrapped; only the first is exposed to peers") {
   if (!shares_contexts()) return;
   Application s;
   const Data data = noise(5 * mib, 1);
@@ -283,7 +283,7 @@ TEST_CASE("memory of a context that the application has created is refused") {
   CHECK_FAILS(pair.a.wrap(memory.get(), 4), invalid_argument, "another context");
 }
 
-TEST_CASE("A10: other GPUs get no context, and the caller's stays as it was") {
+TEST_CASE("other GPUs get no context, and the caller's stays as it was") {
   if (lacks("streams")) return;
   const std::string& name = rig().devices.back();
   if (name == "host") return skip("it needs a GPU");

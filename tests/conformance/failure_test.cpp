@@ -94,7 +94,7 @@ TEST_CASE_FIXTURE(Pair, "a mark on wrapped memory ends once the application know
   for (const pl::Buffer& view :
        {pages.slice(64, 64), pages.blocks(64, std::vector{9, 2, 30, 4, 7})}) {
     const pl::Transfer got = b.receive(1, view, {.timeout = 0s});
-    REQUIRE(got.wait_for(patience));
+    REQUIRE(got.wait_for(test_timeout));
     const pl::Buffer copy = b.allocate(view.size());
     const pl::Transfer early = rt.copy(view, copy);
     CHECK_FAILS(got.get(), timeout);

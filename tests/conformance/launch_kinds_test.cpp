@@ -144,7 +144,7 @@ TEST_CASE_FIXTURE(Pair, "a profile leaves out the launches before its start and 
   std::this_thread::sleep_for(a_while);
   const auto opened = std::chrono::steady_clock::now();
   before.open();
-  CHECK(time.wait_for(patience));
+  CHECK(time.wait_for(test_timeout));
   after.open();
   CHECK(time.get() <= std::chrono::steady_clock::now() - opened);
   a.sync();
@@ -162,7 +162,7 @@ TEST_CASE_FIXTURE(Pair, "a launch that races the end of a profile does not wait 
     pl::Future<void> last;
     for (int i = 0; i < 50; ++i) last = a.launch(add, {}, y, 1U, std::size_t{1});
     ender.join();
-    CHECK(last.wait_for(patience));
+    CHECK(last.wait_for(test_timeout));
     never.cancel();
   }
 }

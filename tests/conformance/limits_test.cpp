@@ -15,7 +15,7 @@ TEST_CASE("at the limit, with nothing draining, an operation fails and keeps its
   const pl::Buffer x = pair.a.allocate(4);
   const pl::Buffer y = pair.b.allocate(12);
   pair.a.fill(x, 5U).get();
-  const pl::TransferOptions bounded{.timeout = patience};
+  const pl::TransferOptions bounded{.timeout = test_timeout};
   pair.b.receive(1, y.slice(0, 4));
   pair.b.receive(1, y.slice(4, 4));
   CHECK_FAILS(pair.b.receive(1, y.slice(8, 4), bounded).get(), resource_limit, "pending_operations",
@@ -66,7 +66,8 @@ TEST_CASE("the bytes that queued writes hold are bounded") {
 TEST_CASE("the conflicts among queued operations are bounded") {
   const Pair pair({.pending_conflicts = 100});
   const pl::Buffer pool = pair.b.allocate(30);
-  for (std::uint64_t i = 0; i < 30; ++i) pair.b.receive(1, pool.slice(i, 1), {.timeout = patience});
+  for (std::uint64_t i = 0; i < 30; ++i)
+    pair.b.receive(1, pool.slice(i, 1), {.timeout = test_timeout});
   for (int i = 0; i < 4; ++i) CHECK_FALSE(pair.b.read(pool).wait_for(0s));
   CHECK_FAILS(pair.b.read(pool).get(), resource_limit, "pending_conflicts");
 }

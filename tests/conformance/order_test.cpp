@@ -116,7 +116,7 @@ TEST_CASE_FIXTURE(Stalling, "copies overlap compute, and do not queue behind ano
   a.sync();
   on_a.stall(x);
   const pl::Transfer blocked = rt.copy(x, y);
-  CHECK(rt.copy(other, z).wait_for(patience));
+  CHECK(rt.copy(other, z).wait_for(test_timeout));
   CHECK(download<unsigned>(z) == all(9));
   CHECK(download<unsigned>(other) == all(9));
   CHECK_FALSE(blocked.wait_for(0s));
@@ -126,7 +126,7 @@ TEST_CASE_FIXTURE(Stalling, "copies overlap compute, and do not queue behind ano
 TEST_CASE_FIXTURE(Stalling, "a launch settles without waiting for later ones") {
   const pl::Future<void> first = a.launch(add, {}, x, 1U, n);
   on_a.stall(x);
-  CHECK(first.wait_for(patience));
+  CHECK(first.wait_for(test_timeout));
 }
 
 TEST_CASE_FIXTURE(Stalling, "conflicts go by address and by bytes, not by handles") {
@@ -134,13 +134,13 @@ TEST_CASE_FIXTURE(Stalling, "conflicts go by address and by bytes, not by handle
   const pl::Buffer alias = node ? rt.open("y") : b.wrap(y.address(), y.size());
   b.receive(1, y.slice(8, 8));
   const pl::Future<pl::Bytes> overlapping = b.read(alias.slice(15, 2));
-  CHECK(b.read(alias.slice(0, 8)).wait_for(patience));
-  CHECK(b.fill(y.slice(17, 8), 'x').wait_for(patience));
+  CHECK(b.read(alias.slice(0, 8)).wait_for(test_timeout));
+  CHECK(b.fill(y.slice(17, 8), 'x').wait_for(test_timeout));
   // These pass all of y, but touch other bytes than the receive.
   CHECK(b.launch(assign, {}, pl::out(z), pl::in(y, y.slice(0, 4)), std::size_t{1})
-            .wait_for(patience));
+            .wait_for(test_timeout));
   CHECK(b.launch(assign, {}, pl::out(y, y.slice(0, 4)), pl::in(z), std::size_t{1})
-            .wait_for(patience));
+            .wait_for(test_timeout));
   CHECK_FALSE(overlapping.wait_for(a_while));
   a.send(1, upload(a, repeated(8, 0xee)));
   CHECK(equal(overlapping.get(), Data{std::byte{0xee}, std::byte{100}}));
@@ -148,12 +148,12 @@ TEST_CASE_FIXTURE(Stalling, "conflicts go by address and by bytes, not by handle
 
 TEST_CASE_FIXTURE(Stalling, "readers do not wait for each other") {
   b.send(1, y);
-  CHECK(b.launch(assign, {}, pl::out(z), pl::in(y), n).wait_for(patience));
-  CHECK(b.read(y).wait_for(patience));
+  CHECK(b.launch(assign, {}, pl::out(z), pl::in(y), n).wait_for(test_timeout));
+  CHECK(b.read(y).wait_for(test_timeout));
   CHECK_FALSE(b.launch(add, {}, y, 1U, n).wait_for(a_while));
 }
 
-TEST_CASE_FIXTURE(Pair, "A2: rounds of fill, transfer and check, with no wait on the host") {
+TEST_CASE_FIXTURE(Pair, "rounds of fill, transfer and check, with no wait on the host") {
   const std::size_t count = mib;
   const pl::Shape shape{.grid = 16, .block = 64};
   const pl::Kernel number = compile(a, "number");
@@ -175,7 +175,7 @@ TEST_CASE_FIXTURE(Pair, "A2: rounds of fill, transfer and check, with no wait on
   }
 }
 
-TEST_CASE_FIXTURE(Stalling, "A5: a dropped source is not reused while its send is queued") {
+TEST_CASE_FIXTURE(Stalling, "a dropped source is not reused while its send is queued") {
   on_a.stall(x, 1);
   const void* const address = x.address();
   a.send(1, x);

@@ -65,7 +65,7 @@ TEST_CASE_FIXTURE(Pair, "the n-th send of an id meets its n-th receive, and ids 
   CHECK(download<unsigned>(y) == std::vector{10U, 11U, 12U, 0U, 1U, 2U});
 }
 
-TEST_CASE_FIXTURE(Pair, "A4: unequal sizes fail both halves and write nothing") {
+TEST_CASE_FIXTURE(Pair, "unequal sizes fail both halves and write nothing") {
   const pl::Buffer y = upload(b, repeated(16, 1));
   const pl::Transfer sent = a.send(1, upload(a, repeated(12, 2)));
   const pl::Transfer got = b.receive(1, y);

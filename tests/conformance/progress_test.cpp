@@ -5,7 +5,7 @@ namespace {
 
 using namespace test;
 
-TEST_CASE_FIXTURE(Pair, "A6: both devices receive first, then send") {
+TEST_CASE_FIXTURE(Pair, "both devices receive first, then send") {
   const pl::Buffer into_a = a.allocate(mib);
   const pl::Buffer into_b = b.allocate(mib);
   a.receive(1, into_a);
@@ -16,7 +16,7 @@ TEST_CASE_FIXTURE(Pair, "A6: both devices receive first, then send") {
   CHECK(holds(into_b, noise(mib, 1)));
 }
 
-TEST_CASE_FIXTURE(Pair, "A7: a new kernel compiles and runs beside an unpaired receive") {
+TEST_CASE_FIXTURE(Pair, "a new kernel compiles and runs beside an unpaired receive") {
   const pl::Buffer y = b.allocate(8);
   b.receive(1, y);
   const pl::Kernel number = compile(b, "number");
@@ -27,8 +27,7 @@ TEST_CASE_FIXTURE(Pair, "A7: a new kernel compiles and runs beside an unpaired r
   CHECK(download<unsigned>(y) == std::vector{4U, 5U});
 }
 
-TEST_CASE_FIXTURE(Pair,
-                  "A9: 10,000 launches wait behind a receive whose partner needs this device") {
+TEST_CASE_FIXTURE(Pair, "10,000 launches wait behind a receive whose partner needs this device") {
   const pl::Kernel add = compile(a, "add");
   const pl::Buffer x = a.allocate(4);
   const pl::Buffer relay = b.allocate(4);
@@ -56,7 +55,7 @@ TEST_CASE_FIXTURE(Pair, "a long queue behind a running kernel does not block the
     if (keep) kept.push_back(launched);
   }
   CHECK_FALSE(first.wait_for(a_while));
-  CHECK(a.read(other).wait_for(patience));
+  CHECK(a.read(other).wait_for(test_timeout));
   latch.open();
   CHECK(download<unsigned>(x) == std::vector{3000U});
 }
@@ -114,8 +113,8 @@ TEST_CASE_FIXTURE(Pair, "a cancelled operation no longer holds back what only it
   const pl::Future<void> before = a.fill(x.slice(8, 4), 0);
   const pl::Future<void> still_held = a.fill(x.slice(0, 4), 0);
   bridge.cancel();
-  CHECK(before.wait_for(patience));
-  CHECK(a.fill(x.slice(12, 4), 0).wait_for(patience));
+  CHECK(before.wait_for(test_timeout));
+  CHECK(a.fill(x.slice(12, 4), 0).wait_for(test_timeout));
   const pl::Future<void> also_held = a.fill(x.slice(4, 4), 0);
   CHECK_FALSE(also_held.wait_for(a_while));
   CHECK_FALSE(still_held.wait_for(0s));

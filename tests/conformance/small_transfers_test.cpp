@@ -62,7 +62,7 @@ TEST_CASE_FIXTURE(Pair,
     a.send(i, x.slice(i * 64, 64));
     all.push_back(b.receive(i, y.slice(i * 64, i == 90 ? 63 : 64)));
   }
-  REQUIRE(all.back().wait_for(patience));
+  REQUIRE(all.back().wait_for(test_timeout));
   CHECK_FAILS(all[70].get(), dependency_failed);
   CHECK_FAILS(all[90].get(), size_mismatch);
   for (const std::uint64_t failed : {70U, 90U})

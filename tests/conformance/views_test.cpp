@@ -14,8 +14,8 @@ std::vector<unsigned> counting(std::size_t count) {
   return values;
 }
 
-TEST_CASE_FIXTURE(
-    Pair, "A11: a transpose and some columns arrive by index, with their neighbours intact") {
+TEST_CASE_FIXTURE(Pair,
+                  "a transpose and some columns arrive by index, with their neighbours intact") {
   for (const pl::TransferOptions& route : routes()) {
     const pl::Buffer x = upload(a, counting(128));
     std::vector expected(128, 777U);
@@ -28,7 +28,7 @@ TEST_CASE_FIXTURE(
   }
 }
 
-TEST_CASE_FIXTURE(Pair, "A12: adjacent blocks merge, and shuffled ones cost one kernel") {
+TEST_CASE_FIXTURE(Pair, "adjacent blocks merge, and shuffled ones cost one kernel") {
   constexpr std::uint64_t count = 65536;
   const std::uint64_t words = a.info().memory_bytes >> 35 != 0 && a.info().name != "host"
                                   ? 4096
@@ -63,7 +63,7 @@ TEST_CASE_FIXTURE(
   const pl::Buffer outgoing = pool.blocks(64, std::span(indices).last(100));
   const pl::Transfer got = a.receive(1, incoming);
   const pl::Buffer y = b.allocate(outgoing.size());
-  for (int i = 0; i < 3; ++i) REQUIRE(rt.copy(outgoing, y).wait_for(patience));
+  for (int i = 0; i < 3; ++i) REQUIRE(rt.copy(outgoing, y).wait_for(test_timeout));
   CHECK(rt.stats().view_uploads == (a.info().name == "host" ? 0 : 1));
   CHECK(holds(y.slice(64, 64), std::span(data).subspan(indices[101] * 64, 64)));
 
@@ -115,7 +115,7 @@ TEST_CASE("under a limit on multiprocessors, no copy waits for an unrelated kern
   const std::array views{rows(), rows(), rows()};
   latch.stall(pair.a.allocate(4));
   pair.a.fill(views[0], 0U);
-  CHECK(pair.rt.copy(views[1], views[2]).wait_for(patience));
+  CHECK(pair.rt.copy(views[1], views[2]).wait_for(test_timeout));
 }
 
 TEST_CASE_FIXTURE(Pair, "large views are packed in chunks, and pinned ones move too") {
@@ -164,7 +164,7 @@ TEST_CASE_FIXTURE(Pair, "columns of one matrix neither wait for each other nor s
   const auto column = [&](std::uint64_t index) { return matrix.strided({2}, {12}, 4, 4 * index); };
   const pl::Transfer got = a.receive(1, column(1));
   CHECK(a.launch(compile(a, "number"), {}, pl::out(matrix, column(0)), 8U, std::size_t{1})
-            .wait_for(patience));
+            .wait_for(test_timeout));
   rt.copy(column(0), column(2));
   CHECK(download<unsigned>(column(2)) == std::vector{8U, 4U});
   got.cancel();

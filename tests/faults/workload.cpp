@@ -40,11 +40,11 @@ class Books {
     }));
     for (const pl::Transfer& half : halves) half.cancel();
     for (const pl::Transfer& half : std::exchange(halves, {})) {
-      REQUIRE(half.wait_for(patience));
+      REQUIRE(half.wait_for(test_timeout));
       attempt([&] { half.get(); });
     }
     for (const auto& read : std::exchange(reads_, {})) {
-      REQUIRE(read.first.wait_for(patience));
+      REQUIRE(read.first.wait_for(test_timeout));
       attempt([&] { CHECK(equal(read.first.get(), read.second)); });
     }
   }

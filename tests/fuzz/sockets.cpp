@@ -21,7 +21,7 @@ class Caller {
   }
 
   /// Takes the type, error, kind, flags, serial, first, second, the body's count, and the body.
-  void say(std::uint8_t type, Numbers& in) {
+  void send_bytes(std::uint8_t type, Numbers& in) {
     std::string frame(1, static_cast<char>(type));
     for (int i = 0; i < 3; ++i) frame += static_cast<char>(in.number());
     const std::uint64_t serial = in.number();
@@ -34,7 +34,7 @@ class Caller {
       for (char& each : body) each = static_cast<char>(in.byte());
     }
     frame += wire::little(body.size(), 4) + wire::little(serial, 8) + places + body;
-    channel_&& type != wire::data ? void(channel_->write(frame)) : raw.say(frame);
+    channel_&& type != wire::data ? void(channel_->write(frame)) : raw.send_bytes(frame);
   }
 
   /// Skips the runtime's frames, up to and with the next of that type.
@@ -47,9 +47,10 @@ class Caller {
         frame = unread_.substr(0, 32);
         unread_.erase(0, 32 + pl::client::Header::of(frame).length);
       } else if (raw.has_news()) {
-        frame = raw.hear(32);
+        frame = raw.receive_bytes(32);
         if (frame.size() < 32) return false;
-        if (const std::size_t length = pl::client::Header::of(frame).length) (void)raw.hear(length);
+        if (const std::size_t length = pl::client::Header::of(frame).length)
+          (void)raw.receive_bytes(length);
       } else {
         std::this_thread::sleep_for(100us);
       }
@@ -101,16 +102,16 @@ void feed_frames(std::string_view input, bool is_seed) {
 
   for (bool is_in_step = true; !in.empty();) {
     if (const std::uint8_t code = in.byte(); code != await) {
-      caller.say(code < 224 ? code % 32 : code, in);
+      caller.send_bytes(code < 224 ? code % 32 : code, in);
     } else if (const std::uint8_t type = in.byte(); is_in_step) {
-      is_in_step = caller.hears(type, is_seed ? patience : 10ms);
+      is_in_step = caller.hears(type, is_seed ? test_timeout : 10ms);
       require(is_in_step || !is_seed, "a seed is not answered");
     }
   }
   caller.raw.hang_up();
   require(caller.raw.is_closed_on(), "the connection stays");
-  require(got.wait_for(patience) && message.wait_for(patience) && sent.wait_for(patience) &&
-              scattered.wait_for(patience),
+  require(got.wait_for(test_timeout) && message.wait_for(test_timeout) &&
+              sent.wait_for(test_timeout) && scattered.wait_for(test_timeout),
           "a future never settles");
   const bool has_arrived = !pl::attempt([&] { got.get(); });
   pl::attempt([&] { device.sync(); });
@@ -131,7 +132,7 @@ void feed_requests(std::string_view input, bool is_seed) {
                                            .cache_dir = cache.path("")},
                                .limits = {.client_memory_bytes = mib},
                                .allow_host_kernels = true});
-  const auto pipe = pl::client::dial(node.url(), {.timeout = patience});
+  const auto pipe = pl::client::dial(node.url(), {.timeout = test_timeout});
   std::string requests;
   std::uint64_t serial = 0;
   const auto add = [&](Type type, const std::string& body, std::uint64_t bulk_bytes = 0) {
@@ -144,7 +145,7 @@ void feed_requests(std::string_view input, bool is_seed) {
   };
   const auto wait_for_the_last = [&] {
     pipe->write(std::exchange(requests, {}));
-    const auto end = std::chrono::steady_clock::now() + 3 * patience;
+    const auto end = std::chrono::steady_clock::now() + 3 * test_timeout;
     // A read of very many repeated bytes is valid, and is not waited out.
     for (std::uint64_t taken = 0; taken < mib;) {
       const Header answer = Header::of(pipe->next(sizeof answer));
@@ -185,38 +186,42 @@ void feed_requests(std::string_view input, bool is_seed) {
 
 Target frames_target() {
   using namespace wire;
-  const auto say = [](int type, int kind, int serial, int first = 0, int second = 0,
-                      std::initializer_list<int> body = {}, int error = 0, int flags = 0) {
+  const auto send_bytes = [](int type, int kind, int serial, int first = 0, int second = 0,
+                             std::initializer_list<int> body = {}, int error = 0, int flags = 0) {
     return input_of(
                {type, error, kind, flags, serial, first, second, static_cast<int>(body.size())}) +
            input_of(body);
   };
-  const auto hear = [](int type) { return input_of({await, type}); };
+  const auto receive_bytes = [](int type) { return input_of({await, type}); };
   constexpr int whole = Numbers::power(Caller::segment_power);
-  const std::string on_socket = input_of({0}) + hear(set) + hear(set);
-  const std::string in_memory = input_of({1}) + hear(source) + hear(source);
+  const std::string on_socket = input_of({0}) + receive_bytes(set) + receive_bytes(set);
+  const std::string in_memory = input_of({1}) + receive_bytes(source) + receive_bytes(source);
   const auto offer_source = [&](int kind) {
-    return in_memory + say(offer, 0, 1, 1, 8) + say(source, kind, 1, 3, 0, {0}) + hear(ask) +
-           say(give, 0, 1) + hear(ask);
+    return in_memory + send_bytes(offer, 0, 1, 1, 8) + send_bytes(source, kind, 1, 3, 0, {0}) +
+           receive_bytes(ask) + send_bytes(give, 0, 1) + receive_bytes(ask);
   };
-  const std::string confirm = hear(pulled) + say(held, 0, 1) + hear(done);
-  return {feed_frames,
-          {on_socket + say(offer, 0, 1, 1, 8) + say(set, 0, 1) + hear(ready) +
-               input_of({data, 0, 0, 0, 1, 0, 0, 8}) + hear(done),
-           on_socket + say(paired, 0, 1) + say(ready, 0, 1) + hear(data) + say(done, 0, 1) +
-               say(refuse, 0, 2, 0, 0, {'a'}, 7) + say(message, 0, 1, 1, 0, {'a'}) + hear(done),
-           on_socket + say(offer, 0, 1, 9, 8) + say(withdraw, 0, 1, 0, 0, {'a'}, 8) +
-               say(ask_turns, 0, 0, 9) + hear(turns) + say(forget, 0, 2, 9) +
-               say(offer, 0, 3, 1, 7, {'a', 2, 4}) + hear(refuse),
-           offer_source(1) + say(give, 1, 2, 0, whole) + confirm + say(release, 0, 0, 3),
-           offer_source(2) + say(give, 0, 2, 0, 0, {1, 1, 3, 0, 4, 2, 16}) + hear(ask) +
-               say(give, 1, 3, 0, whole) + confirm,
-           offer_source(0) + say(give, 1, 2, 0, whole) + hear(ready) +
-               say(relayed, 0, 1, 0, 0, {0}) + confirm,
-           in_memory + say(ask, 0, 2, 0, 1) + hear(give) + say(ask, 2, 2, 0, 2) + hear(give) +
-               say(ready, 4, 2, 9) + say(pulled, 0, 2) + hear(held) + say(done, 0, 2),
-           in_memory + say(ask, 3, 1, 0, 1) + hear(give) + say(ready, 4, 1, 0, 0, {}, 0, 2) +
-               hear(relayed) + say(drained, 0, 0, 0, 0, {0}) + say(pulled, 0, 1) + hear(held)}};
+  const std::string confirm = receive_bytes(pulled) + send_bytes(held, 0, 1) + receive_bytes(done);
+  return {
+      feed_frames,
+      {on_socket + send_bytes(offer, 0, 1, 1, 8) + send_bytes(set, 0, 1) + receive_bytes(ready) +
+           input_of({data, 0, 0, 0, 1, 0, 0, 8}) + receive_bytes(done),
+       on_socket + send_bytes(paired, 0, 1) + send_bytes(ready, 0, 1) + receive_bytes(data) +
+           send_bytes(done, 0, 1) + send_bytes(refuse, 0, 2, 0, 0, {'a'}, 7) +
+           send_bytes(message, 0, 1, 1, 0, {'a'}) + receive_bytes(done),
+       on_socket + send_bytes(offer, 0, 1, 9, 8) + send_bytes(withdraw, 0, 1, 0, 0, {'a'}, 8) +
+           send_bytes(ask_turns, 0, 0, 9) + receive_bytes(turns) + send_bytes(forget, 0, 2, 9) +
+           send_bytes(offer, 0, 3, 1, 7, {'a', 2, 4}) + receive_bytes(refuse),
+       offer_source(1) + send_bytes(give, 1, 2, 0, whole) + confirm + send_bytes(release, 0, 0, 3),
+       offer_source(2) + send_bytes(give, 0, 2, 0, 0, {1, 1, 3, 0, 4, 2, 16}) + receive_bytes(ask) +
+           send_bytes(give, 1, 3, 0, whole) + confirm,
+       offer_source(0) + send_bytes(give, 1, 2, 0, whole) + receive_bytes(ready) +
+           send_bytes(relayed, 0, 1, 0, 0, {0}) + confirm,
+       in_memory + send_bytes(ask, 0, 2, 0, 1) + receive_bytes(give) + send_bytes(ask, 2, 2, 0, 2) +
+           receive_bytes(give) + send_bytes(ready, 4, 2, 9) + send_bytes(pulled, 0, 2) +
+           receive_bytes(held) + send_bytes(done, 0, 2),
+       in_memory + send_bytes(ask, 3, 1, 0, 1) + receive_bytes(give) +
+           send_bytes(ready, 4, 1, 0, 0, {}, 0, 2) + receive_bytes(relayed) +
+           send_bytes(drained, 0, 0, 0, 0, {0}) + send_bytes(pulled, 0, 1) + receive_bytes(held)}};
 }
 
 Target requests_target() {

@@ -61,7 +61,7 @@ void run_programs(int count, const Scope& scope, const World& world) {
   for (std::uint64_t seed = first; seed < end; ++seed) {
     if (seed == first || seed % programs_per_world == 0) world.open(seed / programs_per_world);
     const Program program = generate(seed, scope);
-    const History history = world.play(program, test::patience);
+    const History history = world.play(program, test::test_timeout);
     if (const std::string fault = judge(program, history); !fault.empty()) {
       print_failure("The reference rejects this", fault, program, history);
       print_shortened(program, world);

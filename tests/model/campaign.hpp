@@ -15,7 +15,7 @@ namespace model {
 struct World {
   /// Ends those that are open, and opens the ones for that number.
   std::function<void(std::uint64_t number)> open;
-  std::function<History(const Program&, std::chrono::seconds patience)> play;
+  std::function<History(const Program&, std::chrono::seconds test_timeout)> play;
 };
 
 /// Some of them so low that small programs take the slow ways.

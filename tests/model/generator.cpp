@@ -29,7 +29,7 @@ class Generator {
 
   Program run() {
     const std::size_t length = 10 + pick(80);
-    const std::size_t closing = closes_ ? length / 2 + pick(length / 2) : most_steps;
+    const std::size_t closing = closes_ ? length / 2 + pick(length / 2) : max_steps;
     while (program_.size() < closing && program_.size() < length) act();
     if (closes_) begin(Kind::close, pick(program_.places.size()));
     while (program_.size() < length) act();

@@ -56,9 +56,9 @@ Cell summarise(std::span<const std::uint32_t> words) {
 
 class Player::Performance {
  public:
-  Performance(Player& player, const Program& program, std::chrono::seconds patience,
+  Performance(Player& player, const Program& program, std::chrono::seconds test_timeout,
               History& history)
-      : player_(player), program_(program), patience_(patience), history_(history) {
+      : player_(player), program_(program), timeout_(test_timeout), history_(history) {
     for (std::size_t i = 0; i < allocations_.size(); ++i) {
       if (!is_own(i / allocations_per_place)) continue;
       std::vector<std::uint32_t> words(cells_per_allocation * program.grain);
@@ -210,7 +210,7 @@ class Player::Performance {
     const pl::Device where = device(step.place);
     const pl::Stream stream = step.on_stream ? pl::Stream(nullptr) : pl::Stream();
     pl::TransferOptions options{.stream = stream, .peer = step.remote ? player_.peer_ : ""};
-    options.timeout = step.timeout.value_or(3 * patience_);
+    options.timeout = step.timeout.value_or(3 * timeout_);
     if (step.staged) options.route = pl::Route::staged;
     const std::size_t count = to.size() / 4;
     const std::uint64_t id = player_.first_id_ + step.id;
@@ -266,7 +266,7 @@ class Player::Performance {
 
   bool await(std::size_t at) {
     if (!futures_[at].wait_for) return false;
-    if (futures_[at].wait_for(hung_ ? 0s : patience_)) {
+    if (futures_[at].wait_for(hung_ ? 0s : timeout_)) {
       history_.steps[at].known_settled = std::min(history_.steps[at].known_settled, now());
       return true;
     }
@@ -280,14 +280,14 @@ class Player::Performance {
 
   Player& player_;
   const Program& program_;
-  const std::chrono::seconds patience_;
+  const std::chrono::seconds timeout_;
   History& history_;
   const Outlook outlook_ = foresee(program_);
   const bool closes_ = program_.closing().has_value();
-  std::array<pl::Buffer, most_places * allocations_per_place> allocations_;
-  std::array<Future, most_steps> futures_;
-  std::array<std::atomic<bool>, most_steps> called_{};
-  std::array<std::atomic<int>, most_steps> rivals_{};
+  std::array<pl::Buffer, max_places * allocations_per_place> allocations_;
+  std::array<Future, max_steps> futures_;
+  std::array<std::atomic<bool>, max_steps> called_{};
+  std::array<std::atomic<int>, max_steps> rivals_{};
   std::atomic<bool> hung_{false};
 };
 
@@ -298,9 +298,9 @@ Player::Player(peerlane::Runtime runtime, std::size_t number, std::string peer)
       add_(test::compile(runtime_.device(0), "add")),
       assign_(test::compile(runtime_.device(0), "assign")) {}
 
-History Player::play(const Program& program, std::chrono::seconds patience) {
+History Player::play(const Program& program, std::chrono::seconds test_timeout) {
   History history;
-  Performance(*this, program, patience, history).run();
+  Performance(*this, program, test_timeout, history).run();
   first_id_ += ids;
   const auto is_empty = [&] {
     const pl::Stats stats = runtime_.stats();

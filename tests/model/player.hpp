@@ -17,8 +17,8 @@ class Player {
   explicit Player(peerlane::Runtime runtime, std::size_t number = 0, std::string peer = {});
 
   /// Makes its calls, sees that all has settled that can, cancels the rest, and drops everything.
-  /// What takes longer than `patience` has hung.
-  History play(const Program& program, std::chrono::seconds patience);
+  /// What takes longer than `test_timeout` has hung.
+  History play(const Program& program, std::chrono::seconds test_timeout);
 
  private:
   class Performance;

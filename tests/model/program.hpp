@@ -19,16 +19,16 @@ namespace model {
 
 // A program uses up to four devices, its *places*. Each has three allocations of 16 *cells*, and
 // cells are numbered through all of them. A cell is `Program::grain` words of 32 bits.
-inline constexpr std::size_t most_places = 4;
+inline constexpr std::size_t max_places = 4;
 inline constexpr std::size_t allocations_per_place = 3;
 inline constexpr std::size_t cells_per_allocation = 16;
 inline constexpr std::size_t cells_per_place = allocations_per_place * cells_per_allocation;
-inline constexpr std::size_t most_steps = 128;
+inline constexpr std::size_t max_steps = 128;
 inline constexpr std::size_t ids = 6;
 /// So many programs in a row share their runtimes, which the last of them closes early.
 inline constexpr std::uint64_t programs_per_world = 16;
 
-using Steps = std::bitset<most_steps>;
+using Steps = std::bitset<max_steps>;
 using Time = std::chrono::steady_clock::time_point;
 
 /// The first `count` of an array.
@@ -97,7 +97,7 @@ struct Step {
 /// Steps that share an allocation, or an id and a side, are called in this order, unless they race.
 /// So are the cancels and waits of a step that writes an alias, which may end its mark.
 /// All others are called as their threads get to them.
-struct Program : List<Step, most_steps> {
+struct Program : List<Step, max_steps> {
   struct Place {
     std::size_t runtime = 0;
     std::size_t device = 0;
@@ -112,7 +112,7 @@ struct Program : List<Step, most_steps> {
 
   std::uint64_t seed = 0;
   std::size_t grain = 1;
-  List<Place, most_places> places;
+  List<Place, max_places> places;
 };
 
 /// What programs may use.
@@ -163,9 +163,9 @@ struct History {
   /// Takes over what concerns the steps and places of that runtime.
   void merge(const History& other, const Program& program, std::size_t runtime);
 
-  std::array<Outcome, most_steps> steps{};
+  std::array<Outcome, max_steps> steps{};
   /// Whether a last `sync()` threw.
-  std::array<bool, most_places> sync_failed{};
+  std::array<bool, max_places> sync_failed{};
   /// A hang or a leak.
   Text complaint{};
 };

@@ -15,7 +15,7 @@ using peerlane::Errc;
 using peerlane::Route;
 using Kind = Step::Kind;
 
-constexpr std::size_t nobody = most_steps;
+constexpr std::size_t nobody = max_steps;
 
 /// Where a cell's contents come from.
 struct Origin {
@@ -29,7 +29,7 @@ struct Relations {
   Relations(const Program& program, const std::vector<std::size_t>& order,
             const History* history = nullptr) {
     partner.fill(nobody);
-    std::vector<Origin> origins(most_places * cells_per_place);
+    std::vector<Origin> origins(max_places * cells_per_place);
     for (std::size_t cell = 0; cell < origins.size(); ++cell) origins[cell].index = cell;
     std::vector<Steps> readers(origins.size());
     std::vector<Steps> writers(origins.size());
@@ -97,10 +97,10 @@ struct Relations {
     return found[at] || (partner[at] != nobody && found[partner[at]]);
   }
 
-  std::array<std::vector<Origin>, most_steps> inputs;
-  std::array<std::vector<Origin>, most_steps> overwritten;
-  std::array<Steps, most_steps> conflicts;
-  std::array<std::size_t, most_steps> partner{};
+  std::array<std::vector<Origin>, max_steps> inputs;
+  std::array<std::vector<Origin>, max_steps> overwritten;
+  std::array<Steps, max_steps> conflicts;
+  std::array<std::size_t, max_steps> partner{};
   std::map<std::pair<std::size_t, bool>, std::deque<std::size_t>> unpaired;
 };
 
@@ -281,7 +281,7 @@ class Judge {
   }
 
   [[nodiscard]] std::string fault_of_syncs() const {
-    std::array<bool, most_places> unseen{};
+    std::array<bool, max_places> unseen{};
     for (std::size_t at = 0; at < program_.size(); ++at) {
       if (failed_[at] && program_[at].drops_future) unseen.at(program_[at].place) = true;
     }
@@ -293,7 +293,7 @@ class Judge {
   const History& history_;
   const Relations relations_;
   const std::size_t close_ = program_.closing().value_or(nobody);
-  std::array<std::optional<Errc>, most_steps> errors_{};
+  std::array<std::optional<Errc>, max_steps> errors_{};
   Steps failed_;
   Steps explained_;
   std::map<std::pair<std::size_t, std::size_t>, std::optional<Cell>> contents_;
@@ -307,7 +307,7 @@ Outlook foresee(const Program& program) {
   Outlook outlook;
   for (const std::vector<std::size_t>& order : orders_of(program)) {
     const Relations relations(program, order);
-    std::array<std::size_t, most_steps> own{};
+    std::array<std::size_t, max_steps> own{};
     for (std::size_t at = 0; at < program.size(); ++at) {
       const Step& step = program[at];
       own[at] = step.is_half() ? std::max(at, relations.partner[at]) : at;

@@ -11,10 +11,10 @@ namespace model {
 
 /// What is certain of a program before it runs.
 struct Outlook {
-  static constexpr std::size_t never = most_steps;
+  static constexpr std::size_t never = max_steps;
 
   /// By position: the last step that must have been called for this one to settle.
-  std::array<std::size_t, most_steps> needs{};
+  std::array<std::size_t, max_steps> needs{};
   /// Halves that may wait until they are cancelled. All else settles once they have been.
   Steps stuck;
 };

@@ -11,11 +11,11 @@ inline pl::node::Config config_with(const pl::node::NodeLimits& limits = {}) {
 
 inline pl::Runtime connect(const LocalNode& node, const std::string& name,
                            const std::string& space = "") {
-  return pl::connect(node.url(), {.timeout = 3 * patience, .name = name, .space = space});
+  return pl::connect(node.url(), {.timeout = 3 * test_timeout, .name = name, .space = space});
 }
 
 inline std::string next_message(const pl::Runtime& rt, std::uint64_t id) {
-  const pl::Bytes bytes = rt.receive_message(id, {.timeout = patience}).get();
+  const pl::Bytes bytes = rt.receive_message(id, {.timeout = test_timeout}).get();
   return {bytes.as<char>().begin(), bytes.as<char>().end()};
 }
 

@@ -40,7 +40,7 @@ class Requests(NodeCase):
         self.assertEqual(client.call("read", 0, [z]), large)
         self.assertEqual(client.call("close"), b"")
 
-    def test_c11_tcp_needs_the_secret_and_silence_is_dropped(self):
+    def test_tcp_needs_the_secret_and_silence_is_dropped(self):
         (self.folder / "secret").write_bytes(b"correct horse\r\n")
         listen = ["unix:node.sock", "tcp://127.0.0.1:0"]
         node = self.start(listen=listen, secret_file="secret", limits={"peer_timeout": "300ms"})
@@ -140,7 +140,7 @@ class Requests(NodeCase):
         reader.wait(filled)
         self.assertEqual(reader.call("read", 0, [(last[0], x[2] - 6, 6)]), b"wwrrrr")
 
-    def test_c11_by_default_only_its_unix_socket_listens(self):
+    def test_by_default_only_its_unix_socket_listens(self):
         file = self.folder / "least.json"
         file.write_text('{"devices": ["host"], "listen": ["unix:least.sock"]}')
         node = self.start(file)
@@ -154,7 +154,7 @@ class Requests(NodeCase):
         with self.fails("unauthorized", "allow_host_kernels"):
             self.connect(node.url).compile(0, ADD, "add")
 
-    def test_c12_what_a_client_does_not_hold_is_refused(self):
+    def test_what_a_client_does_not_hold_is_refused(self):
         node = self.start()
         client, other = self.connect(node.url), self.connect(node.url)
         x, freed = client.allocate(0, 64), client.allocate(0, 64)

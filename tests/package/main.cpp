@@ -2,7 +2,7 @@
 
 #include <cstdio>
 
-#if __has_include("base/service.hpp") || defined(PEERLANE_HAS_CUDA) || defined(FMT_SHARED)
+#if __has_include("runtime/service.hpp") || defined(PEERLANE_HAS_CUDA) || defined(FMT_SHARED)
 #error "peerlane's own settings have reached its user"
 #endif
 

@@ -28,17 +28,17 @@ TEST_CASE("start order does not matter, nor does both sides calling at once") {
       return rt;
     };
     const pl::Runtime one = start("a", "b");
-    const auto early = one.send_message(1, noise(3, 1), {.peer = "b", .timeout = patience});
+    const auto early = one.send_message(1, noise(3, 1), {.peer = "b", .timeout = test_timeout});
     std::this_thread::sleep_for(round % 4 * 1ms);
     const pl::Runtime two = start("b", "a");
-    CHECK(equal(two.receive_message(1, {.peer = "a", .timeout = patience}).get(), noise(3, 1)));
+    CHECK(equal(two.receive_message(1, {.peer = "a", .timeout = test_timeout}).get(), noise(3, 1)));
     CHECK(arrives(two, "b", one, "a"));
     early.get();
   }
   CHECK(std::filesystem::is_empty(scratch.path("")));
 }
 
-TEST_CASE("C11: nothing listens unless asked, and TCP needs the secret") {
+TEST_CASE("nothing listens unless asked, and TCP needs the secret") {
   const std::size_t descriptors = count_own("fd");
   const pl::Runtime plain({.devices = {"host"}, .name = "a"});
   CHECK((plain.address().empty() && count_own("fd") == descriptors));

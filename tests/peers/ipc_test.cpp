@@ -106,19 +106,18 @@ TEST_CASE_FIXTURE(Linked, "a pull that has not begun is dropped when its receive
   one.send_message(0, {}, {.peer = "b"}).get();
   const auto& [last, got] = all.back();
   const bool was_in_time = got.cancel() && !all[8].second.wait_for(0s);
-  REQUIRE(got.wait_for(patience));
+  REQUIRE(got.wait_for(test_timeout));
   last.clear_failure();
   if (!was_in_time || !b.info().uuid.empty()) return skip("the copies were too quick");
   CHECK(holds(last, repeated(8, 0)));
 }
 
-TEST_CASE_FIXTURE(Linked, "C4: 45 MiB from offset 7 MiB of the application's chunks in a row") {
+TEST_CASE_FIXTURE(Linked, "45 MiB from offset 7 MiB of the application's chunks in a row") {
   const pl::Buffer x = wrap_new(a, noise(60 * mib, 1), true);
   CHECK(carry(x.slice(7 * mib, 45 * mib), b.allocate(45 * mib)).route == pl::Route::ipc);
 }
 
-TEST_CASE(
-    "C6: memory that cannot be exported is relayed in bounded memory, and that is said once") {
+TEST_CASE("memory that cannot be exported is relayed in bounded memory, and that is said once") {
   const Linked peers([](pl::RuntimeOptions& options) { options.limits.staging_bytes = 2 * mib; });
   const Data data = noise(9 * mib + 1, 1);
   const pl::Buffer wrapped = wrap_new(peers.a, data);
@@ -151,13 +150,13 @@ TEST_CASE(
   }
 }
 
-TEST_CASE_FIXTURE(Parent, "C7: it works where a process may not reach into another") {
+TEST_CASE_FIXTURE(Parent, "it works where a process may not reach into another") {
   const auto child = start("b", "confined");
   const auto report = echoes("b", noise(3 * mib, 1));
   CHECK((report && is_mapped(*report)));
 }
 
-TEST_CASE("C8: memory that is freed and made again is never stale, and its mappings go") {
+TEST_CASE("memory that is freed and made again is never stale, and its mappings go") {
   const Setting quiet("PEERLANE_LOG", "error");
   const Linked peers([](pl::RuntimeOptions& options) { options.limits.ipc_mappings = 8; });
   const pl::Buffer y = peers.b.allocate(4096);
@@ -245,7 +244,7 @@ TEST_CASE("a side that has turned it off, or is of another kind, is reached by i
   CHECK((report.route == pl::Route::tcp && says(report, "a GPU and a host device")));
 }
 
-TEST_CASE_FIXTURE(Parent, "C9: GPUs are matched by UUID, in whatever order a process sees them") {
+TEST_CASE_FIXTURE(Parent, "GPUs are matched by UUID, in whatever order a process sees them") {
   if (pl::environment("PEERLANE_SIM_GPUS").empty()) return skip("it needs the simulated driver");
   // The child takes its cuda:1, and this process card 0.
   for (const auto& [cards, route, words] : {std::tuple("10", pl::Route::ipc, "maps the source"),

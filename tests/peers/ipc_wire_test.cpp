@@ -22,9 +22,11 @@ struct Neighbour {
     REQUIRE(write(file.get(), std::string(page, 'x').data(), page) == static_cast<ssize_t>(page));
   }
 
-  void say(const std::string& bytes) const { REQUIRE(channel->write(bytes) == bytes.size()); }
+  void send_bytes(const std::string& bytes) const {
+    REQUIRE(channel->write(bytes) == bytes.size());
+  }
 
-  std::string hear() {
+  std::string receive_bytes() {
     REQUIRE(eventually([&] {
       channel->read(unread);
       return unread.size() >= 32;
@@ -36,21 +38,21 @@ struct Neighbour {
 
   /// Offers 8 bytes of that kind of source, and names its device.
   void offer_source(char kind, std::uint64_t offset) {
-    say(header(offer, 0, 1, 5, 8) + with_kind(header(source, 1, 1, 3, offset), kind) + '\0');
-    REQUIRE(hear() == header(paired, 0, 1));
-    REQUIRE(hear() == header(ask, 0, 1, 0, 1));
-    say(header(give, 0, 1));
+    send_bytes(header(offer, 0, 1, 5, 8) + with_kind(header(source, 1, 1, 3, offset), kind) + '\0');
+    REQUIRE(receive_bytes() == header(paired, 0, 1));
+    REQUIRE(receive_bytes() == header(ask, 0, 1, 0, 1));
+    send_bytes(header(give, 0, 1));
   }
 
   void give_layout(const std::string& layout) {
-    REQUIRE(hear() == with_kind(header(ask, 0, 1, 3, 2), 2));
-    say(header(give, layout.size(), 2) + layout);
+    REQUIRE(receive_bytes() == with_kind(header(ask, 0, 1, 3, 2), 2));
+    send_bytes(header(give, layout.size(), 2) + layout);
   }
 
   void give_segment(std::uint64_t ticket, std::uint64_t bytes = page) {
-    REQUIRE(hear() == with_kind(header(ask, 0, 1, 3, ticket), 1));
+    REQUIRE(receive_bytes() == with_kind(header(ask, 0, 1, 3, ticket), 1));
     channel->socket().send(ticket, &file);
-    say(with_kind(header(give, 0, ticket, 0, bytes), 1));
+    send_bytes(with_kind(header(give, 0, ticket, 0, bytes), 1));
   }
 
   Raw raw;
@@ -77,15 +79,15 @@ TEST_CASE_FIXTURE(ListeningHost,
     const pl::Transfer got = receive();
     other.offer_source(1, page - 8);
     other.give_segment(2);
-    CHECK(other.hear() == with_kind(header(ready, 0, 1, 9, 4), 4));
-    CHECK(other.hear() == header(pulled, 0, 1));
+    CHECK(other.receive_bytes() == with_kind(header(ready, 0, 1, 9, 4), 4));
+    CHECK(other.receive_bytes() == header(pulled, 0, 1));
     CHECK_FALSE(got.wait_for(a_while));
     if (ending == "held") {
-      other.say(header(held, 0, 1));
-      CHECK(other.hear() == header(done, 0, 1));
+      other.send_bytes(header(held, 0, 1));
+      CHECK(other.receive_bytes() == header(done, 0, 1));
       CHECK(holds(y, repeated(8, 'x')));
     } else if (ending == "withdraw") {
-      other.say(header(withdraw, 0, 1, 0, 0, 8));
+      other.send_bytes(header(withdraw, 0, 1, 0, 0, 8));
       CHECK_FAILS(got.get(), cancelled);
     }
     other.raw.hang_up();
@@ -111,7 +113,7 @@ TEST_CASE_FIXTURE(ListeningHost, "a source that lies outside its segments closes
   };
   const auto frames = [](std::string bytes) {
     return [bytes = std::move(bytes)](Neighbour& other) {
-      other.say(header(offer, 0, 1, 5, 8) + bytes);
+      other.send_bytes(header(offer, 0, 1, 5, 8) + bytes);
     };
   };
   const std::vector<std::function<void(Neighbour&)>> faults{
@@ -133,7 +135,7 @@ TEST_CASE_FIXTURE(ListeningHost, "a source that lies outside its segments closes
       frames(header(drained, 1, 0, 0, 64) + '\0'),
       frames(header(source, 0, 1)),
       frames(header(data, 8, 1) + "12345678"),
-      [](Neighbour& other) { other.raw.say(header(offer, 0, 1, 5, 8)); }};
+      [](Neighbour& other) { other.raw.send_bytes(header(offer, 0, 1, 5, 8)); }};
   for (std::size_t i = 0; i < faults.size(); ++i) {
     CAPTURE(i);
     Neighbour other(path);
@@ -153,10 +155,10 @@ TEST_CASE_FIXTURE(ListeningHost, "a segment that is shorter than was said is not
   const pl::Transfer got = receive();
   other.offer_source(1, 0);
   other.give_segment(2, 2 * page);
-  CHECK(other.hear() == with_kind(header(ask, 0, 1, 0, 3), 3));
-  other.say(header(give, 0, 3, 0, 0, 13));
-  CHECK(other.hear() == header(ready, 0, 1, 8));
-  other.raw.say(header(data, 8, 1) + "yyyyyyyy");
+  CHECK(other.receive_bytes() == with_kind(header(ask, 0, 1, 0, 3), 3));
+  other.send_bytes(header(give, 0, 3, 0, 0, 13));
+  CHECK(other.receive_bytes() == header(ready, 0, 1, 8));
+  other.raw.send_bytes(header(data, 8, 1) + "yyyyyyyy");
   CHECK(holds(y, repeated(8, 'y')));
 }
 
@@ -167,18 +169,19 @@ TEST_CASE_FIXTURE(ListeningHost, "random frames in shared memory never harm the 
     Neighbour other(path);
     const pl::Transfer got = receive();
     const pl::Transfer sent = device.send(5, device.allocate(8), {.peer = "0"});
-    other.say(header(offer, 0, 1, 5, 8));
+    other.send_bytes(header(offer, 0, 1, 5, 8));
     for (int count = 0; count < 4; ++count) {
       const auto type =
           static_cast<std::uint8_t>(random() % 3 == 0 ? 7 + random() % 4 : 15 + random() % 11);
       const std::uint64_t length =
           type >= source && type <= drained && type != release ? random() % 2 : 0;
-      other.say(with_kind(header(type, length, 1, random() % 4, random() % 3),
-                          static_cast<char>(random() % 6)) +
-                std::string(length, '\0'));
+      other.send_bytes(with_kind(header(type, length, 1, random() % 4, random() % 3),
+                                 static_cast<char>(random() % 6)) +
+                       std::string(length, '\0'));
     }
     other.raw.hang_up();
-    REQUIRE((other.raw.is_closed_on() && got.wait_for(patience) && sent.wait_for(patience)));
+    REQUIRE(
+        (other.raw.is_closed_on() && got.wait_for(test_timeout) && sent.wait_for(test_timeout)));
     (void)mismatch([&] { device.sync(); }, pl::Errc::peer_lost);
   }
   CHECK(arrives(rt, "a", bystander, "b"));

@@ -49,7 +49,7 @@ int all_to_all(const pl::Runtime& rt, std::uint64_t rank, const std::string& fol
     std::vector<pl::Transfer> sent;
     for (const std::uint64_t other : others) {
       const pl::TransferOptions options{.peer = std::to_string(other),
-                                        .timeout = pl::Timeout::unless_lost(5 * patience)};
+                                        .timeout = pl::Timeout::unless_lost(5 * test_timeout)};
       const pl::Buffer y = device.allocate(size_of(round));
       got.emplace_back(y, device.receive(0, y, options));
       sent.push_back(
@@ -66,7 +66,7 @@ int all_to_all(const pl::Runtime& rt, std::uint64_t rank, const std::string& fol
       }
     }
     if (rank == victim && round == 1) pl::write_file(folder + "running", "");
-    if (rank == victim && round == 9) std::this_thread::sleep_for(5 * patience);
+    if (rank == victim && round == 9) std::this_thread::sleep_for(5 * test_timeout);
     if (round == 19) return others.size() == count - 2 ? 0 : 4;
   }
 }
@@ -113,7 +113,7 @@ int play(const std::vector<std::string>& words) {
                              .limits = usual_limits(),
                              .name = words[2],
                              .secret = secret,
-                             .peer_timeout = patience};
+                             .peer_timeout = test_timeout};
   if (words[1] == "exit") exit_while_busy(options, 10ms + std::stoi(words[3]) * 1ms);
   if (words[1] == "confined") confine();
   if (words[1] != "rank") {

@@ -30,13 +30,13 @@ TEST_CASE_FIXTURE(Linked, "a receive_message that times out or is cancelled take
       return two.receive_message(1, {sender, timeout});
     };
     for (int poll = 0; poll < 3; ++poll) CHECK_FAILS(receive(1ms).get(), timeout);
-    CHECK(pl::detail::Handles::ticket(receive(patience)).cancel());
+    CHECK(pl::detail::Handles::ticket(receive(test_timeout)).cancel());
     CHECK(two.stats().failed_turns == 0);
     for (const unsigned seed : {1U, 2U})
       source.send_message(1, noise(9, seed), {.peer = "b"}).get();
-    const pl::Bytes first = receive(patience).get();
+    const pl::Bytes first = receive(test_timeout).get();
     pl::detail::Handles::service(two).put_back(1, sender, first);
-    for (const unsigned seed : {1U, 2U}) CHECK(equal(receive(patience).get(), noise(9, seed)));
+    for (const unsigned seed : {1U, 2U}) CHECK(equal(receive(test_timeout).get(), noise(9, seed)));
   }
 }
 

@@ -12,7 +12,7 @@ struct Order {
   model::Text address{};  ///< If there is one, open a runtime that calls it; else play.
   std::uint64_t world = 0;
   model::Program program{};
-  std::chrono::seconds patience{};
+  std::chrono::seconds test_timeout{};
 };
 
 template <class Plain>
@@ -31,11 +31,11 @@ pl::RuntimeOptions options_in(std::uint64_t world, const std::string& device, co
           .limits = model::limits_for(world, usual_limits()),
           .name = name,
           .secret = secret,
-          .peer_timeout = 3 * patience};
+          .peer_timeout = 3 * test_timeout};
 }
 
 TEST_CASE("random programs keep the promises across processes") {
-  const Parent parent{.rt = pl::Runtime(Parent::options(3 * patience))};
+  const Parent parent{.rt = pl::Runtime(Parent::options(3 * test_timeout))};
   const std::unique_ptr<Child> child = parent.start("b", "model");
   std::optional<model::Player> player;
   const auto open = [&](std::uint64_t world) {
@@ -48,7 +48,7 @@ TEST_CASE("random programs keep the promises across processes") {
     player.emplace(std::move(rt), 0, "b");
   };
   const auto play = [&](const model::Program& program, std::chrono::seconds limit) {
-    tell(parent.rt, "b", Order{.program = program, .patience = limit});
+    tell(parent.rt, "b", Order{.program = program, .test_timeout = limit});
     model::History history = player->play(program, limit);
     history.merge(hear<model::History>(parent.rt, "b"), program, 1);
     return history;
@@ -63,7 +63,7 @@ void test::play_programs(const pl::Runtime& rt, const std::string& device) {
   for (std::optional<model::Player> player;;) {
     const auto order = hear<Order>(rt, "a");
     if (order.address[0] == '\0' && player) {
-      tell(rt, "a", player->play(order.program, order.patience));
+      tell(rt, "a", player->play(order.program, order.test_timeout));
       continue;
     }
     player.reset();

@@ -39,7 +39,7 @@ bool is_reached_at(const char* address) {
   if (mismatch([&] { two.emplace(options); }, pl::Errc::unavailable).empty()) return false;
   const pl::Runtime one({.devices = {"host"}, .name = "a", .secret = secret});
   one.add_peer("b", two->address());
-  one.send_message(1, {}, {.peer = "b", .timeout = patience}).get();
+  one.send_message(1, {}, {.peer = "b", .timeout = test_timeout}).get();
   CHECK(arrives(one, "a", *two, "b"));
   return true;
 }

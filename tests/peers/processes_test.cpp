@@ -12,7 +12,7 @@ namespace {
 
 using namespace test;
 
-TEST_CASE_FIXTURE(Parent, "C5: a peer that is killed or ends fails its halves alone") {
+TEST_CASE_FIXTURE(Parent, "a peer that is killed or ends fails its halves alone") {
   const auto bystander = start("c");
   const Data data = noise(8 * mib, 1);
   const pl::Buffer x = upload(device, data);
@@ -30,9 +30,9 @@ TEST_CASE_FIXTURE(Parent, "C5: a peer that is killed or ends fails its halves al
     if (copying) all[1].get();
     number != 0 ? child->signal(number) : void(rt.send_message(1, {}, {.peer = "b"}));
     CHECK(echoes("c", data));
-    REQUIRE(unpaired.wait_for(patience));
+    REQUIRE(unpaired.wait_for(test_timeout));
     CHECK_FAILS(unpaired.get(), peer_lost, "'b'");
-    for (const pl::Transfer& each : all) CHECK(each.wait_for(patience));
+    for (const pl::Transfer& each : all) CHECK(each.wait_for(test_timeout));
     if (number == 0) CHECK(child->wait() == 0);
   }
   CHECK_FAILS(device.send(1, x, {.peer = "b"}).get(), peer_lost, "'b'");
@@ -99,8 +99,8 @@ TEST_CASE_FIXTURE(Parent, "a timeout and a close do not wait for a stopped peer"
   CHECK_FAILS(got.get(), shutting_down);
 }
 
-TEST_CASE_FIXTURE(
-    Parent, "C10: small sends resume after a restart, and descriptors and threads stay flat") {
+TEST_CASE_FIXTURE(Parent,
+                  "small sends resume after a restart, and descriptors and threads stay flat") {
   const auto count =
       static_cast<std::uint64_t>(scaled(usual_route() == pl::Route::ipc ? 34000 : 2000));
   const pl::Buffer x = upload(device, noise(64, 1));

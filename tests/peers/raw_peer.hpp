@@ -62,7 +62,7 @@ class Raw {
   explicit Raw(const std::string& path) {
     sockaddr_un address{.sun_family = AF_UNIX, .sun_path = {}};
     path.copy(address.sun_path, sizeof address.sun_path - 1);
-    const timeval limit{.tv_sec = patience.count(), .tv_usec = 0};
+    const timeval limit{.tv_sec = test_timeout.count(), .tv_usec = 0};
     setsockopt(socket_, SOL_SOCKET, SO_RCVTIMEO, &limit, sizeof limit);
     REQUIRE(connect(socket_, reinterpret_cast<const sockaddr*>(&address), sizeof address) == 0);
   }
@@ -70,7 +70,7 @@ class Raw {
   Raw& operator=(const Raw&) = delete;
   ~Raw() { close(socket_); }
 
-  void say(const std::string& bytes) const {
+  void send_bytes(const std::string& bytes) const {
     send(socket_, bytes.data(), bytes.size(), MSG_NOSIGNAL);
   }
   void hang_up() const { shutdown(socket_, SHUT_WR); }
@@ -82,7 +82,7 @@ class Raw {
   }
 
   /// Fewer if it is closed.
-  [[nodiscard]] std::string hear(std::size_t count) const {
+  [[nodiscard]] std::string receive_bytes(std::size_t count) const {
     std::string bytes(count, '\0');
     std::size_t done = 0;
     while (done < count) {
@@ -95,14 +95,14 @@ class Raw {
   }
 
   [[nodiscard]] std::string next_frame() const {
-    std::string frame = hear(32);
-    while (frame == header(heartbeat, 0)) frame = hear(32);
+    std::string frame = receive_bytes(32);
+    while (frame == header(heartbeat, 0)) frame = receive_bytes(32);
     return frame;
   }
 
   [[nodiscard]] bool is_closed_on() const {
-    const auto end = std::chrono::steady_clock::now() + patience;
-    while (!hear(1).empty() && std::chrono::steady_clock::now() < end) {
+    const auto end = std::chrono::steady_clock::now() + test_timeout;
+    while (!receive_bytes(1).empty() && std::chrono::steady_clock::now() < end) {
     }
     return std::chrono::steady_clock::now() < end;
   }
@@ -112,19 +112,19 @@ class Raw {
   std::uint64_t join(std::uint64_t invitation = 0,  // NOLINT(modernize-use-nodiscard)
                      std::uint64_t session = 0, std::uint64_t taken = 0) const {
     const std::string own = "peerlane" + little(2, 4) + little(0, 4) + std::string(32, 'c');
-    say(own);
-    const std::string said = own + hear(48);
-    say(proof("D" + said));
-    REQUIRE(hear(32) == proof("L" + said));
-    say(header(introduce, 1, 0, 1024, 100'000) + "0");
-    REQUIRE(hear(33) == header(introduce, 1, 0, mib, 100'000) + "a");
+    send_bytes(own);
+    const std::string said = own + receive_bytes(48);
+    send_bytes(proof("D" + said));
+    REQUIRE(receive_bytes(32) == proof("L" + said));
+    send_bytes(header(introduce, 1, 0, 1024, 100'000) + "0");
+    REQUIRE(receive_bytes(33) == header(introduce, 1, 0, mib, 100'000) + "a");
     const std::string limits = little(1'000'000, 8) + little(1'000'000, 8);
-    say(header(propose, 40, token, invitation != 0 ? 1 : 0, invitation) + little(session, 8) +
-        little(taken, 8) + little(0, 8) + limits);
-    REQUIRE(hear(32) == header(accept, 40, 0, invitation != 0 ? 9 : 0));
-    const std::string resumption = hear(40);
+    send_bytes(header(propose, 40, token, invitation != 0 ? 1 : 0, invitation) +
+               little(session, 8) + little(taken, 8) + little(0, 8) + limits);
+    REQUIRE(receive_bytes(32) == header(accept, 40, 0, invitation != 0 ? 9 : 0));
+    const std::string resumption = receive_bytes(40);
     REQUIRE(resumption.ends_with(limits));
-    say(header(heartbeat, 0));
+    send_bytes(header(heartbeat, 0));
     resumption.copy(reinterpret_cast<char*>(&taken), 8, 8);
     return taken;
   }
@@ -157,7 +157,7 @@ struct Listening {
     raw.join();
     device.sync();
     pl::Transfer got = device.receive(5, y, {.peer = "0"});
-    raw.say(header(offer, 0, 1, 5, 8));
+    raw.send_bytes(header(offer, 0, 1, 5, 8));
     REQUIRE(raw.next_frame() == header(ready, 0, 1));
     return got;
   }

@@ -12,7 +12,7 @@ using pl::PeerState;
 
 /// "a" calls "b" through a proxy.
 struct BehindProxy {
-  explicit BehindProxy(pl::Timeout peer_timeout = patience, pl::Limits limits = usual_limits())
+  explicit BehindProxy(pl::Timeout peer_timeout = test_timeout, pl::Limits limits = usual_limits())
       : one(options("a", 0, peer_timeout, limits)), two(options("b", 1, peer_timeout, limits)) {
     one.add_peer("b", proxy.address());
     two.add_peer("a");
@@ -88,7 +88,7 @@ TEST_CASE_FIXTURE(BehindProxy, "receives that a cut link has failed keep their t
 TEST_CASE("an id that is forgotten while the link is down starts afresh") {
   for (const std::string_view who : {"both", "sender", "receiver"}) {
     CAPTURE(who);
-    BehindProxy peers(patience, over_sockets);
+    BehindProxy peers(test_timeout, over_sockets);
     const pl::Transfer heard_of = peers.send(0);
     peers.one.send_message(0, {}, {.peer = "b"}).get();
     peers.proxy.swallow();
@@ -119,7 +119,8 @@ TEST_CASE_FIXTURE(BehindProxy, "however often the link is cut, each receive gets
     if (random() % 40 == 0) proxy.cut();
     if (random() % 8 == 0) std::this_thread::sleep_for(2ms);
     if (random() % 2 == 0 && sent < steps) {
-      one.send_message(1, std::as_bytes(std::span(&sent, 1)), {.peer = "b", .timeout = patience});
+      one.send_message(1, std::as_bytes(std::span(&sent, 1)),
+                       {.peer = "b", .timeout = test_timeout});
       if (const pl::Transfer half = send(sent++); random() % 16 == 0) half.cancel();
     } else if (transfers.size() < steps) {
       const pl::Buffer y = b.allocate(4);
@@ -128,9 +129,9 @@ TEST_CASE_FIXTURE(BehindProxy, "however often the link is cut, each receive gets
     }
   }
   proxy.cut();
-  for (const auto& each : transfers) REQUIRE(each.wait_for(patience));
+  for (const auto& each : transfers) REQUIRE(each.wait_for(test_timeout));
   REQUIRE(eventually([&] { return !pl::attempt([&] { one.send_message(2, {}, {"b"}).get(); }); }));
-  while (messages.size() < steps) messages.push_back(two.receive_message(1, {"a", patience}));
+  while (messages.size() < steps) messages.push_back(two.receive_message(1, {"a", test_timeout}));
   for (const auto* all : {&transfers, &messages}) {
     unsigned arrived = 0;
     for (unsigned step = 0; step < steps; ++step) {
@@ -208,7 +209,7 @@ TEST_CASE_FIXTURE(Hub,
   REQUIRE(becomes(rt, "b", PeerState::lost));
   const pl::Buffer y = device.allocate(4);
   const pl::Transfer got = device.receive(1, y, to_b);
-  const auto heard = rt.receive_message(1, {.peer = "b", .timeout = patience});
+  const auto heard = rt.receive_message(1, {.peer = "b", .timeout = test_timeout});
   CHECK_FAILS(rt.receive_message(2, {.peer = "b"}).get(), peer_lost);
   CHECK_FAILS(rt.receive_message(2, {"b", pl::Timeout::unless_lost(1h)}).get(), peer_lost);
   CHECK_FAILS(rt.receive_message(2, {"b", 1ms}).get(), timeout);
@@ -241,7 +242,7 @@ TEST_CASE_FIXTURE(Hub, "a delivered message outlasts its sender's restart") {
 }
 
 TEST_CASE("at limits.peers a new caller takes the place of a lost one that left no message") {
-  pl::RuntimeOptions options = Parent::options(patience);
+  pl::RuntimeOptions options = Parent::options(test_timeout);
   options.limits.peers = 2;
   const Hub hub{.rt = pl::Runtime(options)};
   hub.start_worker("b").send_message(1, noise(5, 1), {.peer = "a"}).get();

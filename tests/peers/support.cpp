@@ -48,8 +48,8 @@ bool arrives(const pl::Runtime& from, const std::string& sender, const pl::Runti
   const Data data = noise(size, size);
   const pl::Buffer y = upload(to.device(0), repeated(size, 0));
   const pl::Transfer sent = from.device(0).send(99, upload(from.device(0), data),
-                                                {.peer = receiver, .timeout = patience});
-  to.device(0).receive(99, y, {.peer = sender, .timeout = patience}).get();
+                                                {.peer = receiver, .timeout = test_timeout});
+  to.device(0).receive(99, y, {.peer = sender, .timeout = test_timeout}).get();
   return sent.get().bytes == size && holds(y, data);
 }
 
@@ -98,7 +98,7 @@ pl::RuntimeOptions Parent::options(pl::Timeout peer_timeout) {
 std::unique_ptr<Child> Parent::start(const std::string& name, const std::string& role) const {
   auto child = std::make_unique<Child>(std::vector<std::string>{role, name, rt.address()});
   rt.add_peer(name);
-  rt.receive_message(0, {.peer = name, .timeout = 3 * patience}).get();
+  rt.receive_message(0, {.peer = name, .timeout = 3 * test_timeout}).get();
   return child;
 }
 

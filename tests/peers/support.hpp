@@ -32,8 +32,8 @@ struct Linked {
   pl::Device b = two.device(0);
 };
 
-inline const pl::TransferOptions to_b{.peer = "b", .timeout = patience};
-inline const pl::TransferOptions from_a{.peer = "a", .timeout = patience};
+inline const pl::TransferOptions to_b{.peer = "b", .timeout = test_timeout};
+inline const pl::TransferOptions from_a{.peer = "a", .timeout = test_timeout};
 
 /// Whether a transfer of `size` bytes from the first device of one arrives whole in the other's.
 bool arrives(const pl::Runtime& from, const std::string& sender, const pl::Runtime& to,

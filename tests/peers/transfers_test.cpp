@@ -90,8 +90,8 @@ TEST_CASE_FIXTURE(Linked, "a send waits for the kernel that writes its source") 
   CHECK(download<unsigned>(y)[0] == 0x01010102);
 }
 
-TEST_CASE_FIXTURE(
-    Linked, "C3: slices of one allocation, and pinned memory, arrive each with its own bytes") {
+TEST_CASE_FIXTURE(Linked,
+                  "slices of one allocation, and pinned memory, arrive each with its own bytes") {
   const Data data = noise(2 * mib, 1);
   const pl::Buffer x = upload(a, data);
   for (const std::uint64_t offset : {0UL, 700'001UL, mib + 5}) {
@@ -183,7 +183,7 @@ TEST_CASE("unpaired sends of one id from two devices are ambiguous, and the seco
   CHECK(arrives(peers.one, "a", peers.two, "b"));
 }
 
-TEST_CASE("C1: once a cancelled receive has settled, nothing more is written") {
+TEST_CASE("once a cancelled receive has settled, nothing more is written") {
   const Linked peers([](pl::RuntimeOptions& options) { options.limits.staging_bytes = mib; });
   const std::uint64_t size = static_cast<std::uint64_t>(scaled(64)) * mib;
   const pl::Buffer x = peers.a.allocate(size);
@@ -195,9 +195,9 @@ TEST_CASE("C1: once a cancelled receive has settled, nothing more is written") {
     const pl::Transfer got = peers.b.receive(1, y, from_a);
     got.wait_for(round * 4ms);
     cancelled += got.cancel() ? 1 : 0;
-    REQUIRE(got.wait_for(patience));
+    REQUIRE(got.wait_for(test_timeout));
     std::fill(y.in_place().begin(), y.in_place().end(), std::byte{0x55});
-    REQUIRE(sent.wait_for(patience));
+    REQUIRE(sent.wait_for(test_timeout));
     CHECK(arrives(peers.one, "a", peers.two, "b"));
     CHECK(std::count(y.in_place().begin(), y.in_place().end(), std::byte{0x55}) ==
           static_cast<long>(size));
@@ -215,11 +215,11 @@ TEST_CASE_FIXTURE(Linked, "a receive into wrapped memory has settled when its ca
     const pl::Transfer sent = a.send(1, x, to_b);
     got.wait_for(round * 1ms);
     if (got.cancel()) CHECK(got.wait_for(0s));
-    REQUIRE((sent.wait_for(patience) && got.wait_for(patience)));
+    REQUIRE((sent.wait_for(test_timeout) && got.wait_for(test_timeout)));
   }
 }
 
-TEST_CASE_FIXTURE(Linked, "C2: neither side succeeds before the bytes are in place") {
+TEST_CASE_FIXTURE(Linked, "neither side succeeds before the bytes are in place") {
   Latch latch(b);
   const Data data = noise(mib, 1);
   const pl::Buffer x = upload(a, data);

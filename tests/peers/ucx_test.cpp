@@ -9,7 +9,7 @@
 namespace test::ucx {
 namespace {
 
-const pl::TransferOptions by_ucx{.peer = "b", .timeout = patience, .route = pl::Route::ucx};
+const pl::TransferOptions by_ucx{.peer = "b", .timeout = test_timeout, .route = pl::Route::ucx};
 
 pl::Transfer post(const Linked& peers, const pl::TransferOptions& options) {
   peers.a.send(1, upload(peers.a, noise(100, 1)), options);

@@ -11,13 +11,13 @@ namespace {
 TEST_CASE_FIXTURE(Listening, "version 2 of the wire is exactly these bytes") {
   const Raw raw(path);
   const pl::Transfer got = begin(raw);
-  raw.say(header(64, 5) + "later" + header(data, 8, 1, 0) + "xxxxxxxx");
+  raw.send_bytes(header(64, 5) + "later" + header(data, 8, 1, 0) + "xxxxxxxx");
   CHECK(raw.next_frame() == header(done, 0, 1));
   CHECK(holds(y, repeated(8, 'x')));
   const auto sent = rt.send_message(6, repeated(2, 'm'), {.peer = "0"});
   CHECK(raw.next_frame() == header(message, 2, 1, 6));
-  CHECK(raw.hear(2) == "mm");
-  raw.say(header(done, 0, 1) + header(offer, 3, 2, 5, 8, 8) + "\x1b[m");
+  CHECK(raw.receive_bytes(2) == "mm");
+  raw.send_bytes(header(done, 0, 1) + header(offer, 3, 2, 5, 8, 8) + "\x1b[m");
   sent.get();
   CHECK_FAILS(device.receive(5, y, {.peer = "0"}).get(), cancelled, "\\x1b[m");
   CHECK(raw.next_frame().front() == refuse);
@@ -30,10 +30,10 @@ TEST_CASE_FIXTURE(Listening, "a manifest on the wire is exactly these bytes") {
   const auto receive = [&] {
     return pl::detail::Handles::transfer(device, pl::Side::receive, 5, y, &halves, {.peer = "0"});
   };
-  raw.say(header(offer, 3, 1, 5, 8) + "a\x04\x02");
+  raw.send_bytes(header(offer, 3, 1, 5, 8) + "a\x04\x02");
   CHECK_FAILS(receive().get(), invalid_argument, "bfloat16 and the receive float16");
   const std::string part = little(8, 8) + little(0, 4) + little(1, 2) + "\x02\x04";
-  raw.say(header(offer, 18, 2, 5, 8) + "d" + part + "k");
+  raw.send_bytes(header(offer, 18, 2, 5, 8) + "d" + part + "k");
   CHECK_FAILS(receive().get(), invalid_argument, "float32 in 'k'");
 }
 
@@ -41,7 +41,7 @@ TEST_CASE_FIXTURE(Listening, "a new connection of one session repeats what was n
   {
     const Raw raw(path);
     raw.join();
-    raw.say(header(offer, 0, 1, 4, 8));
+    raw.send_bytes(header(offer, 0, 1, 4, 8));
     REQUIRE(raw.next_frame() == header(waiting, 0, 1));
     device.send(5, y, {.peer = "0"});
     const pl::Transfer sent = device.send(6, y, {.peer = "0"});
@@ -54,11 +54,11 @@ TEST_CASE_FIXTURE(Listening, "a new connection of one session repeats what was n
   const std::string again = raw.next_frame();
   const std::size_t text_bytes = static_cast<unsigned char>(again[4]);
   CHECK(again == header(offer, text_bytes, 2, 6, 0, static_cast<int>(pl::Errc::peer_lost)));
-  CHECK(raw.hear(text_bytes).find("was lost") != std::string::npos);
+  CHECK(raw.receive_bytes(text_bytes).find("was lost") != std::string::npos);
   CHECK(raw.next_frame() == header(forget, 0, 3, 7));
   CHECK(std::set{raw.next_frame(), raw.next_frame()} ==
         std::set{header(ask_turns, 0, 0, 5), header(ask_turns, 0, 0, 6)});
-  raw.say(header(ask_turns, 0, 0, 4));
+  raw.send_bytes(header(ask_turns, 0, 0, 4));
   CHECK(raw.next_frame() == header(turns, 0, 0, 4, 1));
   CHECK_FAILS(device.receive(4, y, {.peer = "0"}).get(), peer_lost, "kept its turn");
   CHECK(raw.next_frame() == header(turns, 0, 0, 4, 0));
@@ -87,7 +87,7 @@ TEST_CASE_FIXTURE(Listening,
     CAPTURE(i);
     const Raw raw(path);
     const pl::Transfer got = begin(raw);
-    raw.say(faults[i]);
+    raw.send_bytes(faults[i]);
     if (i + 2 >= faults.size()) raw.hang_up();
     CHECK_FAILS(got.get(), peer_lost, i + 2 < faults.size() ? "protocol" : "closed");
     CHECK(raw.is_closed_on());
@@ -109,12 +109,12 @@ TEST_CASE_FIXTURE(Listening, "random frames never harm the runtime") {
           static_cast<std::uint8_t>(random() % 8 == 0 ? 26 + random() % 2 : 4 + random() % 12);
       const std::uint64_t length = type == data ? 8 : 0;
       const bool offers = type == offer || type == message || type == forget;
-      raw.say(header(type, length, offers ? ++serial : 1 + random() % 2, type == data ? 0 : 5, 8,
-                     type == withdraw || type == refuse ? 7 : 0) +
-              std::string(length, 'x'));
+      raw.send_bytes(header(type, length, offers ? ++serial : 1 + random() % 2,
+                            type == data ? 0 : 5, 8, type == withdraw || type == refuse ? 7 : 0) +
+                     std::string(length, 'x'));
     }
     raw.hang_up();
-    REQUIRE((raw.is_closed_on() && got.wait_for(patience) && sent.wait_for(patience)));
+    REQUIRE((raw.is_closed_on() && got.wait_for(test_timeout) && sent.wait_for(test_timeout)));
     (void)mismatch([&] { device.sync(); }, pl::Errc::peer_lost);
   }
   CHECK(arrives(rt, "a", bystander, "b"));
@@ -128,10 +128,10 @@ TEST_CASE("another version, another protocol and silence are turned away") {
                         .listen = "unix:" + scratch.path("a"),
                         .peer_timeout = 500ms});
   const std::string log = stderr_of([&] {
-    for (const std::string& greeting :
+    for (const std::string& pending :
          {"peerlane" + little(1, 4), std::string("GET / HTTP/1.1\r\n\r\n"), std::string()}) {
       const Raw raw(scratch.path("a"));
-      raw.say(greeting);
+      raw.send_bytes(pending);
       CHECK(raw.is_closed_on());
     }
   });

@@ -16,8 +16,8 @@ struct Neighbours {
 
   /// Throws what the receive fails with.
   [[nodiscard]] pl::Report carry(const pl::Buffer& x, const pl::Buffer& y) const {
-    const pl::Transfer sent = x.device().send(1, x, {.peer = "b", .timeout = patience});
-    const pl::Transfer got = b.receive(1, y, {.peer = "a", .timeout = patience});
+    const pl::Transfer sent = x.device().send(1, x, {.peer = "b", .timeout = test_timeout});
+    const pl::Transfer got = b.receive(1, y, {.peer = "a", .timeout = test_timeout});
     sent.wait_for(pl::forever);
     return got.get();
   }

@@ -28,7 +28,7 @@ std::size_t occurrences(const std::string& text, const std::string& word) {
   return count;
 }
 
-TEST_CASE("A1: a driver that drops direct writes one way is found out, and logged once") {
+TEST_CASE("a driver that drops direct writes one way is found out, and logged once") {
   simulate({.lying = {{0, 1}}});
   const Setting level("PEERLANE_LOG", "warning");
   const Pair pair;
@@ -157,7 +157,7 @@ TEST_CASE("a binding's default streams are those of the operation's GPU, whichev
   stall.launch(nullptr, 1, latch.flags(), nullptr, 0U, std::size_t{0});
   {
     const app::Context first(0);
-    CHECK(pair.b.fill(x, 1U, {.stream = pl::pointer_to(2)}).wait_for(patience));
+    CHECK(pair.b.fill(x, 1U, {.stream = pl::pointer_to(2)}).wait_for(test_timeout));
     for (const auto own : {pl::detail::own_default_stream, pl::detail::own_per_thread_stream})
       CHECK_FALSE(pair.b.read(x, {.stream = pl::pointer_to(own)}).wait_for(a_while));
   }
@@ -311,7 +311,7 @@ TEST_CASE("a fault in a caller's stream fails what follows it, on that GPU or an
                                    ? device.receive(1, x, {.stream = stream.get()})
                                    : pair.rt.copy(device.allocate(4), x, {.stream = stream.get()});
     latch.open();
-    REQUIRE(after.wait_for(patience));
+    REQUIRE(after.wait_for(test_timeout));
     if (round % 3 == 0) CHECK_FAILS(after.get(), dependency_failed, "caller's stream", "is lost");
     if (round % 3 != 0) CHECK_FAILS(after.get(), device_lost);
   }

@@ -31,7 +31,7 @@ inline constexpr std::uint64_t kib = 1024;
 inline constexpr std::uint64_t mib = 1024 * kib;
 
 /// Long enough that only a hang lasts longer.
-inline constexpr auto patience = 20s;
+inline constexpr auto test_timeout = 20s;
 /// How long a test watches for something that must not happen.
 inline constexpr auto a_while = 30ms;
 

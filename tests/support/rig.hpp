@@ -43,7 +43,7 @@ class LocalNode {
 
   [[nodiscard]] std::string url() const { return "unix:" + folder_.path("node.sock"); }
   [[nodiscard]] pl::Runtime connect() const {
-    return pl::connect(url(), {.timeout = 3 * patience});
+    return pl::connect(url(), {.timeout = 3 * test_timeout});
   }
   pl::node::Node* operator->() const { return node_.get(); }
 

@@ -1,4 +1,4 @@
-#include "runtime/access_table.hpp"
+#include "scheduler/access_table.hpp"
 
 #include <bitset>
 #include <deque>
@@ -6,13 +6,13 @@
 #include <random>
 #include <set>
 
-#include "base/footprint.hpp"
-#include "base/views.hpp"
 #include "tests/support/checks.hpp"
+#include "views/footprint.hpp"
+#include "views/views.hpp"
 
 namespace {
 
-using namespace peerlane::runtime;
+using namespace peerlane::scheduler;
 
 /// The table only passes operations along, so any distinct pointer will do.
 Operation* name_of(const void* anything) {

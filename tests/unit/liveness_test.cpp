@@ -1,4 +1,4 @@
-#include "transfer/peers/liveness.hpp"
+#include "transfer/peer/liveness.hpp"
 
 #include "tests/support/checks.hpp"
 
@@ -6,13 +6,13 @@ namespace {
 
 using pl::transfer::Liveness;
 
-/// A control socket and a lane, with a beat of 2 s and a timeout of 10.
+/// A control socket and a data socket, with a beat of 2 s and a timeout of 10.
 struct Watched {
-  void beat(int count, bool control_reads, bool lane_reads, bool lacks_lanes = false) {
+  void beat(int count, bool control_reads, bool lane_reads, bool lacks_data_sockets = false) {
     for (int i = 0; i < count; ++i) {
       sockets[0].read_progress += control_reads ? 1 : 0;
       sockets[1].read_progress += lane_reads ? 1 : 0;
-      liveness.check(sockets, lacks_lanes);
+      liveness.check(sockets, lacks_data_sockets);
     }
   }
 
@@ -45,9 +45,11 @@ TEST_CASE_FIXTURE(Watched, "a socket that stalls while the peer runs is a cut, u
   beat(100, true, false);
   sockets[1].is_held = false;
   beat(5, true, false);
-  SUBCASE("a lane") { CHECK_FAILS(beat(1, true, false), peer_lost, "MTU"); }
+  SUBCASE("a data socket") { CHECK_FAILS(beat(1, true, false), peer_lost, "MTU"); }
   SUBCASE("the control socket") { CHECK_FAILS(beat(6, false, true), peer_lost, "MTU"); }
-  SUBCASE("lanes that never come") { CHECK_FAILS(beat(6, true, true, true), peer_lost, "MTU"); }
+  SUBCASE("data sockets that never come") {
+    CHECK_FAILS(beat(6, true, true, true), peer_lost, "MTU");
+  }
 }
 
 TEST_CASE_FIXTURE(Watched, "a new caller ends only a connection that is silent, and stays so") {

@@ -1,4 +1,4 @@
-#include "base/manifest.hpp"
+#include "views/manifest.hpp"
 
 #include "tests/support/checks.hpp"
 

@@ -6,13 +6,13 @@
 
 #include "backend/cuda/toolkit.hpp"
 #include "base/files.hpp"
-#include "base/manifest.hpp"
 #include "jit/program.hpp"
 #include "kernels/builtin_sources.hpp"
 #include "kernels/copy_kernels.hpp"
 #include "tests/support/checks.hpp"
 #include "tests/support/gpu_kernels.hpp"
 #include "tests/support/kernels.hpp"
+#include "views/manifest.hpp"
 
 namespace {
 

@@ -1,21 +1,21 @@
-#include "transfer/planner.hpp"
+#include "device/planner.hpp"
 
 #include <numeric>
 #include <random>
 #include <set>
 
-#include "base/footprint.hpp"
-#include "base/views.hpp"
 #include "kernels/copy_kernels.hpp"
 #include "tests/support/checks.hpp"
+#include "views/footprint.hpp"
+#include "views/views.hpp"
 
 namespace {
 
 using namespace test;
 using pl::Mover;
 using pl::Selection;
-using pl::transfer::Link;
-using pl::transfer::plan_copy;
+using pl::device::Link;
+using pl::device::plan_copy;
 
 constexpr std::uint64_t limit = 1 << 22;
 const Selection memory{{4096, std::uint64_t{1} << 40}};

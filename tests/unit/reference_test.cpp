@@ -12,7 +12,7 @@ TEST_CASE("the reference rejects a history with one outcome or one byte changed"
   int noticed_bytes = 0;
   for (std::uint64_t seed = 0; seed < 10; ++seed) {
     const model::Program program = model::generate(seed, {});
-    model::History history = player.play(program, test::patience);
+    model::History history = player.play(program, test::test_timeout);
     REQUIRE(judge(program, history) == "");
     for (std::size_t at = 0; at < program.size(); ++at) {
       if (!program[at].is_operation() || program[at].drops_future) continue;

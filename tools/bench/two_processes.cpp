@@ -50,7 +50,7 @@ struct Other {
     runtime.send_message(word, std::as_bytes(std::span(numbers)), {.peer = name}).get();
   }
 
-  [[nodiscard]] std::vector<std::uint64_t> hear(Word word) const {
+  [[nodiscard]] std::vector<std::uint64_t> receive(Word word) const {
     const auto numbers = runtime.receive_message(word, {.peer = name}).get().as<std::uint64_t>();
     return {numbers.begin(), numbers.end()};
   }
@@ -117,7 +117,7 @@ class SenderRow {
       }
     });
     receiver_.tell(turn_due);
-    (void)receiver_.hear(finished);  // It has let go of the baseline's memory.
+    (void)receiver_.receive(finished);  // It has let go of the baseline's memory.
     return result;
   }
 
@@ -130,20 +130,20 @@ class SenderRow {
   /// Runs `transfers` in step with the receiver's `turn`. Two processes take turns on one GPU, so
   /// this one's work on it comes first.
   template <class Transfers>
-  void in_turn(Result& result, Turn turn, Transfers transfers) {
+  void serialized(Result& result, Turn turn, Transfers transfers) {
     rounds_.renew();
     if (pull_) setup_.runtime.copy(rounds_.source(), bare_source_).get();
     receiver_.tell(turn_due, {turn});
-    (void)receiver_.hear(posted);
+    (void)receiver_.receive(posted);
     transfers();
-    result.wrong_bytes += receiver_.hear(verdict).at(0);
+    result.wrong_bytes += receiver_.receive(verdict).at(0);
   }
 
   Report send_all(Result& result) {
     const Device device = setup_.from();
     const TransferOptions options{.peer = receiver_name, .route = setup_.route};
     Transfer last;
-    in_turn(result, receive_all, [&] {
+    serialized(result, receive_all, [&] {
       time_each(
           result.own, views_.size(), rounds_.work.sustained,
           [&](std::uint64_t i) { last = device.send(i, views_[i], options); },
@@ -177,7 +177,7 @@ class SenderRow {
       setup_.runtime.send_message(bare_name, std::as_bytes(std::span(name)),
                                   {.peer = receiver_name});
     }
-    in_turn(result, pull_bare, [&] {
+    serialized(result, pull_bare, [&] {
       time_each(
           result.bare, views_.size(), rounds_.work.sustained,
           [&](std::uint64_t) { pull_->offer(); }, [&] { pull_->await_pulls(); });
@@ -211,7 +211,7 @@ void serve_row(const Setup& setup, const PayloadKernels& kernels, Order work) {
     pull->pull(static_cast<std::byte*>(rounds.target().address()), work.slots, work.bytes,
                rounds.offset(1), work.sustained);
   };
-  for (auto turn = sender.hear(turn_due); !turn.empty(); turn = sender.hear(turn_due)) {
+  for (auto turn = sender.receive(turn_due); !turn.empty(); turn = sender.receive(turn_due)) {
     if (turn[0] == open_bare) {
       const Bytes name = setup.runtime.receive_message(bare_name, {.peer = sender_name}).get();
       pull.emplace(device, rounds.source().size(),
@@ -231,10 +231,10 @@ bool runs_between_processes(std::string_view name) {
   return name == "transfer" || name == "small" || name == "blocks";
 }
 
-std::string meet_receiver(const Runtime& runtime, Timeout patience) {
+std::string meet_receiver(const Runtime& runtime, Timeout timeout) {
   runtime.add_peer(receiver_name);
   const auto uuid =
-      runtime.receive_message(hello, {.peer = receiver_name, .timeout = patience}).get().as<char>();
+      runtime.receive_message(hello, {.peer = receiver_name, .timeout = timeout}).get().as<char>();
   return {uuid.begin(), uuid.end()};
 }
 
@@ -256,7 +256,7 @@ void run_as_receiver(const Setup& setup) {
   const PayloadKernels kernels(device);
   const std::string uuid = device.info().uuid;
   setup.runtime.send_message(hello, std::as_bytes(std::span(uuid)), {.peer = sender_name}).get();
-  for (auto numbers = sender.hear(order); !numbers.empty(); numbers = sender.hear(order))
+  for (auto numbers = sender.receive(order); !numbers.empty(); numbers = sender.receive(order))
     serve_row(setup, kernels,
               {numbers.at(0), numbers.at(1), numbers.at(2) != 0, numbers.at(3) != 0});
 }

@@ -14,7 +14,7 @@ inline constexpr const char* receiver_name = "receiver";
 [[nodiscard]] bool runs_between_processes(std::string_view name);
 
 /// Waits for the receiver, and returns the UUID of its GPU, or nothing on `host`.
-std::string meet_receiver(const Runtime& runtime, Timeout patience);
+std::string meet_receiver(const Runtime& runtime, Timeout timeout);
 /// Measures and reports. If `wrapped`, it sends memory that cannot be exported.
 void run_as_sender(const Setup& setup, std::string_view name, bool wrapped);
 /// Does what the sender says, until that has finished.

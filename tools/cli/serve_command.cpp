@@ -97,17 +97,17 @@ int run_serve(const CommonOptions& common, const ServeOptions& options) {
                            fault->what())
             : make_failure(Errc::shutting_down,
                            "the node is stopping; connect again once it is back");
-  const auto patience = fault ? std::chrono::nanoseconds() : config.limits.drain_timeout;
+  const auto timeout = fault ? std::chrono::nanoseconds() : config.limits.drain_timeout;
   lock.unlock();
   cause->code() == Errc::device_lost
       ? log::error(cause->what())
-      : log::info(fmt::format("draining for up to {:.3g} s", seconds(patience)));
+      : log::info(fmt::format("draining for up to {:.3g} s", seconds(timeout)));
 
   std::atomic<bool> hurries{false};
   auto stopped = std::async(std::launch::async, [&] {
-    return node->stop(cause, patience, [&] { return hurries.load(); });
+    return node->stop(cause, timeout, [&] { return hurries.load(); });
   });
-  for (Time end = Clock::now() + patience + last_wait;
+  for (Time end = Clock::now() + timeout + last_wait;
        stopped.wait_for(std::chrono::milliseconds(10)) != std::future_status::ready;) {
     if (is_told_to_hurry(signals) && !hurries.exchange(true))
       end = std::min(end, Clock::now() + last_wait);

@@ -22,9 +22,9 @@ OwnedEvent EventPool::take(CUcontext context) {
 }
 
 void EventPool::give_back(OwnedEvent event) {
-  constexpr std::size_t most_spare = 4096;
+  constexpr std::size_t max_spare = 4096;
   const std::lock_guard lock(mutex_);
-  if (spare_.size() < most_spare) spare_.push_back(std::move(event));
+  if (spare_.size() < max_spare) spare_.push_back(std::move(event));
 }
 
 EventFence::~EventFence() {

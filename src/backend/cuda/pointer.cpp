@@ -94,7 +94,7 @@ Inspected inspect_pointer(CUcontext context, int ordinal, Extent extent) {
 
 bool ClosedAllocations::contains(std::uint64_t allocation, Address address,
                                  std::span<const Peer> peers) {
-  constexpr std::size_t most_known = 4096;
+  constexpr std::size_t max_known = 4096;
   if (peers.empty()) return false;
   std::unique_lock lock(mutex_);
   if (const auto found = known_.find(allocation); found != known_.end()) return found->second;
@@ -108,7 +108,7 @@ bool ClosedAllocations::contains(std::uint64_t allocation, Address address,
     if (failure && failure->code() != Errc::device_lost) raise(failure);
   }
   lock.lock();
-  if (known_.size() == most_known) known_.clear();
+  if (known_.size() == max_known) known_.clear();
   return known_[allocation] = is_closed;
 }
 

@@ -13,7 +13,7 @@ struct Index {
 };
 
 /// What a block barrier tells each thread.
-struct Tally {
+struct RequestMetrics {
   unsigned threads;
   unsigned votes;
 };
@@ -31,7 +31,7 @@ struct Block {
   Index index;
   unsigned next_thread;
   const void* arguments;
-  Tally (*barrier)(Block* block, unsigned thread, bool vote);
+  RequestMetrics (*barrier)(Block* block, unsigned thread, bool vote);
   Exchange (*exchange)(Block* block, unsigned thread, unsigned mask, unsigned long long value);
   void (*fault)(Block* block, const char* reason);  ///< Does not return.
 };

@@ -8,8 +8,8 @@
 #include <string_view>
 #include <vector>
 
-#include "base/manifest.hpp"
 #include "python/native/dlpack.hpp"
+#include "views/manifest.hpp"
 
 namespace peerlane::python {
 

@@ -8,11 +8,11 @@ inline unsigned thread() {
 inline unsigned lane() { return thread() % 32; }
 
 // Other fibers run during these two, and leave their own index behind.
-inline abi::Tally barrier(bool vote) {
+inline abi::RequestMetrics barrier(bool vote) {
   const uint3 self = threadIdx;
-  const abi::Tally tally = block->barrier(block, thread(), vote);
+  const abi::RequestMetrics metrics = block->barrier(block, thread(), vote);
   threadIdx = self;
-  return tally;
+  return metrics;
 }
 
 inline abi::Exchange exchange(unsigned mask, unsigned long long value) {

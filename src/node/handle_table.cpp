@@ -1,0 +1,145 @@
+#include "node/handle_table.hpp"
+
+namespace peerlane::node {
+namespace {
+
+using detail::Handles;
+
+/// A device bounds those of all clients together, so no one client may take them all.
+constexpr std::size_t max_open_profiles = 64;
+
+[[noreturn]] void refuse_handle(std::uint64_t handle, const char* kind) {
+  raise(Errc::not_found,
+        "this client has no {} {}; a handle is the serial of the request that made it, until its "
+        "release",
+        kind, handle);
+}
+
+/// What a view lists, or may have to once it is used.
+std::uint64_t pieces_of(const Buffer& buffer) {
+  const detail::Layout* const layout = Handles::view(buffer).layout;
+  return layout != nullptr ? layout->selection.pattern->places.size() : 0;
+}
+
+}  // namespace
+
+template <class Kind>
+const Kind& HandleTable::find(std::uint64_t handle, const char* kind) const {
+  const auto found = held_.find(handle);
+  if (found == held_.end() || !std::holds_alternative<Kind>(found->second))
+    refuse_handle(handle, kind);
+  return std::get<Kind>(found->second);
+}
+
+Buffer HandleTable::buffer(const client::Ref& ref) const {
+  const auto& whole = find<Buffer>(ref.handle, "buffer");
+  return ref.offset == 0 && ref.bytes == whole.size() ? whole : whole.slice(ref.offset, ref.bytes);
+}
+
+Kernel HandleTable::kernel(std::uint64_t handle, std::uint64_t entry) const {
+  const std::lock_guard lock(kernels_mutex_);
+  const auto found = kernels_.find(handle);
+  if (found == kernels_.end()) refuse_handle(handle, "module");
+  if (entry >= found->second.size())
+    raise(Errc::not_found, "module {} has no entry {}; they count from 0", handle, entry);
+  return found->second[entry];
+}
+
+void HandleTable::check_room() const {
+  if (held_.size() >= limits_.client_handles)
+    raise(Errc::resource_limit,
+          "this client holds {} buffers, views and profiles, which is limits.client_handles; drop "
+          "some",
+          held_.size());
+}
+
+const Buffer& HandleTable::allocate(std::uint64_t handle, const Device& device, std::uint64_t bytes,
+                                    const AllocateOptions& options, const AccountPtr& account) {
+  check_room();
+  const auto fits = [&] { return bytes <= limits_.client_memory_bytes - account->memory_bytes; };
+  if (!fits() && bytes <= limits_.client_memory_bytes) node_.hosting->finish_started();
+  if (!fits())
+    raise(Errc::out_of_memory,
+          "this client has {} bytes{} and asks for {} more, and limits.client_memory_bytes is {}; "
+          "drop buffers, or ask for less",
+          account->memory_bytes.load(), account->kept_buffers > 0 ? ", with its kept buffers," : "",
+          bytes, limits_.client_memory_bytes);
+  account->memory_bytes += bytes;
+  std::shared_ptr<const void> charge(
+      this, [account, bytes](const void*) { account->memory_bytes -= bytes; });
+  return add(handle, Handles::buffer(node_.hosting->allocate_zeroed(device.index(), bytes, options,
+                                                                    std::move(charge)),
+                                     bytes));
+}
+
+const Buffer& HandleTable::add(std::uint64_t handle, Buffer buffer) {
+  check_room();
+  const std::uint64_t pieces = pieces_of(buffer);
+  if (pieces > limits_.client_view_pieces - view_pieces_)
+    raise(
+        Errc::resource_limit,
+        "this client's views would list {} pieces, and limits.client_view_pieces is {}; drop some",
+        view_pieces_ + pieces, limits_.client_view_pieces);
+  view_pieces_ += pieces;
+  ++handle_count;
+  return std::get<Buffer>(held_[handle] = std::move(buffer));
+}
+
+void HandleTable::start_profile(std::uint64_t handle, const Device& device) {
+  check_room();
+  if (open_profiles_.size() == max_open_profiles)
+    raise(Errc::resource_limit,
+          "this client has {} open profiles, its share of the 256 that a device allows; end some",
+          max_open_profiles);
+  Profile profile = device.start_profile();
+  held_[handle] = std::move(profile);
+  open_profiles_.insert(handle);
+  ++handle_count;
+}
+
+Future<std::chrono::nanoseconds> HandleTable::end_profile(std::uint64_t handle) {
+  open_profiles_.erase(handle);
+  return find<Profile>(handle, "profile").end();
+}
+
+void HandleTable::reserve_kernels(std::uint64_t count) {
+  if (count > limits_.client_kernels - kernel_count)
+    raise(Errc::resource_limit,
+          "this client has {} kernels and asks for {} more, and limits.client_kernels is {}; drop "
+          "some",
+          kernel_count.load(), count, limits_.client_kernels);
+  kernel_count += count;
+}
+
+void HandleTable::add(std::uint64_t handle, Kernels kernels) {
+  const std::lock_guard lock(kernels_mutex_);
+  kernels_[handle] = std::move(kernels);
+}
+
+void HandleTable::release(std::uint64_t handle) {
+  if (const auto found = held_.find(handle); found != held_.end()) {
+    if (const Buffer* const buffer = std::get_if<Buffer>(&found->second))
+      view_pieces_ -= pieces_of(*buffer);
+    held_.erase(found);
+    open_profiles_.erase(handle);
+    --handle_count;
+    return;
+  }
+  Kernels dropped;  // After the lock.
+  const std::lock_guard lock(kernels_mutex_);
+  const auto found = kernels_.find(handle);
+  if (found == kernels_.end()) refuse_handle(handle, "handle");
+  dropped.swap(found->second);
+  kernels_.erase(found);
+  release_kernels(dropped.size());
+}
+
+void HandleTable::release_all() {
+  held_ = {};
+  handle_count = 0;
+  std::unique_lock lock(kernels_mutex_);
+  const auto dropped = std::exchange(kernels_, {});
+  lock.unlock();
+}
+
+}  // namespace peerlane::node

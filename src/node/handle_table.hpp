@@ -1,0 +1,61 @@
+#pragma once
+
+#include <atomic>
+#include <boost/unordered/unordered_flat_map.hpp>
+#include <boost/unordered/unordered_flat_set.hpp>
+#include <variant>
+
+#include "base/spin.hpp"
+#include "client/wire.hpp"
+#include "node/node_state.hpp"
+
+namespace peerlane::node {
+
+/// One client's handles, and its limits on them. A handle is the serial of the request that made
+/// it. Confined to the client's thread, but for kernels and the counts.
+class HandleTable {
+ public:
+  using Kernels = std::vector<Kernel>;
+
+  explicit HandleTable(NodeState& node) : node_(node), limits_(node.config.limits) {}
+
+  /// These throw `not_found` for what it does not hold, and `invalid_argument` for a range outside.
+  [[nodiscard]] Buffer buffer(const client::Ref& ref) const;
+  [[nodiscard]] Kernel kernel(std::uint64_t handle, std::uint64_t entry) const;
+
+  /// Before something is made: throws `resource_limit` if there is no room for one more.
+  void check_room() const;
+  /// It counts against `account` while it lives, through queued work or `keep` too.
+  const Buffer& allocate(std::uint64_t handle, const Device& device, std::uint64_t bytes,
+                         const AllocateOptions& options, const AccountPtr& account);
+  const Buffer& add(std::uint64_t handle, Buffer buffer);
+
+  /// Throws `resource_limit` if this client has its share of open ones.
+  void start_profile(std::uint64_t handle, const Device& device);
+  Future<std::chrono::nanoseconds> end_profile(std::uint64_t handle);
+
+  /// Counts so many kernels until `add` or `release_kernels` follows.
+  void reserve_kernels(std::uint64_t count);
+  void release_kernels(std::uint64_t count) noexcept { kernel_count -= count; }
+  void add(std::uint64_t handle, Kernels kernels);
+
+  void release(std::uint64_t handle);
+  void release_all();
+
+  std::atomic<std::uint64_t> handle_count{0};
+  std::atomic<std::uint64_t> kernel_count{0};
+
+ private:
+  template <class Kind>
+  const Kind& find(std::uint64_t handle, const char* kind) const;
+
+  NodeState& node_;
+  const NodeLimits& limits_;
+  boost::unordered_flat_map<std::uint64_t, std::variant<Buffer, Profile>> held_;
+  boost::unordered_flat_set<std::uint64_t> open_profiles_;
+  std::uint64_t view_pieces_ = 0;
+  mutable SpinMutex kernels_mutex_;
+  boost::unordered_flat_map<std::uint64_t, Kernels> kernels_;
+};
+
+}  // namespace peerlane::node

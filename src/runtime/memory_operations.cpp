@@ -1,0 +1,85 @@
+#include "runtime/memory_operations.hpp"
+
+namespace peerlane::runtime {
+
+void HostCopyOperation::check(const DeviceState& where, const Part& part) {
+  if (!part.view.pattern || part.pinned) return;
+  const device::Copier& copier = where.copier;
+  if (const Failure refusal =
+          copier.check(copier.plan(part.view, packed(part.view), {where.context.get(), nullptr})))
+    raise(refusal);
+}
+
+void HostCopyOperation::add(Part part) {
+  part.offset = round_up(block_bytes, memory::HostBlock::alignment);
+  block_bytes = part.offset + part.view.size();
+  if (block_bytes >> 62 != 0)
+    raise(Errc::invalid_argument, "the size overflows at part {}; name fewer bytes", parts.size());
+  staged |=
+      part.pinned;  // The driver would copy host to host on the server's thread, in stream order.
+  waits_on_host |= part.view.pattern || parts.size() >= 2;
+  check(device, part);
+  parts.push_back(std::move(part));
+}
+
+backend::Ends HostCopyOperation::ends() const {
+  return work == Work::upload ? backend::Ends{device.context.get(), nullptr}
+                              : backend::Ends{nullptr, device.context.get()};
+}
+
+std::uint64_t HostCopyOperation::size() const {
+  std::uint64_t total = 0;
+  for (const Part& part : parts) total += part.view.size();
+  return total;
+}
+
+std::string HostCopyOperation::describe() const {
+  return fmt::format("{} of {} bytes", name, size());
+}
+
+void HostCopyOperation::issue(backend::Stream& stream) {
+  for (const Part& part : parts) {
+    const Selection host = packed(part.view, address_of(block.get()) + part.offset);
+    const Selection& to = work == Work::upload ? part.view : host;
+    const Selection& from = work == Work::upload ? host : part.view;
+    device.copier.copy(stream, to, from, ends(), device.copier.plan(to, from, ends()));
+  }
+}
+
+// The calls of `done` all come on the stager's thread.
+void HostCopyOperation::stage(const device::Endpoint::Done& done) {
+  const auto open = std::make_shared<std::pair<std::size_t, Failure>>(parts.size(), nullptr);
+  for (const Part& part : parts) {
+    transfer::Stager::Place from{part.pinned ? nullptr : &device.server, part.view};
+    transfer::Stager::Place to{nullptr, packed(part.view, address_of(block.get()) + part.offset)};
+    if (work == Work::upload) std::swap(from, to);
+    device.stager.move(std::move(from), std::move(to), [open, done](const Failure& failed) {
+      if (!open->second) open->second = failed;
+      if (--open->first == 0) done(open->second);
+    });
+  }
+}
+
+std::vector<Bytes> HostCopyOperation::bytes() const {
+  std::vector<Bytes> results;
+  results.reserve(parts.size());
+  for (const Part& part : parts)
+    results.emplace_back(std::shared_ptr<const std::byte>(block, block.get() + part.offset),
+                         part.view.size());
+  return results;
+}
+
+std::shared_ptr<const void> HostCopyOperation::conclude(Time /*now*/) {
+  if (work == Work::download && !failure) return {};
+  if (!staged) block.reset();  // Pinned, so it goes back to its pool at once.
+  return std::move(block);
+}
+
+std::string FillOperation::describe() const { return fmt::format("fill of {} bytes", view.size()); }
+
+void FillOperation::issue(backend::Stream& stream) {
+  if (view.pattern) return device.copier.fill(stream, view, pattern);
+  if (view.size() > 0) stream.fill(view.range, pattern);
+}
+
+}  // namespace peerlane::runtime

@@ -1,0 +1,47 @@
+// Reads, writes and fills.
+#pragma once
+
+#include "memory/host_block.hpp"
+#include "runtime/local_memory.hpp"
+
+namespace peerlane::runtime {
+
+/// A read or a write: copies between views of the device and a block of host memory.
+struct HostCopyOperation final : Operation {
+  struct Part {
+    Selection view;
+    std::uint64_t offset = 0;  ///< In the block.
+    bool pinned = false;       ///< Whether the view is of host memory too.
+  };
+
+  HostCopyOperation(DeviceState& where, std::uint32_t direction) : Operation(where, direction) {}
+  [[nodiscard]] std::string describe() const override;
+  [[nodiscard]] std::uint64_t size() const override;
+  void issue(backend::Stream& stream) override;
+  void stage(const device::Endpoint::Done& done) override;
+  std::shared_ptr<const void> conclude(Time now) override;
+  [[nodiscard]] std::vector<Bytes> bytes() const override;
+
+  /// Throws `resource_limit` if it would take too many of the driver's copies, as `add` does.
+  static void check(const DeviceState& where, const Part& part);
+  void add(Part part);
+  [[nodiscard]] backend::Ends ends() const;
+
+  boost::container::small_vector<Part, 1> parts;
+  std::uint64_t block_bytes = 0;
+  std::shared_ptr<std::byte> block;
+  const char* name = work == Work::upload ? "write" : "read";
+};
+
+struct FillOperation final : Operation {
+  FillOperation(DeviceState& where, Selection to)
+      : Operation(where, Work::compute), view(std::move(to)) {}
+  [[nodiscard]] std::string describe() const override;
+  [[nodiscard]] std::uint64_t size() const override { return view.size(); }
+  void issue(backend::Stream& stream) override;
+
+  Selection view;
+  std::uint64_t pattern = 0;
+};
+
+}  // namespace peerlane::runtime

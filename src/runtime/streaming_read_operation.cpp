@@ -1,0 +1,46 @@
+#include "runtime/streaming_read_operation.hpp"
+
+#include <numeric>
+
+#include "scheduler/device_state.hpp"
+
+namespace peerlane::runtime {
+
+std::string StreamingReadOperation::describe() const {
+  return fmt::format("read of {} bytes", size());
+}
+
+std::uint64_t StreamingReadOperation::size() const {
+  const std::vector<std::uint64_t> sizes = part_sizes();
+  return std::reduce(sizes.begin(), sizes.end());
+}
+
+void StreamingReadOperation::stage(const device::Endpoint::Done& done) {
+  on_finish = done;
+  on_open(*this);
+}
+
+std::vector<std::uint64_t> StreamingReadOperation::part_sizes() const {
+  std::vector<std::uint64_t> sizes;
+  sizes.reserve(parts.size());
+  for (const HostCopyOperation::Part& part : parts) sizes.push_back(part.view.size());
+  return sizes;
+}
+
+void StreamingReadOperation::fetch(std::size_t part, std::uint64_t offset, std::uint64_t bytes,
+                                   Fetched done) {
+  memory::HostBlock block;
+  if (const Failure refusal = attempt(
+          [&] { block = memory::allocate_host_block(device.pinned, bytes, [] { return false; }); }))
+    return done({}, refusal);
+  const Selection from = parts[part].view.part(offset, bytes);
+  const Address to = address_of(block.data.get());
+  const auto deliver = [piece = Bytes(block.data, bytes),
+                        done = std::move(done)](const Failure& outcome) { done(piece, outcome); };
+  if (block.pinned && !parts[part].pinned)
+    return device.server.copy(device::Endpoint::Direction::download, from, to, deliver);
+  device.stager.move({parts[part].pinned ? nullptr : &device.server, from},
+                     {nullptr, {{to, to + bytes}}}, deliver);
+}
+
+}  // namespace peerlane::runtime

@@ -1,0 +1,136 @@
+#include "scheduler/operations.hpp"
+
+#include <algorithm>
+#include <utility>
+
+#include "scheduler/device_state.hpp"
+#include "scheduler/tenant.hpp"
+
+namespace peerlane::scheduler {
+
+std::string full_name(const Operation& operation) {
+  if (operation.is_gate || operation.is_message) return operation.describe();
+  return fmt::format("{} on {}", operation.describe(), operation.device.label);
+}
+
+void Operation::before_wait() noexcept { device.reporter.recall_servers(); }
+
+GateOperation::GateOperation(DeviceState& where, backend::FencePtr callers)
+    : Operation(where, Work::mixed) {
+  is_gate = true;
+  fence = std::move(callers);
+}
+
+TransferOperation::TransferOperation(DeviceState& where, Side which, std::uint64_t number,
+                                     backend::Reach memory, Selection bytes,
+                                     const TransferOptions& options)
+    : Operation(where, Work::copy, Clock::now()) {
+  side = which;
+  id = number;
+  device_index = where.index;
+  view = std::move(bytes);
+  reach = memory;
+  insisted = options.route;
+  posted = created;
+  deadline = after(posted, options.timeout);
+  if (const Tenant* const client = Tenant::current) {
+    space = client->space;
+    account = client->account.get();
+  }
+}
+
+std::string TransferOperation::describe() const {
+  if (of_copy) return side == Side::send ? "copy from a buffer" : "copy to a buffer";
+  return fmt::format("{} {}", transfer::name_of(side), id);
+}
+
+Failure TransferOperation::plan(TransferOperation& receive, transfer::Choice route) {
+  choice = receive.choice = route;
+  paired = receive.paired = std::max(posted, receive.posted);
+  staged = route.route == Route::staged;
+  target = &receive;
+  work = reach == backend::Reach::host ? Work::upload
+         : receive.reach == backend::Reach::host
+             ? Work::download
+             : Work::copy + static_cast<std::uint32_t>(receive.device_index);
+
+  if (staged) {
+    Failure refusal = plan_packing(*this);
+    if (!refusal) refusal = plan_packing(receive);
+    receive.without_kernels = without_kernels;
+    return refusal;
+  }
+
+  alone = device.copier.plan(receive.view, view, ends());
+  Failure refusal = note(device.copier, alone);
+  receive.without_kernels = without_kernels;
+  shared_runs = alone.shared_runs;
+  // The driver may refuse any pitch, and then each row is a call.
+  const bool one_call = mover == Mover::copy || (work >= Work::copy && mover == Mover::kernel);
+  if (shared_runs > 0) mover = Mover::kernel;
+  waits_on_host = !one_call || (mover == Mover::kernel && device.copier.is_throttled());
+  return refusal;
+}
+
+Failure TransferOperation::plan_packing(const TransferOperation& half) {
+  if (!half.view.pattern) return {};
+  const device::Copier& copier = half.device.copier;
+  return note(copier, copier.plan(half.view, packed(view), {half.device.context.get(), nullptr}));
+}
+
+Failure TransferOperation::note(const device::Copier& copier, const device::Plan& step) {
+  mover = std::max(mover, step.mover);
+  if (step.wants_kernel && step.mover != Mover::kernel) without_kernels = copier.without_kernels();
+  return step.mover == Mover::batch ? copier.check(step) : nullptr;
+}
+
+backend::Ends TransferOperation::ends() const {
+  return {work == Work::download ? nullptr : target->device.context.get(),
+          work == Work::upload ? nullptr : device.context.get()};
+}
+
+void TransferOperation::issue(backend::Stream& stream) {
+  mover = alone.mover;
+  device.copier.copy(stream, target->view, view, ends(), alone);
+}
+
+bool TransferOperation::issue_with(backend::Stream& stream, kernels::Signal signal) {
+  return shared_runs == 1 && device.copier.copy_and_signal(stream, only_copy(), ends(), signal);
+}
+
+void TransferOperation::list_copies(Copies& copies) const {
+  device::list_copies(target->view, view, copies);
+}
+
+kernels::Copy TransferOperation::only_copy() const {
+  return {target->view.rows_at(0).begin, view.rows_at(0).begin, view.size()};
+}
+
+void TransferOperation::stage(const device::Endpoint::Done& done) {
+  const auto place_of = [](const TransferOperation& half) {
+    return transfer::Stager::Place{
+        half.reach == backend::Reach::host ? nullptr : &half.device.server, half.view};
+  };
+  // Only a GPU's context can pin the slots.
+  DeviceState& home = device.context->is_host() ? target->device : device;
+  home.stager.move(place_of(*this), place_of(*target), done);
+}
+
+std::shared_ptr<const void> TransferOperation::conclude(Time now) {
+  if (!failure && side == Side::send) {
+    auto& receive = static_cast<TransferOperation&>(*partner);
+    elapsed = receive.elapsed = now - paired;
+    receive.mover = mover;
+  }
+  return {};
+}
+
+Report TransferOperation::report() const {
+  Report report{choice.route, choice.reason, view.size(), elapsed, mover};
+  if (without_kernels != nullptr)
+    report.reason +=
+        fmt::format("; the driver's copies moved its pieces, because {}", without_kernels);
+  return report;
+}
+
+}  // namespace peerlane::scheduler

@@ -1,0 +1,57 @@
+// Gates and halves, the two kinds of operation that the scheduler must tell apart.
+#pragma once
+
+#include <peerlane/transfer.hpp>
+
+#include <boost/container/small_vector.hpp>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <string>
+
+#include "scheduler/operation.hpp"
+#include "transfer/route_table.hpp"
+
+namespace peerlane::scheduler {
+
+struct GateOperation final : Operation {
+  GateOperation(DeviceState& where, backend::FencePtr callers);
+  [[nodiscard]] std::string describe() const override { return "the caller's stream"; }
+};
+
+/// A send or a receive. Of a pair, the send carries the copy: its device pushes.
+struct TransferOperation : Operation, transfer::Half {
+  TransferOperation(DeviceState& where, Side which, std::uint64_t number, backend::Reach memory,
+                    Selection bytes, const TransferOptions& options);
+  [[nodiscard]] std::string describe() const override;
+  [[nodiscard]] std::uint64_t size() const override { return view.size(); }
+  void issue(backend::Stream& stream) override;
+  bool issue_with(backend::Stream& stream, kernels::Signal signal) override;
+  void list_copies(Copies& copies) const override;
+  [[nodiscard]] kernels::Copy only_copy() const override;
+  void stage(const device::Endpoint::Done& done) override;
+  std::shared_ptr<const void> conclude(Time now) override;
+  transfer::Half* half() noexcept override { return this; }
+  [[nodiscard]] Report report() const override;
+
+  /// Called on the send, once the coordinator has chosen the route. Returns why it cannot be done.
+  Failure plan(TransferOperation& receive, transfer::Choice route);
+  /// Notes what packs or unpacks the view of `half`, one of the two. Returns why that cannot be
+  /// done.
+  Failure plan_packing(const TransferOperation& half);
+  Failure note(const device::Copier& copier, const device::Plan& step);
+  [[nodiscard]] backend::Ends ends() const;
+
+  bool of_copy = false;
+  /// Until its server issues it by itself, that of a copy that may share a kernel is `kernel`.
+  Mover mover = Mover::copy;
+  device::Plan alone;
+  transfer::Choice choice;
+  const char* without_kernels = nullptr;  ///< Why there is none, if one would have been faster.
+  /// The receive, which lives until the copy has finished.
+  const TransferOperation* target = nullptr;
+  Time paired;
+  std::chrono::nanoseconds elapsed{};
+};
+
+}  // namespace peerlane::scheduler

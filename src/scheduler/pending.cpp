@@ -1,0 +1,75 @@
+#include "scheduler/pending.hpp"
+
+#include <algorithm>
+
+#include "scheduler/tenant.hpp"
+
+namespace peerlane::scheduler {
+namespace {
+
+/// The least advanced of the unfinished operations that `operation` comes after, or null.
+const Operation* obstacle_of(Operation& operation) {
+  const Operation* found = nullptr;
+  for (Operation* each : {&operation, operation.partner}) {
+    if (each == nullptr) continue;
+    each->for_each_edge([&](const Edge& edge) {
+      if (edge.earlier->stage_reached <
+          (found != nullptr ? found->stage_reached : Stage::finished)) {
+        found = edge.earlier;
+      }
+    });
+  }
+  return found;
+}
+
+}  // namespace
+
+std::string waits_for(Operation& operation, transfer::Peers& peers) {
+  const Operation* const obstacle = obstacle_of(operation);
+  if (const std::string there =
+          operation.is_remote ? peers.waits_for(*operation.remote()->peer_transfer) : "";
+      !there.empty())
+    return obstacle != nullptr ? there + ", and " + full_name(*obstacle) : there;
+  if (const transfer::Half* half = operation.half(); half != nullptr && half->is_linked()) {
+    return fmt::format("a {} of id {}{}", transfer::name_of(transfer::opposite(half->side)),
+                       half->id, obstacle != nullptr ? ", and " + full_name(*obstacle) : "");
+  }
+  return obstacle != nullptr ? full_name(*obstacle) : "the device";
+}
+
+std::vector<Pending> list_pending(const std::vector<Journal*>& journals, transfer::Peers& peers,
+                                  std::size_t max) {
+  std::vector<Operation*> operations;
+  for (Journal* journal : journals) {
+    for (Operation& operation : journal->unsettled()) operations.push_back(&operation);
+  }
+  std::sort(operations.begin(), operations.end(),
+            [](const Operation* a, const Operation* b) { return a->sequence < b->sequence; });
+  if (operations.size() > max) {
+    std::stable_partition(operations.begin(), operations.end(), [](Operation* each) {
+      return each->is_remote || each->half() != nullptr;
+    });
+    operations.resize(max);
+  }
+
+  const Time now = Clock::now();
+  std::vector<Pending> list;
+  list.reserve(operations.size());
+  for (Operation* operation : operations) {
+    const RemoteOperation* const remote = operation->remote();
+    const transfer::Half* const half = remote != nullptr ? remote : operation->half();
+    const Tenant* const tenant = operation->face->settled() ? nullptr : operation->face->tenant;
+    list.push_back({.operation = operation->describe(),
+                    .device = operation->device.index,
+                    .side = half != nullptr ? half->side : Side::none,
+                    .id = half != nullptr ? half->id : 0,
+                    .peer = remote != nullptr ? remote->peer_transfer->peer : "",
+                    .age = now - operation->created,
+                    .waits_for = waits_for(*operation, peers),
+                    .bytes = operation->size(),
+                    .client = tenant != nullptr ? tenant->number : 0});
+  }
+  return list;
+}
+
+}  // namespace peerlane::scheduler

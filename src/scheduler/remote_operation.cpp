@@ -1,0 +1,51 @@
+#include "scheduler/remote_operation.hpp"
+
+#include "scheduler/device_state.hpp"
+#include "transfer/peer/peer_transfer.hpp"
+
+namespace peerlane::scheduler {
+
+RemoteOperation::RemoteOperation(DeviceState& where, Side which, std::uint64_t number,
+                                 backend::Reach memory, Selection bytes,
+                                 const TransferOptions& options)
+    : TransferOperation(where, which, number, memory, std::move(bytes), options),
+      peer_transfer(std::make_shared<transfer::PeerTransfer>()) {
+  is_remote = staged = true;
+  static_cast<transfer::Half&>(*peer_transfer) = *this;
+  peer_transfer->peer = options.peer;
+  peer_transfer->awaits_lost_peer = options.timeout.awaits_lost_peer();
+  peer_transfer->endpoint = &where.server;
+}
+
+std::string RemoteOperation::describe() const {
+  const std::string& peer = peer_transfer->peer;
+  return fmt::format("{}{} {}{}", transfer::name_of(side),
+                     peer_transfer->is_message ? "_message" : "", id,
+                     peer.empty() ? "" : (side == Side::send ? " to " : " from ") + quote(peer));
+}
+
+std::shared_ptr<const void> RemoteOperation::conclude(Time now) {
+  if (failure) return {};  // Its transfer may not have ended.
+  if (const auto& chosen = peer_transfer->choice) {
+    choice = {chosen->route, chosen->reason};
+    if (chosen->route == Route::ipc && !chosen->relayed) mover = peer_transfer->mover;
+  }
+  elapsed = now - peer_transfer->paired_at;
+  return {};
+}
+
+Report RemoteOperation::report() const {
+  Report result = TransferOperation::report();
+  result.incarnation = peer_transfer->incarnation;
+  return result;
+}
+
+std::vector<Bytes> RemoteOperation::bytes() const {
+  const std::string& message = peer_transfer->message;
+  const auto aligned = std::make_shared<std::vector<std::max_align_t>>(
+      message.size() / sizeof(std::max_align_t) + 1);
+  message.copy(reinterpret_cast<char*>(aligned->data()), message.size());
+  return {{{aligned, reinterpret_cast<const std::byte*>(aligned->data())}, message.size()}};
+}
+
+}  // namespace peerlane::scheduler

@@ -1,0 +1,353 @@
+#include "transfer/peer/receives.hpp"
+
+#include <map>
+
+#include "base/prefetch.hpp"
+#include "transfer/coordinator.hpp"
+#include "transfer/peer/session.hpp"
+
+namespace peerlane::transfer {
+
+Receives::Message::Message(std::string_view text, Account& from)
+    : bytes(text), sender(from.shared_from_this()) {
+  ++sender->messages;
+  sender->message_bytes += bytes.size();
+}
+
+Receives::Message::~Message() {
+  --sender->messages;
+  sender->message_bytes -= bytes.size();
+}
+
+Receives::Receives(Session& session)
+    : session_(session),
+      transfers_(session.limits().failed_turns, session.own_account),
+      messages_(session.limits().failed_turns, session.own_account),
+      deferred_(session.limits().failed_turns, session.own_account) {}
+
+bool Receives::is_awaited(const PeerTransfer& receive) const {
+  return receive.is_message ? messages_.is_awaited(receive)
+                            : is_caught_up_ && transfers_.is_awaited(receive);
+}
+
+void Receives::offer(const PeerTransferPtr& receive, const Failure& refusal) {
+  Matcher::Match match;
+  if (!receive->is_message) {
+    match = line_of_receives().offer(*receive);
+  } else if (!refusal) {
+    match = messages_.take_turn(*receive);
+  }
+  session_.open(receive);
+  if (match.failed_turn) return meet_failed_turn(*receive, match.failed_turn, refusal);
+  if (match.partner == nullptr) {
+    if (refusal) abort(*receive, refusal);
+    return;
+  }
+  if (receive->is_message) return deliver(static_cast<Message&>(*match.partner), *receive);
+  auto& offer = static_cast<Offer&>(*match.partner);
+  if (!refusal) return pair(offer, *receive);
+  refuse(offer, refusal);
+  session_.end(*receive, refusal);
+}
+
+void Receives::meet_failed_turn(PeerTransfer& receive, const Failure& turn,
+                                const Failure& refusal) {
+  send_turns(receive.is_message, receive.id);
+  session_.end(receive, refusal ? refusal : late_partner(turn, receive.id));
+}
+
+void Receives::ready(PeerTransfer& receive) {
+  if (receive.is_paired && !session_.shares_sources())
+    session_.undecided.push_back(receive.shared_from_this());
+  session_.set_ready(receive);
+}
+
+void Receives::abort(PeerTransfer& receive, const Failure& cause) {
+  if (receive.is_message) {
+    if (receive.is_linked()) messages_.leave(receive);
+  } else if (receive.is_linked()) {
+    line_of_receives().withdraw(receive, cause);
+  } else {
+    refuse(*offers_.at(receive.serial), cause);
+  }
+  session_.end(receive, cause);
+}
+
+void Receives::forget(std::uint64_t id) {
+  deferred_.forget(id);
+  if (!is_caught_up_) forgotten_.insert(id);
+  drop_failed_turns(id);
+}
+
+void Receives::drop_failed_turns(std::uint64_t id) {
+  for (const bool is_message : {false, true}) {
+    const bool were_the_peers = matcher_for(is_message).failed_turns(Side::send, id) > 0;
+    matcher_for(is_message).forget(id);
+    if (were_the_peers) send_turns(is_message, id);
+  }
+}
+
+void Receives::forget_all() {
+  for (Matcher* matcher : {&transfers_, &messages_, &deferred_}) matcher->forget_all();
+}
+
+void Receives::lose(const Failure& cause) {
+  for (const auto& [serial, offer] : offers_) transfers_.withdraw(*offer, cause);
+  offers_.clear();
+  is_caught_up_ = false;
+}
+
+void Receives::restart() {
+  forget_all();
+  last_offered_ = 0;
+}
+
+void Receives::resume(std::uint64_t last_repeated, std::uint64_t peers_pending_operations) {
+  // It stops at `room_for_turns` ids. A few may have several records, and its live sends may fail.
+  constexpr std::uint64_t no_overflow = std::uint64_t{1} << 60;
+  max_peers_records_ = 2 * (room_for_turns(session_.limits().failed_turns) +
+                            std::min(peers_pending_operations, no_overflow));
+  last_repeated_ = last_repeated;
+  catch_up();
+}
+
+void Receives::catch_up() {
+  if (last_offered_ < last_repeated_) return;
+  is_caught_up_ = true;
+  forgotten_ = {};
+  // No send of the peer's waits, so these meet failed turns or none.
+  deferred_.drain([this](Half& receive, const Failure& failure) {
+    const Failure turn = transfers_.take_turn(receive).failed_turn;
+    if (failure)
+      return turn ? send_turns(false, receive.id) : transfers_.withdraw(receive, failure);
+    if (turn) meet_failed_turn(static_cast<PeerTransfer&>(receive), turn, {});
+  });
+}
+
+void Receives::take_next(const Frame& frame, std::string_view body) {
+  require_frame(frame.serial == last_offered_ + 1, "the serial {} in place of {}", frame.serial,
+                last_offered_ + 1);
+  if (frame.type == Frame::Type::forget) {
+    forgotten_.erase(frame.first);  // What it repeats after this is newer.
+    drop_failed_turns(frame.first);
+    session_.send_frame({.type = Frame::Type::waiting, .serial = frame.serial});
+  } else if (!is_caught_up_ && forgotten_.contains(frame.first)) {
+    send_refusal(frame.serial, session_.failure_in(frame, body), false);
+  } else {
+    require_frame(is_caught_up_ || frame.error != 0, "a repeated send that has not failed");
+    require_frame(peers_account_->turn_records <= max_peers_records_,
+                  "more than {} records of failed turns", max_peers_records_);
+    frame.type == Frame::Type::message ? take_message(frame, body) : take_offer(frame, body);
+  }
+  ++last_offered_;
+  if (!is_caught_up_) catch_up();
+}
+
+void Receives::take_offer(const Frame& frame, std::string_view body) {
+  Failure failure = frame.error != 0 ? session_.failure_in(frame, body) : nullptr;
+  Manifest manifest;
+  if (!failure && !body.empty())
+    require_frame(!attempt([&] { manifest = Manifest::decode(body, frame.second); }),
+                  "a malformed manifest");
+  Offer& offer = *(offers_[frame.serial] = std::make_unique<Offer>());
+  offer.serial = frame.serial;
+  offer.id = frame.first;
+  offer.account = peers_account_.get();
+  offer.view.range.end = frame.second;
+  offer.manifest = std::move(manifest);
+  if (frame.kind != 0) offer.insisted = static_cast<Route>(frame.kind - 1);
+
+  const auto [partner, failed_turn] = transfers_.take_turn(offer);
+  if (failed_turn) return refuse(offer, late_partner(failed_turn, offer.id));
+  if (partner != nullptr) {
+    auto& receive = static_cast<PeerTransfer&>(*partner);
+    if (!failure) return pair(offer, receive);
+    session_.end(receive, failure);
+    return refuse(offer, failure);
+  }
+  if (!failure && frame.only_if_awaited)
+    failure = make_failure(Errc::resource_limit,
+                           "the sender's queue is at its limit and not draining, and no receive "
+                           "waits; post the partners that pending() shows");
+  if (!failure && offers_.size() > session_.limits().pending_operations)
+    failure = make_failure(Errc::resource_limit,
+                           "{} sends wait to be received, which is past the receiver's "
+                           "limits.pending_operations; receive them, or raise that",
+                           offers_.size());
+  if (!failure) return session_.send_frame({.type = Frame::Type::waiting, .serial = offer.serial});
+  transfers_.withdraw(offer, failure);
+  refuse(offer, failure, true);
+}
+
+void Receives::take_message(const Frame& frame, std::string_view body) {
+  Failure failure = frame.error != 0 ? session_.failure_in(frame, body) : nullptr;
+  const bool is_own = session_.peer().empty() && !failure;
+  Account& sender = is_own ? session_.sends.account_of(frame.serial) : *peers_account_;
+  Message& message = keep(frame.first, failure ? "" : body, sender);
+  auto* const receive = static_cast<PeerTransfer*>(messages_.take_turn(message).partner);
+  if (const Limits& limits = session_.limits(); !failure && receive == nullptr &&
+                                                (sender.messages > limits.pending_operations ||
+                                                 sender.message_bytes > limits.message_bytes)) {
+    failure = make_failure(Errc::resource_limit,
+                           "{} messages of this sender, with {} bytes, would wait to be received, "
+                           "which is past the receiver's limits.pending_operations or "
+                           "limits.message_bytes; receive them, or raise that",
+                           sender.messages.load(), sender.message_bytes.load());
+  }
+  if (failure) {
+    receive != nullptr ? session_.end(*receive, failure) : messages_.withdraw(message, failure);
+    kept_.erase(message.place);
+    return send_refusal(frame.serial, failure, receive == nullptr);
+  }
+  session_.send_frame({.type = Frame::Type::done, .serial = frame.serial});
+  if (receive != nullptr) deliver(message, *receive);
+}
+
+void Receives::put_back(std::uint64_t id, std::string_view bytes) {
+  Message& message = keep(id, bytes, *peers_account_);
+  Half* const receive = messages_.take_turn(message).partner;
+  receive != nullptr ? deliver(message, static_cast<PeerTransfer&>(*receive))
+                     : messages_.move_to_front(message);
+}
+
+Receives::Message& Receives::keep(std::uint64_t id, std::string_view bytes, Account& sender) {
+  Message& message = kept_.emplace_back(bytes, sender);
+  message.place = std::prev(kept_.end());
+  message.id = id;
+  message.account = peers_account_.get();
+  message.posted = Clock::now();
+  return message;
+}
+
+void Receives::deliver(Message& message, PeerTransfer& receive) {
+  receive.message = message.bytes;
+  kept_.erase(message.place);
+  session_.end(receive, {});
+}
+
+void Receives::list_messages(std::uint64_t space, std::vector<WaitingMessages>& all) const {
+  const Time now = Clock::now();
+  std::map<std::uint64_t, std::size_t> places;
+  for (const Message& message : kept_) {
+    const auto [place, is_new] = places.try_emplace(message.id, all.size());
+    if (is_new) all.push_back({session_.peer(), space, message.id, 0, 0, now - message.posted});
+    ++all[place->second].count;
+    all[place->second].bytes += message.bytes.size();
+  }
+}
+
+void Receives::take_source(const Frame& frame, std::string_view body) {
+  const bool is_source = frame.type == Frame::Type::source;
+  require_frame(is_source == session_.shares_sources() && is_source != body.empty(),
+                "a source out of place");
+  const auto found = offers_.find(frame.serial);
+  if (found == offers_.end() || found->second->is_set) return;
+  Offer& offer = *found->second;
+  offer.is_set = true;
+  if (is_source)
+    offer.source = {static_cast<Source::Kind>(frame.kind), static_cast<std::uint8_t>(body[0]),
+                    frame.first, frame.second};
+  if (!offer.receive) return;
+  offer.receive->source = offer.source;
+  session_.set_cleared(*offer.receive);
+}
+
+void Receives::take_held(const Frame& frame) {
+  const auto offer = offers_.find(frame.serial);
+  if (offer == offers_.end()) return;
+  const PeerTransferPtr receive = offer->second->receive;
+  require_frame(receive && receive->is_pulled, "a confirmation of what was not pulled");
+  landed(*receive);
+}
+
+// A message that has arrived is no offer, and stays.
+void Receives::take_withdrawal(const Frame& frame, std::string_view body) {
+  const Failure cause = session_.failure_in(frame, body);
+  const auto found = offers_.find(frame.serial);
+  if (found == offers_.end()) return;
+  Offer& offer = *found->second;
+  if (!offer.receive) transfers_.withdraw(offer, cause);
+  if (frame.only_if_awaited) {
+    if (!offer.receive) refuse(offer, cause, true);
+    return;
+  }
+  if (offer.receive) session_.end(*offer.receive, cause);
+  offers_.erase(found);
+}
+
+void Receives::send_turns(bool is_message, std::uint64_t id) {
+  session_.send_frame({.type = Frame::Type::turns,
+                       .kind = is_message ? std::uint8_t{1} : std::uint8_t{0},
+                       .first = id,
+                       .second = matcher_for(is_message).failed_turns(Side::send, id)});
+}
+
+void Receives::pair(Offer& offer, PeerTransfer& receive) {
+  prefetch(receive);  // Another core has made it.
+  Failure refusal = check_pair(offer, receive, false);
+  if (offer.insisted) receive.insisted = offer.insisted;
+  if (!refusal && receive.insisted &&
+      (receive.insisted < Route::tcp || receive.insisted > Route::ucx))
+    refusal = route_refused(*receive.insisted, "only ipc, tcp and ucx lead to a peer");
+  if (refusal) {
+    refuse(offer, refusal);
+    return session_.end(receive, refusal);
+  }
+  offer.receive = receive.shared_from_this();
+  receive.serial = offer.serial;
+  session_.set_paired(receive);
+  receive.source = offer.source;
+  if (receive.is_ready && !session_.shares_sources()) {
+    session_.undecided.push_back(offer.receive);
+  } else {
+    session_.send_frame({.type = Frame::Type::paired, .serial = offer.serial});
+  }
+  if (offer.is_set) session_.set_cleared(receive);
+}
+
+void Receives::go(PeerTransfer& receive, RouteReason why) {
+  const RouteChoice choice = RouteChoice::of(why);
+  if (receive.insisted && receive.insisted != choice.route)
+    return session_.abort(receive, route_refused(*receive.insisted, choice.reason));
+  session_.set_choice(receive, choice);
+  Frame frame{.type = Frame::Type::ready, .relayed = choice.relayed, .serial = receive.serial};
+  if (choice.route != Route::tcp) frame.kind = number_of(choice.route);
+  if (why > RouteReason::behind_unix) frame.first = static_cast<std::uint64_t>(why);
+  if (choice.route == Route::ipc) frame.second = static_cast<std::uint64_t>(receive.mover);
+  session_.send_frame(frame);
+}
+
+PeerTransferPtr Receives::receive_of(std::uint64_t serial, Route route) {
+  require_frame(serial <= last_offered_, "data that it never offered");
+  const auto found = offers_.find(serial);
+  if (found == offers_.end()) return {};
+  const PeerTransferPtr& receive = found->second->receive;
+  require_frame(receive && receive->choice && receive->choice->route == route,
+                "data that was not asked for");
+  return receive;
+}
+
+void Receives::pulled(PeerTransfer& receive) {
+  receive.is_pulled = true;
+  session_.send_frame({.type = Frame::Type::pulled, .serial = receive.serial});
+}
+
+void Receives::landed(PeerTransfer& receive) {
+  session_.send_frame({.type = Frame::Type::done, .serial = receive.serial});
+  offers_.erase(receive.serial);
+  session_.end(receive, {});
+}
+
+void Receives::send_refusal(std::uint64_t serial, const Failure& cause, bool keeps_turn) {
+  session_.send_failure({.type = Frame::Type::refuse,
+                         .kind = keeps_turn ? std::uint8_t{1} : std::uint8_t{0},
+                         .serial = serial},
+                        cause);
+}
+
+void Receives::refuse(Offer& offer, const Failure& cause, bool keeps_turn) {
+  send_refusal(offer.serial, cause, keeps_turn);
+  offers_.erase(std::uint64_t{offer.serial});
+}
+
+}  // namespace peerlane::transfer

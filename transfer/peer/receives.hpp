@@ -1,0 +1,118 @@
+#pragma once
+
+#include <boost/unordered/unordered_flat_map.hpp>
+#include <boost/unordered/unordered_flat_set.hpp>
+#include <list>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "transfer/matcher.hpp"
+#include "transfer/peer/client_handler.hpp"
+#include "transfer/peer/frame.hpp"
+#include "transfer/peer/peer_transfer.hpp"
+
+namespace peerlane::transfer {
+
+/// The receiving side of a session: it pairs one peer's sends with this runtime's receives, keeps
+/// the turns of both, and holds that peer's messages. Guarded by the hub's mutex.
+class Receives {
+ public:
+  explicit Receives(Session& session);
+
+  // As `Session` has them.
+  void offer(const PeerTransferPtr& receive, const Failure& refusal);
+  void ready(PeerTransfer& receive);
+  void abort(PeerTransfer& receive, const Failure& cause);
+  void forget(std::uint64_t id);
+  void forget_all();
+  /// Makes those bytes the next message of `id`.
+  void put_back(std::uint64_t id, std::string_view bytes);
+
+  /// Once its own halves have ended: the peer's sends that wait have failed, and keep their turns.
+  void lose(const Failure& cause);
+  /// Drops the turns of the peer's former incarnation. Its messages stay.
+  void restart();
+  /// The receives that have waited for a connection get their turns once the peer has repeated its
+  /// serials up to `last_repeated`. So its old failures and `forget`s meet only old turns.
+  void resume(std::uint64_t last_repeated, std::uint64_t peers_pending_operations);
+
+  // From its connection.
+  /// Gives an `undecided` receive its route, or fails it if another route was insisted on.
+  void go(PeerTransfer& receive, RouteReason why);
+  /// All its bytes are in place, from copies that the sender took.
+  void landed(PeerTransfer& receive);
+  /// The same from the sender's own memory, which that must yet say that it has held.
+  void pulled(PeerTransfer& receive);
+
+  // From the other side. These throw `peer_lost` if that breaks the protocol.
+  /// An `offer`, a `message` or a `forget`.
+  void take_next(const Frame& frame, std::string_view body);
+  void take_source(const Frame& frame, std::string_view body);
+  void take_held(const Frame& frame);
+  void take_withdrawal(const Frame& frame, std::string_view body);
+  /// Tells the peer how many failed turns its sends of that id have here.
+  void send_turns(bool is_message, std::uint64_t id);
+  /// The receive that a chunk is for, which came by `route`; null if it is over.
+  PeerTransferPtr receive_of(std::uint64_t serial, Route route);
+
+  [[nodiscard]] std::uint64_t last_offered() const noexcept { return last_offered_; }
+  [[nodiscard]] bool is_awaited(const PeerTransfer& receive) const;
+  [[nodiscard]] std::uint64_t failed_turns() const noexcept {
+    return transfers_.failed_turns(Side::receive) + deferred_.failed_turns(Side::receive);
+  }
+  [[nodiscard]] std::size_t message_count() const noexcept { return kept_.size(); }
+  /// Appends one entry for each id.
+  void list_messages(std::uint64_t space, std::vector<WaitingMessages>& all) const;
+
+ private:
+  /// A send of the other side's.
+  struct Offer : Half {
+    std::uint64_t serial = 0;
+    bool is_set = false;  ///< Its send is ready.
+    Source source;
+    PeerTransferPtr receive;
+  };
+  /// It counts against its sender for as long as it lasts.
+  struct Message : Half {
+    Message(std::string_view text, Account& from);
+    Message(const Message&) = delete;
+    Message& operator=(const Message&) = delete;
+    ~Message();
+
+    const std::string bytes;
+    const std::shared_ptr<Account> sender;
+    std::list<Message>::iterator place{};
+  };
+
+  Matcher& matcher_for(bool is_message) noexcept { return is_message ? messages_ : transfers_; }
+  Matcher& line_of_receives() noexcept { return is_caught_up_ ? transfers_ : deferred_; }
+  void drop_failed_turns(std::uint64_t id);
+  void catch_up();
+  void take_offer(const Frame& frame, std::string_view body);
+  void take_message(const Frame& frame, std::string_view body);
+  Message& keep(std::uint64_t id, std::string_view bytes, Account& sender);
+  void deliver(Message& message, PeerTransfer& receive);
+  void meet_failed_turn(PeerTransfer& receive, const Failure& turn, const Failure& refusal);
+  void pair(Offer& offer, PeerTransfer& receive);
+  void send_refusal(std::uint64_t serial, const Failure& cause, bool keeps_turn);
+  void refuse(Offer& offer, const Failure& cause, bool keeps_turn = false);
+
+  Session& session_;
+  const std::shared_ptr<Account> peers_account_ = std::make_shared<Account>();
+  std::uint64_t max_peers_records_ = 0;
+  std::uint64_t last_offered_ = 0;
+  std::uint64_t last_repeated_ = 0;
+  bool is_caught_up_ = false;  ///< It is connected, and the peer has repeated all that it had to.
+  /// Ids that were forgotten while it was not. The peer may still repeat failures of them.
+  boost::unordered_flat_set<std::uint64_t> forgotten_;
+  boost::unordered_flat_map<std::uint64_t, std::unique_ptr<Offer>> offers_;  ///< By serial.
+  std::list<Message> kept_;
+  Matcher transfers_;
+  Matcher messages_;  ///< A receive that fails leaves no turn there.
+  /// Receives that were posted without a connection. They meet the turns above only if the next one
+  /// is with the same incarnation.
+  Matcher deferred_;
+};
+
+}  // namespace peerlane::transfer

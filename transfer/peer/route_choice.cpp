@@ -1,0 +1,63 @@
+#include "transfer/peer/route_choice.hpp"
+
+namespace peerlane::transfer {
+
+RouteChoice RouteChoice::of(RouteReason why) noexcept {
+  const auto sockets = [](const char* reason) {
+    return RouteChoice{Route::tcp, false, true, reason};
+  };
+  const auto relay = [](const char* reason) { return RouteChoice{Route::ipc, true, true, reason}; };
+  switch (why) {
+    case RouteReason::behind_tcp: return {.reason = "the peer is another runtime, behind TCP"};
+    case RouteReason::behind_unix:
+      return {.reason = "the peer is another runtime, behind a Unix socket"};
+    case RouteReason::asked_for_tcp: return {.reason = "the caller asked for it"};
+    case RouteReason::apart:
+      return sockets(
+          "the two share no memory, which takes one machine, user and network namespace");
+    case RouteReason::other_kind:
+      return sockets("a GPU and a host device cannot map each other's memory");
+    case RouteReason::no_peer_access:
+      return sockets("the receiver's GPU has no peer access to the sender's");
+    case RouteReason::gpu_out_of_reach:
+      return sockets(
+          "the receiver cannot map memory of the sender's GPU, which CUDA_VISIBLE_DEVICES may "
+          "hide");
+    case RouteReason::wrong_probe:
+      return sockets("a probe of the sender's GPU arrived with wrong bytes (check IOMMU and ACS)");
+    case RouteReason::no_relay:
+      return sockets("neither the source nor a buffer in its place could be mapped");
+    case RouteReason::mapped:
+      return {.route = Route::ipc, .reason = "the receiver maps the source"};
+    case RouteReason::mapped_across:
+      return {.route = Route::ipc,
+              .reason = "the receiver maps the source, by peer access that has passed its probe"};
+    case RouteReason::unexportable:
+      return relay(
+          "relayed through a shared buffer, because wrapped, pinned and small persistent memory "
+          "cannot be exported safely");
+    case RouteReason::mapping_refused:
+      return relay("relayed through a shared buffer, because mapping the source was refused");
+    case RouteReason::mapping_limit:
+      return relay(
+          "relayed through a shared buffer, because the receiver is at limits.ipc_mappings");
+    case RouteReason::too_scattered:
+      return relay("relayed through a shared buffer, because the source has too many pieces");
+    case RouteReason::asked_for_ucx:
+      return {.route = Route::ucx, .reason = "the caller asked for it"};
+    case RouteReason::rdma: return {.route = Route::ucx, .reason = "both ends have an RDMA device"};
+    case RouteReason::without_ucx: return sockets("a runtime uses TLS, or was built without UCX");
+    case RouteReason::ucx_failed:
+      return sockets("UCX does not work between the two, as the log says");
+  }
+  return {.reason = "the receiver chose it"};
+}
+
+RouteChoice RouteChoice::of(Route route, bool relayed, std::uint64_t why) noexcept {
+  RouteChoice choice = of(static_cast<RouteReason>(why < 255 ? why : 255));
+  choice.route = route;
+  choice.relayed = relayed;
+  return choice;
+}
+
+}  // namespace peerlane::transfer

@@ -1,0 +1,202 @@
+#include "transfer/peer/session.hpp"
+
+#include "base/log.hpp"
+
+namespace peerlane::transfer {
+namespace {
+
+using Type = Frame::Type;
+
+/// A `dependency_failed` that came from a peer. It may cross many more, so only its first cause is
+/// passed on: a text that grew with each hop would push that out of the frame.
+struct RelayedFailure final : Error {
+  RelayedFailure(const std::string& message, std::string_view cause)
+      : Error(Errc::dependency_failed, message), first_cause(cause) {}
+
+  std::string first_cause;
+};
+
+/// Whether it counts in `Hub::draining`.
+bool drains(const PeerTransfer& half) { return half.is_ready && half.is_cleared; }
+
+}  // namespace
+
+Session::Session(Hub& hub, std::string peer, std::uint64_t incarnation_before)
+    : hub_(hub), peer_(std::move(peer)), incarnation_(incarnation_before) {}
+
+void Session::send_frame(Frame frame, std::string_view body) {
+  if (!is_connected_) return;
+  frame.length = static_cast<std::uint32_t>(body.size());
+  outbox.append(frame.text()).append(body);
+}
+
+void Session::send_failure(Frame frame, const Failure& cause) {
+  frame.error = static_cast<std::uint8_t>(cause->code());
+  std::string text = cause->what();
+  if (const auto* const relayed = dynamic_cast<const RelayedFailure*>(cause.get())) {
+    text = relayed->first_cause;
+  } else if (cause->code() == Errc::dependency_failed) {
+    text = fmt::format("on {}, {}", hub_.name, text);
+  }
+  send_frame(frame, std::string_view(text).substr(0, Frame::longest_text));
+}
+
+Failure Session::failure_in(const Frame& frame, std::string_view body) const {
+  auto code = static_cast<Errc>(frame.error);
+  require_frame(frame.error != 0, "a failure without a code");
+  if (code > Errc::shutting_down) code = Errc::unavailable;
+  // Here, these two would speak of this runtime.
+  if (code == Errc::device_lost || code == Errc::shutting_down) code = Errc::peer_lost;
+  const std::string text =
+      fmt::format("its partner on {} failed: {}", peer_.empty() ? "this runtime" : quote(peer_),
+                  quote(body, Frame::longest_text));
+  if (code == Errc::dependency_failed) return std::make_shared<const RelayedFailure>(text, body);
+  return std::make_shared<const Error>(code, text);
+}
+
+void Session::offer(const PeerTransferPtr& half, const Failure& refusal) {
+  half->side == Side::send ? sends.offer(half, refusal) : receives.offer(half, refusal);
+}
+
+void Session::ready(PeerTransfer& half) {
+  half.side == Side::send ? sends.ready(half) : receives.ready(half);
+}
+
+void Session::abort(PeerTransfer& half, const Failure& cause) {
+  if (half.session == nullptr) return;
+  half.side == Side::send ? sends.abort(half, cause) : receives.abort(half, cause);
+}
+
+void Session::abort_all(const Failure& cause) {
+  for (const PeerTransferPtr& half : std::vector(open_.begin(), open_.end())) abort(*half, cause);
+}
+
+Time Session::give_up_to(Time time, const Failure& cause) {
+  Time next = never;
+  for (const PeerTransferPtr& half : std::vector(open_.begin(), open_.end())) {
+    if (half->awaits_lost_peer) continue;
+    half->posted <= time ? abort(*half, cause) : void(next = std::min(next, half->posted));
+  }
+  return next;
+}
+
+// A sender learns of its pairing a round trip late, so only the peer can tell.
+bool Session::wind_up(PeerTransfer& half, const Failure& cause) {
+  if (!is_connected_ || (half.side == Side::receive && !half.is_paired)) return false;
+  half.closing = cause;
+  if (!half.is_paired && !half.is_message) sends.withdraw_if_unpaired(half);
+  return true;
+}
+
+void Session::forget(std::uint64_t id) {
+  sends.forget(id);
+  receives.forget(id);
+}
+
+Resumption Session::resumption() const {
+  return {id_, receives.last_offered(), sends.last_sent(), limits().failed_turns,
+          limits().pending_operations};
+}
+
+// A connection may end after only one side has taken it up. The other then lacks the session
+// without having restarted, and has taken nothing of it: so all is said again from the start.
+void Session::connect(const Resumption& other, std::uint64_t token, bool shares_sources) {
+  const bool resumes = id_ != 0 && other.session == id_;
+  if (!resumes && is_confirmed_) {
+    sends.restart();
+    receives.restart();
+  }
+  if (!resumes && (is_confirmed_ || id_ == 0)) ++incarnation_;
+  if (!resumes) id_ = token;
+  is_confirmed_ = resumes;
+  is_connected_ = true;
+  shares_sources_ = shares_sources;
+  receives.resume(resumes || other.session == 0 ? other.last_sent : 0, other.pending_operations);
+  sends.resume(resumes ? other.last_offered : 0, other.failed_turns);
+}
+
+void Session::disconnect(const Failure& cause) {
+  abort_all(cause);
+  receives.lose(cause);
+  is_connected_ = false;
+  outbox = std::string();
+  cleared.clear();
+  undecided.clear();
+}
+
+void Session::handle(const Frame& frame, std::string_view body) {
+  is_confirmed_ = true;
+  switch (frame.type) {
+    case Type::heartbeat: return;
+    case Type::offer:
+    case Type::message:
+    case Type::forget: return receives.take_next(frame, body);
+    case Type::waiting:
+    case Type::paired:
+    case Type::ready:
+    case Type::done:
+    case Type::refuse: return sends.take_answer(frame, body);
+    case Type::withdraw: return receives.take_withdrawal(frame, body);
+    case Type::set:
+    case Type::source: return receives.take_source(frame, body);
+    case Type::pulled: return sends.take_pulled(frame);
+    case Type::held: return receives.take_held(frame);
+    case Type::ask_turns: return receives.send_turns(frame.kind != 0, frame.first);
+    case Type::turns: return sends.take_turns(frame);
+    default:
+      require_frame(frame.type >= Frame::first_optional, "a frame of type {}",
+                    static_cast<int>(frame.type));
+  }
+}
+
+void Session::open(const PeerTransferPtr& half) {
+  half->session = this;
+  open_.insert(half);
+}
+
+void Session::set_paired(PeerTransfer& half) const {
+  half.is_paired = true;
+  half.paired_at = Clock::now();
+  half.incarnation = incarnation_;
+}
+
+void Session::set_choice(PeerTransfer& half, const RouteChoice& choice) {
+  half.choice = choice;
+  if (!choice.fallback || !logged_.emplace(half.side, half.device_index, choice.reason).second)
+    return;
+  log::warning(fmt::format("transfers of device {} {} {} take a slower way, by {}: {}",
+                           half.device_index, half.side == Side::send ? "to" : "from", quote(peer_),
+                           to_string(choice.route), choice.reason));
+}
+
+void Session::set_ready(PeerTransfer& half) {
+  half.is_ready = true;
+  if (drains(half)) begin(half);
+}
+
+void Session::set_cleared(PeerTransfer& half) {
+  if (!std::exchange(half.is_cleared, true) && drains(half)) begin(half);
+}
+
+void Session::begin(PeerTransfer& half) {
+  ++draining_;
+  ++hub_.draining;
+  if (half.side == Side::send) cleared.push_back(half.shared_from_this());
+  if (half.side == Side::receive && shares_sources_) undecided.push_back(half.shared_from_this());
+}
+
+void Session::end(PeerTransfer& half, const Failure& outcome) {
+  const PeerTransferPtr kept = half.shared_from_this();
+  if (drains(half)) {
+    --draining_;
+    --hub_.draining;
+  }
+  half.session = nullptr;
+  half.is_over.store(true, std::memory_order_relaxed);
+  if (half.copies_under_way > 0) half.endpoint->drop_abandoned();
+  half.outcome = outcome;
+  open_.erase(kept);
+  hub_.finish_if_quiet(half);
+}
+
+}  // namespace peerlane::transfer

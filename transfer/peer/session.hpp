@@ -1,0 +1,105 @@
+#pragma once
+
+#include <boost/unordered/unordered_flat_set.hpp>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "transfer/peer/hub.hpp"
+#include "transfer/peer/receives.hpp"
+#include "transfer/peer/sends.hpp"
+
+namespace peerlane::transfer {
+
+/// The pairing with one peer, across all connections with it. It knows no socket and moves no data.
+/// Guarded by the hub's mutex.
+///
+/// A send is offered to the other side at its call. The receiving side alone pairs halves and keeps
+/// turns, so the two can never disagree. They count from zero only if one of them no longer has the
+/// session: it has restarted.
+class Session {
+ public:
+  /// The peer's first incarnation is the one after `incarnation_before`.
+  Session(Hub& hub, std::string peer, std::uint64_t incarnation_before = 0);
+  Session(const Session&) = delete;
+  Session& operator=(const Session&) = delete;
+  ~Session() = default;
+
+  // From this side.
+  /// Takes the half's turn; with a `refusal`, only that. Throws, and takes none, as `Matcher` does.
+  void offer(const PeerTransferPtr& half, const Failure& refusal);
+  void ready(PeerTransfer& half);
+  /// Ends it, and its partner too. Does nothing if it is over.
+  void abort(PeerTransfer& half, const Failure& cause);
+  void abort_all(const Failure& cause);
+  /// Aborts those that were posted by `time` and do not await a lost peer. Returns when the first
+  /// of the later ones was posted, or `never`.
+  Time give_up_to(Time time, const Failure& cause);
+  /// For a half whose owner is closing: lets it go on only if it is paired, which for a send the
+  /// peer decides. False if it must be aborted now.
+  bool wind_up(PeerTransfer& half, const Failure& cause);
+  void forget(std::uint64_t id);
+
+  // From its connection.
+  [[nodiscard]] Resumption resumption() const;
+  /// With `shares_sources`, a ready send says where its bytes lie, and a receive waits for that.
+  void connect(const Resumption& other, std::uint64_t token, bool shares_sources);
+  /// Ends all halves, which keep their turns.
+  void disconnect(const Failure& cause);
+  /// Any frame that is about pairing. Throws `peer_lost` if it breaks the protocol.
+  void handle(const Frame& frame, std::string_view body);
+  /// These do nothing without a connection.
+  void send_frame(Frame frame, std::string_view body = {});
+  void send_failure(Frame frame, const Failure& cause);
+
+  // For its two sides.
+  [[nodiscard]] Failure failure_in(const Frame& frame, std::string_view body) const;
+  void open(const PeerTransferPtr& half);
+  void set_paired(PeerTransfer& half) const;
+  void set_choice(PeerTransfer& half, const RouteChoice& choice);
+  void set_ready(PeerTransfer& half);
+  void set_cleared(PeerTransfer& half);
+  void end(PeerTransfer& half, const Failure& outcome);
+
+  [[nodiscard]] const std::string& peer() const noexcept { return peer_; }
+  [[nodiscard]] const Limits& limits() const noexcept { return hub_.limits; }
+  [[nodiscard]] bool is_connected() const noexcept { return is_connected_; }
+  [[nodiscard]] bool shares_sources() const noexcept { return shares_sources_; }
+  /// 0 before the first connection.
+  [[nodiscard]] std::uint64_t incarnation() const noexcept { return id_ != 0 ? incarnation_ : 0; }
+  [[nodiscard]] bool is_idle() const noexcept { return open_.empty(); }
+  /// Whether a half may soon end without a further call on either side.
+  [[nodiscard]] bool is_draining() const noexcept { return draining_ > 0 || sends.awaits_answer(); }
+  [[nodiscard]] std::uint64_t failed_turns() const noexcept {
+    return sends.failed_turns() + receives.failed_turns();
+  }
+
+  /// Frames for the other side, each with its body. The connection takes them.
+  std::string outbox;
+  /// Sends that are ready on both sides. The connection takes them too.
+  std::vector<PeerTransferPtr> cleared;
+  /// And receives that are ready, and paired, for a route.
+  std::vector<PeerTransferPtr> undecided;
+
+ private:
+  void begin(PeerTransfer& half);
+
+  Hub& hub_;
+  const std::string peer_;
+  std::uint64_t id_ = 0;
+  bool is_confirmed_ = false;  ///< The peer is known to have had this `id_`.
+  std::uint64_t incarnation_;
+  bool is_connected_ = false;
+  bool shares_sources_ = false;
+  std::uint64_t draining_ = 0;
+  std::set<std::tuple<Side, std::size_t, const char*>> logged_;  ///< Fallbacks, by device.
+  boost::unordered_flat_set<PeerTransferPtr, std::hash<PeerTransferPtr>> open_;
+
+ public:
+  /// For halves that name none.
+  const std::shared_ptr<Account> own_account = std::make_shared<Account>();
+  Sends sends{*this};
+  Receives receives{*this};
+};
+
+}  // namespace peerlane::transfer

@@ -1,0 +1,120 @@
+#include "transfer/probe.hpp"
+
+#include <algorithm>
+#include <span>
+#include <thread>
+
+#include "base/clock.hpp"
+#include "base/log.hpp"
+#include "base/spin.hpp"
+
+namespace peerlane::transfer {
+namespace {
+
+std::span<std::uint64_t> words_at(Address host) {
+  return {static_cast<std::uint64_t*>(pointer_to(host)), Probe::bytes / 8};
+}
+
+std::uint64_t probe_word(std::size_t index) { return (index + 1) * 0x9e3779b97f4a7c15U; }
+
+backend::Context& unless_stuck(backend::Context& context) {
+  context.check_not_stuck();
+  return context;
+}
+
+}  // namespace
+
+Probe::Probe(backend::Context& context)
+    : context_(unless_stuck(context)),
+      scratch_(context, backend::Space::device, bytes),
+      pinned_(context, backend::Space::pinned, bytes),
+      stream_(context.make_stream([] {})) {}
+
+/// Runs one step to its end, even if it throws, so that no later one and no clean-up overtakes it.
+template <class Step>
+void Probe::complete(Step step, Time deadline) {
+  const Failure refusal = attempt(step);
+  const backend::FencePtr fence = stream_->record();
+  Failure fault;
+  for (Spinner spinner; !fence->poll(fault);) {
+    if (spinner.pause() > Spinner::limit())
+      std::this_thread::sleep_for(std::chrono::microseconds(100));
+    if (Clock::now() < deadline || fence->poll(fault)) continue;
+    stream_->abandon();
+    log::warning(
+        fmt::format("a probe on {} has not ended; if peer access is broken here (IOMMU, ACS), set "
+                    "PEERLANE_PEER_ACCESS=0",
+                    context_.info().name));
+    raise(Errc::device_lost, "it has not ended after {} s, and only a restart frees {} of it",
+          timeout.count(), context_.info().name);
+  }
+  if (fault || refusal) raise(fault ? fault : refusal);
+}
+
+void Probe::write(Address to, bool on_device) {
+  for (std::size_t i = 0; std::uint64_t & word : words_at(on_device ? pinned_.extent().begin : to))
+    word = probe_word(i++);
+  if (on_device) complete([&] { stream_->copy(to, pinned_.extent(), {&context_, nullptr}); });
+}
+
+void Probe::clear(Address at, bool on_device) {
+  const Extent all{at, at + bytes};
+  if (!on_device) return fill_on_host(all, 0);
+  complete([&] { stream_->fill(all, 0); });
+}
+
+bool Probe::finds(Address at, bool on_device) {
+  const Address host = on_device ? pinned_.extent().begin : at;
+  if (on_device) {
+    clear(host, false);
+    complete([&] { stream_->copy(host, {at, at + bytes}, {nullptr, &context_}); });
+  }
+  std::size_t index = 0;
+  return std::ranges::all_of(words_at(host),
+                             [&](std::uint64_t word) { return word == probe_word(index++); });
+}
+
+// Only this step can meet a broken link. The others wait for as long as the application keeps the
+// GPU busy, so that its work does not count against the timeout.
+void Probe::carry(Address to, Address from, const backend::Context& target,
+                  const kernels::CopyKernels* kernels) {
+  const std::uint64_t copied = kernels != nullptr ? bytes / 2 : bytes;
+  const auto cross = [&] {
+    stream_->copy(to, {from, from + copied}, {&target, &context_});
+    if (kernels != nullptr)
+      kernels->copy_and_signal(*stream_, {to + copied, from + copied, bytes - copied},
+                               {pinned_.extent().begin, 0});
+  };
+  complete(cross, Clock::now() + timeout);
+}
+
+bool Probe::reads(Address mapped, const kernels::CopyKernels* kernels) {
+  clear(scratch());
+  carry(scratch(), mapped, context_, kernels);
+  return finds(scratch());
+}
+
+std::shared_ptr<void> allocate_like_pool(backend::Context& context, bool exports) {
+  constexpr std::uint64_t bytes = backend::Segment::min_bytes;
+  if (const auto segment = exports ? context.make_segment(bytes) : nullptr)
+    return {segment, pointer_to(segment->extent().begin)};
+  const Address start = context.allocate_virtual(backend::Space::device, bytes);
+  if (start == 0) return {};
+  return {pointer_to(start), [&context, start](void*) {
+            context.free(backend::Space::device, {start, start + bytes});
+          }};
+}
+
+bool probe(const device::Site& site, backend::Context& to, Address in_vmm) {
+  Probe sender(*site.context);
+  Probe receiver(to);
+  sender.write(sender.scratch());
+  const auto arrives = [&](Address at) {
+    receiver.clear(at);
+    sender.carry(at, sender.scratch(), to, site.kernels.get());
+    return receiver.finds(at);
+  };
+  return arrives(receiver.scratch()) && (in_vmm == 0 || arrives(in_vmm));
+}
+
+}  // namespace peerlane::transfer

@@ -1,0 +1,57 @@
+// Drivers have been seen to grant peer access, and then drop what crosses by it. A copy can pass
+// where a kernel does not, because the driver may take it through the host; so probes use both.
+// All here blocks, and throws if it cannot tell.
+#pragma once
+
+#include <chrono>
+#include <memory>
+
+#include "device/copier.hpp"
+#include "memory/block.hpp"
+
+namespace peerlane::transfer {
+
+/// Writes a pattern, and knows it again. Its end may wait for running kernels.
+class Probe {
+ public:
+  static constexpr std::uint64_t bytes = 256 << 10;
+  /// Of `carry`, which takes microseconds.
+  static constexpr std::chrono::seconds timeout{10};
+
+  /// Throws `unavailable` while an earlier one is stuck in that context.
+  explicit Probe(backend::Context& context);
+
+  // These take memory that the context reaches, or else host memory.
+  void write(Address to, bool on_device = true);
+  /// What is to get a probe may hold the bytes of an earlier one.
+  void clear(Address at, bool on_device = true);
+  bool finds(Address at, bool on_device = true);
+
+  [[nodiscard]] Address scratch() const noexcept { return scratch_.extent().begin; }
+  /// Copies the pattern, half of it by a kernel if there are any. `target` owns `to`. At the
+  /// timeout it abandons the stream and throws `device_lost`; only the destructor may follow.
+  void carry(Address to, Address from, const backend::Context& target,
+             const kernels::CopyKernels* kernels);
+
+  /// Whether the pattern, which another GPU holds at `mapped`, can be read from there.
+  bool reads(Address mapped, const kernels::CopyKernels* kernels);
+
+ private:
+  template <class Step>
+  void complete(Step step, Time deadline = never);
+
+  backend::Context& context_;
+  const memory::Block scratch_;
+  const memory::Block pinned_;
+  const std::unique_ptr<backend::Stream> stream_;
+};
+
+/// Room for a probe in the kind of VMM memory that a pool gets, which `exports` or not. Null if the
+/// GPU has none.
+std::shared_ptr<void> allocate_like_pool(backend::Context& context, bool exports);
+
+/// Whether bytes that `site` writes to `to` really arrive: in its plain memory, and at `in_vmm`
+/// unless that is 0.
+bool probe(const device::Site& site, backend::Context& to, Address in_vmm);
+
+}  // namespace peerlane::transfer

@@ -1,0 +1,75 @@
+#include "transfer/route_table.hpp"
+
+#include <map>
+#include <utility>
+
+#include "base/log.hpp"
+#include "transfer/probe.hpp"
+
+namespace peerlane::transfer {
+
+RouteTable::RouteTable(std::span<const device::Site> sites, bool exports) : size_(sites.size()) {
+  std::map<std::pair<backend::Context*, backend::Context*>, Way> examined;
+  for (const device::Site& from : sites) {
+    for (const device::Site& to : sites) {
+      const auto [way, is_new] = examined.try_emplace({from.context.get(), to.context.get()});
+      if (is_new) way->second = examine(from, *to.context, exports);
+      ways_.push_back(way->second);
+    }
+  }
+}
+
+RouteTable::Way RouteTable::examine(const device::Site& site, backend::Context& to, bool exports) {
+  backend::Context& from = *site.context;
+  if (from.is_host() && to.is_host()) return {{Route::direct, "both are in host memory"}};
+  if (from.is_host() || to.is_host()) {
+    return {{Route::staged, "a GPU reaches a host device through pinned memory"}};
+  }
+  if (&from == &to)
+    return {{Route::direct, "both are in one context of the same GPU"}, false, true};
+
+  // Where there is no VMM memory even without this peer, the pools will be plain.
+  const bool has_vmm = !attempt([&] { allocate_like_pool(to, exports); });
+  const char* obstacle = nullptr;
+  if (const Failure failure = attempt([&] {
+        obstacle = from.enable_peer(to);
+        if (obstacle != nullptr) return;
+        const auto vmm = has_vmm ? allocate_like_pool(to, exports) : nullptr;
+        if (!probe(site, to, address_of(vmm.get()))) {
+          obstacle =
+              "peer access is enabled, but a probe arrived with wrong bytes (check IOMMU and ACS)";
+        }
+      })) {
+    if (failure->code() == Errc::device_lost)
+      raise(Errc::device_lost,
+            "the probe from {} to {} failed [{}]; if peer access is broken here (IOMMU, ACS), set "
+            "PEERLANE_PEER_ACCESS=0",
+            from.info().name, to.info().name, failure->what());
+    log::warning(fmt::format("cannot probe {} to {}: {}", from.info().name, to.info().name,
+                             failure->what()));
+    obstacle = "peer access could not be probed, as the log says";
+  }
+  if (obstacle == nullptr)
+    return {{Route::direct, "peer access is enabled and has passed its probe"}, true};
+  from.shun_peer(to);
+  return {{Route::staged, obstacle, true}};
+}
+
+Choice RouteTable::choose(std::size_t from, std::size_t to, backend::Reach source,
+                          backend::Reach target) const {
+  const Way& way = ways_[from * size_ + to];
+  if (source == backend::Reach::host || target == backend::Reach::host) {
+    if (way.one_context && source != target)
+      return {Route::direct, "one side is pinned memory of the other's context"};
+    return {Route::staged,
+            "a pinned buffer is copied directly only to or from its own context's memory", true};
+  }
+  if (way.by_peer_access && (source != backend::Reach::peers || target != source)) {
+    return {Route::staged,
+            "peer access does not cover wrapped pool or VMM memory, nor that of another process",
+            true};
+  }
+  return way.choice;
+}
+
+}  // namespace peerlane::transfer

@@ -1,0 +1,89 @@
+#include "transfer/transports/ipc/layout.hpp"
+
+#include <algorithm>
+
+#include "transfer/peer/frame.hpp"
+#include "views/views.hpp"
+
+namespace peerlane::transfer {
+namespace {
+
+/// A place is the index of a segment, above so many bits of an offset in it.
+constexpr unsigned offset_bits = 48;
+constexpr std::uint64_t max_segments = std::uint64_t{1} << (64 - offset_bits);
+
+std::uint64_t place_of(Address address, std::span<const backend::SegmentName> segments) {
+  const auto after =
+      std::partition_point(segments.begin() + 1, segments.end(),
+                           [&](const auto& each) { return each.extent.begin <= address; });
+  const auto index = static_cast<std::uint64_t>(after - segments.begin() - 1);
+  return index << offset_bits | (address - segments[index].extent.begin);
+}
+
+}  // namespace
+
+std::optional<std::string> encode_layout(const Pattern& pattern,
+                                         std::span<const backend::SegmentName> segments) {
+  const std::size_t pairs = pattern.is_table() ? pattern.runs() : 1 + pattern.dimensions.size();
+  const std::size_t count = 2 + segments.size() + 2 * pairs;
+  if (segments.size() > max_segments || 8 * count > Frame::longest_layout) return {};
+  std::vector<std::uint64_t> words{segments.size(), pattern.dimensions.size()};
+  words.reserve(count);
+  for (const backend::SegmentName& segment : segments) words.push_back(segment.id);
+  if (!pattern.is_table())
+    words.insert(words.end(), {place_of(pattern.origin, segments), pattern.run_bytes});
+  for (const Dimension& each : pattern.dimensions)
+    words.insert(words.end(), {each.count, static_cast<std::uint64_t>(each.stride)});
+  for (std::size_t run = 0; run < pattern.places.size(); ++run) {
+    words.push_back(place_of(pattern.origin + pattern.places[run] * pattern.unit, segments));
+    words.push_back(pattern.run_bytes != 0 ? pattern.run_bytes
+                                           : pattern.starts[run + 1] - pattern.starts[run]);
+  }
+  return std::string(reinterpret_cast<const char*>(words.data()), 8 * words.size());
+}
+
+Layout::Layout(std::string_view encoded) : words_(encoded.size() / 8) {
+  encoded.copy(reinterpret_cast<char*>(words_.data()), bytes());
+  const bool has_pairs = encoded.size() % 8 == 0 && words_.size() >= 5 && words_[0] > 0 &&
+                         words_[0] <= std::min(words_.size() - 4, max_segments) &&
+                         (words_.size() - words_[0]) % 2 == 0;
+  require_frame(has_pairs && (words_[1] == 0 || words_[1] == (words_.size() - 4 - words_[0]) / 2),
+                "a layout of {} bytes", encoded.size());
+}
+
+Selection Layout::within(std::span<const Extent> segments) const {
+  const std::span<const std::uint64_t> pairs = std::span(words_).subspan(2 + words_[0]);
+  const auto segment_of = [&](std::uint64_t place) {
+    require_frame(place >> offset_bits < segments.size(), "a place in no segment");
+    return segments[place >> offset_bits];
+  };
+  const auto offset_of = [](std::uint64_t place) { return place & ((1ULL << offset_bits) - 1); };
+
+  Selection view;
+  const Failure refusal = attempt([&] {
+    if (words_[1] > 0) {
+      std::vector<std::uint64_t> shape;
+      std::vector<std::int64_t> strides;
+      for (std::size_t at = pairs.size() - 2; at > 0; at -= 2) {
+        shape.push_back(pairs[at]);
+        strides.push_back(static_cast<std::int64_t>(pairs[at + 1]));
+      }
+      view = strided_view({segment_of(pairs[0])}, shape, strides, pairs[1], offset_of(pairs[0]), 0);
+      return;
+    }
+    ViewBuilder builder(pairs.size());
+    for (std::size_t at = 0; at < pairs.size(); at += 2)
+      builder.add(part_of({segment_of(pairs[at])}, offset_of(pairs[at]), pairs[at + 1]), false);
+    view = std::move(builder).finish();
+  });
+  require_frame(!refusal, "a layout: {}", refusal ? refusal->what() : "");
+  return view;
+}
+
+Selection part_of(const Selection& whole, std::uint64_t offset, std::uint64_t bytes) {
+  require_frame(offset <= whole.size() && bytes <= whole.size() - offset, "{} bytes at {} of {}",
+                bytes, offset, whole.size());
+  return whole.part(offset, bytes);
+}
+
+}  // namespace peerlane::transfer
