@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "base/failure.hpp"
-#include "transfer/alarms.hpp"
+#include "transfer/deadlines.hpp"
 #include "transfer/half.hpp"
 #include "transfer/matcher.hpp"
 #include "transfer/route_table.hpp"
@@ -19,8 +19,8 @@ Failure late_partner(const Failure& failed_turn, std::uint64_t id);
 /// And one whose route cannot be had. `peerlane selftest` knows it by its words.
 Failure route_refused(Route insisted, std::string_view obstacle);
 
-/// Says which halves belong together, whether they may be copied, and by which route. It has no
-/// thread: it runs on whichever holds the runtime's lock.
+/// Says which halves belong together, whether they may be copied, by which route, and until when.
+/// Guarded by the scheduler's lock.
 class Coordinator {
  public:
   struct Verdict {
@@ -29,11 +29,13 @@ class Coordinator {
     bool new_fallback = false;  ///< The first slow route between these two devices.
   };
 
-  Coordinator(RouteTable routes, std::uint64_t failed_turn_limit)
+  /// `look` is as `Deadlines` takes it.
+  Coordinator(RouteTable routes, std::uint64_t failed_turn_limit, std::function<Time()> look)
       : routes_(std::move(routes)),
         failed_turn_limit_(failed_turn_limit),
         matcher_(failed_turn_limit),
-        fell_back_(routes_.size() * routes_.size()) {}
+        fell_back_(routes_.size() * routes_.size()),
+        deadlines_(std::move(look)) {}
 
   /// Constant, so it needs no lock.
   [[nodiscard]] const RouteTable& routes() const noexcept { return routes_; }
@@ -43,13 +45,13 @@ class Coordinator {
   /// Drops the turns of a space in which no half waits.
   void end_space(std::uint64_t space) { spaces_.erase(space); }
   [[nodiscard]] std::uint64_t failed_turns() const noexcept;
-  Alarms& alarms() noexcept { return alarms_; }
+  Deadlines& deadlines() noexcept { return deadlines_; }
 
   Verdict judge(const Half& send, const Half& receive, bool overlap);
 
   /// Takes a failed half out of all waiting. If it was unpaired, it keeps its turn.
   void withdraw(Half& half, const Failure& failure) {
-    alarms_.clear(half);
+    deadlines_.clear(half);
     if (half.is_linked()) matcher(half.space).withdraw(half, failure);
   }
 
@@ -58,8 +60,8 @@ class Coordinator {
   const std::uint64_t failed_turn_limit_;
   Matcher matcher_;
   std::map<std::uint64_t, Matcher> spaces_;
-  Alarms alarms_;
   std::vector<bool> fell_back_;
+  Deadlines deadlines_;
 };
 
 }  // namespace peerlane::transfer

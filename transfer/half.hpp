@@ -37,7 +37,7 @@ struct Half : Turn {
   Time posted;
   Time deadline = never;
 
-  Time alarm;  ///< When `Alarms` next has something to say of it.
+  Time alarm;  ///< When `Deadlines` next has something to say of it.
   boost::intrusive::set_member_hook<> alarm_hook;
 };
 

@@ -21,7 +21,7 @@ class Profile {
   [[nodiscard]] Future<std::chrono::nanoseconds> end() const;
 
  private:
-  friend class Device;
+  friend struct detail::Handles;
 
   std::shared_ptr<detail::Stopwatch> stopwatch_;
 };

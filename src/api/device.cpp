@@ -18,12 +18,14 @@ std::size_t Device::index() const {
 }
 
 Transfer Handles::transfer(const Device& device, Side side, std::uint64_t id, const Buffer& buffer,
-                           const Manifest* manifest, const TransferOptions& options) {
+                           const Manifest* manifest, const TransferOptions& options,
+                           Tenant* tenant) {
   return named(side == Side::send ? "send" : "receive", [&] {
     View bytes = view(buffer, device);
     bytes.manifest = manifest;
     check(options);
-    return future<Transfer>(device.service_, device.service_->transfer(side, id, bytes, options));
+    return future<Transfer>(device.service_,
+                            device.service_->transfer(side, id, bytes, options, tenant));
   });
 }
 

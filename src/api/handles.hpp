@@ -36,6 +36,13 @@ inline Service& usable(const std::shared_ptr<Service>& service, const char* hand
   return *service;
 }
 
+inline void check(const TransferOptions& options) {
+  if (options.timeout.count() < 0) {
+    raise(Errc::invalid_argument, "the timeout is {} ns; give 0 or more, or pl::forever",
+          options.timeout.count());
+  }
+}
+
 /// Opens and builds the public handles.
 struct Handles {
   static Runtime runtime(std::shared_ptr<Service> service) { return {std::move(service), nullptr}; }
@@ -92,18 +99,34 @@ struct Handles {
     return future.ticket_.checked();
   }
 
-  /// `Device::launch`, for arguments that are known only at run time. `grid` may be null.
+  // The public calls of these names, for a `tenant`, and with what only the library's own front
+  // ends know.
+  /// For arguments that are known only at run time. `grid` may be null.
   static Future<void> launch(const Device& device, const Kernel& kernel, const Buffer* grid,
-                             const Shape& shape, std::span<const Argument> arguments) {
-    return device.launch_erased(kernel, grid, shape, arguments);
-  }
-
-  // `send`, `receive` and `copy`, for buffers of which more is known. A manifest may be null.
+                             const Shape& shape, std::span<const Argument> arguments,
+                             Tenant* tenant = nullptr);
+  /// A manifest may be null.
   static Transfer transfer(const Device& device, Side side, std::uint64_t id, const Buffer& buffer,
-                           const Manifest* manifest, const TransferOptions& options);
+                           const Manifest* manifest, const TransferOptions& options,
+                           Tenant* tenant = nullptr);
   static Transfer copy(const Runtime& runtime, const Buffer& from, const Manifest* from_manifest,
                        const Buffer& to, const Manifest* to_manifest,
-                       const TransferOptions& options);
+                       const TransferOptions& options, Tenant* tenant = nullptr);
+  template <class Result>
+  static Future<Result> message(const Runtime& runtime, Side side, std::uint64_t id,
+                                std::span<const std::byte> bytes, const MessageOptions& options,
+                                Tenant* tenant) {
+    return named(side == Side::send ? "send_message" : "receive_message", [&] {
+      check({.timeout = options.timeout});
+      return future<Future<Result>>(runtime.service_,
+                                    service(runtime).message(side, id, bytes, options, tenant));
+    });
+  }
+  static Future<void> fill(const Device& device, const Buffer& to,
+                           std::span<const std::byte> pattern, Stream stream, Tenant* tenant);
+  static Profile start_profile(const Device& device, Tenant* tenant);
+  static void keep(const Runtime& runtime, std::string_view name, const Buffer& buffer,
+                   Tenant* tenant);
 
   static Service& service(const Runtime& runtime) { return usable(runtime.service_, "Runtime"); }
 
@@ -157,12 +180,5 @@ struct Handles {
  private:
   static constinit inline const std::shared_ptr<Service> no_service{};
 };
-
-inline void check(const TransferOptions& options) {
-  if (options.timeout.count() < 0) {
-    raise(Errc::invalid_argument, "the timeout is {} ns; give 0 or more, or pl::forever",
-          options.timeout.count());
-  }
-}
 
 }  // namespace peerlane::detail

@@ -45,20 +45,21 @@ void resolve(const detail::Argument& argument, const Device& device, detail::Ope
 
 }  // namespace
 
-Future<void> Device::launch_erased(const Kernel& kernel, const Buffer* grid, const Shape& shape,
-                                   std::span<const detail::Argument> arguments) const {
+Future<void> Handles::launch(const Device& device, const Kernel& kernel, const Buffer* grid,
+                             const Shape& shape, std::span<const Argument> arguments,
+                             Tenant* tenant) {
   return named("launch", [&] {
-    detail::Program& program = Handles::program(kernel, usable(service_, "Device"));
+    detail::Program& program = Handles::program(kernel, usable(device.service_, "Device"));
     boost::container::small_vector<detail::Operand, 16> operands;
     try {
       for (const detail::Argument& argument : arguments)
-        resolve(argument, *this, operands.emplace_back());
+        resolve(argument, device, operands.emplace_back());
     } catch (const Error& error) {
       raise(error.code(), "argument {}: {}", operands.size(), error.what());
     }
     View sizes;
     if (grid != nullptr) {
-      sizes = Handles::view(*grid, *this);
+      sizes = Handles::view(*grid, device);
       if (grid->size() != 12 || shape.grid != Dim3{}) {
         raise(Errc::invalid_argument,
               "the grid's buffer has {} bytes; give it 12, for three 32-bit numbers, and leave "
@@ -67,12 +68,19 @@ Future<void> Device::launch_erased(const Kernel& kernel, const Buffer* grid, con
       }
     }
     return Handles::future<Future<void>>(
-        service_, service_->launch(index_, {program,
-                                            Handles::entry(kernel),
-                                            shape,
-                                            {operands.data(), operands.size()},
-                                            grid != nullptr ? &sizes : nullptr}));
+        device.service_, device.service_->launch(device.index_,
+                                                 {program,
+                                                  Handles::entry(kernel),
+                                                  shape,
+                                                  {operands.data(), operands.size()},
+                                                  grid != nullptr ? &sizes : nullptr},
+                                                 tenant));
   });
+}
+
+Future<void> Device::launch_erased(const Kernel& kernel, const Buffer* grid, const Shape& shape,
+                                   std::span<const detail::Argument> arguments) const {
+  return Handles::launch(*this, kernel, grid, shape, arguments);
 }
 
 TensorMap Device::tensor_map(const Buffer& buffer, const TensorMapSpec& spec) const {
@@ -88,10 +96,12 @@ TensorMap Device::tensor_map(const Buffer& buffer, const TensorMapSpec& spec) co
   });
 }
 
-Profile Device::start_profile() const {
+Profile Device::start_profile() const { return Handles::start_profile(*this, nullptr); }
+
+Profile Handles::start_profile(const Device& device, Tenant* tenant) {
   return named("start_profile", [&] {
     Profile profile;
-    profile.stopwatch_ = usable(service_, "Device").start_profile(index_);
+    profile.stopwatch_ = usable(device.service_, "Device").start_profile(device.index_, tenant);
     return profile;
   });
 }

@@ -163,15 +163,21 @@ Future<void> Device::read_into(const Buffer& from, std::span<std::byte> to,
 
 Future<void> Device::fill(const Buffer& to, std::span<const std::byte> pattern,
                           const Options& options) const {
+  return Handles::fill(*this, to, pattern, options.stream, nullptr);
+}
+
+Future<void> Handles::fill(const Device& device, const Buffer& to,
+                           std::span<const std::byte> pattern, Stream stream, Tenant* tenant) {
   return named("fill", [&] {
-    const View view = Handles::view(to, *this);
+    const View view = Handles::view(to, device);
     if (pattern.empty() || 8 % pattern.size() != 0 || to.size() % pattern.size() != 0) {
       raise(Errc::invalid_argument,
             "a pattern of {} bytes cannot fill {}; use one of 1, 2, 4 or 8 bytes that divides the "
             "size",
             pattern.size(), to.size());
     }
-    return Handles::future<Future<void>>(service_, service_->fill(view, pattern, options.stream));
+    return Handles::future<Future<void>>(device.service_,
+                                         device.service_->fill(view, pattern, stream, tenant));
   });
 }
 

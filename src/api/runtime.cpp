@@ -42,7 +42,7 @@ Device Runtime::device(std::size_t index) const {
 
 Transfer Handles::copy(const Runtime& runtime, const Buffer& from, const Manifest* from_manifest,
                        const Buffer& to, const Manifest* to_manifest,
-                       const TransferOptions& options) {
+                       const TransferOptions& options, Tenant* tenant) {
   return named("copy", [&] {
     Service& own = service(runtime);
     check(options);
@@ -50,7 +50,7 @@ Transfer Handles::copy(const Runtime& runtime, const Buffer& from, const Manifes
     View target = view(to, own);
     source.manifest = from_manifest;
     target.manifest = to_manifest;
-    return future<Transfer>(runtime.service_, own.copy(source, target, options));
+    return future<Transfer>(runtime.service_, own.copy(source, target, options, tenant));
   });
 }
 
@@ -81,30 +81,27 @@ std::vector<PeerInfo> Runtime::peers() const {
 
 Future<void> Runtime::send_message(std::uint64_t id, std::span<const std::byte> bytes,
                                    const MessageOptions& options) const {
-  return named("send_message", [&] {
-    detail::check({.timeout = options.timeout});
-    return Handles::future<Future<void>>(
-        service_, usable(service_, "Runtime").message(Side::send, id, bytes, options));
-  });
+  return Handles::message<void>(*this, Side::send, id, bytes, options, nullptr);
 }
 
 Future<Bytes> Runtime::receive_message(std::uint64_t id, const MessageOptions& options) const {
-  return named("receive_message", [&] {
-    detail::check({.timeout = options.timeout});
-    return Handles::future<Future<Bytes>>(
-        service_, usable(service_, "Runtime").message(Side::receive, id, {}, options));
-  });
+  return Handles::message<Bytes>(*this, Side::receive, id, {}, options, nullptr);
 }
 
 void Runtime::keep(std::string_view name, const Buffer& buffer) const {
+  Handles::keep(*this, name, buffer, nullptr);
+}
+
+void Handles::keep(const Runtime& runtime, std::string_view name, const Buffer& buffer,
+                   Tenant* tenant) {
   named("keep", [&] {
-    detail::Service& service = usable(service_, "Runtime");
+    Service& service = Handles::service(runtime);
     const detail::View view = Handles::view(buffer, service);
     if (name.empty() || name.size() > 255)
       raise(Errc::invalid_argument, "the name has {} bytes; give 1 to 255", name.size());
     if (!buffer.contiguous())
       raise(Errc::invalid_argument, "the buffer is a scattered view; keep its parent");
-    service.keep(name, {Handles::memory(buffer), view.extent});
+    service.keep(name, {Handles::memory(buffer), view.extent}, tenant);
   });
 }
 
@@ -123,7 +120,7 @@ void Runtime::drop(std::string_view name) const {
 std::vector<Pending> Runtime::pending() const { return usable(service_, "Runtime").pending(); }
 
 void Runtime::forget(std::uint64_t id, std::string_view peer) const {
-  named("forget", [&] { usable(service_, "Runtime").forget(id, peer); });
+  named("forget", [&] { usable(service_, "Runtime").forget(id, peer, nullptr); });
 }
 
 Stats Runtime::stats() const { return usable(service_, "Runtime").stats(); }

@@ -73,13 +73,15 @@ class RemoteService final : public detail::Service,
   void trim(std::size_t device) override { tell(Type::trim, device); }
   std::vector<Pending> pending() override { return ask<std::vector<Pending>>(Type::pending); }
   Stats stats() override { return ask<Stats>(Type::stats); }
-  void forget(std::uint64_t id, std::string_view peer) override { tell(Type::forget, id, peer); }
+  void forget(std::uint64_t id, std::string_view peer, detail::Tenant* /*tenant*/) override {
+    tell(Type::forget, id, peer);
+  }
   void add_peer(std::string_view name, std::string_view at) override {
     tell(Type::add_peer, name, at);
   }
   std::vector<PeerInfo> peers() override { return ask<std::vector<PeerInfo>>(Type::peers); }
-  void put_back(std::uint64_t id, std::string_view peer,
-                std::span<const std::byte> bytes) override {
+  void put_back(std::uint64_t id, std::string_view peer, std::span<const std::byte> bytes,
+                detail::Tenant* /*tenant*/) override {
     tell(Type::put_back, id, peer, text_of(bytes));
   }
   void remove_peer(std::string_view name) override { tell(Type::remove_peer, name); }
@@ -96,7 +98,7 @@ class RemoteService final : public detail::Service,
     if (link_.is_open()) tell(Type::clear_failure, ref_of(link_, view));
   }
 
-  void keep(std::string_view name, detail::Kept buffer) override {
+  void keep(std::string_view name, detail::Kept buffer, detail::Tenant* /*tenant*/) override {
     tell(Type::keep, name, ref_of(link_, {buffer.memory.get(), buffer.extent}));
   }
   detail::Kept open(std::string_view name) override {
@@ -162,13 +164,15 @@ class RemoteService final : public detail::Service,
                    from.memory->device, {&from, 1}, stream);
   }
 
-  Completion* fill(View to, std::span<const std::byte> pattern, Stream stream) override {
+  Completion* fill(View to, std::span<const std::byte> pattern, Stream stream,
+                   detail::Tenant* /*tenant*/) override {
     refuse_stream(stream);
     return post(Type::fill, to.memory->device, to.layout != nullptr, ref_of(link_, to),
                 text_of(pattern));
   }
 
-  Completion* launch(std::size_t device, const detail::LaunchRequest& request) override {
+  Completion* launch(std::size_t device, const detail::LaunchRequest& request,
+                     detail::Tenant* /*tenant*/) override {
     refuse_stream(request.shape.stream);
     return static_cast<RemoteProgram&>(request.program)
         .launch(operation(Type::launch, device), request)
@@ -184,7 +188,8 @@ class RemoteService final : public detail::Service,
     return map;
   }
 
-  std::shared_ptr<detail::Stopwatch> start_profile(std::size_t device) override {
+  std::shared_ptr<detail::Stopwatch> start_profile(std::size_t device,
+                                                   detail::Tenant* /*tenant*/) override {
     return std::make_shared<RemoteStopwatch>(shared_from_this(), link_,
                                              tell(Type::start_profile, device)->serial, device);
   }
@@ -193,15 +198,16 @@ class RemoteService final : public detail::Service,
     return post(Type::end_profile, own.device, true, own.handle.number);
   }
 
-  Completion* transfer(Side side, std::uint64_t id, View view,
-                       const TransferOptions& options) override {
+  Completion* transfer(Side side, std::uint64_t id, View view, const TransferOptions& options,
+                       detail::Tenant* /*tenant*/) override {
     refuse_stream(options.stream);
     return post(side == Side::send ? Type::send : Type::receive, view.memory->device, true, id,
                 options.peer, options.timeout, options.route, ref_of(link_, view),
                 manifest_of(view));
   }
 
-  Completion* copy(View from, View to, const TransferOptions& options) override {
+  Completion* copy(View from, View to, const TransferOptions& options,
+                   detail::Tenant* /*tenant*/) override {
     refuse_stream(options.stream);
     RequestPtr request = operation(Type::copy, to.memory->device);
     request->other_device = from.memory->device;
@@ -214,7 +220,7 @@ class RemoteService final : public detail::Service,
   }
 
   Completion* message(Side side, std::uint64_t id, std::span<const std::byte> bytes,
-                      const MessageOptions& options) override {
+                      const MessageOptions& options, detail::Tenant* /*tenant*/) override {
     return post(side == Side::send ? Type::send_message : Type::receive_message, Request::no_device,
                 true, id, options.peer, options.timeout, text_of(bytes));
   }

@@ -30,7 +30,7 @@ void list_copies(const Selection& to, const Selection& from, Copies& copies) {
 }
 
 /// Puts one device's copies into its streams, as the planner says. The constant calls are
-/// thread-safe, and the others are for whoever has the turn of the device's server.
+/// thread-safe, and the others are guarded by the lock of the device's server.
 class Copier {
  public:
   Copier(const Site& site, const Limits& limits);

@@ -6,11 +6,25 @@
 #include <memory>
 #include <vector>
 
+#include "device/command.hpp"
 #include "device/completion_check.hpp"
 #include "device/copier.hpp"
-#include "device/endpoint.hpp"
 
 namespace peerlane::device {
+
+enum class Direction { upload, download };
+
+/// A copy, not empty, between any memory that the device reaches.
+struct Move {
+  Selection to;
+  Selection from;
+  backend::Ends ends;
+  Plan plan;
+  const std::atomic<bool>* is_abandoned = nullptr;  ///< `done` keeps it alive.
+  Done done{};
+  /// Of a chunk of staging. Such moves keep their order, and each ends by itself.
+  std::optional<Direction> direction{};
+};
 
 /// Makes the copies that routes ask of one device, which wait for nothing. Small ones share
 /// kernels, and have a stream to themselves. Confined to that device's server.
@@ -22,10 +36,9 @@ class CopyQueue {
   };
 
   /// `flag` is a word of pinned memory that holds 0; or 0 on `host`.
-  CopyQueue(backend::Context& context, Copier& copier, Address flag, Events events)
-      : context_(context), copier_(copier), signal_{flag, 0}, events_(std::move(events)) {}
+  CopyQueue(backend::Context& context, Copier& copier, Address flag, Events events);
 
-  void add(Endpoint::Move move);
+  void add(Move move);
   void sweep_soon() noexcept { must_sweep_ = true; }
   /// Issues what has room, and ends what has finished. False if there was neither.
   bool step();
@@ -41,11 +54,12 @@ class CopyQueue {
   };
   struct Line {
     std::unique_ptr<backend::Stream> stream;
-    std::deque<Endpoint::Move> moves;  ///< The first `issued` are in `running`.
+    std::deque<Move> moves;  ///< The first `issued` are in `running`.
     std::size_t issued = 0;
     std::deque<Batch> running;
   };
 
+  Line& line_for(const Move& move);
   void sweep(Line& line);
   void issue(Line& line);
   void copy_apart(Line& line, Batch& batch);
@@ -56,9 +70,9 @@ class CopyQueue {
   Copier& copier_;
   kernels::Signal signal_;
   const Events events_;
-  /// For small copies, and then two for the others, so that one's end overlaps the next one's
-  /// start.
-  std::array<Line, 3> lines_;
+  /// One for small copies; two for the others, so that one's end overlaps the next one's start;
+  /// and one for each `Direction` of staging.
+  std::array<Line, 5> lines_;
   std::size_t unfinished_ = 0;
   bool must_sweep_ = false;
 };

@@ -6,19 +6,17 @@
 
 #include "backend/backend.hpp"
 #include "base/clock.hpp"
-#include "device/endpoint.hpp"
+#include "device/command.hpp"
 
 namespace peerlane::device {
 
-/// The fences that a server follows outside its lanes: those of callers' streams, and of staging.
+/// The fences of callers' streams, which a server follows outside its lanes.
 /// Not thread-safe.
 ///
 /// Most are waited for by an operation in a stream, whose end shows that they have passed. So the
 /// driver is seldom asked, unless `hurry` says that something on the host waits.
 class FenceWatcher {
  public:
-  using Done = Endpoint::Done;
-
   /// `done` is called once `fence` has passed, with the fault that ended it, if any.
   void add(backend::FencePtr fence, Done done);
   /// Holds until none is left.

@@ -11,7 +11,7 @@
 namespace peerlane::device {
 
 /// Puts the tables of views where one GPU's kernels can read them: once, for as long as the view
-/// lives. Guarded by the turn of that device's server, but for `prepare`, `trim` and `uploads`.
+/// lives. Guarded by the lock of that device's server, but for `prepare`, `trim` and `uploads`.
 class ViewTables {
  public:
   ViewTables(const std::shared_ptr<backend::Context>& context, std::uint64_t limit_bytes);

@@ -85,13 +85,14 @@ const Buffer& HandleTable::add(std::uint64_t handle, Buffer buffer) {
   return std::get<Buffer>(held_[handle] = std::move(buffer));
 }
 
-void HandleTable::start_profile(std::uint64_t handle, const Device& device) {
+void HandleTable::start_profile(std::uint64_t handle, const Device& device,
+                                detail::Tenant* tenant) {
   check_room();
   if (open_profiles_.size() == max_open_profiles)
     raise(Errc::resource_limit,
           "this client has {} open profiles, its share of the 256 that a device allows; end some",
           max_open_profiles);
-  Profile profile = device.start_profile();
+  Profile profile = Handles::start_profile(device, tenant);
   held_[handle] = std::move(profile);
   open_profiles_.insert(handle);
   ++handle_count;

@@ -31,7 +31,7 @@ class HandleTable {
   const Buffer& add(std::uint64_t handle, Buffer buffer);
 
   /// Throws `resource_limit` if this client has its share of open ones.
-  void start_profile(std::uint64_t handle, const Device& device);
+  void start_profile(std::uint64_t handle, const Device& device, detail::Tenant* tenant);
   Future<std::chrono::nanoseconds> end_profile(std::uint64_t handle);
 
   /// Counts so many kernels until `add` or `release_kernels` follows.

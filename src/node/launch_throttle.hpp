@@ -9,7 +9,7 @@
 namespace peerlane::node {
 
 /// Lets floods of launches into the runtime two at a time, in the order they came: a hundred
-/// threads at its lock get less done than two. It guards nothing, so a turn that lasts is simply
+/// threads at its lock get less done than two. It guards nothing, so a permit that lasts is simply
 /// passed over.
 class LaunchThrottle {
  public:

@@ -37,7 +37,7 @@ class ResponseWriter final : public scheduler::Tenant {
   void expect(std::uint64_t serial, Result result) noexcept {
     tag = serial << 3 | static_cast<std::uint64_t>(result);
   }
-  /// For `Hosting::source`.
+  /// For `Hosting::read_streaming`.
   std::function<void(runtime::StreamingRead&)> stream_as(std::uint64_t serial);
   /// Before each request: waits while the client is far behind with taking its answers.
   void keep_pace();

@@ -1,4 +1,3 @@
-// A session's life, and the requests that are one call of the runtime's.
 #include "node/session.hpp"
 
 #include "base/log.hpp"
@@ -10,7 +9,6 @@ using client::encoded;
 using client::Header;
 using client::Type;
 
-constexpr unsigned max_side_jobs = 64;
 /// A launch with so much behind it is part of a flood.
 constexpr std::size_t flood_bytes = 1024;
 
@@ -47,12 +45,10 @@ ClientState Session::state() {
 
 void Session::run() {
   responses_.number = responses_.space = number_;
-  scheduler::Tenant::current = &responses_;
   const Failure cause = attempt([&] {
     while (serve_next()) {
     }
   });
-  scheduler::Tenant::current = nullptr;
   permit_.reset();
   const std::string& name = responses_.account->name;
   const std::string who =
@@ -68,137 +64,145 @@ void Session::run() {
                            "its runtime was closed before its partner had come, or its "
                            "peer had answered; wait for it first"),
       cause != nullptr);
-  is_ending_ = cause != nullptr;
-  if (cause) send_away(cause);
+  if (cause) {
+    side_jobs_.drop();
+    send_away(cause);
+  }
   handles_.release_all();  // A compile may take long, and add kernels.
-  side_thread_.reset();
+  side_jobs_.join();
   handles_.release_all();
   // Before the answer to `close`, so that the client's next connection meets what this one left.
   responses_.await_answers();
   node_.spaces.leave(responses_.space, who);
   node_.accounts.close(responses_.account, responses_.space);
-  if (!cause) responses_.end_with({.type = Type::answer, .serial = request_.serial}, {});
+  if (!cause) responses_.end_with({.type = Type::answer, .serial = header_.serial}, {});
   responses_.join();
   on_end_();
 }
 
 bool Session::serve_next() {
   responses_.keep_pace();
-  const std::uint64_t serial = request_.serial + 1;
+  const std::uint64_t serial = header_.serial + 1;
   pipe_->read_timeout = forever;
-  request_ = Header::of(pipe_->next(sizeof request_));
+  header_ = Header::of(pipe_->next(sizeof header_));
   pipe_->read_timeout = node_.config.limits.client_timeout;
-  if (request_.serial != serial)
+  if (header_.serial != serial)
     raise(Errc::invalid_argument, "a request has the serial {} in place of {}; count them from 1",
-          request_.serial, serial);
-  if (const std::uint64_t max = node_.config.limits.frame_bytes; request_.length > max)
+          header_.serial, serial);
+  if (const std::uint64_t max = node_.config.limits.frame_bytes; header_.length > max)
     raise(Errc::resource_limit,
-          "a request has {} bytes, and limits.frame_bytes is {}; make it smaller", request_.length,
+          "a request has {} bytes, and limits.frame_bytes is {}; make it smaller", header_.length,
           max);
-  const std::string_view body = pipe_->next(request_.length);
-  if (request_.type == Type::close) return false;
+  const std::string_view body = pipe_->next(header_.length);
+  if (header_.type == Type::close) return false;
 
-  unread_bulk_ = request_.type == Type::write ? request_.first : 0;
-  if (request_.type != Type::launch || pipe_->buffered() < flood_bytes) {
+  bulk_.unread = header_.type == Type::write ? header_.first : 0;
+  if (header_.type != Type::launch || pipe_->buffered() < flood_bytes) {
     permit_.reset();
   } else if (!permit_) {
     permit_.emplace(node_.floods);
   }
-  const Failure refusal = attempt([&] { dispatch(Decoder(body)); });
-  if (fatal_) raise(fatal_);
+  Request request{header_, client::Decoder(body), node_, handles_, halves_, responses_, side_jobs_,
+                  bulk_};
+  const Failure refusal = attempt([&] { dispatch(request); });
+  if (bulk_.broken) raise(bulk_.broken);
   if (refusal) responses_.send_failure({.type = Type::refused, .serial = serial}, refusal);
-  pipe_->skip(unread_bulk_);
+  pipe_->skip(bulk_.unread);
   return true;
 }
 
-void Session::dispatch(Decoder in) {
+void Session::dispatch(Request& request) {
   const Runtime& runtime = node_.runtime;
-  const auto text = [&] { return in.next<std::string_view>(); };
-  if (only_looks_ && request_.type != Type::status && request_.type != Type::describe)
+  if (only_looks_ && request.header.type != Type::status && request.header.type != Type::describe)
     raise(Errc::invalid_argument, "this connection is for `status` alone; make another");
-  switch (request_.type) {
-    case Type::describe: return describe(in);
-    case Type::allocate: return allocate(in);
+  switch (request.header.type) {
+    case Type::describe: return describe(request);
+    case Type::allocate: return serve_allocate(request);
     case Type::strided:
     case Type::blocks:
-    case Type::concat: return make_view(in);
-    case Type::write: return write(in);
-    case Type::read: return read(in);
-    case Type::fill: return fill(in);
+    case Type::concat: return serve_view(request);
+    case Type::write: return serve_write(request);
+    case Type::read: return serve_read(request);
+    case Type::fill: return serve_fill(request);
     case Type::compile:
-    case Type::load: return build(in);
-    case Type::launch: return launch(in);
-    case Type::tensor_map: return make_tensor_map(in);
+    case Type::load: return serve_build(request);
+    case Type::launch: return serve_launch(request);
+    case Type::tensor_map: return serve_tensor_map(request);
     case Type::send:
     case Type::receive:
-    case Type::copy: return transfer(in);
+    case Type::copy: return serve_transfer(request);
     case Type::send_message:
-    case Type::receive_message: return message(in);
-    case Type::put_back: return put_back(in);
-    case Type::forget: return forget(in);
-    case Type::peers: return answer(encoded(runtime.peers()));
-    case Type::cancel: return answer(encoded(halves_.cancel(in.next())));
-    case Type::open: return answer_with(handles_.add(request_.serial, runtime.open(text())));
-    case Type::pending: return answer(encoded(runtime.pending()));
-    case Type::stats: return answer(encoded(runtime.stats()));
-    case Type::status: return answer(node_.status());
+    case Type::receive_message: return serve_message(request);
+    case Type::put_back: return serve_put_back(request);
+    case Type::forget: return serve_forget(request);
+    case Type::peers: return request.answer(encoded(runtime.peers()));
+    case Type::cancel: return request.answer(encoded(halves_.cancel(request.in.next())));
+    case Type::open: return serve_open(request);
+    case Type::pending: return request.answer(encoded(runtime.pending()));
+    case Type::stats: return request.answer(encoded(runtime.stats()));
+    case Type::status: return request.answer(node_.status());
     case Type::route: {
-      const Device& from = device_in(in);
-      const RouteInfo found = runtime.route(from, device_in(in));
-      return answer(encoded(found.route, found.reason));
+      const Device& from = request.device();
+      const RouteInfo found = runtime.route(from, request.device());
+      return request.answer(encoded(found.route, found.reason));
     }
     case Type::memory_usage: {
-      const MemoryUsage usage = device_in(in).memory_usage();
-      return answer(encoded(usage.device, usage.pinned));
+      const MemoryUsage usage = request.device().memory_usage();
+      return request.answer(encoded(usage.device, usage.pinned));
     }
     case Type::trim:
-      return aside([&device = device_in(in)] {
+      return side_jobs_.post(request.header.serial, [&device = request.device()] {
         device.trim();
         return std::string();
       });
     case Type::end_profile:
-      return void(submit(Result::time, [&] { return handles_.end_profile(in.next()); }));
+      return void(request.submit(Request::Result::time, [&](detail::Tenant*) {
+        return handles_.end_profile(request.in.next());
+      }));
 
-    case Type::release: handles_.release(in.next()); break;
-    case Type::clear_failure: buffer_in(in).clear_failure(); break;
-    case Type::start_profile: handles_.start_profile(request_.serial, device_in(in)); break;
-    case Type::drop: runtime.drop(text()); break;
-    case Type::remove_peer: runtime.remove_peer(text()); break;
+    case Type::release: handles_.release(request.in.next()); break;
+    case Type::clear_failure: request.buffer().clear_failure(); break;
+    case Type::start_profile:
+      handles_.start_profile(request.header.serial, request.device(), &responses_);
+      break;
+    case Type::drop: runtime.drop(request.text()); break;
+    case Type::remove_peer: runtime.remove_peer(request.text()); break;
     case Type::keep: {
-      const std::string_view name = text();
+      const std::string_view name = request.text();
       node_.accounts.check_keep(*responses_.account);
-      runtime.keep(name, buffer_in(in));
+      detail::Handles::keep(runtime, name, request.buffer(), &responses_);
       break;
     }
     case Type::add_peer: {
-      const std::string_view name = text();
-      runtime.add_peer(name, text());
+      const std::string_view name = request.text();
+      runtime.add_peer(name, request.text());
       break;
     }
     default:
       raise(Errc::unavailable, "there is no request of type {}; run a node as new as its client",
-            static_cast<int>(request_.type));
+            static_cast<int>(request.header.type));
   }
-  answer();
+  request.answer();
 }
 
-void Session::describe(Decoder& in) {
+void Session::describe(Request& request) {
   std::string name;
   std::string space;
   std::uint64_t pid = 0;
-  in(name, space, pid);
+  request.in(name, space, pid);
   if (std::max(name.size(), space.size()) > 255)
     raise(Errc::invalid_argument, "the name has {} bytes and the space's {}; give 255 at most",
           name.size(), space.size());
-  if (request_.serial == 1) identify(name, space, pid);
+  if (header_.serial == 1) identify(name, space, pid);
   if (name != responses_.account->name || space != space_name_)
     raise(Errc::invalid_argument,
           "only the first request can name a client and its space; connect again");
   std::vector<DeviceInfo> devices;
   for (const Device& device : node_.devices) devices.push_back(device.info());
   const RuntimeOptions& options = node_.config.runtime;
-  answer(encoded(node_.runtime.address(), options.alignment.device, options.alignment.pinned,
-                 options.limits.view_pieces, node_.config.limits.frame_bytes, devices));
+  request.answer(encoded(node_.runtime.address(), options.alignment.device,
+                         options.alignment.pinned, options.limits.view_pieces,
+                         node_.config.limits.frame_bytes, devices));
 }
 
 void Session::identify(const std::string& name, const std::string& space, std::uint64_t pid) {
@@ -207,41 +211,6 @@ void Session::identify(const std::string& name, const std::string& space, std::u
   if (!space.empty()) responses_.space = node_.spaces.join(space);
   space_name_ = space;
   if (pid_ == 0) pid_ = pid;
-}
-
-void Session::confirm() {
-  if ((request_.flags & Header::wants_taken) != 0)
-    responses_.send_frame({.type = Type::taken, .serial = request_.serial});
-}
-
-void Session::aside(std::function<std::string()> work) {
-  if (side_jobs_ >= max_side_jobs)
-    raise(Errc::resource_limit,
-          "{} compiles, loads and trims of this client wait; let them end first", max_side_jobs);
-  if (!side_thread_) side_thread_.emplace("pl-client-side");
-  ++side_jobs_;
-  side_thread_->post([this, serial = request_.serial, work = std::move(work)] {
-    std::string body;
-    const Failure refusal = is_ending_ ? nullptr : attempt([&] { body = work(); });
-    --side_jobs_;
-    if (is_ending_) return;
-    refusal ? responses_.send_failure({.type = Type::refused, .serial = serial}, refusal)
-            : responses_.send_frame({.type = Type::answer, .serial = serial}, std::move(body));
-  });
-}
-
-const Device& Session::device_in(Decoder& in) const {
-  const std::uint64_t index = in.next();
-  if (index >= node_.devices.size())
-    raise(Errc::invalid_argument, "there is no device {}; this node has 0 to {}", index,
-          node_.devices.size() - 1);
-  return node_.devices[index];
-}
-
-std::vector<Buffer> Session::buffers_in(Decoder& in) const {
-  std::vector<Buffer> buffers;
-  for (std::size_t left = in.count(); left > 0; --left) buffers.push_back(buffer_in(in));
-  return buffers;
 }
 
 }  // namespace peerlane::node

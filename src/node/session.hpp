@@ -5,10 +5,7 @@
 #include <string>
 #include <thread>
 
-#include "base/worker.hpp"
-#include "client/codec.hpp"
-#include "node/handle_table.hpp"
-#include "node/response_writer.hpp"
+#include "node/request.hpp"
 
 namespace peerlane::node {
 
@@ -50,65 +47,17 @@ class Session {
   void cut_off() noexcept { pipe_->shut(); }
   /// Whether an operation of its waits for its socket.
   [[nodiscard]] bool is_streaming() const noexcept {
-    return is_writing_ || responses_.is_streaming();
+    return bulk_.is_reading || responses_.is_streaming();
   }
 
  private:
-  using Decoder = client::Decoder;
-  using Result = ResponseWriter::Result;
-
-  // session.cpp
   void run();
   /// False after `close`. What it throws ends the connection.
   bool serve_next();
-  void dispatch(Decoder in);
-  void describe(Decoder& in);
+  /// Serves the requests that are one call of the runtime's, and passes the others on.
+  void dispatch(Request& request);
+  void describe(Request& request);
   void identify(const std::string& name, const std::string& space, std::uint64_t pid);
-  /// The two ways in which a request ends that is not refused: now, or with its operation.
-  void answer(std::string body = {}) {
-    responses_.send_frame({.type = client::Type::answer, .serial = request_.serial},
-                          std::move(body));
-  }
-  template <class Submit>
-  auto submit(Result result, Submit step) {
-    responses_.expect(request_.serial, result);
-    auto future = step();
-    confirm();
-    return future;
-  }
-  void confirm();
-  /// For what may take long: its result answers the request, from another thread.
-  void aside(std::function<std::string()> work);
-  const Device& device_in(Decoder& in) const;
-  Buffer buffer_in(Decoder& in) const { return handles_.buffer(in.next<client::Ref>()); }
-  std::vector<Buffer> buffers_in(Decoder& in) const;
-
-  // session_memory.cpp
-  void allocate(Decoder& in);
-  void answer_with(const Buffer& buffer);
-  void make_view(Decoder& in);
-  void write(Decoder& in);
-  void read(Decoder& in);
-  void fill(Decoder& in);
-
-  // session_kernels.cpp
-  void check_may_run(const Device& device) const;
-  /// Any thread.
-  [[nodiscard]] std::vector<Kernel> compile(const Device& device, const KernelSource& source,
-                                            const std::vector<std::string>& entries) const;
-  void build(Decoder& in);
-  void launch(Decoder& in);
-  void make_tensor_map(Decoder& in);
-
-  // session_transfers.cpp
-  /// Empty for the node itself, by whichever name.
-  std::string peer_in(Decoder& in) const;
-  template <class Submit>
-  void submit_half(Result result, const PeerIds::Key& key, Submit step);
-  void transfer(Decoder& in);
-  void message(Decoder& in);
-  void put_back(Decoder& in);
-  void forget(Decoder& in);
 
   NodeState& node_;
   const std::unique_ptr<net::Pipe> pipe_;
@@ -122,18 +71,14 @@ class Session {
   std::string space_name_;
   std::uint64_t pid_ = pipe_->remote_pid();
 
-  client::Header request_;
-  std::uint64_t unread_bulk_ = 0;
-  std::optional<LaunchThrottle::Permit>
-      permit_;     ///< Held through the launches of one read of the socket.
-  Failure fatal_;  ///< What a request has met that the connection cannot go on from.
+  client::Header header_;
+  BulkInput bulk_{*pipe_};
+  /// Held through the launches of one read of the socket.
+  std::optional<LaunchThrottle::Permit> permit_;
   HandleTable handles_{node_};
   Halves halves_{node_};
   ResponseWriter responses_;
-  std::optional<Worker> side_thread_;
-  std::atomic<unsigned> side_jobs_{0};
-  std::atomic<bool> is_writing_{false};
-  std::atomic<bool> is_ending_{false};
+  SideJobs side_jobs_{responses_};
   std::thread thread_;
 };
 

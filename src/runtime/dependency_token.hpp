@@ -2,7 +2,7 @@
 
 #include <atomic>
 
-#include "scheduler/scheduler.hpp"
+#include "runtime/local_device.hpp"
 
 namespace peerlane::runtime {
 
@@ -14,7 +14,8 @@ class DependencyToken {
 
   DependencyToken(Scheduler& scheduler, DeviceState& device)
       : scheduler_(scheduler), device_(device) {
-    const Address start = std::uint64_t{1} << 63 | (device.tokens++ % size) * size;
+    static std::atomic<std::uint64_t> made{0};
+    const Address start = std::uint64_t{1} << 63 | (made++ % size) * size;
     auto region = std::make_unique<Region>();
     region->extent = {start, start + size};
     scheduler.add_wrapped(device, *region);

@@ -29,12 +29,11 @@ class KeptBuffers {
 
   explicit KeptBuffers(std::uint64_t limit) : limit_(limit) {}
 
-  void keep(std::string_view name, Kept buffer) {
+  void keep(std::string_view name, Kept buffer, const scheduler::Tenant* tenant) {
     const std::lock_guard lock(mutex_);
     if (closed_) raise(Errc::shutting_down, "the runtime has been closed; make a new one");
     if (buffers_.contains(name))
       raise(Errc::invalid_argument, "a buffer is kept as {} already; drop it first", quote(name));
-    const scheduler::Tenant* const tenant = scheduler::Tenant::current;
     const std::shared_ptr<scheduler::TenantAccount>& account =
         tenant != nullptr ? tenant->account : own_;
     if (account->kept_buffers >= limit_)

@@ -29,7 +29,7 @@ std::unique_ptr<Region> allocate_region(const Devices& devices, Scheduler& sched
   if (options.pinned && !device.context->is_host()) region->reach = backend::Reach::host;
   if (bytes == 0) return region;
 
-  memory::Pool& pool = options.pinned ? *device.pinned : device.pool;
+  memory::Pool& pool = options.pinned ? *device.server.pinned : device.server.pool;
   const auto attempt_now = [&] {
     return options.persistent ? pool.allocate_exactly(bytes) : pool.allocate(bytes);
   };
@@ -42,8 +42,8 @@ std::unique_ptr<Region> allocate_region(const Devices& devices, Scheduler& sched
     pool.trim();
     for (const auto& other : devices) {
       if (!options.pinned && other->context->info().uuid == device.context->info().uuid) {
-        other->pool.trim();
-        other->copier.tables().trim();
+        other->server.pool.trim();
+        other->server.copier.tables().trim();
       }
     }
     block = attempt_now();

@@ -7,22 +7,14 @@
 #include <span>
 #include <vector>
 
+#include "memory/host_block.hpp"
+#include "runtime/local_device.hpp"
 #include "runtime/service.hpp"
-#include "scheduler/scheduler.hpp"
 
 namespace peerlane::runtime {
 
-using scheduler::Devices;
-using scheduler::DeviceState;
-using scheduler::Draft;
-using scheduler::Operation;
-using scheduler::Region;
-using scheduler::Scheduler;
-using scheduler::Tenant;
-using scheduler::Work;
-
 struct LocalMemory final : detail::Memory {
-  LocalMemory(std::shared_ptr<detail::Service> owner, Scheduler& by, DeviceState& on, Region& bytes)
+  LocalMemory(std::shared_ptr<detail::Service> owner, Scheduler& by, LocalDevice& on, Region& bytes)
       : Memory(std::move(owner), on.index, bytes.extent,
                on.context->is_host() || bytes.reach == backend::Reach::host),
         scheduler(by),
@@ -33,7 +25,7 @@ struct LocalMemory final : detail::Memory {
   }
 
   Scheduler& scheduler;
-  DeviceState& state;
+  LocalDevice& state;
   Region& region;
 };
 
@@ -45,6 +37,12 @@ inline const LocalMemory& memory_of(detail::View view) {
 std::unique_ptr<Region> allocate_region(const Devices& devices, Scheduler& scheduler,
                                         DeviceState& device, std::uint64_t bytes,
                                         const AllocateOptions& options);
+
+/// Pinned if there is room. It trims the pool for that only while no device has work.
+inline memory::HostBlock host_block(Scheduler& scheduler, DeviceState& device,
+                                    std::uint64_t bytes) {
+  return memory::allocate_host_block(device.server.pinned, bytes, [&] { return scheduler.idle(); });
+}
 
 /// Throws `resource_limit` if it would have to list more than `piece_limit` runs.
 Area area_of(detail::View view, std::uint64_t piece_limit);

@@ -2,19 +2,16 @@
 
 #include <algorithm>
 #include <bit>
-#include <deque>
 #include <future>
 #include <mutex>
 #include <utility>
 
 #include "backend/open.hpp"
 #include "base/log.hpp"
-#include "device/zeroer.hpp"
 #include "jit/tensor_map_check.hpp"
-#include "runtime/calls.hpp"
-#include "runtime/local_memory.hpp"
-#include "scheduler/scheduler.hpp"
-#include "transfer/peer/peers.hpp"
+#include "runtime/launch_calls.hpp"
+#include "runtime/pending.hpp"
+#include "runtime/transfers.hpp"
 
 namespace peerlane::runtime {
 namespace {
@@ -22,7 +19,7 @@ namespace {
 using detail::Completion;
 using detail::View;
 
-std::uint64_t current_space() { return Tenant::current != nullptr ? Tenant::current->space : 0; }
+std::uint64_t space_of(const Tenant* tenant) { return tenant != nullptr ? tenant->space : 0; }
 
 /// Memory that a GPU's context has pinned serves every device.
 std::shared_ptr<backend::Context> pinner_of(
@@ -64,13 +61,16 @@ class LocalService final : public Hosting, public std::enable_shared_from_this<L
         programs_(compiler_, contexts.size()),
         sites_(equip(contexts, compiler_, options.limits.copy_sms)),
         peers_(options, pinner_of(contexts)),
-        scheduler_(devices_, transfer::RouteTable(sites_, transfer::Peers::exports(options)),
-                   peers_, options.limits, store_, callback_thread_) {
+        scheduler_(options.limits, store_, callback_thread_),
+        transfers_(scheduler_, store_, peers_,
+                   transfer::RouteTable(sites_, transfer::Peers::exports(options)),
+                   options.limits) {
     for (const device::Site& site : sites_) {
-      devices_.push_back(
-          std::make_unique<DeviceState>(devices_.size(), sites_.size(), site, options.limits,
-                                        alignment_, transfer::Peers::exports(options), scheduler_));
-      zeroers_.emplace_back(site.context);
+      const device::DeviceServer::Options server{
+          devices_.size(), scheduler::Lanes::count(sites_.size()), options.limits, alignment_,
+          transfer::Peers::exports(options)};
+      scheduler_.add(
+          *devices_.emplace_back(std::make_unique<LocalDevice>(site, server, scheduler_)));
     }
     peers_.listen(options.listen.empty() ? std::vector<std::string>()
                                          : std::vector{options.listen});
@@ -81,18 +81,18 @@ class LocalService final : public Hosting, public std::enable_shared_from_this<L
     return devices_[device]->context->info();
   }
   [[nodiscard]] RouteInfo route(std::size_t from, std::size_t to) const override {
-    const transfer::Choice choice = scheduler_.routes().choose(from, to);
+    const transfer::Choice choice = transfers_.routes().choose(from, to);
     return {choice.route, choice.reason};
   }
 
   [[nodiscard]] Alignment alignment() const override { return alignment_; }
   [[nodiscard]] std::uint64_t piece_limit() const override { return view_pieces_; }
   MemoryUsage memory_usage(std::size_t device) override {
-    return {devices_[device]->pool.usage(), devices_[device]->pinned->usage()};
+    return {devices_[device]->server.pool.usage(), devices_[device]->server.pinned->usage()};
   }
   void trim(std::size_t device) override {
     scheduler_.finish_started();
-    devices_[device]->trim();
+    devices_[device]->server.trim();
     peers_.trim();
   }
 
@@ -106,7 +106,7 @@ class LocalService final : public Hosting, public std::enable_shared_from_this<L
                                                   std::shared_ptr<const void> owner) override {
     std::shared_ptr<detail::Memory> memory =
         allocate_owned(index, bytes, options, std::move(owner));
-    if (const Failure fault = zeroers_[index].zero(memory->extent, memory->in_place)) {
+    if (const Failure fault = devices_[index]->zeroer.zero(memory->extent, memory->in_place)) {
       scheduler_.lost(*devices_[index]->context, fault);
       raise(fault);
     }
@@ -115,7 +115,7 @@ class LocalService final : public Hosting, public std::enable_shared_from_this<L
 
   std::shared_ptr<detail::Memory> wrap(std::size_t index, Extent extent,
                                        std::shared_ptr<const void> owner) override {
-    DeviceState& device = *devices_[index];
+    LocalDevice& device = *devices_[index];
     scheduler_.check_usable(device);
     auto region = std::make_unique<Region>();
     region->extent = extent;
@@ -130,8 +130,8 @@ class LocalService final : public Hosting, public std::enable_shared_from_this<L
     scheduler_.clear_failure(memory_of(view).state, area_of(view, view_pieces_));
   }
 
-  void keep(std::string_view name, detail::Kept buffer) override {
-    kept_.keep(name, std::move(buffer));
+  void keep(std::string_view name, detail::Kept buffer, Tenant* tenant) override {
+    kept_.keep(name, std::move(buffer), tenant);
   }
   detail::Kept open(std::string_view name) override { return kept_.open(name); }
   void drop(std::string_view name) override { kept_.drop(name); }
@@ -162,23 +162,25 @@ class LocalService final : public Hosting, public std::enable_shared_from_this<L
 
   Completion* write(std::size_t device, std::span<const detail::Written> parts,
                     Stream stream) override {
-    return calls_.write(*devices_[device], parts, stream);
+    return memory_.write(*devices_[device], parts, stream);
   }
 
   Completion* read(std::size_t device, std::span<const View> parts, Stream stream) override {
-    return calls_.read(*devices_[device], parts, stream);
+    return memory_.read(*devices_[device], parts, stream);
   }
 
   Completion* read_into(View from, std::byte* to, Stream stream) override {
-    return calls_.read_into(from, to, stream);
+    return memory_.read_into(from, to, stream);
   }
 
-  Completion* fill(View to, std::span<const std::byte> pattern, Stream stream) override {
-    return calls_.fill(to, pattern, stream);
+  Completion* fill(View to, std::span<const std::byte> pattern, Stream stream,
+                   Tenant* tenant) override {
+    return memory_.fill(to, pattern, stream, tenant);
   }
 
-  Completion* launch(std::size_t device, const detail::LaunchRequest& request) override {
-    return calls_.launch(*devices_[device], request);
+  Completion* launch(std::size_t device, const detail::LaunchRequest& request,
+                     Tenant* tenant) override {
+    return launches_.launch(*devices_[device], request, tenant);
   }
 
   TensorMap::Encoded tensor_map(View buffer, const TensorMapSpec& spec) override {
@@ -188,36 +190,31 @@ class LocalService final : public Hosting, public std::enable_shared_from_this<L
         buffer.extent.begin, jit::check_tensor_map(spec, buffer.extent, device.context->info()));
   }
 
-  std::shared_ptr<detail::Stopwatch> start_profile(std::size_t device) override {
+  std::shared_ptr<detail::Stopwatch> start_profile(std::size_t device, Tenant* tenant) override {
     scheduler_.check_usable(*devices_[device]);
-    return calls_.start_profile(shared_from_this(), *devices_[device]);
+    return launches_.start_profile(shared_from_this(), *devices_[device], tenant);
   }
 
   Completion* end_profile(detail::Stopwatch& stopwatch) override {
-    return calls_.end_profile(stopwatch);
+    return launches_.end_profile(stopwatch);
   }
 
-  Completion* transfer(Side side, std::uint64_t id, View view,
-                       const TransferOptions& options) override {
-    return peers_.is_self(options.peer) ? calls_.transfer(side, id, view, options)
-                                        : calls_.transfer_with_peer(side, id, view, options);
+  Completion* transfer(Side side, std::uint64_t id, View view, const TransferOptions& options,
+                       Tenant* tenant) override {
+    return transfers_.transfer(side, id, view, options, tenant);
   }
 
-  Completion* copy(View from, View to, const TransferOptions& options) override {
-    if (!peers_.is_self(options.peer))
-      raise(Errc::invalid_argument,
-            "both buffers are this runtime's, and `.peer` is {}; leave it out",
-            quote(options.peer));
-    return calls_.copy(from, to, options);
+  Completion* copy(View from, View to, const TransferOptions& options, Tenant* tenant) override {
+    return transfers_.copy(from, to, options, tenant);
   }
 
   Completion* message(Side side, std::uint64_t id, std::span<const std::byte> bytes,
-                      const MessageOptions& options) override {
-    return calls_.message(*devices_.front(), side, id, bytes, options);
+                      const MessageOptions& options, Tenant* tenant) override {
+    return transfers_.message(*devices_.front(), side, id, bytes, options, tenant);
   }
-  void put_back(std::uint64_t id, std::string_view peer,
-                std::span<const std::byte> bytes) override {
-    peers_.put_back(id, peer, current_space(),
+  void put_back(std::uint64_t id, std::string_view peer, std::span<const std::byte> bytes,
+                Tenant* tenant) override {
+    peers_.put_back(id, peer, space_of(tenant),
                     {reinterpret_cast<const char*>(bytes.data()), bytes.size()});
   }
   [[nodiscard]] std::string address() const override { return peers_.address(); }
@@ -226,7 +223,7 @@ class LocalService final : public Hosting, public std::enable_shared_from_this<L
   }
   void remove_peer(std::string_view name) override { peers_.remove(name); }
 
-  Completion* observe(View view, Stream stream) override { return calls_.observe(view, stream); }
+  Completion* observe(View view, Stream stream) override { return memory_.observe(view, stream); }
 
   bool wait_on(Completion& completion, Stream stream, Time deadline) override {
     auto& operation = static_cast<Operation&>(completion);
@@ -241,7 +238,7 @@ class LocalService final : public Hosting, public std::enable_shared_from_this<L
   }
 
   bool cancel(Completion& half) override {
-    return scheduler_.cancel(static_cast<scheduler::TransferOperation&>(half));
+    return transfers_.cancel(static_cast<TransferOperation&>(half));
   }
   void dispose(Completion* completion) noexcept override {
     auto* const operation = static_cast<Operation*>(completion);
@@ -250,21 +247,23 @@ class LocalService final : public Hosting, public std::enable_shared_from_this<L
   }
 
   void sync(std::size_t device) override { scheduler_.sync(*devices_[device]); }
-  void forget(std::uint64_t id, std::string_view peer) override {
-    peers_.forget(id, peer, current_space());
-    if (peers_.is_self(peer)) scheduler_.forget(id, current_space());
+  void forget(std::uint64_t id, std::string_view peer, Tenant* tenant) override {
+    transfers_.forget(id, peer, space_of(tenant));
   }
   bool end_space(std::uint64_t space, bool keep_messages) override {
-    scheduler_.end_space(space);
-    return peers_.end_space(space, keep_messages);
+    return transfers_.end_space(space, keep_messages);
   }
-  std::vector<Pending> pending() override { return scheduler_.pending(~std::size_t{0}); }
-  std::vector<Pending> some_pending(std::size_t max) override { return scheduler_.pending(max); }
+  std::vector<Pending> pending() override { return some_pending(~std::size_t{0}); }
+  std::vector<Pending> some_pending(std::size_t max) override {
+    return list_pending(Scheduler::Section(scheduler_).journals(), peers_, max);
+  }
   Stats stats() override {
     Stats stats = scheduler_.stats();
+    transfers_.add_to(stats);
     stats.compiles = compiler_.compiles();
     stats.cache_hits = compiler_.cache_hits();
-    for (const auto& device : devices_) stats.view_uploads += device->copier.tables().uploads();
+    for (const auto& device : devices_)
+      stats.view_uploads += device->server.copier.tables().uploads();
     return stats;
   }
 
@@ -286,31 +285,32 @@ class LocalService final : public Hosting, public std::enable_shared_from_this<L
     callback_thread_.post([reached] { reached->set_value(); });
     reached->get_future().wait();
   }
-  Completion* write_from(std::size_t device, std::span<const View> parts,
-                         const ByteSource& source) override {
-    return calls_.write_from(*devices_[device], parts, source);
+  Completion* write_from(std::size_t device, std::span<const View> parts, const ByteSource& source,
+                         Tenant* tenant) override {
+    return memory_.write_from(*devices_[device], parts, source, tenant);
   }
   Completion* read_streaming(std::size_t device, std::span<const View> parts,
-                             std::function<void(StreamingRead&)> opened) override {
-    return calls_.read_streaming(*devices_[device], parts, std::move(opened));
+                             std::function<void(StreamingRead&)> opened, Tenant* tenant) override {
+    return memory_.read_streaming(*devices_[device], parts, std::move(opened), tenant);
   }
   void abandon(Completion& half, const Failure& cause, bool even_paired) override {
-    scheduler_.abandon(static_cast<scheduler::TransferOperation&>(half), cause, even_paired);
+    transfers_.abandon(static_cast<TransferOperation&>(half), cause, even_paired);
   }
-  void drain(const Failure& cause) override { scheduler_.drain(cause); }
+  void drain(const Failure& cause) override {
+    Scheduler::Section(scheduler_).admission().drain(cause);
+  }
   void dismiss(Tenant& /*tenant*/) override { scheduler_.idle(); }  // It is told under that lock.
 
   void close() override {
     std::call_once(closed_, [&] {
       kept_.close();
-      scheduler_.close();
+      transfers_.close();
       for (const auto& device : devices_) device->server.stop();
       peers_.close();
       peers_.trim();
       for (const auto& device : devices_) {
         device->stager.free_slots();
-        device->copier.close();
-        device->trim();
+        device->server.trim();
       }
     });
     callback_thread_.stop();
@@ -320,7 +320,7 @@ class LocalService final : public Hosting, public std::enable_shared_from_this<L
   std::shared_ptr<detail::Memory> allocate_owned(std::size_t index, std::uint64_t bytes,
                                                  const AllocateOptions& options,
                                                  std::shared_ptr<const void> owner) {
-    DeviceState& device = *devices_[index];
+    LocalDevice& device = *devices_[index];
     scheduler_.check_usable(device);
     auto region = allocate_region(devices_, scheduler_, device, bytes, options);
     region->owner = std::move(owner);
@@ -332,14 +332,14 @@ class LocalService final : public Hosting, public std::enable_shared_from_this<L
   /// again by the launch that needs it.
   std::shared_ptr<detail::Program> load_around(std::size_t index,
                                                std::shared_ptr<jit::Program> program) {
-    DeviceState& device = *devices_[index];
+    LocalDevice& device = *devices_[index];
     scheduler_.check_usable(device);
-    program->on(index, device.loader);
+    device.server.launcher.load(*program);
     for (const auto& other : devices_) {
       if (!program->loads_eagerly() &&
           other->context->info().architecture != device.context->info().architecture)
         continue;
-      attempt([&] { program->on(other->index, other->loader); });
+      attempt([&] { other->server.launcher.load(*program); });
     }
     return std::make_shared<LocalProgram>(shared_from_this(), std::move(program));
   }
@@ -354,9 +354,10 @@ class LocalService final : public Hosting, public std::enable_shared_from_this<L
   Worker callback_thread_{"pl-callbacks"};
   transfer::Peers peers_;
   Devices devices_;
-  std::deque<device::Zeroer> zeroers_;  ///< By device.
   Scheduler scheduler_;
-  Calls calls_{store_, scheduler_, view_pieces_};
+  Transfers transfers_;
+  MemoryCalls memory_{scheduler_, store_, view_pieces_};
+  LaunchCalls launches_{scheduler_, store_, memory_, view_pieces_};
   std::once_flag closed_;
 };
 

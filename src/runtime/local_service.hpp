@@ -43,11 +43,12 @@ class Hosting : public detail::Service {
   /// As `write`, with bytes that `source` puts where it is told, in order. It returns once it has
   /// taken them all, or has failed. A large one holds few of them unless it must wait to start.
   virtual detail::Completion* write_from(std::size_t device, std::span<const detail::View> parts,
-                                         const ByteSource& source) = 0;
+                                         const ByteSource& source, scheduler::Tenant* tenant) = 0;
   /// Unless the read fails first, `opened` is called under the scheduler's lock.
   virtual detail::Completion* read_streaming(std::size_t device,
                                              std::span<const detail::View> parts,
-                                             std::function<void(StreamingRead&)> opened) = 0;
+                                             std::function<void(StreamingRead&)> opened,
+                                             scheduler::Tenant* tenant) = 0;
 
   /// Once no half waits in that `Tenant::space`: drops its failed turns, and unless asked its
   /// messages. Returns whether messages stay, for a later tenant or a later call.

@@ -4,7 +4,7 @@ namespace peerlane::runtime {
 
 void HostCopyOperation::check(const DeviceState& where, const Part& part) {
   if (!part.view.pattern || part.pinned) return;
-  const device::Copier& copier = where.copier;
+  const device::Copier& copier = where.server.copier;
   if (const Failure refusal =
           copier.check(copier.plan(part.view, packed(part.view), {where.context.get(), nullptr})))
     raise(refusal);
@@ -15,8 +15,8 @@ void HostCopyOperation::add(Part part) {
   block_bytes = part.offset + part.view.size();
   if (block_bytes >> 62 != 0)
     raise(Errc::invalid_argument, "the size overflows at part {}; name fewer bytes", parts.size());
-  staged |=
-      part.pinned;  // The driver would copy host to host on the server's thread, in stream order.
+  // The driver would copy host to host on the server's thread, in stream order.
+  if (part.pinned) starts = Start::when_finished;
   waits_on_host |= part.view.pattern || parts.size() >= 2;
   check(device, part);
   parts.push_back(std::move(part));
@@ -42,21 +42,23 @@ void HostCopyOperation::issue(backend::Stream& stream) {
     const Selection host = packed(part.view, address_of(block.get()) + part.offset);
     const Selection& to = work == Work::upload ? part.view : host;
     const Selection& from = work == Work::upload ? host : part.view;
-    device.copier.copy(stream, to, from, ends(), device.copier.plan(to, from, ends()));
+    device.server.copier.copy(stream, to, from, ends(),
+                              device.server.copier.plan(to, from, ends()));
   }
 }
 
 // The calls of `done` all come on the stager's thread.
-void HostCopyOperation::stage(const device::Endpoint::Done& done) {
+void HostCopyOperation::drive(const device::Done& done) {
   const auto open = std::make_shared<std::pair<std::size_t, Failure>>(parts.size(), nullptr);
   for (const Part& part : parts) {
     transfer::Stager::Place from{part.pinned ? nullptr : &device.server, part.view};
     transfer::Stager::Place to{nullptr, packed(part.view, address_of(block.get()) + part.offset)};
     if (work == Work::upload) std::swap(from, to);
-    device.stager.move(std::move(from), std::move(to), [open, done](const Failure& failed) {
-      if (!open->second) open->second = failed;
-      if (--open->first == 0) done(open->second);
-    });
+    LocalDevice::of(*this).stager.move(std::move(from), std::move(to),
+                                       [open, done](const Failure& failed) {
+                                         if (!open->second) open->second = failed;
+                                         if (--open->first == 0) done(open->second);
+                                       });
   }
 }
 
@@ -71,14 +73,14 @@ std::vector<Bytes> HostCopyOperation::bytes() const {
 
 std::shared_ptr<const void> HostCopyOperation::conclude(Time /*now*/) {
   if (work == Work::download && !failure) return {};
-  if (!staged) block.reset();  // Pinned, so it goes back to its pool at once.
+  if (starts == Start::in_lane) block.reset();  // Pinned, so it goes back to its pool at once.
   return std::move(block);
 }
 
 std::string FillOperation::describe() const { return fmt::format("fill of {} bytes", view.size()); }
 
 void FillOperation::issue(backend::Stream& stream) {
-  if (view.pattern) return device.copier.fill(stream, view, pattern);
+  if (view.pattern) return device.server.copier.fill(stream, view, pattern);
   if (view.size() > 0) stream.fill(view.range, pattern);
 }
 

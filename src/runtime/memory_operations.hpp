@@ -18,7 +18,7 @@ struct HostCopyOperation final : Operation {
   [[nodiscard]] std::string describe() const override;
   [[nodiscard]] std::uint64_t size() const override;
   void issue(backend::Stream& stream) override;
-  void stage(const device::Endpoint::Done& done) override;
+  void drive(const device::Done& done) override;
   std::shared_ptr<const void> conclude(Time now) override;
   [[nodiscard]] std::vector<Bytes> bytes() const override;
 

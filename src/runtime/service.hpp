@@ -26,7 +26,14 @@
 #include "base/thread.hpp"
 #include "views/view.hpp"
 
+namespace peerlane::scheduler {
+class Tenant;
+}
+
 namespace peerlane::detail {
+
+/// The client of a node that a call is made for; null in all other calls.
+using scheduler::Tenant;
 
 /// A contiguous buffer that is held by name.
 struct Kept {
@@ -91,7 +98,7 @@ class Service {
   virtual std::shared_ptr<Memory> wrap(std::size_t device, Extent extent,
                                        std::shared_ptr<const void> owner) = 0;
   virtual void clear_failure(View view) = 0;
-  virtual void keep(std::string_view name, Kept buffer) = 0;
+  virtual void keep(std::string_view name, Kept buffer, Tenant* tenant) = 0;
   virtual Kept open(std::string_view name) = 0;
   virtual void drop(std::string_view name) = 0;
   // `entries` is not empty, and takes the place of `.entry`.
@@ -106,20 +113,21 @@ class Service {
   virtual Completion* write(std::size_t device, std::span<const Written> parts, Stream stream) = 0;
   virtual Completion* read(std::size_t device, std::span<const View> parts, Stream stream) = 0;
   virtual Completion* read_into(View from, std::byte* to, Stream stream) = 0;
-  virtual Completion* fill(View to, std::span<const std::byte> pattern, Stream stream) = 0;
-  virtual Completion* launch(std::size_t device, const LaunchRequest& request) = 0;
+  virtual Completion* fill(View to, std::span<const std::byte> pattern, Stream stream,
+                           Tenant* tenant) = 0;
+  virtual Completion* launch(std::size_t device, const LaunchRequest& request, Tenant* tenant) = 0;
   virtual TensorMap::Encoded tensor_map(View buffer, const TensorMapSpec& spec) = 0;
-  virtual std::shared_ptr<Stopwatch> start_profile(std::size_t device) = 0;
+  virtual std::shared_ptr<Stopwatch> start_profile(std::size_t device, Tenant* tenant) = 0;
   virtual Completion* end_profile(Stopwatch& stopwatch) = 0;
   virtual Completion* transfer(Side side, std::uint64_t id, View view,
-                               const TransferOptions& options) = 0;
-  virtual Completion* copy(View from, View to, const TransferOptions& options) = 0;
+                               const TransferOptions& options, Tenant* tenant) = 0;
+  virtual Completion* copy(View from, View to, const TransferOptions& options, Tenant* tenant) = 0;
 
   virtual Completion* message(Side side, std::uint64_t id, std::span<const std::byte> bytes,
-                              const MessageOptions& options) = 0;
+                              const MessageOptions& options, Tenant* tenant) = 0;
   /// Returns a message that was received and never used to the front of its queue.
-  virtual void put_back(std::uint64_t id, std::string_view peer,
-                        std::span<const std::byte> bytes) = 0;
+  virtual void put_back(std::uint64_t id, std::string_view peer, std::span<const std::byte> bytes,
+                        Tenant* tenant) = 0;
   [[nodiscard]] virtual std::string address() const = 0;
   virtual std::vector<PeerInfo> peers() = 0;
   virtual void add_peer(std::string_view name, std::string_view address) = 0;
@@ -136,7 +144,7 @@ class Service {
   virtual void dispose(Completion* operation) noexcept = 0;
 
   virtual void sync(std::size_t device) = 0;
-  virtual void forget(std::uint64_t id, std::string_view peer) = 0;
+  virtual void forget(std::uint64_t id, std::string_view peer, Tenant* tenant) = 0;
   virtual std::vector<Pending> pending() = 0;
   virtual Stats stats() = 0;
   virtual void close() = 0;

@@ -15,7 +15,7 @@ std::uint64_t StreamingReadOperation::size() const {
   return std::reduce(sizes.begin(), sizes.end());
 }
 
-void StreamingReadOperation::stage(const device::Endpoint::Done& done) {
+void StreamingReadOperation::drive(const device::Done& done) {
   on_finish = done;
   on_open(*this);
 }
@@ -30,17 +30,18 @@ std::vector<std::uint64_t> StreamingReadOperation::part_sizes() const {
 void StreamingReadOperation::fetch(std::size_t part, std::uint64_t offset, std::uint64_t bytes,
                                    Fetched done) {
   memory::HostBlock block;
-  if (const Failure refusal = attempt(
-          [&] { block = memory::allocate_host_block(device.pinned, bytes, [] { return false; }); }))
+  if (const Failure refusal = attempt([&] {
+        block = memory::allocate_host_block(device.server.pinned, bytes, [] { return false; });
+      }))
     return done({}, refusal);
   const Selection from = parts[part].view.part(offset, bytes);
   const Address to = address_of(block.data.get());
   const auto deliver = [piece = Bytes(block.data, bytes),
                         done = std::move(done)](const Failure& outcome) { done(piece, outcome); };
   if (block.pinned && !parts[part].pinned)
-    return device.server.copy(device::Endpoint::Direction::download, from, to, deliver);
-  device.stager.move({parts[part].pinned ? nullptr : &device.server, from},
-                     {nullptr, {{to, to + bytes}}}, deliver);
+    return device.server.copy(device::Direction::download, from, to, deliver);
+  LocalDevice::of(*this).stager.move({parts[part].pinned ? nullptr : &device.server, from},
+                                     {nullptr, {{to, to + bytes}}}, deliver);
 }
 
 }  // namespace peerlane::runtime

@@ -9,11 +9,12 @@ namespace peerlane::runtime {
 struct StreamingReadOperation final : Operation, StreamingRead {
   StreamingReadOperation(DeviceState& where, std::function<void(StreamingRead&)> opened)
       : Operation(where, Work::download), on_open(std::move(opened)) {
-    staged = is_streaming = true;
+    starts = Start::when_finished;
+    is_streaming = true;
   }
   [[nodiscard]] std::string describe() const override;
   [[nodiscard]] std::uint64_t size() const override;
-  void stage(const device::Endpoint::Done& done) override;
+  void drive(const device::Done& done) override;
 
   [[nodiscard]] std::vector<std::uint64_t> part_sizes() const override;
   void fetch(std::size_t part, std::uint64_t offset, std::uint64_t bytes, Fetched done) override;
@@ -21,7 +22,7 @@ struct StreamingReadOperation final : Operation, StreamingRead {
 
   std::vector<HostCopyOperation::Part> parts;
   std::function<void(StreamingRead&)> on_open;
-  device::Endpoint::Done on_finish;
+  device::Done on_finish;
 };
 
 }  // namespace peerlane::runtime

@@ -13,7 +13,7 @@ constexpr unsigned max_chunks_copying = 3;
 std::string StreamingWrite::describe() const { return fmt::format("write of {} bytes", bytes_); }
 
 // It cannot be done yet: it has a chunk to copy, or has one still to come.
-void StreamingWrite::stage(const device::Endpoint::Done& done) {
+void StreamingWrite::drive(const device::Done& done) {
   const std::lock_guard lock(mutex_);
   on_finish_ = done;
   start_copies();
@@ -44,16 +44,15 @@ void StreamingWrite::start_copies() {
   for (; !waiting_.empty() && copying_ < max_chunks_copying; waiting_.pop_front()) {
     ++copying_;
     const auto chunk = std::make_shared<Chunk>(std::move(waiting_.front()));
-    const device::Endpoint::Done done = [this, chunk](const Failure& outcome) {
-      copied(*chunk, outcome);
-    };
+    const device::Done done = [this, chunk](const Failure& outcome) { copied(*chunk, outcome); };
     for (const HostCopyOperation::Part& part : chunk->parts) {
       const Address from = address_of(chunk->block.data.get()) + part.offset;
       if (chunk->block.pinned && !part.pinned) {
-        device.server.copy(device::Endpoint::Direction::upload, part.view, from, done);
+        device.server.copy(device::Direction::upload, part.view, from, done);
       } else {
-        device.stager.move({nullptr, {{from, from + part.view.size()}}},
-                           {part.pinned ? nullptr : &device.server, part.view}, done);
+        LocalDevice::of(*this).stager.move({nullptr, {{from, from + part.view.size()}}},
+                                           {part.pinned ? nullptr : &device.server, part.view},
+                                           done);
       }
     }
   }
@@ -74,7 +73,7 @@ void StreamingWrite::copied(Chunk& chunk, const Failure& outcome) {
 
 void StreamingWrite::finish_if_done(std::unique_lock<std::mutex>& lock) {
   if (!has_ended_ || copying_ > 0 || !on_finish_) return;
-  const device::Endpoint::Done done = std::exchange(on_finish_, {});
+  const device::Done done = std::exchange(on_finish_, {});
   const Failure outcome = copy_failure_;
   lock.unlock();
   done(outcome);

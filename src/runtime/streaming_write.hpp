@@ -21,11 +21,12 @@ class StreamingWrite final : public Operation {
 
   StreamingWrite(DeviceState& where, std::uint64_t bytes)
       : Operation(where, Work::upload), bytes_(bytes) {
-    staged = is_streaming = true;
+    starts = Start::when_finished;
+    is_streaming = true;
   }
   [[nodiscard]] std::string describe() const override;
   [[nodiscard]] std::uint64_t size() const override { return bytes_; }
-  void stage(const device::Endpoint::Done& done) override;
+  void drive(const device::Done& done) override;
   std::shared_ptr<const void> conclude(Time now) override;
 
   // The posting thread's, under no lock.
@@ -48,7 +49,7 @@ class StreamingWrite final : public Operation {
   unsigned copying_ = 0;  ///< Chunks.
   bool has_ended_ = false;
   Failure copy_failure_;
-  device::Endpoint::Done on_finish_;  ///< Set while it runs.
+  device::Done on_finish_;  ///< Set while it runs.
 };
 
 }  // namespace peerlane::runtime

@@ -61,10 +61,10 @@ class Search {
 
 Failure describe_cycle(const Operation& newest, const std::vector<const Operation*>& path) {
   constexpr std::size_t shown = 6;  // At each end.
-  std::string text = full_name(newest);
+  std::string text = newest.full_name();
   for (std::size_t left = path.size(); left-- > 0;) {
     if (left < shown || path.size() - left <= shown) {
-      text += " -> " + full_name(*path[left]);
+      text += " -> " + path[left]->full_name();
     } else if (left == shown) {
       text += fmt::format(" -> ({} more)", path.size() - 2 * shown);
     }

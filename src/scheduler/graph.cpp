@@ -33,7 +33,7 @@ void look_behind(Operation& tombstone, const Operation& later, Visit visit) {
 
 /// Names the operation in its failure, and returns the mark that it leaves: the first cause.
 Failure set_failure(Operation& operation, const Failure& cause) {
-  operation.failure = make_failure(cause->code(), "{}: {}", full_name(operation), cause->what());
+  operation.failure = make_failure(cause->code(), "{}: {}", operation.full_name(), cause->what());
   if (cause->code() == Errc::dependency_failed) return lasting_mark(cause);
   return make_failure(Errc::dependency_failed,
                       "it needs the result of an operation that failed with {} [{}]; write those "
@@ -141,7 +141,7 @@ void Graph::fenced(Operation& operation, const backend::FencePtr& fence) {
 }
 
 void Graph::finished(Operation& operation) {
-  if (!operation.is_remote) --in_flight_;
+  if (!operation.is_external) --in_flight_;
   if (operation.lane != nullptr) Lanes::leave(*operation.lane, &operation);
   for (Operation* each : {&operation, operation.partner}) {
     if (each != nullptr) advance(*each, Stage::finished);
@@ -196,15 +196,15 @@ void Graph::link(Edge& edge, Operation& earlier, Operation& later) {
 void Graph::try_start(Operation& operation) {
   if (operation.stage_reached != Stage::held || operation.failure || operation.blockers > 0) return;
   Operation* lead = &operation;
-  if (const transfer::Half* half = operation.half()) {
+  if (operation.role != Role::alone) {
     if (operation.partner == nullptr || operation.partner->blockers > 0) return;
-    if (half->side == Side::receive) lead = operation.partner;
+    if (operation.role == Role::follower) lead = operation.partner;
   }
   if (place(*lead)) start(*lead);
 }
 
 void Graph::start(Operation& lead) {
-  if (!lead.is_remote) ++in_flight_;
+  if (!lead.is_external) ++in_flight_;
   for (Operation* each : {&lead, lead.partner}) {
     if (each != nullptr) advance(*each, Stage::queued);
   }
@@ -241,7 +241,7 @@ void Graph::apply_failure(Operation& operation, const Failure& cause) {
     if (access.writes) operation.device.accesses.mark_written(access, mark_for(access, mark));
   }
   if (operation.partner != nullptr) fail(*operation.partner, cause);
-  if (operation.is_remote) listener_.on_aborted(operation, cause);
+  if (operation.is_external) listener_.on_aborted(operation, cause);
   for (const Edge& edge : operation.followers) {
     if (edge.reads_result) fail(*edge.later, mark);
   }
@@ -312,7 +312,7 @@ void Graph::try_retire(Operation& operation) {
   Operation* second = operation.partner;
   if (second != nullptr) {
     if (second->live_edges > 0) return;
-    if (operation.half()->side == Side::receive) std::swap(first, second);
+    if (operation.role == Role::follower) std::swap(first, second);
   }
   for (Operation* each : {first, second}) {
     if (each == nullptr) continue;

@@ -23,7 +23,7 @@ class Graph {
     virtual void on_start(Operation& operation) = 0;
     /// It has a fence, and somebody is waiting for that.
     virtual void on_fenced(Operation& operation) = 0;
-    /// It has failed, and is remote: its transfer must end.
+    /// It has failed, and is external: its work must end.
     virtual void on_aborted(Operation& operation, const Failure& cause) = 0;
     /// It failed while held.
     virtual void on_withdrawn(Operation& operation, const Failure& cause) = 0;
@@ -57,7 +57,7 @@ class Graph {
 
   void run();
 
-  /// Started and not finished, but for those that may be waiting for a peer.
+  /// Started and not finished, but for the external ones.
   [[nodiscard]] std::uint64_t in_flight() const noexcept { return in_flight_; }
   [[nodiscard]] std::uint64_t edges() const noexcept { return edges_; }
 

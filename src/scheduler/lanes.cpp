@@ -19,12 +19,13 @@ void drop_if(Fences& fences, Predicate predicate) {
 
 }  // namespace
 
-Lanes::Lanes(std::size_t device_count) : lanes_(Work::copy + device_count + side_lanes) {
+Lanes::Lanes(std::size_t lane_count) : lanes_(lane_count) {
   for (std::size_t i = 0; i < lanes_.size(); ++i) lanes_[i].index = i;
 }
 
 bool Lanes::is_side_lane(const Lane* lane) const noexcept {
-  return lane != nullptr && lane->index >= size() - side_lanes && lane == &lanes_[lane->index];
+  return lane != nullptr && lane->index >= lanes_.size() - side_lanes &&
+         lane == &lanes_[lane->index];
 }
 
 Lane* Lanes::find_side_lane(std::uint32_t work, const Fences& waits) {

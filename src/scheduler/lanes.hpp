@@ -5,18 +5,14 @@
 #include <cstdint>
 #include <vector>
 
-#include "backend/backend.hpp"
+#include "device/command.hpp"
 
 namespace peerlane::scheduler {
 
 struct Operation;
 
-using Fences = boost::container::small_vector<backend::FencePtr, 2>;
-
-/// A sort of work, and the index of its home lane. Copies to device `n` are `Work::copy + n`.
-struct Work {
-  enum : std::uint32_t { compute, upload, download, copy, mixed = ~std::uint32_t{0} };
-};
+using device::Fences;
+using device::Work;
 
 /// What the scheduler knows of one of a server's streams.
 struct Lane {
@@ -32,15 +28,18 @@ struct Lane {
 /// Chooses streams so that no operation is stuck behind a wait that is not its own. Pure.
 ///
 /// A home lane takes only work that needs no fence. Work that does goes on a side lane, where it
-/// follows only work that it depends on, or like work that waits for no more than it does.
+/// follows only work that it depends on, or work of its own sort whose waits it would make anyway.
 class Lanes {
  public:
   /// Few, because a GPU's busy streams share 8 hardware queues by default.
   static constexpr std::size_t side_lanes = 4;
 
-  explicit Lanes(std::size_t device_count);
+  static std::size_t count(std::size_t device_count) noexcept {
+    return Work::copy + device_count + side_lanes;
+  }
 
-  [[nodiscard]] std::size_t size() const noexcept { return lanes_.size(); }
+  explicit Lanes(std::size_t lane_count);
+
   Lane& home(std::uint32_t work) noexcept { return lanes_[work]; }
   [[nodiscard]] bool is_side_lane(const Lane* lane) const noexcept;
 

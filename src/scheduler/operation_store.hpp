@@ -10,7 +10,7 @@
 
 #include "base/prefetch.hpp"
 #include "base/spin.hpp"
-#include "scheduler/remote_operation.hpp"
+#include "scheduler/operation.hpp"
 
 namespace peerlane::scheduler {
 
@@ -26,7 +26,7 @@ class OperationStore {
   template <class Kind>
   using Draft = std::unique_ptr<Kind, Destroy>;
 
-  static constexpr std::size_t block_bytes = sizeof(RemoteOperation);  ///< The largest kind.
+  static constexpr std::size_t block_bytes = 14 * cache_line;  ///< Room for the largest kind.
 
   OperationStore() { spare_.reserve(max_spare); }
   OperationStore(const OperationStore&) = delete;

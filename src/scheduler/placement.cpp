@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "scheduler/device_state.hpp"
-#include "scheduler/remote_operation.hpp"
 
 namespace peerlane::scheduler {
 namespace {
@@ -52,10 +51,10 @@ bool await_severed(Operation& lead) {
   return blocked;
 }
 
-/// What has finished may still fail through the work before it, and a peer cannot be told in time.
-bool await_success(Operation& send) {
+/// What has finished may still fail through the work before it.
+bool await_success(Operation& lead) {
   bool blocked = false;
-  send.for_each_edge([&](Edge& edge) { blocked = block(edge, Stage::retired); });
+  lead.for_each_edge([&](Edge& edge) { blocked = block(edge, Stage::retired); });
   return blocked;
 }
 
@@ -102,8 +101,8 @@ Lane* choose_side_lane(Operation& lead, const Lane& home) {
 
 bool place(Operation& lead) {
   if (await_severed(lead)) return false;
-  if (lead.is_remote && lead.remote()->side == Side::send) return !await_success(lead);
-  if (lead.staged) return !await(lead, Stage::finished);
+  if (lead.starts == Start::when_succeeded) return !await_success(lead);
+  if (lead.starts == Start::when_finished) return !await(lead, Stage::finished);
 
   if (lead.waits_on_host && await(lead, Stage::finished)) return false;
 

@@ -7,8 +7,6 @@
 #include "base/binding.hpp"
 #include "base/log.hpp"
 #include "base/thread.hpp"
-#include "scheduler/pending.hpp"
-#include "transfer/peer/peers.hpp"
 
 namespace peerlane::scheduler {
 namespace {
@@ -22,19 +20,7 @@ Operation* unsettled_up_to(Journal& journal, std::uint64_t sequence) {
   return operations.back().sequence <= sequence ? &operations.back() : &operations.front();
 }
 
-void count_as_running(Operation* operation) {
-  if (operation == nullptr || operation->tenant == nullptr) return;
-  operation->runs_for_tenant = true;
-  ++operation->tenant->running;
-}
-
-void tell_tenant(Operation& settled) {
-  Tenant& tenant = *settled.tenant;
-  --tenant.unsettled;
-  tenant.running -= settled.runs_for_tenant ? 1 : 0;
-  tenant.taken_bytes -= settled.taken_bytes;
-  tenant.settled(settled, settled.tag);
-}
+Operation& operation_of(device::Command* command) { return *static_cast<Operation*>(command); }
 
 }  // namespace
 
@@ -47,35 +33,60 @@ void Scheduler::Section::lock() {
 
 void Scheduler::Section::unlock() noexcept {
   scheduler_.graph_.run();
-  const bool cleans = extras_ || !released.empty();
+  const bool cleans = extras_ || !released_.empty();
   if (cleans) ++scheduler_.cleaning_;
   scheduler_.mutex_.unlock();
   if (!cleans) return;
 
   if (extras_) finish_extras();
-  const auto last = std::remove_if(released.begin(), released.end(),
+  const auto last = std::remove_if(released_.begin(), released_.end(),
                                    [](Operation* operation) { return !operation->release(); });
-  if (last != released.begin()) {
-    scheduler_.store_.destroy({released.data(), static_cast<std::size_t>(last - released.begin())});
+  if (last != released_.begin()) {
+    scheduler_.store_.destroy(
+        {released_.data(), static_cast<std::size_t>(last - released_.begin())});
   }
-  released.clear();
+  released_.clear();
   --scheduler_.cleaning_;
 }
 
 void Scheduler::Section::finish_extras() noexcept {
-  for (const std::string& warning : extras_->warnings) log::warning(warning);
+  for (const auto& task : extras_->tasks) Worker::run(task);
   for (Operation* operation : extras_->woken) {
     operation->notify(scheduler_.callback_thread_);
-    released.push_back(operation);
+    released_.push_back(operation);
   }
   if (!extras_->owners.empty())
     scheduler_.callback_thread_.post([dropped = std::move(extras_->owners)] {});
   extras_.reset();
 }
 
-/// What a section for this operation will touch, and a server or a caller touched last.
+void Scheduler::Section::warn(std::string text) {
+  defer([text = std::move(text)] { log::warning(text); });
+}
+
+Failure Scheduler::Section::refusal(const Operation& operation, const Failure& prepared) const {
+  if (Failure failure = unusable(operation.device)) return failure;
+  return prepared ? prepared : Graph::marked_input(operation);
+}
+
+void Scheduler::Section::enter(Operation& operation, const Failure& refusal,
+                               Preparation& preparation) {
+  operation.sequence = ++scheduler_.sequence_;
+  ++scheduler_.pending_;
+  admission().entered(operation, preparation.tenant);
+  for (const Access& access : operation.accesses)
+    access.for_each_region([](Region& region) { ++region.uses; });
+  if (refusal) {
+    if (preparation.gate) release(*preparation.gate.release());
+    graph().reject(operation, refusal);
+  } else {
+    scheduler_.journal_of(operation).admit(operation);
+    graph().admit(operation, preparation.gate.release());
+  }
+}
+
 void Scheduler::prefetch_for(const Operation& operation) const noexcept {
-  prefetch(&mutex_, &stats_ + 1);
+  prefetch(&mutex_, &admission_ + 1);
   operation.device.prefetch_guarded();
   for (const Access& access : operation.accesses) {
     prefetch(access.region->uses);
@@ -83,65 +94,78 @@ void Scheduler::prefetch_for(const Operation& operation) const noexcept {
   }
 }
 
-Scheduler::Scheduler(const Devices& devices, transfer::RouteTable routes, transfer::Peers& peers,
-                     const Limits& limits, OperationStore& store, Worker& callback_thread)
-    : devices_(devices),
-      peers_(peers),
-      limits_(limits),
-      store_(store),
-      callback_thread_(callback_thread),
-      coordinator_(std::move(routes), limits.failed_turns),
-      watchdog_(start_thread("pl-deadlines", [this] { watch_deadlines(); })) {
-  peers.report_to([this](auto ended) { end_remote(ended); });
-}
-
 Scheduler::~Scheduler() {
-  stop_watching();
   Section section(*this);
-  for (Journal* journal : journals()) {
-    if (Operation* unseen = journal->take_failures(all_sequences, section.released)) {
-      section.released.push_back(unseen);
+  for (Journal* journal : journals_) {
+    if (Operation* unseen = journal->take_failures(all_sequences, section.released_)) {
+      section.released_.push_back(unseen);
     }
   }
 }
 
-std::vector<Journal*> Scheduler::journals() {
-  std::vector<Journal*> all{&messages_};
-  for (const auto& device : devices_) all.push_back(&device->journal);
-  return all;
+void Scheduler::add(DeviceState& device) {
+  devices_.push_back(&device);
+  journals_.push_back(&device.journal);
 }
 
-void Scheduler::drain(const Failure& cause) {
-  const Section section(*this);
-  draining_ = cause;
-  room_.notify_all();
+Preparation Scheduler::prepare(DeviceState& device, Stream stream, Tenant* tenant) {
+  Preparation preparation{{nullptr, {&store_}}, {}, tenant};
+  if (!stream) return preparation;
+  attempt_step(preparation, [&] {
+    if (backend::FencePtr fence = device.context->record(stream))
+      preparation.gate = store_.make<GateOperation>(device, std::move(fence));
+  });
+  return preparation;
 }
 
-void Scheduler::forget(std::uint64_t id, std::uint64_t space) {
-  const Section section(*this);
-  coordinator_.matcher(space).forget(id);
+Operation* Scheduler::submit(Draft<Operation> draft, Preparation preparation) {
+  Operation& operation = publish(draft);
+  Section section(*this);
+  const Failure full =
+      admission_.wait_for_room(section, operation, preparation.tenant, never, [] { return false; });
+  section.enter(operation, full ? full : section.refusal(operation, preparation.failure),
+                preparation);
+  return &operation;
 }
 
-void Scheduler::end_space(std::uint64_t space) {
+Operation* Scheduler::submit_steps(Draft<Operation> first, Draft<Operation> second,
+                                   Preparation preparation) {
+  Operation& step = *first.release();
+  step.mark_seen();
+  Operation& operation = publish(second);
+  Section section(*this);
+  const Failure full =
+      admission_.wait_for_room(section, operation, preparation.tenant, never, [] { return false; });
+  section.enter(step, full ? full : section.refusal(step, preparation.failure), preparation);
+  section.enter(operation, full ? full : section.refusal(operation, {}), preparation);
+  return &operation;
+}
+
+Failure Scheduler::admit_input(Operation& operation, std::uint64_t bytes) {
+  Section section(*this);
+  return admission_.admit_input(section, operation, bytes);
+}
+
+void Scheduler::end_input(Operation& operation, const Failure& failure) {
   const Section section(*this);
-  coordinator_.end_space(space);
+  operation.is_streaming = false;
+  if (failure) graph_.fail(operation, failure);
 }
 
 std::optional<backend::FencePtr> Scheduler::fence_of(Operation& operation, Time deadline) {
   while (true) {
-    Server* server = nullptr;
+    device::DeviceServer* server = nullptr;
     {
       const Section section(*this);
       // Once the application knows, it may refill its own memory, which must be quiet by then.
       if (operation.own_mark && !operation.settled()) break;
       if (operation.failure) operation.rethrow();
       if (operation.fence || operation.settled()) return operation.fence;
-      // A staged move never has a fence; once it has finished, it needs none.
+      // One that is driven from the host never has a fence; once it has finished, it needs none.
       if (operation.stage_reached == Stage::finished) return backend::FencePtr();
       operation.watched = true;
       if (operation.lane != nullptr && !operation.device.context->is_host()) {
-        const bool leads = operation.partner == nullptr || operation.half()->side == Side::send;
-        server = &(leads ? operation : *operation.partner).device.server;
+        server = &(operation.role == Role::follower ? *operation.partner : operation).device.server;
       }
     }
     if (server != nullptr) server->stand_in(operation);
@@ -173,8 +197,8 @@ void Scheduler::sync(DeviceState& device) {
     return unsettled_up_to(device.journal, sequence);
   });
   Section section(*this);
-  if (Operation* unseen = device.journal.take_failures(sequence, section.released)) {
-    section.released.push_back(unseen);
+  if (Operation* unseen = device.journal.take_failures(sequence, section.released_)) {
+    section.released_.push_back(unseen);
     unseen->rethrow();
   }
   if (device.lost) raise(Errc::device_lost, "sync of {}: {}", device.label, device.lost->what());
@@ -184,11 +208,11 @@ void Scheduler::finish_started() {
   std::uint64_t sequence = all_sequences;
   wait_for_each([&]() -> Operation* {
     sequence = std::min(sequence, sequence_);
-    for (const auto& device : devices_) {
+    for (DeviceState* device : devices_) {
       Journal::Operations& operations = device->journal.unsettled();
       const auto found = std::find_if(operations.rbegin(), operations.rend(), [&](auto& operation) {
         return operation.sequence <= sequence && operation.stage_reached != Stage::held &&
-               !operation.is_remote && !operation.is_streaming;
+               !operation.is_external && !operation.is_streaming;
       });
       if (found != operations.rend()) return &*found;
     }
@@ -209,9 +233,9 @@ void Scheduler::drop(DeviceState& device, Region& region) {
   {
     const Section section(*this);
     owner = device.regions.release(region);
-    closed = closed_;
+    closed = admission_.is_closed();
   }
-  if (closed) device.trim();
+  if (closed) device.server.trim();
 }
 
 void Scheduler::clear_failure(DeviceState& device, const Area& area) {
@@ -221,7 +245,7 @@ void Scheduler::clear_failure(DeviceState& device, const Area& area) {
 
 void Scheduler::check_usable(const DeviceState& device) {
   const Section section(*this);
-  if (const Failure failure = unusable(device)) raise(failure);
+  if (const Failure failure = section.unusable(device)) raise(failure);
 }
 
 bool Scheduler::idle() {
@@ -229,61 +253,47 @@ bool Scheduler::idle() {
   return graph_.in_flight() == 0;
 }
 
-std::vector<Pending> Scheduler::pending(std::size_t max) {
-  const Section section(*this);
-  return list_pending(journals(), peers_, max);
-}
-
 Stats Scheduler::stats() {
   const Section section(*this);
-  Stats stats = stats_;
-  stats.failed_turns = coordinator_.failed_turns();
-  peers_.add_to(stats);
-  for (const auto& device : devices_) {
-    const PoolUsage usage = device->pool.usage();
+  Stats stats{.pending = pending_, .succeeded = succeeded_, .failed = failed_};
+  for (DeviceState* device : devices_) {
+    const PoolUsage usage = device->server.pool.usage();
     stats.bytes_in_use += usage.bytes_in_use;
     stats.bytes_reserved += usage.reserved_bytes;
   }
   return stats;
 }
 
-void Scheduler::close() {
-  {
-    const Section section(*this);
-    closed_ = true;
-    room_.notify_all();
-    stop_all_unpaired();
-  }
-  for (Journal* journal : journals())
+void Scheduler::wait_for_all() {
+  for (Journal* journal : journals_)
     wait_for_each([&] { return unsettled_up_to(*journal, all_sequences); });
-  stop_watching();
 }
 
-void Scheduler::fenced(Operations operations, const backend::FencePtr& fence) {
+void Scheduler::fenced(Commands commands, const backend::FencePtr& fence) {
   // The device is at work now, so this is the time to fetch what `finished` will need.
-  const Operation& last = *operations.back();
+  const Operation& last = operation_of(commands.back());
   prefetch_for(last);
   const Section section(*this);
   if (last.partner != nullptr) {
     OperationStore::prefetch(last.partner);
     prefetch_for(*last.partner);
   }
-  for (Operation* operation : operations) graph_.fenced(*operation, fence);
+  for (device::Command* command : commands) graph_.fenced(operation_of(command), fence);
 }
 
-void Scheduler::finished(Operations operations, const Failure& failure) {
+void Scheduler::finished(Commands commands, const Failure& failure) {
   const Section section(*this);
-  for (Operation* operation : operations) {
-    if (failure) graph_.fail(*operation, failure);
-    graph_.finished(*operation);
+  for (device::Command* command : commands) {
+    if (failure) graph_.fail(operation_of(command), failure);
+    graph_.finished(operation_of(command));
   }
-  if (waiting_for_room_ > 0) room_.notify_all();
+  admission_.notify();
 }
 
-void Scheduler::hand_over(Operations operations, backend::FencePtr fence) {
+void Scheduler::hand_over(Commands commands, backend::FencePtr fence) {
   const std::lock_guard lock(reports_mutex_);
-  reports_.operations.insert(reports_.operations.end(), operations.begin(), operations.end());
-  reports_.entries.push_back({reports_.operations.size(), std::move(fence)});
+  reports_.commands.insert(reports_.commands.end(), commands.begin(), commands.end());
+  reports_.entries.push_back({reports_.commands.size(), std::move(fence)});
   has_reports_.store(true, std::memory_order_release);
 }
 
@@ -295,32 +305,31 @@ void Scheduler::take_reports() {
   }
   for (std::size_t next = 0; const auto& [end, fence] : taken_.entries) {
     for (; next < end; ++next)
-      fence ? graph_.fenced(*taken_.operations[next], fence)
-            : graph_.finished(*taken_.operations[next]);
+      fence ? graph_.fenced(operation_of(taken_.commands[next]), fence)
+            : graph_.finished(operation_of(taken_.commands[next]));
   }
-  taken_.operations.clear();
+  taken_.commands.clear();
   taken_.entries.clear();
   graph_.run();
-  if (waiting_for_room_ > 0) room_.notify_all();
+  admission_.notify();
 }
 
-void Scheduler::refused(Operation& operation, const Failure& failure) {
+void Scheduler::refused(device::Command& command, const Failure& failure) {
   const Section section(*this);
-  graph_.fail(operation, failure);
+  graph_.fail(operation_of(&command), failure);
 }
 
 void Scheduler::lost(const backend::Context& context, const Failure& fault) {
   Section section(*this);
-  for (const auto& device : devices_) {
+  for (DeviceState* device : devices_) {
     if (device->context.get() != &context || device->lost) continue;
     device->lost = fault;
     if (on_lost_) callback_thread_.post([this, fault] { on_lost_(fault); });
-    section.extras().warnings.push_back(
-        fmt::format("{} is lost: {}", device->label, fault->what()));
+    section.warn(fmt::format("{} is lost: {}", device->label, fault->what()));
     for (Operation& operation : device->journal.unsettled()) {
       graph_.fail(operation, fault);
-      const bool pushing = operation.lane != nullptr && operation.partner != nullptr &&
-                           operation.half()->side == Side::send;
+      const bool pushing =
+          operation.lane != nullptr && operation.partner != nullptr && operation.role == Role::lead;
       if (pushing && operation.partner->device.context.get() != &context)
         graph_.sever(*operation.partner, fault);
     }
@@ -328,25 +337,24 @@ void Scheduler::lost(const backend::Context& context, const Failure& fault) {
 }
 
 void Scheduler::on_start(Operation& operation) {
-  if (RemoteOperation* const remote = operation.remote()) {
-    if (trace_) remote->trace_range = trace_.start(full_name(operation));
-    return peers_.ready(*remote->peer_transfer);
+  if (operation.is_gate) return operation.device.server.submit_gate(operation);
+  if (operation.is_external) return pairer_->on_start(*section_, operation);
+  Admission::started(operation);
+  bool is_independent = operation.live_edges == 0;
+  if (Operation* const partner = operation.partner) {
+    Admission::started(*partner);
+    pairer_->on_start(*section_, operation);
+    is_independent &= partner->live_edges == 0;
   }
-  count_as_running(&operation);
-  if (transfer::Half* const send = operation.half()) {
-    count_as_running(operation.partner);
-    coordinator_.alarms().clear(*send);
-    coordinator_.alarms().clear(*operation.partner->half());
-  }
-  if (operation.staged) {
-    const std::uint64_t range = trace_ ? trace_.start(full_name(operation)) : 0;
-    operation.stage([this, moved = &operation, range](const Failure& failure) {
-      if (trace_) trace_.end(range);
-      finished({&moved, 1}, failure);
-    });
-  } else {
-    operation.device.server.submit(operation);
-  }
+  if (operation.starts == Start::in_lane)
+    return operation.device.server.submit(
+        operation, {operation.lane->index, operation.lane_gap, is_independent});
+  const std::uint64_t range = trace_ ? trace_.start(operation.full_name()) : 0;
+  operation.drive(
+      [this, driven = static_cast<device::Command*>(&operation), range](const Failure& failure) {
+        if (trace_) trace_.end(range);
+        finished({&driven, 1}, failure);
+      });
 }
 
 void Scheduler::wake(Operation& operation) {
@@ -358,9 +366,13 @@ void Scheduler::on_fenced(Operation& operation) {
   if (operation.start()) wake(operation);
 }
 
+void Scheduler::on_aborted(Operation& operation, const Failure& cause) {
+  pairer_->on_failed(*section_, operation, cause);
+}
+
 void Scheduler::on_withdrawn(Operation& operation, const Failure& cause) {
-  if (transfer::Half* const half = operation.half()) coordinator_.withdraw(*half, cause);
-  if (waiting_for_room_ > 0) room_.notify_all();
+  if (operation.role != Role::alone) pairer_->on_failed(*section_, operation, cause);
+  admission_.notify();
 }
 
 // Memory is let go before the future settles, so that whoever waited can allocate it again.
@@ -377,28 +389,19 @@ void Scheduler::on_settled(Operation& operation) {
   }
   if (auto payload = operation.conclude(section_->now()))
     section_->extras().garbage.push_back(std::move(payload));
-  journal_of(operation).settle(operation, section_->released);
+  journal_of(operation).settle(operation, section_->released_);
 
-  taken_bytes_ -= operation.taken_bytes;
-  --stats_.pending;
-  ++(operation.failure ? stats_.failed : stats_.succeeded);
-  if (const auto* half = operation.half();
-      half != nullptr && half->side == Side::send && !operation.failure) {
-    (operation.staged ? stats_.staged_bytes : stats_.direct_bytes) += half->view.size();
-  }
-  if (const RemoteOperation* const half = operation.remote(); half != nullptr && !half->failure) {
-    const Route route = half->choice.route;
-    (route == Route::ipc   ? stats_.ipc_bytes
-     : route == Route::ucx ? stats_.ucx_bytes
-                           : stats_.tcp_bytes) += half->view.size();
-  }
+  --pending_;
+  ++(operation.failure ? failed_ : succeeded_);
+  if (!operation.failure && (operation.role == Role::lead || operation.is_external))
+    pairer_->on_succeeded(operation);
   if (operation.settle()) wake(operation);
-  if (operation.tenant != nullptr) tell_tenant(operation);
+  admission_.settled(operation);
 }
 
 void Scheduler::on_retired(Operation& operation) {
-  if (!operation.is_gate) --unretired_;
-  section_->released.push_back(&operation);
+  admission_.retired(operation);
+  section_->release(operation);
 }
 
 }  // namespace peerlane::scheduler

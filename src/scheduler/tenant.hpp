@@ -26,9 +26,6 @@ struct TenantAccount : transfer::Account {
 /// It makes all its calls on one thread, and outlives them until `Hosting::dismiss`.
 class Tenant {
  public:
-  /// Whose the calling thread's operations are, or null.
-  static constinit inline thread_local Tenant* current = nullptr;
-
   Tenant(std::uint64_t operations, std::uint64_t write_bytes)
       : max_operations(operations), max_write_bytes(write_bytes) {}
 

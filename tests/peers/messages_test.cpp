@@ -35,7 +35,7 @@ TEST_CASE_FIXTURE(Linked, "a receive_message that times out or is cancelled take
     for (const unsigned seed : {1U, 2U})
       source.send_message(1, noise(9, seed), {.peer = "b"}).get();
     const pl::Bytes first = receive(test_timeout).get();
-    pl::detail::Handles::service(two).put_back(1, sender, first);
+    pl::detail::Handles::service(two).put_back(1, sender, first, nullptr);
     for (const unsigned seed : {1U, 2U}) CHECK(equal(receive(test_timeout).get(), noise(9, seed)));
   }
 }

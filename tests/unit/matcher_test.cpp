@@ -4,7 +4,7 @@
 #include <random>
 
 #include "tests/support/checks.hpp"
-#include "transfer/alarms.hpp"
+#include "transfer/deadlines.hpp"
 
 namespace {
 
@@ -47,20 +47,20 @@ TEST_CASE("an alarm warns after 30 seconds, and then goes off at the deadline") 
   for (Half& half : halves) half.posted = start;
   halves[0].deadline = start + 10min;
   halves[1].deadline = start + 5s;
-  Alarms alarms;
-  for (Half& half : halves) alarms.set(half);
+  Deadlines deadlines([] { return pl::never; });
+  for (Half& half : halves) deadlines.set(half);
 
-  CHECK(alarms.pop(start + 4s).half == nullptr);
+  CHECK(deadlines.pop(start + 4s).half == nullptr);
   const auto next = [&](std::chrono::seconds elapsed) {
-    const Alarms::Due due = alarms.pop(start + elapsed);
+    const Deadlines::Due due = deadlines.pop(start + elapsed);
     return std::pair(due.half - halves.data(), due.expired);
   };
   CHECK(next(5s) == std::pair(1L, true));
   CHECK(next(30s) == std::pair(0L, false));
   CHECK(next(30s) == std::pair(2L, false));
-  CHECK(alarms.next() == start + 10min);
+  CHECK(deadlines.next() == start + 10min);
   CHECK(next(600s) == std::pair(0L, true));
-  CHECK(alarms.next() == pl::never);
+  CHECK(deadlines.next() == pl::never);
 }
 
 }  // namespace

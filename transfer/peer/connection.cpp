@@ -185,14 +185,13 @@ void Connection::copy(const PeerTransferPtr& half, const Chunk& chunk,
   const bool sends = half->side == Side::send;
   const Selection& to = sends ? packed : part;
   const Selection& from = sends ? part : packed;
-  device::Endpoint& endpoint = *half->endpoint;
+  device::DeviceServer& server = *half->server;
   if (chunk.on_device)
-    return endpoint.move({to, from, half->ends(), endpoint.copier().plan(to, from, half->ends()),
-                          &half->is_over, std::move(done)});
+    return server.move({to, from, half->ends(), server.copier.plan(to, from, half->ends()),
+                        &half->is_over, std::move(done)});
   if (half->reach != backend::Reach::host && part.size() > 0)
-    return endpoint.copy(
-        sends ? device::Endpoint::Direction::download : device::Endpoint::Direction::upload, part,
-        start, std::move(done));
+    return server.copy(sends ? device::Direction::download : device::Direction::upload, part, start,
+                       std::move(done));
   hub_.network->post([to, from, done = std::move(done)] {
     memory::copy_now(to, from);
     done({});

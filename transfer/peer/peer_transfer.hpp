@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "device/endpoint.hpp"
+#include "device/device_server.hpp"
 #include "transfer/half.hpp"
 #include "transfer/peer/route_choice.hpp"
 
@@ -40,7 +40,7 @@ struct Pull {
 struct PeerTransfer : Half, std::enable_shared_from_this<PeerTransfer> {
   /// Of a copy between its view and memory of its device.
   [[nodiscard]] backend::Ends ends() const {
-    const backend::Context* const device = &endpoint->context();
+    const backend::Context* const device = &server->context();
     const backend::Context* const own = reach == backend::Reach::host ? nullptr : device;
     return side == Side::send ? backend::Ends{device, own} : backend::Ends{own, device};
   }
@@ -51,7 +51,7 @@ struct PeerTransfer : Half, std::enable_shared_from_this<PeerTransfer> {
   bool only_if_awaited = false;
   bool awaits_lost_peer = false;  ///< As its `Timeout` says.
   std::string message;
-  device::Endpoint* endpoint = nullptr;
+  device::DeviceServer* server = nullptr;
   /// Of a send: those that hold its view, by address. Empty unless they hold all of it.
   boost::container::small_vector<backend::SegmentName, 1> segments;
   void* owner = nullptr;  ///< For `Hub::on_ended`.

@@ -193,7 +193,7 @@ void Session::end(PeerTransfer& half, const Failure& outcome) {
   }
   half.session = nullptr;
   half.is_over.store(true, std::memory_order_relaxed);
-  if (half.copies_under_way > 0) half.endpoint->drop_abandoned();
+  if (half.copies_under_way > 0) half.server->drop_abandoned();
   half.outcome = outcome;
   open_.erase(kept);
   hub_.finish_if_quiet(half);

@@ -102,7 +102,7 @@ void PyMessage::withdraw() {
   unlocked([&] {
     attempt([&] {
       detail::Handles::service(runtime_).put_back(id_, options_.peer,
-                                                  {message.data(), message.size()});
+                                                  {message.data(), message.size()}, nullptr);
     });
   });
 }

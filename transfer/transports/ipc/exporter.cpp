@@ -42,7 +42,7 @@ void Exporter::refuse(const Frame& ask, const Failure& cause) {
 
 void Exporter::give_device(const Frame& ask, const PeerTransfer& send,
                            std::string_view receivers_gpu) {
-  backend::Context& context = send.endpoint->context();
+  backend::Context& context = send.server->context();
   const std::string& gpu = context.info().uuid;
   if (!gpu.empty() && gpu == receivers_gpu) shared_gpus_.insert(send.device_index);
   if (gpu.empty() || receivers_gpu.empty() || gpu == receivers_gpu)
@@ -62,7 +62,7 @@ void Exporter::give_segment(const Frame& ask, const PeerTransfer& send) {
   const auto name = std::find_if(send.segments.begin(), send.segments.end(),
                                  [&](const auto& each) { return each.id == ask.first; });
   require_frame(name != send.segments.end(), "an ask for a segment of no send");
-  const backend::Segments& segments = send.endpoint->context().segments;
+  const backend::Segments& segments = send.server->context().segments;
   const auto find = [&segments, name = *name] { return segments.find(name); };
   export_later(ask, {}, find, [this, find, id = name->id](const ExportReply& reply) {
     const auto release = std::make_shared<net::Done>(carrier_.guarded([this, id](const Failure&) {
@@ -88,7 +88,7 @@ void Exporter::give_relay(const Frame& ask, const PeerTransfer& send) {
   // Two devices of the receiver's may ask at once, and the mapper takes them in turn.
   export_later(
       ask, {},
-      [&context = send.endpoint->context(), &threads = *hub_.ipc, usual, wanted,
+      [&context = send.server->context(), &threads = *hub_.ipc, usual, wanted,
        &made = made_[device]] {
         std::shared_ptr<backend::Segment> segment = made.lock();
         if (segment) return segment;
@@ -185,9 +185,8 @@ void Exporter::start_chunk(Relay& relay, Track& track, const PeerTransferPtr& se
   track.slots.push_back({{place, place + round_up(bytes, slot_unit)}});
   const Selection to = Selection{relay.segment->extent()}.part(place, bytes);
   const Selection from = send->view.part(offset, bytes);
-  send->endpoint->move(
-      {to, from, send->ends(), send->endpoint->copier().plan(to, from, send->ends()),
-       &send->is_over,
+  send->server->move(
+      {to, from, send->ends(), send->server->copier.plan(to, from, send->ends()), &send->is_over,
        carrier_.tracked(send, [this, &track, kept = relay.segment, send, offset, place] {
          if (send->session == nullptr) return void(track.free(place));
          session_.send_frame({.type = Frame::Type::relayed,

@@ -22,14 +22,14 @@ RouteReason why_refused(const Import& import) {
 }
 
 /// Null, or why what `memory` holds, which is a probe, cannot be read.
-std::optional<RouteReason> try_probe(IpcThreads& threads, device::Endpoint& endpoint,
+std::optional<RouteReason> try_probe(IpcThreads& threads, device::DeviceServer& server,
                                      const std::string& gpu, const backend::Export& memory) {
-  backend::Context& context = endpoint.context();
+  backend::Context& context = server.context();
   if (!context.may_reach(gpu)) return RouteReason::no_peer_access;
   context.check_not_stuck();
   const auto mapping = threads.with_late_end<backend::Mapping>(context.map(memory));
   if (threads.with_late_end(std::make_shared<Probe>(context))
-          ->reads(mapping->extent().begin, endpoint.copier().kernels()))
+          ->reads(mapping->extent().begin, server.copier.kernels()))
     return {};
   return RouteReason::wrong_probe;
 }
@@ -51,7 +51,7 @@ Imports::Cache::iterator Imports::drop(Cache::iterator entry) {
 }
 
 ImportPtr Imports::need(const PeerTransferPtr& receive, Frame::Ask kind, std::uint64_t id) {
-  const Import::Key key{kind, id, &receive->endpoint->context()};
+  const Import::Key key{kind, id, &receive->server->context()};
   std::list<Import::Key>* const recency = recency_of(kind);
   const auto found = cache_.find(key);
   ImportPtr import = found != cache_.end() ? found->second : nullptr;
@@ -153,14 +153,14 @@ void Imports::map_later(const ImportPtr& import, const Frame& reply, std::string
           fmt::format("cannot map memory of {}: {}", quote(session_.peer()), failure->what()));
     settle(import, failure ? why_refused(*import) : *obstacle);
   });
-  hub_.ipc->mapper.post([&threads = *hub_.ipc, &endpoint = *import->asker->endpoint, import, memory,
+  hub_.ipc->mapper.post([&threads = *hub_.ipc, &server = *import->asker->server, import, memory,
                          obstacle, gpu = std::string(gpu), done = std::move(done)] {
     const Failure failure = attempt([&] {
       if (!memory->file) raise(Errc::resource_limit, "its descriptor was lost; check `ulimit -n`");
       if (import->is_across) {
-        *obstacle = try_probe(threads, endpoint, gpu, *memory);
+        *obstacle = try_probe(threads, server, gpu, *memory);
       } else {
-        import->mapping = endpoint.context().map(*memory);
+        import->mapping = server.context().map(*memory);
       }
     });
     memory->file = {};

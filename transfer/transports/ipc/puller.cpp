@@ -20,13 +20,13 @@ void Puller::advance(const PeerTransferPtr& receive) {
   }
 
   if (std::optional<Selection> from = pull.relayed ? std::nullopt : find_source(receive)) {
-    device::Endpoint::Move move = plan(*receive, receive->view, std::move(*from));
-    if (!receive->endpoint->copier().check(move.plan)) {
+    device::Move move = plan(*receive, receive->view, std::move(*from));
+    if (!receive->server->copier.check(move.plan)) {
       receive->mover = move.plan.shared_runs > 0 ? Mover::kernel : move.plan.mover;
       move.done = carrier_.tracked(receive, [this, half = receive.get()] {
         if (half->session != nullptr) session_.receives.pulled(*half);
       });
-      receive->endpoint->move(std::move(move));
+      receive->server->move(std::move(move));
       return session_.receives.go(*receive, mapped);
     }
     pull.relayed = RouteReason::too_scattered;
@@ -80,8 +80,8 @@ std::optional<Selection> Puller::find_source(const PeerTransferPtr& receive) {
   return part_of(layout.view, source.offset, receive->view.size());
 }
 
-device::Endpoint::Move Puller::plan(const PeerTransfer& receive, Selection to, Selection from) {
-  const device::Copier& copier = receive.endpoint->copier();
+device::Move Puller::plan(const PeerTransfer& receive, Selection to, Selection from) {
+  const device::Copier& copier = receive.server->copier;
   device::Link link = copier.link_of(receive.ends());
   if (link == device::Link::local && receive.pull.device->is_across) link = device::Link::peer;
   const device::Plan plan = copier.plan(to, from, link);
@@ -100,13 +100,13 @@ void Puller::take_relayed(const Frame& frame, std::string_view body) {
   const std::uint64_t chunk_bytes = relay_chunk_bytes(relay.size());
   const std::uint64_t bytes = chunk_at(*receive, frame.first, chunk_bytes);
   note_arrival(*receive, frame.first, bytes, chunk_bytes);
-  device::Endpoint::Move move =
+  device::Move move =
       plan(*receive, receive->view.part(frame.first, bytes), part_of({relay}, frame.second, bytes));
   move.done = carrier_.tracked(receive, [this, half = receive.get(), drained] {
     drained();
     if (completes(*half)) session_.receives.pulled(*half);
   });
-  receive->endpoint->move(std::move(move));
+  receive->server->move(std::move(move));
 }
 
 }  // namespace peerlane::transfer

@@ -23,7 +23,7 @@ class Puller {
  private:
   /// Nothing while it waits, or once it has set `pull.relayed`.
   std::optional<Selection> find_source(const PeerTransferPtr& receive);
-  static device::Endpoint::Move plan(const PeerTransfer& receive, Selection to, Selection from);
+  static device::Move plan(const PeerTransfer& receive, Selection to, Selection from);
 
   Carrier& carrier_;
   Session& session_;

@@ -15,7 +15,7 @@ constexpr std::uint64_t largest_slot = std::uint64_t{8} << 20;
 
 }  // namespace
 
-Stager::Stager(device::Endpoint& home, std::uint64_t limit_bytes)
+Stager::Stager(device::DeviceServer& home, std::uint64_t limit_bytes)
     : home_(home),
       slot_bytes_(
           std::clamp(limit_bytes / wanted_slots / min_bytes * min_bytes, min_bytes, largest_slot)),
@@ -27,7 +27,7 @@ void Stager::free_slots() noexcept {
   }
 }
 
-void Stager::move(Place from, Place to, device::Endpoint::Done done) {
+void Stager::move(Place from, Place to, device::Done done) {
   const std::uint64_t bytes = from.view.size();
   home_.post([this, move = std::make_shared<Move>(
                         Move{std::move(from), std::move(to), bytes, std::move(done)})] {
@@ -78,12 +78,12 @@ Address Stager::take_slot() {
 }
 
 void Stager::fill(const Chunk& chunk) {
-  copy(chunk.move->from, device::Endpoint::Direction::download, chunk,
+  copy(chunk.move->from, device::Direction::download, chunk,
        [this, chunk](const Failure& failure) { failure ? finish(chunk, failure) : drain(chunk); });
 }
 
 void Stager::drain(const Chunk& chunk) {
-  copy(chunk.move->to, device::Endpoint::Direction::upload, chunk,
+  copy(chunk.move->to, device::Direction::upload, chunk,
        [this, chunk](const Failure& failure) { finish(chunk, failure); });
 }
 
@@ -97,17 +97,17 @@ void Stager::finish(const Chunk& chunk, const Failure& failure) {
   });
 }
 
-void Stager::copy(const Place& place, device::Endpoint::Direction direction, const Chunk& chunk,
-                  device::Endpoint::Done done) {
+void Stager::copy(const Place& place, device::Direction direction, const Chunk& chunk,
+                  device::Done done) {
   Selection part = place.view.part(chunk.offset, chunk.slot.size());
-  if (place.endpoint != nullptr) {
-    place.endpoint->copy(direction, std::move(part), chunk.slot.begin, std::move(done));
+  if (place.server != nullptr) {
+    place.server->copy(direction, std::move(part), chunk.slot.begin, std::move(done));
     return;
   }
   home_.post([direction, part = std::move(part), slot = chunk.slot.begin, done = std::move(done)] {
     const Selection packed{{slot, slot + part.size()}};
-    direction == device::Endpoint::Direction::upload ? memory::copy_now(part, packed)
-                                                     : memory::copy_now(packed, part);
+    direction == device::Direction::upload ? memory::copy_now(part, packed)
+                                           : memory::copy_now(packed, part);
     done({});
   });
 }

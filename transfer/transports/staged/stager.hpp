@@ -5,7 +5,7 @@
 #include <memory>
 #include <vector>
 
-#include "device/endpoint.hpp"
+#include "device/device_server.hpp"
 
 namespace peerlane::transfer {
 
@@ -19,19 +19,19 @@ class Stager {
  public:
   /// Memory of a device or, without an endpoint, host memory.
   struct Place {
-    device::Endpoint* endpoint = nullptr;
+    device::DeviceServer* server = nullptr;
     Selection view;
   };
 
   static constexpr std::uint64_t min_bytes = 4096;
 
-  Stager(device::Endpoint& home, std::uint64_t limit_bytes);
+  Stager(device::DeviceServer& home, std::uint64_t limit_bytes);
   Stager(const Stager&) = delete;
   Stager& operator=(const Stager&) = delete;
   ~Stager() { free_slots(); }
 
   /// Any thread. Calls `done` on the home's thread, once no chunk is under way.
-  void move(Place from, Place to, device::Endpoint::Done done);
+  void move(Place from, Place to, device::Done done);
 
   /// Only after the home's thread has ended.
   void free_slots() noexcept;
@@ -41,7 +41,7 @@ class Stager {
     Place from;
     Place to;
     std::uint64_t bytes = 0;
-    device::Endpoint::Done done;
+    device::Done done;
     std::uint64_t started = 0;
     unsigned chunks_under_way = 0;
     Failure failure{};
@@ -57,10 +57,9 @@ class Stager {
   void fill(const Chunk& chunk);
   void drain(const Chunk& chunk);
   void finish(const Chunk& chunk, const Failure& failure);
-  void copy(const Place& place, device::Endpoint::Direction direction, const Chunk& chunk,
-            device::Endpoint::Done done);
+  void copy(const Place& place, device::Direction direction, const Chunk& chunk, device::Done done);
 
-  device::Endpoint& home_;
+  device::DeviceServer& home_;
   const std::uint64_t slot_bytes_;
   const std::uint64_t slot_limit_;
   std::uint64_t slot_count_ = 0;

@@ -120,7 +120,7 @@ void UcxLink::conclude(const Failure& failure) {
 
 bool UcxLink::stages_on_device(const PeerTransfer& half) const {
   return stages_on_gpu(hub_, *own_) && half.reach != backend::Reach::host &&
-         &half.endpoint->context() == &hub_.context;
+         &half.server->context() == &hub_.context;
 }
 
 void UcxLink::send(std::uint64_t number, net::Fabric::Bytes bytes, net::Done done) {

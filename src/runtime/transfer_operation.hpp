@@ -1,4 +1,3 @@
-// Gates and halves, the two kinds of operation that the scheduler must tell apart.
 #pragma once
 
 #include <peerlane/transfer.hpp>
@@ -9,29 +8,24 @@
 #include <memory>
 #include <string>
 
-#include "scheduler/operation.hpp"
+#include "runtime/local_device.hpp"
+#include "transfer/half.hpp"
 #include "transfer/route_table.hpp"
 
-namespace peerlane::scheduler {
-
-struct GateOperation final : Operation {
-  GateOperation(DeviceState& where, backend::FencePtr callers);
-  [[nodiscard]] std::string describe() const override { return "the caller's stream"; }
-};
+namespace peerlane::runtime {
 
 /// A send or a receive. Of a pair, the send carries the copy: its device pushes.
 struct TransferOperation : Operation, transfer::Half {
   TransferOperation(DeviceState& where, Side which, std::uint64_t number, backend::Reach memory,
-                    Selection bytes, const TransferOptions& options);
+                    Selection bytes, const TransferOptions& options, const Tenant* client);
   [[nodiscard]] std::string describe() const override;
   [[nodiscard]] std::uint64_t size() const override { return view.size(); }
   void issue(backend::Stream& stream) override;
   bool issue_with(backend::Stream& stream, kernels::Signal signal) override;
-  void list_copies(Copies& copies) const override;
+  void list_copies(device::Copies& copies) const override;
   [[nodiscard]] kernels::Copy only_copy() const override;
-  void stage(const device::Endpoint::Done& done) override;
+  void drive(const device::Done& done) override;
   std::shared_ptr<const void> conclude(Time now) override;
-  transfer::Half* half() noexcept override { return this; }
   [[nodiscard]] Report report() const override;
 
   /// Called on the send, once the coordinator has chosen the route. Returns why it cannot be done.
@@ -41,6 +35,12 @@ struct TransferOperation : Operation, transfer::Half {
   Failure plan_packing(const TransferOperation& half);
   Failure note(const device::Copier& copier, const device::Plan& step);
   [[nodiscard]] backend::Ends ends() const;
+
+  /// Null unless it is a send, a receive or a message.
+  static TransferOperation* of(Operation& operation) noexcept {
+    const bool is_half = operation.role != scheduler::Role::alone || operation.is_external;
+    return is_half ? static_cast<TransferOperation*>(&operation) : nullptr;
+  }
 
   bool of_copy = false;
   /// Until its server issues it by itself, that of a copy that may share a kernel is `kernel`.
@@ -54,4 +54,4 @@ struct TransferOperation : Operation, transfer::Half {
   std::chrono::nanoseconds elapsed{};
 };
 
-}  // namespace peerlane::scheduler
+}  // namespace peerlane::runtime

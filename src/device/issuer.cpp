@@ -1,23 +1,21 @@
-#include "scheduler/issuer.hpp"
+#include "device/issuer.hpp"
 
 #include <algorithm>
 #include <array>
 #include <atomic>
 #include <utility>
 
-#include "scheduler/operation_store.hpp"
-
-namespace peerlane::scheduler {
+namespace peerlane::device {
 namespace {
 
 using namespace std::chrono_literals;
 
-/// The most operations of one lane in a row, before the others get their turn.
+/// The most commands of one lane in a row, before the other lanes are served.
 constexpr std::size_t burst = 64;
 constexpr std::size_t chain_length = backend::Stream::chain_length;
 /// The driver blocks its caller once a stream holds about a thousand entries, fences included.
 constexpr std::size_t window = 240;
-/// With less of a backlog the server has time to fence each operation, which keeps fences tight.
+/// With less of a backlog the server has time to fence each command, which keeps fences tight.
 constexpr std::size_t backlog = 8;
 
 /// So many copies in one kernel are a flood. The next are given time to gather: some for each of
@@ -31,14 +29,9 @@ constexpr std::uint64_t shared_bytes = std::uint64_t{16} << 20;
 /// How long a fence waits for a launch that might overlap the one before it.
 constexpr auto linger = 20us;
 
-/// Whether somebody may be waiting for just this operation.
-bool is_awaited(const Operation& operation) {
-  return operation.fence_wanted.load(std::memory_order_relaxed) || operation.references() > 1;
-}
-
 }  // namespace
 
-Issuer::Issuer(backend::Context& context, device::Copier& copier, const device::SignalFlags& flags,
+Issuer::Issuer(backend::Context& context, Copier& copier, const SignalFlags& flags,
                std::size_t lane_count, Reporter& reporter, Doorbell& bell)
     : context_(context),
       copier_(copier),
@@ -51,14 +44,14 @@ Issuer::Issuer(backend::Context& context, device::Copier& copier, const device::
   }
 }
 
-void Issuer::submit(Operation& operation) {
-  Delivery delivery{.operation = &operation,
-                    .lane_gap = operation.lane_gap,
-                    .has_waits = !operation.waits.empty()};
-  if (operation.lane != nullptr) delivery.queue = static_cast<std::uint16_t>(operation.lane->index);
-  delivery.shared_runs = operation.shared_runs & 0x7f;
-  if (operation.shared_runs == 1 && operation.live_edges + operation.partner->live_edges == 0) {
-    const kernels::Copy copy = operation.only_copy();
+void Issuer::submit(Command& command, Placement placement) {
+  Delivery delivery{.command = &command,
+                    .queue = static_cast<std::uint16_t>(placement.lane),
+                    .lane_gap = placement.gap,
+                    .has_waits = !command.waits.empty()};
+  delivery.shared_runs = command.shared_runs & 0x7f;
+  if (command.shared_runs == 1 && placement.is_independent) {
+    const kernels::Copy copy = command.only_copy();
     delivery.to = copy.to;
     delivery.from = copy.from;
     delivery.bytes = static_cast<std::uint32_t>(copy.bytes);
@@ -71,8 +64,8 @@ bool Issuer::step() {
   bool progress = flood_until_ || collect();
   for (Queue& queue : queues_) {
     if (!queue.waiting.empty()) progress |= issue(queue);
-    if (!queue.open.operations.empty() && Clock::now() >= queue.close_at) close_batch(queue);
-    progress |= !queue.open.operations.empty();
+    if (!queue.open.commands.empty() && Clock::now() >= queue.close_at) close_batch(queue);
+    progress |= !queue.open.commands.empty();
     if (!queue.running.empty()) progress |= reap(queue);
   }
   return gates_.reap() || progress;
@@ -85,7 +78,7 @@ bool Issuer::has_little_to_issue() {
   std::size_t count = 0;
   for (const Queue& queue : queues_) {
     for (const Delivery& delivery : queue.waiting) {
-      if (++count == flood || delivery.operation->waits_on_host) return false;
+      if (++count == flood || delivery.command->waits_on_host) return false;
     }
   }
   return true;
@@ -113,16 +106,16 @@ bool Issuer::collect() {
   deliveries_.take(due_deliveries_);
   if (!due_deliveries_.empty() &&
       (due_deliveries_.size() == 1 || due_deliveries_.front().bytes == 0))
-    OperationStore::prefetch(due_deliveries_.front().operation);
+    due_deliveries_.front().command->prefetch_whole();
   for (const Delivery& delivery : due_deliveries_) {
-    Operation* const operation = delivery.operation;
+    Command* const command = delivery.command;
     if (delivery.queue != Delivery::gate) {
       queues_[delivery.queue].waiting.push_back(delivery);
       continue;
     }
-    gates_.add(operation->fence, [this, operation](const Failure& fault) {
+    gates_.add(std::move(command->waits[0]), [this, command](const Failure& fault) {
       if (fault) check_context(fault);
-      reporter_.finished({&operation, 1}, fault);
+      reporter_.finished({&command, 1}, fault);
     });
   }
   if (std::exchange(must_hurry_, false)) gates_.hurry();
@@ -131,7 +124,7 @@ bool Issuer::collect() {
 
 bool Issuer::issue(Queue& queue) {
   if (queue.entries >= window) return false;
-  if (!queue.open.operations.empty() && !may_stay_open(queue)) close_batch(queue);
+  if (!queue.open.commands.empty() && !may_stay_open(queue)) close_batch(queue);
   for (std::size_t left = std::min(burst, window - queue.entries);
        left > 0 && !queue.waiting.empty();) {
     queue.open.completion.signal = {};
@@ -144,16 +137,16 @@ bool Issuer::issue(Queue& queue) {
     queue.entries += entries;
     queue.open.entries += entries;
     for (std::size_t taken = std::max(sharing, entries); taken > 0; --taken) {
-      queue.open.operations.push_back(queue.waiting.front().operation);
+      queue.open.commands.push_back(queue.waiting.front().command);
       queue.waiting.pop_front();
     }
     if (sharing == 0 && may_stay_open(queue)) {
       queue.close_at = Clock::now() + linger;
       continue;
     }
-    // A fence behind the next operation's wait would tie the batch to what that waits for.
+    // A fence behind the next command's wait would tie the batch to what that waits for.
     if (sharing > 0 || left == 0 || queue.waiting.size() < backlog ||
-        is_awaited(*queue.open.operations.back()) || queue.waiting.front().has_waits) {
+        queue.open.commands.back()->is_awaited() || queue.waiting.front().has_waits) {
       close_batch(queue);
     }
   }
@@ -162,24 +155,24 @@ bool Issuer::issue(Queue& queue) {
 
 /// A fence would keep the next launch from overlapping the last.
 bool Issuer::may_stay_open(const Queue& queue) {
-  const Operation& last = *queue.open.operations.back();
-  if (queue.open.operations.size() >= burst || last.work != Work::compute ||
+  const Command& last = *queue.open.commands.back();
+  if (queue.open.commands.size() >= burst || last.work != Work::compute ||
       last.fence_wanted.load(std::memory_order_relaxed))
     return false;
   if (queue.waiting.empty()) return queue.since_overlap < burst;
-  return queue.waiting.front().operation->overlaps && !queue.waiting.front().has_waits;
+  return queue.waiting.front().command->overlaps && !queue.waiting.front().has_waits;
 }
 
 void Issuer::close_batch(Queue& queue) {
   Batch& batch = queue.open;
   const backend::FencePtr& fence = batch.completion.fence = queue.stream->record();
-  const Reporter::Operations operations(batch.operations.data(), batch.operations.size());
+  const Reporter::Commands commands(batch.commands.data(), batch.commands.size());
 
-  flood_until_ ? reporter_.hand_over(operations, fence) : reporter_.fenced(operations, fence);
+  flood_until_ ? reporter_.hand_over(commands, fence) : reporter_.fenced(commands, fence);
   queue.running.push_back(std::exchange(batch, {}));
 }
 
-/// Issues the next operations as one kernel, if two or more are small copies that depend on none of
+/// Issues the next commands as one kernel, if two or more are small copies that depend on none of
 /// each other, and wait for no more than the first does. Returns how many.
 std::size_t Issuer::issue_copies(Queue& queue) {
   const std::deque<Delivery>& waiting = queue.waiting;
@@ -194,8 +187,8 @@ std::size_t Issuer::issue_copies(Queue& queue) {
     const std::size_t listed = copies.size();
     if (next.bytes > 0) {
       copies.push_back({next.to, next.from, next.bytes});
-    } else if (!next.operation->is_failed.load(std::memory_order_acquire)) {
-      next.operation->list_copies(copies);
+    } else if (!next.command->is_failed.load(std::memory_order_acquire)) {
+      next.command->list_copies(copies);
     }
     for (std::size_t i = listed; i < copies.size(); ++i) bytes += copies[i].bytes;
   }
@@ -206,7 +199,7 @@ std::size_t Issuer::issue_copies(Queue& queue) {
         copier_.copy_each(*queue.stream, {copies.data(), copies.size()});
       })) {
     check_context(failure);
-    for (std::size_t i = 0; i < count; ++i) reporter_.refused(*waiting[i].operation, failure);
+    for (std::size_t i = 0; i < count; ++i) reporter_.refused(*waiting[i].command, failure);
   }
   if (count >= flood && !flood_until_)
     flood_until_ =
@@ -214,9 +207,9 @@ std::size_t Issuer::issue_copies(Queue& queue) {
   return count;
 }
 
-/// Even a failed operation makes its waits: later work relies on them through it.
+/// Even a failed command makes its waits: later work relies on them through it.
 void Issuer::make_waits(Queue& queue) {
-  Fences& waits = queue.waiting.front().operation->waits;
+  Fences& waits = queue.waiting.front().command->waits;
   for (backend::FencePtr& fence : waits) {
     queue.stream->wait(fence);
     if (fence->is_of(context_)) queue.open.awaited.push_back(std::move(fence));
@@ -224,45 +217,45 @@ void Issuer::make_waits(Queue& queue) {
   waits.clear();
 }
 
-/// Issues the next operations together, if they are launches with no fence among them.
+/// Issues the next commands together, if they are launches with no fence among them.
 bool Issuer::issue_chain(Queue& queue) {
   std::array<backend::Launch, chain_length> launches;
   for (std::size_t i = 0; i < chain_length; ++i) {
-    const Operation& operation = *queue.waiting[i].operation;
-    if (operation.is_failed.load(std::memory_order_acquire) || !operation.waits.empty() ||
-        (i + 1 < chain_length && is_awaited(operation))) {
+    const Command& command = *queue.waiting[i].command;
+    if (command.is_failed.load(std::memory_order_acquire) || !command.waits.empty() ||
+        (i + 1 < chain_length && command.is_awaited())) {
       return false;
     }
-    launches[i] = operation.launch();
+    launches[i] = command.launch();
     if (launches[i].function == nullptr) return false;
-    queue.open.inspected |= operation.inspected;
+    queue.open.inspected |= command.inspected;
     if (i + chain_length < queue.waiting.size())
-      OperationStore::prefetch(queue.waiting[i + chain_length].operation);
+      queue.waiting[i + chain_length].command->prefetch_whole();
   }
   return queue.stream->launch_chain(launches);
 }
 
 void Issuer::issue_one(Queue& queue) {
-  Operation& operation = *queue.waiting.front().operation;
+  Command& command = *queue.waiting.front().command;
   const bool alone = queue.waiting.size() == 1;
-  queue.open.inspected |= operation.inspected;
-  queue.since_overlap = operation.overlaps ? 0 : std::min<unsigned>(queue.since_overlap, burst) + 1;
-  if (!alone) OperationStore::prefetch(queue.waiting[1].operation);
+  queue.open.inspected |= command.inspected;
+  queue.since_overlap = command.overlaps ? 0 : std::min<unsigned>(queue.since_overlap, burst) + 1;
+  if (!alone) queue.waiting[1].command->prefetch_whole();
   make_waits(queue);
-  if (operation.is_failed.load(std::memory_order_acquire)) return;
-  if (trace_) trace_.push(full_name(operation));
+  if (command.is_failed.load(std::memory_order_acquire)) return;
+  if (trace_) trace_.push(command.full_name());
   const Failure failure = attempt([&] {
     ++queue.signal.value;
-    if (alone && queue.signal.flag != 0 && operation.issue_with(*queue.stream, queue.signal)) {
+    if (alone && queue.signal.flag != 0 && command.issue_with(*queue.stream, queue.signal)) {
       queue.open.completion.signal = queue.signal;
     } else {
-      operation.issue(*queue.stream);
+      command.issue(*queue.stream);
     }
   });
   if (trace_) trace_.pop();
   if (failure) {
     check_context(failure);
-    reporter_.refused(operation, failure);
+    reporter_.refused(command, failure);
   }
 }
 
@@ -286,7 +279,7 @@ bool Issuer::reap(Queue& queue) {
       for (const backend::FencePtr& fence : batch->awaited) fence->mark_passed();
     }
     queue.entries -= batch->entries;
-    scratch_.insert(scratch_.end(), batch->operations.begin(), batch->operations.end());
+    scratch_.insert(scratch_.end(), batch->commands.begin(), batch->commands.end());
     if (batch->inspected && !fault) inspect(*batch);
   }
   if (flood_until_ && !fault) {
@@ -299,10 +292,10 @@ bool Issuer::reap(Queue& queue) {
 }
 
 void Issuer::inspect(const Batch& batch) {
-  for (Operation* operation : batch.operations) {
-    if (!operation->inspected) continue;
-    if (const Failure failure = attempt([&] { operation->inspect(); }))
-      reporter_.refused(*operation, failure);
+  for (Command* command : batch.commands) {
+    if (!command->inspected) continue;
+    if (const Failure failure = attempt([&] { command->inspect(); }))
+      reporter_.refused(*command, failure);
   }
 }
 
@@ -312,4 +305,4 @@ void Issuer::check_context(const Failure& failure) {
   if (const Failure fault = context_.fault()) reporter_.lost(context_, fault);
 }
 
-}  // namespace peerlane::scheduler
+}  // namespace peerlane::device

@@ -6,17 +6,17 @@
 #include <string>
 #include <vector>
 
+#include "runtime/peer_operation.hpp"
 #include "scheduler/device_state.hpp"
-#include "scheduler/remote_operation.hpp"
 #include "transfer/peer/peers.hpp"
 
-namespace peerlane::scheduler {
+namespace peerlane::runtime {
 
 std::string waits_for(Operation& operation, transfer::Peers& peers);
 
 /// In the order of their calls. Of more than `max`, halves come first: one that is stuck may have
 /// a long tail of other work.
-std::vector<Pending> list_pending(const std::vector<Journal*>& journals, transfer::Peers& peers,
-                                  std::size_t max);
+std::vector<Pending> list_pending(const std::vector<scheduler::Journal*>& journals,
+                                  transfer::Peers& peers, std::size_t max);
 
-}  // namespace peerlane::scheduler
+}  // namespace peerlane::runtime

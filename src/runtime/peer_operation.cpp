@@ -1,30 +1,33 @@
-#include "scheduler/remote_operation.hpp"
+#include "runtime/peer_operation.hpp"
 
 #include "scheduler/device_state.hpp"
 #include "transfer/peer/peer_transfer.hpp"
 
-namespace peerlane::scheduler {
+namespace peerlane::runtime {
 
-RemoteOperation::RemoteOperation(DeviceState& where, Side which, std::uint64_t number,
-                                 backend::Reach memory, Selection bytes,
-                                 const TransferOptions& options)
-    : TransferOperation(where, which, number, memory, std::move(bytes), options),
+PeerOperation::PeerOperation(DeviceState& where, Side which, std::uint64_t number,
+                             backend::Reach memory, Selection bytes, const TransferOptions& options,
+                             const Tenant* client)
+    : TransferOperation(where, which, number, memory, std::move(bytes), options, client),
       peer_transfer(std::make_shared<transfer::PeerTransfer>()) {
-  is_remote = staged = true;
+  role = scheduler::Role::alone;
+  is_external = true;
+  // What has finished may still fail through the work before it, and a peer cannot be told in time.
+  starts = side == Side::send ? Start::when_succeeded : Start::when_finished;
   static_cast<transfer::Half&>(*peer_transfer) = *this;
   peer_transfer->peer = options.peer;
   peer_transfer->awaits_lost_peer = options.timeout.awaits_lost_peer();
-  peer_transfer->endpoint = &where.server;
+  peer_transfer->server = &where.server;
 }
 
-std::string RemoteOperation::describe() const {
+std::string PeerOperation::describe() const {
   const std::string& peer = peer_transfer->peer;
   return fmt::format("{}{} {}{}", transfer::name_of(side),
                      peer_transfer->is_message ? "_message" : "", id,
                      peer.empty() ? "" : (side == Side::send ? " to " : " from ") + quote(peer));
 }
 
-std::shared_ptr<const void> RemoteOperation::conclude(Time now) {
+std::shared_ptr<const void> PeerOperation::conclude(Time now) {
   if (failure) return {};  // Its transfer may not have ended.
   if (const auto& chosen = peer_transfer->choice) {
     choice = {chosen->route, chosen->reason};
@@ -34,13 +37,13 @@ std::shared_ptr<const void> RemoteOperation::conclude(Time now) {
   return {};
 }
 
-Report RemoteOperation::report() const {
+Report PeerOperation::report() const {
   Report result = TransferOperation::report();
   result.incarnation = peer_transfer->incarnation;
   return result;
 }
 
-std::vector<Bytes> RemoteOperation::bytes() const {
+std::vector<Bytes> PeerOperation::bytes() const {
   const std::string& message = peer_transfer->message;
   const auto aligned = std::make_shared<std::vector<std::max_align_t>>(
       message.size() / sizeof(std::max_align_t) + 1);
@@ -48,4 +51,4 @@ std::vector<Bytes> RemoteOperation::bytes() const {
   return {{{aligned, reinterpret_cast<const std::byte*>(aligned->data())}, message.size()}};
 }
 
-}  // namespace peerlane::scheduler
+}  // namespace peerlane::runtime

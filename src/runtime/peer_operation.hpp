@@ -1,32 +1,31 @@
 #pragma once
 
-#include "scheduler/operations.hpp"
+#include "runtime/transfer_operation.hpp"
 
 namespace peerlane::transfer {
 struct PeerTransfer;
 }
 
-namespace peerlane::scheduler {
+namespace peerlane::runtime {
 
 /// A half whose partner is a peer's, or a message. To the graph it is an operation by itself, which
 /// starts once the work before it has finished, and finishes when its transfer ends.
-struct RemoteOperation final : TransferOperation {
-  RemoteOperation(DeviceState& where, Side which, std::uint64_t number, backend::Reach memory,
-                  Selection bytes, const TransferOptions& options);
+struct PeerOperation final : TransferOperation {
+  PeerOperation(DeviceState& where, Side which, std::uint64_t number, backend::Reach memory,
+                Selection bytes, const TransferOptions& options, const Tenant* client);
   [[nodiscard]] std::string describe() const override;
   std::shared_ptr<const void> conclude(Time now) override;
-  transfer::Half* half() noexcept override { return nullptr; }
   [[nodiscard]] std::uint64_t size() const override { return view.size() + message_bytes; }
   [[nodiscard]] Report report() const override;
   [[nodiscard]] std::vector<Bytes> bytes() const override;
+
+  static PeerOperation* of(Operation& operation) noexcept {
+    return operation.is_external ? static_cast<PeerOperation*>(&operation) : nullptr;
+  }
 
   const std::shared_ptr<transfer::PeerTransfer> peer_transfer;
   std::uint64_t trace_range = 0;
   std::uint64_t message_bytes = 0;  ///< Of a `send_message`.
 };
 
-inline RemoteOperation* Operation::remote() noexcept {
-  return is_remote ? static_cast<RemoteOperation*>(this) : nullptr;
-}
-
-}  // namespace peerlane::scheduler
+}  // namespace peerlane::runtime

@@ -1,4 +1,4 @@
-#include "scheduler/operations.hpp"
+#include "runtime/transfer_operation.hpp"
 
 #include <algorithm>
 #include <utility>
@@ -6,24 +6,11 @@
 #include "scheduler/device_state.hpp"
 #include "scheduler/tenant.hpp"
 
-namespace peerlane::scheduler {
-
-std::string full_name(const Operation& operation) {
-  if (operation.is_gate || operation.is_message) return operation.describe();
-  return fmt::format("{} on {}", operation.describe(), operation.device.label);
-}
-
-void Operation::before_wait() noexcept { device.reporter.recall_servers(); }
-
-GateOperation::GateOperation(DeviceState& where, backend::FencePtr callers)
-    : Operation(where, Work::mixed) {
-  is_gate = true;
-  fence = std::move(callers);
-}
+namespace peerlane::runtime {
 
 TransferOperation::TransferOperation(DeviceState& where, Side which, std::uint64_t number,
                                      backend::Reach memory, Selection bytes,
-                                     const TransferOptions& options)
+                                     const TransferOptions& options, const Tenant* client)
     : Operation(where, Work::copy, Clock::now()) {
   side = which;
   id = number;
@@ -33,7 +20,8 @@ TransferOperation::TransferOperation(DeviceState& where, Side which, std::uint64
   insisted = options.route;
   posted = created;
   deadline = after(posted, options.timeout);
-  if (const Tenant* const client = Tenant::current) {
+  role = side == Side::send ? scheduler::Role::lead : scheduler::Role::follower;
+  if (client != nullptr) {
     space = client->space;
     account = client->account.get();
   }
@@ -47,34 +35,34 @@ std::string TransferOperation::describe() const {
 Failure TransferOperation::plan(TransferOperation& receive, transfer::Choice route) {
   choice = receive.choice = route;
   paired = receive.paired = std::max(posted, receive.posted);
-  staged = route.route == Route::staged;
   target = &receive;
   work = reach == backend::Reach::host ? Work::upload
          : receive.reach == backend::Reach::host
              ? Work::download
              : Work::copy + static_cast<std::uint32_t>(receive.device_index);
 
-  if (staged) {
+  if (route.route == Route::staged) {
+    starts = Start::when_finished;
     Failure refusal = plan_packing(*this);
     if (!refusal) refusal = plan_packing(receive);
     receive.without_kernels = without_kernels;
     return refusal;
   }
 
-  alone = device.copier.plan(receive.view, view, ends());
-  Failure refusal = note(device.copier, alone);
+  alone = device.server.copier.plan(receive.view, view, ends());
+  Failure refusal = note(device.server.copier, alone);
   receive.without_kernels = without_kernels;
   shared_runs = alone.shared_runs;
   // The driver may refuse any pitch, and then each row is a call.
   const bool one_call = mover == Mover::copy || (work >= Work::copy && mover == Mover::kernel);
   if (shared_runs > 0) mover = Mover::kernel;
-  waits_on_host = !one_call || (mover == Mover::kernel && device.copier.is_throttled());
+  waits_on_host = !one_call || (mover == Mover::kernel && device.server.copier.is_throttled());
   return refusal;
 }
 
 Failure TransferOperation::plan_packing(const TransferOperation& half) {
   if (!half.view.pattern) return {};
-  const device::Copier& copier = half.device.copier;
+  const device::Copier& copier = half.device.server.copier;
   return note(copier, copier.plan(half.view, packed(view), {half.device.context.get(), nullptr}));
 }
 
@@ -91,14 +79,15 @@ backend::Ends TransferOperation::ends() const {
 
 void TransferOperation::issue(backend::Stream& stream) {
   mover = alone.mover;
-  device.copier.copy(stream, target->view, view, ends(), alone);
+  device.server.copier.copy(stream, target->view, view, ends(), alone);
 }
 
 bool TransferOperation::issue_with(backend::Stream& stream, kernels::Signal signal) {
-  return shared_runs == 1 && device.copier.copy_and_signal(stream, only_copy(), ends(), signal);
+  return shared_runs == 1 &&
+         device.server.copier.copy_and_signal(stream, only_copy(), ends(), signal);
 }
 
-void TransferOperation::list_copies(Copies& copies) const {
+void TransferOperation::list_copies(device::Copies& copies) const {
   device::list_copies(target->view, view, copies);
 }
 
@@ -106,13 +95,13 @@ kernels::Copy TransferOperation::only_copy() const {
   return {target->view.rows_at(0).begin, view.rows_at(0).begin, view.size()};
 }
 
-void TransferOperation::stage(const device::Endpoint::Done& done) {
+void TransferOperation::drive(const device::Done& done) {
   const auto place_of = [](const TransferOperation& half) {
     return transfer::Stager::Place{
         half.reach == backend::Reach::host ? nullptr : &half.device.server, half.view};
   };
   // Only a GPU's context can pin the slots.
-  DeviceState& home = device.context->is_host() ? target->device : device;
+  LocalDevice& home = LocalDevice::of(device.context->is_host() ? *target : *this);
   home.stager.move(place_of(*this), place_of(*target), done);
 }
 
@@ -133,4 +122,4 @@ Report TransferOperation::report() const {
   return report;
 }
 
-}  // namespace peerlane::scheduler
+}  // namespace peerlane::runtime

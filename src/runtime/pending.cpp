@@ -1,10 +1,10 @@
-#include "scheduler/pending.hpp"
+#include "runtime/pending.hpp"
 
 #include <algorithm>
 
 #include "scheduler/tenant.hpp"
 
-namespace peerlane::scheduler {
+namespace peerlane::runtime {
 namespace {
 
 /// The least advanced of the unfinished operations that `operation` comes after, or null.
@@ -12,9 +12,9 @@ const Operation* obstacle_of(Operation& operation) {
   const Operation* found = nullptr;
   for (Operation* each : {&operation, operation.partner}) {
     if (each == nullptr) continue;
-    each->for_each_edge([&](const Edge& edge) {
+    each->for_each_edge([&](const scheduler::Edge& edge) {
       if (edge.earlier->stage_reached <
-          (found != nullptr ? found->stage_reached : Stage::finished)) {
+          (found != nullptr ? found->stage_reached : scheduler::Stage::finished)) {
         found = edge.earlier;
       }
     });
@@ -26,29 +26,30 @@ const Operation* obstacle_of(Operation& operation) {
 
 std::string waits_for(Operation& operation, transfer::Peers& peers) {
   const Operation* const obstacle = obstacle_of(operation);
-  if (const std::string there =
-          operation.is_remote ? peers.waits_for(*operation.remote()->peer_transfer) : "";
+  if (const std::string there = operation.is_external
+                                    ? peers.waits_for(*PeerOperation::of(operation)->peer_transfer)
+                                    : "";
       !there.empty())
-    return obstacle != nullptr ? there + ", and " + full_name(*obstacle) : there;
-  if (const transfer::Half* half = operation.half(); half != nullptr && half->is_linked()) {
+    return obstacle != nullptr ? there + ", and " + obstacle->full_name() : there;
+  if (const transfer::Half* half = TransferOperation::of(operation);
+      half != nullptr && half->is_linked()) {
     return fmt::format("a {} of id {}{}", transfer::name_of(transfer::opposite(half->side)),
-                       half->id, obstacle != nullptr ? ", and " + full_name(*obstacle) : "");
+                       half->id, obstacle != nullptr ? ", and " + obstacle->full_name() : "");
   }
-  return obstacle != nullptr ? full_name(*obstacle) : "the device";
+  return obstacle != nullptr ? obstacle->full_name() : "the device";
 }
 
-std::vector<Pending> list_pending(const std::vector<Journal*>& journals, transfer::Peers& peers,
-                                  std::size_t max) {
+std::vector<Pending> list_pending(const std::vector<scheduler::Journal*>& journals,
+                                  transfer::Peers& peers, std::size_t max) {
   std::vector<Operation*> operations;
-  for (Journal* journal : journals) {
+  for (scheduler::Journal* journal : journals) {
     for (Operation& operation : journal->unsettled()) operations.push_back(&operation);
   }
   std::sort(operations.begin(), operations.end(),
             [](const Operation* a, const Operation* b) { return a->sequence < b->sequence; });
   if (operations.size() > max) {
-    std::stable_partition(operations.begin(), operations.end(), [](Operation* each) {
-      return each->is_remote || each->half() != nullptr;
-    });
+    std::stable_partition(operations.begin(), operations.end(),
+                          [](Operation* each) { return TransferOperation::of(*each) != nullptr; });
     operations.resize(max);
   }
 
@@ -56,8 +57,8 @@ std::vector<Pending> list_pending(const std::vector<Journal*>& journals, transfe
   std::vector<Pending> list;
   list.reserve(operations.size());
   for (Operation* operation : operations) {
-    const RemoteOperation* const remote = operation->remote();
-    const transfer::Half* const half = remote != nullptr ? remote : operation->half();
+    const PeerOperation* const remote = PeerOperation::of(*operation);
+    const transfer::Half* const half = TransferOperation::of(*operation);
     const Tenant* const tenant = operation->face->settled() ? nullptr : operation->face->tenant;
     list.push_back({.operation = operation->describe(),
                     .device = operation->device.index,
@@ -72,4 +73,4 @@ std::vector<Pending> list_pending(const std::vector<Journal*>& journals, transfe
   return list;
 }
 
-}  // namespace peerlane::scheduler
+}  // namespace peerlane::runtime

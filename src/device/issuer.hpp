@@ -12,49 +12,25 @@
 #include "backend/backend.hpp"
 #include "backend/trace.hpp"
 #include "base/mailbox.hpp"
+#include "device/command.hpp"
 #include "device/completion_check.hpp"
 #include "device/copier.hpp"
 #include "device/fence_watcher.hpp"
-#include "scheduler/operation.hpp"
 
-namespace peerlane::scheduler {
-
-/// Where a server says what became of its operations. Called by one thread at a time.
-class Reporter {
- public:
-  using Operations = std::span<Operation* const>;
-
-  virtual void fenced(Operations operations, const backend::FencePtr& fence) = 0;
-  /// The server's last word on them; with a `failure`, they did not do their work.
-  virtual void finished(Operations operations, const Failure& failure) = 0;
-  /// The device refused it, or its inspection did. It is still fenced and finished like any other.
-  virtual void refused(Operation& operation, const Failure& failure) = 0;
-  virtual void lost(const backend::Context& context, const Failure& fault) = 0;
-
-  /// `fenced`, or without a fence `finished`, for whichever thread next takes the lock: in a flood
-  /// that is the caller, whose cache holds the operations. Reports keep their order.
-  virtual void hand_over(Operations operations, backend::FencePtr fence) = 0;
-  /// Makes sure that all that was handed over has been taken.
-  virtual void catch_up() = 0;
-  /// Any thread. It is about to block, so it will stand in for no server.
-  virtual void recall_servers() noexcept = 0;
-
- protected:
-  ~Reporter() = default;
-};
+namespace peerlane::device {
 
 /// A device's lanes. It issues what it is given, in the order given for each lane, and reaps
-/// fences; it never waits for one. But for `submit`, it is used by whoever has the turn of its
-/// server.
+/// fences; it never waits for one. But for submissions, it is guarded by its server's lock.
 class Issuer {
  public:
   /// Lane `n` signals through `flags[n]`. `bell` rings when there is mail, and on
   /// `host` when a fence passes.
-  Issuer(backend::Context& context, device::Copier& copier, const device::SignalFlags& flags,
+  Issuer(backend::Context& context, Copier& copier, const SignalFlags& flags,
          std::size_t lane_count, Reporter& reporter, Doorbell& bell);
 
-  /// Any thread. Takes an operation with a lane, or a gate.
-  void submit(Operation& operation);
+  // Any thread. As `DeviceServer` has them.
+  void submit(Command& command, Placement placement);
+  void submit_gate(Command& gate) { deliveries_.push({.command = &gate}); }
   void prefetch_mailbox() const noexcept { prefetch(deliveries_); }
 
   /// The bell has rung.
@@ -72,10 +48,10 @@ class Issuer {
   void close();
 
  private:
-  /// Operations that one fence covers.
+  /// Commands that one fence covers.
   struct Batch {  // NOLINT(bugprone-exception-escape): moving a small_vector does not allocate
-    boost::container::small_vector<Operation*, 4> operations;
-    device::CompletionCheck completion;
+    boost::container::small_vector<Command*, 4> commands;
+    CompletionCheck completion;
     /// The fences of this context that it waits for. Another context's might end by a fault that
     /// leaves this one untouched.
     boost::container::small_vector<backend::FencePtr, 2> awaited;
@@ -86,7 +62,7 @@ class Issuer {
   struct Delivery {
     static constexpr std::uint16_t gate = 0xffff;
 
-    Operation* operation = nullptr;
+    Command* command = nullptr;
     // All of its work, if that is one run and follows nothing: the server need not look at it then.
     Address to = 0;
     Address from = 0;
@@ -104,7 +80,7 @@ class Issuer {
     kernels::Signal signal;   ///< The latest that was offered.
     Batch open;               ///< Issued, and not yet fenced.
     Time close_at;
-    unsigned since_overlap = ~0U;  ///< Operations since the last one that `overlaps`, or many.
+    unsigned since_overlap = ~0U;  ///< Commands since the last one that `overlaps`, or many.
   };
 
   bool collect();
@@ -121,7 +97,7 @@ class Issuer {
   void check_context(const Failure& failure);
 
   backend::Context& context_;
-  device::Copier& copier_;
+  Copier& copier_;
   Reporter& reporter_;
 
   const backend::Trace trace_;
@@ -129,8 +105,8 @@ class Issuer {
   alignas(cache_line) Mailbox<Delivery> deliveries_;
 
   alignas(cache_line) std::vector<Queue> queues_;
-  device::FenceWatcher gates_;
-  std::vector<Operation*> scratch_;
+  FenceWatcher gates_;
+  std::vector<Command*> scratch_;
   std::vector<Delivery> due_deliveries_;
   bool has_mail_ = false;
   bool must_hurry_ = false;
@@ -139,4 +115,4 @@ class Issuer {
   std::optional<Time> flood_until_;
 };
 
-}  // namespace peerlane::scheduler
+}  // namespace peerlane::device

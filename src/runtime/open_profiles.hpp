@@ -8,12 +8,8 @@
 #include "base/failure.hpp"
 
 namespace peerlane::runtime {
+
 struct Profile;
-}
-
-namespace peerlane::scheduler {
-
-using runtime::Profile;
 
 /// The profiles of one device that have started and not ended. Thread-safe.
 class OpenProfiles {
@@ -53,4 +49,4 @@ class OpenProfiles {
   std::vector<std::shared_ptr<Profile>> profiles_;
 };
 
-}  // namespace peerlane::scheduler
+}  // namespace peerlane::runtime

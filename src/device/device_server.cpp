@@ -1,0 +1,132 @@
+#include "device/device_server.hpp"
+
+#include <algorithm>
+#include <mutex>
+#include <utility>
+
+#include "base/thread.hpp"
+
+namespace peerlane::device {
+namespace {
+
+/// How long the thread leaves the lanes to a caller that has stood in. It is the most by which a
+/// command that nobody waits for can start late.
+constexpr std::chrono::microseconds lease{40};
+
+memory::Backing backing_of(const Limits& limits, bool exports) {
+  if (exports) return memory::Backing::exported;
+  return limits.ipc_mappings == 0 ? memory::Backing::plain : memory::Backing::virtual_memory;
+}
+
+}  // namespace
+
+DeviceServer::DeviceServer(const Site& site, const Options& options, Reporter& reporter)
+    : context_(site.context),
+      pool(context_, backend::Space::device,
+           std::min(options.limits.device_pool_bytes, context_->info().memory_bytes),
+           options.alignment.device, backing_of(options.limits, options.exports)),
+      pinned(std::make_shared<memory::Pool>(
+          context_, backend::Space::pinned, options.limits.pinned_pool_bytes,
+          options.alignment.pinned, backing_of(options.limits, false))),
+      launcher(*context_, options.index),
+      copier(site, options.limits),
+      reporter_(reporter),
+      flags_(*context_, options.lane_count + 1),
+      issuer_(*context_, copier, flags_, options.lane_count, reporter, bell_),
+      route_copies_(*context_, copier, flags_[options.lane_count],
+                    {[this] { bell_.ring(); },
+                     [this](const Failure& fault) { reporter_.lost(*context_, fault); }}) {}
+
+void DeviceServer::start(const std::string& thread_name) {
+  thread_ = start_thread(thread_name, [this] { run(); });
+}
+
+void DeviceServer::stop() {
+  if (!thread_.joinable()) return;
+  post([this] { stopping_ = true; });
+  thread_.join();
+  const std::lock_guard lock(issuing_);
+  issuer_.close();
+  route_copies_.close();
+  copier.close();
+}
+
+void DeviceServer::trim() {
+  pool.trim();
+  pinned->trim();
+  copier.tables().trim();
+  launcher.unload_dropped();
+}
+
+void DeviceServer::stand_in(const detail::Completion& awaited) {
+  // The thread spins on that line, so it is written no more often than it must be.
+  const Time now = Clock::now();
+  if (lent_until_.load(std::memory_order_relaxed) < now + lease / 2)
+    lent_until_.store(now + lease, std::memory_order_relaxed);
+  for (Spinner spinner; !awaited.started_or_settled();) {
+    if (const std::unique_lock lock(issuing_, std::try_to_lock); lock) {
+      if (!issuer_.has_little_to_issue()) return recall();
+      context_->as_own_thread([this] { issuer_.step(); });
+      if (awaited.started_or_settled()) return;
+    }
+    if (spinner.pause() > lease / 2) return;
+  }
+}
+
+void DeviceServer::run() {
+  context_->adopt_thread();
+  for (Spinner spinner; !stopping_;) {
+    // While the lanes are lent, the bell is the caller's to keep in its cache.
+    const bool is_lent = Clock::now() < lent_until_.load(std::memory_order_relaxed);
+    const bool has_mail = is_lent || bell_.answer();
+    if (has_mail) {
+      if (!is_lent) issuer_.prefetch_mailbox();
+      tasks_.take(due_tasks_);
+      moves_.take(due_moves_);
+    }
+    if (is_lent && due_tasks_.empty() && due_moves_.empty() && !route_copies_.is_busy()) {
+      (spinner = {}).pause();
+    } else if (step(has_mail) || has_mail) {  // A caller may have taken the mail, and issued it.
+      spinner = {};
+    } else {
+      idle(spinner);
+    }
+  }
+}
+
+bool DeviceServer::step(bool has_mail) {
+  const std::lock_guard lock(issuing_);
+  if (has_mail) issuer_.notice_mail();
+  for (Move& move : due_moves_) route_copies_.add(std::move(move));
+  for (const auto& task : due_tasks_) task();
+  bool progress = !due_moves_.empty() || !due_tasks_.empty();
+  due_moves_.clear();
+  due_tasks_.clear();
+  progress |= issuer_.step();
+  if (route_copies_.is_busy()) progress |= route_copies_.step();
+  lanes_are_busy_ = issuer_.is_busy();
+  return progress;
+}
+
+// A GPU cannot ring, and a host function would not run after a fault; so its fences are polled, at
+// intervals that stay a small part of the time already waited.
+void DeviceServer::idle(Spinner& spinner) {
+  using namespace std::chrono_literals;
+  const auto waited = spinner.pause();
+  if (waited < Spinner::limit()) return;
+  const bool polls = !context_->is_host() && (lanes_are_busy_ || route_copies_.is_busy());
+  bell_.sleep(polls ? Clock::now() + std::min<Clock::duration>(waited / 32, 1ms) : never);
+}
+
+void DeviceServer::copy(Direction direction, Selection view, Address host, Done done) {
+  Selection from = packed(view, host);
+  backend::Ends ends{context_.get(), nullptr};
+  if (direction == Direction::download) {
+    std::swap(view, from);
+    std::swap(ends.to, ends.from);
+  }
+  const Plan plan = copier.plan(view, from, ends);
+  move({std::move(view), std::move(from), ends, plan, nullptr, std::move(done), direction});
+}
+
+}  // namespace peerlane::device

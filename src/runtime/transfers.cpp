@@ -1,0 +1,341 @@
+#include "runtime/transfers.hpp"
+
+#include "runtime/pending.hpp"
+
+namespace peerlane::runtime {
+namespace {
+
+using detail::View;
+using scheduler::Stage;
+
+/// On one device, it is the search for a cycle that finds this of scattered views.
+bool shares_bytes(const TransferOperation& send, const TransferOperation& receive) {
+  if (!send.view.pattern && !receive.view.pattern)
+    return send.view.range.overlaps(receive.view.range);
+  return &send.device != &receive.device && !send.accesses.empty() && !receive.accesses.empty() &&
+         overlap(send.accesses[0].area(), receive.accesses[0].area());
+}
+
+Failure expiry_of(TransferOperation& half, transfer::Peers& peers, std::string_view wait) {
+  if (const PeerOperation* const remote = PeerOperation::of(half)) {
+    const transfer::PeerTransfer& peer_transfer = *remote->peer_transfer;
+    if (peer_transfer.closing) return peer_transfer.closing;
+    if (Failure loss = peers.loss_behind(peer_transfer, half.deadline - half.posted)) return loss;
+  }
+  return make_failure(Errc::timeout, "timed out: {}; post what it waits for, or raise `.timeout`",
+                      wait);
+}
+
+}  // namespace
+
+Transfers::Transfers(Scheduler& scheduler, scheduler::OperationStore& store, transfer::Peers& peers,
+                     transfer::RouteTable routes, const Limits& limits)
+    : scheduler_(scheduler),
+      store_(store),
+      peers_(peers),
+      view_pieces_(limits.view_pieces),
+      coordinator_(std::move(routes), limits.failed_turns, [this] { return look_at_deadlines(); }) {
+  scheduler.pair_by(*this);
+  peers.report_to([this](auto ended) { take_ended(ended); });
+  Section(scheduler).admission().externals_drain = [&peers] { return peers.is_draining(); };
+}
+
+template <class Kind>
+Draft<Kind> Transfers::make_half(Side side, std::uint64_t id, View view,
+                                 const TransferOptions& options, const Tenant* tenant) {
+  const LocalMemory& memory = memory_of(view);
+  auto half = store_.make<Kind>(memory.state, side, id,
+                                view.layout != nullptr ? reach_of(view) : memory.region.reach,
+                                view.selection(), options, tenant);
+  touch(*half, view, side == Side::send, side == Side::receive, view_pieces_);
+  if (view.manifest != nullptr) half->manifest = *view.manifest;
+  if (view.layout != nullptr) memory.state.server.copier.prepare(half->view);
+  return half;
+}
+
+Operation* Transfers::transfer(Side side, std::uint64_t id, View view,
+                               const TransferOptions& options, Tenant* tenant) {
+  DeviceState& device = memory_of(view).state;
+  if (peers_.is_self(options.peer))
+    return submit_local(make_half(side, id, view, options, tenant),
+                        scheduler_.prepare(device, options.stream, tenant));
+  auto half = make_half<PeerOperation>(side, id, view, options, tenant);
+  half->peer_transfer->manifest = std::move(half->manifest);
+  if (side == Side::send) half->peer_transfer->segments = segments_of(view);
+  Preparation preparation = scheduler_.prepare(device, options.stream, tenant);
+  if (!preparation.failure) preparation.failure = half->plan_packing(*half);
+  return submit_to_peer(std::move(half), std::move(preparation));
+}
+
+Operation* Transfers::message(DeviceState& any, Side side, std::uint64_t id,
+                              std::span<const std::byte> bytes, const MessageOptions& options,
+                              Tenant* tenant) {
+  if (bytes.size() > transfer::Frame::longest_message)
+    raise(Errc::resource_limit, "it has {} bytes, and a message may have {}; use send() for more",
+          bytes.size(), transfer::Frame::longest_message);
+  auto half = store_.make<PeerOperation>(
+      any, side, id, backend::Reach::host, Selection{},
+      TransferOptions{.peer = options.peer, .timeout = options.timeout}, tenant);
+  half->is_message = half->peer_transfer->is_message = true;
+  half->message_bytes = bytes.size();
+  half->peer_transfer->message.assign(reinterpret_cast<const char*>(bytes.data()), bytes.size());
+  return submit_to_peer(std::move(half), scheduler_.prepare(any, {}, tenant));
+}
+
+Operation* Transfers::submit_local(Draft<TransferOperation> draft, Preparation preparation) {
+  scheduler_.prefetch_for(*draft);
+  if (draft->side == Side::send) draft->device.server.prefetch_mailbox();
+  Section section(scheduler_);
+  transfer::Matcher& matcher = coordinator_.matcher(draft->space);
+  Failure failure =
+      section.admission().wait_for_room(section, *draft, preparation.tenant, draft->deadline,
+                                        [&] { return matcher.is_awaited(*draft); });
+  const auto [waiting, failed_turn] =
+      section.admission().is_closed() ? transfer::Matcher::Match{} : matcher.offer(*draft);
+  TransferOperation& half = publish(draft);
+  auto* const partner = static_cast<TransferOperation*>(waiting);
+
+  if (!failure) failure = section.refusal(half, preparation.failure);
+  if (!failure && failed_turn) failure = transfer::late_partner(failed_turn, half.id);
+  if (!failure && partner != nullptr) failure = plan(section, half, *partner);
+  section.enter(half, failure, preparation);
+  if (partner != nullptr)
+    failure ? section.graph().fail(*partner, failure) : section.graph().pair(half, *partner);
+  set_deadline(section, half);
+  return &half;
+}
+
+Operation* Transfers::copy(View from, View to, const TransferOptions& options, Tenant* tenant) {
+  if (!peers_.is_self(options.peer))
+    raise(Errc::invalid_argument,
+          "both buffers are this runtime's, and `.peer` is {}; leave it out", quote(options.peer));
+  auto send_draft = make_half(Side::send, 0, from, options, tenant);
+  auto receive_draft = make_half(Side::receive, 0, to, options, tenant);
+  Preparation preparation = scheduler_.prepare(
+      (send_draft->device.context->is_host() ? receive_draft : send_draft)->device, options.stream,
+      tenant);
+  scheduler_.prefetch_for(*send_draft);
+  scheduler_.prefetch_for(*receive_draft);
+  TransferOperation& send = *send_draft.release();
+  TransferOperation& receive = publish(receive_draft);
+  send.of_copy = receive.of_copy = true;
+  send.face = &receive;
+
+  Section section(scheduler_);
+  Failure failure =
+      section.admission().wait_for_room(section, send, tenant, send.deadline, [] { return false; });
+  if (!failure) failure = section.unusable(receive.device);
+  if (!failure) failure = section.refusal(send, preparation.failure);
+  if (!failure) failure = plan(section, send, receive);
+  section.enter(send, failure, preparation);
+  section.enter(receive, failure, preparation);
+  if (!failure) section.graph().pair(receive, send);
+  set_deadline(section, receive);
+  return &receive;
+}
+
+Failure Transfers::plan(Section& section, TransferOperation& one, TransferOperation& other) {
+  TransferOperation& send = one.side == Side::send ? one : other;
+  TransferOperation& receive = one.side == Side::send ? other : one;
+  auto verdict = coordinator_.judge(send, receive, shares_bytes(send, receive));
+  if (verdict.refusal) return std::move(verdict.refusal);
+  if (Failure refusal = send.plan(receive, verdict.choice)) return refusal;
+  if (send.without_kernels != nullptr &&
+      lacked_kernels_.emplace(send.device_index, receive.device_index).second) {
+    section.warn(
+        fmt::format("scattered views from {} to {} move by the driver's copies, which is slow: {}",
+                    send.device.label, receive.device.label, send.without_kernels));
+  }
+  if (receive.references() > 1) send.fence_wanted = true;
+  if (verdict.new_fallback) {
+    section.warn(fmt::format("transfers from {} to {} are staged through the host: {}",
+                             send.device.label, receive.device.label, verdict.choice.reason));
+  }
+  return {};
+}
+
+void Transfers::set_deadline(Section& section, TransferOperation& half) {
+  section.graph().run();  // Most that have their partner start at once, and need none.
+  if ((half.stage_reached == Stage::held || half.is_external) && !half.failure)
+    coordinator_.deadlines().set(half);
+}
+
+Operation* Transfers::submit_to_peer(Draft<PeerOperation> draft, Preparation preparation) {
+  PeerOperation& operation = *draft;
+  const transfer::PeerTransferPtr half = operation.peer_transfer;
+  {
+    Section section(scheduler_);
+    scheduler::Admission& admission = section.admission();
+    Failure failure =
+        admission.wait_for_room(section, operation, preparation.tenant, operation.deadline,
+                                [&] { return peers_.is_awaited(*half); });
+    half->only_if_awaited = failure && failure->code() == Errc::resource_limit &&
+                            half->side == Side::send && !half->is_message &&
+                            peers_.is_connected(half->peer);
+    if (half->only_if_awaited) failure = nullptr;
+    if (!failure)
+      failure =
+          half->is_message ? admission.closure() : section.refusal(operation, preparation.failure);
+    if (!admission.is_closed()) {
+      half->owner = &operation;
+      peers_.offer(half, failure);
+      operation.retain();  // Until `take_ended`.
+    }
+    operation.retain();
+    section.enter(*draft.release(), failure, preparation);
+    set_deadline(section, operation);
+    if (!admission.is_closed() && (failure || operation.stage_reached == Stage::held))
+      peers_.announce(*half);
+  }
+  peers_.help(*half);
+  return &operation;
+}
+
+// One that is still held has not been made ready, so it can only have failed.
+void Transfers::take_ended(std::span<const transfer::PeerTransferPtr> ended) {
+  Section section(scheduler_);
+  scheduler::Graph& graph = section.graph();
+  for (const transfer::PeerTransferPtr& half : ended) {
+    if (&half != &ended.back()) scheduler::OperationStore::prefetch((&half)[1]->owner);
+    auto& operation = *static_cast<PeerOperation*>(half->owner);
+    coordinator_.deadlines().clear(operation);
+    if (half->outcome && !operation.failure) graph.fail(operation, half->outcome);
+    if (operation.stage_reached != Stage::held) {
+      if (trace_) trace_.end(operation.trace_range);
+      graph.finished(operation);
+    }
+    section.release(operation);
+    graph.run();
+  }
+  section.admission().notify();
+}
+
+void Transfers::on_start(Section& /*section*/, Operation& operation) {
+  if (PeerOperation* const remote = PeerOperation::of(operation)) {
+    if (trace_) remote->trace_range = trace_.start(operation.full_name());
+    return peers_.ready(*remote->peer_transfer);
+  }
+  for (Operation* half : {&operation, operation.partner})
+    coordinator_.deadlines().clear(static_cast<TransferOperation&>(*half));
+}
+
+void Transfers::on_failed(Section& /*section*/, Operation& operation, const Failure& cause) {
+  coordinator_.withdraw(static_cast<TransferOperation&>(operation), cause);
+  if (PeerOperation* const remote = PeerOperation::of(operation))
+    peers_.abort(*remote->peer_transfer, cause);
+}
+
+void Transfers::on_succeeded(Operation& operation) {
+  const auto& half = static_cast<TransferOperation&>(operation);
+  bytes_moved_[static_cast<std::size_t>(half.choice.route)] += half.view.size();
+}
+
+void Transfers::add_to(Stats& stats) {
+  {
+    const Section section(scheduler_);
+    const auto by = [&](Route route) { return bytes_moved_[static_cast<std::size_t>(route)]; };
+    stats.direct_bytes = by(Route::direct);
+    stats.staged_bytes = by(Route::staged);
+    stats.tcp_bytes = by(Route::tcp);
+    stats.ipc_bytes = by(Route::ipc);
+    stats.ucx_bytes = by(Route::ucx);
+    stats.failed_turns = coordinator_.failed_turns();
+  }
+  peers_.add_to(stats);
+}
+
+void Transfers::forget(std::uint64_t id, std::string_view peer, std::uint64_t space) {
+  peers_.forget(id, peer, space);
+  if (!peers_.is_self(peer)) return;
+  const Section section(scheduler_);
+  coordinator_.matcher(space).forget(id);
+}
+
+bool Transfers::end_space(std::uint64_t space, bool keep_messages) {
+  const bool messages_stay = peers_.end_space(space, keep_messages);
+  const Section section(scheduler_);
+  coordinator_.end_space(space);
+  return messages_stay;
+}
+
+// A peer may have been told that the bytes are in place, and then the half must not fail here.
+bool Transfers::stop(Section& section, TransferOperation& half, const Failure& cause) {
+  if (half.failure) return false;
+  const PeerOperation* const remote = PeerOperation::of(half);
+  if (remote != nullptr ? !peers_.abort(*remote->peer_transfer, cause)
+                        : half.stage_reached != Stage::held)
+    return false;
+  section.graph().fail(half, cause);
+  return true;
+}
+
+Time Transfers::look_at_deadlines() {
+  Section section(scheduler_);
+  transfer::Deadlines& deadlines = coordinator_.deadlines();
+  const Time now = Clock::now();
+  for (auto due = deadlines.pop(now); due.half != nullptr; due = deadlines.pop(now)) {
+    auto& half = static_cast<TransferOperation&>(*due.half);
+    if (!due.expired && now < quiet_until_) continue;
+    const std::string text = fmt::format("{} has waited {:.3g} s for {}", half.full_name(),
+                                         seconds((due.expired ? half.deadline : now) - half.posted),
+                                         waits_for(half, peers_));
+    if (due.expired) {
+      stop(section, half, expiry_of(half, peers_, text));
+    } else {
+      section.warn(
+          fmt::format("{}; pending() lists all {} unfinished operations", text, section.pending()));
+      quiet_until_ = now + std::chrono::seconds(1);
+    }
+  }
+  return deadlines.next_look();
+}
+
+bool Transfers::cancel(TransferOperation& half) {
+  {
+    Section section(scheduler_);
+    if (!stop(section, half,
+              make_failure(Errc::cancelled, "{} was cancelled; post both halves again to retry",
+                           half.full_name())))
+      return false;
+  }
+  // The application may now refill its own memory, so no chunk may still be landing there.
+  if (half.own_mark) half.wait();
+  half.end_own_mark();
+  return true;
+}
+
+void Transfers::wind_up(Section& section, TransferOperation& half, const Failure& cause) {
+  const PeerOperation* const remote = PeerOperation::of(half);
+  if (remote == nullptr) return void(half.is_linked() && stop(section, half, cause));
+  if (half.failure || half.settled()) return;
+  const std::optional<Time> deadline = peers_.wind_up(*remote->peer_transfer, cause);
+  if (!deadline) return void(stop(section, half, cause));
+  coordinator_.deadlines().clear(half);
+  half.deadline = std::min(half.deadline, *deadline);
+  coordinator_.deadlines().set(half);
+}
+
+void Transfers::abandon(TransferOperation& half, const Failure& cause, bool even_paired) {
+  Section section(scheduler_);
+  even_paired ? void(stop(section, half, cause)) : wind_up(section, half, cause);
+}
+
+void Transfers::close() {
+  const Failure cause = make_failure(Errc::shutting_down,
+                                     "the runtime was closed before its partner had come, or its "
+                                     "peer had finished; wait for it first");
+  {
+    Section section(scheduler_);
+    section.admission().close();
+    for (scheduler::Journal* journal : section.journals()) {
+      for (Operation& operation : journal->unsettled()) {
+        if (TransferOperation* const half = TransferOperation::of(operation))
+          wind_up(section, *half, cause);
+      }
+    }
+  }
+  scheduler_.wait_for_all();
+  coordinator_.deadlines().stop();
+}
+
+}  // namespace peerlane::runtime

@@ -1,0 +1,84 @@
+#pragma once
+
+#include <peerlane/runtime.hpp>
+
+#include "runtime/local_memory.hpp"
+#include "runtime/peer_operation.hpp"
+#include "transfer/coordinator.hpp"
+#include "transfer/peer/peers.hpp"
+
+namespace peerlane::runtime {
+
+/// Turns sends, receives and messages into operations, and stands between the coordinator, which
+/// pairs them, and the scheduler, which orders them. Thread-safe.
+///
+/// A half takes its turn and its place in the graph under one hold of the scheduler's lock.
+class Transfers final : private Scheduler::Pairer {
+ public:
+  Transfers(Scheduler& scheduler, scheduler::OperationStore& store, transfer::Peers& peers,
+            transfer::RouteTable routes, const Limits& limits);
+
+  // Each returns a reference for the caller's future, and throws if the half may not take a turn.
+  Operation* transfer(Side side, std::uint64_t id, detail::View view,
+                      const TransferOptions& options, Tenant* tenant);
+  Operation* copy(detail::View from, detail::View to, const TransferOptions& options,
+                  Tenant* tenant);
+  /// `any` is some device.
+  Operation* message(DeviceState& any, Side side, std::uint64_t id,
+                     std::span<const std::byte> bytes, const MessageOptions& options,
+                     Tenant* tenant);
+
+  bool cancel(TransferOperation& half);
+  // As `Hosting` has them.
+  void abandon(TransferOperation& half, const Failure& cause, bool even_paired);
+  bool end_space(std::uint64_t space, bool keep_messages);
+  void forget(std::uint64_t id, std::string_view peer, std::uint64_t space);
+
+  [[nodiscard]] const transfer::RouteTable& routes() const noexcept {
+    return coordinator_.routes();
+  }
+  void add_to(Stats& stats);
+  /// Refuses all later calls, fails the unpaired halves, and waits until everything has settled.
+  void close();
+
+ private:
+  using Section = Scheduler::Section;
+
+  template <class Kind = TransferOperation>
+  Draft<Kind> make_half(Side side, std::uint64_t id, detail::View view,
+                        const TransferOptions& options, const Tenant* tenant);
+  Operation* submit_local(Draft<TransferOperation> draft, Preparation preparation);
+  Operation* submit_to_peer(Draft<PeerOperation> draft, Preparation preparation);
+  /// Chooses the route and the mover, or returns why the two cannot pair.
+  Failure plan(Section& section, TransferOperation& one, TransferOperation& other);
+  /// For a half that has just entered, unless it has no need.
+  void set_deadline(Section& section, TransferOperation& half);
+  void take_ended(std::span<const transfer::PeerTransferPtr> ended);
+
+  /// False if it is too late.
+  bool stop(Section& section, TransferOperation& half, const Failure& cause);
+  /// For a half whose owner is closing: stops it unless it is paired. One with a peer then has a
+  /// limited time.
+  void wind_up(Section& section, TransferOperation& half, const Failure& cause);
+  /// As `Deadlines` calls it.
+  Time look_at_deadlines();
+
+  void on_start(Section& section, Operation& operation) override;
+  void on_failed(Section& section, Operation& operation, const Failure& cause) override;
+  void on_succeeded(Operation& operation) override;
+
+  Scheduler& scheduler_;
+  scheduler::OperationStore& store_;
+  transfer::Peers& peers_;
+  const std::uint64_t view_pieces_;
+  const backend::Trace trace_;
+
+  // Guarded by the scheduler's lock.
+  alignas(cache_line) std::array<std::uint64_t, 5> bytes_moved_{};  ///< By `Route`.
+  /// The devices, from and to, between which the log has said that copy kernels are missing.
+  std::set<std::pair<std::size_t, std::size_t>> lacked_kernels_;
+  Time quiet_until_;  ///< One warning of a long wait speaks for all that fall due within a second.
+  transfer::Coordinator coordinator_;
+};
+
+}  // namespace peerlane::runtime
