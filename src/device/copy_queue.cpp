@@ -33,11 +33,13 @@ CopyQueue::Line& CopyQueue::line_for(const Move& move) {
 }
 
 void CopyQueue::add(Move move) {
+  assert(thread_.is_this_one());
   line_for(move).moves.push_back(std::move(move));
   ++unfinished_;
 }
 
 bool CopyQueue::step() {
+  assert(thread_.is_this_one());
   bool progress = false;
   const bool sweeps = std::exchange(must_sweep_, false);
   for (Line& line : lines_) {

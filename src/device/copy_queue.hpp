@@ -6,6 +6,7 @@
 #include <memory>
 #include <vector>
 
+#include "base/ownership.hpp"
 #include "device/command.hpp"
 #include "device/completion_check.hpp"
 #include "device/copier.hpp"
@@ -66,6 +67,7 @@ class CopyQueue {
   void share(Line& line, Batch& batch);
   bool reap(Line& line);
 
+  OwningThread thread_;
   backend::Context& context_;
   Copier& copier_;
   kernels::Signal signal_;

@@ -73,6 +73,11 @@ Address Pool::allocate(std::uint64_t bytes) {
   return grow(lock, bytes, round_up(bytes, slab_unit), false);
 }
 
+Address Pool::allocate_reserved(std::uint64_t bytes) {
+  const std::lock_guard lock(mutex_);
+  return bytes > limit_ ? 0 : reuse(bytes, size_class(bytes), size_class(bytes) + 2);
+}
+
 Address Pool::allocate_exactly(std::uint64_t bytes) {
   if (bytes > limit_) return 0;
   std::unique_lock lock(mutex_);

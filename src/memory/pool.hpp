@@ -42,7 +42,9 @@ class Pool {
   /// A block of at least `bytes` (not 0), or 0 if neither the slabs nor the limit and the device
   /// have room.
   [[nodiscard]] Address allocate(std::uint64_t bytes);
-  /// The same, as a slab of its own, of just that size.
+  /// The same from the slabs that it has, and so with no call of the driver's.
+  [[nodiscard]] Address allocate_reserved(std::uint64_t bytes);
+  /// As `allocate`, as a slab of its own, of just that size.
   [[nodiscard]] Address allocate_exactly(std::uint64_t bytes);
   /// The last resort: from any slab that has room, however large.
   [[nodiscard]] Address squeeze_in(std::uint64_t bytes);

@@ -3,10 +3,12 @@
 #include <thread>
 
 #include "base/log.hpp"
+#include "base/ownership.hpp"
 
 namespace peerlane::memory {
 
 Slab SlabSource::allocate(std::uint64_t bytes) {
+  assert(HotLocks::holds_none());
   for (;; std::this_thread::sleep_for(std::chrono::milliseconds(2))) {
     Address start = 0;
     // Whatever is wrong, the plain allocation either works or says it.
@@ -47,6 +49,7 @@ void SlabSource::report(const Failure& refusal) {
 }
 
 void SlabSource::free(Extent slab) noexcept {
+  assert(!HotLocks::holds(HotLock::scheduler));
   if (backing_ != Backing::exported || !context_->segments.free(slab.begin))
     context_->free(space_, slab);
 }

@@ -68,6 +68,7 @@ void UcxWorker::connect(const std::string& address) {
 
 template <class Post>
 void UcxWorker::start(Fabric::Bytes bytes, Done done, Post post) {
+  assert(thread_.is_this_one());
   std::shared_ptr<ucp_mem> registration;
   if (const Failure failure = register_memory(context_, bytes, registration)) return done(failure);
   Request& request = requests_.emplace_front(
@@ -126,6 +127,7 @@ void UcxWorker::receive(std::uint64_t tag, Fabric::Bytes bytes, Done done) {
 }
 
 bool UcxWorker::progress() {
+  assert(thread_.is_this_one());
   const bool moved = ucp().ucp_worker_progress(worker_) != 0;
   spent_.clear();
   if (lingers_ && (successes_ >= probes || Clock::now() >= end_)) disconnect();

@@ -5,6 +5,7 @@
 #include <string>
 
 #include "base/clock.hpp"
+#include "base/ownership.hpp"
 #include "net/fabric.hpp"
 #include "net/ucp.hpp"
 
@@ -54,6 +55,7 @@ class UcxWorker {
   void disconnect();
   static void finish(void* request, ucs_status_t status);
 
+  OwningThread thread_;
   ucp_context_h context_;
   ucp_worker_h worker_ = nullptr;
   ucp_ep_h endpoint_ = nullptr;

@@ -63,12 +63,12 @@ class LocalService final : public Hosting, public std::enable_shared_from_this<L
         peers_(options, pinner_of(contexts)),
         scheduler_(options.limits, store_, callback_thread_),
         transfers_(scheduler_, store_, peers_,
-                   transfer::RouteTable(sites_, transfer::Peers::exports(options)),
+                   transfer::RouteTable(sites_, transfer::Transports::exports(options)),
                    options.limits) {
     for (const device::Site& site : sites_) {
       const device::DeviceServer::Options server{
           devices_.size(), scheduler::Lanes::count(sites_.size()), options.limits, alignment_,
-          transfer::Peers::exports(options)};
+          transfer::Transports::exports(options)};
       scheduler_.add(
           *devices_.emplace_back(std::make_unique<LocalDevice>(site, server, scheduler_)));
     }
@@ -255,7 +255,7 @@ class LocalService final : public Hosting, public std::enable_shared_from_this<L
   }
   std::vector<Pending> pending() override { return some_pending(~std::size_t{0}); }
   std::vector<Pending> some_pending(std::size_t max) override {
-    return list_pending(Scheduler::Section(scheduler_).journals(), peers_, max);
+    return list_pending(Scheduler::Section(scheduler_).journals(), max);
   }
   Stats stats() override {
     Stats stats = scheduler_.stats();

@@ -21,10 +21,10 @@ PeerOperation::PeerOperation(DeviceState& where, Side which, std::uint64_t numbe
 }
 
 std::string PeerOperation::describe() const {
-  const std::string& peer = peer_transfer->peer;
+  const std::string& name = peer_transfer->peer;
   return fmt::format("{}{} {}{}", transfer::name_of(side),
                      peer_transfer->is_message ? "_message" : "", id,
-                     peer.empty() ? "" : (side == Side::send ? " to " : " from ") + quote(peer));
+                     name.empty() ? "" : (side == Side::send ? " to " : " from ") + quote(name));
 }
 
 std::shared_ptr<const void> PeerOperation::conclude(Time now) {

@@ -3,8 +3,9 @@
 #include "runtime/transfer_operation.hpp"
 
 namespace peerlane::transfer {
+class Peer;
 struct PeerTransfer;
-}
+}  // namespace peerlane::transfer
 
 namespace peerlane::runtime {
 
@@ -24,6 +25,8 @@ struct PeerOperation final : TransferOperation {
   }
 
   const std::shared_ptr<transfer::PeerTransfer> peer_transfer;
+  /// While that has its transfer. Guarded by the scheduler's lock.
+  std::shared_ptr<transfer::Peer> peer;
   std::uint64_t trace_range = 0;
   std::uint64_t message_bytes = 0;  ///< Of a `send_message`.
 };

@@ -24,11 +24,11 @@ const Operation* obstacle_of(Operation& operation) {
 
 }  // namespace
 
-std::string waits_for(Operation& operation, transfer::Peers& peers) {
+std::string waits_for(Operation& operation) {
   const Operation* const obstacle = obstacle_of(operation);
-  if (const std::string there = operation.is_external
-                                    ? peers.waits_for(*PeerOperation::of(operation)->peer_transfer)
-                                    : "";
+  const PeerOperation* const remote = PeerOperation::of(operation);
+  if (const std::string there =
+          remote != nullptr && remote->peer ? remote->peer->waits_for(*remote->peer_transfer) : "";
       !there.empty())
     return obstacle != nullptr ? there + ", and " + obstacle->full_name() : there;
   if (const transfer::Half* half = TransferOperation::of(operation);
@@ -40,7 +40,7 @@ std::string waits_for(Operation& operation, transfer::Peers& peers) {
 }
 
 std::vector<Pending> list_pending(const std::vector<scheduler::Journal*>& journals,
-                                  transfer::Peers& peers, std::size_t max) {
+                                  std::size_t max) {
   std::vector<Operation*> operations;
   for (scheduler::Journal* journal : journals) {
     for (Operation& operation : journal->unsettled()) operations.push_back(&operation);
@@ -66,7 +66,7 @@ std::vector<Pending> list_pending(const std::vector<scheduler::Journal*>& journa
                     .id = half != nullptr ? half->id : 0,
                     .peer = remote != nullptr ? remote->peer_transfer->peer : "",
                     .age = now - operation->created,
-                    .waits_for = waits_for(*operation, peers),
+                    .waits_for = waits_for(*operation),
                     .bytes = operation->size(),
                     .client = tenant != nullptr ? tenant->number : 0});
   }

@@ -8,15 +8,15 @@
 
 #include "runtime/peer_operation.hpp"
 #include "scheduler/device_state.hpp"
-#include "transfer/peer/peers.hpp"
+#include "transfer/peer/peer.hpp"
 
 namespace peerlane::runtime {
 
-std::string waits_for(Operation& operation, transfer::Peers& peers);
+std::string waits_for(Operation& operation);
 
 /// In the order of their calls. Of more than `max`, halves come first: one that is stuck may have
 /// a long tail of other work.
 std::vector<Pending> list_pending(const std::vector<scheduler::Journal*>& journals,
-                                  transfer::Peers& peers, std::size_t max);
+                                  std::size_t max);
 
 }  // namespace peerlane::runtime

@@ -16,11 +16,12 @@ bool shares_bytes(const TransferOperation& send, const TransferOperation& receiv
          overlap(send.accesses[0].area(), receive.accesses[0].area());
 }
 
-Failure expiry_of(TransferOperation& half, transfer::Peers& peers, std::string_view wait) {
-  if (const PeerOperation* const remote = PeerOperation::of(half)) {
+Failure expiry_of(TransferOperation& half, std::string_view wait) {
+  if (const PeerOperation* const remote = PeerOperation::of(half);
+      remote != nullptr && remote->peer) {
     const transfer::PeerTransfer& peer_transfer = *remote->peer_transfer;
     if (peer_transfer.closing) return peer_transfer.closing;
-    if (Failure loss = peers.loss_behind(peer_transfer, half.deadline - half.posted)) return loss;
+    if (Failure loss = remote->peer->loss_behind(half.deadline - half.posted)) return loss;
   }
   return make_failure(Errc::timeout, "timed out: {}; post what it waits for, or raise `.timeout`",
                       wait);
@@ -162,33 +163,47 @@ void Transfers::set_deadline(Section& section, TransferOperation& half) {
 
 Operation* Transfers::submit_to_peer(Draft<PeerOperation> draft, Preparation preparation) {
   PeerOperation& operation = *draft;
-  const transfer::PeerTransferPtr half = operation.peer_transfer;
+  transfer::PeerTransfer& half = *operation.peer_transfer;
+  const transfer::PeerPtr peer = peers_.find(half.peer, half.space);
   {
     Section section(scheduler_);
     scheduler::Admission& admission = section.admission();
+    if (!peer && !admission.is_closed()) transfer::raise_unknown_peer(half.peer);
     Failure failure =
         admission.wait_for_room(section, operation, preparation.tenant, operation.deadline,
-                                [&] { return peers_.is_awaited(*half); });
-    half->only_if_awaited = failure && failure->code() == Errc::resource_limit &&
-                            half->side == Side::send && !half->is_message &&
-                            peers_.is_connected(half->peer);
-    if (half->only_if_awaited) failure = nullptr;
+                                [&] { return peer->is_awaited(half); });
+    half.only_if_awaited = failure && failure->code() == Errc::resource_limit &&
+                           half.side == Side::send && !half.is_message && peer->is_responsive();
+    if (half.only_if_awaited) failure = nullptr;
     if (!failure)
       failure =
-          half->is_message ? admission.closure() : section.refusal(operation, preparation.failure);
+          half.is_message ? admission.closure() : section.refusal(operation, preparation.failure);
     if (!admission.is_closed()) {
-      half->owner = &operation;
-      peers_.offer(half, failure);
+      half.owner = &operation;
+      peer->offer(operation.peer_transfer, failure);
+      operation.peer = peer;
       operation.retain();  // Until `take_ended`.
     }
     operation.retain();
+    flushed_by_caller_ = peer.get();
     section.enter(*draft.release(), failure, preparation);
     set_deadline(section, operation);
-    if (!admission.is_closed() && (failure || operation.stage_reached == Stage::held))
-      peers_.announce(*half);
+    flushed_by_caller_ = nullptr;
   }
-  peers_.help(*half);
+  // Only now, so that a send that can start at once crosses in one piece.
+  if (peer) peer->flush(true);
   return &operation;
+}
+
+void Transfers::flush_later(Section& section, const transfer::PeerPtr& peer) const {
+  if (peer.get() != flushed_by_caller_) section.defer([peer] { peer->flush(); });
+}
+
+bool Transfers::abort_at_peer(Section& section, const PeerOperation& half,
+                              const Failure& cause) const {
+  if (!half.peer || !half.peer->abort(*half.peer_transfer, cause)) return false;
+  flush_later(section, half.peer);
+  return true;
 }
 
 // One that is still held has not been made ready, so it can only have failed.
@@ -198,6 +213,7 @@ void Transfers::take_ended(std::span<const transfer::PeerTransferPtr> ended) {
   for (const transfer::PeerTransferPtr& half : ended) {
     if (&half != &ended.back()) scheduler::OperationStore::prefetch((&half)[1]->owner);
     auto& operation = *static_cast<PeerOperation*>(half->owner);
+    operation.peer = nullptr;
     coordinator_.deadlines().clear(operation);
     if (half->outcome && !operation.failure) graph.fail(operation, half->outcome);
     if (operation.stage_reached != Stage::held) {
@@ -210,19 +226,20 @@ void Transfers::take_ended(std::span<const transfer::PeerTransferPtr> ended) {
   section.admission().notify();
 }
 
-void Transfers::on_start(Section& /*section*/, Operation& operation) {
+void Transfers::on_start(Section& section, Operation& operation) {
   if (PeerOperation* const remote = PeerOperation::of(operation)) {
     if (trace_) remote->trace_range = trace_.start(operation.full_name());
-    return peers_.ready(*remote->peer_transfer);
+    remote->peer->ready(*remote->peer_transfer);
+    return flush_later(section, remote->peer);
   }
   for (Operation* half : {&operation, operation.partner})
     coordinator_.deadlines().clear(static_cast<TransferOperation&>(*half));
 }
 
-void Transfers::on_failed(Section& /*section*/, Operation& operation, const Failure& cause) {
+void Transfers::on_failed(Section& section, Operation& operation, const Failure& cause) {
   coordinator_.withdraw(static_cast<TransferOperation&>(operation), cause);
   if (PeerOperation* const remote = PeerOperation::of(operation))
-    peers_.abort(*remote->peer_transfer, cause);
+    abort_at_peer(section, *remote, cause);
 }
 
 void Transfers::on_succeeded(Operation& operation) {
@@ -262,7 +279,7 @@ bool Transfers::end_space(std::uint64_t space, bool keep_messages) {
 bool Transfers::stop(Section& section, TransferOperation& half, const Failure& cause) {
   if (half.failure) return false;
   const PeerOperation* const remote = PeerOperation::of(half);
-  if (remote != nullptr ? !peers_.abort(*remote->peer_transfer, cause)
+  if (remote != nullptr ? !abort_at_peer(section, *remote, cause)
                         : half.stage_reached != Stage::held)
     return false;
   section.graph().fail(half, cause);
@@ -276,11 +293,11 @@ Time Transfers::look_at_deadlines() {
   for (auto due = deadlines.pop(now); due.half != nullptr; due = deadlines.pop(now)) {
     auto& half = static_cast<TransferOperation&>(*due.half);
     if (!due.expired && now < quiet_until_) continue;
-    const std::string text = fmt::format("{} has waited {:.3g} s for {}", half.full_name(),
-                                         seconds((due.expired ? half.deadline : now) - half.posted),
-                                         waits_for(half, peers_));
+    const std::string text =
+        fmt::format("{} has waited {:.3g} s for {}", half.full_name(),
+                    seconds((due.expired ? half.deadline : now) - half.posted), waits_for(half));
     if (due.expired) {
-      stop(section, half, expiry_of(half, peers_, text));
+      stop(section, half, expiry_of(half, text));
     } else {
       section.warn(
           fmt::format("{}; pending() lists all {} unfinished operations", text, section.pending()));
@@ -307,9 +324,10 @@ bool Transfers::cancel(TransferOperation& half) {
 void Transfers::wind_up(Section& section, TransferOperation& half, const Failure& cause) {
   const PeerOperation* const remote = PeerOperation::of(half);
   if (remote == nullptr) return void(half.is_linked() && stop(section, half, cause));
-  if (half.failure || half.settled()) return;
-  const std::optional<Time> deadline = peers_.wind_up(*remote->peer_transfer, cause);
+  if (half.failure || !remote->peer) return;
+  const std::optional<Time> deadline = remote->peer->wind_up(*remote->peer_transfer, cause);
   if (!deadline) return void(stop(section, half, cause));
+  flush_later(section, remote->peer);
   coordinator_.deadlines().clear(half);
   half.deadline = std::min(half.deadline, *deadline);
   coordinator_.deadlines().set(half);

@@ -53,6 +53,10 @@ class Transfers final : private Scheduler::Pairer {
   Failure plan(Section& section, TransferOperation& one, TransferOperation& other);
   /// For a half that has just entered, unless it has no need.
   void set_deadline(Section& section, TransferOperation& half);
+  /// Has the peer's frames sent once the lock is released.
+  void flush_later(Section& section, const transfer::PeerPtr& peer) const;
+  /// False if it is over there already.
+  bool abort_at_peer(Section& section, const PeerOperation& half, const Failure& cause) const;
   void take_ended(std::span<const transfer::PeerTransferPtr> ended);
 
   /// False if it is too late.
@@ -77,6 +81,7 @@ class Transfers final : private Scheduler::Pairer {
   alignas(cache_line) std::array<std::uint64_t, 5> bytes_moved_{};  ///< By `Route`.
   /// The devices, from and to, between which the log has said that copy kernels are missing.
   std::set<std::pair<std::size_t, std::size_t>> lacked_kernels_;
+  const transfer::Peer* flushed_by_caller_ = nullptr;  ///< Within one call.
   Time quiet_until_;  ///< One warning of a long wait speaks for all that fall due within a second.
   transfer::Coordinator coordinator_;
 };

@@ -6,6 +6,7 @@
 
 #include "base/binding.hpp"
 #include "base/log.hpp"
+#include "base/ownership.hpp"
 #include "base/thread.hpp"
 
 namespace peerlane::scheduler {
@@ -25,6 +26,7 @@ Operation& operation_of(device::Command* command) { return *static_cast<Operatio
 }  // namespace
 
 void Scheduler::Section::lock() {
+  HotLocks::taken(HotLock::scheduler);
   scheduler_.mutex_.lock();
   scheduler_.section_ = this;
   now_ = {};
@@ -36,6 +38,7 @@ void Scheduler::Section::unlock() noexcept {
   const bool cleans = extras_ || !released_.empty();
   if (cleans) ++scheduler_.cleaning_;
   scheduler_.mutex_.unlock();
+  HotLocks::released(HotLock::scheduler);
   if (!cleans) return;
 
   if (extras_) finish_extras();

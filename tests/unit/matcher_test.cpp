@@ -41,7 +41,7 @@ TEST_CASE("the matcher agrees with counting each side's halves") {
   }
 }
 
-TEST_CASE("an alarm warns after 30 seconds, and then goes off at the deadline") {
+TEST_CASE("a half is due for a warning after 30 seconds, and then at its deadline") {
   const pl::Time start{1h};
   std::array<Half, 3> halves;
   for (Half& half : halves) half.posted = start;
@@ -58,9 +58,9 @@ TEST_CASE("an alarm warns after 30 seconds, and then goes off at the deadline") 
   CHECK(next(5s) == std::pair(1L, true));
   CHECK(next(30s) == std::pair(0L, false));
   CHECK(next(30s) == std::pair(2L, false));
-  CHECK(deadlines.next() == start + 10min);
+  CHECK(deadlines.next_look() == start + 10min);
   CHECK(next(600s) == std::pair(0L, true));
-  CHECK(deadlines.next() == pl::never);
+  CHECK(deadlines.next_look() == pl::never);
 }
 
 }  // namespace

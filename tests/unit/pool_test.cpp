@@ -11,9 +11,9 @@ namespace {
 using peerlane::memory::Pool;
 using test::mib;
 
-Pool make_pool(std::uint64_t limit) {
-  return {pl::backend::open(std::vector<std::string>{"host"})[0], pl::backend::Space::device, limit,
-          256};
+Pool make_pool(std::uint64_t max_bytes) {
+  return {pl::backend::open(std::vector<std::string>{"host"})[0], pl::backend::Space::device,
+          max_bytes, 256};
 }
 
 TEST_CASE("blocks never overlap, and all come back") {

@@ -36,7 +36,7 @@ struct Pull {
 };
 
 /// This runtime's half of a transfer or a message with a peer. Its creator fills in the first group
-/// of members, and the hub's mutex guards the rest until it has ended.
+/// of members, and a peer's lock guards the rest until it has ended.
 struct PeerTransfer : Half, std::enable_shared_from_this<PeerTransfer> {
   /// Of a copy between its view and memory of its device.
   [[nodiscard]] backend::Ends ends() const {
@@ -54,7 +54,7 @@ struct PeerTransfer : Half, std::enable_shared_from_this<PeerTransfer> {
   device::DeviceServer* server = nullptr;
   /// Of a send: those that hold its view, by address. Empty unless they hold all of it.
   boost::container::small_vector<backend::SegmentName, 1> segments;
-  void* owner = nullptr;  ///< For `Hub::on_ended`.
+  void* owner = nullptr;  ///< For `PeerContext::on_ended`.
 
   Session* session = nullptr;        ///< Null once it is over.
   std::atomic<bool> is_over{false};  ///< The same, for any thread.

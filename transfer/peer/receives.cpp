@@ -25,9 +25,13 @@ Receives::Receives(Session& session)
       messages_(session.limits().failed_turns, session.own_account),
       deferred_(session.limits().failed_turns, session.own_account) {}
 
+bool Receives::is_caught_up() const noexcept {
+  return session_.state() == Session::State::connected;
+}
+
 bool Receives::is_awaited(const PeerTransfer& receive) const {
   return receive.is_message ? messages_.is_awaited(receive)
-                            : is_caught_up_ && transfers_.is_awaited(receive);
+                            : is_caught_up() && transfers_.is_awaited(receive);
 }
 
 void Receives::offer(const PeerTransferPtr& receive, const Failure& refusal) {
@@ -75,7 +79,7 @@ void Receives::abort(PeerTransfer& receive, const Failure& cause) {
 
 void Receives::forget(std::uint64_t id) {
   deferred_.forget(id);
-  if (!is_caught_up_) forgotten_.insert(id);
+  if (!is_caught_up()) forgotten_.insert(id);
   drop_failed_turns(id);
 }
 
@@ -94,7 +98,6 @@ void Receives::forget_all() {
 void Receives::lose(const Failure& cause) {
   for (const auto& [serial, offer] : offers_) transfers_.withdraw(*offer, cause);
   offers_.clear();
-  is_caught_up_ = false;
 }
 
 void Receives::restart() {
@@ -113,7 +116,7 @@ void Receives::resume(std::uint64_t last_repeated, std::uint64_t peers_pending_o
 
 void Receives::catch_up() {
   if (last_offered_ < last_repeated_) return;
-  is_caught_up_ = true;
+  session_.set_caught_up();
   forgotten_ = {};
   // No send of the peer's waits, so these meet failed turns or none.
   deferred_.drain([this](Half& receive, const Failure& failure) {
@@ -131,16 +134,16 @@ void Receives::take_next(const Frame& frame, std::string_view body) {
     forgotten_.erase(frame.first);  // What it repeats after this is newer.
     drop_failed_turns(frame.first);
     session_.send_frame({.type = Frame::Type::waiting, .serial = frame.serial});
-  } else if (!is_caught_up_ && forgotten_.contains(frame.first)) {
+  } else if (!is_caught_up() && forgotten_.contains(frame.first)) {
     send_refusal(frame.serial, session_.failure_in(frame, body), false);
   } else {
-    require_frame(is_caught_up_ || frame.error != 0, "a repeated send that has not failed");
+    require_frame(is_caught_up() || frame.error != 0, "a repeated send that has not failed");
     require_frame(peers_account_->turn_records <= max_peers_records_,
                   "more than {} records of failed turns", max_peers_records_);
     frame.type == Frame::Type::message ? take_message(frame, body) : take_offer(frame, body);
   }
   ++last_offered_;
-  if (!is_caught_up_) catch_up();
+  if (!is_caught_up()) catch_up();
 }
 
 void Receives::take_offer(const Frame& frame, std::string_view body) {

@@ -15,7 +15,7 @@
 namespace peerlane::transfer {
 
 /// The receiving side of a session: it pairs one peer's sends with this runtime's receives, keeps
-/// the turns of both, and holds that peer's messages. Guarded by the hub's mutex.
+/// the turns of both, and holds that peer's messages. Guarded by its peer's lock.
 class Receives {
  public:
   explicit Receives(Session& session);
@@ -61,7 +61,7 @@ class Receives {
   [[nodiscard]] std::uint64_t failed_turns() const noexcept {
     return transfers_.failed_turns(Side::receive) + deferred_.failed_turns(Side::receive);
   }
-  [[nodiscard]] std::size_t message_count() const noexcept { return kept_.size(); }
+  [[nodiscard]] bool has_messages() const noexcept { return !kept_.empty(); }
   /// Appends one entry for each id.
   void list_messages(std::uint64_t space, std::vector<WaitingMessages>& all) const;
 
@@ -86,7 +86,8 @@ class Receives {
   };
 
   Matcher& matcher_for(bool is_message) noexcept { return is_message ? messages_ : transfers_; }
-  Matcher& line_of_receives() noexcept { return is_caught_up_ ? transfers_ : deferred_; }
+  [[nodiscard]] bool is_caught_up() const noexcept;
+  Matcher& line_of_receives() noexcept { return is_caught_up() ? transfers_ : deferred_; }
   void drop_failed_turns(std::uint64_t id);
   void catch_up();
   void take_offer(const Frame& frame, std::string_view body);
@@ -103,8 +104,8 @@ class Receives {
   std::uint64_t max_peers_records_ = 0;
   std::uint64_t last_offered_ = 0;
   std::uint64_t last_repeated_ = 0;
-  bool is_caught_up_ = false;  ///< It is connected, and the peer has repeated all that it had to.
-  /// Ids that were forgotten while it was not. The peer may still repeat failures of them.
+  /// Ids that were forgotten before the session was `connected`. The peer may still repeat failures
+  /// of them.
   boost::unordered_flat_set<std::uint64_t> forgotten_;
   boost::unordered_flat_map<std::uint64_t, std::unique_ptr<Offer>> offers_;  ///< By serial.
   std::list<Message> kept_;

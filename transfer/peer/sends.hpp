@@ -11,7 +11,7 @@
 namespace peerlane::transfer {
 
 /// The sending side of a session: this runtime's sends and `send_message`s to one peer. Guarded by
-/// the hub's mutex.
+/// its peer's lock.
 ///
 /// Whatever takes or drops a turn has a serial, and is remembered until it is answered. After a
 /// loss, the next connection repeats what the peer has not taken, so no turn goes missing.

@@ -16,16 +16,20 @@ struct RelayedFailure final : Error {
   std::string first_cause;
 };
 
-/// Whether it counts in `Hub::draining`.
+/// Whether it counts in `under_way`.
 bool drains(const PeerTransfer& half) { return half.is_ready && half.is_cleared; }
 
 }  // namespace
 
-Session::Session(Hub& hub, std::string peer, std::uint64_t incarnation_before)
-    : hub_(hub), peer_(std::move(peer)), incarnation_(incarnation_before) {}
+Session::Session(std::string name, std::string peer, const Limits& limits,
+                 std::uint64_t incarnation_before)
+    : name_(std::move(name)),
+      peer_(std::move(peer)),
+      limits_(limits),
+      incarnation_(incarnation_before) {}
 
 void Session::send_frame(Frame frame, std::string_view body) {
-  if (!is_connected_) return;
+  if (!is_connected()) return;
   frame.length = static_cast<std::uint32_t>(body.size());
   outbox.append(frame.text()).append(body);
 }
@@ -36,7 +40,7 @@ void Session::send_failure(Frame frame, const Failure& cause) {
   if (const auto* const relayed = dynamic_cast<const RelayedFailure*>(cause.get())) {
     text = relayed->first_cause;
   } else if (cause->code() == Errc::dependency_failed) {
-    text = fmt::format("on {}, {}", hub_.name, text);
+    text = fmt::format("on {}, {}", name_, text);
   }
   send_frame(frame, std::string_view(text).substr(0, Frame::longest_text));
 }
@@ -82,7 +86,7 @@ Time Session::give_up_to(Time time, const Failure& cause) {
 
 // A sender learns of its pairing a round trip late, so only the peer can tell.
 bool Session::wind_up(PeerTransfer& half, const Failure& cause) {
-  if (!is_connected_ || (half.side == Side::receive && !half.is_paired)) return false;
+  if (!is_connected() || (half.side == Side::receive && !half.is_paired)) return false;
   half.closing = cause;
   if (!half.is_paired && !half.is_message) sends.withdraw_if_unpaired(half);
   return true;
@@ -109,7 +113,7 @@ void Session::connect(const Resumption& other, std::uint64_t token, bool shares_
   if (!resumes && (is_confirmed_ || id_ == 0)) ++incarnation_;
   if (!resumes) id_ = token;
   is_confirmed_ = resumes;
-  is_connected_ = true;
+  state_ = State::resuming;
   shares_sources_ = shares_sources;
   receives.resume(resumes || other.session == 0 ? other.last_sent : 0, other.pending_operations);
   sends.resume(resumes ? other.last_offered : 0, other.failed_turns);
@@ -118,35 +122,34 @@ void Session::connect(const Resumption& other, std::uint64_t token, bool shares_
 void Session::disconnect(const Failure& cause) {
   abort_all(cause);
   receives.lose(cause);
-  is_connected_ = false;
+  state_ = State::disconnected;
   outbox = std::string();
   cleared.clear();
   undecided.clear();
 }
 
-void Session::handle(const Frame& frame, std::string_view body) {
+bool Session::handle(const Frame& frame, std::string_view body) {
   is_confirmed_ = true;
   switch (frame.type) {
-    case Type::heartbeat: return;
+    case Type::heartbeat: break;
     case Type::offer:
     case Type::message:
-    case Type::forget: return receives.take_next(frame, body);
+    case Type::forget: receives.take_next(frame, body); break;
     case Type::waiting:
     case Type::paired:
     case Type::ready:
     case Type::done:
-    case Type::refuse: return sends.take_answer(frame, body);
-    case Type::withdraw: return receives.take_withdrawal(frame, body);
+    case Type::refuse: sends.take_answer(frame, body); break;
+    case Type::withdraw: receives.take_withdrawal(frame, body); break;
     case Type::set:
-    case Type::source: return receives.take_source(frame, body);
-    case Type::pulled: return sends.take_pulled(frame);
-    case Type::held: return receives.take_held(frame);
-    case Type::ask_turns: return receives.send_turns(frame.kind != 0, frame.first);
-    case Type::turns: return sends.take_turns(frame);
-    default:
-      require_frame(frame.type >= Frame::first_optional, "a frame of type {}",
-                    static_cast<int>(frame.type));
+    case Type::source: receives.take_source(frame, body); break;
+    case Type::pulled: sends.take_pulled(frame); break;
+    case Type::held: receives.take_held(frame); break;
+    case Type::ask_turns: receives.send_turns(frame.kind != 0, frame.first); break;
+    case Type::turns: sends.take_turns(frame); break;
+    default: return false;
   }
+  return true;
 }
 
 void Session::open(const PeerTransferPtr& half) {
@@ -180,23 +183,16 @@ void Session::set_cleared(PeerTransfer& half) {
 
 void Session::begin(PeerTransfer& half) {
   ++draining_;
-  ++hub_.draining;
   if (half.side == Side::send) cleared.push_back(half.shared_from_this());
   if (half.side == Side::receive && shares_sources_) undecided.push_back(half.shared_from_this());
 }
 
 void Session::end(PeerTransfer& half, const Failure& outcome) {
-  const PeerTransferPtr kept = half.shared_from_this();
-  if (drains(half)) {
-    --draining_;
-    --hub_.draining;
-  }
+  if (drains(half)) --draining_;
   half.session = nullptr;
   half.is_over.store(true, std::memory_order_relaxed);
-  if (half.copies_under_way > 0) half.server->drop_abandoned();
   half.outcome = outcome;
-  open_.erase(kept);
-  hub_.finish_if_quiet(half);
+  open_.erase(ended.emplace_back(half.shared_from_this()));
 }
 
 }  // namespace peerlane::transfer

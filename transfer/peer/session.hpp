@@ -1,26 +1,35 @@
 #pragma once
 
+#include <peerlane/limits.hpp>
+
 #include <boost/unordered/unordered_flat_set.hpp>
 #include <set>
 #include <string>
 #include <vector>
 
-#include "transfer/peer/hub.hpp"
 #include "transfer/peer/receives.hpp"
 #include "transfer/peer/sends.hpp"
 
 namespace peerlane::transfer {
 
-/// The pairing with one peer, across all connections with it. It knows no socket and moves no data.
-/// Guarded by the hub's mutex.
+/// The pairing with one peer, across all connections with it. It is a state machine: calls and
+/// frames go in, and frames and lists of transfers to act on come out. It has no lock, thread or
+/// socket, and moves no data.
 ///
 /// A send is offered to the other side at its call. The receiving side alone pairs halves and keeps
 /// turns, so the two can never disagree. They count from zero only if one of them no longer has the
 /// session: it has restarted.
 class Session {
  public:
-  /// The peer's first incarnation is the one after `incarnation_before`.
-  Session(Hub& hub, std::string peer, std::uint64_t incarnation_before = 0);
+  enum class State {
+    disconnected,  ///< New halves wait for the next connection.
+    resuming,      ///< The peer is repeating what the last one lost. New receives still wait.
+    connected,
+  };
+
+  /// `name` is this side's. The peer's first incarnation is the one after `incarnation_before`.
+  Session(std::string name, std::string peer, const Limits& limits,
+          std::uint64_t incarnation_before = 0);
   Session(const Session&) = delete;
   Session& operator=(const Session&) = delete;
   ~Session() = default;
@@ -46,14 +55,15 @@ class Session {
   void connect(const Resumption& other, std::uint64_t token, bool shares_sources);
   /// Ends all halves, which keep their turns.
   void disconnect(const Failure& cause);
-  /// Any frame that is about pairing. Throws `peer_lost` if it breaks the protocol.
-  void handle(const Frame& frame, std::string_view body);
+  /// False unless the frame is about pairing. Throws `peer_lost` if it breaks the protocol.
+  bool handle(const Frame& frame, std::string_view body);
   /// These do nothing without a connection.
   void send_frame(Frame frame, std::string_view body = {});
   void send_failure(Frame frame, const Failure& cause);
 
   // For its two sides.
   [[nodiscard]] Failure failure_in(const Frame& frame, std::string_view body) const;
+  void set_caught_up() noexcept { state_ = State::connected; }
   void open(const PeerTransferPtr& half);
   void set_paired(PeerTransfer& half) const;
   void set_choice(PeerTransfer& half, const RouteChoice& choice);
@@ -62,12 +72,15 @@ class Session {
   void end(PeerTransfer& half, const Failure& outcome);
 
   [[nodiscard]] const std::string& peer() const noexcept { return peer_; }
-  [[nodiscard]] const Limits& limits() const noexcept { return hub_.limits; }
-  [[nodiscard]] bool is_connected() const noexcept { return is_connected_; }
+  [[nodiscard]] const Limits& limits() const noexcept { return limits_; }
+  [[nodiscard]] bool is_connected() const noexcept { return state_ != State::disconnected; }
+  [[nodiscard]] State state() const noexcept { return state_; }
   [[nodiscard]] bool shares_sources() const noexcept { return shares_sources_; }
   /// 0 before the first connection.
   [[nodiscard]] std::uint64_t incarnation() const noexcept { return id_ != 0 ? incarnation_ : 0; }
   [[nodiscard]] bool is_idle() const noexcept { return open_.empty(); }
+  /// How many transfers are ready on both sides.
+  [[nodiscard]] std::uint64_t under_way() const noexcept { return draining_; }
   /// Whether a half may soon end without a further call on either side.
   [[nodiscard]] bool is_draining() const noexcept { return draining_ > 0 || sends.awaits_answer(); }
   [[nodiscard]] std::uint64_t failed_turns() const noexcept {
@@ -80,16 +93,19 @@ class Session {
   std::vector<PeerTransferPtr> cleared;
   /// And receives that are ready, and paired, for a route.
   std::vector<PeerTransferPtr> undecided;
+  /// Halves that are over. The session's owner takes them.
+  std::vector<PeerTransferPtr> ended;
 
  private:
   void begin(PeerTransfer& half);
 
-  Hub& hub_;
+  const std::string name_;
   const std::string peer_;
+  const Limits limits_;
+  State state_ = State::disconnected;
   std::uint64_t id_ = 0;
   bool is_confirmed_ = false;  ///< The peer is known to have had this `id_`.
   std::uint64_t incarnation_;
-  bool is_connected_ = false;
   bool shares_sources_ = false;
   std::uint64_t draining_ = 0;
   std::set<std::tuple<Side, std::size_t, const char*>> logged_;  ///< Fallbacks, by device.

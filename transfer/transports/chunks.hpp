@@ -15,8 +15,8 @@ inline std::uint64_t chunk_at(const PeerTransfer& half, std::uint64_t offset,
   return std::min(chunk_bytes, half.view.size() - offset);
 }
 
-/// Lets `sends` take turns, a chunk each, while `has_room(bytes)`; `start(send, offset, bytes)`
-/// begins one.
+/// Gives each of `sends` a chunk, and then the next, while `has_room(bytes)`; `start(send, offset,
+/// bytes)` begins one.
 template <class HasRoom, class Start>
 void round_robin(std::deque<PeerTransferPtr>& sends, std::uint64_t chunk_bytes, HasRoom has_room,
                  Start start) {

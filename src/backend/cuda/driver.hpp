@@ -8,6 +8,7 @@
 
 #include "backend/cuda/symbols.hpp"
 #include "base/failure.hpp"
+#include "base/ownership.hpp"
 
 namespace peerlane::backend::cuda {
 
@@ -80,5 +81,6 @@ void in_scope_if_possible(CUcontext context, Action action) noexcept {
 }  // namespace peerlane::backend::cuda
 
 /// Calls a driver function, and throws its failure.
-#define PEERLANE_CU(name, ...) \
-  ::peerlane::backend::cuda::check(::peerlane::backend::cuda::driver().name(__VA_ARGS__), #name)
+#define PEERLANE_CU(name, ...)                 \
+  (assert(::peerlane::HotLocks::holds_none()), \
+   ::peerlane::backend::cuda::check(::peerlane::backend::cuda::driver().name(__VA_ARGS__), #name))

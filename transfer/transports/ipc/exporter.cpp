@@ -49,7 +49,7 @@ void Exporter::give_device(const Frame& ask, const PeerTransfer& send,
     return session_.send_frame({.type = Frame::Type::give, .serial = ask.second}, gpu);
   export_later(
       ask, gpu,
-      [&context, &threads = *hub_.ipc] {
+      [&context, &threads = threads_] {
         std::shared_ptr<backend::Segment> segment = context.make_segment(min_segment);
         if (segment)
           threads.with_late_end(std::make_shared<Probe>(context))->write(segment->extent().begin);
@@ -65,7 +65,7 @@ void Exporter::give_segment(const Frame& ask, const PeerTransfer& send) {
   const backend::Segments& segments = send.server->context().segments;
   const auto find = [&segments, name = *name] { return segments.find(name); };
   export_later(ask, {}, find, [this, find, id = name->id](const ExportReply& reply) {
-    const auto release = std::make_shared<net::Done>(carrier_.guarded([this, id](const Failure&) {
+    const auto release = std::make_shared<net::Done>(link_.guarded([this, id](const Failure&) {
       session_.send_frame({.type = Frame::Type::release, .first = id});
       releases_.erase(id);
     }));
@@ -80,15 +80,15 @@ void Exporter::give_segment(const Frame& ask, const PeerTransfer& send) {
 
 void Exporter::give_relay(const Frame& ask, const PeerTransfer& send) {
   const std::size_t device = send.device_index;
-  const std::uint64_t usual =
-      std::clamp(hub_.limits.staging_bytes / min_segment * min_segment, min_segment, largest_relay);
-  // Processes on one GPU take turns, and a turn costs far more than the copies in it.
+  const std::uint64_t usual = std::clamp(
+      session_.limits().staging_bytes / min_segment * min_segment, min_segment, largest_relay);
+  // Processes on one GPU get time slices, and a switch costs far more than the copies in it.
   const std::uint64_t wanted =
       shared_gpus_.contains(device) ? std::min(4 * usual, largest_relay) : usual;
-  // Two devices of the receiver's may ask at once, and the mapper takes them in turn.
+  // Two devices of the receiver's may ask at once, and the mapper takes one at a time.
   export_later(
       ask, {},
-      [&context = send.server->context(), &threads = *hub_.ipc, usual, wanted,
+      [&context = send.server->context(), &threads = threads_, usual, wanted,
        &made = made_[device]] {
         std::shared_ptr<backend::Segment> segment = made.lock();
         if (segment) return segment;
@@ -110,12 +110,12 @@ void Exporter::export_later(const Frame& ask, std::string body,
                             std::function<void(const ExportReply&)> keep) {
   ++jobs_;
   const auto reply = std::make_shared<ExportReply>();
-  net::Done give = carrier_.guarded(
+  net::Done give = link_.guarded(
       [this, ask, reply, body = std::move(body), keep = std::move(keep)](const Failure& failure) {
         --jobs_;
         const Failure refusal = failure ? failure : attempt([&] {
           keep(*reply);
-          if (!socket_.send(ask.second, &reply->memory.file))
+          if (!link_.side_socket()->send(ask.second, &reply->memory.file))
             raise(Errc::resource_limit, "a descriptor could not be passed; check `ulimit -n`");
         });
         if (refusal) return refuse(ask, refusal);
@@ -126,8 +126,8 @@ void Exporter::export_later(const Frame& ask, std::string body,
                              .second = reply->memory.bytes},
                             body);
       });
-  hub_.ipc->mapper.post(
-      [&threads = *hub_.ipc, reply, find = std::move(find), give = std::move(give)] {
+  threads_.mapper.post(
+      [&threads = threads_, reply, find = std::move(find), give = std::move(give)] {
         give(attempt([&] {
           std::shared_ptr<backend::Segment> segment = find();
           if (!segment) raise(Errc::unavailable, "the device has no such memory to export");
@@ -187,7 +187,7 @@ void Exporter::start_chunk(Relay& relay, Track& track, const PeerTransferPtr& se
   const Selection from = send->view.part(offset, bytes);
   send->server->move(
       {to, from, send->ends(), send->server->copier.plan(to, from, send->ends()), &send->is_over,
-       carrier_.tracked(send, [this, &track, kept = relay.segment, send, offset, place] {
+       link_.tracked(send, [this, &track, kept = relay.segment, send, offset, place] {
          if (send->session == nullptr) return void(track.free(place));
          session_.send_frame({.type = Frame::Type::relayed,
                               .serial = send->serial,

@@ -5,7 +5,8 @@
 #include <memory>
 #include <set>
 
-#include "transfer/peer/carrier.hpp"
+#include "transfer/peer/transport.hpp"
+#include "transfer/transports/ipc/threads.hpp"
 
 namespace peerlane::transfer {
 
@@ -18,11 +19,10 @@ inline std::uint64_t relay_chunk_bytes(std::uint64_t relay_bytes) {
 }
 
 /// The sending side of `ipc` on one connection. It gives what the receiver asks for, and copies
-/// what cannot be exported to where that can pull it. Guarded by the hub's mutex.
+/// what cannot be exported to where that can pull it. Guarded by its peer's lock.
 class Exporter {
  public:
-  Exporter(Hub& hub, Carrier& carrier, Session& session, net::SideSocket& socket)
-      : hub_(hub), carrier_(carrier), session_(session), socket_(socket) {}
+  Exporter(Link& link, IpcThreads& threads) : link_(link), threads_(threads) {}
 
   void take_ask(const Frame& frame, std::string_view body);
   void take_drained(const Frame& frame, std::string_view body);
@@ -67,7 +67,7 @@ class Exporter {
   void give_device(const Frame& ask, const PeerTransfer& send, std::string_view receivers_gpu);
   void give_segment(const Frame& ask, const PeerTransfer& send);
   void give_relay(const Frame& ask, const PeerTransfer& send);
-  /// Exports what `find` returns, off the mutex; then calls `keep` under it, which may still throw.
+  /// Exports what `find` returns, off the lock; then calls `keep` under it, which may still throw.
   void export_later(const Frame& ask, std::string body,
                     std::function<std::shared_ptr<backend::Segment>()> find,
                     std::function<void(const ExportReply&)> keep);
@@ -75,10 +75,9 @@ class Exporter {
   void start_chunk(Relay& relay, Track& track, const PeerTransferPtr& send, std::uint64_t offset,
                    std::uint64_t bytes);
 
-  Hub& hub_;
-  Carrier& carrier_;
-  Session& session_;
-  net::SideSocket& socket_;
+  Link& link_;
+  IpcThreads& threads_;
+  Session& session_ = link_.session;
   std::map<std::size_t, Relay> relays_;                          ///< By device.
   std::map<std::size_t, std::weak_ptr<backend::Segment>> made_;  ///< Its values are the mapper's.
   /// For each segment that it has given, what tells the peer to let go of it.

@@ -62,19 +62,19 @@ ImportPtr Imports::need(const PeerTransferPtr& receive, Frame::Ask kind, std::ui
   if (import) {
     if (recency != nullptr) recency->splice(recency->end(), *recency, *import->recency);
   } else {
-    const std::uint64_t limit = hub_.limits.ipc_mappings;
+    const std::uint64_t limit = session_.limits().ipc_mappings;
     // A quarter of the limit is left for those that are still being unmapped.
     const std::uint64_t max_kept = kind == Frame::Ask::segment ? limit - limit / 4 : max_layouts;
     if (recency != nullptr && recency->size() >= max_kept) drop(cache_.find(recency->front()));
     if (kind == Frame::Ask::segment && static_cast<std::uint64_t>(mapped_.use_count()) > limit)
       return {};
-    import = cache_[key] = hub_.ipc->with_late_end(std::make_shared<Import>(key));
+    import = cache_[key] = threads_.with_late_end(std::make_shared<Import>(key));
     if (recency != nullptr) import->recency = recency->insert(recency->end(), key);
     if (kind == Frame::Ask::segment) {
-      ++hub_.ipc->mappings;
+      ++threads_.mappings;
       // The users of `mapped_` are the mappings that count against the limit.
       const auto uncount = [own = mapped_](auto* all) { --*all; };
-      import->count = {&hub_.ipc->mappings, uncount};
+      import->count = {&threads_.mappings, uncount};
     }
     unasked_.push_back(import);
   }
@@ -127,7 +127,8 @@ void Imports::take_reply(const Frame& frame, std::string_view body) {
   if (kind_of(*import) == Frame::Ask::layout) {
     import->layout.emplace(body);
     if (import->recency) layout_bytes_ += import->layout->bytes();
-    while (layout_bytes_ > hub_.limits.view_table_bytes / 64) drop(cache_.find(layouts_.front()));
+    while (layout_bytes_ > session_.limits().view_table_bytes / 64)
+      drop(cache_.find(layouts_.front()));
     return settle(import, {});
   }
   if (kind_of(*import) == Frame::Ask::device) {
@@ -144,17 +145,17 @@ void Imports::map_later(const ImportPtr& import, const Frame& reply, std::string
                 "a segment of {} bytes", reply.second);
   ++mapping_;
   const auto memory = std::make_shared<backend::Export>(
-      backend::Export{socket_.take(reply.serial), reply.first, reply.second});
+      backend::Export{link_.side_socket()->take(reply.serial), reply.first, reply.second});
   const auto obstacle = std::make_shared<std::optional<RouteReason>>();
-  net::Done done = carrier_.guarded([this, import, obstacle](const Failure& failure) {
+  net::Done done = link_.guarded([this, import, obstacle](const Failure& failure) {
     --mapping_;
     if (failure)
       log::info(
           fmt::format("cannot map memory of {}: {}", quote(session_.peer()), failure->what()));
     settle(import, failure ? why_refused(*import) : *obstacle);
   });
-  hub_.ipc->mapper.post([&threads = *hub_.ipc, &server = *import->asker->server, import, memory,
-                         obstacle, gpu = std::string(gpu), done = std::move(done)] {
+  threads_.mapper.post([&threads = threads_, &server = *import->asker->server, import, memory,
+                        obstacle, gpu = std::string(gpu), done = std::move(done)] {
     const Failure failure = attempt([&] {
       if (!memory->file) raise(Errc::resource_limit, "its descriptor was lost; check `ulimit -n`");
       if (import->is_across) {

@@ -7,8 +7,9 @@
 #include <memory>
 #include <tuple>
 
-#include "transfer/peer/carrier.hpp"
+#include "transfer/peer/transport.hpp"
 #include "transfer/transports/ipc/layout.hpp"
+#include "transfer/transports/ipc/threads.hpp"
 
 namespace peerlane::transfer {
 
@@ -38,17 +39,12 @@ struct Import {
 using ImportPtr = std::shared_ptr<Import>;
 
 /// Asks the sender for its devices, segments, layouts and relays, maps them, and keeps those that
-/// were used last. Guarded by the hub's mutex.
+/// were used last. Guarded by its peer's lock.
 class Imports {
  public:
   /// `resume` is called for a receive once all that it has needed has come, or been refused.
-  Imports(Hub& hub, Carrier& carrier, Session& session, net::SideSocket& socket,
-          std::function<void(const PeerTransferPtr&)> resume)
-      : hub_(hub),
-        carrier_(carrier),
-        session_(session),
-        socket_(socket),
-        resume_(std::move(resume)) {}
+  Imports(Link& link, IpcThreads& threads, std::function<void(const PeerTransferPtr&)> resume)
+      : link_(link), threads_(threads), resume_(std::move(resume)) {}
 
   /// Counts in the receive's `pull.awaited` until it is there. Null for a segment past the limit.
   ImportPtr need(const PeerTransferPtr& receive, Frame::Ask kind, std::uint64_t id);
@@ -66,10 +62,9 @@ class Imports {
   std::list<Import::Key>* recency_of(Frame::Ask kind) noexcept;
   Cache::iterator drop(Cache::iterator entry);
 
-  Hub& hub_;
-  Carrier& carrier_;
-  Session& session_;
-  net::SideSocket& socket_;
+  Link& link_;
+  IpcThreads& threads_;
+  Session& session_ = link_.session;
   const std::function<void(const PeerTransferPtr&)> resume_;
 
   Cache cache_;

@@ -11,7 +11,7 @@ void Puller::advance(const PeerTransferPtr& receive) {
   const std::uint8_t device = receive->source.device;
   if (!pull.device) pull.device = imports_.need(receive, Frame::Ask::device, device);
   if (pull.awaited > 0) return;
-  if (pull.device->obstacle) return carrier_.fall_back(receive, *pull.device->obstacle);
+  if (pull.device->obstacle) return link_.decline(Route::ipc, receive, *pull.device->obstacle);
   const RouteReason mapped =
       pull.device->is_across ? RouteReason::mapped_across : RouteReason::mapped;
   if (receive->view.size() == 0) {
@@ -23,7 +23,7 @@ void Puller::advance(const PeerTransferPtr& receive) {
     device::Move move = plan(*receive, receive->view, std::move(*from));
     if (!receive->server->copier.check(move.plan)) {
       receive->mover = move.plan.shared_runs > 0 ? Mover::kernel : move.plan.mover;
-      move.done = carrier_.tracked(receive, [this, half = receive.get()] {
+      move.done = link_.tracked(receive, [this, half = receive.get()] {
         if (half->session != nullptr) session_.receives.pulled(*half);
       });
       receive->server->move(std::move(move));
@@ -37,7 +37,7 @@ void Puller::advance(const PeerTransferPtr& receive) {
   pull.segments.clear();
   if (!pull.relay) pull.relay = imports_.need(receive, Frame::Ask::relay, device);
   if (pull.awaited > 0) return;
-  pull.relay->obstacle ? carrier_.fall_back(receive, *pull.relay->obstacle)
+  pull.relay->obstacle ? link_.decline(Route::ipc, receive, *pull.relay->obstacle)
                        : session_.receives.go(*receive, *pull.relayed);
 }
 
@@ -102,7 +102,7 @@ void Puller::take_relayed(const Frame& frame, std::string_view body) {
   note_arrival(*receive, frame.first, bytes, chunk_bytes);
   device::Move move =
       plan(*receive, receive->view.part(frame.first, bytes), part_of({relay}, frame.second, bytes));
-  move.done = carrier_.tracked(receive, [this, half = receive.get(), drained] {
+  move.done = link_.tracked(receive, [this, half = receive.get(), drained] {
     drained();
     if (completes(*half)) session_.receives.pulled(*half);
   });

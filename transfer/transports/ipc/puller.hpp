@@ -5,14 +5,12 @@
 namespace peerlane::transfer {
 
 /// The receiving side of `ipc` on one connection: it finds each receive's route, and copies its
-/// bytes. Guarded by the hub's mutex.
+/// bytes. Guarded by its peer's lock.
 class Puller {
  public:
-  Puller(Hub& hub, Carrier& carrier, Session& session, net::SideSocket& socket)
-      : carrier_(carrier),
-        session_(session),
-        imports_(hub, carrier, session, socket,
-                 [this](const PeerTransferPtr& each) { advance(each); }) {}
+  Puller(Link& link, IpcThreads& threads)
+      : link_(link),
+        imports_(link, threads, [this](const PeerTransferPtr& each) { advance(each); }) {}
 
   /// For a receive that is ready on both sides. It goes as far as it can, and is called again once
   /// what it has asked for has come.
@@ -25,8 +23,8 @@ class Puller {
   std::optional<Selection> find_source(const PeerTransferPtr& receive);
   static device::Move plan(const PeerTransfer& receive, Selection to, Selection from);
 
-  Carrier& carrier_;
-  Session& session_;
+  Link& link_;
+  Session& session_ = link_.session;
   Imports imports_;
 };
 

@@ -37,6 +37,7 @@ void Stager::move(Place from, Place to, device::Done done) {
 }
 
 void Stager::pump() {
+  assert(thread_.is_this_one());
   while (!waiting_.empty()) {
     const std::shared_ptr<Move> move = waiting_.front();
     Address slot = 0;

@@ -5,6 +5,7 @@
 #include <memory>
 #include <vector>
 
+#include "base/ownership.hpp"
 #include "device/device_server.hpp"
 
 namespace peerlane::transfer {
@@ -59,6 +60,7 @@ class Stager {
   void finish(const Chunk& chunk, const Failure& failure);
   void copy(const Place& place, device::Direction direction, const Chunk& chunk, device::Done done);
 
+  OwningThread thread_;
   device::DeviceServer& home_;
   const std::uint64_t slot_bytes_;
   const std::uint64_t slot_limit_;

@@ -1,4 +1,4 @@
-#include "transfer/transports/ipc/threads.hpp"
+#include "transfer/peer/channel_poller.hpp"
 
 #include <poll.h>
 #include <sys/eventfd.h>
@@ -16,7 +16,7 @@ namespace {
 constexpr std::uint64_t max_gathered = 24;
 
 void let_gather(std::uint64_t under_way) {
-  if (under_way < Poller::flood) return;
+  if (under_way < ChannelPoller::flood) return;
   const std::chrono::microseconds span(std::min(under_way, max_gathered));
   for (Spinner spinner; spinner.pause() < span;) {
   }
@@ -24,38 +24,38 @@ void let_gather(std::uint64_t under_way) {
 
 }  // namespace
 
-Poller::Poller() : bell_(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) {
+ChannelPoller::ChannelPoller() : bell_(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) {
   if (!bell_) raise(Errc::resource_limit, "no descriptor is free; raise `ulimit -n`");
   thread_ = start_thread("pl-ipc", [this] { run(); });
 }
 
 template <class Change>
-void Poller::change(Change apply) {
+void ChannelPoller::change(Change apply) {
   const std::lock_guard lock(mutex_);
   apply();
   changed_ = true;
   wake();
 }
 
-void Poller::wake() { eventfd_write(bell_.get(), 1); }
+void ChannelPoller::wake() { eventfd_write(bell_.get(), 1); }
 
-void Poller::stop() {
+void ChannelPoller::stop() {
   if (!thread_.joinable()) return;
   change([&] { stopping_ = true; });
   thread_.join();
 }
 
-void Poller::add(net::Channel& channel, Serve serve) {
+void ChannelPoller::add(net::Channel& channel, Serve serve) {
   change([&] { entries_.push_back({&channel, std::move(serve)}); });
 }
 
-void Poller::remove(const net::Channel& channel) {
+void ChannelPoller::remove(const net::Channel& channel) {
   change([&] {
     std::erase_if(entries_, [&](const Entry& entry) { return entry.channel == &channel; });
   });
 }
 
-void Poller::run() {
+void ChannelPoller::run() {
   std::vector<Entry> entries;
   for (Spinner spinner;;) {
     if (changed_ && changed_.exchange(false)) {
@@ -68,7 +68,7 @@ void Poller::run() {
     std::uint64_t under_way = 0;
     for (const Entry& entry : entries) {
       if (entry.channel->is_tended() || !entry.channel->has_news()) continue;
-      under_way = entry.serve(false).under_way;
+      under_way += entry.serve(false).under_way;
       had_news = true;
     }
     let_gather(under_way);
@@ -78,7 +78,7 @@ void Poller::run() {
   }
 }
 
-void Poller::sleep(std::vector<Entry>& entries) {
+void ChannelPoller::sleep(std::vector<Entry>& entries) {
   std::vector<pollfd> watched{{bell_.get(), POLLIN, 0}};
   bool has_news = false;
   for (const Entry& entry : entries) {

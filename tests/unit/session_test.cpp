@@ -1,0 +1,200 @@
+// Two sessions against each other, with no socket, thread or sleep. Whatever can happen next
+// happens in a random order: calls, cancels, single frames, a cut that each side notices in its own
+// time, and a new connection.
+#include "transfer/peer/session.hpp"
+
+#include <deque>
+#include <map>
+#include <random>
+
+#include "tests/support/checks.hpp"
+
+namespace {
+
+using pl::transfer::Frame;
+using pl::transfer::PeerTransfer;
+using pl::transfer::PeerTransferPtr;
+using pl::transfer::Session;
+
+class TwoSessions {
+ public:
+  explicit TwoSessions(unsigned seed) : random_(seed) { reconnect(); }
+
+  void step() {
+    const std::size_t side = random_() % 2;
+    const auto choice = random_() % 100;
+    if (choice < 15) {
+      post(side, random_() % ids);
+    } else if (choice < 35) {
+      if (const PeerTransferPtr half = some_open(side); half && !half->is_ready)
+        ends_[side].session.ready(*half);
+    } else if (choice < 37) {
+      if (const PeerTransferPtr half = some_open(side))
+        ends_[side].session.abort(*half, cancelled_);
+    } else if (choice < 38) {
+      notice_cut(side);
+    } else if (choice < 42) {
+      reconnect();
+    } else {
+      deliver(side);
+    }
+    act(side);
+  }
+
+  /// Gives every half its partner, on a link that holds.
+  void finish() {
+    if (is_cut_) {
+      for (const std::size_t side : {sender, receiver}) notice_cut(side);
+      reconnect();
+    }
+    for (std::uint64_t id = 0; id < ids; ++id) {
+      const std::size_t count =
+          std::max(ends_[sender].halves[id].size(), ends_[receiver].halves[id].size()) + 1;
+      for (const std::size_t side : {sender, receiver}) {
+        while (ends_[side].halves[id].size() < count) post(side, id);
+        for (const PeerTransferPtr& half : ends_[side].halves[id]) {
+          if (half->session != nullptr && !half->is_ready) ends_[side].session.ready(*half);
+        }
+        act(side);
+      }
+    }
+    while (deliver(sender) || deliver(receiver)) {
+      for (const std::size_t side : {sender, receiver}) act(side);
+    }
+  }
+
+  /// Returns how many pairs have failed.
+  unsigned check() {
+    unsigned failed = 0;
+    for (std::uint64_t id = 0; id < ids; ++id) {
+      const auto& sends = ends_[sender].halves[id];
+      const auto& receives = ends_[receiver].halves[id];
+      for (std::size_t turn = 0; turn < sends.size(); ++turn) {
+        REQUIRE((endings_[sends[turn].get()] == 1 && endings_[receives[turn].get()] == 1));
+        if (!receives[turn]->outcome) REQUIRE(sources_[receives[turn].get()] == sends[turn].get());
+        if (!sends[turn]->outcome) REQUIRE_FALSE(receives[turn]->outcome);
+        failed += receives[turn]->outcome ? 1U : 0U;
+      }
+      REQUIRE_FALSE(sends.back()->outcome);
+    }
+    for (const End& end : ends_) {
+      REQUIRE((end.session.is_idle() && end.session.failed_turns() == 0));
+      REQUIRE((end.session.state() == Session::State::connected && end.session.incarnation() == 1));
+    }
+    return failed;
+  }
+
+ private:
+  static constexpr std::size_t sender = 0;
+  static constexpr std::size_t receiver = 1;
+  static constexpr std::uint64_t ids = 2;
+
+  struct InFlight {
+    Frame frame;
+    std::string body{};
+    const PeerTransfer* data_of = nullptr;
+  };
+  struct End {
+    Session session;
+    std::array<std::vector<PeerTransferPtr>, ids> halves{};
+    std::deque<InFlight> inbox{};
+  };
+
+  void post(std::size_t side, std::uint64_t id) {
+    const PeerTransferPtr half =
+        ends_[side].halves[id].emplace_back(std::make_shared<PeerTransfer>());
+    half->side = side == sender ? pl::Side::send : pl::Side::receive;
+    half->id = id;
+    half->posted = pl::Time(std::chrono::seconds(++calls_));
+    ends_[side].session.offer(half, {});
+  }
+
+  PeerTransferPtr some_open(std::size_t side) {
+    std::vector<PeerTransferPtr> open;
+    std::ranges::copy_if(ends_[side].halves[random_() % ids], std::back_inserter(open),
+                         [](const auto& half) { return half->session != nullptr; });
+    return open.empty() ? nullptr : open[random_() % open.size()];
+  }
+
+  /// Does what a connection and its transport would with the session's output.
+  void act(std::size_t side) {
+    Session& session = ends_[side].session;
+    std::deque<InFlight>& wire = ends_[1 - side].inbox;
+    for (const PeerTransferPtr& receive : std::exchange(session.undecided, {})) {
+      if (receive->session != nullptr)
+        session.receives.go(*receive, pl::transfer::RouteReason::behind_tcp);
+    }
+    const std::string outbox = std::exchange(session.outbox, {});
+    for (std::size_t at = 0; at < outbox.size() && !is_cut_;) {
+      Frame frame;
+      at += outbox.copy(frame.bytes().data(), sizeof frame, at);
+      wire.push_back({frame, outbox.substr(at, frame.length)});
+      at += frame.length;
+    }
+    for (const PeerTransferPtr& send : std::exchange(session.cleared, {})) {
+      send->chunks = 1;
+      if (!is_cut_)
+        wire.push_back({{.type = Frame::Type::data, .serial = send->serial}, {}, send.get()});
+    }
+    for (const PeerTransferPtr& half : std::exchange(session.ended, {})) ++endings_[half.get()];
+  }
+
+  bool deliver(std::size_t side) {
+    End& end = ends_[side];
+    if (end.inbox.empty()) return false;
+    const InFlight next = std::move(end.inbox.front());
+    end.inbox.pop_front();
+    if (next.data_of == nullptr) {
+      REQUIRE(end.session.handle(next.frame, next.body));
+    } else if (const auto receive =
+                   end.session.receives.receive_of(next.frame.serial, pl::Route::tcp)) {
+      sources_[receive.get()] = next.data_of;
+      end.session.receives.landed(*receive);
+    }
+    return true;
+  }
+
+  /// The other side may still read what was sent before.
+  void notice_cut(std::size_t side) {
+    is_cut_ = true;
+    ends_[side].inbox.clear();
+    if (ends_[side].session.is_connected()) ends_[side].session.disconnect(lost_);
+    act(side);
+  }
+
+  void reconnect() {
+    if (std::ranges::any_of(ends_, [](const End& end) { return end.session.is_connected(); }))
+      return;
+    is_cut_ = false;
+    const std::array said{ends_[sender].session.resumption(), ends_[receiver].session.resumption()};
+    ++token_;
+    for (const std::size_t side : {sender, receiver}) {
+      ends_[side].session.connect(said[1 - side], token_, false);
+      act(side);
+    }
+  }
+
+  std::mt19937 random_;
+  std::array<End, 2> ends_{End{{"a", "b", {}}}, End{{"b", "a", {}}}};
+  std::map<const PeerTransfer*, const PeerTransfer*> sources_;  ///< By receive.
+  std::map<const PeerTransfer*, unsigned> endings_;
+  std::uint64_t token_ = 0;
+  unsigned calls_ = 0;
+  bool is_cut_ = false;
+  const pl::Failure cancelled_ = pl::make_failure(pl::Errc::cancelled, "cancelled");
+  const pl::Failure lost_ = pl::make_failure(pl::Errc::peer_lost, "lost");
+};
+
+TEST_CASE("in any order of calls, frames, cancels and cuts, a receive gets its own turn or fails") {
+  unsigned failed = 0;
+  for (unsigned seed = 0; seed < 2000; ++seed) {
+    CAPTURE(seed);
+    TwoSessions sessions(seed);
+    for (int step = 0; step < 400; ++step) sessions.step();
+    sessions.finish();
+    failed += sessions.check();
+  }
+  CHECK(failed > 2000);
+}
+
+}  // namespace

@@ -1,0 +1,251 @@
+#include "transfer/peer/connector.hpp"
+
+#include "base/log.hpp"
+#include "net/crypto.hpp"
+#include "transfer/peer/peer.hpp"
+
+namespace peerlane::transfer {
+namespace {
+
+constexpr std::chrono::milliseconds longest_pause{500};
+
+}  // namespace
+
+template <class Step>
+auto Connector::while_open(Step step) {
+  return [this, peer = peer_.shared_from_this(), step = std::move(step)](const auto&... arguments) {
+    const Peer::Lock lock(*peer);
+    if (!is_closed_) step(arguments...);
+  };
+}
+
+void Connector::set_address(std::optional<net::Url> address) {
+  address_ = std::move(address);
+  loss_ = nullptr;
+  dial({});
+}
+
+void Connector::admit(const PendingPtr& pending) {
+  const std::uint64_t token = pending->other().token;
+  if (token == 0) return agree(pending, false, [](const Failure&) {});
+  if (connection_ && token == token_) connection_->add_data_socket(pending->take());
+}
+
+void Connector::close() {
+  is_closed_ = true;
+  if (connection_) std::exchange(connection_, {})->close();
+}
+
+void Connector::await_return() {
+  if (loss_ && !connection_) give_up_after(context_.own.peer_timeout);
+}
+
+void Connector::give_up_after(std::chrono::nanoseconds delay) {
+  if (std::exchange(is_awaited_, true)) return;
+  context_.network->after(
+      delay, while_open([this, lost_at = lost_at_] {
+        if (lost_at_ != lost_at) return;
+        is_awaited_ = false;
+        if (!loss_ || connection_) return;
+        const std::chrono::nanoseconds timeout = context_.own.peer_timeout;
+        const Time due = Clock::now() - timeout;
+        // Each look passes over all halves, so it takes those of a tenth of the timeout together.
+        if (const Time next = peer_.session.give_up_to(due, loss_); next != never)
+          give_up_after(std::max<std::chrono::nanoseconds>(next - due, timeout / 10));
+      }));
+}
+
+void Connector::call(const net::Url& url, std::uint64_t token,
+                     const PendingConnection::Introduced& done) {
+  Introduction own = context_.own;
+  own.token = token;
+  const PendingConnection::Introduced introduced =
+      while_open([this, done](const Failure& failure, const PendingPtr& pending) {
+        if (failure || pending->other().name == peer_.name()) return done(failure, pending);
+        done(make_failure(Errc::not_found,
+                          "the runtime there is called {}; check the name and the address",
+                          quote(pending->other().name)),
+             nullptr);
+      });
+  context_.network->dial(
+      url, context_.own.peer_timeout,
+      [&context = context_, own, introduced](const Failure& failure, const net::SocketPtr& socket) {
+        const Failure ended = failure ? failure : attempt([&] {
+          PendingConnection::begin(*context.network, socket, true, context.credentials, own,
+                                   introduced);
+        });
+        if (ended) introduced(ended, nullptr);
+      });
+}
+
+// A silent peer is called too: if it answers, it is the connection that has stopped, and not it.
+void Connector::dial(std::chrono::milliseconds delay) {
+  if (std::exchange(is_dialling_, true)) return;
+  context_.network->after(
+      delay, while_open([this, delay] {
+        is_dialling_ = address_ && !is_responsive();
+        if (!is_dialling_) return;
+        call(*address_, 0, [this, delay](const Failure& failure, const PendingPtr& pending) {
+          const auto done = [this, delay](const Failure& ended) { redial(delay, ended); };
+          failure ? done(failure) : agree(pending, true, done);
+        });
+      }));
+}
+
+void Connector::redial(std::chrono::milliseconds delay, const Failure& failure) {
+  is_dialling_ = false;
+  if (is_responsive() || !address_) return;
+  const bool refused = failure && is_refusal(failure);
+  if (failure && !connection_) {
+    const Failure named = make_failure(failure->code(), "cannot connect to {} at {}: {}",
+                                       quote(peer_.name()), address_->text(), failure->what());
+    if (refused && (!refusal_ || std::string_view(refusal_->what()) != named->what()))
+      log::warning(named->what());
+    if (refused) peer_.session.abort_all(named);
+    refusal_ = named;
+  }
+  dial(refused ? longest_pause : std::min(2 * delay + std::chrono::milliseconds(2), longest_pause));
+}
+
+// The one whose name comes first proposes one socket at a time, and the other accepts unless it has
+// a connection. A live connection is never replaced, so two processes of one name cannot mix.
+void Connector::agree(const PendingPtr& pending, bool dialled, const net::Done& done) {
+  const Failure taken = make_failure(
+      Errc::peer_lost,
+      "it is connected to another runtime of this name, or has not yet noticed a loss");
+  if (connection_) connection_->liveness().note_caller();
+  const auto negotiation = std::make_shared<Negotiation>();
+  const net::Done conclude =
+      while_open([this, pending, dialled, done, taken, negotiation](const Failure& failure) {
+        const Failure refusal = failure ? taken : attempt([&] {
+          if (context_.own.name < peer_.name()) take_acceptance(pending->received(), *negotiation);
+        });
+        negotiation->invitation.reset();
+        if (refusal) {
+          token_ = 0;
+        } else {
+          connect(*pending, dialled, *negotiation);
+        }
+        done(refusal);
+      });
+
+  if (context_.own.name > peer_.name()) {
+    return pending->receive_frame(
+        Frame::Type::propose,
+        while_open([this, pending, conclude, done, taken, negotiation](const Failure& failure) {
+          if (failure || token_ != 0 || pending->received().serial == 0) return done(taken);
+          token_ = pending->received().serial;
+          pending->send_frame(accept_proposal(pending->received(), *negotiation),
+                              peer_.session.resumption(), conclude);
+        }));
+  }
+  if (token_ != 0) return done(taken);
+  token_ = net::random_token();
+  pending->send_frame(propose(*negotiation), peer_.session.resumption(),
+                      [pending, conclude](const Failure& failure) {
+                        failure ? conclude(failure)
+                                : pending->receive_frame(Frame::Type::accept, conclude);
+                      });
+}
+
+Frame Connector::propose(Negotiation& negotiation) {
+  negotiation.features = context_.transports.features & ~avoided_;
+  const bool invites = (context_.transports.features & Frame::ipc) != 0 &&
+                       !std::exchange(lost_channel_, false) &&
+                       !attempt([&] { negotiation.invitation.emplace(); });
+  return {.type = Frame::Type::propose,
+          .serial = token_,
+          .first = negotiation.features,
+          .second = invites ? negotiation.invitation->number() : 0};
+}
+
+// Only a process of this machine finds the invitation, so that need not be asked.
+Frame Connector::accept_proposal(const Frame& proposal, Negotiation& negotiation) {
+  negotiation.features = context_.transports.features & ~avoided_ & proposal.first;
+  if ((negotiation.features & Frame::ipc) != 0 && proposal.second != 0)
+    negotiation.channel = net::Channel::join(proposal.second, proposal.serial);
+  if (negotiation.channel && attempt([&] { context_.expect_channel(); }))
+    negotiation.channel.reset();
+  return {.type = Frame::Type::accept,
+          .first = negotiation.features | (negotiation.channel ? Frame::joined : std::uint64_t{0})};
+}
+
+void Connector::take_acceptance(const Frame& acceptance, Negotiation& negotiation) {
+  negotiation.features &= acceptance.first;
+  if ((acceptance.first & Frame::joined) == 0) return;
+  require_frame(negotiation.invitation.has_value(), "joining without an invitation");
+  lost_channel_ = true;
+  if (const Failure failure = attempt([&] {
+        context_.expect_channel();
+        negotiation.channel = net::Channel::welcome(*negotiation.invitation, token_);
+      }))
+    raise(Errc::peer_lost, "{}", failure->what());
+  lost_channel_ = false;
+}
+
+void Connector::connect(PendingConnection& pending, bool dialled, Negotiation& negotiation) {
+  const Introduction& other = pending.other();
+  const Terms terms{
+      std::min(context_.own.chunk_bytes, other.chunk_bytes),
+      std::chrono::nanoseconds(std::min(context_.own.peer_timeout, other.peer_timeout)) / 5,
+      context_.own.peer_timeout, negotiation.features, token_};
+  Connection::Events events{.on_first_frame = {},
+                            .on_silence = [this](bool is_silent) { note_silence(is_silent); },
+                            .on_avoid = [this](std::uint64_t features) { avoided_ |= features; },
+                            .on_lost = [this](const Failure& cause) { lose(cause); }};
+  // By its first frame, the other end knows the token.
+  if (dialled)
+    events.on_first_frame = [this, url = pending.remote()] {
+      for (std::uint64_t socket = 0; socket < context_.limits.peer_connections; ++socket)
+        open_data_socket(url, std::chrono::milliseconds(10));
+    };
+  refusal_ = nullptr;
+  const std::uint64_t incarnation = peer_.session.incarnation();
+  connection_ = std::make_shared<Connection>(peer_, terms, pending.take(),
+                                             std::move(negotiation.channel), std::move(events));
+  connection_->start(pending.resumption());
+  const bool has_restarted = incarnation != 0 && incarnation != peer_.session.incarnation();
+  log::info(fmt::format("connected with {} at {}{}", quote(peer_.name()), pending.remote().text(),
+                        has_restarted ? "; it has restarted, so turns count from zero" : ""));
+}
+
+void Connector::note_silence(bool is_silent) {
+  if (!is_silent) return log::info(fmt::format("{} is heard again", quote(peer_.name())));
+  const std::string news =
+      fmt::format("{} has been silent for {:.3g} s; it may be paused, so its halves go on waiting",
+                  quote(peer_.name()), seconds(context_.own.peer_timeout));
+  peer_.session.is_idle() ? log::info(news) : log::warning(news);
+  dial({});
+}
+
+// A listener that many call at once turns some away, so a data socket is tried for a while.
+void Connector::open_data_socket(const net::Url& url, std::chrono::milliseconds pause) {
+  call(url, token_,
+       [this, url, pause, weak = std::weak_ptr(connection_)](const Failure& failure,
+                                                             const PendingPtr& pending) {
+         if (!connection_ || connection_ != weak.lock()) return;
+         if (!failure) return connection_->add_data_socket(pending->take());
+         if (is_refusal(failure) || pause > context_.own.peer_timeout)
+           return connection_->fail_soon(failure, 0);
+         const auto next = is_responsive() ? 2 * pause : pause;  // A paused peer gets its time.
+         context_.network->after(pause, while_open([this, url, next, weak] {
+                                   if (connection_ && connection_ == weak.lock())
+                                     open_data_socket(url, next);
+                                 }));
+       });
+}
+
+void Connector::lose(const Failure& cause) {
+  loss_ = make_failure(Errc::peer_lost,
+                       "the peer {} was lost: {}; once it is back, post both halves again",
+                       quote(peer_.name()), cause->what());
+  peer_.session.is_idle() ? log::info(loss_->what()) : log::warning(loss_->what());
+  connection_ = nullptr;
+  token_ = 0;
+  lost_at_ = Clock::now();
+  is_awaited_ = false;
+  peer_.session.disconnect(loss_);
+  dial({});
+}
+
+}  // namespace peerlane::transfer

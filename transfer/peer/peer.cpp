@@ -1,0 +1,164 @@
+#include "transfer/peer/peer.hpp"
+
+namespace peerlane::transfer {
+
+void raise_unknown_peer(std::string_view name) {
+  raise(Errc::not_found,
+        "this runtime has no peer {}; call add_peer() first, or leave the peer empty to mean this "
+        "runtime",
+        quote(name));
+}
+
+Peer::Lock::Lock(Peer& peer, Reporting reporting) : peer_(peer), reporting_(reporting) {
+  HotLocks::taken(HotLock::peer);
+  peer.mutex_.lock();
+}
+
+Peer::Lock::~Lock() {
+  PeerContext& context = peer_.context;
+  std::vector<PeerTransferPtr> quiet;
+  if (!peer_.session.ended.empty()) {
+    quiet.swap(peer_.session.ended);
+    // One whose copies are under way comes again with the last of them.
+    std::erase_if(quiet, [](const PeerTransferPtr& half) {
+      half->copies_under_way > 0 ? half->server->drop_abandoned() : void(half->pull = {});
+      return half->copies_under_way > 0;
+    });
+    context.unreported += quiet.size();
+    if (reporting_ == reports_later && !quiet.empty())
+      context.report_later(std::exchange(quiet, {}));
+  }
+  peer_.mutex_.unlock();
+  HotLocks::released(HotLock::peer);
+  if (!quiet.empty()) context.report(quiet);
+}
+
+Peer::Peer(PeerContext& shared, std::string name, std::uint64_t incarnation_before)
+    : context(shared),
+      session(shared.own.name, std::move(name), shared.limits, incarnation_before) {
+  if (session.peer().empty()) session.connect(session.resumption(), 1, false);
+}
+
+void Peer::offer(const PeerTransferPtr& half, const Failure& refusal) {
+  const Lock lock(*this);
+  if (connector.is_closed()) raise_unknown_peer(name());
+  session.offer(half, refusal);
+  if (!half->awaits_lost_peer) connector.await_return();
+}
+
+void Peer::ready(PeerTransfer& half) {
+  const Lock lock(*this);
+  if (half.session != nullptr && !half.is_message) session.ready(half);
+}
+
+bool Peer::abort(PeerTransfer& half, const Failure& cause) {
+  const Lock lock(*this);
+  if (half.session == nullptr) return false;
+  session.abort(half, cause);
+  return true;
+}
+
+std::optional<Time> Peer::wind_up(PeerTransfer& half, const Failure& cause) {
+  const Lock lock(*this);
+  if (half.session == nullptr || !connector.is_responsive() || !session.wind_up(half, cause))
+    return {};
+  return Clock::now() + context.own.peer_timeout;
+}
+
+bool Peer::is_awaited(const PeerTransfer& half) {
+  const Lock lock(*this);
+  return half.side == Side::receive && session.receives.is_awaited(half);
+}
+
+bool Peer::is_responsive() {
+  const Lock lock(*this);
+  return connector.is_responsive();
+}
+
+std::string Peer::waits_for(const PeerTransfer& half) {
+  const Lock lock(*this);
+  const std::string who = name().empty() ? "this runtime" : quote(name());
+  if (const Failure& refusal = connector.refusal(); !session.is_connected())
+    return fmt::format("a connection with {}{}", who,
+                       refusal ? fmt::format(" [{}]", refusal->what()) : "");
+  if (connector.connection() && !connector.is_responsive())
+    return fmt::format("{}, which is silent and may be paused", who);
+  if (half.is_message)
+    return half.side == Side::send ? who : fmt::format("a message of id {} from {}", half.id, who);
+  if (!half.is_paired)
+    return fmt::format("a {} of id {} on {}", name_of(opposite(half.side)), half.id, who);
+  return half.is_ready ? fmt::format("its partner on {}, or the network", who) : "";
+}
+
+Failure Peer::loss_behind(std::chrono::nanoseconds waited) {
+  const Lock lock(*this);
+  return !connector.connection() && waited >= context.own.peer_timeout ? connector.loss() : nullptr;
+}
+
+PeerInfo Peer::info() {
+  const Lock lock(*this);
+  PeerInfo info{.name = name(),
+                .incarnation = session.incarnation(),
+                .address = connector.address() ? connector.address()->text() : ""};
+  if (connector.connection()) {
+    info.state = connector.is_responsive() ? PeerState::connected : PeerState::silent;
+    info.route = connector.connection()->route();
+    return info;
+  }
+  if (info.incarnation != 0) info.state = PeerState::lost;
+  if (const Failure& reason = connector.refusal() ? connector.refusal() : connector.loss())
+    info.reason = reason->what();
+  return info;
+}
+
+void Peer::flush(bool helps) {
+  std::shared_ptr<Connection> flooded;
+  {
+    const Lock lock(*this);
+    flush_locked();
+    if (helps && ++calls_ % 8 == 0 && session.under_way() >= ChannelPoller::flood)
+      flooded = connector.connection();
+  }
+  if (flooded && flooded->has_channel()) flooded->tend();
+}
+
+void Peer::flush_locked() {
+  std::string& outbox = session.outbox;
+  if (name().empty()) {
+    for (std::size_t at = 0; at < outbox.size();) {
+      Frame frame;
+      outbox.copy(frame.bytes().data(), sizeof frame, at);
+      const std::string body = outbox.substr(at + sizeof frame, frame.length);
+      at += sizeof frame + frame.length;
+      session.handle(frame, body);
+    }
+    return outbox.clear();
+  }
+  if (!connector.connection()) return;
+  connector.connection()->flush();
+  // Live halves and messages have limits of their own. This much more is what failed ones have
+  // left.
+  const Limits& limits = context.limits;
+  if (outbox.size() / 256 <= std::max({limits.pending_operations, limits.message_bytes / 64,
+                                       limits.staging_bytes / 64, std::uint64_t{1} << 16}))
+    return;
+  connector.connection()->fail_soon(
+      make_failure(Errc::peer_lost, "{} has not taken {} bytes of frames; check that it runs",
+                   quote(name()), outbox.size()),
+      0);
+}
+
+void Peer::forget(std::uint64_t id) {
+  const Lock lock(*this);
+  session.forget(id);
+  flush_locked();
+}
+
+void Peer::put_back(std::uint64_t id, std::string_view bytes) {
+  if (bytes.size() > Frame::longest_message)
+    raise(Errc::invalid_argument, "{} bytes were never a message", bytes.size());
+  const Lock lock(*this);
+  session.receives.put_back(id, bytes);
+}
+
+}  // namespace peerlane::transfer

@@ -1,0 +1,54 @@
+#pragma once
+
+#include <peerlane/runtime.hpp>
+
+#include <atomic>
+#include <functional>
+#include <memory>
+#include <mutex>
+#include <span>
+#include <vector>
+
+#include "transfer/peer/channel_poller.hpp"
+#include "transfer/peer/pending_connection.hpp"
+#include "transfer/transports/transports.hpp"
+
+namespace peerlane::transfer {
+
+/// What all of a runtime's peers share. Thread-safe.
+struct PeerContext {
+  /// `pinner` is a GPU's context, if the runtime has one. Throws for options that cannot be.
+  PeerContext(const RuntimeOptions& options, const std::shared_ptr<backend::Context>& pinner);
+
+  /// Starts what a connection through shared memory needs. `poller` is set from then on.
+  void expect_channel();
+
+  /// Gives halves that nothing touches any more to `on_ended`: on this thread, which holds no lock,
+  /// or else on one of the network's. They have been counted in `unreported`.
+  void report(std::span<const PeerTransferPtr> ended);
+  void report_later(std::vector<PeerTransferPtr> ended);
+  /// Once all connections are closed: ends the threads.
+  void stop();
+
+  const Introduction own;
+  const net::Credentials credentials;
+  const Limits limits;
+  Transports transports;
+  /// Takes each half once, under no lock.
+  std::function<void(std::span<const PeerTransferPtr>)> on_ended;
+  std::atomic<std::uint64_t> unreported{0};
+  std::unique_ptr<ChannelPoller> poller;
+  std::unique_ptr<net::Network> network;  ///< Set before there is a peer.
+
+ private:
+  void report_due();
+
+  SpinMutex mutex_;
+  std::vector<PeerTransferPtr> due_;
+  std::mutex starting_;
+};
+
+/// Throws `invalid_argument` unless a runtime or a peer can have it.
+void check_name(std::string_view name);
+
+}  // namespace peerlane::transfer

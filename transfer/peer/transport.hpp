@@ -1,0 +1,94 @@
+// The two interfaces between a connection and the ways in which it moves bytes.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <optional>
+
+#include "net/network.hpp"
+#include "net/side_socket.hpp"
+#include "transfer/peer/session.hpp"
+
+namespace peerlane::transfer {
+
+struct PeerContext;
+
+/// One way to move the bytes of one connection's transfers. Guarded by its peer's lock, and never
+/// called under the scheduler's. What it throws ends the connection.
+class Transport {
+ public:
+  /// Reads the body of a frame into `memory`, and then calls `then`.
+  using ReadBody =
+      std::function<void(std::shared_ptr<std::byte> memory, std::function<void()> then)>;
+
+  Transport() = default;
+  Transport(const Transport&) = delete;
+  Transport& operator=(const Transport&) = delete;
+  virtual ~Transport() = default;
+
+  [[nodiscard]] virtual Route route() const noexcept = 0;
+  /// Whether it wants the receives that insist on no route.
+  [[nodiscard]] virtual bool is_default() const noexcept = 0;
+
+  /// Offers it a receive that is ready. If it takes that, it calls `Receives::go` or
+  /// `Link::decline`, now or later. If not, it may say why in `reason`, which holds what the faster
+  /// ones have said.
+  virtual bool serve(const PeerTransferPtr& receive, std::optional<RouteReason>& reason) = 0;
+  /// A send is ready on both sides, and its receiver has chosen this route.
+  virtual void start(PeerTransferPtr send) = 0;
+
+  /// False unless the frame is one of its own.
+  virtual bool handle(const Frame& /*frame*/, std::string_view /*body*/) { return false; }
+  /// The same for a frame whose body is still in its socket, which pauses until `read` is called.
+  virtual bool handle_bulk(const Frame& /*frame*/, bool /*on_control*/, const ReadBody& /*read*/) {
+    return false;
+  }
+
+  /// After anything has happened: starts what now has room.
+  virtual void flush() = 0;
+  /// Stops, without waiting for the peer. No callback of its link's follows.
+  virtual void close() = 0;
+};
+
+/// What the two ends of a connection have agreed on.
+struct Terms {
+  std::uint64_t chunk_bytes = 0;
+  std::chrono::nanoseconds beat{};     ///< How often each says that it lives.
+  std::chrono::nanoseconds silence{};  ///< How long this one bears with the other.
+  std::uint64_t features = 0;          ///< As `Frame::Feature`.
+  std::uint64_t token = 0;
+};
+
+/// What a connection does for its transports. Its callbacks keep it, and so them, alive.
+class Link {
+ public:
+  /// A callback for any thread. It takes the peer's lock and, unless the connection has ended, runs
+  /// `step`; what that throws ends the connection.
+  virtual net::Done guarded(net::Done step) = 0;
+  /// The same for a copy that touches the half's view, whose end that then waits for. A failure
+  /// aborts the half. `then` follows, though the half may be over.
+  virtual net::Done tracked(const PeerTransferPtr& half, std::function<void()> then) = 0;
+
+  /// Passes a receive that `by` has taken on to the slower transports.
+  virtual void decline(Route by, const PeerTransferPtr& receive, RouteReason reason) = 0;
+  /// Ends the connection, once what has arrived is read. The next ones lack the `avoided` features.
+  virtual void fail_soon(const Failure& cause, std::uint64_t avoided) = 0;
+  /// Sends a frame with `frame.length` bytes of `memory` on the control socket or a data socket.
+  virtual void send_bulk(const Frame& frame, std::shared_ptr<std::byte> memory, bool on_control,
+                         std::function<void()> written) = 0;
+
+  [[nodiscard]] virtual const net::Url& remote() const = 0;
+  /// Null unless the two ends share memory. It passes descriptors.
+  [[nodiscard]] virtual net::SideSocket* side_socket() const noexcept = 0;
+
+  PeerContext& context;
+  Session& session;
+  const Terms terms;
+
+ protected:
+  Link(PeerContext& shared, Session& carried, const Terms& agreed)
+      : context(shared), session(carried), terms(agreed) {}
+  ~Link() = default;
+};
+
+}  // namespace peerlane::transfer

@@ -1,0 +1,143 @@
+#include "transfer/transports/chunk_pipeline.hpp"
+
+#include "memory/host_copy.hpp"
+#include "transfer/peer/peer_context.hpp"
+#include "transfer/transports/chunks.hpp"
+
+namespace peerlane::transfer {
+
+std::uint64_t ChunkPipeline::chunk_bytes(const Limits& limits) noexcept {
+  return std::clamp<std::uint64_t>(std::bit_floor(limits.staging_bytes / 32), 1 << 10, 2 << 20);
+}
+
+ChunkPipeline::ChunkPipeline(Link& link, Staging& staging) : link_(link), staging_(staging) {
+  const std::uint64_t sixteenth = link.context.limits.staging_bytes / 16;
+  queues(true).in.max = queues(true).out.max = sixteenth;
+  queues(false).in.max = queues(false).out.max = 7 * sixteenth;
+}
+
+void ChunkPipeline::add(PeerTransferPtr send, Wire& wire) {
+  wires_[send->choice->route] = &wire;
+  queues(is_small(send->view.size())).sends.push_back(std::move(send));
+}
+
+void ChunkPipeline::flush() {
+  for (const bool small : {true, false}) {
+    Budget& budget = queues(small).out;
+    round_robin(
+        queues(small).sends, link_.terms.chunk_bytes,
+        [&](std::uint64_t bytes) { return budget.allows(bytes); },
+        [&](const PeerTransferPtr& send, std::uint64_t offset, std::uint64_t bytes) {
+          budget.used += bytes;
+          start_chunk(send, {{.length = static_cast<std::uint32_t>(bytes),
+                              .serial = send->serial,
+                              .first = offset},
+                             small});
+        });
+  }
+}
+
+void ChunkPipeline::start_chunk(const PeerTransferPtr& send, Chunk chunk) {
+  Wire& wire = *wires_.at(send->choice->route);
+  const auto make_room = [&budget = queues(chunk.is_small).out, bytes = chunk.frame.length] {
+    budget.used -= bytes;
+  };
+  chunk.on_device = chunk.frame.length > 0 && wire.stages_on_device(*send);
+  give_memory(std::move(chunk),
+              [this, send, &wire, make_room](const Chunk& given, const Failure& failure) {
+                if (failure) link_.session.abort(*send, failure);
+                if (send->session == nullptr) return make_room();
+                copy(send, given, [send, &wire, make_room, given] {
+                  send->session != nullptr ? wire.send(given, make_room) : make_room();
+                });
+              });
+}
+
+void ChunkPipeline::expect(Chunk chunk, Then fetch) {
+  const std::uint64_t bytes = chunk.frame.length;
+  Queues& waiting = queues(chunk.is_small);
+  require_frame((chunk.is_small ? is_small(bytes) : bytes <= link_.terms.chunk_bytes) &&
+                    waiting.expected.size() < std::size_t{1} << 24,
+                "a chunk of {} bytes", bytes);
+  waiting.expected.emplace_back(std::move(chunk), std::move(fetch));
+  fetch_expected(waiting);
+}
+
+void ChunkPipeline::fetch_expected(Queues& waiting) {
+  while (!waiting.expected.empty() &&
+         waiting.in.allows(waiting.expected.front().first.frame.length)) {
+    auto next = std::move(waiting.expected.front());
+    waiting.expected.pop_front();
+    waiting.in.used += next.first.frame.length;
+    give_memory(std::move(next.first),
+                [fetch = std::move(next.second)](const Chunk& given, const Failure& failure) {
+                  failure ? raise(failure) : fetch(given);
+                });
+  }
+}
+
+void ChunkPipeline::land(const Chunk& chunk, Route route,
+                         void (Receives::*complete)(PeerTransfer&)) {
+  const std::uint64_t bytes = chunk.frame.length;
+  const auto make_room = [this, &waiting = queues(chunk.is_small), bytes] {
+    waiting.in.used -= bytes;
+    fetch_expected(waiting);
+  };
+  const PeerTransferPtr receive = link_.session.receives.receive_of(chunk.frame.serial, route);
+  if (!receive) return make_room();
+  note_arrival(*receive, chunk.frame.first, bytes, link_.terms.chunk_bytes);
+  copy(receive, chunk, [this, receive, complete, make_room, kept = chunk.memory] {
+    if (completes(*receive)) (link_.session.receives.*complete)(*receive);
+    make_room();
+  });
+}
+
+void ChunkPipeline::give_memory(Chunk chunk,
+                                std::function<void(const Chunk&, const Failure&)> then) {
+  const std::uint64_t bytes = chunk.frame.length;
+  if (bytes == 0 || (chunk.memory = staging_.reuse(bytes, chunk.on_device))) return then(chunk, {});
+  const auto late = std::make_shared<Chunk>(std::move(chunk));
+  staging_.post([&staging = staging_, late, bytes,
+                 done = link_.guarded([late, then = std::move(then)](const Failure& failure) {
+                   then(*late, failure);
+                 })] {
+    done(attempt([&] {
+      if (late->on_device) late->memory = staging.allocate(bytes, true);
+      late->on_device = late->memory != nullptr;
+      if (!late->memory) late->memory = staging.allocate(bytes, false);
+      if (!late->memory)
+        raise(Errc::out_of_memory, "{} bytes cannot be pinned for staging; free host memory",
+              bytes);
+    }));
+  });
+}
+
+void ChunkPipeline::copy(const PeerTransferPtr& half, const Chunk& chunk,
+                         std::function<void()> then) {
+  net::Done done = link_.tracked(half, std::move(then));
+  const Selection part = half->view.part(chunk.frame.first, chunk.frame.length);
+  const Selection staged = packed(part, address_of(chunk.memory.get()));
+  const bool sends = half->side == Side::send;
+  const Selection& to = sends ? staged : part;
+  const Selection& from = sends ? part : staged;
+  device::DeviceServer& server = *half->server;
+  if (chunk.on_device)
+    return server.move({to, from, half->ends(), server.copier.plan(to, from, half->ends()),
+                        &half->is_over, std::move(done)});
+  if (half->reach != backend::Reach::host && part.size() > 0)
+    return server.copy(sends ? device::Direction::download : device::Direction::upload, part,
+                       staged.range.begin, std::move(done));
+  link_.context.network->post([to, from, done = std::move(done)] {
+    memory::copy_now(to, from);
+    done({});
+  });
+}
+
+void ChunkPipeline::close() {
+  for (Queues& each : queues_) {
+    each.sends.clear();
+    each.expected.clear();
+  }
+}
+
+}  // namespace peerlane::transfer
