@@ -3,14 +3,7 @@ peerlane_library(peerlane_backend
           host/block_runner.cpp host/compiler.cpp host/context.cpp host/dynamic_shared.cpp
           host/grid_runner.cpp host/module.cpp host/shared_arena.cpp host/stream.cpp
           host/subprocess.cpp
-  USES peerlane_views peerlane_base)
-
-if(TARGET Boost::context)
-  target_link_libraries(peerlane_backend PRIVATE Boost::context)
-  target_compile_definitions(peerlane_backend PRIVATE PEERLANE_HAS_BOOST_CONTEXT)
-else()
-  message(STATUS "peerlane: no Boost.Context, so barriers in host kernels will be slow")
-endif()
+  USES peerlane_views peerlane_base Boost::context)
 
 peerlane_embed(peerlane_backend host_shim host/abi.hpp
   host/shim/language.cuh host/shim/cooperation.cuh host/shim/math.cuh host/shim/entry.cuh)

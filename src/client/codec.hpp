@@ -10,6 +10,7 @@
 #include <type_traits>
 #include <vector>
 
+#include "base/fields.hpp"
 #include "client/wire.hpp"
 
 namespace peerlane::client {
@@ -45,10 +46,7 @@ auto fields_of(Record& r) {
   } else if constexpr (std::is_same_v<T, PeerInfo>) {
     return std::tie(r.name, r.state, r.route, r.incarnation, r.address, r.reason);
   } else if constexpr (std::is_same_v<T, Stats>) {
-    return std::tie(r.pending, r.succeeded, r.failed, r.failed_turns, r.direct_bytes,
-                    r.staged_bytes, r.bytes_in_use, r.bytes_reserved, r.compiles, r.cache_hits,
-                    r.view_uploads, r.tcp_bytes, r.connected_peers, r.ipc_bytes, r.ucx_bytes,
-                    r.ipc_mappings);
+    return with_fields<T>([&](auto... field) { return std::tie(r.*field.pointer...); });
   } else if constexpr (std::is_same_v<T, Tiled>) {
     return std::tie(r.box);
   } else if constexpr (std::is_same_v<T, Im2col>) {

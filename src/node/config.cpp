@@ -9,6 +9,7 @@
 
 #include "backend/device_name.hpp"
 #include "base/failure.hpp"
+#include "base/fields.hpp"
 #include "base/units.hpp"
 #include "net/address.hpp"
 #include "net/crypto.hpp"
@@ -87,34 +88,29 @@ Keys limit_keys(Config& config) {
   using namespace std::chrono_literals;
   Limits& runtime = config.runtime.limits;
   NodeLimits& own = config.limits;
-  return {{"clients", count_into(own.clients, 1)},
-          {"frame_bytes", size_into(own.frame_bytes, 4096, 1 << 30)},
-          {"client_memory_bytes", size_into(own.client_memory_bytes)},
-          {"client_pending_operations", count_into(own.client_pending_operations, 1)},
-          {"client_write_bytes", size_into(own.client_write_bytes)},
-          {"client_kernels", count_into(own.client_kernels)},
-          {"client_handles", count_into(own.client_handles)},
-          {"client_view_pieces", count_into(own.client_view_pieces)},
-          {"abandoned_message_bytes", size_into(own.abandoned_message_bytes)},
-          {"client_timeout", time_into(own.client_timeout, 10ms)},
-          {"drain_timeout", time_into(own.drain_timeout, 0ms)},
-          {"peer_timeout", time_into(config.runtime.peer_timeout, 10ms)},
-          {"pending_operations", count_into(runtime.pending_operations, 1)},
-          {"pending_write_bytes", size_into(runtime.pending_write_bytes)},
-          {"pending_conflicts", count_into(runtime.pending_conflicts)},
-          {"failed_turns", count_into(runtime.failed_turns, 1)},
-          {"device_pool_bytes", size_into(runtime.device_pool_bytes)},
-          {"pinned_pool_bytes", size_into(runtime.pinned_pool_bytes)},
-          {"staging_bytes", size_into(runtime.staging_bytes, 4096)},
-          {"kernel_cache_bytes", size_into(runtime.kernel_cache_bytes)},
-          {"view_pieces", count_into(runtime.view_pieces)},
-          {"view_table_bytes", size_into(runtime.view_table_bytes)},
-          {"copy_sms", count_into(runtime.copy_sms)},
-          {"peers", count_into(runtime.peers)},
-          {"message_bytes", size_into(runtime.message_bytes)},
-          {"peer_connections", count_into(runtime.peer_connections, 1, 16)},
-          {"ipc_mappings", count_into(runtime.ipc_mappings)},
-          {"kept_buffers", count_into(runtime.kept_buffers)}};
+  Keys keys{{"clients", count_into(own.clients, 1)},
+            {"frame_bytes", size_into(own.frame_bytes, 4096, 1 << 30)},
+            {"client_memory_bytes", size_into(own.client_memory_bytes)},
+            {"client_pending_operations", count_into(own.client_pending_operations, 1)},
+            {"client_write_bytes", size_into(own.client_write_bytes)},
+            {"client_kernels", count_into(own.client_kernels)},
+            {"client_handles", count_into(own.client_handles)},
+            {"client_view_pieces", count_into(own.client_view_pieces)},
+            {"abandoned_message_bytes", size_into(own.abandoned_message_bytes)},
+            {"client_timeout", time_into(own.client_timeout, 10ms)},
+            {"drain_timeout", time_into(own.drain_timeout, 0ms)},
+            {"peer_timeout", time_into(config.runtime.peer_timeout, 10ms)},
+            {"pending_operations", count_into(runtime.pending_operations, 1)},
+            {"failed_turns", count_into(runtime.failed_turns, 1)},
+            {"staging_bytes", size_into(runtime.staging_bytes, 4096)},
+            {"peer_connections", count_into(runtime.peer_connections, 1, 16)}};
+  // The runtime's other limits have no bounds.
+  for_each_field(runtime, [&](std::string_view name, std::uint64_t& field) {
+    if (std::ranges::count(keys, name, &Keys::value_type::first) > 0) return;
+    name.ends_with("_bytes") ? keys.emplace_back(name, size_into(field))
+                             : keys.emplace_back(name, count_into(field));
+  });
+  return keys;
 }
 
 /// What cannot be looked at passes: the node may run as another user than its check does.

@@ -16,11 +16,11 @@ Pair dlpack_device(const PyBuffer& buffer) {
   if (!buffer.buffer.contiguous())
     throw nb::buffer_error("a scattered view is no array; view its parent, and index that");
   const detail::View view = detail::Handles::view(buffer.buffer);
-  if (view.memory->in_place) return {dlpack::cpu, 0};
+  if (view.memory->in_place) return {kDLCPU, 0};
   if (buffer.place->ordinal < 0)
     throw nb::buffer_error(
         "the buffer is a node's, or of a private context, so no array can reach it; use read()");
-  return {dlpack::cuda, buffer.place->ordinal};
+  return {kDLCUDA, buffer.place->ordinal};
 }
 
 template <class Managed>
@@ -37,20 +37,22 @@ nb::object capsule_of(const PyBuffer& buffer) {
       Export{{}, buffer.buffer, static_cast<std::int64_t>(buffer.buffer.size())});
   lend(buffer, made->loan);
   Managed& managed = made->managed;
-  managed.context = made.get();
-  managed.deleter = [](Managed* last) { delete static_cast<Export*>(last->context); };
-  managed.array.data = buffer.buffer.address();
-  std::tie(managed.array.device.device_type, managed.array.device.device_id) =
-      dlpack_device(buffer);
-  managed.array.ndim = 1;
-  managed.array.dtype = nb::dtype<std::uint8_t>();
-  managed.array.shape = &made->length;
-  managed.array.strides = &made->stride;
-  if constexpr (std::is_same_v<Managed, dlpack::Versioned>)
-    managed.flags = buffer.traits.read_only ? dlpack::read_only : 0;
-  PyObject* const capsule = PyCapsule_New(&managed, Managed::fresh, [](PyObject* self) {
-    if (PyCapsule_IsValid(self, Managed::fresh) != 0)
-      dlpack::call_deleter<Managed>(PyCapsule_GetPointer(self, Managed::fresh));
+  managed.manager_ctx = made.get();
+  managed.deleter = [](Managed* last) { delete static_cast<Export*>(last->manager_ctx); };
+  managed.dl_tensor.data = buffer.buffer.address();
+  const auto [type, ordinal] = dlpack_device(buffer);
+  managed.dl_tensor.device = {static_cast<DLDeviceType>(type), ordinal};
+  managed.dl_tensor.ndim = 1;
+  managed.dl_tensor.dtype = {kDLUInt, 8, 1};
+  managed.dl_tensor.shape = &made->length;
+  managed.dl_tensor.strides = &made->stride;
+  if constexpr (dlpack::is_versioned<Managed>) {
+    managed.version = {1, 0};
+    managed.flags = buffer.traits.read_only ? DLPACK_FLAG_BITMASK_READ_ONLY : 0;
+  }
+  PyObject* const capsule = PyCapsule_New(&managed, dlpack::fresh<Managed>, [](PyObject* self) {
+    if (PyCapsule_IsValid(self, dlpack::fresh<Managed>) != 0)
+      dlpack::call_deleter<Managed>(PyCapsule_GetPointer(self, dlpack::fresh<Managed>));
   });
   if (capsule == nullptr) throw nb::python_error();
   std::ignore = made.release();
@@ -72,16 +74,16 @@ nb::object to_dlpack(const PyBuffer& self, nb::handle stream, std::optional<Pair
     throw nb::buffer_error("a buffer is only viewed where it is; copy the view");
   if (!stream.equal(nb::int_(-1))) {
     const PyFuture written = observe_writers(self);
-    if (device.first == dlpack::cpu) {
+    if (device.first == kDLCPU) {
       written.wait();
     } else {
       written.wait_on(stream.is_none() ? nb::int_(1) : nb::borrow(stream));
     }
   }
-  if (max_version && max_version->first >= 1) return capsule_of<dlpack::Versioned>(self);
+  if (max_version && max_version->first >= 1) return capsule_of<DLManagedTensorVersioned>(self);
   if (self.traits.read_only)
     throw nb::buffer_error("the buffer is read-only, which DLPack before 1.0 cannot say");
-  return capsule_of<dlpack::Legacy>(self);
+  return capsule_of<DLManagedTensor>(self);
 }
 
 /// It waits on the host and names no stream, since some consumers ignore the one that is named.

@@ -25,16 +25,18 @@ void lay_out(Foreign& array, int rank, const Number* lengths, const Number* step
 template <class Managed>
 void adopt_managed(Managed* managed, Foreign& found) {
   found.owner = owner_of(managed, dlpack::call_deleter<Managed>);
-  if constexpr (std::is_same_v<Managed, dlpack::Versioned>) {
-    if (managed->major != 1)
-      raise(Errc::invalid_argument, "the array speaks DLPack {}; peerlane knows 1", managed->major);
+  if constexpr (dlpack::is_versioned<Managed>) {
+    if (managed->version.major != 1)
+      raise(Errc::invalid_argument, "the array speaks DLPack {}; peerlane knows 1",
+            managed->version.major);
     // What is written to a copy would never reach the caller's array.
-    found.traits.read_only = (managed->flags & (dlpack::read_only | dlpack::is_copied)) != 0;
+    found.traits.read_only =
+        (managed->flags & (DLPACK_FLAG_BITMASK_READ_ONLY | DLPACK_FLAG_BITMASK_IS_COPIED)) != 0;
   }
-  const dlpack::Array& array = managed->array;
+  const DLTensor& array = managed->dl_tensor;
   const std::int32_t where = array.device.device_type;
-  found.on_host = where == dlpack::cpu || where == dlpack::cuda_host;
-  if (!found.on_host && where != dlpack::cuda)
+  found.on_host = where == kDLCPU || where == kDLCUDAHost;
+  if (!found.on_host && where != kDLCUDA)
     raise(Errc::invalid_argument,
           "the array is on a device of DLPack type {}; pass host memory, or plain CUDA memory",
           where);
@@ -49,8 +51,9 @@ void adopt_managed(Managed* managed, Foreign& found) {
 
 template <class Managed>
 void consume(nb::handle capsule, Foreign& found) {
-  auto* const managed = static_cast<Managed*>(PyCapsule_GetPointer(capsule.ptr(), Managed::fresh));
-  if (managed == nullptr || PyCapsule_SetName(capsule.ptr(), Managed::used) != 0)
+  auto* const managed =
+      static_cast<Managed*>(PyCapsule_GetPointer(capsule.ptr(), dlpack::fresh<Managed>));
+  if (managed == nullptr || PyCapsule_SetName(capsule.ptr(), dlpack::used<Managed>) != 0)
     throw nb::python_error();
   adopt_managed(managed, found);
 }
@@ -94,14 +97,14 @@ nb::object plain_memory(nb::handle object) {
   return may_hold_objects ? nb::object() : std::move(view);
 }
 
-const dlpack::Exchange* exchange_of(nb::handle array) {
+const DLPackExchangeAPI* exchange_of(nb::handle array) {
   static const nb::handle name = interned("__dlpack_c_exchange_api__");
   const nb::object capsule = class_attribute(array, name);
   if (PyCapsule_IsValid(capsule.ptr(), "dlpack_exchange_api") == 0) return nullptr;
-  const auto* exchange = static_cast<const dlpack::Exchange*>(
+  const auto* header = static_cast<const DLPackExchangeAPIHeader*>(
       PyCapsule_GetPointer(capsule.ptr(), "dlpack_exchange_api"));
-  while (exchange != nullptr && exchange->major != 1) exchange = exchange->older;
-  return exchange;
+  while (header != nullptr && header->version.major != 1) header = header->prev_api;
+  return reinterpret_cast<const DLPackExchangeAPI*>(header);
 }
 
 /// PyTorch exports the memory of a lazily negated or conjugated view, which is not its value.
@@ -120,13 +123,15 @@ Foreign describe(nb::handle array) {
   static const nb::handle is_neg = interned("is_neg");
   static const nb::handle is_conj = interned("is_conj");
   Foreign found;
-  if (const dlpack::Exchange* const exchange = exchange_of(array)) {
-    dlpack::Versioned* managed = nullptr;
-    if (exchange->from_object(array.ptr(), &managed) != 0) throw nb::python_error();
+  if (const DLPackExchangeAPI* const exchange = exchange_of(array)) {
+    DLManagedTensorVersioned* managed = nullptr;
+    if (exchange->managed_tensor_from_py_object_no_sync(array.ptr(), &managed) != 0)
+      throw nb::python_error();
     adopt_managed(managed, found);
     refuse_lazy(array, is_neg);
-    if (managed->array.dtype.code == dlpack::complex) refuse_lazy(array, is_conj);
-    if (!found.on_host) found.traits.streams.push_back({exchange, managed->array.device.device_id});
+    if (managed->dl_tensor.dtype.code == kDLComplex) refuse_lazy(array, is_conj);
+    if (!found.on_host)
+      found.traits.streams.push_back({exchange, managed->dl_tensor.device.device_id});
     return found;
   }
   // Others that have both protocols may be on a GPU, and have a stream.
@@ -143,10 +148,10 @@ Foreign describe(nb::handle array) {
     from_memoryview(exported, found);
   } else if (PyTuple_Check(exported.ptr())) {
     from_interface(array, exported, found);
-  } else if (PyCapsule_IsValid(exported.ptr(), dlpack::Versioned::fresh) != 0) {
-    consume<dlpack::Versioned>(exported, found);
+  } else if (PyCapsule_IsValid(exported.ptr(), dlpack::fresh<DLManagedTensorVersioned>) != 0) {
+    consume<DLManagedTensorVersioned>(exported, found);
   } else {
-    consume<dlpack::Legacy>(exported, found);
+    consume<DLManagedTensor>(exported, found);
   }
   if (!found.on_host) found.traits.streams.push_back({.function = both[1]});
   return found;

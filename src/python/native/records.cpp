@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include "base/fields.hpp"
 
 namespace peerlane::python {
 namespace {
@@ -30,22 +31,22 @@ nb::object pool_record(const PoolUsage& pool) {
 }
 
 template <class Struct>
-Struct filled(const char* what, nb::handle given,
-              std::initializer_list<std::pair<std::string_view, std::uint64_t Struct::*>> members) {
+Struct filled(const char* what, nb::handle given) {
   Struct result;
   if (given.is_none()) return result;
   if (!nb::isinstance<nb::dict>(given))
     throw nb::type_error(fmt::format("{} is a dict of numbers, by name", what).c_str());
   for (const auto [key, value] : nb::borrow<nb::dict>(given)) {
     const std::string name = nb::str(key).c_str();
-    const auto* const found = std::find_if(members.begin(), members.end(),
-                                           [&](const auto& known) { return known.first == name; });
-    if (found == members.end()) {
-      std::string names;
-      for (const auto& known : members) names += fmt::format(" {}", known.first);
+    std::uint64_t* found = nullptr;
+    std::string names;
+    for_each_field(result, [&](std::string_view known, std::uint64_t& field) {
+      if (known == name) found = &field;
+      names += fmt::format(" {}", known);
+    });
+    if (found == nullptr)
       raise(Errc::invalid_argument, "{} has no member '{}'; use these:{}", what, name, names);
-    }
-    if (!nb::try_cast(value, result.*found->second))
+    if (!nb::try_cast(value, *found))
       raise(Errc::invalid_argument, "{}.{} is {}; give a whole number from 0", what, name,
             nb::repr(value).c_str());
   }
@@ -98,37 +99,13 @@ nb::object record(const RouteInfo& route) {
 }
 
 nb::object record(const Stats& stats) {
-  return make_record("Stats", stats.pending, stats.succeeded, stats.failed, stats.failed_turns,
-                     stats.direct_bytes, stats.staged_bytes, stats.bytes_in_use,
-                     stats.bytes_reserved, stats.compiles, stats.cache_hits, stats.view_uploads,
-                     stats.tcp_bytes, stats.connected_peers, stats.ipc_bytes, stats.ucx_bytes,
-                     stats.ipc_mappings);
+  return with_fields<Stats>(
+      [&](auto... field) { return make_record("Stats", stats.*field.pointer...); });
 }
 
-Limits limits_from(nb::handle members) {
-  return filled<Limits>("limits", members,
-                        {{"pending_operations", &Limits::pending_operations},
-                         {"pending_write_bytes", &Limits::pending_write_bytes},
-                         {"failed_turns", &Limits::failed_turns},
-                         {"device_pool_bytes", &Limits::device_pool_bytes},
-                         {"pinned_pool_bytes", &Limits::pinned_pool_bytes},
-                         {"staging_bytes", &Limits::staging_bytes},
-                         {"pending_conflicts", &Limits::pending_conflicts},
-                         {"kernel_cache_bytes", &Limits::kernel_cache_bytes},
-                         {"view_pieces", &Limits::view_pieces},
-                         {"copy_sms", &Limits::copy_sms},
-                         {"view_table_bytes", &Limits::view_table_bytes},
-                         {"kept_buffers", &Limits::kept_buffers},
-                         {"peers", &Limits::peers},
-                         {"message_bytes", &Limits::message_bytes},
-                         {"peer_connections", &Limits::peer_connections},
-                         {"ipc_mappings", &Limits::ipc_mappings}});
-}
+Limits limits_from(nb::handle members) { return filled<Limits>("limits", members); }
 
-Alignment alignment_from(nb::handle members) {
-  return filled<Alignment>("alignment", members,
-                           {{"device", &Alignment::device}, {"pinned", &Alignment::pinned}});
-}
+Alignment alignment_from(nb::handle members) { return filled<Alignment>("alignment", members); }
 
 std::optional<Tls> tls_from(nb::handle tls) {
   if (tls.is_none()) return std::nullopt;

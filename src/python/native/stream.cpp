@@ -53,7 +53,7 @@ HeldStream stream_now(const CurrentStream& current, const Place& place) {
   const auto& [exchange, device_id, function] = current;
   if (exchange == nullptr) return stream_from(call_python(function), place);
   void* handle = nullptr;
-  if (exchange->current_stream(dlpack::cuda, device_id, &handle) != 0) throw nb::python_error();
+  if (exchange->current_work_stream(kDLCUDA, device_id, &handle) != 0) throw nb::python_error();
   return {stream_at(address_of(handle), place)};
 }
 

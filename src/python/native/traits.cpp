@@ -53,8 +53,8 @@ Manifest TypedRuns::manifest() const {
   return {runs_.empty() ? Element{} : runs_[0].element};
 }
 
-Element element_of(const nb::dlpack::dtype& type) {
-  if (type.lanes != 1 || type.code == dlpack::opaque || type.code >= Element::byte_swapped)
+Element element_of(const DLDataType& type) {
+  if (type.lanes != 1 || type.code == kDLOpaqueHandle || type.code >= Element::byte_swapped)
     return {};
   return {type.code, static_cast<std::uint8_t>(type.bits / 8)};
 }

@@ -1,6 +1,8 @@
 // What Python knows of a buffer's bytes, beyond where they are.
 #pragma once
 
+#include <nanobind/nanobind.h>
+
 #include <boost/container/small_vector.hpp>
 
 #include <cstdint>
@@ -17,7 +19,7 @@ namespace nb = nanobind;
 
 /// Tells which stream the framework that made an array is using now.
 struct CurrentStream {
-  const dlpack::Exchange* exchange = nullptr;
+  const DLPackExchangeAPI* exchange = nullptr;
   std::int32_t device_id = 0;
   /// Without `exchange`: a function that returns it.
   nb::object function{};
@@ -68,7 +70,7 @@ class TypedRuns {
 };
 
 // These three give an unknown element for all but plain numbers.
-Element element_of(const nb::dlpack::dtype& type);
+Element element_of(const DLDataType& type);
 Element element_of(const Py_buffer& memory);
 /// `order` and `kind` are the first two letters of one of NumPy's type strings, such as `<f4`.
 Element element_of(char order, char kind, std::uint64_t bytes);
