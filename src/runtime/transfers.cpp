@@ -164,16 +164,22 @@ void Transfers::set_deadline(Section& section, TransferOperation& half) {
 Operation* Transfers::submit_to_peer(Draft<PeerOperation> draft, Preparation preparation) {
   PeerOperation& operation = *draft;
   transfer::PeerTransfer& half = *operation.peer_transfer;
-  const transfer::PeerPtr peer = peers_.find(half.peer, half.space);
+  transfer::PeerPtr peer = peers_.find(half.peer, half.space);
   {
     Section section(scheduler_);
     scheduler::Admission& admission = section.admission();
-    if (!peer && !admission.is_closed()) transfer::raise_unknown_peer(half.peer);
+    bool met_limit = false;
     Failure failure =
-        admission.wait_for_room(section, operation, preparation.tenant, operation.deadline,
-                                [&] { return peer->is_awaited(half); });
+        admission.wait_for_room(section, operation, preparation.tenant, operation.deadline, [&] {
+          met_limit = true;
+          return peer && peer->is_awaited(half);
+        });
+    if (met_limit)
+      peer = peers_.find(half.peer, half.space);  // It may have been added anew meanwhile.
+    if (!peer && !admission.is_closed()) transfer::raise_unknown_peer(half.peer);
     half.only_if_awaited = failure && failure->code() == Errc::resource_limit &&
-                           half.side == Side::send && !half.is_message && peer->is_responsive();
+                           half.side == Side::send && !half.is_message && peer &&
+                           peer->is_responsive();
     if (half.only_if_awaited) failure = nullptr;
     if (!failure)
       failure =

@@ -51,6 +51,14 @@ TEST_CASE("a message to this runtime arrives too, and one past the limit keeps i
   CHECK_FAILS(rt.receive_message(1, {.timeout = 1ms}).get(), timeout, "a message of id 1");
 }
 
+TEST_CASE("a message to this runtime arrives, however short its timeout") {
+  const pl::Runtime rt({.devices = {"host"}});
+  for (int round = 0; round < scaled(5000); ++round) {
+    REQUIRE_NOTHROW(rt.send_message(1, noise(9, 1), {.timeout = 0s}).get());
+    REQUIRE(rt.receive_message(1).get().size() == 9);
+  }
+}
+
 TEST_CASE("a message that has arrived is received, however soon the runtime is closed") {
   for (int round = 0; round < scaled(200); ++round) {
     pl::Runtime rt({.devices = {"host"}});

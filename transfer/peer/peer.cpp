@@ -43,6 +43,8 @@ void Peer::offer(const PeerTransferPtr& half, const Failure& refusal) {
   const Lock lock(*this);
   if (connector.is_closed()) raise_unknown_peer(name());
   session.offer(half, refusal);
+  // A message to this runtime arrives in its call, so nothing can stop it on its way.
+  if (name().empty()) flush_locked();
   if (!half->awaits_lost_peer) connector.await_return();
 }
 

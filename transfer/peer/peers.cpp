@@ -109,7 +109,7 @@ Peers::Entry& Peers::enrol(std::string_view name) {
   if (is_self(name))
     raise(Errc::invalid_argument,
           "the peer is called {}, as this runtime is; give each its own name", quote(name));
-  if (peers_.size() >= context_.limits.peers) make_room();
+  while (peers_.size() >= context_.limits.peers) make_room();
   const std::string text(name);
   return peers_[text] = {std::make_shared<Peer>(context_, text, erased_incarnation_)};
 }
@@ -117,12 +117,15 @@ Peers::Entry& Peers::enrol(std::string_view name) {
 // Of the callers that have gone: the one that went first, and one that left messages only if all
 // did. What they have left must not keep a live one out.
 void Peers::make_room() {
+  const auto is_in_use = [](const Peer& peer) {
+    return peer.connector.is_engaged() || !peer.session.is_idle();
+  };
   auto weakest = peers_.end();
   std::pair<bool, Time> weakest_claim;
   for (auto entry = peers_.begin(); entry != peers_.end(); ++entry) {
     Peer& peer = *entry->second.peer;
     const Peer::Lock lock(peer);
-    if (entry->second.was_added || peer.connector.is_engaged() || !peer.session.is_idle()) continue;
+    if (entry->second.was_added || is_in_use(peer)) continue;
     const std::pair claim(peer.session.receives.has_messages(), peer.connector.lost_at());
     if (weakest != peers_.end() && claim >= weakest_claim) continue;
     weakest = entry;
@@ -131,21 +134,22 @@ void Peers::make_room() {
   if (weakest == peers_.end())
     raise(Errc::resource_limit,
           "there are {} peers, which is limits.peers; remove some, or raise it", peers_.size());
-  if (weakest_claim.first)
+  const PeerPtr peer = weakest->second.peer;
+  const Peer::Lock lock(*peer);
+  if (is_in_use(*peer)) return;  // Since the look above.
+  if (peer->session.receives.has_messages())
     log::warning(fmt::format(
         "the lost peer {} is dropped with its messages, to make room within limits.peers",
         quote(weakest->first)));
-  erase(weakest);
+  erase(*peer);
 }
 
-void Peers::erase(Entries::iterator entry) {
-  const PeerPtr peer = std::move(entry->second.peer);
-  peers_.erase(entry);
-  const Peer::Lock lock(*peer);
-  erased_incarnation_ = std::max(erased_incarnation_, peer->session.incarnation());
-  peer->connector.close();
-  peer->session.disconnect(
-      make_failure(Errc::peer_lost, "the peer {} was removed", quote(peer->name())));
+void Peers::erase(Peer& peer) {
+  erased_incarnation_ = std::max(erased_incarnation_, peer.session.incarnation());
+  peer.connector.close();
+  peer.session.disconnect(
+      make_failure(Errc::peer_lost, "the peer {} was removed", quote(peer.name())));
+  peers_.erase(peer.name());
 }
 
 void Peers::add(std::string_view name, std::string_view address) {
@@ -172,7 +176,10 @@ void Peers::add(std::string_view name, std::string_view address) {
 void Peers::remove(std::string_view name) {
   const std::lock_guard lock(mutex_);
   const auto found = peers_.find(name);
-  found != peers_.end() ? erase(found) : raise_unknown_peer(name);
+  if (found == peers_.end()) raise_unknown_peer(name);
+  const PeerPtr peer = found->second.peer;
+  const Peer::Lock peers_lock(*peer);
+  erase(*peer);
 }
 
 bool Peers::end_space(std::uint64_t space, bool keep_messages) {

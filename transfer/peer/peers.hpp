@@ -59,7 +59,6 @@ class Peers {
     PeerPtr peer;
     bool was_added = false;
   };
-  using Entries = std::map<std::string, Entry, std::less<>>;
 
   /// Calls `visit(peer, space)` under the lock of each, this runtime's own included.
   template <class Visit>
@@ -73,7 +72,8 @@ class Peers {
   void note_refusal(std::string_view caller, const Failure& refusal);
   Entry& enrol(std::string_view name);
   void make_room();
-  void erase(Entries::iterator entry);
+  /// Under its lock too. The caller keeps it alive.
+  void erase(Peer& peer);
 
   PeerContext context_;
   const std::optional<Tls> tls_;
@@ -82,7 +82,7 @@ class Peers {
   std::atomic<std::uint64_t> refused_logins_{0};
 
   SpinMutex mutex_;  ///< Taken inside the scheduler's lock, and around a peer's.
-  Entries peers_;
+  std::map<std::string, Entry, std::less<>> peers_;
   std::map<std::uint64_t, PeerPtr> selves_;  ///< By space.
   /// The highest of the peers that are no longer known, so that a name never has one twice.
   std::uint64_t erased_incarnation_ = 0;
