@@ -102,7 +102,8 @@ Failure failure_of(CUresult result, const char* call) {
 }
 
 void Scope::enter(CUcontext context) {
-  PEERLANE_CU(cuThreadExchangeStreamCaptureMode, &mode_);
+  // Allowed under any lock: the last holder of an event destroys it, which waits for nothing.
+  check(driver().cuThreadExchangeStreamCaptureMode(&mode_), "cuThreadExchangeStreamCaptureMode");
   relaxed_ = true;
   if (context == nullptr) return;
   if (const CUresult result = driver().cuCtxPushCurrent(context); result != CUDA_SUCCESS) {

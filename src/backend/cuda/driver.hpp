@@ -80,7 +80,7 @@ void in_scope_if_possible(CUcontext context, Action action) noexcept {
 
 }  // namespace peerlane::backend::cuda
 
-/// Calls a driver function, and throws its failure.
+/// Calls a driver function, and throws its failure. No `HotLock` may be held.
 #define PEERLANE_CU(name, ...)                 \
   (assert(::peerlane::HotLocks::holds_none()), \
    ::peerlane::backend::cuda::check(::peerlane::backend::cuda::driver().name(__VA_ARGS__), #name))
