@@ -16,6 +16,26 @@ ChunkPipeline::ChunkPipeline(Link& link, Staging& staging) : link_(link), stagin
   queues(false).in.max = queues(false).out.max = 7 * sixteenth;
 }
 
+template <class Take>
+void ChunkPipeline::give_memory(Chunk chunk, Take then) {
+  const std::uint64_t bytes = chunk.frame.length;
+  if (bytes == 0 || (chunk.memory = staging_.reuse(bytes, chunk.on_device))) return then(chunk, {});
+  const auto late = std::make_shared<Chunk>(std::move(chunk));
+  staging_.post([&staging = staging_, late, bytes,
+                 done = link_.guarded([late, then = std::move(then)](const Failure& failure) {
+                   then(*late, failure);
+                 })] {
+    done(attempt([&] {
+      if (late->on_device) late->memory = staging.allocate(bytes, true);
+      late->on_device = late->memory != nullptr;
+      if (!late->memory) late->memory = staging.allocate(bytes, false);
+      if (!late->memory)
+        raise(Errc::out_of_memory, "{} bytes cannot be pinned for staging; free host memory",
+              bytes);
+    }));
+  });
+}
+
 void ChunkPipeline::add(PeerTransferPtr send, Wire& wire) {
   wires_[send->choice->route] = &wire;
   queues(is_small(send->view.size())).sends.push_back(std::move(send));
@@ -89,26 +109,6 @@ void ChunkPipeline::land(const Chunk& chunk, Route route,
   copy(receive, chunk, [this, receive, complete, make_room, kept = chunk.memory] {
     if (completes(*receive)) (link_.session.receives.*complete)(*receive);
     make_room();
-  });
-}
-
-void ChunkPipeline::give_memory(Chunk chunk,
-                                std::function<void(const Chunk&, const Failure&)> then) {
-  const std::uint64_t bytes = chunk.frame.length;
-  if (bytes == 0 || (chunk.memory = staging_.reuse(bytes, chunk.on_device))) return then(chunk, {});
-  const auto late = std::make_shared<Chunk>(std::move(chunk));
-  staging_.post([&staging = staging_, late, bytes,
-                 done = link_.guarded([late, then = std::move(then)](const Failure& failure) {
-                   then(*late, failure);
-                 })] {
-    done(attempt([&] {
-      if (late->on_device) late->memory = staging.allocate(bytes, true);
-      late->on_device = late->memory != nullptr;
-      if (!late->memory) late->memory = staging.allocate(bytes, false);
-      if (!late->memory)
-        raise(Errc::out_of_memory, "{} bytes cannot be pinned for staging; free host memory",
-              bytes);
-    }));
   });
 }
 

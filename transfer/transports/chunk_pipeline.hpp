@@ -78,8 +78,9 @@ class ChunkPipeline {
   Queues& queues(bool is_small) noexcept { return queues_[is_small ? 0 : 1]; }
   void start_chunk(const PeerTransferPtr& send, Chunk chunk);
   void fetch_expected(Queues& waiting);
-  /// Calls `then` now, or once the driver has given the memory or refused it.
-  void give_memory(Chunk chunk, std::function<void(const Chunk&, const Failure&)> then);
+  /// Calls `then(chunk, failure)` now, or once the driver has given the memory or refused it.
+  template <class Take>
+  void give_memory(Chunk chunk, Take then);
   /// Copies between a chunk and its place in the half's view, as `Link::tracked` says.
   void copy(const PeerTransferPtr& half, const Chunk& chunk, std::function<void()> then);
 
