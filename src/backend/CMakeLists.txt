@@ -1,9 +1,15 @@
+find_library(PEERLANE_BOOST_CONTEXT boost_context HINTS ${Boost_DIR}/../..)
+if(NOT PEERLANE_BOOST_CONTEXT)
+  message(FATAL_ERROR "Boost.Context's library was not found. Install libboost-context-dev, or name "
+                      "the folder of libboost_context.a in CMAKE_LIBRARY_PATH.")
+endif()
+
 peerlane_library(peerlane_backend
   SOURCES device_name.cpp open.cpp segment.cpp source_text.cpp trace.cpp
           host/block_runner.cpp host/compiler.cpp host/context.cpp host/dynamic_shared.cpp
           host/grid_runner.cpp host/module.cpp host/shared_arena.cpp host/stream.cpp
           host/subprocess.cpp
-  USES peerlane_views peerlane_base Boost::context)
+  USES peerlane_views peerlane_base ${PEERLANE_BOOST_CONTEXT})
 
 peerlane_embed(peerlane_backend host_shim host/abi.hpp
   host/shim/language.cuh host/shim/cooperation.cuh host/shim/math.cuh host/shim/entry.cuh)

@@ -16,6 +16,17 @@ using pl::transfer::PeerTransfer;
 using pl::transfer::PeerTransferPtr;
 using pl::transfer::Session;
 
+std::vector<std::pair<Frame, std::string>> take_frames(Session& session) {
+  std::vector<std::pair<Frame, std::string>> frames;
+  const std::string outbox = std::exchange(session.outbox, {});
+  for (std::size_t at = 0; at < outbox.size(); at += frames.back().first.length) {
+    Frame frame;
+    at += outbox.copy(frame.bytes().data(), sizeof frame, at);
+    frames.emplace_back(frame, outbox.substr(at, frame.length));
+  }
+  return frames;
+}
+
 class TwoSessions {
  public:
   explicit TwoSessions(unsigned seed) : random_(seed) { reconnect(); }
@@ -124,12 +135,8 @@ class TwoSessions {
       if (receive->session != nullptr)
         session.receives.go(*receive, pl::transfer::RouteReason::behind_tcp);
     }
-    const std::string outbox = std::exchange(session.outbox, {});
-    for (std::size_t at = 0; at < outbox.size() && !is_cut_;) {
-      Frame frame;
-      at += outbox.copy(frame.bytes().data(), sizeof frame, at);
-      wire.push_back({frame, outbox.substr(at, frame.length)});
-      at += frame.length;
+    for (const auto& [frame, body] : take_frames(session)) {
+      if (!is_cut_) wire.push_back({frame, body});
     }
     for (const PeerTransferPtr& send : std::exchange(session.cleared, {})) {
       send->chunks = 1;
@@ -195,6 +202,20 @@ TEST_CASE("in any order of calls, frames, cancels and cuts, a receive gets its o
     failed += sessions.check();
   }
   CHECK(failed > 2000);
+}
+
+TEST_CASE("a count of failed turns that crosses their forget does not bring them back") {
+  Session sender("a", "b", {});
+  Session receiver("b", "a", {});
+  sender.connect(receiver.resumption(), 1, false);
+  receiver.connect({}, 1, false);
+  const auto send = std::make_shared<PeerTransfer>();
+  sender.offer(send, {});
+  sender.abort(*send, pl::make_failure(pl::Errc::cancelled, "cancelled"));
+  for (const auto& [frame, body] : take_frames(sender)) receiver.handle(frame, body);
+  sender.forget(0);
+  for (const auto& [frame, body] : take_frames(receiver)) sender.handle(frame, body);
+  CHECK(sender.failed_turns() == 0);
 }
 
 }  // namespace

@@ -266,6 +266,11 @@ void Sends::ask_turns(Key key) {
 void Sends::take_turns(const Frame& frame) {
   const Key key{frame.kind != 0, frame.first};
   if (frame.second == 0) return drop_record(key);
+  // This answer may have crossed a `forget`, which has made room that the caller relies on.
+  const auto forgets = [&](const Unanswered& each) {
+    return each.type == Frame::Type::forget && each.id == frame.first;
+  };
+  if (!records_.contains(key) && std::ranges::any_of(unanswered_, forgets)) return;
   recorded_turns_ += frame.second - std::exchange(record_of(key, nullptr).turns, frame.second);
 }
 
