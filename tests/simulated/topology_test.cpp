@@ -310,6 +310,8 @@ TEST_CASE("a fault in a caller's stream fails what follows it, on that GPU or an
     const pl::Transfer after = round % 3 == 2
                                    ? device.receive(1, x, {.stream = stream.get()})
                                    : pair.rt.copy(device.allocate(4), x, {.stream = stream.get()});
+    // The server then polls seldom, and so finds the copy's end together with the fault.
+    if (round % 3 == 0) CHECK_FALSE(after.wait_for(40ms));
     latch.open();
     REQUIRE(after.wait_for(test_timeout));
     if (round % 3 == 0) CHECK_FAILS(after.get(), dependency_failed, "caller's stream", "is lost");
