@@ -30,6 +30,8 @@ class Command {
   [[nodiscard]] virtual std::string full_name() const = 0;
   /// Whether somebody may be waiting for just this one, so that it should have its own fence.
   [[nodiscard]] virtual bool is_awaited() const noexcept = 0;
+  /// Whether nobody wants its work any more, nor relies on its waits.
+  [[nodiscard]] virtual bool is_abandoned() const noexcept { return false; }
 
   /// Puts the work into `stream`.
   virtual void issue(backend::Stream& /*stream*/) {}
@@ -76,21 +78,30 @@ struct Placement {
   bool is_independent = false;
 };
 
-/// Where a server says what became of its commands. Called by one thread at a time.
-class Reporter {
+/// Hears what became of a lane's commands. Called by one thread at a time.
+class LaneListener {
  public:
   using Commands = std::span<Command* const>;
 
-  virtual void fenced(Commands commands, const backend::FencePtr& fence) = 0;
+  virtual void fenced(Commands /*commands*/, const backend::FencePtr& /*fence*/) {}
   /// The server's last word on them; with a `failure`, they did not do their work.
   virtual void finished(Commands commands, const Failure& failure) = 0;
   /// The device refused it, or its inspection did. It is still fenced and finished like any other.
   virtual void refused(Command& command, const Failure& failure) = 0;
-  virtual void lost(const backend::Context& context, const Failure& fault) = 0;
+  /// `fenced`, or without a fence `finished`, in a flood. A listener with a lock may leave that to
+  /// the caller that next takes it, whose cache holds the commands. Reports keep their order.
+  virtual void hand_over(Commands commands, const backend::FencePtr& fence) {
+    fence ? fenced(commands, fence) : finished(commands, {});
+  }
 
-  /// `fenced`, or without a fence `finished`, for whichever thread next takes the lock: in a flood
-  /// that is the caller, whose cache holds the commands. Reports keep their order.
-  virtual void hand_over(Commands commands, backend::FencePtr fence) = 0;
+ protected:
+  ~LaneListener() = default;
+};
+
+/// Hears of the lanes that it places commands on, and of the device itself.
+class Reporter : public LaneListener {
+ public:
+  virtual void lost(const backend::Context& context, const Failure& fault) = 0;
   /// Makes sure that all that was handed over has been taken.
   virtual void catch_up() = 0;
   /// Any thread. It is about to block, so it will stand in for no server.

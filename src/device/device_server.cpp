@@ -30,12 +30,7 @@ DeviceServer::DeviceServer(const Site& site, const Options& options, Reporter& r
           options.alignment.pinned, backing_of(options.limits, false))),
       launcher(*context_, options.index),
       copier(site, options.limits),
-      reporter_(reporter),
-      flags_(*context_, options.lane_count + 1),
-      issuer_(*context_, copier, flags_, options.lane_count, reporter, bell_),
-      route_copies_(*context_, copier, flags_[options.lane_count],
-                    {[this] { bell_.ring(); },
-                     [this](const Failure& fault) { reporter_.lost(*context_, fault); }}) {}
+      issuer_(*context_, copier, options.lane_count, RouteCopies::lane_count, reporter, bell_) {}
 
 void DeviceServer::start(const std::string& thread_name) {
   thread_ = start_thread(thread_name, [this] { run(); });
@@ -47,7 +42,6 @@ void DeviceServer::stop() {
   thread_.join();
   const std::lock_guard lock(issuing_);
   issuer_.close();
-  route_copies_.close();
   copier.close();
 }
 
@@ -82,9 +76,8 @@ void DeviceServer::run() {
     if (has_mail) {
       if (!is_lent) issuer_.prefetch_mailbox();
       tasks_.take(due_tasks_);
-      moves_.take(due_moves_);
     }
-    if (is_lent && due_tasks_.empty() && due_moves_.empty() && !route_copies_.is_busy()) {
+    if (is_lent && due_tasks_.empty() && !route_copies_.is_busy()) {
       (spinner = {}).pause();
     } else if (step(has_mail) || has_mail) {  // A caller may have taken the mail, and issued it.
       spinner = {};
@@ -97,13 +90,10 @@ void DeviceServer::run() {
 bool DeviceServer::step(bool has_mail) {
   const std::lock_guard lock(issuing_);
   if (has_mail) issuer_.notice_mail();
-  for (Move& move : due_moves_) route_copies_.add(std::move(move));
   for (const auto& task : due_tasks_) task();
-  bool progress = !due_moves_.empty() || !due_tasks_.empty();
-  due_moves_.clear();
+  bool progress = !due_tasks_.empty();
   due_tasks_.clear();
   progress |= issuer_.step();
-  if (route_copies_.is_busy()) progress |= route_copies_.step();
   lanes_are_busy_ = issuer_.is_busy();
   return progress;
 }
@@ -114,7 +104,7 @@ void DeviceServer::idle(Spinner& spinner) {
   using namespace std::chrono_literals;
   const auto waited = spinner.pause();
   if (waited < Spinner::limit()) return;
-  const bool polls = !context_->is_host() && (lanes_are_busy_ || route_copies_.is_busy());
+  const bool polls = !context_->is_host() && lanes_are_busy_;
   bell_.sleep(polls ? Clock::now() + std::min<Clock::duration>(waited / 32, 1ms) : never);
 }
 

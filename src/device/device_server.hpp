@@ -10,9 +10,8 @@
 
 #include "base/completion.hpp"
 #include "base/mailbox.hpp"
-#include "device/copy_queue.hpp"
-#include "device/issuer.hpp"
 #include "device/launcher.hpp"
+#include "device/route_copies.hpp"
 #include "memory/pool.hpp"
 
 namespace peerlane::device {
@@ -67,14 +66,14 @@ class DeviceServer {
 
   /// Runs `task` on the thread.
   void post(std::function<void()> task) { tasks_.push(std::move(task)); }
-  /// Copies after no other work, and calls `move.done` on the thread once the device has stopped
-  /// touching both ends.
-  void move(Move move) { moves_.push(std::move(move)); }
+  /// Copies after no other work, and calls `move.done` once the device has stopped touching both
+  /// ends: on the thread, or on one that stands in for it.
+  void move(Move move) { route_copies_.submit(std::move(move)); }
   /// The same between a view of the device and pinned memory at `host`.
   void copy(Direction direction, Selection view, Address host, Done done);
   /// Has the abandoned moves that it has not begun fail soon.
   void drop_abandoned() {
-    post([this] { route_copies_.sweep_soon(); });
+    post([this] { issuer_.drop_abandoned(); });
   }
 
   [[nodiscard]] backend::Context& context() const noexcept { return *context_; }
@@ -93,23 +92,18 @@ class DeviceServer {
   bool step(bool has_mail);
   void idle(Spinner& spinner);
 
-  Reporter& reporter_;
-  const SignalFlags flags_;  ///< Of each lane, and then of `route_copies_`.
-
   alignas(cache_line) Doorbell bell_;
   alignas(cache_line) Mailbox<std::function<void()>> tasks_{bell_};
-  alignas(cache_line) Mailbox<Move> moves_{bell_};
   /// Only a hint: `issuing_` is what keeps two threads apart.
   alignas(cache_line) std::atomic<Time> lent_until_{};
 
   /// Held by whoever uses the streams, `issuer_` or `copier`.
   alignas(cache_line) SpinMutex issuing_;
   Issuer issuer_;
+  alignas(cache_line) RouteCopies route_copies_{issuer_, copier};
 
   // Confined to the thread.
-  alignas(cache_line) CopyQueue route_copies_;
-  std::vector<Move> due_moves_;
-  std::vector<std::function<void()>> due_tasks_;
+  alignas(cache_line) std::vector<std::function<void()>> due_tasks_;
   bool lanes_are_busy_ = false;
   bool stopping_ = false;
 

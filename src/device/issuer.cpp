@@ -23,24 +23,30 @@ constexpr std::size_t backlog = 8;
 constexpr std::size_t flood = 4;
 constexpr auto gathering_each = 1500ns;
 constexpr auto max_gathering = 16000ns;
-/// A kernel takes no more copies once it has this much, so that the first do not wait long.
-constexpr std::uint64_t shared_bytes = std::uint64_t{16} << 20;
 
 /// How long a fence waits for a launch that might overlap the one before it.
 constexpr auto linger = 20us;
 
 }  // namespace
 
-Issuer::Issuer(backend::Context& context, Copier& copier, const SignalFlags& flags,
-               std::size_t lane_count, Reporter& reporter, Doorbell& bell)
+Issuer::Issuer(backend::Context& context, Copier& copier, std::size_t lane_count, std::size_t more,
+               Reporter& reporter, Doorbell& bell)
     : context_(context),
       copier_(copier),
       reporter_(reporter),
-      deliveries_(bell),
-      queues_(lane_count) {
-  for (std::size_t i = 0; i < lane_count; ++i) {
-    queues_[i].stream = context.make_stream([&bell] { bell.ring(); });
-    queues_[i].signal.flag = flags[i];
+      bell_(bell),
+      flags_(context, lane_count + more),
+      deliveries_(bell) {
+  queues_.reserve(lane_count + more);
+  add_lanes(lane_count, {&reporter});
+}
+
+void Issuer::add_lanes(std::size_t count, const LaneRules& rules) {
+  for (; count > 0; --count) {
+    Queue& queue = queues_.emplace_back();
+    queue.rules = rules;
+    queue.stream = context_.make_stream([&bell = bell_] { bell.ring(); });
+    queue.signal.flag = flags_[queues_.size() - 1];
   }
 }
 
@@ -62,7 +68,7 @@ void Issuer::submit(Command& command, Placement placement) {
 bool Issuer::step() {
   if (flood_until_ && Clock::now() >= *flood_until_) end_flood();
   bool progress = flood_until_ || collect();
-  for (Queue& queue : queues_) {
+  for (Queue& queue : std::span(queues_).first(used_queues_)) {
     if (!queue.waiting.empty()) progress |= issue(queue);
     if (!queue.open.commands.empty() && Clock::now() >= queue.close_at) close_batch(queue);
     progress |= !queue.open.commands.empty();
@@ -76,12 +82,28 @@ bool Issuer::has_little_to_issue() {
   notice_mail();
   collect();
   std::size_t count = 0;
-  for (const Queue& queue : queues_) {
+  for (const Queue& queue : std::span(queues_).first(used_queues_)) {
     for (const Delivery& delivery : queue.waiting) {
       if (++count == flood || delivery.command->waits_on_host) return false;
     }
   }
   return true;
+}
+
+void Issuer::drop_abandoned() {
+  notice_mail();
+  collect();
+  for (Queue& queue : queues_) {
+    if (queue.rules.max_batches == 0) continue;
+    scratch_.clear();
+    std::erase_if(queue.waiting, [&](const Delivery& each) {
+      const bool is_abandoned = each.command->is_abandoned();
+      if (is_abandoned) scratch_.push_back(each.command);
+      return is_abandoned;
+    });
+    if (!scratch_.empty())
+      queue.rules.listener->finished(scratch_, make_failure(Errc::cancelled, "its transfer is over"));
+  }
 }
 
 void Issuer::end_flood() {
@@ -90,7 +112,7 @@ void Issuer::end_flood() {
 }
 
 bool Issuer::is_busy() const noexcept {
-  return !gates_.empty() || std::any_of(queues_.begin(), queues_.end(),
+  return !gates_.empty() || std::ranges::any_of(std::span(queues_).first(used_queues_),
                                         [](const Queue& queue) { return !queue.running.empty(); });
 }
 
@@ -99,6 +121,7 @@ void Issuer::close() {
   collect();
   gates_.give_up();
   queues_.clear();
+  used_queues_ = 0;
 }
 
 bool Issuer::collect() {
@@ -111,6 +134,7 @@ bool Issuer::collect() {
     Command* const command = delivery.command;
     if (delivery.queue != Delivery::gate) {
       queues_[delivery.queue].waiting.push_back(delivery);
+      used_queues_ = std::max<std::size_t>(used_queues_, delivery.queue + 1);
       continue;
     }
     gates_.add(std::move(command->waits[0]), [this, command](const Failure& fault) {
@@ -123,10 +147,10 @@ bool Issuer::collect() {
 }
 
 bool Issuer::issue(Queue& queue) {
-  if (queue.entries >= window) return false;
+  if (queue.entries >= window || !queue.has_room()) return false;
   if (!queue.open.commands.empty() && !may_stay_open(queue)) close_batch(queue);
   for (std::size_t left = std::min(burst, window - queue.entries);
-       left > 0 && !queue.waiting.empty();) {
+       left > 0 && !queue.waiting.empty() && queue.has_room();) {
     queue.open.completion.signal = {};
     const std::size_t sharing = trace_ ? 0 : issue_copies(queue);
     const bool chained = sharing == 0 && std::min(left, queue.waiting.size()) >= chain_length &&
@@ -166,9 +190,9 @@ bool Issuer::may_stay_open(const Queue& queue) {
 void Issuer::close_batch(Queue& queue) {
   Batch& batch = queue.open;
   const backend::FencePtr& fence = batch.completion.fence = queue.stream->record();
-  const Reporter::Commands commands(batch.commands.data(), batch.commands.size());
-
-  flood_until_ ? reporter_.hand_over(commands, fence) : reporter_.fenced(commands, fence);
+  LaneListener& listener = *queue.rules.listener;
+  const LaneListener::Commands commands(batch.commands.data(), batch.commands.size());
+  flood_until_ ? listener.hand_over(commands, fence) : listener.fenced(commands, fence);
   queue.running.push_back(std::exchange(batch, {}));
 }
 
@@ -179,7 +203,7 @@ std::size_t Issuer::issue_copies(Queue& queue) {
   if (waiting.size() < 2 || waiting.front().shared_runs == 0) return 0;
   Copies copies;
   std::size_t count = 0;
-  for (std::uint64_t bytes = 0; count < waiting.size() && bytes < shared_bytes; ++count) {
+  for (std::uint64_t bytes = 0; count < waiting.size() && bytes < queue.rules.shared_bytes; ++count) {
     const Delivery& next = waiting[count];
     if (next.shared_runs == 0 || next.lane_gap <= count || (count > 0 && next.has_waits) ||
         copies.size() + next.shared_runs > Copies::static_capacity)
@@ -199,9 +223,10 @@ std::size_t Issuer::issue_copies(Queue& queue) {
         copier_.copy_each(*queue.stream, {copies.data(), copies.size()});
       })) {
     check_context(failure);
-    for (std::size_t i = 0; i < count; ++i) reporter_.refused(*waiting[i].command, failure);
+    for (std::size_t i = 0; i < count; ++i) queue.rules.listener->refused(*waiting[i].command, failure);
   }
-  if (count >= flood && !flood_until_)
+  // On a lane with `max_batches`, copies gather anyway.
+  if (count >= flood && !flood_until_ && queue.rules.max_batches == 0)
     flood_until_ =
         Clock::now() + std::min<std::chrono::nanoseconds>(gathering_each * count, max_gathering);
   return count;
@@ -255,7 +280,7 @@ void Issuer::issue_one(Queue& queue) {
   if (trace_) trace_.pop();
   if (failure) {
     check_context(failure);
-    reporter_.refused(command, failure);
+    queue.rules.listener->refused(command, failure);
   }
 }
 
@@ -283,9 +308,9 @@ bool Issuer::reap(Queue& queue) {
     if (batch->inspected && !fault) inspect(*batch);
   }
   if (flood_until_ && !fault) {
-    reporter_.hand_over(scratch_, nullptr);
+    queue.rules.listener->hand_over(scratch_, nullptr);
   } else {
-    reporter_.finished(scratch_, fault);
+    queue.rules.listener->finished(scratch_, fault);
   }
   running.erase(running.begin(), end);
   return true;

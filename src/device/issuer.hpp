@@ -23,10 +23,22 @@ namespace peerlane::device {
 /// fences; it never waits for one. But for submissions, it is guarded by its server's lock.
 class Issuer {
  public:
-  /// Lane `n` signals through `flags[n]`. `bell` rings when there is mail, and on
-  /// `host` when a fence passes.
-  Issuer(backend::Context& context, Copier& copier, const SignalFlags& flags,
-         std::size_t lane_count, Reporter& reporter, Doorbell& bell);
+  struct LaneRules {
+    LaneListener* listener;
+    /// So many batches may be in its stream at once; 0 for as many as fit.
+    std::size_t max_batches = 0;
+    /// A kernel takes no more copies once it has this much, so that the first do not wait long.
+    std::uint64_t shared_bytes = std::uint64_t{16} << 20;
+  };
+
+  /// It begins with `lane_count` lanes of the reporter's, and has room for `more`. `bell` rings when
+  /// there is mail, and on `host` when a fence passes.
+  Issuer(backend::Context& context, Copier& copier, std::size_t lane_count, std::size_t more,
+         Reporter& reporter, Doorbell& bell);
+
+  /// Before the first submission.
+  void add_lanes(std::size_t count, const LaneRules& rules);
+  [[nodiscard]] std::size_t lane_count() const noexcept { return queues_.size(); }
 
   // Any thread. As `DeviceServer` has them.
   void submit(Command& command, Placement placement);
@@ -37,6 +49,8 @@ class Issuer {
   void notice_mail() noexcept { has_mail_ = true; }
   /// Has the gates that were submitted so far polled without pause.
   void hurry_gates() noexcept { has_mail_ = must_hurry_ = true; }
+  /// Fails the abandoned commands that wait for room on a lane with `max_batches`.
+  void drop_abandoned();
   /// Issues what has room, and reports what has finished. False if there was nothing to do.
   bool step();
   /// Takes the mail, even in a flood. True if the next `step` makes only a few calls of the
@@ -73,6 +87,11 @@ class Issuer {
     bool has_waits : 1 = false;
   };
   struct Queue {
+    [[nodiscard]] bool has_room() const noexcept {
+      return rules.max_batches == 0 || running.size() < rules.max_batches;
+    }
+
+    LaneRules rules{};
     std::unique_ptr<backend::Stream> stream;
     std::deque<Delivery> waiting;
     std::deque<Batch> running;
@@ -99,12 +118,14 @@ class Issuer {
   backend::Context& context_;
   Copier& copier_;
   Reporter& reporter_;
-
+  Doorbell& bell_;
+  const SignalFlags flags_;
   const backend::Trace trace_;
 
   alignas(cache_line) Mailbox<Delivery> deliveries_;
 
   alignas(cache_line) std::vector<Queue> queues_;
+  std::size_t used_queues_ = 0;  ///< None after these has ever had a command.
   FenceWatcher gates_;
   std::vector<Command*> scratch_;
   std::vector<Delivery> due_deliveries_;

@@ -293,10 +293,10 @@ void Scheduler::finished(Commands commands, const Failure& failure) {
   admission_.notify();
 }
 
-void Scheduler::hand_over(Commands commands, backend::FencePtr fence) {
+void Scheduler::hand_over(Commands commands, const backend::FencePtr& fence) {
   const std::lock_guard lock(reports_mutex_);
   reports_.commands.insert(reports_.commands.end(), commands.begin(), commands.end());
-  reports_.entries.push_back({reports_.commands.size(), std::move(fence)});
+  reports_.entries.push_back({reports_.commands.size(), fence});
   has_reports_.store(true, std::memory_order_release);
 }
 

@@ -153,7 +153,7 @@ class Scheduler final : public device::Reporter, private Graph::Listener {
   void finished(Commands commands, const Failure& failure) override;
   void refused(device::Command& command, const Failure& failure) override;
   void lost(const backend::Context& context, const Failure& fault) override;
-  void hand_over(Commands commands, backend::FencePtr fence) override;
+  void hand_over(Commands commands, const backend::FencePtr& fence) override;
   void catch_up() override {
     if (has_reports_.load(std::memory_order_acquire)) const Section section(*this);
   }

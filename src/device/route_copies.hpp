@@ -1,0 +1,52 @@
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <optional>
+
+#include "device/issuer.hpp"
+
+namespace peerlane::device {
+
+enum class Direction { upload, download };
+
+/// A copy, not empty, between any memory that the device reaches.
+struct Move {
+  Selection to;
+  Selection from;
+  backend::Ends ends;
+  Plan plan;
+  const std::atomic<bool>* is_abandoned = nullptr;  ///< `done` keeps it alive.
+  Done done{};
+  /// Of a chunk of staging. Such moves keep their order, and each ends by itself.
+  std::optional<Direction> direction{};
+};
+
+/// Turns the copies that routes ask of one device into commands. They wait for nothing, and have
+/// lanes of their own, so no wait of other work holds them up. Thread-safe.
+class RouteCopies final : private LaneListener {
+ public:
+  /// One for small copies; two for the others, so that one's end overlaps the next one's start;
+  /// and one for each `Direction` of staging.
+  static constexpr std::size_t lane_count = 5;
+
+  /// Adds its lanes to `issuer`.
+  RouteCopies(Issuer& issuer, Copier& copier);
+
+  void submit(Move move);
+  [[nodiscard]] bool is_busy() const noexcept;
+
+ private:
+  class MoveCommand;
+
+  [[nodiscard]] std::size_t lane_for(const Move& move) const noexcept;
+  void finished(Commands commands, const Failure& failure) override;
+  void refused(Command& command, const Failure& failure) override;
+
+  Issuer& issuer_;
+  Copier& copier_;
+  const std::size_t first_lane_;
+  std::array<std::atomic<std::size_t>, lane_count> unfinished_{};
+};
+
+}  // namespace peerlane::device
