@@ -26,7 +26,7 @@ struct LocalDevice : DeviceState {
   LocalDevice(const device::Site& site, const device::DeviceServer::Options& options,
               Scheduler& scheduler)
       : DeviceState(site, options, scheduler),
-        stager(server, options.limits.staging_bytes),
+        stager(server, context, options.limits.staging_bytes),
         zeroer(context) {
     server.start(fmt::format("pl-device-{}", index));
   }

@@ -93,6 +93,7 @@ class LocalService final : public Hosting, public std::enable_shared_from_this<L
   void trim(std::size_t device) override {
     scheduler_.finish_started();
     devices_[device]->server.trim();
+    devices_[device]->stager.trim();
     peers_.trim();
   }
 
@@ -309,7 +310,7 @@ class LocalService final : public Hosting, public std::enable_shared_from_this<L
       peers_.close();
       peers_.trim();
       for (const auto& device : devices_) {
-        device->stager.free_slots();
+        device->stager.trim();
         device->server.trim();
       }
     });

@@ -47,19 +47,17 @@ void HostCopyOperation::issue(backend::Stream& stream) {
   }
 }
 
-// The calls of `done` all come on the stager's thread.
-void HostCopyOperation::drive(const device::Done& done) {
-  const auto open = std::make_shared<std::pair<std::size_t, Failure>>(parts.size(), nullptr);
+void HostCopyOperation::stage(const Operation& operation, std::span<const Part> parts,
+                              const memory::HostBlock& block, device::Done done) {
+  LocalDevice& home = LocalDevice::of(operation);
+  std::vector<transfer::Stager::Part> moves;
   for (const Part& part : parts) {
-    transfer::Stager::Place from{part.pinned ? nullptr : &device.server, part.view};
-    transfer::Stager::Place to{nullptr, packed(part.view, address_of(block.get()) + part.offset)};
-    if (work == Work::upload) std::swap(from, to);
-    LocalDevice::of(*this).stager.move(std::move(from), std::move(to),
-                                       [open, done](const Failure& failed) {
-                                         if (!open->second) open->second = failed;
-                                         if (--open->first == 0) done(open->second);
-                                       });
+    auto& [from, to] = moves.emplace_back();
+    from = {part.pinned ? nullptr : &home.server, part.view};
+    to = {nullptr, packed(part.view, address_of(block.data.get()) + part.offset), block.pinned};
+    if (operation.work == Work::upload) std::swap(from, to);
   }
+  home.stager.move(std::move(moves), std::move(done));
 }
 
 std::vector<Bytes> HostCopyOperation::bytes() const {

@@ -18,12 +18,16 @@ struct HostCopyOperation final : Operation {
   [[nodiscard]] std::string describe() const override;
   [[nodiscard]] std::uint64_t size() const override;
   void issue(backend::Stream& stream) override;
-  void drive(const device::Done& done) override;
+  void drive(const device::Done& done) override { stage(*this, {parts.data(), parts.size()}, {block}, done); }
   std::shared_ptr<const void> conclude(Time now) override;
   [[nodiscard]] std::vector<Bytes> bytes() const override;
 
   /// Throws `resource_limit` if it would take too many of the driver's copies, as `add` does.
   static void check(const DeviceState& where, const Part& part);
+  /// Copies between `parts` and `block`, in the direction of the operation's work and outside its
+  /// lanes. As `Stager::move`.
+  static void stage(const Operation& operation, std::span<const Part> parts,
+                    const memory::HostBlock& block, device::Done done);
   void add(Part part);
   [[nodiscard]] backend::Ends ends() const;
 

@@ -34,14 +34,9 @@ void StreamingReadOperation::fetch(std::size_t part, std::uint64_t offset, std::
         block = memory::allocate_host_block(device.server.pinned, bytes, [] { return false; });
       }))
     return done({}, refusal);
-  const Selection from = parts[part].view.part(offset, bytes);
-  const Address to = address_of(block.data.get());
-  const auto deliver = [piece = Bytes(block.data, bytes),
-                        done = std::move(done)](const Failure& outcome) { done(piece, outcome); };
-  if (block.pinned && !parts[part].pinned)
-    return device.server.copy(device::Direction::download, from, to, deliver);
-  LocalDevice::of(*this).stager.move({parts[part].pinned ? nullptr : &device.server, from},
-                                     {nullptr, {{to, to + bytes}}}, deliver);
+  const HostCopyOperation::Part piece{parts[part].view.part(offset, bytes), 0, parts[part].pinned};
+  HostCopyOperation::stage(*this, {&piece, 1}, block,
+                           std::bind_front(std::move(done), Bytes(block.data, bytes)));
 }
 
 }  // namespace peerlane::runtime

@@ -43,28 +43,18 @@ void StreamingWrite::end() {
 void StreamingWrite::start_copies() {
   for (; !waiting_.empty() && copying_ < max_chunks_copying; waiting_.pop_front()) {
     ++copying_;
-    const auto chunk = std::make_shared<Chunk>(std::move(waiting_.front()));
-    const device::Done done = [this, chunk](const Failure& outcome) { copied(*chunk, outcome); };
-    for (const HostCopyOperation::Part& part : chunk->parts) {
-      const Address from = address_of(chunk->block.data.get()) + part.offset;
-      if (chunk->block.pinned && !part.pinned) {
-        device.server.copy(device::Direction::upload, part.view, from, done);
-      } else {
-        LocalDevice::of(*this).stager.move({nullptr, {{from, from + part.view.size()}}},
-                                           {part.pinned ? nullptr : &device.server, part.view},
-                                           done);
-      }
-    }
+    const Chunk& chunk = waiting_.front();
+    HostCopyOperation::stage(*this, chunk.parts, chunk.block,
+                             [this, block = chunk.block](const Failure& outcome) mutable {
+                               block = {};
+                               copied(outcome);
+                             });
   }
 }
 
-// Each part that has been copied takes one entry off the list, so the last finds it empty.
-void StreamingWrite::copied(Chunk& chunk, const Failure& outcome) {
+void StreamingWrite::copied(const Failure& outcome) {
   std::unique_lock lock(mutex_);
   if (!copy_failure_) copy_failure_ = outcome;
-  chunk.parts.pop_back();
-  if (!chunk.parts.empty()) return;
-  chunk.block = {};
   --copying_;
   start_copies();
   room_.notify_one();

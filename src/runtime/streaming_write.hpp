@@ -38,7 +38,7 @@ class StreamingWrite final : public Operation {
  private:
   /// Under the mutex.
   void start_copies();
-  void copied(Chunk& chunk, const Failure& outcome);
+  void copied(const Failure& outcome);
   /// May end this object.
   void finish_if_done(std::unique_lock<std::mutex>& lock);
 

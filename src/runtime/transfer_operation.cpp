@@ -102,7 +102,7 @@ void TransferOperation::drive(const device::Done& done) {
   };
   // Only a GPU's context can pin the slots.
   LocalDevice& home = LocalDevice::of(device.context->is_host() ? *target : *this);
-  home.stager.move(place_of(*this), place_of(*target), done);
+  home.stager.move({{place_of(*this), place_of(*target)}}, done);
 }
 
 std::shared_ptr<const void> TransferOperation::conclude(Time now) {

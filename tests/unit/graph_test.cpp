@@ -17,11 +17,9 @@ using scheduler::Stage;
 
 /// For a server that is never started.
 struct NoReports : pl::device::Reporter {
-  void fenced(Commands /*commands*/, const pl::backend::FencePtr& /*fence*/) override {}
   void finished(Commands /*commands*/, const pl::Failure& /*failure*/) override {}
   void refused(pl::device::Command& /*command*/, const pl::Failure& /*failure*/) override {}
   void lost(const pl::backend::Context& /*context*/, const pl::Failure& /*fault*/) override {}
-  void hand_over(Commands /*commands*/, pl::backend::FencePtr /*fence*/) override {}
   void catch_up() override {}
   void recall_servers() noexcept override {}
 };

@@ -2,9 +2,39 @@
 
 #include "memory/host_copy.hpp"
 #include "transfer/peer/peer_context.hpp"
-#include "transfer/transports/chunks.hpp"
 
 namespace peerlane::transfer {
+
+void copy_chunk(Link& link, const PeerTransferPtr& half, std::uint64_t offset, Extent staged,
+                bool on_device, std::function<void()> then) {
+  net::Done done = link.tracked(half, std::move(then));
+  const bool sends = half->side == Side::send;
+  if (sends) ++half->chunks;
+  const Selection part = half->view.part(offset, staged.size());
+  const Selection to = sends ? Selection{staged} : part;
+  const Selection from = sends ? part : Selection{staged};
+  device::DeviceServer& server = *half->server;
+  if (on_device)
+    return server.move({to, from, half->ends(), server.copier.plan(to, from, half->ends()),
+                        &half->is_over, std::move(done)});
+  if (half->reach != backend::Reach::host && part.size() > 0)
+    return server.copy(sends ? device::Direction::download : device::Direction::upload, part,
+                       staged.begin, std::move(done));
+  link.context.network->post([to, from, done = std::move(done)] {
+    memory::copy_now(to, from);
+    done({});
+  });
+}
+
+std::uint64_t note_arrival(PeerTransfer& receive, std::uint64_t offset, std::uint64_t chunk_bytes) {
+  const std::uint64_t size = receive.view.size();
+  const std::uint64_t index = offset / chunk_bytes;
+  if (receive.arrived.empty()) receive.arrived.resize(size == 0 ? 1 : (size - 1) / chunk_bytes + 1);
+  require_frame(offset % chunk_bytes == 0 && index < receive.arrived.size() && !receive.arrived[index],
+                "a chunk at {} of a transfer of {}", offset, size);
+  receive.arrived[index] = true;
+  return std::min(chunk_bytes, size - offset);
+}
 
 std::uint64_t ChunkPipeline::chunk_bytes(const Limits& limits) noexcept {
   return std::clamp<std::uint64_t>(std::bit_floor(limits.staging_bytes / 32), 1 << 10, 2 << 20);
@@ -38,14 +68,13 @@ void ChunkPipeline::give_memory(Chunk chunk, Take then) {
 
 void ChunkPipeline::add(PeerTransferPtr send, Wire& wire) {
   wires_[send->choice->route] = &wire;
-  queues(is_small(send->view.size())).sends.push_back(std::move(send));
+  queues(is_small(send->view.size())).sends.add(std::move(send));
 }
 
 void ChunkPipeline::flush() {
   for (const bool small : {true, false}) {
     Budget& budget = queues(small).out;
-    round_robin(
-        queues(small).sends, link_.terms.chunk_bytes,
+    queues(small).sends.pump(link_.terms.chunk_bytes,
         [&](std::uint64_t bytes) { return budget.allows(bytes); },
         [&](const PeerTransferPtr& send, std::uint64_t offset, std::uint64_t bytes) {
           budget.used += bytes;
@@ -67,7 +96,7 @@ void ChunkPipeline::start_chunk(const PeerTransferPtr& send, Chunk chunk) {
               [this, send, &wire, make_room](const Chunk& given, const Failure& failure) {
                 if (failure) link_.session.abort(*send, failure);
                 if (send->session == nullptr) return make_room();
-                copy(send, given, [send, &wire, make_room, given] {
+                copy_chunk(link_, send, given.frame.first, given.extent(), given.on_device, [send, &wire, make_room, given] {
                   send->session != nullptr ? wire.send(given, make_room) : make_room();
                 });
               });
@@ -105,31 +134,11 @@ void ChunkPipeline::land(const Chunk& chunk, Route route,
   };
   const PeerTransferPtr receive = link_.session.receives.receive_of(chunk.frame.serial, route);
   if (!receive) return make_room();
-  note_arrival(*receive, chunk.frame.first, bytes, link_.terms.chunk_bytes);
-  copy(receive, chunk, [this, receive, complete, make_room, kept = chunk.memory] {
+  const std::uint64_t due = note_arrival(*receive, chunk.frame.first, link_.terms.chunk_bytes);
+  require_frame(bytes == due, "a chunk of {} bytes in place of {}", bytes, due);
+  copy_chunk(link_, receive, chunk.frame.first, chunk.extent(), chunk.on_device, [this, receive, complete, make_room, kept = chunk.memory] {
     if (completes(*receive)) (link_.session.receives.*complete)(*receive);
     make_room();
-  });
-}
-
-void ChunkPipeline::copy(const PeerTransferPtr& half, const Chunk& chunk,
-                         std::function<void()> then) {
-  net::Done done = link_.tracked(half, std::move(then));
-  const Selection part = half->view.part(chunk.frame.first, chunk.frame.length);
-  const Selection staged = packed(part, address_of(chunk.memory.get()));
-  const bool sends = half->side == Side::send;
-  const Selection& to = sends ? staged : part;
-  const Selection& from = sends ? part : staged;
-  device::DeviceServer& server = *half->server;
-  if (chunk.on_device)
-    return server.move({to, from, half->ends(), server.copier.plan(to, from, half->ends()),
-                        &half->is_over, std::move(done)});
-  if (half->reach != backend::Reach::host && part.size() > 0)
-    return server.copy(sends ? device::Direction::download : device::Direction::upload, part,
-                       staged.range.begin, std::move(done));
-  link_.context.network->post([to, from, done = std::move(done)] {
-    memory::copy_now(to, from);
-    done({});
   });
 }
 

@@ -5,17 +5,36 @@
 #include <map>
 
 #include "transfer/peer/transport.hpp"
+#include "transfer/transports/chunk_queue.hpp"
 #include "transfer/transports/staging.hpp"
 
 namespace peerlane::transfer {
 
 /// A part of a transfer, in staging memory.
 struct Chunk {
+  [[nodiscard]] Extent extent() const noexcept {
+    return {address_of(memory.get()), address_of(memory.get()) + frame.length};
+  }
+
   Frame frame;            ///< With its transfer's serial, its offset as `first`, and its length.
   bool is_small = false;  ///< Of a transfer that does not queue behind large ones.
   bool on_device = false;
   std::shared_ptr<std::byte> memory{};
 };
+
+/// Copies between the half's view at `offset` and `staged`, which is memory of its device or else
+/// pinned. It ends as `Link::tracked` says.
+void copy_chunk(Link& link, const PeerTransferPtr& half, std::uint64_t offset, Extent staged,
+                bool on_device, std::function<void()> then);
+
+/// Returns the size of the receive's chunk at `offset`. Throws `peer_lost` if none begins there, or
+/// it has come before.
+std::uint64_t note_arrival(PeerTransfer& receive, std::uint64_t offset, std::uint64_t chunk_bytes);
+
+/// Counts a chunk that is in place. True for the last, unless the receive is over.
+inline bool completes(PeerTransfer& receive) {
+  return receive.session != nullptr && ++receive.chunks == receive.arrived.size();
+}
 
 /// Cuts one connection's transfers into chunks, and copies those between views and staging memory,
 /// within `limits.staging_bytes`. So no wire ever holds a user's memory, and a half can end without
@@ -71,7 +90,7 @@ class ChunkPipeline {
   struct Queues {
     Budget in;
     Budget out;
-    std::deque<PeerTransferPtr> sends;  ///< Each gets a chunk, and then the next.
+    ChunkQueue<PeerTransfer> sends;
     std::deque<std::pair<Chunk, Then>> expected;
   };
 
@@ -81,8 +100,6 @@ class ChunkPipeline {
   /// Calls `then(chunk, failure)` now, or once the driver has given the memory or refused it.
   template <class Take>
   void give_memory(Chunk chunk, Take then);
-  /// Copies between a chunk and its place in the half's view, as `Link::tracked` says.
-  void copy(const PeerTransferPtr& half, const Chunk& chunk, std::function<void()> then);
 
   Link& link_;
   Staging& staging_;

@@ -1,8 +1,6 @@
 #include "transfer/transports/ipc/exporter.hpp"
 
-#include "device/copier.hpp"
 #include "transfer/probe.hpp"
-#include "transfer/transports/chunks.hpp"
 #include "transfer/transports/ipc/layout.hpp"
 
 namespace peerlane::transfer {
@@ -161,7 +159,7 @@ void Exporter::relay(PeerTransferPtr send) {
   Relay& relay = found->second;
   // More of the small ones than fit there may as well wait with the large.
   const bool is_small = send->view.size() <= 64 << 10 && relay.small.sends.size() < 8;
-  (is_small ? relay.small : relay.large).sends.push_back(std::move(send));
+  (is_small ? relay.small : relay.large).sends.add(std::move(send));
   flush();
 }
 
@@ -169,8 +167,7 @@ void Exporter::flush() {
   for (auto& entry : relays_) {
     Relay& relay = entry.second;
     for (Track* track : {&relay.small, &relay.large}) {
-      round_robin(
-          track->sends, relay_chunk_bytes(relay.segment->extent().size()),
+      track->sends.pump(relay_chunk_bytes(relay.segment->extent().size()),
           [&](std::uint64_t bytes) { return track->find_room(bytes).has_value(); },
           [&](const PeerTransferPtr& send, std::uint64_t offset, std::uint64_t bytes) {
             start_chunk(relay, *track, send, offset, bytes);
@@ -183,18 +180,16 @@ void Exporter::start_chunk(Relay& relay, Track& track, const PeerTransferPtr& se
                            std::uint64_t offset, std::uint64_t bytes) {
   const std::uint64_t place = *track.find_room(bytes);
   track.slots.push_back({{place, place + round_up(bytes, slot_unit)}});
-  const Selection to = Selection{relay.segment->extent()}.part(place, bytes);
-  const Selection from = send->view.part(offset, bytes);
-  send->server->move(
-      {to, from, send->ends(), send->server->copier.plan(to, from, send->ends()), &send->is_over,
-       link_.tracked(send, [this, &track, kept = relay.segment, send, offset, place] {
-         if (send->session == nullptr) return void(track.free(place));
-         session_.send_frame({.type = Frame::Type::relayed,
-                              .serial = send->serial,
-                              .first = offset,
-                              .second = place},
-                             std::string(1, static_cast<char>(send->device_index)));
-       })});
+  const Address start = relay.segment->extent().begin + place;
+  copy_chunk(link_, send, offset, {start, start + bytes}, true,
+             [this, &track, kept = relay.segment, send, offset, place] {
+               if (send->session == nullptr) return void(track.free(place));
+               session_.send_frame({.type = Frame::Type::relayed,
+                                    .serial = send->serial,
+                                    .first = offset,
+                                    .second = place},
+                                   std::string(1, static_cast<char>(send->device_index)));
+             });
 }
 
 void Exporter::take_drained(const Frame& frame, std::string_view body) {

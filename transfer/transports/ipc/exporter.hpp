@@ -5,7 +5,7 @@
 #include <memory>
 #include <set>
 
-#include "transfer/peer/transport.hpp"
+#include "transfer/transports/chunk_pipeline.hpp"
 #include "transfer/transports/ipc/threads.hpp"
 
 namespace peerlane::transfer {
@@ -46,7 +46,7 @@ class Exporter {
 
     Extent places;  ///< Counted from the segment's start.
     std::deque<Slot> slots{};
-    std::deque<PeerTransferPtr> sends{};
+    ChunkQueue<PeerTransfer> sends{};
   };
   struct Relay {
     explicit Relay(const std::shared_ptr<backend::Segment>& memory)

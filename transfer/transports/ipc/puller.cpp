@@ -1,7 +1,5 @@
 #include "transfer/transports/ipc/puller.hpp"
 
-#include "device/copier.hpp"
-#include "transfer/transports/chunks.hpp"
 #include "transfer/transports/ipc/exporter.hpp"
 
 namespace peerlane::transfer {
@@ -97,9 +95,7 @@ void Puller::take_relayed(const Frame& frame, std::string_view body) {
   require_frame(receive->choice->relayed, "a chunk of what is not relayed");
   const Extent relay = receive->pull.relay->mapping->extent();
   require_frame(relay.size() > relay_small_bytes, "a relay of {} bytes", relay.size());
-  const std::uint64_t chunk_bytes = relay_chunk_bytes(relay.size());
-  const std::uint64_t bytes = chunk_at(*receive, frame.first, chunk_bytes);
-  note_arrival(*receive, frame.first, bytes, chunk_bytes);
+  const std::uint64_t bytes = note_arrival(*receive, frame.first, relay_chunk_bytes(relay.size()));
   device::Move move =
       plan(*receive, receive->view.part(frame.first, bytes), part_of({relay}, frame.second, bytes));
   move.done = link_.tracked(receive, [this, half = receive.get(), drained] {

@@ -1,12 +1,12 @@
 #pragma once
 
 #include <cstdint>
-#include <deque>
 #include <memory>
 #include <vector>
 
 #include "base/ownership.hpp"
 #include "device/device_server.hpp"
+#include "transfer/transports/chunk_queue.hpp"
 
 namespace peerlane::transfer {
 
@@ -14,59 +14,51 @@ namespace peerlane::transfer {
 /// so that a chunk's download overlaps the uploads before it.
 ///
 /// It is given only moves that wait for nothing, so a slot is never held by a copy that cannot run.
-/// Moves take slots in turn, so a large one does not hold up a small one. Its state is confined to
-/// the home's thread.
+/// Its state is confined to the home's thread.
 class Stager {
  public:
-  /// Memory of a device or, without an endpoint, host memory.
+  /// Memory of a device or, without a server, host memory.
   struct Place {
     device::DeviceServer* server = nullptr;
     Selection view;
+    bool is_staging = false;  ///< It is one run of pinned memory, so a device needs no slot for it.
+  };
+  struct Part {
+    Place from;
+    Place to;
   };
 
   static constexpr std::uint64_t min_bytes = 4096;
 
-  Stager(device::DeviceServer& home, std::uint64_t limit_bytes);
-  Stager(const Stager&) = delete;
-  Stager& operator=(const Stager&) = delete;
-  ~Stager() { free_slots(); }
+  Stager(device::DeviceServer& home, const std::shared_ptr<backend::Context>& context,
+         std::uint64_t limit_bytes);
 
-  /// Any thread. Calls `done` on the home's thread, once no chunk is under way.
-  void move(Place from, Place to, device::Done done);
-
-  /// Only after the home's thread has ended.
-  void free_slots() noexcept;
+  /// Any thread. Once no chunk is under way, calls `done` as a server calls that of a `Move`.
+  void move(std::vector<Part> parts, device::Done done);
+  /// Any thread. Frees the idle slots, which may wait for running kernels.
+  void trim() noexcept { slots_.trim(); }
 
  private:
+  struct Outcome;
   struct Move {
-    Place from;
-    Place to;
-    std::uint64_t bytes = 0;
-    device::Done done;
-    std::uint64_t started = 0;
-    unsigned chunks_under_way = 0;
-    Failure failure{};
+    Part part;
+    std::shared_ptr<Outcome> outcome;
+    Selection view = part.from.view;
+    bool is_over = false;
   };
-  struct Chunk {
-    std::shared_ptr<Move> move;
-    std::uint64_t offset = 0;
-    Extent slot;
-  };
+  using MovePtr = std::shared_ptr<Move>;
 
   void pump();
-  Address take_slot();
-  void fill(const Chunk& chunk);
-  void drain(const Chunk& chunk);
-  void finish(const Chunk& chunk, const Failure& failure);
-  void copy(const Place& place, device::Direction direction, const Chunk& chunk, device::Done done);
+  void copy(const Place& place, device::Direction direction, std::uint64_t offset, Extent slot,
+            device::Done done);
+  /// What ends a chunk, on any thread. `slot` may be 0.
+  device::Done finisher(MovePtr move, Address slot);
 
   OwningThread thread_;
   device::DeviceServer& home_;
   const std::uint64_t slot_bytes_;
-  const std::uint64_t slot_limit_;
-  std::uint64_t slot_count_ = 0;
-  std::vector<Address> free_;
-  std::deque<std::shared_ptr<Move>> waiting_;  ///< Those with chunks still to start.
+  memory::Pool slots_;
+  ChunkQueue<Move> waiting_;
 };
 
 }  // namespace peerlane::transfer
