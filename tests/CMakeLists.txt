@@ -24,7 +24,7 @@ endfunction()
 
 peerlane_test_program(unit unit/main.cpp unit/access_table_test.cpp unit/graph_test.cpp unit/host_test.cpp unit/session_test.cpp
   unit/disk_cache_test.cpp unit/failing_files.cpp
-  unit/matcher_test.cpp unit/open_test.cpp unit/planner_test.cpp unit/pool_test.cpp
+  unit/matcher_test.cpp unit/open_test.cpp unit/planner_test.cpp unit/pool_test.cpp unit/registry_test.cpp
   unit/reference_test.cpp unit/liveness_test.cpp unit/manifest_test.cpp)
 peerlane_test(unit COMMAND unit)
 peerlane_test(unit.no-gpu ENV CUDA_VISIBLE_DEVICES= COMMAND unit --no-skip --test-case=*GPU\ that\ is\ not\ there*)

@@ -94,15 +94,10 @@ bool Probe::reads(Address mapped, const kernels::CopyKernels* kernels) {
   return finds(scratch());
 }
 
-std::shared_ptr<void> allocate_like_pool(backend::Context& context, bool exports) {
+std::shared_ptr<backend::Segment> allocate_like_pool(backend::Context& context, bool exports) {
   constexpr std::uint64_t bytes = backend::Segment::min_bytes;
-  if (const auto segment = exports ? context.make_segment(bytes) : nullptr)
-    return {segment, pointer_to(segment->extent().begin)};
-  const Address start = context.allocate_virtual(backend::Space::device, bytes);
-  if (start == 0) return {};
-  return {pointer_to(start), [&context, start](void*) {
-            context.free(backend::Space::device, {start, start + bytes});
-          }};
+  const auto segment = exports ? context.make_segment(bytes) : nullptr;
+  return segment ? segment : context.allocate_virtual(backend::Space::device, bytes);
 }
 
 bool probe(const device::Site& site, backend::Context& to, Address in_vmm) {

@@ -48,7 +48,7 @@ class Probe {
 
 /// Room for a probe in the kind of VMM memory that a pool gets, which `exports` or not. Null if the
 /// GPU has none.
-std::shared_ptr<void> allocate_like_pool(backend::Context& context, bool exports);
+std::shared_ptr<backend::Segment> allocate_like_pool(backend::Context& context, bool exports);
 
 /// Whether bytes that `site` writes to `to` really arrive: in its plain memory, and at `in_vmm`
 /// unless that is 0.

@@ -35,7 +35,7 @@ RouteTable::Way RouteTable::examine(const device::Site& site, backend::Context& 
         obstacle = from.enable_peer(to);
         if (obstacle != nullptr) return;
         const auto vmm = has_vmm ? allocate_like_pool(to, exports) : nullptr;
-        if (!probe(site, to, address_of(vmm.get()))) {
+        if (!probe(site, to, vmm ? vmm->extent().begin : 0)) {
           obstacle =
               "peer access is enabled, but a probe arrived with wrong bytes (check IOMMU and ACS)";
         }

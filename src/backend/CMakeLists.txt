@@ -5,7 +5,7 @@ if(NOT PEERLANE_BOOST_CONTEXT)
 endif()
 
 peerlane_library(peerlane_backend
-  SOURCES device_name.cpp open.cpp segment.cpp source_text.cpp trace.cpp
+  SOURCES device_name.cpp open.cpp source_text.cpp trace.cpp
           host/block_runner.cpp host/compiler.cpp host/context.cpp host/dynamic_shared.cpp
           host/grid_runner.cpp host/module.cpp host/shared_arena.cpp host/stream.cpp
           host/subprocess.cpp

@@ -165,11 +165,11 @@ class Context {
   virtual Address allocate(Space space, std::uint64_t bytes) = 0;
   /// A GPU's memory that is freed without waiting for running kernels, and so only once none uses
   /// it. Of other GPUs, those reach it that `enable_peer` has accepted so far; if it is pinned,
-  /// those of `share_pinned_with`. Returns 0 if there is no such memory, or none so small.
-  virtual Address allocate_virtual(Space /*space*/, std::uint64_t /*bytes*/) { return 0; }
+  /// those of `share_pinned_with`. Null if there is no such memory, or none so small.
+  virtual std::shared_ptr<Segment> allocate_virtual(Space /*space*/, std::uint64_t /*bytes*/) { return {}; }
   /// `other` is a context of the same back end. Before any allocation.
   virtual void share_pinned_with(const Context& /*other*/) {}
-  /// Takes either kind. On a GPU, that of `allocate` may wait for running kernels.
+  /// For memory of `allocate`. On a GPU, it may wait for running kernels.
   virtual void free(Space space, Extent extent) noexcept = 0;
   /// Throws `invalid_argument` unless the caller's `extent` is memory of this context.
   virtual Reach inspect(Extent extent) = 0;
@@ -214,8 +214,6 @@ class Context {
   virtual Failure fault() = 0;
   /// Throws `unavailable` while the work of an abandoned stream runs, as `load` and `adopt` do.
   virtual void check_not_stuck() {}
-
-  Segments segments;
 };
 
 }  // namespace peerlane::backend

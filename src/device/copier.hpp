@@ -12,11 +12,13 @@
 
 namespace peerlane::device {
 
-/// A context and its copy kernels.
+/// A context, and what its devices need of it.
 struct Site {
   std::shared_ptr<backend::Context> context;
-  std::shared_ptr<const kernels::CopyKernels>
-      kernels;  ///< Null on `host`, and where there are none.
+  /// Null on `host`, and where there are none.
+  std::shared_ptr<const kernels::CopyKernels> kernels;
+  /// Of their pools of device memory.
+  std::shared_ptr<memory::Registry> registry = std::make_shared<memory::Registry>();
 };
 
 /// Appends a `kernels::Copy` for each run.

@@ -22,9 +22,10 @@ memory::Backing backing_of(const Limits& limits, bool exports) {
 
 DeviceServer::DeviceServer(const Site& site, const Options& options, Reporter& reporter)
     : context_(site.context),
+      registry(site.registry),
       pool(context_, backend::Space::device,
            std::min(options.limits.device_pool_bytes, context_->info().memory_bytes),
-           options.alignment.device, backing_of(options.limits, options.exports)),
+           options.alignment.device, backing_of(options.limits, options.exports), registry),
       pinned(std::make_shared<memory::Pool>(
           context_, backend::Space::pinned, options.limits.pinned_pool_bytes,
           options.alignment.pinned, backing_of(options.limits, false))),

@@ -82,6 +82,7 @@ class DeviceServer {
   const std::shared_ptr<backend::Context> context_;
 
  public:
+  const std::shared_ptr<memory::Registry> registry;
   memory::Pool pool;
   const std::shared_ptr<memory::Pool> pinned;  ///< Shared with the results of reads.
   Launcher launcher;

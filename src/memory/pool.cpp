@@ -26,17 +26,17 @@ int size_class(std::uint64_t bytes) {
 }  // namespace
 
 Pool::Pool(const std::shared_ptr<backend::Context>& context, backend::Space space,
-           std::uint64_t limit, std::uint64_t alignment, Backing backing)
-    : Pool(context, space, limit, alignment, backing,
+           std::uint64_t limit, std::uint64_t alignment, Backing backing, const std::shared_ptr<Registry>& registry)
+    : Pool(context, space, limit, alignment, backing, registry,
            std::unique_ptr<Pool>(context->is_host() || backing == Backing::plain
                                      ? nullptr
                                      : new Pool(context, space, no_limit, natural_alignment,
-                                                Backing::virtual_memory, nullptr))) {}
+                                                Backing::virtual_memory, registry, nullptr))) {}
 
 Pool::Pool(const std::shared_ptr<backend::Context>& context, backend::Space space,
-           std::uint64_t limit, std::uint64_t alignment, Backing backing,
+           std::uint64_t limit, std::uint64_t alignment, Backing backing, const std::shared_ptr<Registry>& registry,
            std::unique_ptr<Pool> small_slabs)
-    : source_(context, space, backing),
+    : source_(context, space, backing, registry),
       small_slabs_(std::move(small_slabs)),
       limit_(std::min(limit, no_limit)),
       alignment_(alignment) {}

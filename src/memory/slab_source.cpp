@@ -15,9 +15,10 @@ Slab SlabSource::allocate(std::uint64_t bytes) {
     const Failure refusal = attempt([&] { start = allocate_preferred(bytes); });
     if (start != 0) return {{start, start + bytes}};
     const bool is_full = refusal && refusal->code() == Errc::out_of_memory;
-    if (is_full && backing_ == Backing::exported && context_->segments.is_draining()) continue;
+    if (is_full && backing_ == Backing::exported && registry_->is_draining()) continue;
     start = context_->allocate(space_, bytes);
     if (start == 0) return {};
+    registry_->add({start, start + bytes}, nullptr, false);
     if (refusal && !was_refused_.test_and_set()) report(refusal);
     return {{start, start + bytes}, !context_->is_host()};
   }
@@ -25,12 +26,12 @@ Slab SlabSource::allocate(std::uint64_t bytes) {
 
 Address SlabSource::allocate_preferred(std::uint64_t bytes) {
   if (backing_ == Backing::plain) return 0;
-  if (const auto segment =
-          backing_ == Backing::exported ? context_->make_segment(bytes) : nullptr) {
-    context_->segments.add(segment);
-    return segment->extent().begin;
-  }
-  return context_->allocate_virtual(space_, bytes);
+  auto segment = backing_ == Backing::exported ? context_->make_segment(bytes) : nullptr;
+  const bool is_exportable = segment != nullptr;
+  if (!segment) segment = context_->allocate_virtual(space_, bytes);
+  if (!segment) return 0;
+  registry_->add(segment->extent(), segment, is_exportable);
+  return segment->extent().begin;
 }
 
 void SlabSource::report(const Failure& refusal) {
@@ -50,7 +51,7 @@ void SlabSource::report(const Failure& refusal) {
 
 void SlabSource::free(Extent slab) noexcept {
   assert(!HotLocks::holds(HotLock::scheduler));
-  if (backing_ != Backing::exported || !context_->segments.free(slab.begin))
+  if (!registry_->remove(slab.begin))
     context_->free(space_, slab);
 }
 

@@ -5,6 +5,7 @@
 #include <memory>
 
 #include "backend/backend.hpp"
+#include "memory/registry.hpp"
 
 namespace peerlane::memory {
 
@@ -20,11 +21,11 @@ struct Slab {
   bool free_waits = false;  ///< Whether freeing it may wait for running kernels.
 };
 
-/// Gets a pool's slabs from a context, and gives them back. Thread-safe.
+/// Gets a pool's slabs from a context, keeps them in a registry, and gives them back. Thread-safe.
 class SlabSource {
  public:
-  SlabSource(std::shared_ptr<backend::Context> context, backend::Space space, Backing backing)
-      : context_(std::move(context)), space_(space), backing_(backing) {}
+  SlabSource(std::shared_ptr<backend::Context> context, backend::Space space, Backing backing, std::shared_ptr<Registry> registry)
+      : context_(std::move(context)), space_(space), backing_(backing), registry_(std::move(registry)) {}
 
   /// Empty if the device has no room.
   Slab allocate(std::uint64_t bytes);
@@ -37,6 +38,7 @@ class SlabSource {
   const std::shared_ptr<backend::Context> context_;
   const backend::Space space_;
   const Backing backing_;
+  const std::shared_ptr<Registry> registry_;
   std::atomic_flag was_refused_;
 };
 

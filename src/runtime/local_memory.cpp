@@ -72,20 +72,17 @@ backend::Reach reach_of(detail::View view) {
   return reach;
 }
 
-boost::container::small_vector<backend::SegmentName, 1> segments_of(detail::View view) {
-  const backend::Segments& known = memory_of(view).state.context->segments;
-  boost::container::small_vector<backend::SegmentName, 1> found;
+memory::Registrations exportable_ranges(detail::View view) {
+  const memory::Registry& registry = *memory_of(view).state.server.registry;
+  memory::Registrations found;
   const auto add = [&](const Region& region) {
-    if (!region.extent.empty()) found.push_back(known.name_of(region.extent));
+    if (!region.extent.empty()) found.push_back(registry.find(region.extent));
   };
   add(memory_of(view).region);
   for_each_other_region(view, add);
-  std::sort(found.begin(), found.end(), [](const auto& one, const auto& other) {
-    return one.extent.begin < other.extent.begin;
-  });
-  const auto same = [](const auto& one, const auto& other) { return one.id == other.id; };
-  found.erase(std::unique(found.begin(), found.end(), same), found.end());
-  if (!found.empty() && found.front().id == 0) found.clear();
+  if (!std::ranges::all_of(found, &memory::Registration::is_exportable)) return {};
+  std::ranges::sort(found, {}, [](const auto& range) { return range.extent.begin; });
+  found.erase(std::ranges::unique(found, {}, &memory::Registration::id).begin(), found.end());
   return found;
 }
 

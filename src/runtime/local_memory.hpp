@@ -50,8 +50,8 @@ Area area_of(detail::View view, std::uint64_t piece_limit);
 /// What can reach all of the view.
 backend::Reach reach_of(detail::View view);
 
-/// Those that hold its allocations, by address; none unless they hold them all.
-boost::container::small_vector<backend::SegmentName, 1> segments_of(detail::View view);
+/// Those that hold its allocations, by address; none unless other processes can map them all.
+memory::Registrations exportable_ranges(detail::View view);
 
 void touch_scattered(Operation& operation, detail::View view, bool reads, bool writes,
                      std::uint64_t piece_limit);

@@ -36,6 +36,7 @@ std::vector<device::Site> equip(const std::vector<std::shared_ptr<backend::Conte
   std::map<std::string, backend::Image> images;
   for (const auto& context : contexts) {
     device::Site& site = sites.emplace_back(device::Site{context, {}});
+    site.registry = std::ranges::find(sites, context, &device::Site::context)->registry;
     if (context->is_host() || copy_sms == 0) continue;
     const Failure failure = attempt([&] {
       backend::Image& image = images[context->info().architecture];
@@ -121,7 +122,8 @@ class LocalService final : public Hosting, public std::enable_shared_from_this<L
     auto region = std::make_unique<Region>();
     region->extent = extent;
     region->is_applications = true;
-    if (!extent.empty()) region->reach = device.context->inspect(extent);
+    // The driver would take a pool's VMM memory for the application's, which peers cannot reach.
+    if (!extent.empty() && device.server.registry->find(extent).id == 0) region->reach = device.context->inspect(extent);
     region->owner = std::move(owner);
     scheduler_.add_wrapped(device, *region);
     return std::make_shared<LocalMemory>(shared_from_this(), scheduler_, device, *region.release());

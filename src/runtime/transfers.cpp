@@ -62,7 +62,7 @@ Operation* Transfers::transfer(Side side, std::uint64_t id, View view,
                         scheduler_.prepare(device, options.stream, tenant));
   auto half = make_half<PeerOperation>(side, id, view, options, tenant);
   half->peer_transfer->manifest = std::move(half->manifest);
-  if (side == Side::send) half->peer_transfer->segments = segments_of(view);
+  if (side == Side::send) half->peer_transfer->segments = exportable_ranges(view);
   Preparation preparation = scheduler_.prepare(device, options.stream, tenant);
   if (!preparation.failure) preparation.failure = half->plan_packing(*half);
   return submit_to_peer(std::move(half), std::move(preparation));

@@ -21,7 +21,7 @@ Peer::Lock::~Lock() {
     quiet.swap(peer_.session.ended);
     // One whose copies are under way comes again with the last of them.
     std::erase_if(quiet, [](const PeerTransferPtr& half) {
-      half->copies_under_way > 0 ? half->server->drop_abandoned() : void(half->pull = {});
+      half->copies_under_way > 0 ? half->server->drop_abandoned() : half->transport_state.reset();
       return half->copies_under_way > 0;
     });
     context.unreported += quiet.size();

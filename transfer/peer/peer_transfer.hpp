@@ -1,6 +1,5 @@
 #pragma once
 
-#include <boost/container/small_vector.hpp>
 #include <memory>
 #include <optional>
 #include <string>
@@ -13,7 +12,6 @@
 namespace peerlane::transfer {
 
 class Session;
-struct Import;
 
 /// Where a ready send's bytes lie, as its receiver is told. The wire has these numbers.
 struct Source {
@@ -25,14 +23,12 @@ struct Source {
   std::uint64_t offset = 0;  ///< Within it.
 };
 
-/// A receive's way to its source, on `ipc`. It keeps what it has needed so far.
-struct Pull {
-  std::shared_ptr<Import> device;
-  std::shared_ptr<Import> layout;
-  boost::container::small_vector<std::shared_ptr<Import>, 1> segments;
-  std::shared_ptr<Import> relay;
-  std::optional<RouteReason> relayed;
-  std::size_t awaited = 0;  ///< Of the above, those that have not come.
+/// What a transport keeps with a transfer, for as long as anything touches it.
+struct TransportState {
+  TransportState() = default;
+  TransportState(const TransportState&) = delete;
+  TransportState& operator=(const TransportState&) = delete;
+  virtual ~TransportState() = default;
 };
 
 /// This runtime's half of a transfer or a message with a peer. Its creator fills in the first group
@@ -52,8 +48,8 @@ struct PeerTransfer : Half, std::enable_shared_from_this<PeerTransfer> {
   bool awaits_lost_peer = false;  ///< As its `Timeout` says.
   std::string message;
   device::DeviceServer* server = nullptr;
-  /// Of a send: those that hold its view, by address. Empty unless they hold all of it.
-  boost::container::small_vector<backend::SegmentName, 1> segments;
+  /// Of a send: the ranges that hold its view, by address. Empty unless a peer can map them all.
+  memory::Registrations segments;
   void* owner = nullptr;  ///< For `PeerContext::on_ended`.
 
   Session* session = nullptr;        ///< Null once it is over.
@@ -72,7 +68,7 @@ struct PeerTransfer : Half, std::enable_shared_from_this<PeerTransfer> {
   std::uint64_t incarnation = 0;  ///< The peer's, once paired.
 
   Source source;
-  Pull pull;
+  std::unique_ptr<TransportState> transport_state;
 
   std::uint64_t chunks = 0;   ///< That have been started; or of a receive, landed.
   std::vector<bool> arrived;  ///< For each chunk of a receive.

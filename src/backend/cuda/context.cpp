@@ -58,13 +58,9 @@ Address CudaContext::allocate(Space space, std::uint64_t bytes) {
   return space == Space::device ? device : address_of(pinned);
 }
 
-Address CudaContext::allocate_virtual(Space space, std::uint64_t bytes) {
-  const std::shared_ptr<Segment> memory = space == Space::device
-                                              ? vmm_.allocate(writers(), bytes, false)
-                                              : vmm_.allocate_pinned(pinned_for_, bytes);
-  if (!memory) return 0;
-  (space == Space::device ? unexported_ : pinned_).add(memory);
-  return memory->extent().begin;
+std::shared_ptr<Segment> CudaContext::allocate_virtual(Space space, std::uint64_t bytes) {
+  return space == Space::device ? vmm_.allocate(writers(), bytes, false)
+                                : vmm_.allocate_pinned(pinned_for_, bytes);
 }
 
 void CudaContext::share_pinned_with(const Context& other) {
@@ -73,14 +69,12 @@ void CudaContext::share_pinned_with(const Context& other) {
 }
 
 void CudaContext::free(Space space, Extent extent) noexcept {
-  if ((space == Space::device ? unexported_ : pinned_).free(extent.begin)) return;
   run_or_defer(handle(), [space, start = extent.begin] {
     space == Space::device ? driver().cuMemFree(start) : driver().cuMemFreeHost(pointer_to(start));
   });
 }
 
 Reach CudaContext::inspect(Extent extent) {
-  if (segments.name_of(extent).id != 0 || unexported_.name_of(extent).id != 0) return Reach::peers;
   const auto [reach, allocation] = inspect_pointer(handle(), ordinal_, extent);
   const bool is_closed =
       reach == Reach::peers && closed_.contains(allocation, extent.begin, peers_);

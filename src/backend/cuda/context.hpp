@@ -23,7 +23,7 @@ class CudaContext final : public Context {
   }
   std::unique_ptr<Stream> make_stream(std::function<void()> on_fence) override;
   Address allocate(Space space, std::uint64_t bytes) override;
-  Address allocate_virtual(Space space, std::uint64_t bytes) override;
+  std::shared_ptr<Segment> allocate_virtual(Space space, std::uint64_t bytes) override;
   void share_pinned_with(const Context& other) override;
   void free(Space space, Extent extent) noexcept override;
   Reach inspect(Extent extent) override;
@@ -68,9 +68,6 @@ class CudaContext final : public Context {
   std::vector<Peer> peers_;  ///< Constant once the routes are known.
   std::vector<CUdevice> pinned_for_{hold_.device};
   VirtualMemory vmm_{hold_.context};
-  // Of `allocate_virtual`.
-  Segments unexported_;
-  Segments pinned_;
   ClosedAllocations closed_;
   EventPool events_;
   OwnedStream idle_stream_;  ///< Never used, so that a query of it tells only of a fault.

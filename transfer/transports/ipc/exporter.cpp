@@ -60,20 +60,21 @@ void Exporter::give_segment(const Frame& ask, const PeerTransfer& send) {
   const auto name = std::find_if(send.segments.begin(), send.segments.end(),
                                  [&](const auto& each) { return each.id == ask.first; });
   require_frame(name != send.segments.end(), "an ask for a segment of no send");
-  const backend::Segments& segments = send.server->context().segments;
-  const auto find = [&segments, name = *name] { return segments.find(name); };
-  export_later(ask, {}, find, [this, find, id = name->id](const ExportReply& reply) {
-    const auto release = std::make_shared<net::Done>(link_.guarded([this, id](const Failure&) {
-      session_.send_frame({.type = Frame::Type::release, .first = id});
-      releases_.erase(id);
-    }));
+  memory::Registry& registry = *send.server->registry;
+  const auto note_handle = [this, &registry, range = *name](const ExportReply&) {
+    const auto release =
+        std::make_shared<net::Done>(link_.guarded([this, id = range.id](const Failure&) {
+          session_.send_frame({.type = Frame::Type::release, .first = id});
+          releases_.erase(id);
+        }));
     // The segment may outlive the connection by far, and must not keep it.
-    reply.segment->on_free(session_.peer(), [weak = std::weak_ptr(release)] {
+    const auto revoke = [weak = std::weak_ptr(release)] {
       if (const auto tell = weak.lock()) (*tell)({});
-    });
-    if (!find()) raise(gone());
-    releases_[id] = release;
-  });
+    };
+    if (!registry.add_handle(range, session_.peer(), revoke)) raise(gone());
+    releases_[range.id] = release;
+  };
+  export_later(ask, {}, [&registry, range = *name] { return registry.segment_of(range); }, note_handle);
 }
 
 void Exporter::give_relay(const Frame& ask, const PeerTransfer& send) {

@@ -80,7 +80,7 @@ ImportPtr Imports::need(const PeerTransferPtr& receive, Frame::Ask kind, std::ui
   }
   if (!import->is_awaited) return import;
   import->waiting.push_back(receive);
-  ++receive->pull.awaited;
+  ++Pull::of(*receive).awaited;
   ask_more();
   return import;
 }
@@ -177,7 +177,7 @@ void Imports::settle(const ImportPtr& import, std::optional<RouteReason> obstacl
   if (obstacle == why_refused(*import))
     import->retry_at = Clock::now() + std::chrono::seconds(import->is_across ? 10 : 1);
   for (const PeerTransferPtr& receive : std::exchange(import->waiting, {})) {
-    if (receive->session != nullptr && --receive->pull.awaited == 0) resume_(receive);
+    if (receive->session != nullptr && --Pull::of(*receive).awaited == 0) resume_(receive);
   }
   ask_more();
 }

@@ -38,6 +38,19 @@ struct Import {
 
 using ImportPtr = std::shared_ptr<Import>;
 
+/// A receive's way to its source. It keeps what it has needed so far.
+struct Pull final : TransportState {
+  /// Of a receive that `ipc` has taken, and that is not over.
+  static Pull& of(const PeerTransfer& receive) { return static_cast<Pull&>(*receive.transport_state); }
+
+  ImportPtr device;
+  ImportPtr layout;
+  boost::container::small_vector<ImportPtr, 1> segments;
+  ImportPtr relay;
+  std::optional<RouteReason> relayed;
+  std::size_t awaited = 0;  ///< Of the above, those that have not come.
+};
+
 /// Asks the sender for its devices, segments, layouts and relays, maps them, and keeps those that
 /// were used last. Guarded by its peer's lock.
 class Imports {
@@ -46,7 +59,7 @@ class Imports {
   Imports(Link& link, IpcThreads& threads, std::function<void(const PeerTransferPtr&)> resume)
       : link_(link), threads_(threads), resume_(std::move(resume)) {}
 
-  /// Counts in the receive's `pull.awaited` until it is there. Null for a segment past the limit.
+  /// Counts in the receive's `Pull::awaited` until it is there. Null for a segment past the limit.
   ImportPtr need(const PeerTransferPtr& receive, Frame::Ask kind, std::uint64_t id);
 
   void take_reply(const Frame& frame, std::string_view body);
@@ -77,7 +90,7 @@ class Imports {
   std::deque<ImportPtr> unasked_;
   std::map<std::uint64_t, ImportPtr> asked_;  ///< By ticket.
   std::uint64_t last_ticket_ = 0;
-  unsigned mapping_ = 0;  ///< Gifts that the mapper has.
+  unsigned mapping_ = 0;  ///< Replies that the mapper has.
 };
 
 }  // namespace peerlane::transfer

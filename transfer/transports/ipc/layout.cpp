@@ -12,7 +12,7 @@ namespace {
 constexpr unsigned offset_bits = 48;
 constexpr std::uint64_t max_segments = std::uint64_t{1} << (64 - offset_bits);
 
-std::uint64_t place_of(Address address, std::span<const backend::SegmentName> segments) {
+std::uint64_t place_of(Address address, std::span<const memory::Registration> segments) {
   const auto after =
       std::partition_point(segments.begin() + 1, segments.end(),
                            [&](const auto& each) { return each.extent.begin <= address; });
@@ -23,13 +23,13 @@ std::uint64_t place_of(Address address, std::span<const backend::SegmentName> se
 }  // namespace
 
 std::optional<std::string> encode_layout(const Pattern& pattern,
-                                         std::span<const backend::SegmentName> segments) {
+                                         std::span<const memory::Registration> segments) {
   const std::size_t pairs = pattern.is_table() ? pattern.runs() : 1 + pattern.dimensions.size();
   const std::size_t count = 2 + segments.size() + 2 * pairs;
   if (segments.size() > max_segments || 8 * count > Frame::longest_layout) return {};
   std::vector<std::uint64_t> words{segments.size(), pattern.dimensions.size()};
   words.reserve(count);
-  for (const backend::SegmentName& segment : segments) words.push_back(segment.id);
+  for (const memory::Registration& segment : segments) words.push_back(segment.id);
   if (!pattern.is_table())
     words.insert(words.end(), {place_of(pattern.origin, segments), pattern.run_bytes});
   for (const Dimension& each : pattern.dimensions)

@@ -8,14 +8,14 @@
 #include <string_view>
 #include <vector>
 
-#include "backend/segment.hpp"
+#include "memory/registry.hpp"
 #include "views/selection.hpp"
 
 namespace peerlane::transfer {
 
 /// `segments` are sorted by address. Nothing if it would be longer than a frame's body may be.
 std::optional<std::string> encode_layout(const Pattern& pattern,
-                                         std::span<const backend::SegmentName> segments);
+                                         std::span<const memory::Registration> segments);
 
 /// The other side. It throws `peer_lost` for whatever is not a layout within its segments.
 class Layout {

@@ -4,8 +4,13 @@
 
 namespace peerlane::transfer {
 
+void Puller::serve(const PeerTransferPtr& receive) {
+  receive->transport_state = std::make_unique<Pull>();
+  advance(receive);
+}
+
 void Puller::advance(const PeerTransferPtr& receive) {
-  Pull& pull = receive->pull;
+  Pull& pull = Pull::of(*receive);
   const std::uint8_t device = receive->source.device;
   if (!pull.device) pull.device = imports_.need(receive, Frame::Ask::device, device);
   if (pull.awaited > 0) return;
@@ -40,7 +45,7 @@ void Puller::advance(const PeerTransferPtr& receive) {
 }
 
 std::optional<Selection> Puller::find_source(const PeerTransferPtr& receive) {
-  Pull& pull = receive->pull;
+  Pull& pull = Pull::of(*receive);
   const Source& source = receive->source;
   const auto relay = [&](RouteReason why) {
     pull.relayed = why;
@@ -81,7 +86,7 @@ std::optional<Selection> Puller::find_source(const PeerTransferPtr& receive) {
 device::Move Puller::plan(const PeerTransfer& receive, Selection to, Selection from) {
   const device::Copier& copier = receive.server->copier;
   device::Link link = copier.link_of(receive.ends());
-  if (link == device::Link::local && receive.pull.device->is_across) link = device::Link::peer;
+  if (link == device::Link::local && Pull::of(receive).device->is_across) link = device::Link::peer;
   const device::Plan plan = copier.plan(to, from, link);
   return {std::move(to), std::move(from), receive.ends(), plan, &receive.is_over};
 }
@@ -93,7 +98,7 @@ void Puller::take_relayed(const Frame& frame, std::string_view body) {
   const PeerTransferPtr receive = session_.receives.receive_of(frame.serial, Route::ipc);
   if (!receive) return drained();
   require_frame(receive->choice->relayed, "a chunk of what is not relayed");
-  const Extent relay = receive->pull.relay->mapping->extent();
+  const Extent relay = Pull::of(*receive).relay->mapping->extent();
   require_frame(relay.size() > relay_small_bytes, "a relay of {} bytes", relay.size());
   const std::uint64_t bytes = note_arrival(*receive, frame.first, relay_chunk_bytes(relay.size()));
   device::Move move =

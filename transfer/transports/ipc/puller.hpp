@@ -12,14 +12,15 @@ class Puller {
       : link_(link),
         imports_(link, threads, [this](const PeerTransferPtr& each) { advance(each); }) {}
 
-  /// For a receive that is ready on both sides. It goes as far as it can, and is called again once
-  /// what it has asked for has come.
-  void advance(const PeerTransferPtr& receive);
+  /// For a receive that is ready on both sides.
+  void serve(const PeerTransferPtr& receive);
   void take_relayed(const Frame& frame, std::string_view body);
   Imports& imports() noexcept { return imports_; }
 
  private:
-  /// Nothing while it waits, or once it has set `pull.relayed`.
+  /// Goes as far as it can, and is called again once what it has asked for has come.
+  void advance(const PeerTransferPtr& receive);
+  /// Nothing while it waits, or once it has set `Pull::relayed`.
   std::optional<Selection> find_source(const PeerTransferPtr& receive);
   static device::Move plan(const PeerTransfer& receive, Selection to, Selection from);
 

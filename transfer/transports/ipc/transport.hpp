@@ -21,7 +21,7 @@ class IpcTransport final : public Transport {
 
   bool serve(const PeerTransferPtr& receive, std::optional<RouteReason>& reason) override {
     if (puller_) {
-      puller_->advance(receive);
+      puller_->serve(receive);
     } else if (receive->insisted ||
                ((link_.terms.features & Frame::ipc) != 0 && link_.remote().is_local())) {
       reason = RouteReason::apart;
