@@ -38,11 +38,6 @@ Failure late_partner(const Failure& failed_turn, std::uint64_t id) {
                       failed_turn->what(), id);
 }
 
-Failure route_refused(Route insisted, std::string_view obstacle) {
-  return make_failure(Errc::unavailable, "the route {} was insisted on, but {}; leave `.route` out",
-                      to_string(insisted), obstacle);
-}
-
 std::uint64_t Coordinator::failed_turns() const noexcept {
   const auto count = [](const Matcher& matcher) {
     return matcher.failed_turns(Side::send) + matcher.failed_turns(Side::receive);
@@ -52,21 +47,13 @@ std::uint64_t Coordinator::failed_turns() const noexcept {
   return total;
 }
 
-Coordinator::Verdict Coordinator::judge(const Half& send, const Half& receive, bool overlap) {
-  if (Failure refusal = check_pair(send, receive, overlap)) return {{}, std::move(refusal)};
-
+Failure Coordinator::choose(const Half& send, const Half& receive, bool overlap,
+                            RouteChoice& choice) const {
+  if (Failure refusal = check_pair(send, receive, overlap)) return refusal;
   const auto insisted = send.insisted ? send.insisted : receive.insisted;
-  if (insisted > Route::staged) return {{}, route_refused(*insisted, "it leads only to a peer")};
-  if (insisted == Route::staged) return {{Route::staged, "the caller asked for it"}, {}};
-
-  const Choice choice =
-      routes_.choose(send.device_index, receive.device_index, send.reach, receive.reach);
-  if (choice.route == Route::direct) return {choice, {}};
-  if (insisted) return {{}, route_refused(*insisted, choice.reason)};
-  auto fell_back = fell_back_[send.device_index * routes_.size() + receive.device_index];
-  const bool is_new = choice.fallback && !fell_back;
-  if (is_new) fell_back = true;
-  return {choice, {}, is_new};
+  choice =
+      routes_.choose(send.device_index, receive.device_index, send.reach, receive.reach, insisted);
+  return choice.refusal(insisted);
 }
 
 }  // namespace peerlane::transfer

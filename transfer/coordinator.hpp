@@ -2,7 +2,6 @@
 
 #include <cstdint>
 #include <map>
-#include <vector>
 
 #include "base/failure.hpp"
 #include "transfer/deadlines.hpp"
@@ -16,25 +15,16 @@ namespace peerlane::transfer {
 Failure check_pair(const Half& send, const Half& receive, bool overlap);
 /// What a half fails with that meets a failed turn.
 Failure late_partner(const Failure& failed_turn, std::uint64_t id);
-/// And one whose route cannot be had. `peerlane selftest` knows it by its words.
-Failure route_refused(Route insisted, std::string_view obstacle);
 
 /// Says which halves belong together, whether they may be copied, by which route, and until when.
 /// Guarded by the scheduler's lock.
 class Coordinator {
  public:
-  struct Verdict {
-    Choice choice;
-    Failure refusal;            ///< If set, both halves fail and nothing is written.
-    bool new_fallback = false;  ///< The first slow route between these two devices.
-  };
-
   /// `look` is as `Deadlines` takes it.
   Coordinator(RouteTable routes, std::uint64_t failed_turn_limit, std::function<Time()> look)
       : routes_(std::move(routes)),
         failed_turn_limit_(failed_turn_limit),
         matcher_(failed_turn_limit),
-        fell_back_(routes_.size() * routes_.size()),
         deadlines_(std::move(look)) {}
 
   /// Constant, so it needs no lock.
@@ -47,7 +37,8 @@ class Coordinator {
   [[nodiscard]] std::uint64_t failed_turns() const noexcept;
   Deadlines& deadlines() noexcept { return deadlines_; }
 
-  Verdict judge(const Half& send, const Half& receive, bool overlap);
+  /// Sets `choice`, or returns why both halves must fail with nothing written.
+  Failure choose(const Half& send, const Half& receive, bool overlap, RouteChoice& choice) const;
 
   /// Takes a failed half out of all waiting. If it was unpaired, it keeps its turn.
   void withdraw(Half& half, const Failure& failure) {
@@ -60,7 +51,6 @@ class Coordinator {
   const std::uint64_t failed_turn_limit_;
   Matcher matcher_;
   std::map<std::uint64_t, Matcher> spaces_;
-  std::vector<bool> fell_back_;
   Deadlines deadlines_;
 };
 

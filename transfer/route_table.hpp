@@ -8,14 +8,9 @@
 #include <vector>
 
 #include "device/copier.hpp"
+#include "transfer/route_choice.hpp"
 
 namespace peerlane::transfer {
-
-struct Choice {
-  Route route = Route::direct;
-  const char* reason = "";  ///< A literal, so that a report outlives everything.
-  bool fallback = false;    ///< Slower than what such a pair could have.
-};
 
 /// The route from each device to each other. Constant once built.
 class RouteTable {
@@ -25,15 +20,14 @@ class RouteTable {
   /// fault or hang.
   RouteTable(std::span<const device::Site> sites, bool exports);
 
-  [[nodiscard]] std::size_t size() const noexcept { return size_; }
-
-  [[nodiscard]] Choice choose(std::size_t from, std::size_t to,
+  /// It is the route that is `insisted` on, if the pair can have that.
+  [[nodiscard]] RouteChoice choose(std::size_t from, std::size_t to,
                               backend::Reach source = backend::Reach::peers,
-                              backend::Reach target = backend::Reach::peers) const;
+                              backend::Reach target = backend::Reach::peers, std::optional<Route> insisted = {}) const;
 
  private:
   struct Way {
-    Choice choice;
+    RouteChoice choice;
     bool by_peer_access = false;
     bool one_context = false;
   };

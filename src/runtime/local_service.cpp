@@ -82,7 +82,7 @@ class LocalService final : public Hosting, public std::enable_shared_from_this<L
     return devices_[device]->context->info();
   }
   [[nodiscard]] RouteInfo route(std::size_t from, std::size_t to) const override {
-    const transfer::Choice choice = transfers_.routes().choose(from, to);
+    const transfer::RouteChoice choice = transfers_.routes().choose(from, to);
     return {choice.route, choice.reason};
   }
 

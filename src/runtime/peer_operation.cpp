@@ -30,7 +30,7 @@ std::string PeerOperation::describe() const {
 std::shared_ptr<const void> PeerOperation::conclude(Time now) {
   if (failure) return {};  // Its transfer may not have ended.
   if (const auto& chosen = peer_transfer->choice) {
-    choice = {chosen->route, chosen->reason};
+    choice = *chosen;
     if (chosen->route == Route::ipc && !chosen->relayed) mover = peer_transfer->mover;
   }
   elapsed = now - peer_transfer->paired_at;

@@ -32,7 +32,7 @@ std::string TransferOperation::describe() const {
   return fmt::format("{} {}", transfer::name_of(side), id);
 }
 
-Failure TransferOperation::plan(TransferOperation& receive, transfer::Choice route) {
+Failure TransferOperation::plan(TransferOperation& receive, transfer::RouteChoice route) {
   choice = receive.choice = route;
   paired = receive.paired = std::max(posted, receive.posted);
   target = &receive;

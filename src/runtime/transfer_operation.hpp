@@ -10,7 +10,7 @@
 
 #include "runtime/local_device.hpp"
 #include "transfer/half.hpp"
-#include "transfer/route_table.hpp"
+#include "transfer/route_choice.hpp"
 
 namespace peerlane::runtime {
 
@@ -29,7 +29,7 @@ struct TransferOperation : Operation, transfer::Half {
   [[nodiscard]] Report report() const override;
 
   /// Called on the send, once the coordinator has chosen the route. Returns why it cannot be done.
-  Failure plan(TransferOperation& receive, transfer::Choice route);
+  Failure plan(TransferOperation& receive, transfer::RouteChoice route);
   /// Notes what packs or unpacks the view of `half`, one of the two. Returns why that cannot be
   /// done.
   Failure plan_packing(const TransferOperation& half);
@@ -46,7 +46,7 @@ struct TransferOperation : Operation, transfer::Half {
   /// Until its server issues it by itself, that of a copy that may share a kernel is `kernel`.
   Mover mover = Mover::copy;
   device::Plan alone;
-  transfer::Choice choice;
+  transfer::RouteChoice choice;
   const char* without_kernels = nullptr;  ///< Why there is none, if one would have been faster.
   /// The receive, which lives until the copy has finished.
   const TransferOperation* target = nullptr;

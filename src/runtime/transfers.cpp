@@ -138,19 +138,20 @@ Operation* Transfers::copy(View from, View to, const TransferOptions& options, T
 Failure Transfers::plan(Section& section, TransferOperation& one, TransferOperation& other) {
   TransferOperation& send = one.side == Side::send ? one : other;
   TransferOperation& receive = one.side == Side::send ? other : one;
-  auto verdict = coordinator_.judge(send, receive, shares_bytes(send, receive));
-  if (verdict.refusal) return std::move(verdict.refusal);
-  if (Failure refusal = send.plan(receive, verdict.choice)) return refusal;
+  transfer::RouteChoice choice;
+  if (Failure refusal = coordinator_.choose(send, receive, shares_bytes(send, receive), choice))
+    return refusal;
+  if (Failure refusal = send.plan(receive, choice)) return refusal;
   if (send.without_kernels != nullptr &&
-      lacked_kernels_.emplace(send.device_index, receive.device_index).second) {
+      fallbacks_.is_new(send.device_index, receive.device_index, send.without_kernels)) {
     section.warn(
         fmt::format("scattered views from {} to {} move by the driver's copies, which is slow: {}",
                     send.device.label, receive.device.label, send.without_kernels));
   }
   if (receive.references() > 1) send.fence_wanted = true;
-  if (verdict.new_fallback) {
+  if (choice.fallback && fallbacks_.is_new(send.device_index, receive.device_index, choice.reason)) {
     section.warn(fmt::format("transfers from {} to {} are staged through the host: {}",
-                             send.device.label, receive.device.label, verdict.choice.reason));
+                             send.device.label, receive.device.label, choice.reason));
   }
   return {};
 }

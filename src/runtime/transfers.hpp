@@ -79,8 +79,7 @@ class Transfers final : private Scheduler::Pairer {
 
   // Guarded by the scheduler's lock.
   alignas(cache_line) std::array<std::uint64_t, 5> bytes_moved_{};  ///< By `Route`.
-  /// The devices, from and to, between which the log has said that copy kernels are missing.
-  std::set<std::pair<std::size_t, std::size_t>> lacked_kernels_;
+  transfer::Fallbacks fallbacks_;  ///< By the two devices.
   const transfer::Peer* flushed_by_caller_ = nullptr;  ///< Within one call.
   Time quiet_until_;  ///< One warning of a long wait speaks for all that fall due within a second.
   transfer::Coordinator coordinator_;

@@ -7,7 +7,7 @@
 
 #include "device/device_server.hpp"
 #include "transfer/half.hpp"
-#include "transfer/peer/route_choice.hpp"
+#include "transfer/route_choice.hpp"
 
 namespace peerlane::transfer {
 

@@ -3,7 +3,6 @@
 #include <peerlane/limits.hpp>
 
 #include <boost/unordered/unordered_flat_set.hpp>
-#include <set>
 #include <string>
 #include <vector>
 
@@ -108,7 +107,7 @@ class Session {
   std::uint64_t incarnation_;
   bool shares_sources_ = false;
   std::uint64_t draining_ = 0;
-  std::set<std::tuple<Side, std::size_t, const char*>> logged_;  ///< Fallbacks, by device.
+  Fallbacks fallbacks_;  ///< By side and device.
   boost::unordered_flat_set<PeerTransferPtr, std::hash<PeerTransferPtr>> open_;
 
  public:

@@ -1,17 +1,17 @@
-#include "transfer/peer/route_choice.hpp"
+#include "transfer/route_choice.hpp"
 
 namespace peerlane::transfer {
 
 RouteChoice RouteChoice::of(RouteReason why) noexcept {
   const auto sockets = [](const char* reason) {
-    return RouteChoice{Route::tcp, false, true, reason};
+    return RouteChoice{Route::tcp, reason, true};
   };
-  const auto relay = [](const char* reason) { return RouteChoice{Route::ipc, true, true, reason}; };
+  const auto relay = [](const char* reason) { return RouteChoice{Route::ipc, reason, true, true}; };
   switch (why) {
-    case RouteReason::behind_tcp: return {.reason = "the peer is another runtime, behind TCP"};
+    case RouteReason::behind_tcp: return {Route::tcp, "the peer is another runtime, behind TCP"};
     case RouteReason::behind_unix:
-      return {.reason = "the peer is another runtime, behind a Unix socket"};
-    case RouteReason::asked_for_tcp: return {.reason = "the caller asked for it"};
+      return {Route::tcp, "the peer is another runtime, behind a Unix socket"};
+    case RouteReason::asked_for_tcp: return {Route::tcp, "the caller asked for it"};
     case RouteReason::apart:
       return sockets(
           "the two share no memory, which takes one machine, user and network namespace");
@@ -28,10 +28,10 @@ RouteChoice RouteChoice::of(RouteReason why) noexcept {
     case RouteReason::no_relay:
       return sockets("neither the source nor a buffer in its place could be mapped");
     case RouteReason::mapped:
-      return {.route = Route::ipc, .reason = "the receiver maps the source"};
+      return {Route::ipc, "the receiver maps the source"};
     case RouteReason::mapped_across:
-      return {.route = Route::ipc,
-              .reason = "the receiver maps the source, by peer access that has passed its probe"};
+      return {Route::ipc,
+              "the receiver maps the source, by peer access that has passed its probe"};
     case RouteReason::unexportable:
       return relay(
           "relayed through a shared buffer, because wrapped, pinned and small persistent memory "
@@ -44,13 +44,13 @@ RouteChoice RouteChoice::of(RouteReason why) noexcept {
     case RouteReason::too_scattered:
       return relay("relayed through a shared buffer, because the source has too many pieces");
     case RouteReason::asked_for_ucx:
-      return {.route = Route::ucx, .reason = "the caller asked for it"};
-    case RouteReason::rdma: return {.route = Route::ucx, .reason = "both ends have an RDMA device"};
+      return {Route::ucx, "the caller asked for it"};
+    case RouteReason::rdma: return {Route::ucx, "both ends have an RDMA device"};
     case RouteReason::without_ucx: return sockets("a runtime uses TLS, or was built without UCX");
     case RouteReason::ucx_failed:
       return sockets("UCX does not work between the two, as the log says");
   }
-  return {.reason = "the receiver chose it"};
+  return {Route::tcp, "the receiver chose it"};
 }
 
 RouteChoice RouteChoice::of(Route route, bool relayed, std::uint64_t why) noexcept {
