@@ -227,13 +227,13 @@ class Bench(unittest.TestCase):
 class Docs(unittest.TestCase):
     def test_all_code_of_the_readme_is_code_that_runs(self):
         blocks = re.findall(r"```(\w*)\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)
-        self.assertEqual([language for language, _ in blocks], ["cpp", "sh"])
-        head, body = blocks[0][1].split("\n\n", 1)
+        self.assertEqual([language for language, _ in blocks], ["sh", "cpp"])
+        head, body = blocks[1][1].split("\n\n", 1)
         source = (ROOT / "tools/examples/hello/main.cpp").read_text()
         self.assertLessEqual(set(head.splitlines()), set(source.splitlines()))
         self.assertIn(textwrap.indent(body, "  "), source)
         self.assertIn("are right", run("examples/hello"))
-        for command in blocks[1][1].splitlines():
+        for command in blocks[0][1].splitlines():
             self.assertTrue(os.access(ROOT / command.split()[0], os.X_OK), command)
 
     def test_each_link_has_its_file_and_its_heading(self):
