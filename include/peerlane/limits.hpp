@@ -42,7 +42,8 @@ struct Limits {
   /// Each GPU's pinned memory for the tables of live views, past which an operation fails with
   /// `out_of_memory`; and as much of its own memory, for copies of them and for packing.
   std::uint64_t view_table_bytes = std::uint64_t{1} << 30;
-  /// Peers that are known; past it `add_peer` throws, and callers are turned away.
+  /// Peers that are known. A lost one that was never added makes room; if there is none, `add_peer`
+  /// throws and callers are turned away.
   std::uint64_t peers = 1024;
   /// Of the messages of one peer, or one client of a node, that wait to be received; and of those
   /// on their way to one peer. Past it a `send_message` fails with `resource_limit`, and so does
