@@ -3,9 +3,7 @@
 namespace peerlane::transfer {
 
 RouteChoice RouteChoice::of(RouteReason why) noexcept {
-  const auto sockets = [](const char* reason) {
-    return RouteChoice{Route::tcp, reason, true};
-  };
+  const auto sockets = [](const char* reason) { return RouteChoice{Route::tcp, reason, true}; };
   const auto relay = [](const char* reason) { return RouteChoice{Route::ipc, reason, true, true}; };
   switch (why) {
     case RouteReason::behind_tcp: return {Route::tcp, "the peer is another runtime, behind TCP"};
@@ -27,11 +25,9 @@ RouteChoice RouteChoice::of(RouteReason why) noexcept {
       return sockets("a probe of the sender's GPU arrived with wrong bytes (check IOMMU and ACS)");
     case RouteReason::no_relay:
       return sockets("neither the source nor a buffer in its place could be mapped");
-    case RouteReason::mapped:
-      return {Route::ipc, "the receiver maps the source"};
+    case RouteReason::mapped: return {Route::ipc, "the receiver maps the source"};
     case RouteReason::mapped_across:
-      return {Route::ipc,
-              "the receiver maps the source, by peer access that has passed its probe"};
+      return {Route::ipc, "the receiver maps the source, by peer access that has passed its probe"};
     case RouteReason::unexportable:
       return relay(
           "relayed through a shared buffer, because wrapped, pinned and small persistent memory "
@@ -43,8 +39,7 @@ RouteChoice RouteChoice::of(RouteReason why) noexcept {
           "relayed through a shared buffer, because the receiver is at limits.ipc_mappings");
     case RouteReason::too_scattered:
       return relay("relayed through a shared buffer, because the source has too many pieces");
-    case RouteReason::asked_for_ucx:
-      return {Route::ucx, "the caller asked for it"};
+    case RouteReason::asked_for_ucx: return {Route::ucx, "the caller asked for it"};
     case RouteReason::rdma: return {Route::ucx, "both ends have an RDMA device"};
     case RouteReason::without_ucx: return sockets("a runtime uses TLS, or was built without UCX");
     case RouteReason::ucx_failed:

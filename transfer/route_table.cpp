@@ -56,7 +56,7 @@ RouteTable::Way RouteTable::examine(const device::Site& site, backend::Context& 
 }
 
 RouteChoice RouteTable::choose(std::size_t from, std::size_t to, backend::Reach source,
-                          backend::Reach target, std::optional<Route> insisted) const {
+                               backend::Reach target, std::optional<Route> insisted) const {
   if (insisted > Route::staged) return {Route::staged, "it leads only to a peer"};
   if (insisted == Route::staged) return {Route::staged, "the caller asked for it"};
   const Way& way = ways_[from * size_ + to];

@@ -22,8 +22,9 @@ class RouteTable {
 
   /// It is the route that is `insisted` on, if the pair can have that.
   [[nodiscard]] RouteChoice choose(std::size_t from, std::size_t to,
-                              backend::Reach source = backend::Reach::peers,
-                              backend::Reach target = backend::Reach::peers, std::optional<Route> insisted = {}) const;
+                                   backend::Reach source = backend::Reach::peers,
+                                   backend::Reach target = backend::Reach::peers,
+                                   std::optional<Route> insisted = {}) const;
 
  private:
   struct Way {

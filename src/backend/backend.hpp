@@ -166,7 +166,9 @@ class Context {
   /// A GPU's memory that is freed without waiting for running kernels, and so only once none uses
   /// it. Of other GPUs, those reach it that `enable_peer` has accepted so far; if it is pinned,
   /// those of `share_pinned_with`. Null if there is no such memory, or none so small.
-  virtual std::shared_ptr<Segment> allocate_virtual(Space /*space*/, std::uint64_t /*bytes*/) { return {}; }
+  virtual std::shared_ptr<Segment> allocate_virtual(Space /*space*/, std::uint64_t /*bytes*/) {
+    return {};
+  }
   /// `other` is a context of the same back end. Before any allocation.
   virtual void share_pinned_with(const Context& /*other*/) {}
   /// For memory of `allocate`. On a GPU, it may wait for running kernels.

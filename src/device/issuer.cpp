@@ -102,7 +102,8 @@ void Issuer::drop_abandoned() {
       return is_abandoned;
     });
     if (!scratch_.empty())
-      queue.rules.listener->finished(scratch_, make_failure(Errc::cancelled, "its transfer is over"));
+      queue.rules.listener->finished(scratch_,
+                                     make_failure(Errc::cancelled, "its transfer is over"));
   }
 }
 
@@ -112,8 +113,9 @@ void Issuer::end_flood() {
 }
 
 bool Issuer::is_busy() const noexcept {
-  return !gates_.empty() || std::ranges::any_of(std::span(queues_).first(used_queues_),
-                                        [](const Queue& queue) { return !queue.running.empty(); });
+  return !gates_.empty() ||
+         std::ranges::any_of(std::span(queues_).first(used_queues_),
+                             [](const Queue& queue) { return !queue.running.empty(); });
 }
 
 void Issuer::close() {
@@ -203,7 +205,8 @@ std::size_t Issuer::issue_copies(Queue& queue) {
   if (waiting.size() < 2 || waiting.front().shared_runs == 0) return 0;
   Copies copies;
   std::size_t count = 0;
-  for (std::uint64_t bytes = 0; count < waiting.size() && bytes < queue.rules.shared_bytes; ++count) {
+  for (std::uint64_t bytes = 0; count < waiting.size() && bytes < queue.rules.shared_bytes;
+       ++count) {
     const Delivery& next = waiting[count];
     if (next.shared_runs == 0 || next.lane_gap <= count || (count > 0 && next.has_waits) ||
         copies.size() + next.shared_runs > Copies::static_capacity)
@@ -223,7 +226,8 @@ std::size_t Issuer::issue_copies(Queue& queue) {
         copier_.copy_each(*queue.stream, {copies.data(), copies.size()});
       })) {
     check_context(failure);
-    for (std::size_t i = 0; i < count; ++i) queue.rules.listener->refused(*waiting[i].command, failure);
+    for (std::size_t i = 0; i < count; ++i)
+      queue.rules.listener->refused(*waiting[i].command, failure);
   }
   // On a lane with `max_batches`, copies gather anyway.
   if (count >= flood && !flood_until_ && queue.rules.max_batches == 0)

@@ -31,8 +31,8 @@ class Issuer {
     std::uint64_t shared_bytes = std::uint64_t{16} << 20;
   };
 
-  /// It begins with `lane_count` lanes of the reporter's, and has room for `more`. `bell` rings when
-  /// there is mail, and on `host` when a fence passes.
+  /// It begins with `lane_count` lanes of the reporter's, and has room for `more`. `bell` rings
+  /// when there is mail, and on `host` when a fence passes.
   Issuer(backend::Context& context, Copier& copier, std::size_t lane_count, std::size_t more,
          Reporter& reporter, Doorbell& bell);
 

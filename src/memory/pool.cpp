@@ -26,7 +26,8 @@ int size_class(std::uint64_t bytes) {
 }  // namespace
 
 Pool::Pool(const std::shared_ptr<backend::Context>& context, backend::Space space,
-           std::uint64_t limit, std::uint64_t alignment, Backing backing, const std::shared_ptr<Registry>& registry)
+           std::uint64_t limit, std::uint64_t alignment, Backing backing,
+           const std::shared_ptr<Registry>& registry)
     : Pool(context, space, limit, alignment, backing, registry,
            std::unique_ptr<Pool>(context->is_host() || backing == Backing::plain
                                      ? nullptr
@@ -34,8 +35,8 @@ Pool::Pool(const std::shared_ptr<backend::Context>& context, backend::Space spac
                                                 Backing::virtual_memory, registry, nullptr))) {}
 
 Pool::Pool(const std::shared_ptr<backend::Context>& context, backend::Space space,
-           std::uint64_t limit, std::uint64_t alignment, Backing backing, const std::shared_ptr<Registry>& registry,
-           std::unique_ptr<Pool> small_slabs)
+           std::uint64_t limit, std::uint64_t alignment, Backing backing,
+           const std::shared_ptr<Registry>& registry, std::unique_ptr<Pool> small_slabs)
     : source_(context, space, backing, registry),
       small_slabs_(std::move(small_slabs)),
       limit_(std::min(limit, no_limit)),

@@ -34,7 +34,8 @@ class Pool {
   static constexpr std::chrono::seconds idle_timeout{2};
 
   Pool(const std::shared_ptr<backend::Context>& context, backend::Space space, std::uint64_t limit,
-       std::uint64_t alignment, Backing backing = Backing::virtual_memory, const std::shared_ptr<Registry>& registry = std::make_shared<Registry>());
+       std::uint64_t alignment, Backing backing = Backing::virtual_memory,
+       const std::shared_ptr<Registry>& registry = std::make_shared<Registry>());
   Pool(const Pool&) = delete;
   Pool& operator=(const Pool&) = delete;
   ~Pool();
@@ -74,7 +75,8 @@ class Pool {
   using Lock = std::unique_lock<SpinMutex>;
 
   Pool(const std::shared_ptr<backend::Context>& context, backend::Space space, std::uint64_t limit,
-       std::uint64_t alignment, Backing backing, const std::shared_ptr<Registry>& registry, std::unique_ptr<Pool> small_slabs);
+       std::uint64_t alignment, Backing backing, const std::shared_ptr<Registry>& registry,
+       std::unique_ptr<Pool> small_slabs);
 
   static FreeKey key_of(Blocks::const_iterator block);
   Address reuse(std::uint64_t bytes, int first_class, int last_class,

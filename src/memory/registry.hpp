@@ -30,17 +30,18 @@ class Registry {
  public:
   /// It keeps `segment`, which is null for plain memory, until the range is removed.
   void add(Extent extent, std::shared_ptr<backend::Segment> segment, bool is_exportable);
-  /// Revokes the handles of the range that begins there, on this thread. False if it has no segment,
-  /// so that the caller must free it.
+  /// Revokes the handles of the range that begins there, on this thread. False if it has no
+  /// segment, so that the caller must free it.
   bool remove(Address start) noexcept;
 
   /// The range that holds all of `extent`.
   [[nodiscard]] Registration find(Extent extent) const;
   /// Null if the range has been removed.
   [[nodiscard]] std::shared_ptr<backend::Segment> segment_of(const Registration& range) const;
-  /// Notes that `holder` has a handle for the range, in place of any that it had. False if the range
-  /// has been removed.
-  bool add_handle(const Registration& range, const std::string& holder, std::function<void()> revoke);
+  /// Notes that `holder` has a handle for the range, in place of any that it had. False if the
+  /// range has been removed.
+  bool add_handle(const Registration& range, const std::string& holder,
+                  std::function<void()> revoke);
 
   /// Whether a handle was revoked a moment ago, so that memory may yet come free.
   [[nodiscard]] bool is_draining() const;

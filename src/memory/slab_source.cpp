@@ -51,8 +51,7 @@ void SlabSource::report(const Failure& refusal) {
 
 void SlabSource::free(Extent slab) noexcept {
   assert(!HotLocks::holds(HotLock::scheduler));
-  if (!registry_->remove(slab.begin))
-    context_->free(space_, slab);
+  if (!registry_->remove(slab.begin)) context_->free(space_, slab);
 }
 
 }  // namespace peerlane::memory

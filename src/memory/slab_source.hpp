@@ -24,8 +24,12 @@ struct Slab {
 /// Gets a pool's slabs from a context, keeps them in a registry, and gives them back. Thread-safe.
 class SlabSource {
  public:
-  SlabSource(std::shared_ptr<backend::Context> context, backend::Space space, Backing backing, std::shared_ptr<Registry> registry)
-      : context_(std::move(context)), space_(space), backing_(backing), registry_(std::move(registry)) {}
+  SlabSource(std::shared_ptr<backend::Context> context, backend::Space space, Backing backing,
+             std::shared_ptr<Registry> registry)
+      : context_(std::move(context)),
+        space_(space),
+        backing_(backing),
+        registry_(std::move(registry)) {}
 
   /// Empty if the device has no room.
   Slab allocate(std::uint64_t bytes);

@@ -123,7 +123,8 @@ class LocalService final : public Hosting, public std::enable_shared_from_this<L
     region->extent = extent;
     region->is_applications = true;
     // The driver would take a pool's VMM memory for the application's, which peers cannot reach.
-    if (!extent.empty() && device.server.registry->find(extent).id == 0) region->reach = device.context->inspect(extent);
+    if (!extent.empty() && device.server.registry->find(extent).id == 0)
+      region->reach = device.context->inspect(extent);
     region->owner = std::move(owner);
     scheduler_.add_wrapped(device, *region);
     return std::make_shared<LocalMemory>(shared_from_this(), scheduler_, device, *region.release());

@@ -18,7 +18,9 @@ struct HostCopyOperation final : Operation {
   [[nodiscard]] std::string describe() const override;
   [[nodiscard]] std::uint64_t size() const override;
   void issue(backend::Stream& stream) override;
-  void drive(const device::Done& done) override { stage(*this, {parts.data(), parts.size()}, {block}, done); }
+  void drive(const device::Done& done) override {
+    stage(*this, {parts.data(), parts.size()}, {block}, done);
+  }
   std::shared_ptr<const void> conclude(Time now) override;
   [[nodiscard]] std::vector<Bytes> bytes() const override;
 

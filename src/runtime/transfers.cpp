@@ -149,7 +149,8 @@ Failure Transfers::plan(Section& section, TransferOperation& one, TransferOperat
                     send.device.label, receive.device.label, send.without_kernels));
   }
   if (receive.references() > 1) send.fence_wanted = true;
-  if (choice.fallback && fallbacks_.is_new(send.device_index, receive.device_index, choice.reason)) {
+  if (choice.fallback &&
+      fallbacks_.is_new(send.device_index, receive.device_index, choice.reason)) {
     section.warn(fmt::format("transfers from {} to {} are staged through the host: {}",
                              send.device.label, receive.device.label, choice.reason));
   }

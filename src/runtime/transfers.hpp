@@ -79,8 +79,8 @@ class Transfers final : private Scheduler::Pairer {
 
   // Guarded by the scheduler's lock.
   alignas(cache_line) std::array<std::uint64_t, 5> bytes_moved_{};  ///< By `Route`.
-  transfer::Fallbacks fallbacks_;  ///< By the two devices.
-  const transfer::Peer* flushed_by_caller_ = nullptr;  ///< Within one call.
+  transfer::Fallbacks fallbacks_;                                   ///< By the two devices.
+  const transfer::Peer* flushed_by_caller_ = nullptr;               ///< Within one call.
   Time quiet_until_;  ///< One warning of a long wait speaks for all that fall due within a second.
   transfer::Coordinator coordinator_;
 };

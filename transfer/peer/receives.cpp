@@ -291,7 +291,8 @@ void Receives::pair(Offer& offer, PeerTransfer& receive) {
   if (offer.insisted) receive.insisted = offer.insisted;
   if (!refusal && receive.insisted &&
       (receive.insisted < Route::tcp || receive.insisted > Route::ucx))
-    refusal = RouteChoice{Route::tcp, "only ipc, tcp and ucx lead to a peer"}.refusal(receive.insisted);
+    refusal =
+        RouteChoice{Route::tcp, "only ipc, tcp and ucx lead to a peer"}.refusal(receive.insisted);
   if (refusal) {
     refuse(offer, refusal);
     return session_.end(receive, refusal);
@@ -310,7 +311,8 @@ void Receives::pair(Offer& offer, PeerTransfer& receive) {
 
 void Receives::go(PeerTransfer& receive, RouteReason why) {
   const RouteChoice choice = RouteChoice::of(why);
-  if (const Failure refusal = choice.refusal(receive.insisted)) return session_.abort(receive, refusal);
+  if (const Failure refusal = choice.refusal(receive.insisted))
+    return session_.abort(receive, refusal);
   session_.set_choice(receive, choice);
   Frame frame{.type = Frame::Type::ready, .relayed = choice.relayed, .serial = receive.serial};
   if (choice.route != Route::tcp) frame.kind = number_of(choice.route);

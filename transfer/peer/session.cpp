@@ -165,7 +165,8 @@ void Session::set_paired(PeerTransfer& half) const {
 
 void Session::set_choice(PeerTransfer& half, const RouteChoice& choice) {
   half.choice = choice;
-  if (!choice.fallback || !fallbacks_.is_new(static_cast<std::size_t>(half.side), half.device_index, choice.reason))
+  if (!choice.fallback ||
+      !fallbacks_.is_new(static_cast<std::size_t>(half.side), half.device_index, choice.reason))
     return;
   log::warning(fmt::format("transfers of device {} {} {} take a slower way, by {}: {}",
                            half.device_index, half.side == Side::send ? "to" : "from", quote(peer_),

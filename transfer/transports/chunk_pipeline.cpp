@@ -30,8 +30,9 @@ std::uint64_t note_arrival(PeerTransfer& receive, std::uint64_t offset, std::uin
   const std::uint64_t size = receive.view.size();
   const std::uint64_t index = offset / chunk_bytes;
   if (receive.arrived.empty()) receive.arrived.resize(size == 0 ? 1 : (size - 1) / chunk_bytes + 1);
-  require_frame(offset % chunk_bytes == 0 && index < receive.arrived.size() && !receive.arrived[index],
-                "a chunk at {} of a transfer of {}", offset, size);
+  require_frame(
+      offset % chunk_bytes == 0 && index < receive.arrived.size() && !receive.arrived[index],
+      "a chunk at {} of a transfer of {}", offset, size);
   receive.arrived[index] = true;
   return std::min(chunk_bytes, size - offset);
 }
@@ -74,8 +75,8 @@ void ChunkPipeline::add(PeerTransferPtr send, Wire& wire) {
 void ChunkPipeline::flush() {
   for (const bool small : {true, false}) {
     Budget& budget = queues(small).out;
-    queues(small).sends.pump(link_.terms.chunk_bytes,
-        [&](std::uint64_t bytes) { return budget.allows(bytes); },
+    queues(small).sends.pump(
+        link_.terms.chunk_bytes, [&](std::uint64_t bytes) { return budget.allows(bytes); },
         [&](const PeerTransferPtr& send, std::uint64_t offset, std::uint64_t bytes) {
           budget.used += bytes;
           start_chunk(send, {{.length = static_cast<std::uint32_t>(bytes),
@@ -96,9 +97,10 @@ void ChunkPipeline::start_chunk(const PeerTransferPtr& send, Chunk chunk) {
               [this, send, &wire, make_room](const Chunk& given, const Failure& failure) {
                 if (failure) link_.session.abort(*send, failure);
                 if (send->session == nullptr) return make_room();
-                copy_chunk(link_, send, given.frame.first, given.extent(), given.on_device, [send, &wire, make_room, given] {
-                  send->session != nullptr ? wire.send(given, make_room) : make_room();
-                });
+                copy_chunk(link_, send, given.frame.first, given.extent(), given.on_device,
+                           [send, &wire, make_room, given] {
+                             send->session != nullptr ? wire.send(given, make_room) : make_room();
+                           });
               });
 }
 
@@ -136,10 +138,11 @@ void ChunkPipeline::land(const Chunk& chunk, Route route,
   if (!receive) return make_room();
   const std::uint64_t due = note_arrival(*receive, chunk.frame.first, link_.terms.chunk_bytes);
   require_frame(bytes == due, "a chunk of {} bytes in place of {}", bytes, due);
-  copy_chunk(link_, receive, chunk.frame.first, chunk.extent(), chunk.on_device, [this, receive, complete, make_room, kept = chunk.memory] {
-    if (completes(*receive)) (link_.session.receives.*complete)(*receive);
-    make_room();
-  });
+  copy_chunk(link_, receive, chunk.frame.first, chunk.extent(), chunk.on_device,
+             [this, receive, complete, make_room, kept = chunk.memory] {
+               if (completes(*receive)) (link_.session.receives.*complete)(*receive);
+               make_room();
+             });
 }
 
 void ChunkPipeline::close() {

@@ -74,7 +74,8 @@ void Exporter::give_segment(const Frame& ask, const PeerTransfer& send) {
     if (!registry.add_handle(range, session_.peer(), revoke)) raise(gone());
     releases_[range.id] = release;
   };
-  export_later(ask, {}, [&registry, range = *name] { return registry.segment_of(range); }, note_handle);
+  export_later(
+      ask, {}, [&registry, range = *name] { return registry.segment_of(range); }, note_handle);
 }
 
 void Exporter::give_relay(const Frame& ask, const PeerTransfer& send) {
@@ -168,7 +169,8 @@ void Exporter::flush() {
   for (auto& entry : relays_) {
     Relay& relay = entry.second;
     for (Track* track : {&relay.small, &relay.large}) {
-      track->sends.pump(relay_chunk_bytes(relay.segment->extent().size()),
+      track->sends.pump(
+          relay_chunk_bytes(relay.segment->extent().size()),
           [&](std::uint64_t bytes) { return track->find_room(bytes).has_value(); },
           [&](const PeerTransferPtr& send, std::uint64_t offset, std::uint64_t bytes) {
             start_chunk(relay, *track, send, offset, bytes);

@@ -41,7 +41,9 @@ using ImportPtr = std::shared_ptr<Import>;
 /// A receive's way to its source. It keeps what it has needed so far.
 struct Pull final : TransportState {
   /// Of a receive that `ipc` has taken, and that is not over.
-  static Pull& of(const PeerTransfer& receive) { return static_cast<Pull&>(*receive.transport_state); }
+  static Pull& of(const PeerTransfer& receive) {
+    return static_cast<Pull&>(*receive.transport_state);
+  }
 
   ImportPtr device;
   ImportPtr layout;

@@ -91,8 +91,8 @@ device::Done Stager::finisher(MovePtr move, Address slot) {
   };
 }
 
-void Stager::copy(const Place& place, device::Direction direction, std::uint64_t offset, Extent slot,
-                  device::Done done) {
+void Stager::copy(const Place& place, device::Direction direction, std::uint64_t offset,
+                  Extent slot, device::Done done) {
   Selection part = place.view.part(offset, slot.size());
   if (place.server != nullptr)
     return place.server->copy(direction, std::move(part), slot.begin, std::move(done));
