@@ -16,7 +16,7 @@ struct BehindProxy {
       : one(options("a", 0, peer_timeout, limits)), two(options("b", 1, peer_timeout, limits)) {
     one.add_peer("b", proxy.address());
     two.add_peer("a");
-    REQUIRE((arrives(one, "a", two, "b") && eventually([&] { return proxy.open_sockets() == 5; })));
+    REQUIRE(arrives(one, "a", two, "b", 100));
   }
 
   static pl::RuntimeOptions options(const char* name, std::size_t device, pl::Timeout peer_timeout,
@@ -148,8 +148,21 @@ TEST_CASE_FIXTURE(BehindProxy, "however often the link is cut, each receive gets
   CHECK(peer_of(one, "b").incarnation == 1);
 }
 
+TEST_CASE("data sockets are opened by the first transfer that needs them, in either direction") {
+  BehindProxy peers(test_timeout, over_sockets);
+  CHECK(arrives(peers.two, "b", peers.one, "a", 64 << 10, pl::Route::tcp));
+  CHECK(peers.proxy.open_sockets() == 1);
+  SUBCASE("from the caller") {
+    CHECK(arrives(peers.one, "a", peers.two, "b", mib, pl::Route::tcp));
+  }
+  SUBCASE("to the caller") { CHECK(arrives(peers.two, "b", peers.one, "a", mib, pl::Route::tcp)); }
+  CHECK(eventually([&] { return peers.proxy.open_sockets() == 5; }));
+}
+
 TEST_CASE("a link whose data sockets stall is lost, though its heartbeats pass") {
   BehindProxy peers(500ms, over_sockets);
+  REQUIRE((arrives(peers.one, "a", peers.two, "b", mib, pl::Route::tcp) &&
+           eventually([&] { return peers.proxy.open_sockets() == 5; })));
   peers.proxy.swallow(4);
   const pl::Transfer unpaired = peers.b.receive(7, peers.b.allocate(4), from_a);
   CHECK_FAILS(unpaired.get(), peer_lost);

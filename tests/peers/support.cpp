@@ -44,11 +44,12 @@ Linked::Linked(const std::function<void(pl::RuntimeOptions&)>& change)
 }
 
 bool arrives(const pl::Runtime& from, const std::string& sender, const pl::Runtime& to,
-             const std::string& receiver, std::uint64_t size) {
+             const std::string& receiver, std::uint64_t size, std::optional<pl::Route> route) {
   const Data data = noise(size, size);
   const pl::Buffer y = upload(to.device(0), repeated(size, 0));
-  const pl::Transfer sent = from.device(0).send(99, upload(from.device(0), data),
-                                                {.peer = receiver, .timeout = test_timeout});
+  const pl::Transfer sent =
+      from.device(0).send(99, upload(from.device(0), data),
+                          {.peer = receiver, .timeout = test_timeout, .route = route});
   to.device(0).receive(99, y, {.peer = sender, .timeout = test_timeout}).get();
   return sent.get().bytes == size && holds(y, data);
 }

@@ -37,7 +37,8 @@ inline const pl::TransferOptions from_a{.peer = "a", .timeout = test_timeout};
 
 /// Whether a transfer of `size` bytes from the first device of one arrives whole in the other's.
 bool arrives(const pl::Runtime& from, const std::string& sender, const pl::Runtime& to,
-             const std::string& receiver, std::uint64_t size = 100'000);
+             const std::string& receiver, std::uint64_t size = 100'000,
+             std::optional<pl::Route> route = {});
 
 /// What `peers()` says of that one.
 pl::PeerInfo peer_of(const pl::Runtime& rt, const std::string& name);

@@ -198,7 +198,6 @@ void Connection::read(Line& line, std::span<char> bytes, std::function<void()> t
 
 void Connection::read_frame(Line& line) {
   read(line, line.in.bytes(), [this, &line] {
-    if (const auto first = std::exchange(events_.on_first_frame, {})) first();
     end_silence();
     line.in.type == Frame::Type::data ? read_bulk(line) : read_body(line);
   });

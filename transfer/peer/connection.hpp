@@ -21,7 +21,7 @@ class Peer;
 class Connection final : public Link, public std::enable_shared_from_this<Connection> {
  public:
   struct Events {
-    std::function<void()> on_first_frame;
+    std::function<void()> on_first_bulk;          ///< Data sockets are needed. It may be empty.
     std::function<void(bool)> on_silence;         ///< It has begun, or ended.
     std::function<void(std::uint64_t)> on_avoid;  ///< Features that the next one should lack.
     /// The last word. The session is the owner's to end.
@@ -52,6 +52,9 @@ class Connection final : public Link, public std::enable_shared_from_this<Connec
   net::Done tracked(const PeerTransferPtr& half, std::function<void()> then) override;
   void decline(Route by, const PeerTransferPtr& receive, RouteReason reason) override;
   void fail_soon(const Failure& cause, std::uint64_t avoided) override;
+  void open_data_sockets() override {
+    if (const auto open = std::exchange(events_.on_first_bulk, {})) open();
+  }
   void send_bulk(const Frame& frame, std::shared_ptr<std::byte> memory, bool on_control,
                  std::function<void()> written) override;
   [[nodiscard]] const net::Url& remote() const override { return lines_.front().socket->remote(); }

@@ -15,6 +15,7 @@ class TcpTransport final : public Transport, private ChunkPipeline::Wire {
   [[nodiscard]] bool is_default() const noexcept override { return true; }
 
   bool serve(const PeerTransferPtr& receive, std::optional<RouteReason>& reason) override {
+    if (!chunks_->is_small(receive->view.size())) link_.open_data_sockets();
     link_.session.receives.go(
         *receive, reason.value_or(receive->insisted ? RouteReason::asked_for_tcp : usual_reason()));
     return true;
@@ -24,6 +25,7 @@ class TcpTransport final : public Transport, private ChunkPipeline::Wire {
     // The wire does not tell the two usual reasons apart.
     if (send->choice->reason == RouteChoice::of(RouteReason::behind_tcp).reason)
       send->choice->reason = RouteChoice::of(usual_reason()).reason;
+    if (!chunks_->is_small(send->view.size())) link_.open_data_sockets();
     chunks_->add(std::move(send), *this);
   }
 
