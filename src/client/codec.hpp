@@ -2,64 +2,15 @@
 // a record is its fields in turn.
 #pragma once
 
-#include <peerlane/peerlane.hpp>
-
-#include <map>
 #include <string>
-#include <tuple>
 #include <type_traits>
-#include <vector>
 
-#include "base/fields.hpp"
+#include "client/fields.hpp"
 #include "client/wire.hpp"
 
 namespace peerlane::client {
 
-/// The fields of each record, in the order of the wire.
-template <class Record>
-auto fields_of(Record& r) {
-  using T = std::remove_const_t<Record>;
-  if constexpr (std::is_same_v<T, Ref>) {
-    return std::tie(r.handle, r.offset, r.bytes);
-  } else if constexpr (std::is_same_v<T, Dim3>) {
-    return std::tie(r.x, r.y, r.z);
-  } else if constexpr (std::is_same_v<T, Shape>) {
-    return std::tie(r.grid, r.block, r.shared_bytes, r.cluster, r.cooperative, r.programmatic);
-  } else if constexpr (std::is_same_v<T, MatrixProduct>) {
-    return std::tie(r.input, r.accumulator, r.m, r.n, r.k);
-  } else if constexpr (std::is_same_v<T, Features>) {
-    return std::tie(r.warp_size, r.warp_match, r.warp_reduce, r.cooperative_launch, r.clusters,
-                    r.programmatic_launch, r.tensor_maps, r.wide_tensor_maps, r.wmma);
-  } else if constexpr (std::is_same_v<T, DeviceInfo>) {
-    return std::tie(r.name, r.model, r.uuid, r.architecture, r.memory_bytes, r.multiprocessors,
-                    r.max_grid, r.max_block, r.max_block_threads, r.max_shared_bytes, r.features);
-  } else if constexpr (std::is_same_v<T, KernelSource>) {
-    return std::tie(r.source, r.name, r.defines, r.headers, r.include_paths, r.fast_math,
-                    r.line_info, r.target, r.checked);
-  } else if constexpr (std::is_same_v<T, Report>) {
-    return std::tie(r.route, r.reason, r.bytes, r.time, r.mover, r.incarnation);
-  } else if constexpr (std::is_same_v<T, PoolUsage>) {
-    return std::tie(r.allocations, r.bytes_in_use, r.padding_bytes, r.reserved_bytes);
-  } else if constexpr (std::is_same_v<T, Pending>) {
-    return std::tie(r.operation, r.device, r.side, r.id, r.peer, r.age, r.waits_for, r.bytes,
-                    r.client);
-  } else if constexpr (std::is_same_v<T, PeerInfo>) {
-    return std::tie(r.name, r.state, r.route, r.incarnation, r.address, r.reason);
-  } else if constexpr (std::is_same_v<T, Stats>) {
-    return with_fields<T>([&](auto... field) { return std::tie(r.*field.pointer...); });
-  } else if constexpr (std::is_same_v<T, Tiled>) {
-    return std::tie(r.box);
-  } else if constexpr (std::is_same_v<T, Im2col>) {
-    return std::tie(r.lower_corner, r.upper_corner, r.channels, r.pixels);
-  } else if constexpr (std::is_same_v<T, WideIm2col>) {
-    return std::tie(r.lower_corner, r.upper_corner, r.channels, r.pixels, r.w128);
-  } else if constexpr (std::is_same_v<T, TensorMapSpec>) {
-    return std::tie(r.type, r.shape, r.strides, r.element_strides, r.interleave, r.swizzle,
-                    r.l2_promotion, r.fill);
-  } else {
-    return std::tie(r.first, r.second);
-  }
-}
+BOOST_DESCRIBE_STRUCT(Ref, (), (handle, offset, bytes))
 
 /// Appends to a string.
 class Encoder {
@@ -90,6 +41,8 @@ class Encoder {
     } else if constexpr (requires { value.begin(); }) {
       put(value.size());
       for (const auto& item : value) put(item);
+    } else if constexpr (requires { value.first; }) {
+      (*this)(value.first, value.second);
     } else {
       std::apply(*this, fields_of(value));
     }
@@ -166,7 +119,7 @@ class Decoder {
       value = take(next());
     } else if constexpr (requires { typename T::mapped_type; }) {
       for (std::size_t left = count(); left > 0; --left)
-        value.insert(next<std::pair<std::string, std::string>>());
+        value.insert({next<std::string>(), next<std::string>()});  // Braces keep the order.
     } else if constexpr (requires { value.begin(); }) {
       for (std::size_t left = count(); left > 0; --left) get(value.emplace_back());
     } else {

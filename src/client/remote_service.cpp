@@ -63,12 +63,10 @@ class RemoteService final : public detail::Service,
   [[nodiscard]] std::string address() const override { return address_; }
 
   [[nodiscard]] RouteInfo route(std::size_t from, std::size_t to) const override {
-    const auto [way, reason] = ask<std::pair<Route, std::string>>(Type::route, from, to);
-    return {way, reason};
+    return ask<RouteInfo>(Type::route, from, to);
   }
   MemoryUsage memory_usage(std::size_t device) override {
-    const auto [own, pinned] = ask<std::pair<PoolUsage, PoolUsage>>(Type::memory_usage, device);
-    return {own, pinned};
+    return ask<MemoryUsage>(Type::memory_usage, device);
   }
   void trim(std::size_t device) override { tell(Type::trim, device); }
   std::vector<Pending> pending() override { return ask<std::vector<Pending>>(Type::pending); }

@@ -143,13 +143,9 @@ void Session::dispatch(Request& request) {
     case Type::status: return request.answer(node_.status());
     case Type::route: {
       const Device& from = request.device();
-      const RouteInfo found = runtime.route(from, request.device());
-      return request.answer(encoded(found.route, found.reason));
+      return request.answer(encoded(runtime.route(from, request.device())));
     }
-    case Type::memory_usage: {
-      const MemoryUsage usage = request.device().memory_usage();
-      return request.answer(encoded(usage.device, usage.pinned));
-    }
+    case Type::memory_usage: return request.answer(encoded(request.device().memory_usage()));
     case Type::trim:
       return side_jobs_.post(request.header.serial, [&device = request.device()] {
         device.trim();

@@ -22,10 +22,10 @@ nb::object memoryview_of(Bytes bytes) {
 
 nb::object result_of(const Future<void>& /*future*/) { return nb::none(); }
 nb::object result_of(const Future<Bytes>& future) { return memoryview_of(future.get()); }
-nb::object result_of(const Future<Report>& future) { return record(future.get()); }
 
-nb::object result_of(const Future<std::chrono::nanoseconds>& future) {
-  return nb::float_(seconds_of(future.get()));
+template <class T>
+nb::object result_of(const Future<T>& future) {
+  return record(future.get());
 }
 
 nb::object result_of(const Future<std::vector<Bytes>>& future) {

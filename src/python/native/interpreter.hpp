@@ -88,7 +88,7 @@ void wait_until(Done done) {
   }
 }
 
-/// A name of a Python module, which is imported once. Both texts must be literals.
+/// A name of a Python module, which is imported once. Both texts must stay where they are.
 nb::handle package(const char* module, const char* name);
 
 /// Calls Python code, which may give up the GIL. A daemon thread that is in it while Python exits

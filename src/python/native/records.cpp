@@ -9,27 +9,6 @@
 namespace peerlane::python {
 namespace {
 
-template <class... Fields>
-nb::object make_record(const char* name, Fields&&... fields) {
-  return call_package("peerlane._records", name, std::forward<Fields>(fields)...);
-}
-
-nb::object enumerator(const char* type, std::string_view name) {
-  return make_record(type, nb::str(name.data(), name.size()));
-}
-
-nb::tuple tuple_of(const Dim3& size) { return nb::make_tuple(size.x, size.y, size.z); }
-
-nb::object type_record(DataType type) {
-  return enumerator("DataType",
-                    std::array{"f32", "f16", "bf16"}.at(static_cast<std::size_t>(type)));
-}
-
-nb::object pool_record(const PoolUsage& pool) {
-  return make_record("PoolUsage", pool.allocations, pool.bytes_in_use, pool.padding_bytes,
-                     pool.reserved_bytes);
-}
-
 template <class Struct>
 Struct filled(const char* what, nb::handle given) {
   Struct result;
@@ -54,54 +33,6 @@ Struct filled(const char* what, nb::handle given) {
 }
 
 }  // namespace
-
-nb::object record(const DeviceInfo& info) {
-  const Features& has = info.features;
-  nb::list wmma;
-  for (const MatrixProduct& product : has.wmma) {
-    wmma.append(make_record("MatrixProduct", type_record(product.input),
-                            type_record(product.accumulator), product.m, product.n, product.k));
-  }
-  return make_record("DeviceInfo", info.name, info.model, info.uuid, info.architecture,
-                     info.memory_bytes, info.multiprocessors, tuple_of(info.max_grid),
-                     tuple_of(info.max_block), info.max_block_threads, info.max_shared_bytes,
-                     make_record("Features", has.warp_size, has.warp_match, has.warp_reduce,
-                                 has.cooperative_launch, has.clusters, has.programmatic_launch,
-                                 has.tensor_maps, has.wide_tensor_maps, nb::tuple(wmma)));
-}
-
-nb::object record(const MemoryUsage& usage) {
-  return make_record("MemoryUsage", pool_record(usage.device), pool_record(usage.pinned));
-}
-
-nb::object record(const PeerInfo& peer) {
-  return make_record("PeerInfo", peer.name, enumerator("PeerState", to_string(peer.state)),
-                     peer.route ? enumerator("Route", to_string(*peer.route)) : nb::none(),
-                     peer.incarnation, peer.address, text_from(peer.reason));
-}
-
-nb::object record(const Pending& pending) {
-  const auto side = static_cast<std::size_t>(pending.side);
-  return make_record("Pending", pending.operation, pending.device,
-                     enumerator("Side", std::array{"none", "send", "receive"}.at(side)), pending.id,
-                     pending.peer, seconds_of(pending.age), pending.waits_for, pending.bytes,
-                     pending.client);
-}
-
-nb::object record(const Report& report) {
-  return make_record("Report", enumerator("Route", to_string(report.route)), report.reason,
-                     report.bytes, seconds_of(report.time),
-                     enumerator("Mover", to_string(report.mover)), report.incarnation);
-}
-
-nb::object record(const RouteInfo& route) {
-  return make_record("RouteInfo", enumerator("Route", to_string(route.route)), route.reason);
-}
-
-nb::object record(const Stats& stats) {
-  return with_fields<Stats>(
-      [&](auto... field) { return make_record("Stats", stats.*field.pointer...); });
-}
 
 Limits limits_from(nb::handle members) { return filled<Limits>("limits", members); }
 
@@ -141,10 +72,6 @@ Timeout timeout_from(nb::handle span) {
   }
   if (std::isnan(count)) raise(Errc::invalid_argument, "the timeout is NaN; give seconds");
   return std::chrono::duration<double>(count);
-}
-
-double seconds_of(std::chrono::nanoseconds span) {
-  return std::chrono::duration<double>(span).count();
 }
 
 std::size_t choose(const char* what, nb::handle given,

@@ -1,26 +1,58 @@
 // Plain values, between C++ and the classes of peerlane._records.
 #pragma once
 
-#include <initializer_list>
+#include <boost/core/type_name.hpp>
 #include <string_view>
 
+#include "base/clock.hpp"
+#include "client/fields.hpp"
 #include "python/native/handles.hpp"
 
 namespace peerlane::python {
 
-nb::object record(const DeviceInfo& info);
-nb::object record(const MemoryUsage& usage);
-nb::object record(const PeerInfo& peer);
-nb::object record(const Pending& pending);
-nb::object record(const Report& report);
-nb::object record(const RouteInfo& route);
-nb::object record(const Stats& stats);
+inline const char* to_string(DataType type) {
+  return std::array{"f32", "f16", "bf16"}.at(static_cast<std::size_t>(type));
+}
+
+inline const char* to_string(Side side) {
+  return std::array{"none", "send", "receive"}.at(static_cast<std::size_t>(side));
+}
+
+/// The class of peerlane._records that has the name of `T`.
+template <class T>
+nb::handle record_class() {
+  static const std::string name = boost::core::type_name<T>();
+  return package("peerlane._records", &name[name.rfind(':') + 1]);
+}
+
+/// A public struct, or one of its fields, as Python has it.
+template <class T>
+nb::object record(const T& value) {
+  if constexpr (std::is_integral_v<T>) {
+    return nb::cast(value);
+  } else if constexpr (std::is_enum_v<T>) {
+    return call_python(record_class<T>(), nb::make_tuple(text_from(to_string(value))));
+  } else if constexpr (std::is_same_v<T, std::string>) {
+    return text_from(value);
+  } else if constexpr (std::is_same_v<T, std::chrono::nanoseconds>) {
+    return nb::float_(seconds(value));
+  } else if constexpr (std::is_same_v<T, std::optional<Route>>) {
+    return value ? record(*value) : nb::none();
+  } else if constexpr (std::is_same_v<T, Dim3>) {
+    return nb::make_tuple(value.x, value.y, value.z);
+  } else if constexpr (requires { value.begin(); }) {
+    nb::list items;
+    for (const auto& item : value) items.append(record(item));
+    return nb::tuple(items);
+  } else {
+    const auto convert = [](const auto&... field) { return nb::make_tuple(record(field)...); };
+    return call_python(record_class<T>(), std::apply(convert, fields_of(value)));
+  }
+}
 
 template <class T>
 nb::list records(const std::vector<T>& values) {
-  nb::list list;
-  for (const T& value : values) list.append(record(value));
-  return list;
+  return nb::list(record(values));
 }
 
 /// A field of a record, or `TypeError`.
@@ -48,7 +80,6 @@ struct UnlessLost {
 
 /// From seconds, a `timedelta`, or an `UnlessLost`.
 Timeout timeout_from(nb::handle span);
-double seconds_of(std::chrono::nanoseconds span);
 
 /// The place of `given` among `names`.
 std::size_t choose(const char* what, nb::handle given,

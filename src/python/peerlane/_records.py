@@ -1,4 +1,4 @@
-"""Plain values. They may gain members at the end; native/records.cpp fills them in this order."""
+"""Plain values. They may gain members at the end; client/fields.hpp lists them in this order."""
 
 import math
 from collections.abc import Sequence
