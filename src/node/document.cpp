@@ -8,6 +8,7 @@
 #include <filesystem>
 #include <numeric>
 #include <set>
+#include <sstream>
 
 #include "base/extent.hpp"
 #include "base/failure.hpp"
@@ -53,27 +54,6 @@ std::string read_text(const std::string& file) {
   }
   return bytes.substr(bytes.starts_with("\xef\xbb\xbf") ? 3 : 0);
 }
-
-/// Tells how far the parser has read, which that does not.
-struct Cursor {
-  // NOLINTBEGIN(readability-identifier-naming): the standard's names
-  using iterator_category = std::input_iterator_tag;
-  using value_type = char;
-  using difference_type = std::ptrdiff_t;
-  using pointer = const char*;
-  using reference = const char&;
-  // NOLINTEND(readability-identifier-naming)
-
-  const char& operator*() const { return *at; }
-  Cursor& operator++() {
-    *reached = at++;
-    return *this;
-  }
-  bool operator==(const Cursor& other) const { return at == other.at; }
-
-  const char* at;
-  const char** reached;
-};
 
 std::string path_to(const std::string& parent, std::string_view key) {
   return fmt::format("{}{}{}", parent, parent.empty() ? "" : ".", printable(key.substr(0, 80)));
@@ -163,10 +143,12 @@ void Document::parse() {
   };
   std::vector<Open> open;
   std::string path;
-  const char* reached = text_.data();
+  std::istringstream input(text_);
   const auto note = [&](int depth, Json::parse_event_t event, const Json& value) {
     using Event = Json::parse_event_t;
-    const auto offset = static_cast<std::size_t>(reached - text_.data());
+    // Of the last byte that the parser has read, which only its input can tell.
+    const std::size_t offset =
+        static_cast<std::size_t>(input.rdbuf()->pubseekoff(0, std::ios::cur, std::ios::in)) - 1;
     if (depth > deepest) refuse_at(offset, "it is nested too deeply; check the brackets");
     if (event == Event::object_end || event == Event::array_end) {
       open.pop_back();
@@ -186,8 +168,7 @@ void Document::parse() {
     }
     return true;
   };
-  json_ = Json::parse(Cursor{text_.data(), &reached}, Cursor{text_.data() + text_.size(), &reached},
-                      note, true, true);
+  json_ = Json::parse(input, note, true, true);
 }
 
 void Document::refuse_at(std::size_t offset, std::string_view fault) const {

@@ -3,8 +3,10 @@
 #include <boost/asio/ip/tcp.hpp>
 #include <boost/asio/steady_timer.hpp>
 #include <boost/asio/write.hpp>
+#include <boost/beast/core/flat_static_buffer.hpp>
+#include <boost/beast/core/tcp_stream.hpp>
 #include <boost/beast/http/empty_body.hpp>
-#include <boost/beast/http/parser.hpp>
+#include <boost/beast/http/read.hpp>
 #include <list>
 
 #include "base/failure.hpp"
@@ -25,59 +27,43 @@ constexpr auto callers_timeout = std::chrono::seconds(10);
 class Caller : public std::enable_shared_from_this<Caller> {
  public:
   Caller(Tcp::socket socket, const HttpServer::Pages& pages)
-      : socket_(std::move(socket)),
-        pages_(pages),
-        deadline_(socket_.get_executor(), callers_timeout) {}
+      : stream_(std::move(socket)), pages_(pages) {}
 
   void begin() {
-    deadline_.async_wait([weak = weak_from_this()](error_code) {
-      if (const auto self = weak.lock()) self->hang_up();
-    });
-    read();
+    stream_.expires_after(callers_timeout);
+    http::async_read_header(
+        stream_, input_, parser_,
+        [self = shared_from_this()](error_code error, std::size_t) { self->answer(error); });
   }
 
-  void hang_up() {
-    error_code ignored;
-    socket_.close(ignored);
-  }
+  void hang_up() { stream_.close(); }
 
  private:
-  void read() {
-    socket_.async_read_some(asio::buffer(request_) + filled_,
-                            [self = shared_from_this()](error_code error, std::size_t count) {
-                              if (!error) self->parse(count);
-                            });
-  }
-
-  void parse(std::size_t count) {
-    http::request_parser<http::empty_body> parser;
-    error_code error;
-    parser.put(asio::buffer(request_, filled_ += count), error);
-    if (error == http::error::need_more && filled_ < request_.size()) return read();
+  void answer(error_code error) {
+    if (error == http::error::end_of_stream || error == http::error::partial_message) return;
     if (error) return reply({400, "That is no HTTP request of up to 8 KiB.\n"}, true);
-    const http::verb method = parser.get().method();
+    const http::verb method = parser_.get().method();
     if (method != http::verb::get && method != http::verb::head)
       return reply({405, "Use GET.\n"}, true);
-    const std::string_view target(parser.get().target().data(), parser.get().target().size());
+    const std::string_view target = parser_.get().target();
     reply(pages_(target.substr(0, target.find('?'))), method == http::verb::get);
   }
 
   void reply(const HttpServer::Page& page, bool with_body) {
-    const auto reason = http::obsolete_reason(http::int_to_status(page.status));
+    const std::string_view reason = http::obsolete_reason(http::int_to_status(page.status));
     reply_ = fmt::format(
         "HTTP/1.1 {} {}\r\nContent-Type: text/plain; version=0.0.4; charset=utf-8\r\nAllow: GET, "
         "HEAD\r\nContent-Length: {}\r\nConnection: close\r\n\r\n{}",
-        page.status, std::string_view(reason.data(), reason.size()), page.text.size(),
+        page.status, reason, page.text.size(),
         with_body ? page.text : "");
-    asio::async_write(socket_, asio::buffer(reply_),
+    asio::async_write(stream_, asio::buffer(reply_),
                       [self = shared_from_this()](error_code, std::size_t) {});
   }
 
-  Tcp::socket socket_;
+  boost::beast::tcp_stream stream_;
   const HttpServer::Pages& pages_;
-  asio::steady_timer deadline_;
-  std::array<char, 8 << 10> request_{};
-  std::size_t filled_ = 0;
+  boost::beast::flat_static_buffer<8 << 10> input_;
+  http::request_parser<http::empty_body> parser_;
   std::string reply_;
 };
 
