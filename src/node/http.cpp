@@ -54,8 +54,7 @@ class Caller : public std::enable_shared_from_this<Caller> {
     reply_ = fmt::format(
         "HTTP/1.1 {} {}\r\nContent-Type: text/plain; version=0.0.4; charset=utf-8\r\nAllow: GET, "
         "HEAD\r\nContent-Length: {}\r\nConnection: close\r\n\r\n{}",
-        page.status, reason, page.text.size(),
-        with_body ? page.text : "");
+        page.status, reason, page.text.size(), with_body ? page.text : "");
     asio::async_write(stream_, asio::buffer(reply_),
                       [self = shared_from_this()](error_code, std::size_t) {});
   }
