@@ -30,6 +30,8 @@ class Command {
   [[nodiscard]] virtual std::string full_name() const = 0;
   /// Whether somebody may be waiting for just this one, so that it should have its own fence.
   [[nodiscard]] virtual bool is_awaited() const noexcept = 0;
+  /// Asked only on a lane with `max_batches`.
+  [[nodiscard]] virtual std::uint64_t bytes_moved() const noexcept { return 0; }
   /// Whether nobody wants its work any more, nor relies on its waits.
   [[nodiscard]] virtual bool is_abandoned() const noexcept { return false; }
 

@@ -91,7 +91,8 @@ void DeviceServer::run() {
 bool DeviceServer::step(bool has_mail) {
   const std::lock_guard lock(issuing_);
   if (has_mail) issuer_.notice_mail();
-  for (const auto& task : due_tasks_) task();
+  // What a task holds may end a transfer, which should not wait for the next task.
+  for (auto& task : due_tasks_) std::exchange(task, {})();
   bool progress = !due_tasks_.empty();
   due_tasks_.clear();
   progress |= issuer_.step();

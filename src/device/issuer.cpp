@@ -17,6 +17,8 @@ constexpr std::size_t chain_length = backend::Stream::chain_length;
 constexpr std::size_t window = 240;
 /// With less of a backlog the server has time to fence each command, which keeps fences tight.
 constexpr std::size_t backlog = 8;
+/// On a lane with `max_batches`, the most commands of a batch that are each a call of the driver's.
+constexpr std::size_t batch_calls = 16;
 
 /// So many copies in one kernel are a flood. The next are given time to gather: some for each of
 /// these, up to about two launches' worth.
@@ -83,6 +85,7 @@ bool Issuer::has_little_to_issue() {
   collect();
   std::size_t count = 0;
   for (const Queue& queue : std::span(queues_).first(used_queues_)) {
+    if (!queue.has_room()) continue;
     for (const Delivery& delivery : queue.waiting) {
       if (++count == flood || delivery.command->waits_on_host) return false;
     }
@@ -170,13 +173,23 @@ bool Issuer::issue(Queue& queue) {
       queue.close_at = Clock::now() + linger;
       continue;
     }
-    // A fence behind the next command's wait would tie the batch to what that waits for.
-    if (sharing > 0 || left == 0 || queue.waiting.size() < backlog ||
-        queue.open.commands.back()->is_awaited() || queue.waiting.front().has_waits) {
-      close_batch(queue);
-    }
+    if (sharing > 0 || left == 0 || is_complete(queue)) close_batch(queue);
   }
   return true;
+}
+
+/// Whether the open batch should get its fence now.
+bool Issuer::is_complete(const Queue& queue) {
+  const auto& commands = queue.open.commands;
+  // A fence behind the next command's wait would tie the batch to what that waits for.
+  if (queue.rules.max_batches == 0)
+    return queue.waiting.size() < backlog || commands.back()->is_awaited() ||
+           queue.waiting.front().has_waits;
+  // Here each batch is precious, so it takes what there is.
+  std::uint64_t bytes = 0;
+  for (const Command* command : commands) bytes += command->bytes_moved();
+  return queue.waiting.empty() || commands.size() >= batch_calls ||
+         bytes >= queue.rules.shared_bytes;
 }
 
 /// A fence would keep the next launch from overlapping the last.

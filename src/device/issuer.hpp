@@ -27,7 +27,8 @@ class Issuer {
     LaneListener* listener;
     /// So many batches may be in its stream at once; 0 for as many as fit.
     std::size_t max_batches = 0;
-    /// A kernel takes no more copies once it has this much, so that the first do not wait long.
+    /// A kernel, or with `max_batches` a batch, takes no more copies once it has this much, so that
+    /// the first do not wait long.
     std::uint64_t shared_bytes = std::uint64_t{16} << 20;
   };
 
@@ -109,6 +110,7 @@ class Issuer {
   std::size_t issue_copies(Queue& queue);
   void issue_one(Queue& queue);
   void make_waits(Queue& queue);
+  static bool is_complete(const Queue& queue);
   static bool may_stay_open(const Queue& queue);
   void close_batch(Queue& queue);
   bool reap(Queue& queue);

@@ -2,6 +2,7 @@
 
 #include <peerlane/launch.hpp>
 
+#include <boost/container/small_vector.hpp>
 #include <map>
 #include <memory>
 #include <vector>

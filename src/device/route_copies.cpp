@@ -8,8 +8,6 @@ namespace {
 constexpr std::size_t first_staging_lane = 3;
 /// A kernel takes no more copies once it has this much, so that the first do not wait long.
 constexpr std::uint64_t kernel_bytes = std::uint64_t{32} << 20;
-/// A copy of this size shares no fence with the driver's other copies.
-constexpr std::uint64_t fenced_bytes = std::uint64_t{2} << 20;
 
 }  // namespace
 
@@ -17,7 +15,7 @@ class RouteCopies::MoveCommand final : public Command {
  public:
   MoveCommand(Move what, std::size_t own_lane, Copier& copier)
       : Command(Work::copy), move(std::move(what)), lane(own_lane), copier_(copier) {
-    waits_on_host = move.plan.calls > 1;
+    waits_on_host = move.plan.mover != Mover::copy && move.plan.shared_runs == 0;
     if (move.direction) return;
     const bool is_run = move.plan.is_one_local_run && move.to.size() < kernel_bytes;
     shared_runs = is_run ? 1 : move.plan.shared_runs;
@@ -26,9 +24,8 @@ class RouteCopies::MoveCommand final : public Command {
   [[nodiscard]] std::string full_name() const override {
     return fmt::format("copy of {} bytes for a route", move.to.size());
   }
-  [[nodiscard]] bool is_awaited() const noexcept override {
-    return move.direction || move.to.size() >= fenced_bytes;
-  }
+  [[nodiscard]] bool is_awaited() const noexcept override { return move.direction.has_value(); }
+  [[nodiscard]] std::uint64_t bytes_moved() const noexcept override { return move.to.size(); }
   [[nodiscard]] bool is_abandoned() const noexcept override {
     return move.is_abandoned != nullptr && *move.is_abandoned;
   }

@@ -9,6 +9,7 @@
 
 #include "backend/cuda/driver.hpp"
 #include "backend/segment.hpp"
+#include "base/spin.hpp"
 
 namespace peerlane::backend::cuda {
 
