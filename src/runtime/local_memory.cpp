@@ -82,7 +82,8 @@ memory::Registrations exportable_ranges(detail::View view) {
   for_each_other_region(view, add);
   if (!std::ranges::all_of(found, &memory::Registration::is_exportable)) return {};
   std::ranges::sort(found, {}, [](const auto& range) { return range.extent.begin; });
-  found.erase(std::ranges::unique(found, {}, &memory::Registration::id).begin(), found.end());
+  const auto is_same = [](const auto& one, const auto& other) { return one.id == other.id; };
+  found.erase(std::unique(found.begin(), found.end(), is_same), found.end());
   return found;
 }
 

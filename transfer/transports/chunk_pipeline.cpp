@@ -69,7 +69,8 @@ void ChunkPipeline::give_memory(Chunk chunk, Take then) {
 
 void ChunkPipeline::add(PeerTransferPtr send, Wire& wire) {
   wires_[send->choice->route] = &wire;
-  queues(is_small(send->view.size())).sends.add(std::move(send));
+  Queues& waiting = queues(is_small(send->view.size()));
+  waiting.sends.add(std::move(send));
 }
 
 void ChunkPipeline::flush() {
