@@ -37,7 +37,7 @@ struct Cached {
                           .include_paths = {scratch.path("")}};
 };
 
-TEST_CASE_FIXTURE(Cached, "B2: each change misses the cache, and an unchanged rerun hits") {
+TEST_CASE_FIXTURE(Cached, "each change misses the cache, and an unchanged rerun hits") {
   const auto misses_then_hits = [&](int expected) {
     return run() == std::pair(expected, false) && run() == std::pair(expected, true);
   };
@@ -149,8 +149,7 @@ TEST_CASE_FIXTURE(Cached, "a damaged entry costs a recompile and a warning, and 
   CHECK(run() == std::pair(111, true));
 }
 
-TEST_CASE(
-    "B5: dynamic shared memory up to the limit, on each device, with the cache cold and warm") {
+TEST_CASE("dynamic shared memory up to the limit, on each device, with the cache cold and warm") {
   const pl::ScratchDirectory scratch;
   for (const bool warm : {false, true}) {
     const pl::Runtime rt({.devices = rig().devices, .cache_dir = scratch.path("")});

@@ -41,7 +41,7 @@ def test_cupy_arrays_and_views_of_buffers(gpu, cupy):
     assert cupy.from_dlpack(buffer).view("int32").tolist() == [11, 9, 7, 5, 3, 1]
 
 
-def test_d3_d4_captures_go_on_and_refuse_our_calls(gpu):
+def test_captures_go_on_and_refuse_our_calls(gpu):
     x, y, z = (
         torch.ones(1 << 26, device="cuda"),
         torch.zeros(1 << 26, device="cuda"),
@@ -65,7 +65,7 @@ def test_d3_d4_captures_go_on_and_refuse_our_calls(gpu):
     assert z.item() == 100 and torch.equal(x, y)
 
 
-def test_d5_expandable_segments():
+def test_expandable_segments():
     script(
         """
         import torch, peerlane as pl

@@ -6,7 +6,7 @@ from programs import script
 
 
 @pytest.mark.usefixtures("prefers_gpu")
-def test_d1_import_is_clean_and_a_forked_child_is_told():
+def test_import_is_clean_and_a_forked_child_is_told():
     script("""
         import os, sys, peerlane as pl
         assert "torch" not in sys.modules and "libcuda" not in open("/proc/self/maps").read()
@@ -25,7 +25,7 @@ def test_d1_import_is_clean_and_a_forked_child_is_told():
     """)
 
 
-def test_d2_exit_with_work_pending():
+def test_exit_with_work_pending():
     assert "settled" in script("""
         import threading, numpy as np, peerlane as pl
         a = pl.Runtime(["host"]).device(0)
@@ -42,7 +42,7 @@ def test_d2_exit_with_work_pending():
     """)
 
 
-def test_d2_exit_while_a_daemon_thread_runs_python_within_a_call():
+def test_exit_while_a_daemon_thread_runs_python_within_a_call():
     assert "left" in script("""
         import os, sys, threading, time, peerlane as pl
         a, inside = pl.Runtime(["host"]).device(0), threading.Event()

@@ -9,7 +9,7 @@ using namespace test;
 
 TEST_SUITE_BEGIN("driver");
 
-TEST_CASE("B2: another architecture or compiler version misses the cache") {
+TEST_CASE("another architecture or compiler version misses the cache") {
   const pl::ScratchDirectory scratch;
   const auto hits = [&](const sim::Config& machine) {
     simulate(machine);
@@ -24,7 +24,7 @@ TEST_CASE("B2: another architecture or compiler version misses the cache") {
   }
 }
 
-TEST_CASE("B3: a newer NVRTC gives machine code, and past a major version the error names both") {
+TEST_CASE("a newer NVRTC gives machine code, and past a major version the error names both") {
   const auto run = [] {
     const pl::Runtime rt({.devices = {"cuda:0"}, .cache_dir = ""});
     const pl::Buffer x = upload(rt.device(0), std::vector{1U});

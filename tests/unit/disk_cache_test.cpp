@@ -112,7 +112,7 @@ TEST_CASE("a full, read-only or impossible cache costs one warning") {
   }
 }
 
-TEST_CASE("B1: 16 processes compile one kernel into one empty cache, while file calls fail") {
+TEST_CASE("16 processes compile one kernel into one empty cache, while file calls fail") {
   const pl::ScratchDirectory scratch;
   const test::Setting quiet("PEERLANE_LOG", "off");
   const auto works = [&] {

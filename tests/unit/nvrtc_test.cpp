@@ -225,7 +225,7 @@ TEST_CASE("every built-in kernel compiles for a GPU") {
     CHECK(pl::backend::cuda::compile(unit, "sm_80", 13000).entries.size() == unit.entries.size());
 }
 
-TEST_CASE("B4: without a toolkit, NVRTC and the headers are found in Python's wheels") {
+TEST_CASE("without a toolkit, NVRTC and the headers are found in Python's wheels") {
   const pl::ScratchDirectory scratch;
   const std::string wheels = std::filesystem::canonical(scratch.path("")).string() +
                              "/my [env]/lib/python3.12/site-packages/nvidia";
