@@ -13,7 +13,7 @@ struct Index {
 };
 
 /// What a block barrier tells each thread.
-struct RequestMetrics {
+struct BarrierCount {
   unsigned threads;
   unsigned votes;
 };
@@ -31,7 +31,7 @@ struct Block {
   Index index;
   unsigned next_thread;
   const void* arguments;
-  RequestMetrics (*barrier)(Block* block, unsigned thread, bool vote);
+  BarrierCount (*barrier)(Block* block, unsigned thread, bool vote);
   Exchange (*exchange)(Block* block, unsigned thread, unsigned mask, unsigned long long value);
   void (*fault)(Block* block, const char* reason);  ///< Does not return.
 };

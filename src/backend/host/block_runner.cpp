@@ -136,13 +136,13 @@ class BlockRunner : private abi::Block {
   }
 
   bool release_block() {
-    metrics_ = {};
+    arrived_ = {};
     for (unsigned thread = 0; thread < count_; ++thread) {
       if (threads_[thread].state != State::at_barrier) continue;
-      ++metrics_.threads;
-      metrics_.votes += threads_[thread].value != 0 ? 1U : 0U;
+      ++arrived_.threads;
+      arrived_.votes += threads_[thread].value != 0 ? 1U : 0U;
     }
-    if (metrics_.threads != waiting_) return false;
+    if (arrived_.threads != waiting_) return false;
     for (unsigned thread = 0; thread < count_; ++thread) {
       if (threads_[thread].state == State::at_barrier) resume(thread);
     }
@@ -155,11 +155,11 @@ class BlockRunner : private abi::Block {
     waiting_ = 0;
   }
 
-  static abi::RequestMetrics on_barrier(abi::Block* block, unsigned thread, bool vote) {
+  static abi::BarrierCount on_barrier(abi::Block* block, unsigned thread, bool vote) {
     auto& self = *static_cast<BlockRunner*>(block);
     self.threads_[thread].value = vote ? 1 : 0;
     self.park(thread, State::at_barrier);
-    return self.metrics_;
+    return self.arrived_;
   }
 
   static abi::Exchange on_exchange(abi::Block* block, unsigned thread, unsigned mask,
@@ -189,7 +189,7 @@ class BlockRunner : private abi::Block {
   unsigned waiting_ = 0;
   const char* fault_ = nullptr;
   // What the threads that are being released read.
-  abi::RequestMetrics metrics_{};
+  abi::BarrierCount arrived_{};
   unsigned lanes_ = 0;
   std::array<unsigned long long, warp_size> values_{};
 };

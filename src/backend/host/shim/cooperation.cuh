@@ -8,11 +8,11 @@ inline unsigned thread() {
 inline unsigned lane() { return thread() % 32; }
 
 // Other fibers run during these two, and leave their own index behind.
-inline abi::RequestMetrics barrier(bool vote) {
+inline abi::BarrierCount barrier(bool vote) {
   const uint3 self = threadIdx;
-  const abi::RequestMetrics metrics = block->barrier(block, thread(), vote);
+  const abi::BarrierCount arrived = block->barrier(block, thread(), vote);
   threadIdx = self;
-  return metrics;
+  return arrived;
 }
 
 inline abi::Exchange exchange(unsigned mask, unsigned long long value) {
