@@ -104,6 +104,9 @@ if(TARGET peerlane_cuda_headers)
     simulated/features_test.cpp simulated/ipc_test.cpp simulated/model_test.cpp simulated/movers_test.cpp
     simulated/topology_test.cpp $<TARGET_OBJECTS:conformance_cases>)
   target_link_libraries(simulated PRIVATE test_workload simulated_driver)
+  # What CI runs under sanitizers.
+  add_custom_target(main_suites)
+  add_dependencies(main_suites simulated peers fuzz)
   # Or an LD_LIBRARY_PATH with the real driver would win.
   target_link_options(simulated PRIVATE LINKER:--disable-new-dtags)
   foreach(rig driver peers node)
