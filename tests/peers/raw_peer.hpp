@@ -107,17 +107,22 @@ class Raw {
     return std::chrono::steady_clock::now() < end;
   }
 
-  /// As the runtime "0", whose name comes first. With an invitation, it offers `ipc`. With a
-  /// session, it has taken so many serials of that. Returns how many the runtime has taken.
-  std::uint64_t join(std::uint64_t invitation = 0,  // NOLINT(modernize-use-nodiscard)
-                     std::uint64_t session = 0, std::uint64_t taken = 0) const {
+  /// As the runtime "0", whose name comes first. With a token, this is a data socket.
+  void greet(std::uint64_t connection) const {
     const std::string own = "peerlane" + little(2, 4) + little(0, 4) + std::string(32, 'c');
     send_bytes(own);
     const std::string said = own + receive_bytes(48);
     send_bytes(proof("D" + said));
     REQUIRE(receive_bytes(32) == proof("L" + said));
-    send_bytes(header(introduce, 1, 0, 1024, 100'000) + "0");
+    send_bytes(header(introduce, 1, connection, 1024, 100'000) + "0");
     REQUIRE(receive_bytes(33) == header(introduce, 1, 0, mib, 100'000) + "a");
+  }
+
+  /// Greets, and connects. With an invitation, it offers `ipc`. With a
+  /// session, it has taken so many serials of that. Returns how many the runtime has taken.
+  std::uint64_t join(std::uint64_t invitation = 0,  // NOLINT(modernize-use-nodiscard)
+                     std::uint64_t session = 0, std::uint64_t taken = 0) const {
+    greet(0);
     const std::string limits = little(1'000'000, 8) + little(1'000'000, 8);
     send_bytes(header(propose, 40, token, invitation != 0 ? 1 : 0, invitation) +
                little(session, 8) + little(taken, 8) + little(0, 8) + limits);

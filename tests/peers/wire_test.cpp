@@ -23,6 +23,36 @@ TEST_CASE_FIXTURE(Listening, "version 2 of the wire is exactly these bytes") {
   CHECK(raw.next_frame().front() == refuse);
 }
 
+TEST_CASE_FIXTURE(Listening, "a data socket that one end never takes up loses nothing") {
+  const Raw raw(path);
+  raw.join();
+  const Data bytes = noise(2048, 1);
+  const pl::Transfer sent = device.send(5, upload(device, bytes), {.peer = "0"});
+  REQUIRE(raw.next_frame() == header(offer, 0, 1, 5, 2048));
+  raw.send_bytes(header(ready, 0, 1));
+  {
+    // As a process does that was paused in the handshake for longer than its timeout.
+    const Raw abandoned(path);
+    abandoned.greet(Raw::token);
+    CHECK(abandoned.receive_bytes(32) == header(heartbeat, 0));
+    abandoned.hang_up();
+    CHECK(abandoned.receive_bytes(1).empty());
+  }
+  const Raw taken(path);
+  taken.greet(Raw::token);
+  taken.send_bytes(header(heartbeat, 0));
+  std::set<std::string> chunks;
+  for (int i = 0; i < 2; ++i) {
+    const std::string frame = taken.next_frame();
+    chunks.insert(frame + taken.receive_bytes(1024));
+  }
+  const std::string text(reinterpret_cast<const char*>(bytes.data()), bytes.size());
+  CHECK(chunks == std::set{header(data, 1024, 1, 0) + text.substr(0, 1024),
+                           header(data, 1024, 1, 1024) + text.substr(1024)});
+  raw.send_bytes(header(done, 0, 1));
+  CHECK(sent.get().bytes == 2048);
+}
+
 TEST_CASE_FIXTURE(Listening, "a manifest on the wire is exactly these bytes") {
   const Raw raw(path);
   raw.join();

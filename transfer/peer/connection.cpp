@@ -66,10 +66,23 @@ void Connection::start(const Resumption& other) {
   flush();
 }
 
-void Connection::add_data_socket(net::SocketPtr socket) {
-  if (ended_ || lines_.size() > max_data_sockets) return socket->close();
-  read_frame(lines_.emplace_back(Line{std::move(socket)}));
-  flush();
+void Connection::add_data_socket(net::SocketPtr socket, net::Done on_abandoned) {
+  if (ended_ || lines_.size() + joining_.size() > max_data_sockets) return socket->close();
+  const auto line = joining_.insert(joining_.end(), Line{std::move(socket)});
+  const net::Done join = guarded([this, line, on_abandoned](const Failure& failure) {
+    if (failure) {
+      line->socket->close();
+      joining_.erase(line);
+      return on_abandoned(failure);
+    }
+    require_frame(line->in.type == Frame::Type::heartbeat && line->in.length == 0,
+                  "a data socket that does not begin with a heartbeat");
+    lines_.splice(lines_.end(), joining_, line);
+    read_frame(*line);
+  });
+  line->socket->write(line->out.frame.text(), {}, [line, join](const Failure& failure) {
+    failure ? join(failure) : line->socket->read(line->in.bytes(), join);
+  });
 }
 
 void Connection::close() {
@@ -77,6 +90,7 @@ void Connection::close() {
   if (channel_) context.poller->remove(channel_->rings());
   for (const auto& transport : transports_) transport->close();
   for (const Line& line : lines_) line.socket->close();
+  for (const Line& line : joining_) line.socket->close();
   bulks_.clear();
 }
 

@@ -35,7 +35,10 @@ class Connection final : public Link, public std::enable_shared_from_this<Connec
              std::unique_ptr<net::Channel> channel, Events events);
 
   void start(const Resumption& other);
-  void add_data_socket(net::SocketPtr socket);
+  /// It uses the socket once the other end has taken it too, which that shows by a heartbeat. An
+  /// end that was paused may instead have given up on it: that costs nothing, and `on_abandoned` is
+  /// called under the lock.
+  void add_data_socket(net::SocketPtr socket, net::Done on_abandoned);
   /// After anything that may have given the session something to send.
   void flush();
   [[nodiscard]] bool is_flushed() const noexcept;
@@ -107,6 +110,7 @@ class Connection final : public Link, public std::enable_shared_from_this<Connec
   const std::shared_ptr<Peer> peer_;
   Events events_;
   std::list<Line> lines_;
+  std::list<Line> joining_;  ///< Data sockets that have not yet brought a heartbeat.
   std::optional<FrameChannel> channel_;
   TransportList transports_;
   Liveness liveness_{terms.beat, terms.silence};

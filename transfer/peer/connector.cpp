@@ -28,7 +28,8 @@ void Connector::set_address(std::optional<net::Url> address) {
 void Connector::admit(const PendingPtr& pending) {
   const std::uint64_t token = pending->other().token;
   if (token == 0) return agree(pending, false, [](const Failure&) {});
-  if (connection_ && token == token_) connection_->add_data_socket(pending->take());
+  if (connection_ && token == token_)
+    connection_->add_data_socket(pending->take(), [](const Failure&) {});
 }
 
 void Connector::close() {
@@ -220,19 +221,21 @@ void Connector::note_silence(bool is_silent) {
 
 // A listener that many call at once turns some away, so a data socket is tried for a while.
 void Connector::open_data_socket(const net::Url& url, std::chrono::milliseconds pause) {
-  call(url, token_,
-       [this, url, pause, weak = std::weak_ptr(connection_)](const Failure& failure,
-                                                             const PendingPtr& pending) {
-         if (!connection_ || connection_ != weak.lock()) return;
-         if (!failure) return connection_->add_data_socket(pending->take());
-         if (is_refusal(failure) || pause > context_.own.peer_timeout)
-           return connection_->fail_soon(failure, 0);
-         const auto next = is_responsive() ? 2 * pause : pause;  // A paused peer gets its time.
-         context_.network->after(pause, while_open([this, url, next, weak] {
-                                   if (connection_ && connection_ == weak.lock())
-                                     open_data_socket(url, next);
-                                 }));
-       });
+  const auto is_current = [this, weak = std::weak_ptr(connection_)] {
+    return connection_ && connection_ == weak.lock();
+  };
+  const auto retry = [this, url, pause, is_current](const Failure& failure) {
+    if (is_refusal(failure) || pause > context_.own.peer_timeout)
+      return connection_->fail_soon(failure, 0);
+    const auto next = is_responsive() ? 2 * pause : pause;  // A paused peer gets its time.
+    context_.network->after(pause, while_open([this, url, next, is_current] {
+                              if (is_current()) open_data_socket(url, next);
+                            }));
+  };
+  call(url, token_, [this, is_current, retry](const Failure& failure, const PendingPtr& pending) {
+    if (is_current())
+      failure ? retry(failure) : connection_->add_data_socket(pending->take(), retry);
+  });
 }
 
 void Connector::lose(const Failure& cause) {
