@@ -66,7 +66,7 @@ void Connection::start(const Resumption& other) {
   flush();
 }
 
-void Connection::add_data_socket(net::SocketPtr socket, net::Done on_abandoned) {
+void Connection::add_data_socket(net::SocketPtr socket, const net::Done& on_abandoned) {
   if (ended_ || lines_.size() + joining_.size() > max_data_sockets) return socket->close();
   const auto line = joining_.insert(joining_.end(), Line{std::move(socket)});
   const net::Done join = guarded([this, line, on_abandoned](const Failure& failure) {

@@ -38,7 +38,7 @@ class Connection final : public Link, public std::enable_shared_from_this<Connec
   /// It uses the socket once the other end has taken it too, which that shows by a heartbeat. An
   /// end that was paused may instead have given up on it: that costs nothing, and `on_abandoned` is
   /// called under the lock.
-  void add_data_socket(net::SocketPtr socket, net::Done on_abandoned);
+  void add_data_socket(net::SocketPtr socket, const net::Done& on_abandoned);
   /// After anything that may have given the session something to send.
   void flush();
   [[nodiscard]] bool is_flushed() const noexcept;
