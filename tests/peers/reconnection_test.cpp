@@ -129,6 +129,8 @@ TEST_CASE_FIXTURE(BehindProxy, "however often the link is cut, each receive gets
     }
   }
   proxy.cut();
+  // Until "a" notices and calls again, frames still pass through shared memory.
+  REQUIRE(eventually([&] { return proxy.open_sockets() > 0; }));
   for (const auto& each : transfers) REQUIRE(each.wait_for(test_timeout));
   REQUIRE(eventually([&] { return !pl::attempt([&] { one.send_message(2, {}, {"b"}).get(); }); }));
   while (messages.size() < steps) messages.push_back(two.receive_message(1, {"a", test_timeout}));
@@ -144,7 +146,9 @@ TEST_CASE_FIXTURE(BehindProxy, "however often the link is cut, each receive gets
     if (all == &transfers) CHECK(arrived < steps);
   }
   const pl::Transfer last = send(steps);
-  CHECK(receive() == steps);
+  const pl::Buffer y = b.allocate(4);
+  b.receive(1, y, from_a).get();
+  CHECK(download<unsigned>(y)[0] == steps);
   CHECK(peer_of(one, "b").incarnation == 1);
 }
 
