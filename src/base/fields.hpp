@@ -23,12 +23,19 @@ BOOST_DESCRIBE_STRUCT(Limits, (),
                        peer_connections, ipc_mappings, kept_buffers))
 BOOST_DESCRIBE_STRUCT(Alignment, (), (device, pinned))
 
+template <class Struct>
+constexpr bool lists_all_numbers =
+    sizeof(Struct) ==
+    sizeof(std::uint64_t) *
+        boost::mp11::mp_size<
+            boost::describe::describe_members<Struct, boost::describe::mod_public>>::value;
+static_assert(lists_all_numbers<Stats> && lists_all_numbers<Limits> && lists_all_numbers<Alignment>,
+              "a field is missing above");
+
 /// Calls `take` with a descriptor of each field, in their order. That has its `name` and `pointer`.
 template <class Struct, class Take>
 decltype(auto) with_fields(Take take) {
   using Fields = boost::describe::describe_members<Struct, boost::describe::mod_public>;
-  static_assert(boost::mp11::mp_size<Fields>::value * sizeof(std::uint64_t) == sizeof(Struct),
-                "a field is missing above");
   return std::apply(take, boost::mp11::mp_rename<Fields, std::tuple>());
 }
 

@@ -37,10 +37,8 @@ BOOST_DESCRIBE_STRUCT(TensorMapSpec, (),
 /// A tuple of references.
 template <class Record>
 auto fields_of(Record& record) {
-  using Fields =
-      boost::describe::describe_members<std::remove_const_t<Record>, boost::describe::mod_public>;
-  return std::apply([&](auto... field) { return std::tie(record.*field.pointer...); },
-                    boost::mp11::mp_rename<Fields, std::tuple>());
+  return with_fields<std::remove_const_t<Record>>(
+      [&](auto... field) { return std::tie(record.*field.pointer...); });
 }
 
 }  // namespace peerlane
