@@ -62,7 +62,7 @@ peerlane_test_program(peers peers/main.cpp peers/connections_test.cpp peers/ipc_
 target_link_libraries(peers PRIVATE OpenSSL::Crypto)
 set(any_route --source-file=*transfers_test*,*messages_test*,*processes_test*,*model_test*,*reconnection_test*)
 # A machine may lack what these files need, so they are tests of their own.
-set(self_contained --source-file-exclude=*names_test*,*ucx_test*)
+set(self_contained --source-file-exclude=*names_test*,*ucx_test*,*beside_test*)
 set(on_loopback UCX_NET_DEVICES=lo UCX_TLS=tcp)
 peerlane_test(peers COMMAND peers host,host ${self_contained})
 peerlane_test(peers.names COMMAND peers host,host --source-file=*names_test*)
@@ -99,7 +99,7 @@ if(TARGET peerlane_cuda_headers)
     set_source_files_properties(gpu/runtime_api_test.cpp PROPERTIES COMPILE_DEFINITIONS PEERLANE_CUDART="${PEERLANE_CUDART}")
   endif()
   target_sources(conformance_cases PRIVATE
-    conformance/application_test.cpp conformance/ready_code_test.cpp)
+    conformance/application_test.cpp conformance/enqueue_wait_test.cpp conformance/ready_code_test.cpp)
   peerlane_test_program(simulated simulated/main.cpp simulated/compiler_test.cpp simulated/refusal_test.cpp
     simulated/features_test.cpp simulated/ipc_test.cpp simulated/model_test.cpp simulated/movers_test.cpp
     simulated/topology_test.cpp $<TARGET_OBJECTS:conformance_cases>)
@@ -124,11 +124,18 @@ if(TARGET peerlane_cuda_headers)
   peerlane_test(sim.sockets ENV ${simulated} PEERLANE_TEST_ROUTE=tcp
     COMMAND peers cuda:0,cuda:1 --source-file=*transfers_test*)
   peerlane_test(sim.ipc ENV ${simulated} COMMAND peers cuda:0,cuda:1 ${any_route},*ipc_test*)
+  target_sources(peers PRIVATE peers/beside_test.cpp peers/partner.cpp)
+  set(beside --source-file=*beside_test*)
+  peerlane_test(peers.beside COMMAND peers host,host ${beside})
   set_tests_properties(sim.eight PROPERTIES COST 1000)  # The longest starts first.
+  set(shared_queues "--test-case=*40 streams*,enqueue_wait*")
   foreach(queues 1 8 32)
     set(setting CUDA_DEVICE_MAX_CONNECTIONS=${queues})
-    peerlane_test(sim.queues-${queues} ENV ${setting} COMMAND simulated peers --test-case=*40\ streams*)
-    peerlane_test(gpu.queues-${queues} ENV ${setting} COMMAND conformance gpu --test-case=*40\ streams*)
+    peerlane_test(sim.queues-${queues} ENV ${setting} COMMAND simulated peers ${shared_queues})
+    peerlane_test(gpu.queues-${queues} ENV ${setting} COMMAND conformance gpu ${shared_queues})
+    peerlane_test(sim.beside-${queues} ENV ${setting} ${simulated} PEERLANE_SIM_BLOCKING=1
+      COMMAND peers cuda:0,cuda:1 ${beside})
+    peerlane_test(gpu.beside-${queues} ENV ${setting} COMMAND peers cuda:0,cuda:0 ${beside})
   endforeach()
 else()
   peerlane_test(sim COMMAND sh -c "echo 'SKIPPED: the simulated driver needs the CUDA headers' && exit 77")

@@ -32,7 +32,7 @@ struct Half : Turn {
   std::size_t device_index = 0;
   Selection view;
   Manifest manifest;
-  backend::Reach reach = backend::Reach::peers;
+  backend::Reach reach;
   std::optional<Route> insisted;
   Time posted;
   Time deadline = never;

@@ -1,6 +1,7 @@
 #include "transfer/probe.hpp"
 
 #include <algorithm>
+#include <numeric>
 #include <span>
 #include <thread>
 
@@ -92,6 +93,23 @@ bool Probe::reads(Address mapped, const kernels::CopyKernels* kernels) {
   clear(scratch());
   carry(scratch(), mapped, context_, kernels);
   return finds(scratch());
+}
+
+// The words are new each time, since an earlier probe may have left its own there.
+bool Probe::writes(Address mapped, const kernels::CopyKernels& kernels) {
+  const Address out = pinned_.extent().begin;
+  const Address back = out + written_bytes;
+  const std::span<std::uint64_t> words = words_at(out).first(2 * written_bytes / 8);
+  std::iota(words.begin(), words.end(),
+            static_cast<std::uint64_t>(Clock::now().time_since_epoch().count()));
+  complete(
+      [&] {
+        for (const kernels::Copy copy : {kernels::Copy{mapped, out, written_bytes},
+                                         kernels::Copy{back, mapped, written_bytes}})
+          kernels.copy_each(*stream_, {&copy, 1});
+      },
+      Clock::now() + timeout);
+  return std::ranges::equal(words.first(written_bytes / 8), words.last(written_bytes / 8));
 }
 
 std::shared_ptr<backend::Segment> allocate_like_pool(backend::Context& context, bool exports) {

@@ -35,6 +35,9 @@ class Probe {
 
   /// Whether the pattern, which another GPU holds at `mapped`, can be read from there.
   bool reads(Address mapped, const kernels::CopyKernels* kernels);
+  /// Whether what a kernel writes to so many bytes at `mapped` can be read back.
+  static constexpr std::uint64_t written_bytes = 64;
+  bool writes(Address mapped, const kernels::CopyKernels& kernels);
 
  private:
   template <class Step>

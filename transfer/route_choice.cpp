@@ -28,10 +28,17 @@ RouteChoice RouteChoice::of(RouteReason why) noexcept {
     case RouteReason::mapped: return {Route::ipc, "the receiver maps the source"};
     case RouteReason::mapped_across:
       return {Route::ipc, "the receiver maps the source, by peer access that has passed its probe"};
+    case RouteReason::pushed: return {Route::ipc, "the sender maps the destination"};
+    case RouteReason::pushed_across:
+      return {Route::ipc,
+              "the sender maps the destination, by peer access that has passed its probe"};
+    case RouteReason::staged:
+      return {Route::ipc, "staged, because the memory that was posted first cannot be mapped"};
     case RouteReason::unexportable:
-      return relay(
-          "relayed through a shared buffer, because wrapped, pinned and small persistent memory "
-          "cannot be exported safely");
+      return {Route::ipc,
+              "relayed through a shared buffer, because the memory that was posted first can be "
+              "neither mapped nor staged whole",
+              false, true};
     case RouteReason::mapping_refused:
       return relay("relayed through a shared buffer, because mapping the source was refused");
     case RouteReason::mapping_limit:

@@ -32,6 +32,9 @@ enum class RouteReason : std::uint8_t {
   rdma,
   without_ucx,
   ucx_failed,
+  pushed,
+  pushed_across,
+  staged,
 };
 
 /// How a pair's bytes go, and why. Within a runtime `RouteTable` says that, and with a peer the
@@ -53,7 +56,7 @@ struct RouteChoice {
   Route route = Route::tcp;
   const char* reason = "";  ///< A literal, so that a report outlives everything.
   bool fallback = false;    ///< Slower than what such a pair could have.
-  bool relayed = false;     ///< On `ipc`: through a buffer of the sender's that can be mapped.
+  bool relayed = false;     ///< On `ipc`: in chunks, through a buffer that can be mapped.
 };
 
 /// The slow ways that the log has told of, so that it tells of each once.

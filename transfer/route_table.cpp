@@ -25,8 +25,7 @@ RouteTable::Way RouteTable::examine(const device::Site& site, backend::Context& 
   if (from.is_host() || to.is_host()) {
     return {{Route::staged, "a GPU reaches a host device through pinned memory"}};
   }
-  if (&from == &to)
-    return {{Route::direct, "both are in one context of the same GPU"}, false, true};
+  if (&from == &to) return {{Route::direct, "both are in one context of the same GPU"}, 0, true};
 
   // Where there is no VMM memory even without this peer, the pools will be plain.
   const bool has_vmm = !attempt([&] { allocate_like_pool(to, exports); });
@@ -50,7 +49,7 @@ RouteTable::Way RouteTable::examine(const device::Site& site, backend::Context& 
     obstacle = "peer access could not be probed, as the log says";
   }
   if (obstacle == nullptr)
-    return {{Route::direct, "peer access is enabled and has passed its probe"}, true};
+    return {{Route::direct, "peer access is enabled and has passed its probe"}, from.gpu_bit()};
   from.shun_peer(to);
   return {{Route::staged, obstacle, true}};
 }
@@ -60,15 +59,16 @@ RouteChoice RouteTable::choose(std::size_t from, std::size_t to, backend::Reach 
   if (insisted > Route::staged) return {Route::staged, "it leads only to a peer"};
   if (insisted == Route::staged) return {Route::staged, "the caller asked for it"};
   const Way& way = ways_[from * size_ + to];
-  if (source == backend::Reach::host || target == backend::Reach::host) {
-    if (way.one_context && source != target)
+  if (source.is_pinned || target.is_pinned) {
+    if (way.one_context && source.is_pinned != target.is_pinned)
       return {Route::direct, "one side is pinned memory of the other's context"};
     return {Route::staged,
             "a pinned buffer is copied directly only to or from its own context's memory", true};
   }
-  if (way.by_peer_access && (source != backend::Reach::peers || target != source)) {
+  if ((way.writer & target.closed_to) != 0) {
     return {Route::staged,
-            "peer access does not cover wrapped pool or VMM memory, nor that of another process",
+            "wrapped memory is not open to the sender's GPU (see cuMemSetAccess and "
+            "cuMemPoolSetAccess), or is another process's",
             true};
   }
   return way.choice;

@@ -21,15 +21,14 @@ class RouteTable {
   RouteTable(std::span<const device::Site> sites, bool exports);
 
   /// It is the route that is `insisted` on, if the pair can have that.
-  [[nodiscard]] RouteChoice choose(std::size_t from, std::size_t to,
-                                   backend::Reach source = backend::Reach::peers,
-                                   backend::Reach target = backend::Reach::peers,
+  [[nodiscard]] RouteChoice choose(std::size_t from, std::size_t to, backend::Reach source = {},
+                                   backend::Reach target = {},
                                    std::optional<Route> insisted = {}) const;
 
  private:
   struct Way {
     RouteChoice choice;
-    bool by_peer_access = false;
+    std::uint32_t writer = 0;  ///< The sender's `gpu_bit`, if it goes by peer access.
     bool one_context = false;
   };
 

@@ -44,6 +44,7 @@ class Ticket {
   [[nodiscard]] bool wait_for(std::chrono::nanoseconds limit) const;
   void on_ready(std::function<void()> callback) const;
   void wait_on(Stream stream) const;
+  void enqueue_wait(Stream stream) const;
   [[nodiscard]] bool cancel() const;
 
  private:
@@ -94,6 +95,11 @@ class Future {
   /// Returns once `stream` is ordered after the operation, and throws a failure known by then.
   /// Only `get()` proves success. A capturing stream is refused.
   void wait_on(Stream stream) const { ticket_.wait_on(stream); }
+
+  /// Orders `stream` after a transfer and returns at once, even before its partner is posted. If
+  /// the transfer fails, the stream goes on, and only `get()` and `sync()` tell. For other
+  /// operations, and on `host`, it may block as `wait_on` does. A capturing stream is refused.
+  void enqueue_wait(Stream stream) const { ticket_.enqueue_wait(stream); }
 
  protected:
   [[nodiscard]] const detail::Ticket& ticket() const noexcept { return ticket_; }

@@ -63,6 +63,13 @@ void Ticket::wait_on(Stream stream) const {
   service_->wait_on(completion, stream, never);
 }
 
+void Ticket::enqueue_wait(Stream stream) const {
+  Completion& completion = checked();
+  if (!stream)
+    raise(Errc::invalid_argument, "enqueue_wait: no stream was given; pass one, or call get()");
+  named("enqueue_wait", [&] { service_->enqueue_wait(completion, stream, never, {}); });
+}
+
 bool Ticket::cancel() const {
   Completion& completion = checked();
   return service_->cancel(completion);

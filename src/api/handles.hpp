@@ -94,6 +94,13 @@ struct Handles {
     return ticket.service_->wait_on(completion, stream, deadline);
   }
 
+  /// As `Service::enqueue_wait`.
+  static bool enqueue_wait(const Ticket& ticket, Stream stream, Time deadline,
+                           const std::function<void(const Failure&)>& before_release) {
+    Completion& completion = ticket.checked();
+    return ticket.service_->enqueue_wait(completion, stream, deadline, before_release);
+  }
+
   template <class T>
   static Completion& completion(const Future<T>& future) {
     return future.ticket_.checked();
@@ -124,6 +131,9 @@ struct Handles {
   }
   static Future<void> fill(const Device& device, const Buffer& to,
                            std::span<const std::byte> pattern, Stream stream, Tenant* tenant);
+  /// `may_lend` is as `Service::wrap` has it.
+  static Buffer wrap(const Device& device, void* address, std::uint64_t bytes,
+                     std::shared_ptr<const void> owner, bool may_lend);
   static Profile start_profile(const Device& device, Tenant* tenant);
   static void keep(const Runtime& runtime, std::string_view name, const Buffer& buffer,
                    Tenant* tenant);

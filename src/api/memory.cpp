@@ -95,14 +95,20 @@ std::vector<Tensor> Device::allocate_tensors(const std::vector<TensorSpec>& spec
 }
 
 Buffer Device::wrap(void* address, std::uint64_t bytes, std::shared_ptr<const void> owner) const {
+  return Handles::wrap(*this, address, bytes, std::move(owner), true);
+}
+
+Buffer Handles::wrap(const Device& device, void* address, std::uint64_t bytes,
+                     std::shared_ptr<const void> owner, bool may_lend) {
   return named("wrap", [&] {
-    detail::Service& service = usable(service_, "Device");
+    detail::Service& service = usable(device.service_, "Device");
     const Address start = address_of(address);
     if ((address == nullptr && bytes > 0) || bytes > std::numeric_limits<Address>::max() - start) {
       raise(Errc::invalid_argument,
             "there cannot be {} bytes at {:#x}; check the pointer and the size", bytes, start);
     }
-    return Handles::buffer(service.wrap(index_, {start, start + bytes}, std::move(owner)), bytes);
+    return Handles::buffer(
+        service.wrap(device.index_, {start, start + bytes}, std::move(owner), may_lend), bytes);
   });
 }
 

@@ -121,6 +121,16 @@ class Stream {
   /// Reads the clock when the stream gets here.
   virtual std::shared_ptr<const Timestamp> stamp() = 0;
 
+  // Only on a GPU. A *word* is 4 bytes of pinned memory, which the host reads and writes without
+  // the driver.
+  /// Once all before it is visible everywhere.
+  virtual void write_word(Address /*word*/, std::uint32_t /*value*/) {}
+  /// Holds later work back until the word has reached `value`, counting round the circle. The
+  /// driver cannot see this order, so the host must be able to end the wait.
+  virtual void wait_for_word(Address /*word*/, std::uint32_t /*value*/) {}
+  /// Whether all that it holds has ended well.
+  virtual bool is_idle() { return false; }
+
   /// Gives up on work that may never end; only the destructor may follow. Until it does end,
   /// nothing waits for it: memory and modules are not freed, and `Context::check_not_stuck` throws.
   virtual void abandon() {}
@@ -133,10 +143,21 @@ class Stream {
 
 enum class Space { device, pinned };
 
-enum class Reach {
-  peers,        ///< Device memory that enabling peer access exposes.
-  own_context,  ///< Device memory that it does not.
-  host,         ///< A GPU's pinned memory.
+/// Who can reach a piece of memory.
+struct Reach {
+  bool is_pinned = false;  ///< It is a GPU's pinned memory, and not the device's own.
+  /// The GPUs that peer access does not open it to, as `Context::gpu_bit`.
+  std::uint32_t closed_to = 0;
+
+  Reach& operator|=(Reach other) noexcept {
+    return *this = {is_pinned || other.is_pinned, closed_to | other.closed_to};
+  }
+};
+
+/// What is known of the application's memory.
+struct Inspection {
+  Reach reach{};
+  Sharing sharing = Sharing::none;
 };
 
 /// One device's address space and driver state. Thread-safe. It outlives its streams, fences,
@@ -150,6 +171,8 @@ class Context {
 
   [[nodiscard]] virtual const DeviceInfo& info() const noexcept = 0;
   [[nodiscard]] bool is_host() const noexcept { return info().uuid.empty(); }
+  /// One bit. GPUs may share theirs, which can only make `Reach` more cautious.
+  [[nodiscard]] virtual std::uint32_t gpu_bit() const noexcept { return 0; }
 
   /// Dedicates the calling thread, one of ours, to this context, which makes its calls cheaper.
   virtual void adopt_thread() noexcept = 0;
@@ -160,6 +183,8 @@ class Context {
   /// On `host`, `on_fence` is called, on any thread, whenever a fence of the stream passes. A GPU's
   /// fences must be polled.
   virtual std::unique_ptr<Stream> make_stream(std::function<void()> on_fence) = 0;
+  /// Only on a GPU: one whose kernels get the next free multiprocessor.
+  virtual std::unique_ptr<Stream> make_urgent_stream() { return {}; }
 
   /// Returns 0 if there is no memory. Pinned memory is pinned for every context.
   virtual Address allocate(Space space, std::uint64_t bytes) = 0;
@@ -174,12 +199,21 @@ class Context {
   /// For memory of `allocate`. On a GPU, it may wait for running kernels.
   virtual void free(Space space, Extent extent) noexcept = 0;
   /// Throws `invalid_argument` unless the caller's `extent` is memory of this context.
-  virtual Reach inspect(Extent extent) = 0;
+  virtual Inspection inspect(Extent extent) = 0;
+  /// The whole allocations that hold `extent` at this moment, which `inspect` has found to have
+  /// that `sharing`. It does not keep them alive. Null if other processes cannot map them. Throws
+  /// `invalid_argument` if the memory has gone.
+  virtual std::shared_ptr<ApplicationSegment> share(Extent /*extent*/, Sharing /*sharing*/) {
+    return {};
+  }
+  /// Lets a GPU reach that host memory at the same addresses, until the result ends. That end may
+  /// wait for running kernels.
+  virtual std::shared_ptr<void> pin(Extent /*extent*/) { return {}; }
 
   /// Device memory that other processes can map, and those peers reach that `enable_peer` has
   /// accepted so far. It may be larger. Null if there is no such memory, or none so small.
   virtual std::shared_ptr<Segment> make_segment(std::uint64_t bytes) = 0;
-  /// A segment of the same back end. It may wait for running kernels.
+  /// A segment of the same back end. A GPU may also write it.
   virtual std::unique_ptr<Mapping> map(const Export& memory) = 0;
   /// False if this GPU is known to have no access to that one. Of one that the process cannot see,
   /// only `map` tells.
@@ -211,7 +245,13 @@ class Context {
   virtual FencePtr record(peerlane::Stream stream) = 0;
   /// Orders `stream` after `fence`; on `host`, by making the caller wait.
   virtual void order(peerlane::Stream stream, const Fence& fence) = 0;
+  /// Only on a GPU: calls `work` with `stream`, and with whether this context's kernels run there.
+  /// `work` records no fence.
+  virtual void borrow(peerlane::Stream /*stream*/,
+                      const std::function<void(Stream&, bool)>& /*work*/) {}
 
+  /// Only on a GPU: waits for all of its work, the application's too.
+  virtual void synchronize() noexcept {}
   /// Null, or the `device_lost` failure that has ended this context.
   virtual Failure fault() = 0;
   /// Throws `unavailable` while the work of an abandoned stream runs, as `load` and `adopt` do.

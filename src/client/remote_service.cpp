@@ -89,7 +89,8 @@ class RemoteService final : public detail::Service,
     return memory_from(*tell(Type::allocate, device, bytes, options.persistent, options.pinned));
   }
   std::shared_ptr<detail::Memory> wrap(std::size_t /*device*/, Extent /*extent*/,
-                                       std::shared_ptr<const void> /*owner*/) override {
+                                       std::shared_ptr<const void> /*owner*/,
+                                       bool /*may_lend*/) override {
     refuse_on_node("this process's memory", "allocate there, and write to it");
   }
   void clear_failure(View view) override {
@@ -225,6 +226,11 @@ class RemoteService final : public detail::Service,
 
   bool wait_on(Completion& /*operation*/, Stream /*stream*/, Time /*deadline*/) override {
     refuse_on_node("wait_on: a stream", "call get()");
+  }
+
+  bool enqueue_wait(Completion& /*operation*/, Stream /*stream*/, Time /*deadline*/,
+                    const std::function<void(const Failure&)>& /*before_release*/) override {
+    refuse_on_node("a stream", "call get()");
   }
 
   bool cancel(Completion& half) override {

@@ -12,11 +12,14 @@
 
 namespace peerlane::device {
 
+class Steps;
+
 /// A context, and what its devices need of it.
 struct Site {
   std::shared_ptr<backend::Context> context;
   /// Null on `host`, and where there are none.
   std::shared_ptr<const kernels::CopyKernels> kernels;
+  std::shared_ptr<Steps> steps{};  ///< Null on `host`.
   /// Of their pools of device memory.
   std::shared_ptr<memory::Registry> registry = std::make_shared<memory::Registry>();
 };

@@ -1,6 +1,7 @@
 #include "device/device_server.hpp"
 
 #include <algorithm>
+#include <future>
 #include <mutex>
 #include <utility>
 
@@ -22,6 +23,7 @@ memory::Backing backing_of(const Limits& limits, bool exports) {
 
 DeviceServer::DeviceServer(const Site& site, const Options& options, Reporter& reporter)
     : context_(site.context),
+      steps(site.steps),
       registry(site.registry),
       pool(context_, backend::Space::device,
            std::min(options.limits.device_pool_bytes, context_->info().memory_bytes),
@@ -31,7 +33,14 @@ DeviceServer::DeviceServer(const Site& site, const Options& options, Reporter& r
           options.alignment.pinned, backing_of(options.limits, false))),
       launcher(*context_, options.index),
       copier(site, options.limits),
-      issuer_(*context_, copier, options.lane_count, RouteCopies::lane_count, reporter, bell_) {}
+      issuer_(*context_, copier, options.lane_count, RouteCopies::lane_count, reporter, bell_) {
+  if (!steps || steps->ask_server) return;
+  steps->ask_server = [this, &reporter] {
+    post([this, &reporter] {
+      if (const Failure fault = steps->tend()) reporter.lost(*context_, fault);
+    });
+  };
+}
 
 void DeviceServer::start(const std::string& thread_name) {
   thread_ = start_thread(thread_name, [this] { run(); });
@@ -110,7 +119,43 @@ void DeviceServer::idle(Spinner& spinner) {
   bell_.sleep(polls ? Clock::now() + std::min<Clock::duration>(waited / 32, 1ms) : never);
 }
 
-void DeviceServer::copy(Direction direction, Selection view, Address host, Done done) {
+// Chunks of staging are better left to the copy engines, unless those may be stuck behind a waiter.
+void DeviceServer::move(Move move, Steps::Seat seat) {
+  if (!has_steps()) return route_copies_.submit(std::move(move));
+  if (move.direction && !seat) {
+    const std::lock_guard lock(choosing_);
+    if (!steps->has_waiters()) return route_copies_.submit(std::move(move));
+  }
+  const auto lacks_table = [&](const Selection& view, std::size_t index) {
+    return view.pattern && view.pattern->is_table() && !move.tables[index];
+  };
+  if (Round::lists(move) || (!lacks_table(move.to, 0) && !lacks_table(move.from, 1)))
+    return steps->submit(std::move(move), std::move(seat));
+  post([this, late = std::move(move)]() mutable {
+    const Failure refusal = attempt([&] {
+      late.tables = {copier.tables().for_steps(late.to), copier.tables().for_steps(late.from)};
+    });
+    refusal ? late.done(refusal) : steps->submit(std::move(late), {});
+  });
+}
+
+void DeviceServer::drop_abandoned() {
+  if (has_steps()) steps->drop_abandoned();
+  if (route_copies_.is_busy()) post([this] { issuer_.drop_abandoned(); });
+}
+
+void DeviceServer::flush(bool has_commands) {
+  if (const std::lock_guard lock(choosing_); !has_commands && !route_copies_.is_busy()) return;
+  const auto issued = std::make_shared<std::promise<void>>();
+  post([this, issued] {
+    issuer_.issue_all();
+    issued->set_value();
+  });
+  issued->get_future().wait_for(std::chrono::seconds(1));
+}
+
+Move DeviceServer::staging_move(Direction direction, Selection view, Address host,
+                                Done done) const {
   Selection from = packed(view, host);
   backend::Ends ends{context_.get(), nullptr};
   if (direction == Direction::download) {
@@ -118,7 +163,7 @@ void DeviceServer::copy(Direction direction, Selection view, Address host, Done 
     std::swap(ends.to, ends.from);
   }
   const Plan plan = copier.plan(view, from, ends);
-  move({std::move(view), std::move(from), ends, plan, nullptr, std::move(done), direction});
+  return {std::move(view), std::move(from), ends, plan, nullptr, std::move(done), direction, true};
 }
 
 }  // namespace peerlane::device

@@ -12,6 +12,7 @@
 #include "base/mailbox.hpp"
 #include "device/launcher.hpp"
 #include "device/route_copies.hpp"
+#include "device/steps.hpp"
 #include "memory/pool.hpp"
 
 namespace peerlane::device {
@@ -67,14 +68,21 @@ class DeviceServer {
   /// Runs `task` on the thread.
   void post(std::function<void()> task) { tasks_.push(std::move(task)); }
   /// Copies after no other work, and calls `move.done` once the device has stopped touching both
-  /// ends: on the thread, or on one that stands in for it.
-  void move(Move move) { route_copies_.submit(std::move(move)); }
-  /// The same between a view of the device and pinned memory at `host`.
-  void copy(Direction direction, Selection view, Address host, Done done);
-  /// Has the abandoned moves that it has not begun fail soon.
-  void drop_abandoned() {
-    post([this] { issuer_.drop_abandoned(); });
+  /// ends: on the thread, on one that stands in for it, or on the poller of its steps. It calls no
+  /// driver, and with a `seat` no other thread need do so.
+  void move(Move move, Steps::Seat seat = {});
+  /// A move between a view of the device and pinned memory at `host`.
+  [[nodiscard]] Move staging_move(Direction direction, Selection view, Address host,
+                                  Done done) const;
+  void copy(Direction direction, Selection view, Address host, Done done) {
+    move(staging_move(direction, std::move(view), host, std::move(done)));
   }
+  /// Has the abandoned moves that it has not begun fail soon.
+  void drop_abandoned();
+  [[nodiscard]] bool has_steps() const noexcept { return steps && steps->can_copy(); }
+  /// For a caller's thread, which holds no lock. Waits until the thread has issued what it can, so
+  /// that none of it comes to lie behind a waiter. Only the caller knows whether it `has_commands`.
+  void flush(bool has_commands);
 
   [[nodiscard]] backend::Context& context() const noexcept { return *context_; }
 
@@ -82,6 +90,7 @@ class DeviceServer {
   const std::shared_ptr<backend::Context> context_;
 
  public:
+  const std::shared_ptr<Steps> steps;  ///< Its context's; null on `host`.
   const std::shared_ptr<memory::Registry> registry;
   memory::Pool pool;
   const std::shared_ptr<memory::Pool> pinned;  ///< Shared with the results of reads.
@@ -102,6 +111,7 @@ class DeviceServer {
   alignas(cache_line) SpinMutex issuing_;
   Issuer issuer_;
   alignas(cache_line) RouteCopies route_copies_{issuer_, copier};
+  SpinMutex choosing_;  ///< Held from the choice against steps until the move is submitted.
 
   // Confined to the thread.
   alignas(cache_line) std::vector<std::function<void()>> due_tasks_;

@@ -79,6 +79,19 @@ bool Issuer::step() {
   return gates_.reap() || progress;
 }
 
+// A report may start further commands, which come by mail.
+void Issuer::issue_all() {
+  for (bool has_issued = true; std::exchange(has_issued, false);) {
+    if (flood_until_) end_flood();
+    notice_mail();
+    collect();
+    for (Queue& queue : std::span(queues_).first(used_queues_)) {
+      if (!queue.waiting.empty()) has_issued |= issue(queue);
+      if (!queue.open.commands.empty()) close_batch(queue);
+    }
+  }
+}
+
 bool Issuer::has_little_to_issue() {
   if (flood_until_) end_flood();
   notice_mail();

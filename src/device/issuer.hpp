@@ -54,6 +54,8 @@ class Issuer {
   void drop_abandoned();
   /// Issues what has room, and reports what has finished. False if there was nothing to do.
   bool step();
+  /// Steps until nothing more can be issued without waiting for the device.
+  void issue_all();
   /// Takes the mail, even in a flood. True if the next `step` makes only a few calls of the
   /// driver's.
   [[nodiscard]] bool has_little_to_issue();

@@ -26,9 +26,7 @@ class RouteCopies::MoveCommand final : public Command {
   }
   [[nodiscard]] bool is_awaited() const noexcept override { return move.direction.has_value(); }
   [[nodiscard]] std::uint64_t bytes_moved() const noexcept override { return move.to.size(); }
-  [[nodiscard]] bool is_abandoned() const noexcept override {
-    return move.is_abandoned != nullptr && *move.is_abandoned;
-  }
+  [[nodiscard]] bool is_abandoned() const noexcept override { return move.is_over(); }
 
   // A peer has been told the mover already, so one that may share a kernel always takes a kernel.
   void issue(backend::Stream& stream) override {

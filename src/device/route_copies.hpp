@@ -2,25 +2,11 @@
 
 #include <array>
 #include <atomic>
-#include <optional>
 
 #include "device/issuer.hpp"
+#include "device/move.hpp"
 
 namespace peerlane::device {
-
-enum class Direction { upload, download };
-
-/// A copy, not empty, between any memory that the device reaches.
-struct Move {
-  Selection to;
-  Selection from;
-  backend::Ends ends;
-  Plan plan;
-  const std::atomic<bool>* is_abandoned = nullptr;  ///< `done` keeps it alive.
-  Done done{};
-  /// Of a chunk of staging. Such moves keep their order, and each ends by itself.
-  std::optional<Direction> direction{};
-};
 
 /// Turns the copies that routes ask of one device into commands. They wait for nothing, and have
 /// lanes of their own, so no wait of other work holds them up. Thread-safe.

@@ -55,6 +55,19 @@ Address ViewTables::provide(backend::Stream& stream, const Selection& view) {
   return address_of(table->on_device.get());
 }
 
+std::shared_ptr<StepTable> ViewTables::for_steps(const Selection& view) {
+  if (!view.pattern || !view.pattern->is_table()) return {};
+  const Pattern& pattern = *view.pattern;
+  const std::lock_guard lock(pattern.kept_mutex);
+  return std::static_pointer_cast<StepTable>(kept_for(&device_, pattern, [&] {
+    const std::uint64_t bytes = round_up(table_bytes(pattern), 16);
+    auto table =
+        std::make_shared<StepTable>(StepTable{bytes, pinned(pattern), take(device_, bytes)});
+    if (table->on_device) ++uploads_;
+    return table;
+  }));
+}
+
 void ViewTables::prepare(const Selection& view) {
   if (!view.pattern || view.pattern->places.size() <= Plan::few_runs) return;
   const std::lock_guard lock(view.pattern->kept_mutex);

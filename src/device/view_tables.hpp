@@ -10,8 +10,18 @@
 
 namespace peerlane::device {
 
+/// A view's table for steps. They upload it themselves, since a copy ahead of them would take a
+/// call of the driver's.
+struct StepTable {
+  std::uint64_t bytes = 0;  ///< A multiple of 16.
+  std::shared_ptr<void> pinned;
+  std::shared_ptr<void> on_device;  ///< Null if the GPU is full.
+  bool is_uploaded = false;         ///< Guarded by the lock of the steps.
+};
+
 /// Puts the tables of views where one GPU's kernels can read them: once, for as long as the view
-/// lives. Guarded by the lock of that device's server, but for `prepare`, `trim` and `uploads`.
+/// lives. Guarded by the lock of that device's server, but for `prepare`, `for_steps`, `trim` and
+/// `uploads`.
 class ViewTables {
  public:
   ViewTables(const std::shared_ptr<backend::Context>& context, std::uint64_t limit_bytes);
@@ -22,6 +32,9 @@ class ViewTables {
   /// The table's address, which work that enters `stream` from now on may read; 0 if it needs none.
   /// Throws `out_of_memory`.
   Address provide(backend::Stream& stream, const Selection& view);
+
+  /// Null if it needs none. Throws `out_of_memory`.
+  std::shared_ptr<StepTable> for_steps(const Selection& view);
 
   /// Device memory that lasts until its last holder is gone, or null.
   std::shared_ptr<void> allocate(std::uint64_t bytes) { return take(device_, bytes); }

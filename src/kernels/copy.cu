@@ -91,6 +91,7 @@ struct Side {
   enum Kind : unsigned { flat, lattice, table, ragged, repeated };
 
   // `hint` is a ragged table's run at or before `at`.
+  template <bool IsTableConstant>
   __device__ U64 locate(U64 at, U64& hint) const {
     at += first;
     if (kind == flat) return at;
@@ -107,7 +108,8 @@ struct Side {
     }
     U64 index = run.divide(at);
     at += origin;
-    if (kind == table) return at + __ldg(places + index) * unit;
+    if (kind == table) return at + (IsTableConstant ? __ldg(places + index) : places[index]) * unit;
+#pragma unroll 1
     for (unsigned d = 0; d + 1 < rank; ++d) {
       const U64 outer = counts[d].divide(index);
       at += index * strides[d];
@@ -147,15 +149,23 @@ __device__ Word word_of(U64 pattern, U64 at) {
   }
 }
 
+template <class Word, bool IsTableConstant>
+__device__ void gather_words(const Side& to, const Side& from, U64 bytes, U64 tile, U64 tiles) {
+  U64 to_hint = 0, from_hint = 0;
+  move_words<Word>(
+      bytes / sizeof(Word), tile, tiles,
+      [&](U64 i) {
+        if (from.kind == Side::repeated) return word_of<Word>(from.origin, i * sizeof(Word));
+        return load_once(reinterpret_cast<const Word*>(
+            from.locate<IsTableConstant>(i * sizeof(Word), from_hint)));
+      },
+      [&](U64 i) {
+        return reinterpret_cast<Word*>(to.locate<IsTableConstant>(i * sizeof(Word), to_hint));
+      });
+}
+
 template <class Word>
 __global__ void __launch_bounds__(1024)
     gather(const __grid_constant__ Side to, const __grid_constant__ Side from, U64 bytes) {
-  U64 to_hint = 0, from_hint = 0;
-  move_words<Word>(
-      bytes / sizeof(Word), blockIdx.x, gridDim.x,
-      [&](U64 i) {
-        if (from.kind == Side::repeated) return word_of<Word>(from.origin, i * sizeof(Word));
-        return load_once(reinterpret_cast<const Word*>(from.locate(i * sizeof(Word), from_hint)));
-      },
-      [&](U64 i) { return reinterpret_cast<Word*>(to.locate(i * sizeof(Word), to_hint)); });
+  gather_words<Word, true>(to, from, bytes, blockIdx.x, gridDim.x);
 }

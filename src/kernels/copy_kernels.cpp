@@ -9,7 +9,7 @@
 namespace peerlane::kernels {
 namespace {
 
-enum Entry : std::size_t { signalled, few, many, gather_bytes };
+enum Entry : std::size_t { signalled, few, many, any_order, gather_bytes };
 
 constexpr std::size_t few_copies = 16;
 constexpr std::uint64_t words_per_thread = 4;
@@ -25,56 +25,10 @@ std::span<const std::byte> bytes_of(const Arguments& arguments) {
 
 }  // namespace
 
-struct CopyKernels::Side {
-  struct Divisor {
-    explicit Divisor(std::uint64_t number = 1)
-        : value(number), inverse(~std::uint64_t{0} / number) {}
-
-    std::uint64_t value;
-    std::uint64_t inverse;
-  };
-  enum Kind : std::uint32_t { flat, lattice, table, ragged, repeated };
-
-  explicit Side(std::uint64_t pattern) : kind(repeated), origin(pattern) {}
-
-  explicit Side(Operand operand) : first(operand.bytes.range.begin), places(operand.table) {
-    const Pattern* const pattern = operand.bytes.pattern.get();
-    if (pattern == nullptr) return;
-    kind = !pattern->is_table() ? lattice : pattern->run_bytes != 0 ? table : ragged;
-    origin = pattern->origin;
-    if (kind != ragged) run = Divisor(pattern->run_bytes);
-    unit = pattern->unit;
-    runs = pattern->places.size();
-    starts = places + runs * sizeof(std::uint64_t);
-    for (const auto [count, stride] : pattern->dimensions) {
-      counts[rank] = Divisor(count);
-      strides[rank++] = stride;
-    }
-  }
-
-  Kind kind = flat;
-  std::uint32_t rank = 0;
-  std::uint64_t first = 0;
-  std::uint64_t origin = 0;
-  Divisor run;
-  Address places = 0;
-  Address starts = 0;
-  std::uint64_t unit = 0;
-  std::uint64_t runs = 0;
-  std::array<Divisor, Pattern::max_rank> counts;
-  std::array<std::int64_t, Pattern::max_rank> strides{};
-};
-
-unsigned word_of(const Selection& bytes) noexcept {
-  const std::uint64_t all =
-      bytes.range.begin | bytes.range.end | (bytes.pattern ? bytes.pattern->alignment : 0);
-  return 1U << std::countr_zero(all | 16);
-}
-
 backend::Unit CopyKernels::unit() {
-  return {{.source = std::string(embedded::copy), .name = "copy.cu"},
+  return {{.source = std::string(embedded::copy).append(embedded::step), .name = "copy.cu"},
           {"copy_and_signal", fmt::format("copy_each<{}>", few_copies),
-           fmt::format("copy_each<{}>", max_copies), "gather<char>", "gather<short>",
+           fmt::format("copy_each<{}>", max_copies), "step", "gather<char>", "gather<short>",
            "gather<unsigned>", "gather<U64>", "gather<uint4>"}};
 }
 
@@ -82,7 +36,16 @@ CopyKernels::CopyKernels(backend::Context& context, const backend::Image& image,
                          std::uint64_t max_blocks)
     : module_(context.load(image)),
       rationed_(max_blocks < context.info().multiprocessors),
-      max_blocks_(rationed_ ? max_blocks : context.info().max_grid.x) {}
+      max_blocks_(rationed_ ? max_blocks : context.info().max_grid.x),
+      max_step_blocks_(static_cast<std::uint32_t>(
+          rationed_ ? max_blocks : 2 * std::uint64_t{context.info().multiprocessors})) {}
+
+void CopyKernels::step(backend::Stream& stream, const StepArguments& arguments,
+                       std::uint32_t blocks) const {
+  stream.launch({module_->functions[any_order].get(),
+                 {{blocks, 1, 1}, {StepOrder::threads, 1, 1}},
+                 bytes_of(arguments)});
+}
 
 void CopyKernels::copy_and_signal(backend::Stream& stream, Copy copy, Signal signal) const {
   const struct {

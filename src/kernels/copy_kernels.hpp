@@ -5,7 +5,7 @@
 #include <span>
 
 #include "backend/backend.hpp"
-#include "views/selection.hpp"
+#include "kernels/step_order.hpp"
 
 namespace peerlane::kernels {
 
@@ -13,18 +13,6 @@ namespace peerlane::kernels {
 struct Signal {
   Address flag = 0;
   std::uint64_t value = 0;
-};
-
-struct Copy {
-  Address to = 0;
-  Address from = 0;
-  std::uint64_t bytes = 0;
-};
-
-/// A selection, and where the GPU finds its table, if it has one: `places`, and then `starts`.
-struct Operand {
-  const Selection& bytes;
-  Address table = 0;
 };
 
 /// The copy kernels, loaded into one GPU's context. Nothing that they are given is empty.
@@ -44,12 +32,14 @@ class CopyKernels {
   void gather(backend::Stream& stream, Operand to, Operand from) const;
   /// `pattern` is the first 8 bytes of the endless sequence that is laid over `to`.
   void fill(backend::Stream& stream, Operand to, std::uint64_t pattern) const;
+  /// `blocks` is at most `max_step_blocks`.
+  void step(backend::Stream& stream, const StepArguments& arguments, std::uint32_t blocks) const;
 
+  /// As many as can run at once.
+  [[nodiscard]] std::uint32_t max_step_blocks() const noexcept { return max_step_blocks_; }
   [[nodiscard]] bool is_throttled() const noexcept { return rationed_; }
 
  private:
-  struct Side;
-
   void gather(backend::Stream& stream, const Side& to, const Side& from, std::uint64_t bytes,
               unsigned word) const;
   [[nodiscard]] std::uint32_t threads() const noexcept { return rationed_ ? 1024 : 256; }
@@ -57,9 +47,7 @@ class CopyKernels {
   std::unique_ptr<backend::Module> module_;
   bool rationed_;
   std::uint64_t max_blocks_;
+  std::uint32_t max_step_blocks_;
 };
-
-/// The widest access, up to 16 bytes, that suits every run.
-unsigned word_of(const Selection& bytes) noexcept;
 
 }  // namespace peerlane::kernels

@@ -258,6 +258,11 @@ void Pool::trim() noexcept {
   if (small_slabs_) small_slabs_->trim();
 }
 
+void Pool::shed() noexcept {
+  Lock lock(mutex_);
+  give_back(lock, [](const Block& block) { return !block.slab.free_waits; });
+}
+
 Extent Pool::block_at(Address address) const {
   const std::lock_guard lock(mutex_);
   const auto next = blocks_.upper_bound(address);

@@ -55,6 +55,9 @@ class Pool {
   /// kernels.
   void trim() noexcept;
 
+  /// Gives back the free slabs whose end waits for no kernel.
+  void shed() noexcept;
+
   /// The live block that holds `address`, or an empty extent.
   [[nodiscard]] Extent block_at(Address address) const;
   [[nodiscard]] PoolUsage usage() const;

@@ -9,7 +9,10 @@ namespace peerlane::memory {
 void Registry::add(Extent extent, std::shared_ptr<backend::Segment> segment, bool is_exportable) {
   static std::atomic<std::uint64_t> last_id{0};
   const std::lock_guard lock(mutex_);
-  entries_.emplace(extent.begin, Entry{{++last_id, extent, is_exportable}, std::move(segment)});
+  entries_.emplace(extent.begin,
+                   Entry{{++last_id, extent,
+                          is_exportable ? backend::Sharing::descriptors : backend::Sharing::none},
+                         std::move(segment)});
 }
 
 bool Registry::remove(Address start) noexcept {
@@ -29,7 +32,15 @@ Registration Registry::find(Extent extent) const {
   return range.extent.contains(extent) ? range : Registration{};
 }
 
-std::shared_ptr<backend::Segment> Registry::segment_of(const Registration& range) const {
+Registration Registry::name(std::shared_ptr<const backend::ApplicationSegment> segment,
+                            backend::Sharing sharing) {
+  if (!segment) return {};
+  return {segment->identity() | std::uint64_t{1} << 63, segment->extent(), sharing,
+          std::move(segment)};
+}
+
+std::shared_ptr<const backend::Segment> Registry::segment_of(const Registration& range) const {
+  if (range.application) return range.application;
   const std::lock_guard lock(mutex_);
   const auto found = entries_.find(range.extent.begin);
   return found != entries_.end() && found->second.range.id == range.id ? found->second.segment

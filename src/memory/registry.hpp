@@ -18,7 +18,11 @@ struct Registration {
   /// No other range of this process ever has it, unlike its address. 0 for none.
   std::uint64_t id = 0;
   Extent extent;
-  bool is_exportable = false;  ///< Whether other processes can map it.
+  backend::Sharing sharing = backend::Sharing::none;
+  /// Of the application's memory, whose end the registry does not see.
+  std::shared_ptr<const backend::ApplicationSegment> application{};
+  /// With an IPC handle: what must be kept while a peer has it mapped.
+  std::shared_ptr<const void> owner{};
 };
 
 using Registrations = boost::container::small_vector<Registration, 1>;
@@ -36,8 +40,11 @@ class Registry {
 
   /// The range that holds all of `extent`.
   [[nodiscard]] Registration find(Extent extent) const;
+  /// For the application's memory. It keeps no entry, since the id comes from the driver's own.
+  static Registration name(std::shared_ptr<const backend::ApplicationSegment> segment,
+                           backend::Sharing sharing);
   /// Null if the range has been removed.
-  [[nodiscard]] std::shared_ptr<backend::Segment> segment_of(const Registration& range) const;
+  [[nodiscard]] std::shared_ptr<const backend::Segment> segment_of(const Registration& range) const;
   /// Notes that `holder` has a handle for the range, in place of any that it had. False if the
   /// range has been removed.
   bool add_handle(const Registration& range, const std::string& holder,

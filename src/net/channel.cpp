@@ -38,15 +38,15 @@ std::unique_ptr<Channel> Channel::join(std::uint64_t invitation, std::uint64_t t
     const Descriptor file = make_shared_file("peerlane-channel");
     grow_shared_file(file, 2 * sizeof(Ring));
     channel = std::make_unique<Channel>(std::move(socket), file, true);
-    if (!channel->socket().send(token, &file)) channel.reset();
+    if (!channel->socket().send(token, {&file, 1})) channel.reset();
   });
   return channel;
 }
 
 std::unique_ptr<Channel> Channel::welcome(Invitation& invitation, std::uint64_t token) {
   while (std::unique_ptr<SideSocket> guest = invitation.next_guest()) {
-    if (const Descriptor file = guest->take(token))
-      return std::make_unique<Channel>(std::move(guest), file, false);
+    if (const std::vector<Descriptor> files = guest->take(token); !files.empty())
+      return std::make_unique<Channel>(std::move(guest), files.front(), false);
   }
   raise(Errc::unavailable, "its shared memory did not arrive; check `ulimit -n`");
 }

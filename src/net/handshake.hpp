@@ -9,7 +9,7 @@
 namespace peerlane::net {
 
 /// Of all that docs/protocol.md describes.
-inline constexpr std::uint32_t wire_version = 2;
+inline constexpr std::uint32_t wire_version = 3;
 
 struct Credentials {
   Credentials() = default;

@@ -3,6 +3,7 @@
 #include <sys/socket.h>
 #include <sys/un.h>
 
+#include <algorithm>
 #include <array>
 #include <cstring>
 #include <system_error>
@@ -32,13 +33,13 @@ struct AbstractName {
   socklen_t size = offsetof(sockaddr_un, sun_path);
 };
 
-/// A word, and room for one descriptor.
+/// A word, and room for descriptors.
 struct Packet {
   Packet() {
     header.msg_iov = &part;
     header.msg_iovlen = 1;
     header.msg_control = control.data();
-    header.msg_controllen = CMSG_LEN(sizeof(int));
+    header.msg_controllen = control.size();
   }
   Packet(const Packet&) = delete;
   Packet& operator=(const Packet&) = delete;
@@ -46,7 +47,7 @@ struct Packet {
 
   std::uint64_t word = 0;
   iovec part{&word, sizeof word};
-  alignas(cmsghdr) std::array<char, CMSG_SPACE(sizeof(int))> control{};
+  alignas(cmsghdr) std::array<char, CMSG_SPACE(SideSocket::max_files * sizeof(int))> control{};
   msghdr header{};
 };
 
@@ -59,19 +60,15 @@ std::unique_ptr<SideSocket> SideSocket::join(std::uint64_t invitation) {
   return std::make_unique<SideSocket>(std::move(socket));
 }
 
-bool SideSocket::send(std::uint64_t word, const Descriptor* file) {
+bool SideSocket::send(std::uint64_t word, std::span<const Descriptor> files) {
+  static_assert(sizeof(Descriptor) == sizeof(int));
+  if (files.size() > max_files) return false;
   Packet packet;
   packet.word = word;
-  if (file != nullptr) {
-    cmsghdr* const rights = CMSG_FIRSTHDR(&packet.header);
-    rights->cmsg_len = CMSG_LEN(sizeof(int));
-    rights->cmsg_level = SOL_SOCKET;
-    rights->cmsg_type = SCM_RIGHTS;
-    const int number = file->get();
-    std::memcpy(CMSG_DATA(rights), &number, sizeof number);
-  } else {
-    packet.header.msg_controllen = 0;
-  }
+  cmsghdr* const rights = CMSG_FIRSTHDR(&packet.header);
+  *rights = {CMSG_LEN(files.size_bytes()), SOL_SOCKET, SCM_RIGHTS};
+  std::ranges::copy(std::as_bytes(files), reinterpret_cast<std::byte*>(CMSG_DATA(rights)));
+  packet.header.msg_controllen = files.empty() ? 0 : rights->cmsg_len;
   return sendmsg(socket_.get(), &packet.header, MSG_NOSIGNAL) == sizeof word;
 }
 
@@ -84,21 +81,24 @@ bool SideSocket::drain() {
     if (rights == nullptr || rights->cmsg_type != SCM_RIGHTS ||
         rights->cmsg_len < CMSG_LEN(sizeof(int)))
       continue;
-    int number = -1;
-    std::memcpy(&number, CMSG_DATA(rights), sizeof number);
-    arrived_.emplace_back(packet.word, Descriptor(number));
+    std::vector<Descriptor>& files = arrived_.emplace_back(packet.word, 0).second;
+    for (std::size_t at = 0; CMSG_LEN(at) < rights->cmsg_len; at += sizeof(int)) {
+      int number = -1;
+      std::memcpy(&number, CMSG_DATA(rights) + at, sizeof number);
+      files.emplace_back(number);
+    }
     if (arrived_.size() > max_arrived) arrived_.pop_front();
   }
   return true;
 }
 
-Descriptor SideSocket::take(std::uint64_t word) {
+std::vector<Descriptor> SideSocket::take(std::uint64_t word) {
   drain();
   for (auto found = arrived_.begin(); found != arrived_.end(); ++found) {
     if (found->first != word) continue;
-    Descriptor file = std::move(found->second);
+    std::vector<Descriptor> files = std::move(found->second);
     arrived_.erase(arrived_.begin(), std::next(found));
-    return file;
+    return files;
   }
   return {};
 }

@@ -5,6 +5,8 @@
 #include <cstdint>
 #include <deque>
 #include <memory>
+#include <span>
+#include <vector>
 
 #include "base/descriptor.hpp"
 #include "net/uninherited.hpp"
@@ -19,13 +21,16 @@ class SideSocket {
 
   explicit SideSocket(Descriptor socket) : socket_(std::move(socket)) {}
 
-  /// Sends a word, and a copy of `file` unless that is null. False if it could not.
-  bool send(std::uint64_t word, const Descriptor* file = nullptr);
+  /// As many as the system takes in one message.
+  static constexpr std::size_t max_files = 253;
+
+  /// Sends a word, and copies of `files`. False if it could not.
+  bool send(std::uint64_t word, std::span<const Descriptor> files = {});
   /// Takes in all that has come. False once the other end has gone.
   bool drain();
-  /// The file that was sent with `word`, which is not 0; none if it has not come, or was lost.
-  /// Earlier ones are dropped.
-  Descriptor take(std::uint64_t word);
+  /// The files that were sent with `word`, which is not 0; too few if they have not come, or were
+  /// lost. Earlier ones are dropped.
+  std::vector<Descriptor> take(std::uint64_t word);
 
   /// To wait on.
   [[nodiscard]] int number() const noexcept { return socket_.get(); }
@@ -33,7 +38,7 @@ class SideSocket {
  private:
   Descriptor socket_;
   Uninherited own_{socket_.get()};
-  std::deque<std::pair<std::uint64_t, Descriptor>> arrived_;
+  std::deque<std::pair<std::uint64_t, std::vector<Descriptor>>> arrived_;
 };
 
 /// A socket with a random abstract name, which listens while this lives.

@@ -1,5 +1,7 @@
 #include "runtime/local_memory.hpp"
 
+#include "transfer/peer/peers.hpp"
+
 namespace peerlane::runtime {
 namespace {
 
@@ -22,11 +24,11 @@ bool repeats_only_tied_parts(detail::View view, const Area& area) {
 
 }  // namespace
 
-std::unique_ptr<Region> allocate_region(const Devices& devices, Scheduler& scheduler,
-                                        DeviceState& device, std::uint64_t bytes,
-                                        const AllocateOptions& options) {
+std::unique_ptr<Region> allocate_region(const Devices& devices, transfer::Peers& peers,
+                                        Scheduler& scheduler, DeviceState& device,
+                                        std::uint64_t bytes, const AllocateOptions& options) {
   auto region = std::make_unique<Region>();
-  if (options.pinned && !device.context->is_host()) region->reach = backend::Reach::host;
+  if (options.pinned && !device.context->is_host()) region->reach.is_pinned = true;
   if (bytes == 0) return region;
 
   memory::Pool& pool = options.pinned ? *device.server.pinned : device.server.pool;
@@ -40,6 +42,7 @@ std::unique_ptr<Region> allocate_region(const Devices& devices, Scheduler& sched
   }
   if (block == 0 && bytes <= pool.limit()) {
     pool.trim();
+    peers.shed_stages();
     for (const auto& other : devices) {
       if (!options.pinned && other->context->info().uuid == device.context->info().uuid) {
         other->server.pool.trim();
@@ -68,22 +71,32 @@ Area area_of(detail::View view, std::uint64_t piece_limit) {
 
 backend::Reach reach_of(detail::View view) {
   backend::Reach reach = memory_of(view).region.reach;
-  for_each_other_region(view, [&](const Region& region) { reach = std::max(reach, region.reach); });
+  for_each_other_region(view, [&](const Region& region) { reach |= region.reach; });
   return reach;
 }
 
+// The ranges of VMM memory may overlap, but each ends after the one before. So an allocation lies
+// in the last that begins at or before it.
 memory::Registrations exportable_ranges(detail::View view) {
-  const memory::Registry& registry = *memory_of(view).state.server.registry;
+  const DeviceState& device = memory_of(view).state;
+  boost::container::small_vector<const Region*, 1> regions{&memory_of(view).region};
+  for_each_other_region(view, [&](const Region& region) { regions.push_back(&region); });
+  std::ranges::sort(regions, {}, [](const Region* region) { return region->extent.begin; });
   memory::Registrations found;
-  const auto add = [&](const Region& region) {
-    if (!region.extent.empty()) found.push_back(registry.find(region.extent));
-  };
-  add(memory_of(view).region);
-  for_each_other_region(view, add);
-  if (!std::ranges::all_of(found, &memory::Registration::is_exportable)) return {};
-  std::ranges::sort(found, {}, [](const auto& range) { return range.extent.begin; });
-  const auto is_same = [](const auto& one, const auto& other) { return one.id == other.id; };
-  found.erase(std::unique(found.begin(), found.end(), is_same), found.end());
+  for (const Region* region : regions) {
+    const Extent extent = view.layout != nullptr ? region->extent : view.extent;
+    if (extent.empty() || (!found.empty() && found.back().extent.contains(extent))) continue;
+    if (region->sharing == backend::Sharing::none) {
+      found.push_back(device.server.registry->find(extent));
+    } else if (region->allocation) {
+      found.push_back(memory::Registry::name(region->allocation, region->sharing));
+      found.back().owner = region->owner;
+    } else {
+      found.push_back(
+          memory::Registry::name(device.context->share(extent, region->sharing), region->sharing));
+    }
+    if (found.back().sharing == backend::Sharing::none) return {};
+  }
   return found;
 }
 

@@ -11,12 +11,16 @@
 #include "runtime/local_device.hpp"
 #include "runtime/service.hpp"
 
+namespace peerlane::transfer {
+class Peers;
+}
+
 namespace peerlane::runtime {
 
 struct LocalMemory final : detail::Memory {
   LocalMemory(std::shared_ptr<detail::Service> owner, Scheduler& by, LocalDevice& on, Region& bytes)
       : Memory(std::move(owner), on.index, bytes.extent,
-               on.context->is_host() || bytes.reach == backend::Reach::host),
+               on.context->is_host() || bytes.reach.is_pinned),
         scheduler(by),
         state(on),
         region(bytes) {}
@@ -34,9 +38,9 @@ inline const LocalMemory& memory_of(detail::View view) {
 }
 
 /// If the pool has no room, it waits for running work, frees what is free, and tries again.
-std::unique_ptr<Region> allocate_region(const Devices& devices, Scheduler& scheduler,
-                                        DeviceState& device, std::uint64_t bytes,
-                                        const AllocateOptions& options);
+std::unique_ptr<Region> allocate_region(const Devices& devices, transfer::Peers& peers,
+                                        Scheduler& scheduler, DeviceState& device,
+                                        std::uint64_t bytes, const AllocateOptions& options);
 
 /// Pinned if there is room. It trims the pool for that only while no device has work.
 inline memory::HostBlock host_block(Scheduler& scheduler, DeviceState& device,
@@ -50,7 +54,8 @@ Area area_of(detail::View view, std::uint64_t piece_limit);
 /// What can reach all of the view.
 backend::Reach reach_of(detail::View view);
 
-/// Those that hold its allocations, by address; none unless other processes can map them all.
+/// Those that hold its allocations, by address; none unless other processes can map them all. It
+/// may call the driver, and throws `invalid_argument` for wrapped memory that has been unmapped.
 memory::Registrations exportable_ranges(detail::View view);
 
 void touch_scattered(Operation& operation, detail::View view, bool reads, bool writes,

@@ -11,6 +11,7 @@
 #include "jit/tensor_map_check.hpp"
 #include "runtime/launch_calls.hpp"
 #include "runtime/pending.hpp"
+#include "runtime/stream_waits.hpp"
 #include "runtime/transfers.hpp"
 
 namespace peerlane::runtime {
@@ -21,24 +22,21 @@ using detail::View;
 
 std::uint64_t space_of(const Tenant* tenant) { return tenant != nullptr ? tenant->space : 0; }
 
-/// Memory that a GPU's context has pinned serves every device.
-std::shared_ptr<backend::Context> pinner_of(
-    const std::vector<std::shared_ptr<backend::Context>>& contexts) {
-  const auto gpu = std::find_if(contexts.begin(), contexts.end(),
-                                [](const auto& context) { return !context->is_host(); });
-  return gpu != contexts.end() ? *gpu : contexts.front();
-}
-
 /// Loads the copy kernels now, because a load waits for running kernels.
 std::vector<device::Site> equip(const std::vector<std::shared_ptr<backend::Context>>& contexts,
                                 jit::Compiler& compiler, std::uint64_t copy_sms) {
   std::vector<device::Site> sites;
   std::map<std::string, backend::Image> images;
   for (const auto& context : contexts) {
+    const auto same = std::ranges::find(sites, context, &device::Site::context);
+    if (same != sites.end()) {
+      sites.push_back(device::Site(*same));
+      continue;
+    }
     device::Site& site = sites.emplace_back(device::Site{context, {}});
-    site.registry = std::ranges::find(sites, context, &device::Site::context)->registry;
-    if (context->is_host() || copy_sms == 0) continue;
+    if (context->is_host()) continue;
     const Failure failure = attempt([&] {
+      if (copy_sms == 0) return;
       backend::Image& image = images[context->info().architecture];
       if (image.code.empty()) image = compiler.compile(kernels::CopyKernels::unit(), *context);
       site.kernels = std::make_shared<const kernels::CopyKernels>(*context, image, copy_sms);
@@ -46,6 +44,7 @@ std::vector<device::Site> equip(const std::vector<std::shared_ptr<backend::Conte
     if (failure)
       log::info(fmt::format("{} makes all copies through the driver: {}", context->info().name,
                             failure->what()));
+    site.steps = std::make_shared<device::Steps>(context, site.kernels);
   }
   return sites;
 }
@@ -56,20 +55,20 @@ class LocalService final : public Hosting, public std::enable_shared_from_this<L
                const RuntimeOptions& options)
       : alignment_(options.alignment),
         view_pieces_(options.limits.view_pieces),
+        exports_(transfer::Transports::exports(options)),
         kept_(options.limits.kept_buffers),
         compiler_(options.cache_dir ? *options.cache_dir : jit::DiskCache::default_directory(),
                   options.limits.kernel_cache_bytes, options.log_compiles),
         programs_(compiler_, contexts.size()),
         sites_(equip(contexts, compiler_, options.limits.copy_sms)),
-        peers_(options, pinner_of(contexts)),
+        peers_(options, sites_, callback_thread_),
         scheduler_(options.limits, store_, callback_thread_),
-        transfers_(scheduler_, store_, peers_,
-                   transfer::RouteTable(sites_, transfer::Transports::exports(options)),
+        transfers_(scheduler_, store_, peers_, transfer::RouteTable(sites_, exports_),
                    options.limits) {
     for (const device::Site& site : sites_) {
-      const device::DeviceServer::Options server{
-          devices_.size(), scheduler::Lanes::count(sites_.size()), options.limits, alignment_,
-          transfer::Transports::exports(options)};
+      const device::DeviceServer::Options server{devices_.size(),
+                                                 scheduler::Lanes::count(sites_.size()),
+                                                 options.limits, alignment_, exports_};
       scheduler_.add(
           *devices_.emplace_back(std::make_unique<LocalDevice>(site, server, scheduler_)));
     }
@@ -116,15 +115,20 @@ class LocalService final : public Hosting, public std::enable_shared_from_this<L
   }
 
   std::shared_ptr<detail::Memory> wrap(std::size_t index, Extent extent,
-                                       std::shared_ptr<const void> owner) override {
+                                       std::shared_ptr<const void> owner, bool may_lend) override {
     LocalDevice& device = *devices_[index];
     scheduler_.check_usable(device);
     auto region = std::make_unique<Region>();
     region->extent = extent;
     region->is_applications = true;
     // The driver would take a pool's VMM memory for the application's, which peers cannot reach.
-    if (!extent.empty() && device.server.registry->find(extent).id == 0)
-      region->reach = device.context->inspect(extent);
+    if (!extent.empty() && device.server.registry->find(extent).id == 0) {
+      const auto [reach, sharing] = device.context->inspect(extent);
+      region->reach = reach;
+      if (sharing == backend::Sharing::ipc_handle && exports_ && may_lend && owner)
+        region->allocation = device.context->share(extent, sharing);
+      if (sharing == backend::Sharing::descriptors || region->allocation) region->sharing = sharing;
+    }
     region->owner = std::move(owner);
     scheduler_.add_wrapped(device, *region);
     return std::make_shared<LocalMemory>(shared_from_this(), scheduler_, device, *region.release());
@@ -241,6 +245,12 @@ class LocalService final : public Hosting, public std::enable_shared_from_this<L
     return fence.has_value();
   }
 
+  bool enqueue_wait(Completion& completion, Stream stream, Time deadline,
+                    const std::function<void(const Failure&)>& before_release) override {
+    return stream_waits_.enqueue(static_cast<Operation&>(completion), stream, deadline,
+                                 before_release);
+  }
+
   bool cancel(Completion& half) override {
     return transfers_.cancel(static_cast<TransferOperation&>(half));
   }
@@ -326,7 +336,7 @@ class LocalService final : public Hosting, public std::enable_shared_from_this<L
                                                  std::shared_ptr<const void> owner) {
     LocalDevice& device = *devices_[index];
     scheduler_.check_usable(device);
-    auto region = allocate_region(devices_, scheduler_, device, bytes, options);
+    auto region = allocate_region(devices_, peers_, scheduler_, device, bytes, options);
     region->owner = std::move(owner);
     return std::make_shared<LocalMemory>(shared_from_this(), scheduler_, device, *region.release());
   }
@@ -350,6 +360,7 @@ class LocalService final : public Hosting, public std::enable_shared_from_this<L
 
   const Alignment alignment_;
   const std::uint64_t view_pieces_;
+  const bool exports_;
   KeptBuffers kept_;
   jit::Compiler compiler_;
   jit::Programs programs_;
@@ -360,6 +371,7 @@ class LocalService final : public Hosting, public std::enable_shared_from_this<L
   Devices devices_;
   Scheduler scheduler_;
   Transfers transfers_;
+  StreamWaits stream_waits_{scheduler_, peers_, devices_};
   MemoryCalls memory_{scheduler_, store_, view_pieces_};
   LaunchCalls launches_{scheduler_, store_, memory_, view_pieces_};
   std::once_flag closed_;

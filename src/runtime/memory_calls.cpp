@@ -9,8 +9,7 @@ namespace peerlane::runtime {
 void MemoryCalls::add_part(HostCopyOperation& operation, View view) const {
   touch(operation, view, operation.work == Work::download, operation.work == Work::upload,
         view_pieces_);
-  operation.add(
-      {.view = view.selection(), .pinned = memory_of(view).region.reach == backend::Reach::host});
+  operation.add({.view = view.selection(), .pinned = memory_of(view).region.reach.is_pinned});
   operation.device.server.copier.prepare(operation.parts.back().view);
 }
 
@@ -114,7 +113,7 @@ Operation* MemoryCalls::read_streaming(DeviceState& device, std::span<const View
   for (const View& part : parts) {
     touch(*operation, part, true, false, view_pieces_);
     operation->parts.push_back(
-        {.view = part.selection(), .pinned = memory_of(part).region.reach == backend::Reach::host});
+        {.view = part.selection(), .pinned = memory_of(part).region.reach.is_pinned});
     HostCopyOperation::check(device, operation->parts.back());
     device.server.copier.prepare(operation->parts.back().view);
   }
@@ -133,7 +132,7 @@ Operation* MemoryCalls::fill(View to, std::span<const std::byte> pattern, Stream
     for (std::uint64_t at = 0; at < bytes; ++at) place[at] = pattern[at & (pattern.size() - 1)];
   };
   const LocalMemory& memory = memory_of(to);
-  if (memory.region.reach == backend::Reach::host ||
+  if (memory.region.reach.is_pinned ||
       (to.layout != nullptr && memory.state.server.copier.without_kernels() != nullptr)) {
     auto operation = store_.make<HostCopyOperation>(memory.state, Work::upload);
     operation->name = "fill";

@@ -36,7 +36,9 @@ std::string waits_for(Operation& operation) {
     return fmt::format("a {} of id {}{}", transfer::name_of(transfer::opposite(half->side)),
                        half->id, obstacle != nullptr ? ", and " + obstacle->full_name() : "");
   }
-  return obstacle != nullptr ? obstacle->full_name() : "the device";
+  if (obstacle != nullptr) return obstacle->full_name();
+  return remote != nullptr && remote->peer_transfer->gates > 0 ? "the caller's stream"
+                                                               : "the device";
 }
 
 std::vector<Pending> list_pending(const std::vector<scheduler::Journal*>& journals,

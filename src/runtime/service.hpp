@@ -95,8 +95,9 @@ class Service {
   [[nodiscard]] virtual std::uint64_t piece_limit() const = 0;
   virtual MemoryUsage memory_usage(std::size_t device) = 0;
   virtual void trim(std::size_t device) = 0;
+  /// `may_lend` says that `owner` may be kept for as long as a peer has the memory mapped.
   virtual std::shared_ptr<Memory> wrap(std::size_t device, Extent extent,
-                                       std::shared_ptr<const void> owner) = 0;
+                                       std::shared_ptr<const void> owner, bool may_lend) = 0;
   virtual void clear_failure(View view) = 0;
   virtual void keep(std::string_view name, Kept buffer, Tenant* tenant) = 0;
   virtual Kept open(std::string_view name) = 0;
@@ -135,6 +136,10 @@ class Service {
 
   /// False if `deadline` came before `stream` could be ordered.
   virtual bool wait_on(Completion& operation, Stream stream, Time deadline) = 0;
+  /// If the operation fails, `before_release` is called first, unless it is empty: on any thread,
+  /// and under any lock. `deadline` is as above, for the few that block.
+  virtual bool enqueue_wait(Completion& operation, Stream stream, Time deadline,
+                            const std::function<void(const Failure&)>& before_release) = 0;
   /// An operation that counts as reading `view` after what `stream` holds, and does nothing; or
   /// null, if there is none such.
   virtual Completion* observe(View /*view*/, Stream /*stream*/) { return nullptr; }

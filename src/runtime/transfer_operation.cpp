@@ -36,10 +36,9 @@ Failure TransferOperation::plan(TransferOperation& receive, transfer::RouteChoic
   choice = receive.choice = route;
   paired = receive.paired = std::max(posted, receive.posted);
   target = &receive;
-  work = reach == backend::Reach::host ? Work::upload
-         : receive.reach == backend::Reach::host
-             ? Work::download
-             : Work::copy + static_cast<std::uint32_t>(receive.device_index);
+  work = reach.is_pinned           ? Work::upload
+         : receive.reach.is_pinned ? Work::download
+                                   : Work::copy + static_cast<std::uint32_t>(receive.device_index);
 
   if (route.route == Route::staged) {
     starts = Start::when_finished;
@@ -57,7 +56,22 @@ Failure TransferOperation::plan(TransferOperation& receive, transfer::RouteChoic
   const bool one_call = mover == Mover::copy || (work >= Work::copy && mover == Mover::kernel);
   if (shared_runs > 0) mover = Mover::kernel;
   waits_on_host = !one_call || (mover == Mover::kernel && device.server.copier.is_throttled());
+  if (is_parked_on || receive.is_parked_on) take_steps();
   return refusal;
+}
+
+void TransferOperation::take_steps() {
+  if (!device.server.has_steps() || choice.route != Route::direct) return;
+  starts = Start::when_finished;
+  mover = Mover::kernel;
+}
+
+void TransferOperation::release_streams() {
+  if (!parked) return;
+  for (const ParkedStream& each : *parked) {
+    if (failure && each.before_release) each.before_release(failure);
+  }
+  parked.reset();
 }
 
 Failure TransferOperation::plan_packing(const TransferOperation& half) {
@@ -96,9 +110,18 @@ kernels::Copy TransferOperation::only_copy() const {
 }
 
 void TransferOperation::drive(const device::Done& done) {
+  if (choice.route == Route::direct) {
+    if (view.size() == 0) return device.server.post([done] { done({}); });
+    device::Move move{target->view, view, ends(), alone, &is_failed, done};
+    move.crosses_link = device.server.copier.link_of(ends()) != device::Link::local;
+    for (const TransferOperation* half : {static_cast<const TransferOperation*>(this), target}) {
+      if (half->parked && half->device.context == device.context)
+        move.last_for = half->parked->back().waiter->id;
+    }
+    return device.server.move(std::move(move));
+  }
   const auto place_of = [](const TransferOperation& half) {
-    return transfer::Stager::Place{
-        half.reach == backend::Reach::host ? nullptr : &half.device.server, half.view};
+    return transfer::Stager::Place{half.reach.is_pinned ? nullptr : &half.device.server, half.view};
   };
   // Only a GPU's context can pin the slots.
   LocalDevice& home = LocalDevice::of(device.context->is_host() ? *target : *this);

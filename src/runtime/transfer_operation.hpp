@@ -36,6 +36,12 @@ struct TransferOperation : Operation, transfer::Half {
   Failure note(const device::Copier& copier, const device::Plan& step);
   [[nodiscard]] backend::Ends ends() const;
 
+  /// Called on the send of a pair that has not started, if a stream is parked on either half. A
+  /// lane might lie behind that stream, so the copy goes by a step.
+  void take_steps();
+  /// Lets the parked streams go on.
+  void release_streams();
+
   /// Null unless it is a send, a receive or a message.
   static TransferOperation* of(Operation& operation) noexcept {
     const bool is_half = operation.role != scheduler::Role::alone || operation.is_external;
@@ -52,6 +58,13 @@ struct TransferOperation : Operation, transfer::Half {
   const TransferOperation* target = nullptr;
   Time paired;
   std::chrono::nanoseconds elapsed{};
+
+  struct ParkedStream {
+    std::unique_ptr<device::Steps::Waiter> waiter;
+    device::Done before_release;
+  };
+  using Parked = std::vector<ParkedStream>;
+  std::unique_ptr<Parked> parked;  ///< Guarded by the scheduler's lock.
 };
 
 }  // namespace peerlane::runtime

@@ -16,6 +16,16 @@ bool shares_bytes(const TransferOperation& send, const TransferOperation& receiv
          overlap(send.accesses[0].area(), receive.accesses[0].area());
 }
 
+/// Whether it waits for more than streams do already. If so, no step is parked for it.
+bool is_held_back(Operation& half) {
+  bool is_held = false;
+  if (half.stage_reached != Stage::held || half.failure) return false;
+  half.for_each_edge([&](const scheduler::Edge& edge) {
+    is_held |= edge.earlier->stage_reached != Stage::finished && !edge.earlier->is_parked_on;
+  });
+  return is_held;
+}
+
 Failure expiry_of(TransferOperation& half, std::string_view wait) {
   if (const PeerOperation* const remote = PeerOperation::of(half);
       remote != nullptr && remote->peer) {
@@ -62,10 +72,34 @@ Operation* Transfers::transfer(Side side, std::uint64_t id, View view,
                         scheduler_.prepare(device, options.stream, tenant));
   auto half = make_half<PeerOperation>(side, id, view, options, tenant);
   half->peer_transfer->manifest = std::move(half->manifest);
-  if (side == Side::send) half->peer_transfer->segments = exportable_ranges(view);
-  Preparation preparation = scheduler_.prepare(device, options.stream, tenant);
-  if (!preparation.failure) preparation.failure = half->plan_packing(*half);
+  half->peer_transfer->find_segments = [&view] { return exportable_ranges(view); };
+  Preparation preparation = prepare_for_peer(*half, options.stream, tenant);
   return submit_to_peer(std::move(half), std::move(preparation));
+}
+
+// An event would take the driver to ask about, so a word tells when the stream has come so far.
+Preparation Transfers::prepare_for_peer(PeerOperation& half, Stream stream, Tenant* tenant) {
+  device::DeviceServer& server = half.device.server;
+  Preparation preparation =
+      scheduler_.prepare(half.device, server.steps ? Stream() : stream, tenant);
+  if (!preparation.failure) preparation.failure = half.plan_packing(half);
+  if (preparation.failure || !server.steps) return preparation;
+  const transfer::PeerTransferPtr& transfer = half.peer_transfer;
+  attempt_step(preparation, [&] {
+    peers_.start_poller();
+    if (server.has_steps()) transfer->table = server.copier.tables().for_steps(half.view);
+    if (!stream) return;
+    ++transfer->gates;
+    const bool is_watched = server.steps->watch(stream, [transfer](const Failure& fault) {
+      if (fault || --transfer->gates > 0) return;
+      if (const transfer::PeerPtr peer = transfer->carrier.lock()) {
+        peer->ready(*transfer);
+        peer->flush(transfer::Peer::Lock::reports_here);
+      }
+    });
+    if (!is_watched) --transfer->gates;
+  });
+  return preparation;
 }
 
 Operation* Transfers::message(DeviceState& any, Side side, std::uint64_t id,
@@ -75,7 +109,7 @@ Operation* Transfers::message(DeviceState& any, Side side, std::uint64_t id,
     raise(Errc::resource_limit, "it has {} bytes, and a message may have {}; use send() for more",
           bytes.size(), transfer::Frame::longest_message);
   auto half = store_.make<PeerOperation>(
-      any, side, id, backend::Reach::host, Selection{},
+      any, side, id, backend::Reach{true}, Selection{},
       TransferOptions{.peer = options.peer, .timeout = options.timeout}, tenant);
   half->is_message = half->peer_transfer->is_message = true;
   half->message_bytes = bytes.size();
@@ -167,6 +201,10 @@ Operation* Transfers::submit_to_peer(Draft<PeerOperation> draft, Preparation pre
   PeerOperation& operation = *draft;
   transfer::PeerTransfer& half = *operation.peer_transfer;
   transfer::PeerPtr peer = peers_.find(half.peer, half.space);
+  std::shared_ptr<transfer::Connection> connection;
+  if (peer && !half.is_message && !preparation.failure)
+    attempt_step(preparation, [&] { connection = peer->prepare(half); });
+  half.find_segments = {};
   {
     Section section(scheduler_);
     scheduler::Admission& admission = section.admission();
@@ -176,8 +214,12 @@ Operation* Transfers::submit_to_peer(Draft<PeerOperation> draft, Preparation pre
           met_limit = true;
           return peer && peer->is_awaited(half);
         });
-    if (met_limit)
-      peer = peers_.find(half.peer, half.space);  // It may have been added anew meanwhile.
+    // It may have been added anew meanwhile.
+    if (transfer::PeerPtr found = met_limit ? peers_.find(half.peer, half.space) : peer;
+        found != peer) {
+      peer = std::move(found);
+      connection = nullptr;
+    }
     if (!peer && !admission.is_closed()) transfer::raise_unknown_peer(half.peer);
     half.only_if_awaited = failure && failure->code() == Errc::resource_limit &&
                            half.side == Side::send && !half.is_message && peer &&
@@ -196,10 +238,11 @@ Operation* Transfers::submit_to_peer(Draft<PeerOperation> draft, Preparation pre
     flushed_by_caller_ = peer.get();
     section.enter(*draft.release(), failure, preparation);
     set_deadline(section, operation);
+    if (operation.peer && is_held_back(operation)) peer->hold_back(half);
     flushed_by_caller_ = nullptr;
   }
   // Only now, so that a send that can start at once crosses in one piece.
-  if (peer) peer->flush(true);
+  if (peer) peer->commit(operation.peer_transfer, connection);
   return &operation;
 }
 
@@ -237,11 +280,20 @@ void Transfers::take_ended(std::span<const transfer::PeerTransferPtr> ended) {
 void Transfers::on_start(Section& section, Operation& operation) {
   if (PeerOperation* const remote = PeerOperation::of(operation)) {
     if (trace_) remote->trace_range = trace_.start(operation.full_name());
+    if (--remote->peer_transfer->gates > 0) return;
     remote->peer->ready(*remote->peer_transfer);
     return flush_later(section, remote->peer);
   }
-  for (Operation* half : {&operation, operation.partner})
-    coordinator_.deadlines().clear(static_cast<TransferOperation&>(*half));
+  // Whatever comes of the copy, a parked stream must be let go in time.
+  for (Operation* half : {&operation, operation.partner}) {
+    if (!half->is_parked_on) coordinator_.deadlines().clear(static_cast<TransferOperation&>(*half));
+  }
+}
+
+void Transfers::on_release(Operation& operation) {
+  auto& half = static_cast<TransferOperation&>(operation);
+  coordinator_.deadlines().clear(half);
+  half.release_streams();
 }
 
 void Transfers::on_failed(Section& section, Operation& operation, const Failure& cause) {
@@ -305,7 +357,15 @@ Time Transfers::look_at_deadlines() {
         fmt::format("{} has waited {:.3g} s for {}", half.full_name(),
                     seconds((due.expired ? half.deadline : now) - half.posted), waits_for(half));
     if (due.expired) {
-      stop(section, half, expiry_of(half, text));
+      const Failure expiry = expiry_of(half, text);
+      if (stop(section, half, expiry) || half.is_external || !half.is_parked_on) continue;
+      section.graph().fail(half, expiry);
+      section.defer([this, &half] {
+        Section again(scheduler_);
+        half.release_streams();
+        again.release(half);
+      });
+      half.retain();
     } else {
       section.warn(
           fmt::format("{}; pending() lists all {} unfinished operations", text, section.pending()));

@@ -48,6 +48,8 @@ class Transfers final : private Scheduler::Pairer {
   Draft<Kind> make_half(Side side, std::uint64_t id, detail::View view,
                         const TransferOptions& options, const Tenant* tenant);
   Operation* submit_local(Draft<TransferOperation> draft, Preparation preparation);
+  /// In place of `Scheduler::prepare`.
+  Preparation prepare_for_peer(PeerOperation& half, Stream stream, Tenant* tenant);
   Operation* submit_to_peer(Draft<PeerOperation> draft, Preparation preparation);
   /// Chooses the route and the mover, or returns why the two cannot pair.
   Failure plan(Section& section, TransferOperation& one, TransferOperation& other);
@@ -70,6 +72,7 @@ class Transfers final : private Scheduler::Pairer {
   void on_start(Section& section, Operation& operation) override;
   void on_failed(Section& section, Operation& operation, const Failure& cause) override;
   void on_succeeded(Operation& operation) override;
+  void on_release(Operation& operation) override;
 
   Scheduler& scheduler_;
   scheduler::OperationStore& store_;

@@ -61,7 +61,8 @@ struct Operation : detail::Completion, device::Command, GraphNode {
   boost::intrusive::list_member_hook<> journal_hook;
   std::uint32_t journal_entries = 0;
   bool runs_for_tenant = false;
-  bool watched = false;  ///< Somebody waits in `wait_on`.
+  bool watched = false;       ///< Somebody waits in `wait_on`.
+  bool is_parked_on = false;  ///< A caller's stream waits until it has settled.
 
   bool is_message = false;    ///< It belongs to no device, whatever `device` says.
   bool is_streaming = false;  ///< It lasts as long as somebody outside the runtime takes.

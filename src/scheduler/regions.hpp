@@ -15,8 +15,11 @@ namespace peerlane::scheduler {
 struct Region : ExtentIndex::Entry {
   memory::Pool* pool = nullptr;  ///< Null for a wrap.
   bool is_applications = false;  ///< A wrap of memory that the application may write unseen.
-  backend::Reach reach = backend::Reach::peers;
+  backend::Reach reach;
+  backend::Sharing sharing = backend::Sharing::none;  ///< Of a wrap, outside the pools.
   std::shared_ptr<const void> owner;
+  /// With an IPC handle: the allocation, which its owner keeps as it is.
+  std::shared_ptr<const backend::ApplicationSegment> allocation;
   /// One for the caller's handles together, and one for each access that has not settled. The
   /// scheduler's lock guards it, so a launch pays for no atomic count.
   std::uint64_t uses = 1;

@@ -155,14 +155,16 @@ void Scheduler::end_input(Operation& operation, const Failure& failure) {
   if (failure) graph_.fail(operation, failure);
 }
 
-std::optional<backend::FencePtr> Scheduler::fence_of(Operation& operation, Time deadline) {
+std::optional<backend::FencePtr> Scheduler::fence_of(Operation& operation, Time deadline,
+                                                     OnFailure on_failure) {
+  const bool raises = on_failure == OnFailure::raise;
   while (true) {
     device::DeviceServer* server = nullptr;
     {
       const Section section(*this);
       // Once the application knows, it may refill its own memory, which must be quiet by then.
-      if (operation.own_mark && !operation.settled()) break;
-      if (operation.failure) operation.rethrow();
+      if (raises && operation.own_mark && !operation.settled()) break;
+      if (raises && operation.failure) operation.rethrow();
       if (operation.fence || operation.settled()) return operation.fence;
       // One that is driven from the host never has a fence; once it has finished, it needs none.
       if (operation.stage_reached == Stage::finished) return backend::FencePtr();
@@ -399,6 +401,7 @@ void Scheduler::on_settled(Operation& operation) {
   if (!operation.failure && (operation.role == Role::lead || operation.is_external))
     pairer_->on_succeeded(operation);
   if (operation.settle()) wake(operation);
+  if (operation.is_parked_on) pairer_->on_release(operation);
   admission_.settled(operation);
 }
 

@@ -95,6 +95,8 @@ class Scheduler final : public device::Reporter, private Graph::Listener {
     /// It has failed while held, or is external and has failed at all.
     virtual void on_failed(Section& section, Operation& operation, const Failure& cause) = 0;
     virtual void on_succeeded(Operation& operation) = 0;
+    /// One that `is_parked_on` has settled.
+    virtual void on_release(Operation& operation) = 0;
 
    protected:
     ~Pairer() = default;
@@ -129,8 +131,11 @@ class Scheduler final : public device::Reporter, private Graph::Listener {
   void end_input(Operation& operation, const Failure& failure);
 
   /// Waits until the operation has a fence, and returns it; or until it settles, and returns null.
-  /// Throws a failure known by then. Returns nothing if `deadline` comes first.
-  std::optional<backend::FencePtr> fence_of(Operation& operation, Time deadline);
+  /// Returns nothing if `deadline` comes first. A failure that is known by then it throws, or else
+  /// takes for no news.
+  enum class OnFailure { raise, wait };
+  std::optional<backend::FencePtr> fence_of(Operation& operation, Time deadline,
+                                            OnFailure on_failure = OnFailure::raise);
   void sync(DeviceState& device);
   /// Waits for the earlier operations that no missing partner holds back, and for their memory.
   void finish_started();

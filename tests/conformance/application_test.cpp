@@ -222,7 +222,7 @@ TEST_CASE("a capturing stream is refused, and work beside a capture does not spo
   CHECK(s.rt.stats().failed_turns == 0);
 }
 
-TEST_CASE("plain, pool and VMM memory can be wrapped; only the first is exposed to peers") {
+TEST_CASE("plain, pool and VMM memory can be wrapped; it goes direct where the sender reaches it") {
   if (!shares_contexts()) return;
   Application s;
   const Data data = noise(5 * mib, 1);
@@ -236,7 +236,13 @@ TEST_CASE("plain, pool and VMM memory can be wrapped; only the first is exposed 
     CHECK(holds(back, data));
     const bool hidden = by_peer_access && kind != app::Memory::plain;
     CHECK(in.route == (hidden ? pl::Route::staged : s.rt.route(s.b, s.a).route));
-    CHECK(out.route == (hidden ? pl::Route::staged : s.rt.route(s.a, s.b).route));
+    CHECK(out.route == s.rt.route(s.a, s.b).route);
+    if (hidden && s.rt.route(s.b, s.a).route == pl::Route::direct) {
+      app::grant(memory.get(), 6 * mib, shared_gpu(s.b));
+      const pl::Buffer opened = s.a.wrap(memory.get(), data.size());
+      CHECK(s.rt.copy(back, opened).get().route == pl::Route::direct);
+      CHECK(holds(opened, data));
+    }
 
     CHECK_FAILS(s.a.wrap(memory.get(), 6 * mib + 1), invalid_argument, "wrap", "6291457");
     if (by_peer_access) CHECK_FAILS(s.b.wrap(memory.get(), 1), invalid_argument, s.a.info().name);

@@ -17,7 +17,9 @@ class Caller {
   Caller(const std::string& path, bool shares_memory) : raw(path) {
     pl::net::Invitation invitation;
     raw.join(shares_memory ? invitation.number() : 0);
-    if (shares_memory) channel_ = pl::net::Channel::welcome(invitation, wire::Raw::token);
+    if (!shares_memory) return;
+    channel_ = pl::net::Channel::welcome(invitation, wire::Raw::token);
+    channel_->write(wire::one_host_device);
   }
 
   /// Takes the type, error, kind, flags, serial, first, second, the body's count, and the body.
@@ -29,7 +31,7 @@ class Caller {
     std::string body(in.byte() % 16, 'x');
     if (type == wire::give) {
       body = in.words(body.size());
-      if (channel_ && serial != 0) channel_->socket().send(serial, &segment());
+      if (channel_ && serial != 0) channel_->socket().send(serial, {&segment(), 1});
     } else if (type != wire::data) {
       for (char& each : body) each = static_cast<char>(in.byte());
     }
@@ -102,7 +104,7 @@ void feed_frames(std::string_view input, bool is_seed) {
 
   for (bool is_in_step = true; !in.empty();) {
     if (const std::uint8_t code = in.byte(); code != await) {
-      caller.send_bytes(code < 224 ? code % 32 : code, in);
+      caller.send_bytes(code < 224 ? code % 40 : code, in);
     } else if (const std::uint8_t type = in.byte(); is_in_step) {
       is_in_step = caller.hears(type, is_seed ? test_timeout : 10ms);
       require(is_in_step || !is_seed, "a seed is not answered");
@@ -195,10 +197,10 @@ Target frames_target() {
   const auto receive_bytes = [](int type) { return input_of({await, type}); };
   constexpr int whole = Numbers::power(Caller::segment_power);
   const std::string on_socket = input_of({0}) + receive_bytes(set) + receive_bytes(set);
-  const std::string in_memory = input_of({1}) + receive_bytes(source) + receive_bytes(source);
+  const std::string in_memory = input_of({1}) + receive_bytes(set) + receive_bytes(set);
   const auto offer_source = [&](int kind) {
-    return in_memory + send_bytes(offer, 0, 1, 1, 8) + send_bytes(source, kind, 1, 3, 0, {0}) +
-           receive_bytes(ask) + send_bytes(give, 0, 1) + receive_bytes(ask);
+    return in_memory + send_bytes(place, kind, 0, 3, 0, {0}) + send_bytes(offer, 0, 1, 1, 8) +
+           send_bytes(set, 0, 1) + receive_bytes(ask);
   };
   const std::string confirm = receive_bytes(pulled) + send_bytes(held, 0, 1) + receive_bytes(done);
   return {
@@ -211,15 +213,17 @@ Target frames_target() {
        on_socket + send_bytes(offer, 0, 1, 9, 8) + send_bytes(withdraw, 0, 1, 0, 0, {'a'}, 8) +
            send_bytes(ask_turns, 0, 0, 9) + receive_bytes(turns) + send_bytes(forget, 0, 2, 9) +
            send_bytes(offer, 0, 3, 1, 7, {'a', 2, 4}) + receive_bytes(refuse),
-       offer_source(1) + send_bytes(give, 1, 2, 0, whole) + confirm + send_bytes(release, 0, 0, 3),
-       offer_source(2) + send_bytes(give, 0, 2, 0, 0, {1, 1, 3, 0, 4, 2, 16}) + receive_bytes(ask) +
-           send_bytes(give, 1, 3, 0, whole) + confirm,
-       offer_source(0) + send_bytes(give, 1, 2, 0, whole) + receive_bytes(ready) +
+       offer_source(1) + send_bytes(give, 1, 1, 0, whole) + confirm + send_bytes(release, 0, 0, 3),
+       offer_source(2) + send_bytes(give, 0, 1, 0, 0, {1, 1, 3, 0, 4, 2, 16}) + receive_bytes(ask) +
+           send_bytes(give, 1, 2, 0, whole) + confirm,
+       offer_source(0) + send_bytes(give, 1, 1, 0, whole) + receive_bytes(ready) +
            send_bytes(relayed, 0, 1, 0, 0, {0}) + confirm,
        in_memory + send_bytes(ask, 0, 2, 0, 1) + receive_bytes(give) + send_bytes(ask, 2, 2, 0, 2) +
            receive_bytes(give) + send_bytes(ready, 4, 2, 9) + send_bytes(pulled, 0, 2) +
            receive_bytes(held) + send_bytes(done, 0, 2),
-       in_memory + send_bytes(ask, 3, 1, 0, 1) + receive_bytes(give) +
+       in_memory + send_bytes(place, 1, 0, 3, 0, {0}) + send_bytes(posted, 0, 1, 9) +
+           send_bytes(state, 1, 1, 9, 0, {}, 0, 4) + send_bytes(unposted, 0, 1, 9) +
+           send_bytes(ask, 3, 1, 0, 1) + receive_bytes(give) +
            send_bytes(ready, 4, 1, 0, 0, {}, 0, 2) + receive_bytes(relayed) +
            send_bytes(drained, 0, 0, 0, 0, {0}) + send_bytes(pulled, 0, 1) + receive_bytes(held)}};
 }

@@ -2,7 +2,6 @@
 #include <numeric>
 #include <random>
 
-#include "base/environment.hpp"
 #include "tests/peers/support.hpp"
 #ifdef PEERLANE_HAS_CUDA
 #include "tests/support/application.hpp"
@@ -27,7 +26,7 @@ pl::Report carry(const pl::Buffer& from, const pl::Buffer& to) {
 }
 
 bool is_mapped(const pl::Report& report) {
-  return report.route == pl::Route::ipc && says(report, "maps the source");
+  return report.route == pl::Route::ipc && says(report, "maps the");
 }
 
 /// The application's own memory on that device, with `data` in it.
@@ -117,21 +116,24 @@ TEST_CASE_FIXTURE(Linked, "45 MiB from offset 7 MiB of the application's chunks 
   CHECK(carry(x.slice(7 * mib, 45 * mib), b.allocate(45 * mib)).route == pl::Route::ipc);
 }
 
-TEST_CASE("memory that cannot be exported is relayed in bounded memory, and that is said once") {
-  const Linked peers([](pl::RuntimeOptions& options) { options.limits.staging_bytes = 2 * mib; });
+TEST_CASE(
+    "memory that cannot be exported is staged or relayed in bounded memory, with no warning") {
+  const Linked peers([](pl::RuntimeOptions& options) { options.limits.staging_bytes = mib; });
   const Data data = noise(9 * mib + 1, 1);
   const pl::Buffer wrapped = wrap_new(peers.a, data);
   const pl::Buffer pinned = peers.a.allocate(data, {.pinned = true});
   const pl::Buffer y = peers.b.allocate(2 * data.size());
+  peers.one.send_message(0, {}, {.peer = "b"}).get();
   const std::string log = stderr_of([&] {
     for (const pl::Buffer& x :
          {wrapped, pinned, wrapped.strided({9000}, {1000}, 300), wrapped.slice(1, 1),
           pl::concat({upload(peers.a, noise(5, 2)), wrapped.slice(0, mib)})}) {
       const pl::Report report = carry(x, y.strided({x.size()}, {x.size() < mib ? 2 : 1}, 1));
-      CHECK((report.route == pl::Route::ipc && says(report, "cannot be exported")));
+      const bool fits = shared_gpu(peers.a) >= 0 && x.size() <= 8 * mib;
+      CHECK((report.route == pl::Route::ipc && says(report, fits ? "staged, because" : "relayed")));
     }
   });
-  CHECK(std::count(log.begin(), log.end(), '\n') == 2);  // One line of each side.
+  CHECK(log.empty());
 
   // Chunks of all sizes share the relay, and some are given up on the way.
   std::mt19937_64 random(1);
@@ -202,7 +204,7 @@ TEST_CASE_FIXTURE(Linked, "a burst from many slabs is mapped a few at a time") {
   for (const auto& [x, y] : pairs) b.receive(1, y, from_a);
   for (const auto& [x, y] : pairs) a.send(1, x, to_b);
   for (unsigned i = 0; const auto& [x, y] : pairs) CHECK(download<unsigned>(y)[0] == i++);
-  CHECK(two.stats().ipc_mappings == pairs.size());
+  CHECK(one.stats().ipc_mappings + two.stats().ipc_mappings == pairs.size());
 }
 
 TEST_CASE_FIXTURE(Linked, "a source that changes once its send has failed reaches no success") {
@@ -245,7 +247,7 @@ TEST_CASE("a side that has turned it off, or is of another kind, is reached by i
 }
 
 TEST_CASE_FIXTURE(Parent, "GPUs are matched by UUID, in whatever order a process sees them") {
-  if (pl::environment("PEERLANE_SIM_GPUS").empty()) return skip("it needs the simulated driver");
+  if (!is_simulated()) return skip("it needs the simulated driver");
   // The child takes its cuda:1, and this process card 0.
   for (const auto& [cards, route, words] : {std::tuple("10", pl::Route::ipc, "maps the source"),
                                             {"01", pl::Route::ipc, "passed its probe"},

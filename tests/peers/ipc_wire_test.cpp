@@ -20,38 +20,39 @@ struct Neighbour {
     raw.join(invitation.number());
     channel = pl::net::Channel::welcome(invitation, Raw::token);
     REQUIRE(write(file.get(), std::string(page, 'x').data(), page) == static_cast<ssize_t>(page));
+    send_bytes(one_host_device);
+    REQUIRE(receive_bytes(one_host_device.size()) == one_host_device);
   }
 
   void send_bytes(const std::string& bytes) const {
     REQUIRE(channel->write(bytes) == bytes.size());
   }
 
-  std::string receive_bytes() {
+  std::string receive_bytes(std::size_t count = 32) {
     REQUIRE(eventually([&] {
       channel->read(unread);
-      return unread.size() >= 32;
+      return unread.size() >= count;
     }));
-    std::string frame = unread.substr(0, 32);
-    unread.erase(0, 32);
+    std::string frame = unread.substr(0, count);
+    unread.erase(0, count);
     return frame;
   }
 
-  /// Offers 8 bytes of that kind of source, and names its device.
+  /// Offers 8 bytes that are ready, in that kind of place.
   void offer_source(char kind, std::uint64_t offset) {
-    send_bytes(header(offer, 0, 1, 5, 8) + with_kind(header(source, 1, 1, 3, offset), kind) + '\0');
+    send_bytes(with_kind(header(place, 1, 0, 3, offset), kind) + '\0' + header(offer, 0, 1, 5, 8) +
+               header(set, 0, 1));
     REQUIRE(receive_bytes() == header(paired, 0, 1));
-    REQUIRE(receive_bytes() == header(ask, 0, 1, 0, 1));
-    send_bytes(header(give, 0, 1));
   }
 
   void give_layout(const std::string& layout) {
-    REQUIRE(receive_bytes() == with_kind(header(ask, 0, 1, 3, 2), 2));
-    send_bytes(header(give, layout.size(), 2) + layout);
+    REQUIRE(receive_bytes() == with_kind(header(ask, 0, 1, 3, 1), 2));
+    send_bytes(header(give, layout.size(), 1) + layout);
   }
 
   void give_segment(std::uint64_t ticket, std::uint64_t bytes = page) {
     REQUIRE(receive_bytes() == with_kind(header(ask, 0, 1, 3, ticket), 1));
-    channel->socket().send(ticket, &file);
+    channel->socket().send(ticket, {&file, 1});
     send_bytes(with_kind(header(give, 0, ticket, 0, bytes), 1));
   }
 
@@ -78,7 +79,7 @@ TEST_CASE_FIXTURE(ListeningHost,
     Neighbour other(path);
     const pl::Transfer got = receive();
     other.offer_source(1, page - 8);
-    other.give_segment(2);
+    other.give_segment(1);
     CHECK(other.receive_bytes() == with_kind(header(ready, 0, 1, 9, 4), 4));
     CHECK(other.receive_bytes() == header(pulled, 0, 1));
     CHECK_FALSE(got.wait_for(a_while));
@@ -102,13 +103,13 @@ TEST_CASE_FIXTURE(ListeningHost, "a source that lies outside its segments closes
     return [numbers = std::move(numbers), is_read](Neighbour& other) {
       other.offer_source(2, 0);
       other.give_layout(words(numbers));
-      if (is_read) other.give_segment(3);
+      if (is_read) other.give_segment(2);
     };
   };
   const auto flat = [](std::uint64_t offset) {
     return [offset](Neighbour& other) {
       other.offer_source(1, offset);
-      other.give_segment(2);
+      other.give_segment(1);
     };
   };
   const auto frames = [](std::string bytes) {
@@ -125,6 +126,8 @@ TEST_CASE_FIXTURE(ListeningHost, "a source that lies outside its segments closes
       layout({1, 0, 3, 0, 2, 8, 2}),
       layout({1, 1, 3, 0, 4, 2, page}),
       layout({1, 1, 3, 0, 4, 2, ~0UL - 7}),
+      layout({1, ~0UL, 3, 0, 4, 0, page / 4}),
+      layout({1, ~0UL, 3, page + 4, 4, 0, 1}),
       layout({9, 0, 3, 0, 8}, false),
       layout({1, 2, 3, 0, 4, 2, 8}, false),
       layout({}, false),
@@ -133,7 +136,14 @@ TEST_CASE_FIXTURE(ListeningHost, "a source that lies outside its segments closes
       frames(header(give, 1 << 30, 1)),
       frames(header(relayed, 1, 1) + '\0'),
       frames(header(drained, 1, 0, 0, 64) + '\0'),
-      frames(header(source, 0, 1)),
+      frames(header(place, 0, 1)),
+      frames(one_host_device),
+      frames(header(pushed, 0, 1)),
+      frames(header(unable, 0, 1)),
+      frames(header(closed, 0, 0, 3)),
+      [](Neighbour& other) {
+        other.send_bytes(header(place, 1) + '\1' + header(offer, 0, 1, 5, 8));
+      },
       frames(header(data, 8, 1) + "12345678"),
       [](Neighbour& other) { other.raw.send_bytes(header(offer, 0, 1, 5, 8)); }};
   for (std::size_t i = 0; i < faults.size(); ++i) {
@@ -154,9 +164,9 @@ TEST_CASE_FIXTURE(ListeningHost, "a segment that is shorter than was said is not
   Neighbour other(path);
   const pl::Transfer got = receive();
   other.offer_source(1, 0);
-  other.give_segment(2, 2 * page);
-  CHECK(other.receive_bytes() == with_kind(header(ask, 0, 1, 0, 3), 3));
-  other.send_bytes(header(give, 0, 3, 0, 0, 13));
+  other.give_segment(1, 2 * page);
+  CHECK(other.receive_bytes() == with_kind(header(ask, 0, 1, 0, 2), 3));
+  other.send_bytes(header(give, 0, 2, 0, 0, 13));
   CHECK(other.receive_bytes() == header(ready, 0, 1, 8));
   other.raw.send_bytes(header(data, 8, 1) + "yyyyyyyy");
   CHECK(holds(y, repeated(8, 'y')));
@@ -172,9 +182,9 @@ TEST_CASE_FIXTURE(ListeningHost, "random frames in shared memory never harm the 
     other.send_bytes(header(offer, 0, 1, 5, 8));
     for (int count = 0; count < 4; ++count) {
       const auto type =
-          static_cast<std::uint8_t>(random() % 3 == 0 ? 7 + random() % 4 : 15 + random() % 11);
+          static_cast<std::uint8_t>(random() % 3 == 0 ? 7 + random() % 4 : 15 + random() % 20);
       const std::uint64_t length =
-          type >= source && type <= drained && type != release ? random() % 2 : 0;
+          type >= place && type <= drained && type != release ? random() % 2 : 0;
       other.send_bytes(with_kind(header(type, length, 1, random() % 4, random() % 3),
                                  static_cast<char>(random() % 6)) +
                        std::string(length, '\0'));

@@ -12,6 +12,9 @@
 #include "base/failure.hpp"
 #include "net/fabric.hpp"
 #include "tests/peers/support.hpp"
+#ifdef PEERLANE_HAS_CUDA
+#include "tests/peers/partner.hpp"
+#endif
 
 namespace {
 
@@ -121,6 +124,9 @@ int play(const std::vector<std::string>& words) {
     rt.add_peer("a", words[3]);
     rt.send_message(0, {}, {.peer = "a"}).get();
     if (words[1] == "model") play_programs(rt, words[0]);
+#ifdef PEERLANE_HAS_CUDA
+    if (words[1] == "partner") do_tasks(rt);
+#endif
     return echo(rt);
   }
   options.listen = "unix:" + words[3] + words[2];

@@ -101,8 +101,8 @@ TEST_CASE_FIXTURE(Parent, "a timeout and a close do not wait for a stopped peer"
 
 TEST_CASE_FIXTURE(Parent,
                   "small sends resume after a restart, and descriptors and threads stay flat") {
-  const auto count =
-      static_cast<std::uint64_t>(scaled(usual_route() == pl::Route::ipc ? 34000 : 2000));
+  const bool is_quick = usual_route() == pl::Route::ipc && !is_simulated();
+  const auto count = static_cast<std::uint64_t>(scaled(is_quick ? 34000 : 2000));
   const pl::Buffer x = upload(device, noise(64, 1));
   const pl::Buffer y = device.allocate(64);
   std::vector<std::pair<std::size_t, std::size_t>> held;

@@ -27,7 +27,7 @@ enum Type : std::uint8_t {
   forget,
   waiting,
   set,
-  source,
+  place,
   ask,
   give,
   release,
@@ -36,7 +36,14 @@ enum Type : std::uint8_t {
   pulled,
   held,
   ask_turns = 26,
-  turns
+  turns,
+  devices,
+  posted,
+  unposted,
+  state,
+  pushed,
+  unable,
+  closed
 };
 
 inline std::string little(std::uint64_t value, std::size_t bytes) {
@@ -54,6 +61,8 @@ inline std::string with_kind(std::string frame, char kind) {
   frame[2] = kind;
   return frame;
 }
+
+inline const std::string one_host_device = header(devices, 1) + "\n";
 
 class Raw {
  public:
@@ -109,7 +118,7 @@ class Raw {
 
   /// As the runtime "0", whose name comes first. With a token, this is a data socket.
   void greet(std::uint64_t connection) const {
-    const std::string own = "peerlane" + little(2, 4) + little(0, 4) + std::string(32, 'c');
+    const std::string own = "peerlane" + little(3, 4) + little(0, 4) + std::string(32, 'c');
     send_bytes(own);
     const std::string said = own + receive_bytes(48);
     send_bytes(proof("D" + said));

@@ -29,6 +29,8 @@ pl::Limits usual_limits() {
   return usual_route() == pl::Route::ipc ? pl::Limits{} : pl::Limits{.ipc_mappings = 0};
 }
 
+bool is_simulated() { return !pl::environment("PEERLANE_SIM_GPUS").empty(); }
+
 pl::RuntimeOptions peer_options(const std::string& name, std::size_t device) {
   return {.devices = {rig().devices[device]},
           .limits = usual_limits(),

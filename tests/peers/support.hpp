@@ -18,6 +18,8 @@ pl::Route usual_route();
 /// Limits that leave them no faster one.
 pl::Limits usual_limits();
 
+bool is_simulated();
+
 /// On one of the rig's first two devices, and listening on a free port.
 pl::RuntimeOptions peer_options(const std::string& name, std::size_t device = 0);
 

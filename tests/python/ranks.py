@@ -3,6 +3,7 @@
 import os
 import signal
 import sys
+from datetime import timedelta
 
 import pytest
 import torch
@@ -15,7 +16,7 @@ theirs = [torch.zeros(2, 4, device=where).T for _ in range(2)]
 operations = [dist.P2POp(dist.isend, mine[tag], 1 - rank, tag=tag) for tag in (0, 1)]
 operations += [dist.P2POp(dist.irecv, theirs[tag], 1 - rank, tag=tag) for tag in (1, 0)]
 for work in dist.batch_isend_irecv(operations):
-    assert work.wait() and work.is_completed()
+    assert work.wait() and (where == "cuda" or work.is_completed())
 assert [tensor.unique().item() for tensor in theirs] == [10 * (1 - rank), 10 * (1 - rank) + 1]
 with pytest.raises(NotImplementedError, match="NCCL"):
     dist.all_reduce(mine[0])
@@ -23,10 +24,10 @@ store = dist.distributed_c10d._get_default_store()
 never = dist.irecv(theirs[0], 1) if rank == 0 else None
 dist.barrier()
 if rank == 0:
-    dist.send(mine[0], 1)
+    dist.isend(mine[0], 1).wait(timedelta(seconds=60))
     store.set("sent", "")
     with pytest.raises(RuntimeError, match="rank1"):
-        never.wait()
+        never.wait(timedelta(seconds=60))
 else:
     dist.recv(theirs[0], 0)
     dist.isend(mine[0], 0, tag=5)  # Left pending.

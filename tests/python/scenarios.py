@@ -122,6 +122,7 @@ def an_abort_does_not_wait_for_a_paused_rank(rank, where, store):
 
 
 def run(scenario, peer_timeout, rank, folder):
+    os.environ["PEERLANE_BLOCKING_WAIT"] = "1"
     _rendezvous.Runtime = functools.partial(pl.Runtime, peer_timeout=peer_timeout)
     dist.init_process_group("peerlane", f"file://{folder}/store", timedelta(seconds=40), 2, rank)
     where = "cuda" if torch.cuda.is_available() else "cpu"

@@ -40,6 +40,16 @@ def test_the_back_end_s_scenarios():
     assert "all ran" in python(HERE / "scenarios.py")
 
 
+def test_on_a_gpu_the_back_end_s_wait_orders_a_stream(needs_gpu):
+    assert "all ran" in python(HERE / "stream_waits.py")
+
+
+def test_the_comparison_with_rivals_checks_its_bytes():
+    compare = EXAMPLES.parent.parent / "bench/rivals/compare.py"
+    output = python(compare, "wrapped", "--works", "4K", "blocks", "--seconds", "0")
+    assert output.count(" us to prepare") == 2
+
+
 def test_ranks_on_two_machines_choose_addresses_that_reach_each_other():
     command = [HERE / "two_machines.sh", sys.executable, HERE / "addresses.py"]
     done = subprocess.run(command, capture_output=True, text=True, timeout=200)
@@ -77,7 +87,7 @@ def test_under_torchrun(example):
 
 def test_the_pipeline_s_baselines_train_alike():
     output = torchrun(2, EXAMPLES.parent.parent / "bench/pipeline_bench.py", "--steps", "4")
-    assert output.count("of one device") == output.count("ms a step") - 1 >= 2
+    assert output.count("of one device") == output.count("ms a step") >= 2
 
 
 def test_a_killed_worker_rejoins():

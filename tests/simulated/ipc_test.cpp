@@ -8,11 +8,13 @@ namespace test::simulated_ipc {
 namespace {
 
 struct Neighbours {
-  explicit Neighbours(const std::vector<std::string>& senders = {"cuda:0"})
+  explicit Neighbours(const std::vector<std::string>& senders = {"cuda:0"}, bool connects = true)
       : one({.devices = senders, .name = "a", .listen = "unix:" + scratch.path("a")}) {
     one.add_peer("b");
-    two.add_peer("a", one.address());
+    if (connects) connect();
   }
+
+  void connect() const { two.add_peer("a", one.address()); }
 
   /// Throws what the receive fails with.
   [[nodiscard]] pl::Report carry(const pl::Buffer& x, const pl::Buffer& y) const {
@@ -76,10 +78,13 @@ TEST_SUITE("driver") {
     for (const auto& [gpu, memory, relay] :
          {std::tuple{0, 512U, 32U}, {1, 512U, 128U}, {1, 100U, 32U}}) {
       simulate({.memory_bytes = memory * mib});
-      const Neighbours peers({"cuda:" + std::to_string(gpu)});
+      const Neighbours peers({"cuda:" + std::to_string(gpu)}, false);
       const pl::Buffer x = peers.a.allocate(noise(mib, 1), {.pinned = true});
       const pl::Buffer y = peers.b.allocate(mib);
-      CHECK(peers.carry(x, y).route == pl::Route::ipc);
+      // A send that is posted before the connection gets no stage.
+      const pl::Transfer sent = peers.a.send(1, x, {.peer = "b"});
+      peers.connect();
+      CHECK(peers.b.receive(1, y, {.peer = "a"}).get().route == pl::Route::ipc);
       CHECK(holds(y, noise(mib, 1)));
       CHECK(sim::bytes_in_use(gpu) / (32 * mib) == 2 * relay / 32);  // Its mapping counts too.
     }
@@ -107,9 +112,9 @@ TEST_SUITE("driver") {
 
   TEST_CASE("whichever step of sharing the driver refuses, the bytes arrive or both halves fail") {
     const Setting quiet("PEERLANE_LOG", "off");
-    for (const char* call :
-         {"cuMemCreate", "cuMemAddressReserve", "cuMemMap", "cuMemSetAccess",
-          "cuMemExportToShareableHandle", "cuMemImportFromShareableHandle", "cuMemcpyDtoDAsync"}) {
+    for (const char* call : {"cuMemCreate", "cuMemAddressReserve", "cuMemMap", "cuMemSetAccess",
+                             "cuMemExportToShareableHandle", "cuMemImportFromShareableHandle",
+                             "cuMemcpyDtoDAsync", "cuLaunchKernel", "cuStreamWaitValue32"}) {
       for (std::uint64_t skip = 0;; ++skip) {
         CAPTURE(std::string(call));
         CAPTURE(skip);

@@ -83,7 +83,7 @@ TEST_CASE("without a usable NVRTC every view still moves, and the report says so
 }
 
 TEST_CASE("a full GPU reads a table from pinned memory, and those have a limit") {
-  simulate({.memory_bytes = 4 * mib});
+  simulate({.memory_bytes = 5 * mib});
   const Pair pair({.view_table_bytes = 2 * mib});
   const pl::Buffer pool = pair.a.allocate(4 * mib).slice(0, 192'000);
   const Data data = noise(64'000, 1);

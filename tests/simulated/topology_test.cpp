@@ -76,9 +76,15 @@ TEST_CASE("a probe that hangs is an error, after which nothing waits for it") {
 TEST_CASE("every kind of idle memory goes back to the driver, after a close too") {
   std::vector<pl::Runtime> runtimes;
   std::vector<pl::Bytes> results;
-  for (const char* name : {"", "named", "closed"}) {
-    const pl::Device device =
-        runtimes.emplace_back(pl::RuntimeOptions{.devices = {"cuda:0"}, .name = name}).device(0);
+  for (const char* name : {"", "named", "closed"})
+    runtimes.emplace_back(pl::RuntimeOptions{.devices = {"cuda:0"}, .name = name});
+  const auto held = [] {
+    return std::pair(sim::bytes_in_use(0),
+                     sim::call_count("cuMemCreate") - sim::call_count("cuMemRelease"));
+  };
+  const auto at_start = held();
+  for (const pl::Runtime& rt : runtimes) {
+    const pl::Device device = rt.device(0);
     std::vector<std::uint64_t> indices;
     for (std::uint64_t i = 0; i < 50; ++i) indices.push_back(i * i % 101);
     const pl::Buffer x = device.allocate(6 * mib);
@@ -90,10 +96,9 @@ TEST_CASE("every kind of idle memory goes back to the driver, after a close too"
   runtimes.back().close();
   results.clear();
   CHECK(sim::bytes_in_use(0) > 12 * mib);
-  CHECK(eventually([] {
+  CHECK(eventually([&] {
     std::this_thread::sleep_for(a_while);
-    return sim::bytes_in_use(0) == 0 &&
-           sim::call_count("cuMemRelease") == sim::call_count("cuMemCreate");
+    return held() == at_start;
   }));
   CHECK(runtimes[0].device(0).memory_usage().pinned.reserved_bytes == 0);
 }

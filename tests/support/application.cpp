@@ -3,6 +3,7 @@
 #include "backend/cuda/driver.hpp"
 #include "backend/cuda/gpus.hpp"
 #include "backend/cuda/nvrtc.hpp"
+#include "backend/cuda/pointer.hpp"
 
 /// Calls a driver function that the library itself does not use.
 #define PEERLANE_CU_UNLISTED(name, version, ...)                                             \
@@ -62,34 +63,44 @@ bool capture(void* stream, const std::function<void()>& action) {
 
 namespace {
 
-Handle map_in_a_row(int gpu, std::uint64_t bytes) {
-  constexpr std::uint64_t unit = 2 << 20;
-  bytes = peerlane::round_up(bytes, unit);
-  CUdeviceptr start = 0;
-  PEERLANE_CU_UNLISTED(cuMemAddressReserve, 10020, &start, bytes + unit, 0, 0, 0);
+constexpr std::uint64_t unit = 2 << 20;
+
+void set_access(CUdeviceptr start, std::uint64_t bytes, int gpu) {
+  const CUmemAccessDesc access{{CU_MEM_LOCATION_TYPE_DEVICE, gpu},
+                               CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
+  PEERLANE_CU(cuMemSetAccess, start, peerlane::round_up(bytes, unit), &access, 1);
+}
+
+void map_in_a_row(int gpu, CUdeviceptr start, std::uint64_t bytes, bool is_exportable) {
   CUmemAllocationProp properties{};
   properties.type = CU_MEM_ALLOCATION_TYPE_PINNED;
   properties.location = {CU_MEM_LOCATION_TYPE_DEVICE, gpu};
-  const CUmemAccessDesc access{properties.location, CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
+  if (is_exportable) properties.requestedHandleTypes = CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
   for (CUdeviceptr at = start; at < start + bytes; at += unit) {
     CUmemGenericAllocationHandle memory = 0;
-    PEERLANE_CU_UNLISTED(cuMemCreate, 10020, &memory, unit, &properties, 0);
-    PEERLANE_CU_UNLISTED(cuMemMap, 10020, at, unit, 0, memory, 0);
-    PEERLANE_CU_UNLISTED(cuMemRelease, 10020, memory);
-    PEERLANE_CU_UNLISTED(cuMemSetAccess, 10020, at, unit, &access, 1);
+    PEERLANE_CU(cuMemCreate, &memory, unit, &properties, 0);
+    PEERLANE_CU(cuMemMap, at, unit, 0, memory, 0);
+    PEERLANE_CU(cuMemRelease, memory);
   }
-  return {pointer_to(start), [=](void*) {
-            for (CUdeviceptr at = start; at < start + bytes; at += unit) {
-              PEERLANE_CU_UNLISTED(cuMemUnmap, 10020, at, unit);
-            }
-            PEERLANE_CU_UNLISTED(cuMemAddressFree, 10020, start, bytes + unit);
+  set_access(start, bytes, gpu);
+}
+
+Handle allocate_virtual(int gpu, std::uint64_t bytes, bool is_exportable) {
+  bytes = peerlane::round_up(bytes, unit);
+  CUdeviceptr start = 0;
+  PEERLANE_CU(cuMemAddressReserve, &start, bytes + unit, 0, 0, 0);
+  map_in_a_row(gpu, start, bytes, is_exportable);
+  return {pointer_to(start), [=](void* memory) {
+            unmap(memory, bytes);
+            PEERLANE_CU(cuMemAddressFree, start, bytes + unit);
           }};
 }
 
 }  // namespace
 
 Handle allocate(const Context& context, Memory kind, std::uint64_t bytes) {
-  if (kind == Memory::vmm) return map_in_a_row(context.gpu(), bytes);
+  if (kind >= Memory::vmm)
+    return allocate_virtual(context.gpu(), bytes, kind == Memory::exportable);
   CUdeviceptr start = 0;
   if (kind == Memory::plain) {
     PEERLANE_CU(cuMemAlloc, &start, bytes);
@@ -99,6 +110,32 @@ Handle allocate(const Context& context, Memory kind, std::uint64_t bytes) {
   synchronise(nullptr);
   return {pointer_to(start),
           [=](void*) { PEERLANE_CU_UNLISTED(cuMemFreeAsync, 11020, start, nullptr); }};
+}
+
+void grant(void* memory, std::uint64_t bytes, int gpu) {
+  const cuda::PointerAttributes found(peerlane::address_of(memory));
+  if (found.pool == nullptr) return set_access(peerlane::address_of(memory), bytes, gpu);
+  const CUmemAccessDesc access{{CU_MEM_LOCATION_TYPE_DEVICE, gpu},
+                               CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
+  PEERLANE_CU_UNLISTED(cuMemPoolSetAccess, 11020, found.pool, &access, 1);
+}
+
+void unmap(void* memory, std::uint64_t bytes) {
+  for (std::uint64_t at = 0; at < bytes; at += unit)
+    PEERLANE_CU(cuMemUnmap, peerlane::address_of(memory) + at, unit);
+}
+
+void map_anew(const Context& context, void* memory, std::uint64_t bytes) {
+  map_in_a_row(context.gpu(), peerlane::address_of(memory), bytes, true);
+}
+
+void load(const Code& code) {
+  CUmodule module = nullptr;
+  CUfunction function = nullptr;
+  PEERLANE_CU(cuModuleLoadDataEx, &module, code.bytes.data(), 0, nullptr, nullptr);
+  PEERLANE_CU(cuModuleGetFunction, &function, module, code.symbol.c_str());
+  PEERLANE_CU(cuFuncLoad, function);
+  PEERLANE_CU(cuModuleUnload, module);
 }
 
 Code build(int gpu, const std::string& source, const std::string& entry,

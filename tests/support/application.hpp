@@ -40,10 +40,16 @@ void synchronise(void* stream);
 /// spoiled the capture.
 bool capture(void* stream, const std::function<void()>& action);
 
-enum class Memory { plain, pool, vmm };
+/// `exportable` is VMM memory that other processes can map.
+enum class Memory { plain, pool, vmm, exportable };
 
 /// VMM memory is mappings of 2 MiB in a row, with 2 MiB more reserved but not mapped.
 Handle allocate(const Context& context, Memory kind, std::uint64_t bytes);
+/// Opens pool or VMM memory, of so many bytes, to another GPU.
+void grant(void* memory, std::uint64_t bytes, int gpu);
+// For all of the `exportable` memory of so many bytes: these keep its addresses.
+void unmap(void* memory, std::uint64_t bytes);
+void map_anew(const Context& context, void* memory, std::uint64_t bytes);
 
 struct Code {
   std::string bytes;
@@ -51,6 +57,9 @@ struct Code {
 };
 Code build(int gpu, const std::string& source, const std::string& entry,
            const std::string& target = "");
+
+/// Loads it as a module, and unloads that.
+void load(const Code& code);
 
 bool has_function(void* module, const std::string& symbol);
 

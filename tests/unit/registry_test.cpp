@@ -32,7 +32,7 @@ struct RegisteredPool {
 TEST_CASE_FIXTURE(RegisteredPool, "a pool's slab is in the registry until it is freed") {
   const Registration range = range_of_new_block();
   REQUIRE(range.id != 0);
-  CHECK(range.is_exportable);
+  CHECK(range.sharing == pl::backend::Sharing::descriptors);
   CHECK(registry->segment_of(range)->extent() == range.extent);
   CHECK(registry->find({block, range.extent.end + 1}).id == 0);
   free_block();

@@ -19,7 +19,6 @@ sys.path.insert(0, str(Path(__file__).parent.parent / "examples/torch"))
 import transformer
 
 ROUNDS = 3
-NOTHING = "Gloo, moving nothing"
 # What the schedule calls for each exchange. It waits for all that this returns.
 Exchange = Callable[[list[dist.P2POp]], list[Any]]
 plainly: Exchange = dist.batch_isend_irecv
@@ -55,17 +54,6 @@ def through_pinned_memory(gloo: Any, operations: list[dist.P2POp]) -> list[Any]:
     return [SimpleNamespace(wait=wait)]
 
 
-def and_on_the_host(operations: list[dist.P2POp]) -> list[Any]:
-    return [*plainly(operations), SimpleNamespace(wait=drain)]
-
-
-def moving_nothing(gloo: Any, operations: list[dist.P2POp]) -> list[Any]:
-    """The ranks only meet, once what they would send is ready: the cost of waiting on the host."""
-    if any(each.op is dist.isend for each in operations):
-        drain()
-    return over(gloo, operations, [torch.empty(0) for _ in operations])
-
-
 def steps(group: Any, exchange: Exchange, options: Any, on: torch.device) -> Iterator[Any]:
     """Trains from the start, and gives each step's seconds and, on the last rank, its loss."""
     rank = dist.get_rank()
@@ -95,16 +83,12 @@ def main() -> None:
     gloo = dist.new_group(backend="gloo")
     # A stage first sends its shapes over its own group, in tensors on its device. So on a GPU that
     # group cannot be Gloo's.
-    ways: dict[str, tuple[Any, Exchange]] = {
-        "peerlane": (None, plainly),
-        NOTHING: (None, functools.partial(moving_nothing, gloo)),
-    }
+    ways: dict[str, tuple[Any, Exchange]] = {"peerlane": (None, plainly)}
     if device.type == "cuda":
         nccl = dist.new_group(backend="nccl")
         name = "NCCL on sockets" if "NCCL_HOSTID" in os.environ else "NCCL"
         ways["Gloo, through pinned memory"] = None, functools.partial(through_pinned_memory, gloo)
         ways[name] = nccl, plainly
-        ways[f"{name}, waited for on the host"] = nccl, and_on_the_host
     else:
         ways["Gloo"] = gloo, plainly
     results: dict[str, list[list[Any]]] = {name: [] for name in ways}
@@ -119,8 +103,7 @@ def main() -> None:
     for name, runs in results.items():
         median = statistics.median(seconds for run in runs for seconds, _ in run[1:])
         print(f"{name:40} {median * 1e3:7.2f} ms a step", flush=True)
-        if name != NOTHING:
-            transformer.check([loss for _, loss in runs[-1]], options, device)
+        transformer.check([loss for _, loss in runs[-1]], options, device)
 
 
 if __name__ == "__main__":

@@ -4,6 +4,7 @@
 #include <boost/container/static_vector.hpp>
 
 #include "transfer/peer/peer.hpp"
+#include "transfer/transports/stage.hpp"
 
 namespace peerlane::transfer {
 namespace {
@@ -46,7 +47,9 @@ net::Done Connection::guarded(net::Done step) {
 net::Done Connection::tracked(const PeerTransferPtr& half, std::function<void()> then) {
   ++half->copies_under_way;
   return [self = shared_from_this(), half, then = std::move(then)](const Failure& failure) {
-    const Peer::Lock lock(*self->peer_);
+    const Peer::Lock lock(*self->peer_, Poller::is_this_thread() ? Peer::Lock::reports_here
+                                                                 : Peer::Lock::reports_later);
+    if (half->session == nullptr && !half->outcome) half->outcome = failure;
     if (--half->copies_under_way == 0 && half->session == nullptr)
       self->session.ended.push_back(half);
     self->carry_out([&] {
@@ -57,11 +60,12 @@ net::Done Connection::tracked(const PeerTransferPtr& half, std::function<void()>
 }
 
 void Connection::start(const Resumption& other) {
+  for (const auto& transport : transports_) transport->greet();
   session.connect(other, terms.token, has_channel());
   read_frame(control());
   if (channel_)
-    context.poller->add(channel_->rings(),
-                        [self = shared_from_this()](bool woken) { return self->serve(woken); });
+    context.poller.add(channel_->rings(),
+                       [self = shared_from_this()](bool woken) { return self->serve(woken); });
   beat();
   flush();
 }
@@ -87,7 +91,7 @@ void Connection::add_data_socket(net::SocketPtr socket, const net::Done& on_aban
 
 void Connection::close() {
   if (std::exchange(ended_, true)) return;
-  if (channel_) context.poller->remove(channel_->rings());
+  if (channel_) context.poller.remove(channel_->rings());
   for (const auto& transport : transports_) transport->close();
   for (const Line& line : lines_) line.socket->close();
   for (const Line& line : joining_) line.socket->close();
@@ -103,22 +107,86 @@ void Connection::fail_soon(const Failure& cause, std::uint64_t avoided) {
   });
 }
 
-ChannelPoller::Served Connection::serve(bool woken) {
+Poller::Served Connection::serve(bool woken) {
   const Peer::Lock lock(*peer_, Peer::Lock::reports_here);
   carry_out([&] { read_channel(); });
   return {!woken || channel_->rings().socket().drain(), session.under_way()};
 }
 
 void Connection::tend() {
-  channel_->rings().tend();
-  if (channel_->rings().has_news()) serve(false);
+  if (!channel_) return;
+  if (session.under_way() >= Poller::flood) channel_->rings().tend();
+  if (channel_->rings().has_news()) carry_out([&] { read_channel(); });
+}
+
+bool Connection::locked(bool is_fresh, const std::function<void()>& look) {
+  const Peer::Lock lock(*peer_, Peer::Lock::reports_here);
+  if (is_fresh) tend();
+  if (!ended_) look();
+  return !ended_;
+}
+
+// A peer that runs answers within microseconds. One that is paused must not hold each call up.
+bool Connection::gives_up(std::chrono::nanoseconds waited) {
+  return is_slow_ |= waited > std::chrono::milliseconds(250);
+}
+
+bool Connection::await(const std::function<bool()>& look) {
+  bool has_all = false;
+  bool must_end = false;
+  std::chrono::nanoseconds waited{};
+  for (Spinner spinner; !has_all && !must_end; waited = spinner.pause()) {
+    if (!locked(true, [&] { must_end = !(has_all = look()) && gives_up(waited); })) break;
+  }
+  return has_all;
+}
+
+void Connection::prepare(PeerTransfer& half) {
+  for (const auto& transport : transports_) {
+    if ((!half.insisted || half.insisted == transport->route()) && transport->prepare(half)) return;
+  }
+}
+
+bool Connection::commit(const PeerTransferPtr& half) {
+  // A probe may lie behind work of the application's that waits for this very call.
+  constexpr std::chrono::seconds max_own_work{5};
+  std::chrono::nanoseconds waited{};
+  std::chrono::nanoseconds at_work_until{};
+  Transport::Rest rest;
+  for (Spinner spinner;; waited = spinner.pause()) {
+    {
+      const Peer::Lock lock(*peer_, Peer::Lock::reports_here);
+      if (waited == waited.zero()) flush();
+      tend();
+      if (rest.is_at_work) at_work_until = waited;
+      const bool must_end = gives_up(waited - at_work_until) || waited > max_own_work ||
+                            (waited > waited.zero() && Clock::now() >= half->deadline);
+      rest = {};
+      if (half->session != nullptr && !ended_) {
+        carry_out([&] {
+          for (auto each = transports_.begin(); each != transports_.end() && rest.is_done; ++each)
+            rest = (*each)->commit(half, must_end);
+          if (rest.is_done) reserve_for_stage(*this, *half);
+        });
+      }
+      half->is_in_call = !rest.is_done;
+      if (rest.is_done) return !ended_ && session.outbox.empty();
+    }
+    if (rest.job) rest.job();
+  }
+}
+
+void Connection::trim() {
+  carry_out([&] {
+    for (const auto& transport : transports_) transport->trim();
+  });
 }
 
 void Connection::beat() {
   if (control_frames().empty()) control_frames() = Frame{}.text();
   owes_heartbeats_ = true;
   // A nudge is lost if the kernel refuses it, and no second one would come.
-  if (channel_ && channel_->rings().has_news()) context.poller->wake();
+  if (channel_ && channel_->rings().has_news()) context.poller.wake();
   context.network->after(terms.beat, [weak = weak_from_this()] {
     const auto self = weak.lock();
     if (!self) return;
@@ -162,13 +230,22 @@ void Connection::flush() {
 void Connection::advance() {
   assert(HotLocks::holds(HotLock::peer) && !HotLocks::holds(HotLock::scheduler));
   if (ended_) return;
+  for (const PeerTransferPtr& send : std::exchange(session.unstaged, {})) {
+    if (send->session != nullptr) fill_stage(*this, send);
+  }
+  for (const PeerTransferPtr& half : session.paired) {
+    for (const auto& transport : transports_) {
+      if (half->session != nullptr) transport->take_paired(half);
+    }
+  }
+  session.paired.clear();
   while (!session.undecided.empty()) {
     for (const PeerTransferPtr& receive : std::exchange(session.undecided, {})) {
       if (receive->session != nullptr) choose(receive, transports_.begin(), {});
     }
   }
   for (PeerTransferPtr& send : std::exchange(session.cleared, {})) {
-    if (send->session == nullptr) continue;
+    if (send->session == nullptr || !send->choice) continue;
     Transport& transport = **transport_of(send->choice->route);
     transport.start(std::move(send));
   }
@@ -258,6 +335,7 @@ void Connection::read_channel() {
 }
 
 void Connection::handle(const Frame& frame, std::string_view body) {
+  is_slow_ = false;
   end_silence();
   if (session.handle(frame, body)) return;
   require_frame(frame.type >= Frame::first_optional ||

@@ -4,9 +4,9 @@
 #include <list>
 #include <vector>
 
-#include "transfer/peer/channel_poller.hpp"
 #include "transfer/peer/frame_channel.hpp"
 #include "transfer/peer/liveness.hpp"
+#include "transfer/peer/poller.hpp"
 #include "transfer/peer/transport.hpp"
 
 namespace peerlane::transfer {
@@ -46,13 +46,19 @@ class Connection final : public Link, public std::enable_shared_from_this<Connec
   /// The fastest that it has.
   [[nodiscard]] Route route() const noexcept;
   Liveness& liveness() noexcept { return liveness_; }
-  /// Under no lock: takes the channel's news in the poller's place.
-  void tend();
+  // Under no lock: the two parts of a half's call, as `Transport` has them.
+  void prepare(PeerTransfer& half);
+  /// False if frames are left unsent.
+  bool commit(const PeerTransferPtr& half);
+  void trim();
   /// Closes the sockets, without an event.
   void close();
 
   net::Done guarded(net::Done step) override;
   net::Done tracked(const PeerTransferPtr& half, std::function<void()> then) override;
+  std::shared_ptr<void> keep() override { return shared_from_this(); }
+  bool locked(bool is_fresh, const std::function<void()>& look) override;
+  bool await(const std::function<bool()>& look) override;
   void decline(Route by, const PeerTransferPtr& receive, RouteReason reason) override;
   void fail_soon(const Failure& cause, std::uint64_t avoided) override;
   void open_data_sockets() override {
@@ -61,8 +67,8 @@ class Connection final : public Link, public std::enable_shared_from_this<Connec
   void send_bulk(const Frame& frame, std::shared_ptr<std::byte> memory, bool on_control,
                  std::function<void()> written) override;
   [[nodiscard]] const net::Url& remote() const override { return lines_.front().socket->remote(); }
-  [[nodiscard]] net::SideSocket* side_socket() const noexcept override {
-    return channel_ ? &channel_->rings().socket() : nullptr;
+  [[nodiscard]] net::Channel* channel() const noexcept override {
+    return channel_ ? &channel_->rings() : nullptr;
   }
 
  private:
@@ -86,8 +92,12 @@ class Connection final : public Link, public std::enable_shared_from_this<Connec
   /// Runs `step`, unless it has ended, and flushes. What either throws ends it.
   template <class Step>
   void carry_out(Step step);
-  ChannelPoller::Served serve(bool woken);
+  Poller::Served serve(bool woken);
   void advance();
+  /// Takes the channel's news in the poller's place.
+  void tend();
+  /// Whether a call that has `waited` for the peer's answer should go on without it.
+  bool gives_up(std::chrono::nanoseconds waited);
   TransportList::iterator transport_of(Route wanted);
   /// Offers it to the transports from `first` on.
   void choose(const PeerTransferPtr& receive, TransportList::iterator first,
@@ -116,6 +126,7 @@ class Connection final : public Link, public std::enable_shared_from_this<Connec
   Liveness liveness_{terms.beat, terms.silence};
   bool ended_ = false;
   bool owes_heartbeats_ = false;
+  bool is_slow_ = false;  ///< A call has given up, and no frame has come since.
 
   std::string beside_channel_;  ///< Heartbeats and small bodies, while that has the other frames.
   std::vector<std::function<void()>> when_written_;  ///< For the bodies among `control_frames`.

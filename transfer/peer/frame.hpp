@@ -35,7 +35,7 @@ struct Frame {
     waiting,
     set,
     // Only where both ends have agreed on `ipc`, and then `ucx`.
-    source,
+    place,
     ask,
     give,
     release,
@@ -47,7 +47,15 @@ struct Frame {
     ucx_data,
     // On every connection again.
     ask_turns,
-    turns
+    turns,
+    // Only with `ipc` again.
+    devices,
+    posted,
+    unposted,
+    state,
+    pushed,
+    unable,
+    closed
   };
   enum class Ask : std::uint8_t { device, segment, layout, relay };
   /// What `propose` offers, and `accept` takes of that.
@@ -76,7 +84,11 @@ struct Frame {
   std::uint8_t kind = 0;   ///< By the type. Of a route, it is one more than the `Route`; or 0.
   bool only_if_awaited : 1 = false;
   bool relayed : 1 = false;
-  std::uint8_t unused : 6 = 0;
+  bool pushes : 1 = false;  ///< The sender is the one that maps the other's memory.
+  bool staged : 1 = false;
+  bool is_late : 1 = false;
+  bool transient : 1 = false;
+  std::uint8_t unused : 2 = 0;
   std::uint32_t length = 0;  ///< Of the body that follows.
   std::uint64_t serial = 0;  ///< The sender's number for a transfer or a message.
   std::uint64_t first = 0;
@@ -123,9 +135,9 @@ inline void Frame::check_length() const {
       case Type::offer: max = Manifest::max_encoded_bytes; break;
       case Type::message: max = longest_message; break;
       case Type::give: max = longest_layout; break;
+      case Type::devices:
       case Type::ucx_address: max = 64 << 10; break;
-      case Type::source:
-      case Type::ask:
+      case Type::place:
       case Type::relayed:
       case Type::drained: max = longest_name; break;
       default: break;

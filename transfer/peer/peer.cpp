@@ -21,8 +21,16 @@ Peer::Lock::~Lock() {
     quiet.swap(peer_.session.ended);
     // One whose copies are under way comes again with the last of them.
     std::erase_if(quiet, [](const PeerTransferPtr& half) {
-      half->copies_under_way > 0 ? half->server->drop_abandoned() : half->transport_state.reset();
-      return half->copies_under_way > 0;
+      half->seats.clear();
+      if (half->transport_state) half->transport_state->stop(half);
+      if (half->copies_under_way > 0) {
+        if (half->is_over) half->server->drop_abandoned();
+        return true;
+      }
+      half->transport_state.reset();
+      half->stage = {};
+      half->segments.clear();
+      return false;
     });
     context.unreported += quiet.size();
     if (reporting_ == reports_later && !quiet.empty())
@@ -43,6 +51,7 @@ void Peer::offer(const PeerTransferPtr& half, const Failure& refusal) {
   const Lock lock(*this);
   if (connector.is_closed()) raise_unknown_peer(name());
   session.offer(half, refusal);
+  half->carrier = weak_from_this();
   // A message to this runtime arrives in its call, so nothing can stop it on its way.
   if (name().empty()) flush_locked();
   if (!half->awaits_lost_peer) connector.await_return();
@@ -50,7 +59,31 @@ void Peer::offer(const PeerTransferPtr& half, const Failure& refusal) {
 
 void Peer::ready(PeerTransfer& half) {
   const Lock lock(*this);
-  if (half.session != nullptr && !half.is_message) session.ready(half);
+  if (half.session != nullptr && !half.is_message) session.open_gate(half);
+}
+
+void Peer::hold_back(PeerTransfer& half) {
+  const Lock lock(*this);
+  if (half.session != nullptr && !half.is_ready) session.hold_back(half);
+}
+
+std::shared_ptr<Connection> Peer::prepare(PeerTransfer& half) {
+  std::shared_ptr<Connection> connection;
+  {
+    const Lock lock(*this);
+    connection = connector.connection();
+  }
+  connection ? connection->prepare(half) : context.transports.prepare_unconnected(half);
+  return connection;
+}
+
+void Peer::commit(const PeerTransferPtr& half, const std::shared_ptr<Connection>& prepared) {
+  if (!prepared || !prepared->commit(half)) {
+    const Lock lock(*this);
+    half->is_in_call = false;
+    flush_locked();
+  }
+  if (half->server->has_steps()) half->server->steps->queue();
 }
 
 bool Peer::abort(PeerTransfer& half, const Failure& cause) {
@@ -113,15 +146,9 @@ PeerInfo Peer::info() {
   return info;
 }
 
-void Peer::flush(bool helps) {
-  std::shared_ptr<Connection> flooded;
-  {
-    const Lock lock(*this);
-    flush_locked();
-    if (helps && ++calls_ % 8 == 0 && session.under_way() >= ChannelPoller::flood)
-      flooded = connector.connection();
-  }
-  if (flooded && flooded->has_channel()) flooded->tend();
+void Peer::flush(Lock::Reporting reporting) {
+  const Lock lock(*this, reporting);
+  flush_locked();
 }
 
 void Peer::flush_locked() {

@@ -38,7 +38,9 @@ class Peer : public std::enable_shared_from_this<Peer> {
   // These may be called under the scheduler's lock, and so send nothing: `flush` must follow.
   /// As `Session::offer`. Throws `not_found` if the peer has been removed.
   void offer(const PeerTransferPtr& half, const Failure& refusal);
+  /// Its last gate has opened.
   void ready(PeerTransfer& half);
+  void hold_back(PeerTransfer& half);
   /// False if it is over already.
   bool abort(PeerTransfer& half, const Failure& cause);
   /// As `Session::wind_up`, but a silent peer is not waited for. Returns when to give up on it.
@@ -53,9 +55,12 @@ class Peer : public std::enable_shared_from_this<Peer> {
   Failure loss_behind(std::chrono::nanoseconds waited);
   PeerInfo info();
 
-  /// Sends what the session has to say. After a call, `helps`: in a flood the caller reads the
-  /// answers now and then, so that its halves never leave its cache.
-  void flush(bool helps = false);
+  /// Sends what the session has to say.
+  void flush(Lock::Reporting reporting = Lock::reports_later);
+  /// Begins the call of a half. Returns the connection that has prepared it, if there is one.
+  std::shared_ptr<Connection> prepare(PeerTransfer& half);
+  /// Ends the call of a half that has been offered.
+  void commit(const PeerTransferPtr& half, const std::shared_ptr<Connection>& prepared);
   void forget(std::uint64_t id);
   /// As `Receives::put_back`.
   void put_back(std::uint64_t id, std::string_view bytes);
@@ -69,7 +74,6 @@ class Peer : public std::enable_shared_from_this<Peer> {
   void flush_locked();
 
   SpinMutex mutex_;
-  unsigned calls_ = 0;
 };
 
 using PeerPtr = std::shared_ptr<Peer>;

@@ -31,16 +31,16 @@ void check_name(std::string_view name) {
         name.size(), Frame::longest_name);
 }
 
-PeerContext::PeerContext(const RuntimeOptions& options,
-                         const std::shared_ptr<backend::Context>& pinner)
+PeerContext::PeerContext(const RuntimeOptions& options, std::span<const device::Site> sites,
+                         Worker& callback_thread)
     : own(introduction_of(options)),
       credentials(options.secret, options.tls.has_value()),
       limits(options.limits),
-      transports(options, pinner) {}
+      transports(options, sites, callback_thread),
+      poller(sites) {}
 
 void PeerContext::expect_channel() {
-  const std::lock_guard lock(starting_);
-  if (!poller) poller = std::make_unique<ChannelPoller>();
+  poller.start();
   transports.expect_channel();
 }
 
@@ -64,8 +64,8 @@ void PeerContext::report_due() {
 
 // In this order, what each has kept goes to those after it.
 void PeerContext::stop() {
-  network->stop();
-  if (poller) poller->stop();
+  if (network) network->stop();
+  poller.stop();
   transports.stop();
   report_due();
   network.reset();

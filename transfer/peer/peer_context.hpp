@@ -9,18 +9,19 @@
 #include <span>
 #include <vector>
 
-#include "transfer/peer/channel_poller.hpp"
 #include "transfer/peer/pending_connection.hpp"
+#include "transfer/peer/poller.hpp"
 #include "transfer/transports/transports.hpp"
 
 namespace peerlane::transfer {
 
 /// What all of a runtime's peers share. Thread-safe.
 struct PeerContext {
-  /// `pinner` is a GPU's context, if the runtime has one. Throws for options that cannot be.
-  PeerContext(const RuntimeOptions& options, const std::shared_ptr<backend::Context>& pinner);
+  /// `sites` are those of its devices. Throws for options that cannot be.
+  PeerContext(const RuntimeOptions& options, std::span<const device::Site> sites,
+              Worker& callback_thread);
 
-  /// Starts what a connection through shared memory needs. `poller` is set from then on.
+  /// Starts what a connection through shared memory needs.
   void expect_channel();
 
   /// Gives halves that nothing touches any more to `on_ended`: on this thread, which holds no lock,
@@ -37,7 +38,7 @@ struct PeerContext {
   /// Takes each half once, under no lock.
   std::function<void(std::span<const PeerTransferPtr>)> on_ended;
   std::atomic<std::uint64_t> unreported{0};
-  std::unique_ptr<ChannelPoller> poller;
+  Poller poller;
   std::unique_ptr<net::Network> network;  ///< Set before there is a peer.
 
  private:
@@ -45,7 +46,6 @@ struct PeerContext {
 
   SpinMutex mutex_;
   std::vector<PeerTransferPtr> due_;
-  std::mutex starting_;
 };
 
 /// Throws `invalid_argument` unless a runtime or a peer can have it.

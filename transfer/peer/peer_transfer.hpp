@@ -11,16 +11,33 @@
 
 namespace peerlane::transfer {
 
+class Peer;
 class Session;
+struct PeerTransfer;
 
-/// Where a ready send's bytes lie, as its receiver is told. The wire has these numbers.
-struct Source {
-  enum class Kind : std::uint8_t { hidden, segment, layout };
+/// Where a half's bytes lie, as its partner is told. The wire has these numbers.
+struct Place {
+  enum class Kind : std::uint8_t { hidden, segment, layout, relay };
+  /// What keeps the half from being ready.
+  enum class State : std::uint8_t { behind_stream, ready, held_back };
 
   Kind kind = Kind::hidden;
   std::uint8_t device = 0;
+  bool is_staged = false;
+  State state = State::behind_stream;
   std::uint64_t id = 0;      ///< Of the segment or the layout.
   std::uint64_t offset = 0;  ///< Within it.
+};
+
+/// Memory that stands in for all of a half's view, so that its partner can finish without it.
+struct Stage {
+  explicit operator bool() const noexcept { return memory != nullptr; }
+
+  std::shared_ptr<std::byte> memory;
+  bool on_device = false;  ///< Else it is pinned.
+  bool has_begun = false;  ///< Of a send: its copies have been submitted.
+  /// For each piece. Of a send, 1 once it is filled; of a receive, the chunks that have come.
+  std::vector<std::uint32_t> progress{};
 };
 
 /// What a transport keeps with a transfer, for as long as anything touches it.
@@ -29,15 +46,27 @@ struct TransportState {
   TransportState(const TransportState&) = delete;
   TransportState& operator=(const TransportState&) = delete;
   virtual ~TransportState() = default;
+
+  /// The half is over. If the peer may still be writing to it, this must count that among its
+  /// `copies_under_way`.
+  virtual void stop(const std::shared_ptr<PeerTransfer>& /*half*/) {}
 };
 
 /// This runtime's half of a transfer or a message with a peer. Its creator fills in the first group
 /// of members, and a peer's lock guards the rest until it has ended.
 struct PeerTransfer : Half, std::enable_shared_from_this<PeerTransfer> {
+  /// Gives one of its copies to its device, on a seat if it has one. `group` is as for
+  /// `Steps::reserve`.
+  void submit(device::Move move, const void* group = nullptr);
+  /// Within its call: makes sure of seats for so many copies, unless it is held back.
+  void reserve_seats(std::uint64_t copies, const void* group = nullptr);
+
+  void set_partners_state(Place::State state);
+
   /// Of a copy between its view and memory of its device.
   [[nodiscard]] backend::Ends ends() const {
     const backend::Context* const device = &server->context();
-    const backend::Context* const own = reach == backend::Reach::host ? nullptr : device;
+    const backend::Context* const own = reach.is_pinned ? nullptr : device;
     return side == Side::send ? backend::Ends{device, own} : backend::Ends{own, device};
   }
 
@@ -48,12 +77,20 @@ struct PeerTransfer : Half, std::enable_shared_from_this<PeerTransfer> {
   bool awaits_lost_peer = false;  ///< As its `Timeout` says.
   std::string message;
   device::DeviceServer* server = nullptr;
-  /// Of a send: the ranges that hold its view, by address. Empty unless a peer can map them all.
-  memory::Registrations segments;
-  void* owner = nullptr;  ///< For `PeerContext::on_ended`.
+  std::shared_ptr<device::StepTable> table;  ///< Of its view.
+  void* owner = nullptr;                     ///< For `PeerContext::on_ended`.
+  /// Finds the ranges that hold its view, by address; none unless a peer can map them all. It may
+  /// call the driver, and only its call uses it.
+  std::function<memory::Registrations()> find_segments;
 
-  Session* session = nullptr;        ///< Null once it is over.
-  std::atomic<bool> is_over{false};  ///< The same, for any thread.
+  // For any thread.
+  /// It is ready once these have opened: the graph's, and that of the caller's stream.
+  std::atomic<unsigned> gates{1};
+  std::atomic<bool> is_over{false};      ///< It has failed, so its copies are of no use.
+  std::atomic<std::uint64_t> waiter{0};  ///< The last that a stream waits for it by.
+  std::weak_ptr<Peer> carrier;           ///< Set before the graph's gate opens.
+
+  Session* session = nullptr;  ///< Null once it is over.
   std::uint64_t serial = 0;
   bool is_ready = false;  ///< All the work before it has finished.
   bool is_paired = false;
@@ -67,7 +104,18 @@ struct PeerTransfer : Half, std::enable_shared_from_this<PeerTransfer> {
   Time paired_at;
   std::uint64_t incarnation = 0;  ///< The peer's, once paired.
 
-  Source source;
+  /// The call that posts it has not returned, and will still queue what steps it needs.
+  bool is_in_call = true;
+  bool expects_partner = false;  ///< Its call has found its partner waiting.
+  bool pushes = false;           ///< The sender is the one that maps the other's memory.
+  std::uint64_t posting =
+      0;  ///< The number under which the receive's place was told; a send guesses it.
+  std::uint64_t grant = 0;  ///< Of a push: its claim, as the wire has it.
+  Place place;
+  Place partners_place;
+  memory::Registrations segments;  ///< Of `place`.
+  Stage stage;
+  boost::container::small_vector<device::Steps::Seat, 1> seats;
   std::unique_ptr<TransportState> transport_state;
 
   std::uint64_t chunks = 0;   ///< That have been started; or of a receive, landed.

@@ -240,10 +240,17 @@ void Peers::add_to(Stats& stats) {
   });
 }
 
+void Peers::trim() {
+  for_each([](const Peer& peer, std::uint64_t) {
+    if (peer.connector.connection()) peer.connector.connection()->trim();
+  });
+  context_.transports.trim();
+}
+
 // The last frames tell peers how their halves have ended, so they get a moment to leave.
 void Peers::close() {
   using namespace std::chrono_literals;
-  if (const std::lock_guard lock(mutex_); std::exchange(closed_, true) || !context_.network) return;
+  if (const std::lock_guard lock(mutex_); std::exchange(closed_, true)) return;
   for (const Time end = Clock::now() + 200ms; Clock::now() < end;
        std::this_thread::sleep_for(100us)) {
     bool are_flushed = true;

@@ -13,9 +13,9 @@ namespace peerlane::transfer {
 /// no thread before it listens, has a peer or carries a message.
 class Peers {
  public:
-  /// `pinner` is a GPU's context, if the runtime has one. Throws for options that cannot be.
-  Peers(const RuntimeOptions& options, const std::shared_ptr<backend::Context>& pinner)
-      : context_(options, pinner), tls_(options.tls) {}
+  /// `sites` are those of its devices. Throws for options that cannot be.
+  Peers(const RuntimeOptions& options, std::span<const device::Site> sites, Worker& callback_thread)
+      : context_(options, sites, callback_thread), tls_(options.tls) {}
   Peers(const Peers&) = delete;
   Peers& operator=(const Peers&) = delete;
   ~Peers() { close(); }
@@ -49,7 +49,11 @@ class Peers {
   std::vector<WaitingMessages> waiting_messages();
   [[nodiscard]] std::uint64_t refused_logins() const noexcept { return refused_logins_; }
   void add_to(Stats& stats);
-  void trim() noexcept { context_.transports.trim(); }
+  /// Before the steps of a GPU are used.
+  void start_poller() { context_.poller.start(); }
+  void shed_stages() noexcept { context_.transports.shed(); }
+  /// Gives back what is idle. May wait for running kernels.
+  void trim();
 
   /// Once every transfer has ended, and no server holds a callback.
   void close();

@@ -44,14 +44,34 @@ void Receives::offer(const PeerTransferPtr& receive, const Failure& refusal) {
   session_.open(receive);
   if (match.failed_turn) return meet_failed_turn(*receive, match.failed_turn, refusal);
   if (match.partner == nullptr) {
-    if (refusal) abort(*receive, refusal);
-    return;
+    return refusal ? abort(*receive, refusal) : post(*receive);
   }
   if (receive->is_message) return deliver(static_cast<Message&>(*match.partner), *receive);
   auto& offer = static_cast<Offer&>(*match.partner);
   if (!refusal) return pair(offer, *receive);
   refuse(offer, refusal);
   session_.end(*receive, refusal);
+}
+
+void Receives::post(PeerTransfer& receive) {
+  if (receive.place.kind == Place::Kind::hidden || !session_.shares_places() || !is_caught_up())
+    return;
+  receive.posting = ++last_posting_;
+  session_.send_place(receive);
+  session_.send_frame(
+      {.type = Frame::Type::posted, .serial = receive.posting, .first = receive.id});
+}
+
+// Once it is paired, its `ready` says the same.
+void Receives::send_state(const PeerTransfer& receive) {
+  if (receive.posting == 0 || (receive.is_paired && receive.place.state == Place::State::ready))
+    return;
+  session_.send_frame({.type = Frame::Type::state,
+                       .kind = static_cast<std::uint8_t>(receive.place.state),
+                       .pushes = true,
+                       .serial = receive.posting,
+                       .first = receive.id,
+                       .second = receive.serial});
 }
 
 void Receives::meet_failed_turn(PeerTransfer& receive, const Failure& turn,
@@ -61,7 +81,8 @@ void Receives::meet_failed_turn(PeerTransfer& receive, const Failure& turn,
 }
 
 void Receives::ready(PeerTransfer& receive) {
-  if (receive.is_paired && !session_.shares_sources())
+  send_state(receive);
+  if (receive.is_paired && !session_.shares_places())
     session_.undecided.push_back(receive.shared_from_this());
   session_.set_ready(receive);
 }
@@ -158,6 +179,9 @@ void Receives::take_offer(const Frame& frame, std::string_view body) {
   offer.account = peers_account_.get();
   offer.view.range.end = frame.second;
   offer.manifest = std::move(manifest);
+  offer.place = session_.take_place();
+  offer.can_push = frame.pushes;
+  offer.expects_partner = frame.is_late;
   if (frame.kind != 0) offer.insisted = static_cast<Route>(frame.kind - 1);
 
   const auto [partner, failed_turn] = transfers_.take_turn(offer);
@@ -239,20 +263,23 @@ void Receives::list_messages(std::uint64_t space, std::vector<WaitingMessages>& 
   }
 }
 
-void Receives::take_source(const Frame& frame, std::string_view body) {
-  const bool is_source = frame.type == Frame::Type::source;
-  require_frame(is_source == session_.shares_sources() && is_source != body.empty(),
-                "a source out of place");
+void Receives::take_set(const Frame& frame) {
   const auto found = offers_.find(frame.serial);
-  if (found == offers_.end() || found->second->is_set) return;
+  if (found == offers_.end()) return;
   Offer& offer = *found->second;
-  offer.is_set = true;
-  if (is_source)
-    offer.source = {static_cast<Source::Kind>(frame.kind), static_cast<std::uint8_t>(body[0]),
-                    frame.first, frame.second};
+  offer.place.state = Place::State::ready;
   if (!offer.receive) return;
-  offer.receive->source = offer.source;
+  offer.receive->set_partners_state(offer.place.state);
   session_.set_cleared(*offer.receive);
+}
+
+void Receives::take_state(const Frame& frame) {
+  const auto found = offers_.find(frame.serial);
+  if (found == offers_.end()) return;
+  Offer& offer = *found->second;
+  require_frame(offer.place.state != Place::State::ready, "a send that is no longer ready");
+  offer.place.state = Place::State::held_back;
+  if (offer.receive) offer.receive->set_partners_state(offer.place.state);
 }
 
 void Receives::take_held(const Frame& frame) {
@@ -300,24 +327,37 @@ void Receives::pair(Offer& offer, PeerTransfer& receive) {
   offer.receive = receive.shared_from_this();
   receive.serial = offer.serial;
   session_.set_paired(receive);
-  receive.source = offer.source;
-  if (receive.is_ready && !session_.shares_sources()) {
+  receive.partners_place = offer.place;
+  // Each side tells of its half, and then looks for the other's. So if this call has not seen the
+  // send, the send's call has seen this receive.
+  receive.pushes = receive.posting != 0 && offer.can_push &&
+                   receive.insisted.value_or(Route::ipc) == Route::ipc &&
+                   (offer.expects_partner || !receive.is_in_call);
+  if (receive.is_ready && !session_.shares_places()) {
     session_.undecided.push_back(offer.receive);
   } else {
-    session_.send_frame({.type = Frame::Type::paired, .serial = offer.serial});
+    session_.send_frame({.type = Frame::Type::paired,
+                         .pushes = receive.pushes,
+                         .serial = offer.serial,
+                         .first = receive.posting,
+                         .second = receive.posting != 0 ? receive.id : 0});
   }
-  if (offer.is_set) session_.set_cleared(receive);
+  if (offer.place.state == Place::State::ready) session_.set_cleared(receive);
 }
 
-void Receives::go(PeerTransfer& receive, RouteReason why) {
+void Receives::go(PeerTransfer& receive, RouteReason why, std::uint64_t grant) {
   const RouteChoice choice = RouteChoice::of(why);
   if (const Failure refusal = choice.refusal(receive.insisted))
     return session_.abort(receive, refusal);
   session_.set_choice(receive, choice);
-  Frame frame{.type = Frame::Type::ready, .relayed = choice.relayed, .serial = receive.serial};
+  Frame frame{.type = Frame::Type::ready,
+              .relayed = choice.relayed,
+              .pushes = receive.pushes,
+              .serial = receive.serial};
   if (choice.route != Route::tcp) frame.kind = number_of(choice.route);
   if (why > RouteReason::behind_unix) frame.first = static_cast<std::uint64_t>(why);
-  if (choice.route == Route::ipc) frame.second = static_cast<std::uint64_t>(receive.mover);
+  if (choice.route == Route::ipc)
+    frame.second = receive.pushes ? grant : static_cast<std::uint64_t>(receive.mover);
   session_.send_frame(frame);
 }
 
@@ -329,6 +369,11 @@ PeerTransferPtr Receives::receive_of(std::uint64_t serial, Route route) {
   require_frame(receive && receive->choice && receive->choice->route == route,
                 "data that was not asked for");
   return receive;
+}
+
+PeerTransfer* Receives::find(std::uint64_t serial) const {
+  const auto found = offers_.find(serial);
+  return found != offers_.end() ? found->second->receive.get() : nullptr;
 }
 
 void Receives::pulled(PeerTransfer& receive) {

@@ -24,6 +24,7 @@ class Receives {
   void offer(const PeerTransferPtr& receive, const Failure& refusal);
   void ready(PeerTransfer& receive);
   void abort(PeerTransfer& receive, const Failure& cause);
+  void send_state(const PeerTransfer& receive);
   void forget(std::uint64_t id);
   void forget_all();
   /// Makes those bytes the next message of `id`.
@@ -39,8 +40,9 @@ class Receives {
 
   // From its connection.
   /// Gives an `undecided` receive its route, or fails it if another route was insisted on.
-  void go(PeerTransfer& receive, RouteReason why);
-  /// All its bytes are in place, from copies that the sender took.
+  /// For a push, `grant` is its claim.
+  void go(PeerTransfer& receive, RouteReason why, std::uint64_t grant = 0);
+  /// All its bytes are in place or in its stage, from copies that the sender took.
   void landed(PeerTransfer& receive);
   /// The same from the sender's own memory, which that must yet say that it has held.
   void pulled(PeerTransfer& receive);
@@ -48,13 +50,16 @@ class Receives {
   // From the other side. These throw `peer_lost` if that breaks the protocol.
   /// An `offer`, a `message` or a `forget`.
   void take_next(const Frame& frame, std::string_view body);
-  void take_source(const Frame& frame, std::string_view body);
+  void take_set(const Frame& frame);
+  void take_state(const Frame& frame);
   void take_held(const Frame& frame);
   void take_withdrawal(const Frame& frame, std::string_view body);
   /// Tells the peer how many failed turns its sends of that id have here.
   void send_turns(bool is_message, std::uint64_t id);
   /// The receive that a chunk is for, which came by `route`; null if it is over.
   PeerTransferPtr receive_of(std::uint64_t serial, Route route);
+  /// The receive that the offer is paired with, or null.
+  [[nodiscard]] PeerTransfer* find(std::uint64_t serial) const;
 
   [[nodiscard]] std::uint64_t last_offered() const noexcept { return last_offered_; }
   [[nodiscard]] bool is_awaited(const PeerTransfer& receive) const;
@@ -69,8 +74,9 @@ class Receives {
   /// A send of the other side's.
   struct Offer : Half {
     std::uint64_t serial = 0;
-    bool is_set = false;  ///< Its send is ready.
-    Source source;
+    Place place;
+    bool can_push = false;
+    bool expects_partner = false;
     PeerTransferPtr receive;
   };
   /// It counts against its sender for as long as it lasts.
@@ -88,6 +94,7 @@ class Receives {
   Matcher& matcher_for(bool is_message) noexcept { return is_message ? messages_ : transfers_; }
   [[nodiscard]] bool is_caught_up() const noexcept;
   Matcher& line_of_receives() noexcept { return is_caught_up() ? transfers_ : deferred_; }
+  void post(PeerTransfer& receive);
   void drop_failed_turns(std::uint64_t id);
   void catch_up();
   void take_offer(const Frame& frame, std::string_view body);
@@ -104,6 +111,7 @@ class Receives {
   std::uint64_t max_peers_records_ = 0;
   std::uint64_t last_offered_ = 0;
   std::uint64_t last_repeated_ = 0;
+  std::uint64_t last_posting_ = 0;
   /// Ids that were forgotten before the session was `connected`. The peer may still repeat failures
   /// of them.
   boost::unordered_flat_set<std::uint64_t> forgotten_;

@@ -35,7 +35,8 @@ void Sends::offer(const PeerTransferPtr& send, Failure refusal) {
     Unpaired& unpaired = unpaired_[send->id];
     if (unpaired.count > 0 && unpaired.device != send->device_index)
       raise_ambiguous(unpaired.device);
-    unpaired = {send->device_index, unpaired.count + 1};
+    unpaired.device = send->device_index;
+    ++unpaired.count;
   }
   message_bytes_ += send->message.size();
   if (const std::uint64_t limit = session_.limits().message_bytes;
@@ -69,15 +70,18 @@ void Sends::acknowledge(std::uint64_t serial) {
 void Sends::announce(PeerTransfer& send) {
   send.serial = next_serial(type_of(send.is_message), send.id);
   open_[send.serial] = &send;
+  if (!send.is_message) session_.send_place(send);
   const Frame frame{.type = type_of(send.is_message),
                     .kind = send.insisted ? number_of(*send.insisted) : std::uint8_t{0},
                     .only_if_awaited = send.only_if_awaited,
+                    .pushes = send.pushes,
+                    .is_late = send.expects_partner,
                     .serial = send.serial,
                     .first = send.id,
                     .second = send.view.size()};
   send.manifest.is_known() ? session_.send_frame(frame, send.manifest.encoded())
                            : session_.send_frame(frame, send.message);
-  if (send.is_ready) send_ready(send);
+  if (send.place.state != Place::State::behind_stream) send_state(send);
 }
 
 void Sends::announce_failed(const Half& send, bool is_message, const Failure& cause) {
@@ -88,21 +92,41 @@ void Sends::announce_failed(const Half& send, bool is_message, const Failure& ca
 }
 
 void Sends::ready(PeerTransfer& send) {
-  if (!send.is_linked()) send_ready(send);
+  send_state(send);
   session_.set_ready(send);
 }
 
-void Sends::send_ready(const PeerTransfer& send) {
-  if (!session_.shares_sources())
-    return session_.send_frame({.type = Frame::Type::set, .serial = send.serial});
-  Frame frame{.type = Frame::Type::source, .serial = send.serial};
-  if (const Pattern* const pattern = send.view.pattern.get(); !send.segments.empty()) {
-    frame.kind = static_cast<std::uint8_t>(pattern != nullptr ? Source::Kind::layout
-                                                              : Source::Kind::segment);
-    frame.first = pattern != nullptr ? pattern->identity : send.segments[0].id;
-    frame.second = send.view.range.begin - (pattern != nullptr ? 0 : send.segments[0].extent.begin);
+void Sends::send_state(const PeerTransfer& send) {
+  if (send.is_linked()) return;
+  if (send.place.state == Place::State::ready) {
+    session_.send_frame({.type = Frame::Type::set, .serial = send.serial});
+  } else if (session_.shares_places()) {
+    session_.send_frame({.type = Frame::Type::state,
+                         .kind = static_cast<std::uint8_t>(send.place.state),
+                         .serial = send.serial});
   }
-  session_.send_frame(frame, std::string(1, static_cast<char>(send.device_index)));
+}
+
+void Sends::take_state(const Frame& frame) {
+  const auto state = static_cast<Place::State>(frame.kind);
+  if (frame.second == 0) return postings.set_state(frame.first, frame.serial, state);
+  if (PeerTransfer* const send = find(frame.second)) send->set_partners_state(state);
+}
+
+bool Sends::is_awaited(std::uint64_t id) const {
+  const auto found = unpaired_.find(id);
+  if (found == unpaired_.end()) return postings.next(id).has_value();
+  return found->second.guesses == found->second.count &&
+         postings.next(id, found->second.last_guess);
+}
+
+const Place* Sends::guess_partner(PeerTransfer& send) {
+  Unpaired& unpaired = unpaired_.at(send.id);
+  const auto posting = postings.next(send.id, unpaired.last_guess);
+  if (!posting || send.posting != 0 || unpaired.guesses + 1 != unpaired.count) return nullptr;
+  ++unpaired.guesses;
+  send.posting = unpaired.last_guess = posting->number;
+  return &posting->place;
 }
 
 void Sends::abort(PeerTransfer& send, const Failure& cause) {
@@ -168,29 +192,43 @@ void Sends::resume(std::uint64_t last_taken, std::uint64_t peers_failed_turns) {
 
 void Sends::take_answer(const Frame& frame, std::string_view body) {
   acknowledge(frame.serial);
+  const std::optional<Place> place =
+      frame.type == Frame::Type::paired ? postings.take(frame.second, frame.first) : std::nullopt;
   const auto found = open_.find(frame.serial);  // It may have ended on this side meanwhile.
-  if (found == open_.end() || frame.type == Frame::Type::waiting) return;
+  if (found == open_.end()) return;
   PeerTransfer& send = *found->second;
+  if (frame.type == Frame::Type::waiting) {
+    if (send.posting != 0) send.seats.clear();  // Its guess was wrong.
+    return;
+  }
   if (frame.type == Frame::Type::refuse) {
     const Failure cause = session_.failure_in(frame, body);
     if (frame.kind != 0) note_failed_turn(send, send.is_message);
     return end(send, frame.kind != 0 && send.closing ? send.closing : cause);
   }
   if (frame.type == Frame::Type::done) {
-    require_frame(
-        send.is_message || ((send.chunks > 0 || send.is_pulled) && send.copies_under_way == 0),
-        "the end of a transfer that was not sent");
+    require_frame(send.is_message || send.chunks > 0 || send.is_pulled,
+                  "the end of a transfer that was not sent");
     return end(send, {});
   }
   require_frame(!send.is_message && !send.is_cleared, "an answer out of turn");
+  if (!send.is_paired) {
+    require_frame(!frame.pushes || (send.pushes && place), "a push that cannot be made");
+    send.pushes = frame.pushes;
+    if (place) send.partners_place = *place;
+  }
   set_paired(send);
   if (frame.type != Frame::Type::ready) return;
+  require_frame(!frame.pushes || send.pushes, "a push that was not agreed on");
+  send.pushes = frame.pushes;
+  send.grant = frame.second;
   const Route route = frame.kind == 0 ? Route::tcp : static_cast<Route>(frame.kind - 1);
   require_frame(
       route >= Route::tcp && route <= Route::ucx && send.insisted.value_or(route) == route,
       "the route {}", frame.kind);
   session_.set_choice(send, RouteChoice::of(route, frame.relayed, frame.first));
-  if (route == Route::ipc && frame.second <= static_cast<std::uint64_t>(Mover::kernel))
+  if (route == Route::ipc && !send.pushes &&
+      frame.second <= static_cast<std::uint64_t>(Mover::kernel))
     send.mover = static_cast<Mover>(frame.second);
   session_.set_cleared(send);
 }
@@ -206,11 +244,9 @@ void Sends::take_pulled(const Frame& frame) {
   session_.send_frame({.type = Frame::Type::held, .serial = send.serial});
 }
 
-const PeerTransfer* Sends::ready_send(std::uint64_t serial) const {
+PeerTransfer* Sends::find(std::uint64_t serial) const {
   const auto found = open_.find(serial);
-  if (found == open_.end()) return nullptr;
-  require_frame(found->second->is_ready, "an ask about a send that is not ready");
-  return found->second;
+  return found != open_.end() ? found->second : nullptr;
 }
 
 Account& Sends::account_of(std::uint64_t serial) const {
@@ -225,8 +261,10 @@ void Sends::set_paired(PeerTransfer& send) {
 }
 
 void Sends::uncount(const PeerTransfer& send) {
-  if (!send.is_message && !send.is_paired && --unpaired_[send.id].count == 0)
-    unpaired_.erase(send.id);
+  if (send.is_message || send.is_paired) return;
+  const auto found = unpaired_.find(send.id);
+  if (send.posting != 0) --found->second.guesses;
+  if (--found->second.count == 0) unpaired_.erase(found);
 }
 
 void Sends::end(PeerTransfer& send, const Failure& outcome) {

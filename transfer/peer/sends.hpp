@@ -6,7 +6,7 @@
 
 #include "transfer/matcher.hpp"
 #include "transfer/peer/frame.hpp"
-#include "transfer/peer/peer_transfer.hpp"
+#include "transfer/peer/postings.hpp"
 
 namespace peerlane::transfer {
 
@@ -26,6 +26,7 @@ class Sends {
   void offer(const PeerTransferPtr& send, Failure refusal);
   void ready(PeerTransfer& send);
   void abort(PeerTransfer& send, const Failure& cause);
+  void send_state(const PeerTransfer& send);
   void forget(std::uint64_t id);
   void forget_all();
   /// Asks the peer to refuse a send that is `closing`, unless its receive has come.
@@ -40,14 +41,26 @@ class Sends {
   void take_answer(const Frame& frame, std::string_view body);
   void take_pulled(const Frame& frame);
   void take_turns(const Frame& frame);
+  void take_state(const Frame& frame);
   /// Null if it is over.
-  [[nodiscard]] const PeerTransfer* ready_send(std::uint64_t serial) const;
+  [[nodiscard]] PeerTransfer* find(std::uint64_t serial) const;
+
+  /// Whether the next send of `id` is likely to meet a receive that the peer has told of.
+  [[nodiscard]] bool is_awaited(std::uint64_t id) const;
+  /// For the newest send of its id, while the peer has not answered: takes the receive that it is
+  /// likely to meet. Null if there is none, or it cannot tell.
+  const Place* guess_partner(PeerTransfer& send);
+  [[nodiscard]] bool is_answered(const PeerTransfer& send) const noexcept {
+    return send.serial <= last_sent_ - unanswered_.size();
+  }
 
   /// That of a send which is not over.
   [[nodiscard]] Account& account_of(std::uint64_t serial) const;
   [[nodiscard]] std::uint64_t last_sent() const noexcept { return last_sent_; }
   [[nodiscard]] bool awaits_answer() const noexcept { return !unanswered_.empty(); }
   [[nodiscard]] std::uint64_t failed_turns() const noexcept;
+
+  Postings postings;
 
  private:
   struct Unanswered {
@@ -59,6 +72,8 @@ class Sends {
   struct Unpaired {
     std::size_t device = 0;
     std::uint64_t count = 0;
+    std::uint64_t guesses = 0;     ///< Those that have taken a posting.
+    std::uint64_t last_guess = 0;  ///< Its number.
   };
   /// Whether it is of messages, and the id.
   using Key = std::pair<bool, std::uint64_t>;
@@ -74,7 +89,6 @@ class Sends {
   void acknowledge(std::uint64_t serial);
   void announce(PeerTransfer& send);
   void announce_failed(const Half& send, bool is_message, const Failure& cause);
-  void send_ready(const PeerTransfer& send);
   void set_paired(PeerTransfer& send);
   void uncount(const PeerTransfer& send);
   void end(PeerTransfer& send, const Failure& outcome);

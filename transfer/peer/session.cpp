@@ -62,7 +62,32 @@ void Session::offer(const PeerTransferPtr& half, const Failure& refusal) {
   half->side == Side::send ? sends.offer(half, refusal) : receives.offer(half, refusal);
 }
 
+// A peer reads a stage on the device as a whole, and gets a pinned one piece by piece.
+void Session::open_gate(PeerTransfer& half) {
+  const bool fills_stage = half.side == Side::send && half.stage;
+  if (fills_stage) unstaged.push_back(half.shared_from_this());
+  if (!fills_stage || !half.stage.on_device) ready(half);
+}
+
+void Session::hold_back(PeerTransfer& half) {
+  half.place.state = Place::State::held_back;
+  half.side == Side::send ? sends.send_state(half) : receives.send_state(half);
+}
+
+void Session::send_place(const PeerTransfer& half) {
+  if (!shares_places_) return;
+  const Place& place = half.place;
+  const auto device = static_cast<char>(half.device_index);
+  send_frame({.type = Frame::Type::place,
+              .kind = static_cast<std::uint8_t>(place.kind),
+              .staged = place.is_staged,
+              .first = place.id,
+              .second = place.offset},
+             {&device, 1});
+}
+
 void Session::ready(PeerTransfer& half) {
+  half.place.state = Place::State::ready;
   half.side == Side::send ? sends.ready(half) : receives.ready(half);
 }
 
@@ -104,7 +129,7 @@ Resumption Session::resumption() const {
 
 // A connection may end after only one side has taken it up. The other then lacks the session
 // without having restarted, and has taken nothing of it: so all is said again from the start.
-void Session::connect(const Resumption& other, std::uint64_t token, bool shares_sources) {
+void Session::connect(const Resumption& other, std::uint64_t token, bool shares_places) {
   const bool resumes = id_ != 0 && other.session == id_;
   if (!resumes && is_confirmed_) {
     sends.restart();
@@ -114,7 +139,7 @@ void Session::connect(const Resumption& other, std::uint64_t token, bool shares_
   if (!resumes) id_ = token;
   is_confirmed_ = resumes;
   state_ = State::resuming;
-  shares_sources_ = shares_sources;
+  shares_places_ = shares_places;
   receives.resume(resumes || other.session == 0 ? other.last_sent : 0, other.pending_operations);
   sends.resume(resumes ? other.last_offered : 0, other.failed_turns);
 }
@@ -122,8 +147,11 @@ void Session::connect(const Resumption& other, std::uint64_t token, bool shares_
 void Session::disconnect(const Failure& cause) {
   abort_all(cause);
   receives.lose(cause);
+  sends.postings.clear();
   state_ = State::disconnected;
   outbox = std::string();
+  unstaged.clear();
+  paired.clear();
   cleared.clear();
   undecided.clear();
 }
@@ -141,8 +169,22 @@ bool Session::handle(const Frame& frame, std::string_view body) {
     case Type::done:
     case Type::refuse: sends.take_answer(frame, body); break;
     case Type::withdraw: receives.take_withdrawal(frame, body); break;
-    case Type::set:
-    case Type::source: receives.take_source(frame, body); break;
+    case Type::set: receives.take_set(frame); break;
+    case Type::place:
+      require_frame(shares_places_ && body.size() == 1, "a place out of place");
+      next_place_ = {static_cast<Place::Kind>(frame.kind),
+                     static_cast<std::uint8_t>(body[0]),
+                     frame.staged,
+                     {},
+                     frame.first,
+                     frame.second};
+      break;
+    case Type::posted:
+      require_frame(shares_places_, "a `posted` out of place");
+      sends.postings.add(frame.first, frame.serial, take_place());
+      break;
+    case Type::unposted: sends.postings.take(frame.first, frame.serial); break;
+    case Type::state: frame.pushes ? sends.take_state(frame) : receives.take_state(frame); break;
     case Type::pulled: sends.take_pulled(frame); break;
     case Type::held: receives.take_held(frame); break;
     case Type::ask_turns: receives.send_turns(frame.kind != 0, frame.first); break;
@@ -157,7 +199,8 @@ void Session::open(const PeerTransferPtr& half) {
   open_.insert(half);
 }
 
-void Session::set_paired(PeerTransfer& half) const {
+void Session::set_paired(PeerTransfer& half) {
+  if (shares_places_) paired.push_back(half.shared_from_this());
   half.is_paired = true;
   half.paired_at = Clock::now();
   half.incarnation = incarnation_;
@@ -182,16 +225,24 @@ void Session::set_cleared(PeerTransfer& half) {
   if (!std::exchange(half.is_cleared, true) && drains(half)) begin(half);
 }
 
+void Session::unset_cleared(PeerTransfer& half) {
+  if (drains(half)) --draining_;
+  half.is_cleared = false;
+  half.choice.reset();
+}
+
 void Session::begin(PeerTransfer& half) {
   ++draining_;
   if (half.side == Side::send) cleared.push_back(half.shared_from_this());
-  if (half.side == Side::receive && shares_sources_) undecided.push_back(half.shared_from_this());
+  if (half.side == Side::receive && shares_places_) undecided.push_back(half.shared_from_this());
 }
 
 void Session::end(PeerTransfer& half, const Failure& outcome) {
   if (drains(half)) --draining_;
   half.session = nullptr;
-  half.is_over.store(true, std::memory_order_relaxed);
+  half.is_over.store(outcome != nullptr, std::memory_order_relaxed);
+  if (half.side == Side::receive && half.posting != 0 && !half.is_paired)
+    send_frame({.type = Frame::Type::unposted, .serial = half.posting, .first = half.id});
   half.outcome = outcome;
   open_.erase(ended.emplace_back(half.shared_from_this()));
 }

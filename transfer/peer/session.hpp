@@ -36,7 +36,12 @@ class Session {
   // From this side.
   /// Takes the half's turn; with a `refusal`, only that. Throws, and takes none, as `Matcher` does.
   void offer(const PeerTransferPtr& half, const Failure& refusal);
+  /// All the work before it has finished.
+  void open_gate(PeerTransfer& half);
+  /// And a send's bytes are in its place.
   void ready(PeerTransfer& half);
+  /// More than the caller's stream holds it back.
+  void hold_back(PeerTransfer& half);
   /// Ends it, and its partner too. Does nothing if it is over.
   void abort(PeerTransfer& half, const Failure& cause);
   void abort_all(const Failure& cause);
@@ -50,8 +55,9 @@ class Session {
 
   // From its connection.
   [[nodiscard]] Resumption resumption() const;
-  /// With `shares_sources`, a ready send says where its bytes lie, and a receive waits for that.
-  void connect(const Resumption& other, std::uint64_t token, bool shares_sources);
+  /// With `shares_places`, each half says where its bytes lie, and a route is chosen only once both
+  /// are ready.
+  void connect(const Resumption& other, std::uint64_t token, bool shares_places);
   /// Ends all halves, which keep their turns.
   void disconnect(const Failure& cause);
   /// False unless the frame is about pairing. Throws `peer_lost` if it breaks the protocol.
@@ -64,17 +70,22 @@ class Session {
   [[nodiscard]] Failure failure_in(const Frame& frame, std::string_view body) const;
   void set_caught_up() noexcept { state_ = State::connected; }
   void open(const PeerTransferPtr& half);
-  void set_paired(PeerTransfer& half) const;
+  void send_place(const PeerTransfer& half);
+  /// The place that came just ahead of an `offer` or a `posted`.
+  Place take_place() { return std::exchange(next_place_, {}); }
+  void set_paired(PeerTransfer& half);
   void set_choice(PeerTransfer& half, const RouteChoice& choice);
   void set_ready(PeerTransfer& half);
   void set_cleared(PeerTransfer& half);
+  /// For one whose sender cannot take the route that was chosen.
+  void unset_cleared(PeerTransfer& half);
   void end(PeerTransfer& half, const Failure& outcome);
 
   [[nodiscard]] const std::string& peer() const noexcept { return peer_; }
   [[nodiscard]] const Limits& limits() const noexcept { return limits_; }
   [[nodiscard]] bool is_connected() const noexcept { return state_ != State::disconnected; }
   [[nodiscard]] State state() const noexcept { return state_; }
-  [[nodiscard]] bool shares_sources() const noexcept { return shares_sources_; }
+  [[nodiscard]] bool shares_places() const noexcept { return shares_places_; }
   /// 0 before the first connection.
   [[nodiscard]] std::uint64_t incarnation() const noexcept { return id_ != 0 ? incarnation_ : 0; }
   [[nodiscard]] bool is_idle() const noexcept { return open_.empty(); }
@@ -88,6 +99,10 @@ class Session {
 
   /// Frames for the other side, each with its body. The connection takes them.
   std::string outbox;
+  /// Sends that wait for their stage to be filled.
+  std::vector<PeerTransferPtr> unstaged;
+  /// With `shares_places`, halves that have been paired.
+  std::vector<PeerTransferPtr> paired;
   /// Sends that are ready on both sides. The connection takes them too.
   std::vector<PeerTransferPtr> cleared;
   /// And receives that are ready, and paired, for a route.
@@ -105,7 +120,8 @@ class Session {
   std::uint64_t id_ = 0;
   bool is_confirmed_ = false;  ///< The peer is known to have had this `id_`.
   std::uint64_t incarnation_;
-  bool shares_sources_ = false;
+  bool shares_places_ = false;
+  Place next_place_;
   std::uint64_t draining_ = 0;
   Fallbacks fallbacks_;  ///< By side and device.
   boost::unordered_flat_set<PeerTransferPtr, std::hash<PeerTransferPtr>> open_;

@@ -5,8 +5,8 @@
 #include <memory>
 #include <optional>
 
+#include "net/channel.hpp"
 #include "net/network.hpp"
-#include "net/side_socket.hpp"
 #include "transfer/peer/session.hpp"
 
 namespace peerlane::transfer {
@@ -30,6 +30,23 @@ class Transport {
   /// Whether it wants the receives that insist on no route.
   [[nodiscard]] virtual bool is_default() const noexcept = 0;
 
+  // A half's call does all that takes the driver, so that its partner can finish whatever this
+  // process does next.
+  /// Before the half is offered, and under no lock. True if it is likely to take this route.
+  virtual bool prepare(PeerTransfer& half) = 0;
+  /// What is left of the call: `job` to run under no lock, or else news to wait for.
+  struct Rest {
+    bool is_done = true;
+    bool is_at_work = false;  ///< It waits for a thread of this process, and not for the peer.
+    std::function<void()> job{};
+  };
+  /// Once it has been offered, again and again until nothing is left, or it `must_end`.
+  virtual Rest commit(const PeerTransferPtr& /*half*/, bool /*must_end*/) { return {}; }
+
+  /// Before all other frames.
+  virtual void greet() {}
+  /// Only where the two ends share memory.
+  virtual void take_paired(const PeerTransferPtr& /*half*/) {}
   /// Offers it a receive that is ready. If it takes that, it calls `Receives::go` or
   /// `Link::decline`, now or later. If not, it may say why in `reason`, which holds what the faster
   /// ones have said.
@@ -46,6 +63,8 @@ class Transport {
 
   /// After anything has happened: starts what now has room.
   virtual void flush() = 0;
+  /// Gives up what is idle.
+  virtual void trim() {}
   /// Stops, without waiting for the peer. No callback of its link's follows.
   virtual void close() = 0;
 };
@@ -69,6 +88,15 @@ class Link {
   /// aborts the half. `then` follows, though the half may be over.
   virtual net::Done tracked(const PeerTransferPtr& half, std::function<void()> then) = 0;
 
+  /// Keeps it, and so its transports, alive.
+  virtual std::shared_ptr<void> keep() = 0;
+
+  /// For `Transport::prepare`: takes the peer's lock and, unless the connection has ended, runs
+  /// `look`. With `is_fresh` it first takes the peer's news.
+  virtual bool locked(bool is_fresh, const std::function<void()>& look) = 0;
+  /// The same, again and again, until `look` says that it has what it needs, or the peer is slow.
+  virtual bool await(const std::function<bool()>& look) = 0;
+
   /// Passes a receive that `by` has taken on to the slower transports.
   virtual void decline(Route by, const PeerTransferPtr& receive, RouteReason reason) = 0;
   /// Ends the connection, once what has arrived is read. The next ones lack the `avoided` features.
@@ -80,8 +108,8 @@ class Link {
                          std::function<void()> written) = 0;
 
   [[nodiscard]] virtual const net::Url& remote() const = 0;
-  /// Null unless the two ends share memory. It passes descriptors.
-  [[nodiscard]] virtual net::SideSocket* side_socket() const noexcept = 0;
+  /// Null unless the two ends share memory. Its rings are not for a transport.
+  [[nodiscard]] virtual net::Channel* channel() const noexcept = 0;
 
   PeerContext& context;
   Session& session;

@@ -1,30 +1,26 @@
 #include "transfer/transports/chunk_pipeline.hpp"
 
-#include "memory/host_copy.hpp"
 #include "transfer/peer/peer_context.hpp"
 
 namespace peerlane::transfer {
+namespace {
 
-void copy_chunk(Link& link, const PeerTransferPtr& half, std::uint64_t offset, Extent staged,
-                bool on_device, std::function<void()> then) {
-  net::Done done = link.tracked(half, std::move(then));
-  const bool sends = half->side == Side::send;
-  if (sends) ++half->chunks;
-  const Selection part = half->view.part(offset, staged.size());
-  const Selection to = sends ? Selection{staged} : part;
-  const Selection from = sends ? part : Selection{staged};
-  device::DeviceServer& server = *half->server;
-  if (on_device)
-    return server.move({to, from, half->ends(), server.copier.plan(to, from, half->ends()),
-                        &half->is_over, std::move(done)});
-  if (half->reach != backend::Reach::host && part.size() > 0)
-    return server.copy(sends ? device::Direction::download : device::Direction::upload, part,
-                       staged.begin, std::move(done));
-  link.context.network->post([to, from, done = std::move(done)] {
-    memory::copy_now(to, from);
-    done({});
-  });
+bool has_pinned_stage(const PeerTransfer& half) { return half.stage && !half.stage.on_device; }
+
+void place_in_stage(Chunk& chunk, const PeerTransfer& half) {
+  chunk.memory = {half.stage.memory, half.stage.memory.get() + chunk.frame.first};
+  chunk.is_in_stage = true;
+  chunk.on_device = false;
 }
+
+void copy_chunk(Link& link, const PeerTransferPtr& half, const Chunk& chunk,
+                std::function<void()> then) {
+  chunk.on_device
+      ? copy_on_device(link, half, chunk.frame.first, {chunk.extent()}, false, std::move(then))
+      : copy_with_host(link, half, chunk.frame.first, chunk.extent(), std::move(then));
+}
+
+}  // namespace
 
 std::uint64_t note_arrival(PeerTransfer& receive, std::uint64_t offset, std::uint64_t chunk_bytes) {
   const std::uint64_t size = receive.view.size();
@@ -47,20 +43,85 @@ ChunkPipeline::ChunkPipeline(Link& link, Staging& staging) : link_(link), stagin
   queues(false).in.max = queues(false).out.max = 7 * sixteenth;
 }
 
-template <class Take>
-void ChunkPipeline::give_memory(Chunk chunk, Take then) {
-  const std::uint64_t bytes = chunk.frame.length;
-  if (bytes == 0 || (chunk.memory = staging_.reuse(bytes, chunk.on_device))) return then(chunk, {});
-  const auto late = std::make_shared<Chunk>(std::move(chunk));
-  staging_.post([&staging = staging_, late, bytes,
-                 done = link_.guarded([late, then = std::move(then)](const Failure& failure) {
-                   then(*late, failure);
-                 })] {
-    done(attempt([&] {
-      if (late->on_device) late->memory = staging.allocate(bytes, true);
-      late->on_device = late->memory != nullptr;
-      if (!late->memory) late->memory = staging.allocate(bytes, false);
-      if (!late->memory)
+void ChunkPipeline::prepare(PeerTransfer& half) {
+  constexpr std::size_t reserve_chunks = 2;
+  if (staging_.context.is_host() || half.view.size() == 0) return;
+  if (half.server->has_steps() && !half.reach.is_pinned)
+    half.stage = {staging_.stage_on_host(half.view.size())};
+  if (half.stage) return;
+  Supply& supply = half.side == Side::send ? outbound_ : inbound_;
+  std::vector<std::shared_ptr<std::byte>> blocks;
+  link_.locked(false, [&] { blocks.resize(reserve_chunks - supply.reserve.size()); });
+  if (blocks.empty()) return;
+  attempt([&] {
+    for (auto& block : blocks) block = staging_.allocate(link_.terms.chunk_bytes, false);
+  });
+  link_.locked(false, [&] {
+    for (auto& block : blocks) {
+      if (block && supply.reserve.size() < reserve_chunks)
+        supply.reserve.push_back(std::move(block));
+    }
+    if (!flush_soon_)
+      flush_soon_ = std::make_shared<std::function<void()>>(
+          [&network = *link_.context.network, flush = link_.guarded([](const Failure&) {})] {
+            network.post([flush] { flush({}); });
+          });
+  });
+}
+
+void ChunkPipeline::give_memory(Supply& supply, Chunk chunk, Given then) {
+  if (chunk.frame.length == 0 || chunk.is_in_stage) return then(chunk, {});
+  supply.waiting.emplace_back(std::move(chunk), std::move(then));
+  feed(supply);
+}
+
+void ChunkPipeline::feed(Supply& supply) {
+  while (!supply.waiting.empty()) {
+    Chunk& first = supply.waiting.front().first;
+    if (!first.memory) first.memory = staging_.reuse(first.frame.length, first.on_device);
+    if (!first.memory) grow(supply);
+    if (!first.memory && !first.on_device) first.memory = borrow(supply);
+    if (!first.memory) return;
+    const auto [chunk, then] = std::move(supply.waiting.front());
+    supply.waiting.pop_front();
+    then(chunk, {});
+  }
+}
+
+std::shared_ptr<std::byte> ChunkPipeline::borrow(Supply& supply) {
+  const auto free = std::ranges::find(supply.reserve, 1, &std::shared_ptr<std::byte>::use_count);
+  if (free == supply.reserve.end()) return {};
+  return {free->get(), [block = *free, weak = std::weak_ptr(flush_soon_)](std::byte*) mutable {
+            block.reset();
+            if (const auto flush_soon = weak.lock()) (*flush_soon)();
+          }};
+}
+
+// Whichever chunk is first by then gets the memory, or else the pool keeps it.
+void ChunkPipeline::grow(Supply& supply) {
+  if (std::exchange(supply.is_growing, true)) return;
+  const auto made = std::make_shared<Chunk>(supply.waiting.front().first);
+  const net::Done give = link_.guarded([this, &supply, made](const Failure& failure) {
+    supply.is_growing = false;
+    const Chunk given = std::exchange(*made, {});
+    if (supply.waiting.empty()) return;
+    if (failure) {
+      const auto [chunk, then] = std::move(supply.waiting.front());
+      supply.waiting.pop_front();
+      return then(chunk, failure);
+    }
+    Chunk& first = supply.waiting.front().first;
+    if (first.frame.length > given.frame.length || (given.on_device && !first.on_device)) return;
+    first.memory = given.memory;
+    first.on_device = given.on_device;
+  });
+  staging_.post([&staging = staging_, made, give] {
+    give(attempt([&] {
+      const std::uint64_t bytes = made->frame.length;
+      if (made->on_device) made->memory = staging.allocate(bytes, true);
+      made->on_device = made->memory != nullptr;
+      if (!made->memory) made->memory = staging.allocate(bytes, false);
+      if (!made->memory)
         raise(Errc::out_of_memory, "{} bytes cannot be pinned for staging; free host memory",
               bytes);
     }));
@@ -74,10 +135,17 @@ void ChunkPipeline::add(PeerTransferPtr send, Wire& wire) {
 }
 
 void ChunkPipeline::flush() {
+  feed(inbound_);
+  feed(outbound_);
   for (const bool small : {true, false}) {
     Budget& budget = queues(small).out;
     queues(small).sends.pump(
-        link_.terms.chunk_bytes, [&](std::uint64_t bytes) { return budget.allows(bytes); },
+        link_.terms.chunk_bytes,
+        [&](const PeerTransfer& send, std::uint64_t offset, std::uint64_t bytes) {
+          return budget.allows(bytes) &&
+                 (send.session == nullptr || !has_pinned_stage(send) ||
+                  send.stage.progress[offset / piece_bytes(link_, send)] != 0);
+        },
         [&](const PeerTransferPtr& send, std::uint64_t offset, std::uint64_t bytes) {
           budget.used += bytes;
           start_chunk(send, {{.length = static_cast<std::uint32_t>(bytes),
@@ -94,23 +162,31 @@ void ChunkPipeline::start_chunk(const PeerTransferPtr& send, Chunk chunk) {
     budget.used -= bytes;
   };
   chunk.on_device = chunk.frame.length > 0 && wire.stages_on_device(*send);
-  give_memory(std::move(chunk),
+  if (has_pinned_stage(*send)) place_in_stage(chunk, *send);
+  give_memory(outbound_, std::move(chunk),
               [this, send, &wire, make_room](const Chunk& given, const Failure& failure) {
                 if (failure) link_.session.abort(*send, failure);
                 if (send->session == nullptr) return make_room();
-                copy_chunk(link_, send, given.frame.first, given.extent(), given.on_device,
-                           [send, &wire, make_room, given] {
-                             send->session != nullptr ? wire.send(given, make_room) : make_room();
-                           });
+                ++send->chunks;
+                if (given.is_in_stage) return wire.send(given, make_room);
+                copy_chunk(link_, send, given, [send, &wire, make_room, given] {
+                  send->session != nullptr ? wire.send(given, make_room) : make_room();
+                });
               });
 }
 
-void ChunkPipeline::expect(Chunk chunk, Then fetch) {
+void ChunkPipeline::expect(Chunk chunk, Route route, Then fetch) {
   const std::uint64_t bytes = chunk.frame.length;
   Queues& waiting = queues(chunk.is_small);
   require_frame((chunk.is_small ? is_small(bytes) : bytes <= link_.terms.chunk_bytes) &&
                     waiting.expected.size() < std::size_t{1} << 24,
                 "a chunk of {} bytes", bytes);
+  if (const PeerTransferPtr receive = link_.session.receives.receive_of(chunk.frame.serial, route);
+      receive && has_pinned_stage(*receive)) {
+    take_note(*receive, chunk);
+    place_in_stage(chunk, *receive);
+    return fetch(chunk);
+  }
   waiting.expected.emplace_back(std::move(chunk), std::move(fetch));
   fetch_expected(waiting);
 }
@@ -121,29 +197,50 @@ void ChunkPipeline::fetch_expected(Queues& waiting) {
     auto next = std::move(waiting.expected.front());
     waiting.expected.pop_front();
     waiting.in.used += next.first.frame.length;
-    give_memory(std::move(next.first),
+    give_memory(inbound_, std::move(next.first),
                 [fetch = std::move(next.second)](const Chunk& given, const Failure& failure) {
                   failure ? raise(failure) : fetch(given);
                 });
   }
 }
 
+void ChunkPipeline::take_note(PeerTransfer& receive, const Chunk& chunk) const {
+  const std::uint64_t due = note_arrival(receive, chunk.frame.first, link_.terms.chunk_bytes);
+  require_frame(chunk.frame.length == due, "a chunk of {} bytes in place of {}", chunk.frame.length,
+                due);
+}
+
 void ChunkPipeline::land(const Chunk& chunk, Route route,
                          void (Receives::*complete)(PeerTransfer&)) {
-  const std::uint64_t bytes = chunk.frame.length;
-  const auto make_room = [this, &waiting = queues(chunk.is_small), bytes] {
+  const PeerTransferPtr receive = link_.session.receives.receive_of(chunk.frame.serial, route);
+  const auto count = [this, receive, complete] {
+    if (completes(*receive)) (link_.session.receives.*complete)(*receive);
+  };
+  if (chunk.is_in_stage) {
+    if (!receive) return;
+    note_staged(receive, chunk.frame.first);
+    return count();
+  }
+  const auto make_room = [this, &waiting = queues(chunk.is_small), bytes = chunk.frame.length] {
     waiting.in.used -= bytes;
     fetch_expected(waiting);
   };
-  const PeerTransferPtr receive = link_.session.receives.receive_of(chunk.frame.serial, route);
   if (!receive) return make_room();
-  const std::uint64_t due = note_arrival(*receive, chunk.frame.first, link_.terms.chunk_bytes);
-  require_frame(bytes == due, "a chunk of {} bytes in place of {}", bytes, due);
-  copy_chunk(link_, receive, chunk.frame.first, chunk.extent(), chunk.on_device,
-             [this, receive, complete, make_room, kept = chunk.memory] {
-               if (completes(*receive)) (link_.session.receives.*complete)(*receive);
-               make_room();
-             });
+  take_note(*receive, chunk);
+  copy_chunk(link_, receive, chunk, [count, make_room, kept = chunk.memory] {
+    count();
+    make_room();
+  });
+}
+
+void ChunkPipeline::note_staged(const PeerTransferPtr& receive, std::uint64_t offset) {
+  const std::uint64_t piece = piece_bytes(link_, *receive);
+  const std::uint64_t start = offset / piece * piece;
+  const std::uint64_t bytes = std::min(piece, receive->view.size() - start);
+  std::vector<std::uint32_t>& progress = receive->stage.progress;
+  progress.resize((receive->view.size() - 1) / piece + 1);
+  if (++progress[offset / piece] * link_.terms.chunk_bytes >= bytes)
+    drain_stage(link_, receive, start, bytes);
 }
 
 void ChunkPipeline::close() {
@@ -151,6 +248,8 @@ void ChunkPipeline::close() {
     each.sends.clear();
     each.expected.clear();
   }
+  inbound_ = outbound_ = {};
+  flush_soon_.reset();
 }
 
 }  // namespace peerlane::transfer

@@ -1,24 +1,25 @@
 #pragma once
 
+#include <peerlane/limits.hpp>
+
+#include <map>
 #include <memory>
 #include <mutex>
 #include <optional>
 
 #include "base/worker.hpp"
+#include "device/device_server.hpp"
 #include "memory/host_block.hpp"
 
 namespace peerlane::transfer {
 
-/// The memory that the chunks of all of a runtime's peers pass through. Each connection bounds what
-/// it takes. Thread-safe.
+/// The memory that the chunks and stages of all of a runtime's peers take. Each connection bounds
+/// its own chunks. Thread-safe.
 class Staging {
  public:
-  /// `home` is a GPU's context, if the runtime has one.
-  explicit Staging(const std::shared_ptr<backend::Context>& home)
-      : context(*home),
-        pinned_(make_pool(home, backend::Space::pinned)),
-        device_(make_pool(home, backend::Space::device)) {}
+  Staging(std::span<const device::Site> sites, const Limits& limits);
 
+  // For chunks.
   /// Null unless the pool has room as it is. It calls no driver, so any lock may be held.
   std::shared_ptr<std::byte> reuse(std::uint64_t bytes, bool on_device) {
     return memory::hold(pool(on_device), pool(on_device)->allocate_reserved(bytes));
@@ -28,33 +29,46 @@ class Staging {
     return memory::hold(pool(on_device), pool(on_device)->allocate(bytes));
   }
   /// Runs `task` on a thread that may wait for the driver.
-  void post(std::function<void()> task) {
-    const std::lock_guard lock(mutex_);
-    if (!allocator_) allocator_.emplace("pl-staging");
-    allocator_->post(std::move(task));
+  void post(std::function<void()> task);
+
+  // For stages. They return null if there is no room, and wait for no kernel. Under no lock.
+  std::shared_ptr<std::byte> stage_on_host(std::uint64_t bytes) {
+    return stage_in(pinned_stages_, bytes);
+  }
+  std::shared_ptr<std::byte> stage_on_device(const device::DeviceServer& server,
+                                             std::uint64_t bytes) {
+    return stage_in(device_stages_.at(&server.context()), bytes);
   }
 
   /// Once nothing posts any more.
   void stop() { allocator_.reset(); }
-  void trim() noexcept {
-    pinned_->trim();
-    device_->trim();
+  void trim() noexcept;
+  /// Gives back the free stages on the GPUs, and waits for no kernel.
+  void shed() noexcept {
+    for (const auto& [gpu, each] : device_stages_) each->shed();
   }
-
-  backend::Context& context;
 
  private:
   using PoolPtr = std::shared_ptr<memory::Pool>;
 
-  static PoolPtr make_pool(const std::shared_ptr<backend::Context>& home, backend::Space space) {
-    return std::make_shared<memory::Pool>(home, space, ~std::uint64_t{0}, 256);
-  }
+  static std::shared_ptr<std::byte> stage_in(const PoolPtr& pool, std::uint64_t bytes);
   [[nodiscard]] const PoolPtr& pool(bool on_device) const noexcept {
     return on_device ? device_ : pinned_;
   }
 
+  const std::shared_ptr<backend::Context> home_;
+
+ public:
+  /// A GPU's, if the runtime has one. Memory that it has pinned serves every device.
+  backend::Context& context = *home_;
+  /// What all stages on one GPU may take, and all pinned ones.
+  const std::uint64_t max_stage_bytes;
+
+ private:
   const PoolPtr pinned_;
   const PoolPtr device_;
+  const PoolPtr pinned_stages_;
+  std::map<const backend::Context*, PoolPtr> device_stages_;
   std::mutex mutex_;
   std::optional<Worker> allocator_;
 };

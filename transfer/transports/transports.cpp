@@ -6,31 +6,32 @@
 
 namespace peerlane::transfer {
 
-Transports::Transports(const RuntimeOptions& options,
-                       const std::shared_ptr<backend::Context>& pinner)
+Transports::Transports(const RuntimeOptions& options, std::span<const device::Site> sites,
+                       Worker& callback_thread)
     : features((exports(options) ? Frame::ipc : std::uint64_t{0}) | UcxContext::features(options)),
-      staging_(pinner),
+      staging_(sites, options.limits),
+      ipc_(exports(options) ? std::make_unique<IpcContext>(sites, callback_thread) : nullptr),
       ucx_(std::make_unique<UcxContext>(staging_)) {}
 
 Transports::~Transports() = default;
 
-void Transports::expect_channel() {
-  const std::lock_guard lock(mutex_);
-  if (!ipc_) ipc_ = std::make_unique<IpcThreads>();
+void Transports::expect_channel() { ipc_->start(); }
+
+void Transports::prepare_unconnected(PeerTransfer& half) const {
+  if (ipc_ && half.side == Side::send) EarlySide::prepare_unconnected(half);
 }
 
 std::vector<std::unique_ptr<Transport>> Transports::open(Link& link) {
   const auto chunks = std::make_shared<ChunkPipeline>(link, staging_);
   std::vector<std::unique_ptr<Transport>> all;
-  all.push_back(
-      std::make_unique<IpcTransport>(link, link.side_socket() != nullptr ? ipc_.get() : nullptr));
+  all.push_back(std::make_unique<IpcTransport>(
+      link, link.channel() != nullptr ? ipc_.get() : nullptr, staging_));
   all.push_back(std::make_unique<UcxTransport>(link, *ucx_, chunks));
   all.push_back(std::make_unique<TcpTransport>(link, chunks));
   return all;
 }
 
 void Transports::add_to(Stats& stats) {
-  const std::lock_guard lock(mutex_);
   if (ipc_) stats.ipc_mappings = ipc_->mappings;
 }
 
@@ -38,9 +39,12 @@ void Transports::add_to(Stats& stats) {
 void Transports::stop() {
   staging_.stop();
   ucx_->stop();
-  if (!ipc_) return;
-  ipc_->mapper.stop();
-  ipc_->unmapper.stop();
+  if (ipc_) ipc_->stop();
+}
+
+void Transports::trim() {
+  staging_.trim();
+  if (ipc_) ipc_->trim();
 }
 
 }  // namespace peerlane::transfer

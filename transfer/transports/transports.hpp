@@ -3,22 +3,22 @@
 #include <peerlane/runtime.hpp>
 
 #include <memory>
-#include <mutex>
 #include <vector>
 
 #include "transfer/transports/chunk_pipeline.hpp"
 
 namespace peerlane::transfer {
 
-struct IpcThreads;
+class IpcContext;
 struct UcxContext;
 
 /// The list of transports to peers, and what each keeps for the whole runtime. A new transport
 /// is a folder, and an entry here. Thread-safe.
 class Transports {
  public:
-  /// `pinner` is a GPU's context, if the runtime has one.
-  Transports(const RuntimeOptions& options, const std::shared_ptr<backend::Context>& pinner);
+  /// `sites` are those of its devices.
+  Transports(const RuntimeOptions& options, std::span<const device::Site> sites,
+             Worker& callback_thread);
   Transports(const Transports&) = delete;
   Transports& operator=(const Transports&) = delete;
   ~Transports();
@@ -30,11 +30,16 @@ class Transports {
 
   /// Before a connection through shared memory is agreed on. Throws if there can be none.
   void expect_channel();
+  /// In place of `Transport::prepare`, for a half that is posted without a connection.
+  void prepare_unconnected(PeerTransfer& half) const;
   /// Those of one connection, the fastest first.
   std::vector<std::unique_ptr<Transport>> open(Link& link);
 
   void add_to(Stats& stats);
-  void trim() noexcept { staging_.trim(); }
+  /// Gives back the free stages.
+  void shed() noexcept { staging_.shed(); }
+  /// May wait for running kernels.
+  void trim();
   /// Once all connections are closed: ends the threads.
   void stop();
 
@@ -42,8 +47,7 @@ class Transports {
 
  private:
   Staging staging_;
-  std::mutex mutex_;
-  std::unique_ptr<IpcThreads> ipc_;
+  const std::unique_ptr<IpcContext> ipc_;  ///< Null if it has no such route.
   const std::unique_ptr<UcxContext> ucx_;
 };
 

@@ -8,6 +8,7 @@
 #include "backend/cuda/module.hpp"
 #include "backend/cuda/nvrtc.hpp"
 #include "backend/cuda/pointer.hpp"
+#include "backend/cuda/sharing.hpp"
 #include "backend/cuda/stream.hpp"
 #include "backend/cuda/stuck.hpp"
 #include "backend/cuda/tensor_map.hpp"
@@ -43,7 +44,11 @@ CudaContext::CudaContext(int ordinal, DeviceInfo info, bool private_context)
 }
 
 std::unique_ptr<Stream> CudaContext::make_stream(std::function<void()> /*on_fence*/) {
-  return std::make_unique<CudaStream>(handle(), events_);
+  return std::make_unique<CudaStream>(create_stream(handle()), events_);
+}
+
+std::unique_ptr<Stream> CudaContext::make_urgent_stream() {
+  return std::make_unique<CudaStream>(create_stream(handle(), true), events_);
 }
 
 Address CudaContext::allocate(Space space, std::uint64_t bytes) {
@@ -74,11 +79,29 @@ void CudaContext::free(Space space, Extent extent) noexcept {
   });
 }
 
-Reach CudaContext::inspect(Extent extent) {
-  const auto [reach, allocation] = inspect_pointer(handle(), ordinal_, extent);
-  const bool is_closed =
-      reach == Reach::peers && closed_.contains(allocation, extent.begin, peers_);
-  return is_closed ? Reach::own_context : reach;
+Inspection CudaContext::inspect(Extent extent) {
+  auto [found, allocation] = inspect_pointer(handle(), ordinal_, extent, peers_);
+  if (allocation != 0 && closed_.contains(allocation, extent.begin, peers_))
+    found.reach.closed_to = ~0U;
+  return found;
+}
+
+std::shared_ptr<ApplicationSegment> CudaContext::share(Extent extent, Sharing sharing) {
+  return share_memory(handle(), extent, sharing);
+}
+
+std::shared_ptr<void> CudaContext::pin(Extent extent) {
+  const Scope scope(handle());
+  void* const start = pointer_to(extent.begin);
+  PEERLANE_CU(cuMemHostRegister, start, extent.size(),
+              CU_MEMHOSTREGISTER_PORTABLE | CU_MEMHOSTREGISTER_DEVICEMAP);
+  std::shared_ptr<void> pinned(start, [context = handle()](void* ended) {
+    run_or_defer(context, [ended] { driver().cuMemHostUnregister(ended); });
+  });
+  CUdeviceptr seen = 0;
+  PEERLANE_CU(cuMemHostGetDevicePointer, &seen, start, 0);
+  if (seen != extent.begin) raise(Errc::unavailable, "the GPU sees host memory at other addresses");
+  return pinned;
 }
 
 std::vector<CUdevice> CudaContext::writers() const {
@@ -94,7 +117,8 @@ std::shared_ptr<Segment> CudaContext::make_segment(std::uint64_t bytes) {
 }
 
 std::unique_ptr<Mapping> CudaContext::map(const Export& memory) {
-  return vmm_.map(hold_.device, memory);
+  return memory.ipc_handle.empty() ? vmm_.map(hold_.device, memory)
+                                   : open_ipc_handle(handle(), memory);
 }
 
 bool CudaContext::may_reach(const std::string& uuid) {
@@ -182,6 +206,16 @@ FencePtr CudaContext::record(peerlane::Stream stream) {
 void CudaContext::order(peerlane::Stream stream, const Fence& fence) {
   const CallersStream callers(stream, handle(), hold_.device);
   static_cast<const EventFence&>(fence).hold_back(callers.handle());
+}
+
+void CudaContext::borrow(peerlane::Stream stream, const std::function<void(Stream&, bool)>& work) {
+  const CallersStream callers(stream, handle(), hold_.device);
+  CudaStream borrowed(callers, events_);
+  Failure refusal;
+  Scope::adopt_during(callers.context(), [&] {
+    refusal = attempt([&] { work(borrowed, callers.context() == handle()); });
+  });
+  if (refusal) raise(refusal);
 }
 
 Failure CudaContext::fault() {

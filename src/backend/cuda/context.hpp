@@ -17,16 +17,20 @@ class CudaContext final : public Context {
   [[nodiscard]] CUcontext handle() const noexcept { return hold_.context; }
 
   [[nodiscard]] const DeviceInfo& info() const noexcept override { return info_; }
+  [[nodiscard]] std::uint32_t gpu_bit() const noexcept override { return bit_of(hold_.device); }
   void adopt_thread() noexcept override { Scope::adopt(handle()); }
   void as_own_thread(const std::function<void()>& work) noexcept override {
     Scope::adopt_during(handle(), work);
   }
   std::unique_ptr<Stream> make_stream(std::function<void()> on_fence) override;
+  std::unique_ptr<Stream> make_urgent_stream() override;
   Address allocate(Space space, std::uint64_t bytes) override;
   std::shared_ptr<Segment> allocate_virtual(Space space, std::uint64_t bytes) override;
   void share_pinned_with(const Context& other) override;
   void free(Space space, Extent extent) noexcept override;
-  Reach inspect(Extent extent) override;
+  Inspection inspect(Extent extent) override;
+  std::shared_ptr<ApplicationSegment> share(Extent extent, Sharing sharing) override;
+  std::shared_ptr<void> pin(Extent extent) override;
   std::shared_ptr<Segment> make_segment(std::uint64_t bytes) override;
   std::unique_ptr<Mapping> map(const Export& memory) override;
   bool may_reach(const std::string& uuid) override;
@@ -41,6 +45,10 @@ class CudaContext final : public Context {
   void check(peerlane::Stream stream) override;
   FencePtr record(peerlane::Stream stream) override;
   void order(peerlane::Stream stream, const Fence& fence) override;
+  void borrow(peerlane::Stream stream, const std::function<void(Stream&, bool)>& work) override;
+  void synchronize() noexcept override {
+    in_scope_if_possible(handle(), driver().cuCtxSynchronize);
+  }
   Failure fault() override;
   void check_not_stuck() override;
 

@@ -6,49 +6,45 @@
 namespace peerlane::backend::cuda {
 namespace {
 
-/// All zero for an address that the driver does not know.
-struct Attributes {
-  explicit Attributes(Address address) {
-    std::array names{CU_POINTER_ATTRIBUTE_MEMORY_TYPE,    CU_POINTER_ATTRIBUTE_IS_MANAGED,
-                     CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, CU_POINTER_ATTRIBUTE_CONTEXT,
-                     CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE, CU_POINTER_ATTRIBUTE_RANGE_START_ADDR,
-                     CU_POINTER_ATTRIBUTE_RANGE_SIZE,     CU_POINTER_ATTRIBUTE_MAPPING_BASE_ADDR,
-                     CU_POINTER_ATTRIBUTE_MAPPING_SIZE,   CU_POINTER_ATTRIBUTE_BUFFER_ID};
-    std::array<void*, names.size()> values{&type,         &managed,   &ordinal,    &context,
-                                           &pool,         &range,     &range_size, &mapping,
-                                           &mapping_size, &allocation};
-    PEERLANE_CU(cuPointerGetAttributes, names.size(), names.data(), values.data(), address);
-  }
+constexpr unsigned long long read_write = CU_MEM_ACCESS_FLAGS_PROT_READWRITE;
 
-  unsigned type = 0;
-  unsigned managed = 0;
-  int ordinal = 0;
-  CUcontext context = nullptr;
-  CUmemoryPool pool = nullptr;
-  CUdeviceptr range = 0;
-  std::size_t range_size = 0;
-  CUdeviceptr mapping = 0;
-  std::size_t mapping_size = 0;
-  unsigned long long allocation = 0;
-};
+CUmemLocation location_of(int gpu) { return {.type = CU_MEM_LOCATION_TYPE_DEVICE, .id = gpu}; }
+
+bool is_granted(int gpu, Address in_vmm) {
+  const CUmemLocation location = location_of(gpu);
+  unsigned long long access = CU_MEM_ACCESS_FLAGS_PROT_NONE;
+  PEERLANE_CU(cuMemGetAccess, &access, &location, in_vmm);
+  return access == read_write;
+}
 
 /// A VMM range is only reserved: each mapping in it has its own device and access.
-void check_mappings(int ordinal, Extent extent) {
-  const CUmemLocation here{.type = CU_MEM_LOCATION_TYPE_DEVICE, .id = ordinal};
+Reach check_mappings(int ordinal, Extent extent, std::span<const Peer> peers) {
+  Reach reach;
   for (Address at = extent.begin; at < extent.end;) {
-    const Attributes found(at);
-    unsigned long long access = CU_MEM_ACCESS_FLAGS_PROT_NONE;
-    if (found.type == CU_MEMORYTYPE_DEVICE && found.ordinal == ordinal) {
-      PEERLANE_CU(cuMemGetAccess, &access, &here, at);
-    }
-    if (access != CU_MEM_ACCESS_FLAGS_PROT_READWRITE || found.mapping + found.mapping_size <= at) {
+    const PointerAttributes found(at);
+    if (found.type != CU_MEMORYTYPE_DEVICE || found.ordinal != ordinal ||
+        !is_granted(ordinal, at) || found.mapping + found.mapping_size <= at) {
       raise(Errc::invalid_argument,
             "byte {} of the {} at {:#x} is not mapped for this GPU to read and write; map it, and "
             "call cuMemSetAccess",
             at - extent.begin, extent.size(), extent.begin);
     }
+    for (const Peer& peer : peers)
+      reach.closed_to |= is_granted(peer.gpu, at) ? 0 : bit_of(peer.gpu);
     at = found.mapping + found.mapping_size;
   }
+  return reach;
+}
+
+Reach reach_of(CUmemoryPool pool, std::span<const Peer> peers) {
+  Reach reach;
+  for (const Peer& peer : peers) {
+    CUmemLocation location = location_of(peer.gpu);
+    CUmemAccess_flags access = CU_MEM_ACCESS_FLAGS_PROT_NONE;
+    PEERLANE_CU(cuMemPoolGetAccess, &access, pool, &location);
+    if (access != read_write) reach.closed_to |= bit_of(peer.gpu);
+  }
+  return reach;
 }
 
 /// Whether the current context's kernels can use the address.
@@ -62,9 +58,29 @@ bool is_reachable(Address address) {
 
 }  // namespace
 
-Inspected inspect_pointer(CUcontext context, int ordinal, Extent extent) {
+PointerAttributes::PointerAttributes(Address address) {
+  std::array names{CU_POINTER_ATTRIBUTE_MEMORY_TYPE,
+                   CU_POINTER_ATTRIBUTE_IS_MANAGED,
+                   CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL,
+                   CU_POINTER_ATTRIBUTE_CONTEXT,
+                   CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE,
+                   CU_POINTER_ATTRIBUTE_RANGE_START_ADDR,
+                   CU_POINTER_ATTRIBUTE_RANGE_SIZE,
+                   CU_POINTER_ATTRIBUTE_MAPPING_BASE_ADDR,
+                   CU_POINTER_ATTRIBUTE_MAPPING_SIZE,
+                   CU_POINTER_ATTRIBUTE_BUFFER_ID,
+                   CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE,
+                   CU_POINTER_ATTRIBUTE_ALLOWED_HANDLE_TYPES};
+  std::array<void*, names.size()> values{
+      &type,       &managed, &ordinal,      &context,    &pool,           &range,
+      &range_size, &mapping, &mapping_size, &allocation, &has_ipc_handle, &handle_types};
+  PEERLANE_CU(cuPointerGetAttributes, names.size(), names.data(), values.data(), address);
+}
+
+Inspected inspect_pointer(CUcontext context, int ordinal, Extent extent,
+                          std::span<const Peer> peers) {
   const Scope scope(context);
-  const Attributes found(extent.begin);
+  const PointerAttributes found(extent.begin);
   if (found.type != CU_MEMORYTYPE_DEVICE || found.managed != 0) {
     raise(Errc::invalid_argument,
           "{:#x} is {} memory; pass GPU memory, or wrap host memory on a `host` device",
@@ -86,10 +102,14 @@ Inspected inspect_pointer(CUcontext context, int ordinal, Extent extent) {
           "{} bytes were named at {:#x}, but its allocation ends after {}; pass a smaller size",
           extent.size(), extent.begin, end - extent.begin);
   }
-  // Pool and VMM memory belongs to no context, and peer access between contexts does not expose it.
-  if (found.context != nullptr) return {Reach::peers, found.allocation};
-  if (found.pool == nullptr) check_mappings(ordinal, extent);
-  return {};
+  if (found.context != nullptr)
+    return {{{}, found.has_ipc_handle != 0 ? Sharing::ipc_handle : Sharing::none},
+            found.allocation};
+  // Pool and VMM memory belongs to no context, and is open only to the GPUs that it names.
+  if (found.pool != nullptr) return {{reach_of(found.pool, peers)}};
+  const bool is_exportable = (found.handle_types & CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR) != 0;
+  return {{check_mappings(ordinal, extent, peers),
+           is_exportable ? Sharing::descriptors : Sharing::none}};
 }
 
 bool ClosedAllocations::contains(std::uint64_t allocation, Address address,

@@ -9,19 +9,41 @@
 
 namespace peerlane::backend::cuda {
 
-struct Inspected {
-  Reach reach = Reach::own_context;  ///< By its kind alone.
-  std::uint64_t allocation = 0;      ///< A number that is never reused.
-};
+/// What the driver knows of an address: all zero if nothing. A context is current.
+struct PointerAttributes {
+  explicit PointerAttributes(Address address);
 
-/// `Context::inspect` for a GPU.
-Inspected inspect_pointer(CUcontext context, int ordinal, Extent extent);
+  unsigned type = 0;
+  unsigned managed = 0;
+  int ordinal = 0;
+  CUcontext context = nullptr;
+  CUmemoryPool pool = nullptr;
+  CUdeviceptr range = 0;
+  std::size_t range_size = 0;
+  CUdeviceptr mapping = 0;
+  std::size_t mapping_size = 0;
+  unsigned long long allocation = 0;  ///< A number that is never reused.
+  unsigned has_ipc_handle = 0;
+  std::uint64_t handle_types = 0;
+};
 
 /// A context of the same runtime that may write to another.
 struct Peer {
   CUcontext context;
   CUdevice gpu;
 };
+
+inline std::uint32_t bit_of(CUdevice gpu) noexcept { return 1U << gpu % 32; }
+
+struct Inspected {
+  Inspection found;
+  /// Of plain memory, whose reach `ClosedAllocations` may yet deny; else 0.
+  std::uint64_t allocation = 0;
+};
+
+/// `Context::inspect` for a GPU.
+Inspected inspect_pointer(CUcontext context, int ordinal, Extent extent,
+                          std::span<const Peer> peers);
 
 /// Which of a context's plain allocations its peers cannot use. One that another process has
 /// shared, as PyTorch's workers do, looks like any other, but peer access does not open it.

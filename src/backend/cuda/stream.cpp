@@ -57,10 +57,15 @@ std::uint64_t advanced(std::uint64_t pattern, std::uint64_t bytes) {
 
 }  // namespace
 
-OwnedStream create_stream(CUcontext context) {
+OwnedStream create_stream(CUcontext context, bool is_urgent) {
   const Scope scope(context);
   CUstream stream = nullptr;
-  PEERLANE_CU(cuStreamCreate, &stream, CU_STREAM_NON_BLOCKING);
+  if (is_urgent) {
+    // The driver takes a priority beyond its range for the highest.
+    PEERLANE_CU(cuStreamCreateWithPriority, &stream, CU_STREAM_NON_BLOCKING, -100);
+  } else {
+    PEERLANE_CU(cuStreamCreate, &stream, CU_STREAM_NON_BLOCKING);
+  }
   return {context, stream};
 }
 
@@ -68,7 +73,7 @@ void CudaStream::wait(const FencePtr& fence) {
   const auto& event = static_cast<const EventFence&>(*fence);
   if (attempt([&] {
         const Scope scope(context_);
-        event.hold_back(stream_.get());
+        event.hold_back(stream_);
       })) {
     event.block();
   }
@@ -79,11 +84,11 @@ FencePtr CudaStream::record() {
   try {
     const Scope scope(context_);
     OwnedEvent event = events_.take(context_);
-    PEERLANE_CU(cuEventRecord, event.get(), stream_.get());
+    PEERLANE_CU(cuEventRecord, event.get(), stream_);
     return std::make_shared<EventFence>(address_of(this), fences_, std::move(event), &events_);
   } catch (const Error&) {
     CUresult result = CUDA_SUCCESS;
-    in_scope_if_possible(nullptr, [&] { result = driver().cuStreamSynchronize(stream_.get()); });
+    in_scope_if_possible(nullptr, [&] { result = driver().cuStreamSynchronize(stream_); });
     return std::make_shared<EventFence>(
         address_of(this), fences_,
         result == CUDA_SUCCESS ? Failure{} : lost(result, "cuStreamSynchronize"));
@@ -93,14 +98,14 @@ FencePtr CudaStream::record() {
 void CudaStream::copy(Address to, Extent from, Ends ends) {
   const Scope scope(context_);
   if (ends.from == nullptr) {
-    PEERLANE_CU(cuMemcpyHtoDAsync, to, pointer_to(from.begin), from.size(), stream_.get());
+    PEERLANE_CU(cuMemcpyHtoDAsync, to, pointer_to(from.begin), from.size(), stream_);
   } else if (ends.to == nullptr) {
-    PEERLANE_CU(cuMemcpyDtoHAsync, pointer_to(to), from.begin, from.size(), stream_.get());
+    PEERLANE_CU(cuMemcpyDtoHAsync, pointer_to(to), from.begin, from.size(), stream_);
   } else if (ends.to == ends.from) {
-    PEERLANE_CU(cuMemcpyDtoDAsync, to, from.begin, from.size(), stream_.get());
+    PEERLANE_CU(cuMemcpyDtoDAsync, to, from.begin, from.size(), stream_);
   } else {
     PEERLANE_CU(cuMemcpyPeerAsync, to, handle_of(ends.to), from.begin, context_, from.size(),
-                stream_.get());
+                stream_);
   }
 }
 
@@ -112,10 +117,10 @@ void CudaStream::copy(const Box& box, Ends ends) {
       auto copy = describe<CUDA_MEMCPY3D_PEER>(box, ends);
       copy.dstContext = handle_of(ends.to);
       copy.srcContext = context_;
-      result = driver().cuMemcpy3DPeerAsync(&copy, stream_.get());
+      result = driver().cuMemcpy3DPeerAsync(&copy, stream_);
     } else {
       const auto copy = describe<CUDA_MEMCPY3D>(box, ends);
-      result = driver().cuMemcpy3DAsync(&copy, stream_.get());
+      result = driver().cuMemcpy3DAsync(&copy, stream_);
     }
     // It is documented to refuse some pitches, and then each row goes by itself.
     if (result == CUDA_SUCCESS) return;
@@ -141,7 +146,7 @@ void CudaStream::fill(Extent to, std::uint64_t pattern) {
 }
 
 void CudaStream::fill_aligned(Extent to, std::uint64_t pattern, unsigned period) {
-  CUstream stream = stream_.get();
+  CUstream stream = stream_;
   const auto low = static_cast<std::uint32_t>(pattern);
   if (period == 1) {
     PEERLANE_CU(cuMemsetD8Async, to.begin, static_cast<std::uint8_t>(low), to.size(), stream);
@@ -167,13 +172,13 @@ void CudaStream::launch(const Launch& launch) {
   const DriverLaunch prepared(launch);
   const CUDA_KERNEL_NODE_PARAMS& node = prepared.node;
   if (!launch.geometry.plain()) {
-    const DriverConfig extended(launch.geometry, stream_.get());
+    const DriverConfig extended(launch.geometry, stream_);
     PEERLANE_CU(cuLaunchKernelEx, &extended.config, node.func, nullptr, node.extra);
     return;
   }
   PEERLANE_CU(cuLaunchKernel, node.func, node.gridDimX, node.gridDimY, node.gridDimZ,
-              node.blockDimX, node.blockDimY, node.blockDimZ, node.sharedMemBytes, stream_.get(),
-              nullptr, node.extra);
+              node.blockDimX, node.blockDimY, node.blockDimZ, node.sharedMemBytes, stream_, nullptr,
+              node.extra);
 }
 
 std::shared_ptr<const Timestamp> CudaStream::stamp() {
@@ -181,8 +186,23 @@ std::shared_ptr<const Timestamp> CudaStream::stamp() {
   CUevent event = nullptr;
   PEERLANE_CU(cuEventCreate, &event, CU_EVENT_DEFAULT);
   auto reading = std::make_shared<const TimedEvent>(OwnedEvent(context_, event));
-  PEERLANE_CU(cuEventRecord, event, stream_.get());
+  PEERLANE_CU(cuEventRecord, event, stream_);
   return reading;
+}
+
+void CudaStream::write_word(Address word, std::uint32_t value) {
+  const Scope scope(context_);
+  PEERLANE_CU(cuStreamWriteValue32, stream_, word, value, CU_STREAM_WRITE_VALUE_DEFAULT);
+}
+
+void CudaStream::wait_for_word(Address word, std::uint32_t value) {
+  const Scope scope(context_);
+  PEERLANE_CU(cuStreamWaitValue32, stream_, word, value, CU_STREAM_WAIT_VALUE_GEQ);
+}
+
+bool CudaStream::is_idle() {
+  const Scope scope(context_);
+  return driver().cuStreamQuery(stream_) == CUDA_SUCCESS;
 }
 
 bool CudaStream::launch_chain(LaunchChain::Launches launches) {
@@ -193,7 +213,7 @@ bool CudaStream::launch_chain(LaunchChain::Launches launches) {
   return std::all_of(launches.begin(), launches.end(), chains) && !attempt([&] {
            const Scope scope(context_);
            if (!chain_) chain_.emplace(context_, launches);
-           chain_->run(launches, stream_.get());
+           chain_->run(launches, stream_);
          });
 }
 

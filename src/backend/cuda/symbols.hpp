@@ -18,6 +18,7 @@
   X(cuDevicePrimaryCtxRelease, 11000)                  \
   X(cuCtxCreate, 3020)                                 \
   X(cuCtxDestroy, 4000)                                \
+  X(cuCtxSynchronize, 2000)                            \
   X(cuCtxGetCurrent, 4000)                             \
   X(cuCtxGetDevice, 2000)                              \
   X(cuCtxPushCurrent, 4000)                            \
@@ -25,6 +26,9 @@
   X(cuCtxEnablePeerAccess, 4000)                       \
   X(cuThreadExchangeStreamCaptureMode, 10010)          \
   X(cuStreamCreate, 2000)                              \
+  X(cuStreamCreateWithPriority, 5050)                  \
+  X(cuStreamWaitValue32, 11070)                        \
+  X(cuStreamWriteValue32, 11070)                       \
   X(cuStreamDestroy, 4000)                             \
   X(cuStreamQuery, 2000)                               \
   X(cuStreamSynchronize, 2000)                         \
@@ -42,6 +46,14 @@
   X(cuMemFree, 3020)                                   \
   X(cuMemHostAlloc, 2020)                              \
   X(cuMemFreeHost, 2000)                               \
+  X(cuMemHostRegister, 6050)                           \
+  X(cuMemHostUnregister, 4000)                         \
+  X(cuMemHostGetDevicePointer, 3020)                   \
+  X(cuIpcGetMemHandle, 4010)                           \
+  X(cuIpcOpenMemHandle, 11000)                         \
+  X(cuIpcCloseMemHandle, 4010)                         \
+  X(cuMemRetainAllocationHandle, 11000)                \
+  X(cuMemPoolGetAccess, 11020)                         \
   X(cuMemGetAccess, 10020)                             \
   X(cuMemGetAllocationGranularity, 10020)              \
   X(cuMemCreate, 10020)                                \

@@ -38,60 +38,70 @@ bool is_ordinary_host_memory(Address address) {
   return type == CU_MEMORYTYPE_HOST && host::readable(address);
 }
 
-std::vector<CUmemAccessDesc> grants_to(std::span<const CUdevice> devices,
-                                       CUmemAccess_flags access) {
+std::vector<CUmemAccessDesc> grants_to(std::span<const CUdevice> devices) {
   std::vector<CUmemAccessDesc> grants;
   for (const CUdevice device : devices)
-    grants.push_back({{.type = CU_MEM_LOCATION_TYPE_DEVICE, .id = device}, access});
+    grants.push_back(
+        {{.type = CU_MEM_LOCATION_TYPE_DEVICE, .id = device}, CU_MEM_ACCESS_FLAGS_PROT_READWRITE});
   return grants;
 }
 
 }  // namespace
 
-/// Physical memory at addresses of its own. Both a segment and a mapping are this.
+Descriptor export_handle(CUmemGenericAllocationHandle memory) {
+  int number = -1;
+  PEERLANE_CU(cuMemExportToShareableHandle, &number, memory, by_descriptor, 0);
+  fcntl(number, F_SETFD, FD_CLOEXEC);
+  return Descriptor(number);
+}
+
+/// Parts of physical memory in a row, at addresses of their own. Both a segment and a mapping are
+/// this. The context is current while it is put together.
 class VirtualMemory::Mapped final : public Segment {
  public:
-  Mapped(VirtualMemory& owner, CUmemGenericAllocationHandle memory)
-      : owner_(owner), memory_(memory) {}
+  Mapped(VirtualMemory& owner, std::uint64_t bytes)
+      : owner_(owner), range_(owner.take_addresses(bytes)), extent_{range_.begin, range_.begin} {}
 
   ~Mapped() override {
-    const auto unmap = [mapped = extent_, memory = memory_] {
-      if (!mapped.empty()) driver().cuMemUnmap(mapped.begin, mapped.size());
-      driver().cuMemRelease(memory);
+    const auto unmap = [parts = std::move(parts_)] {
+      for (const auto& [memory, mapped] : parts) {
+        if (!mapped.empty()) driver().cuMemUnmap(mapped.begin, mapped.size());
+        driver().cuMemRelease(memory);
+      }
     };
     // Stuck work may yet touch it, and may outlast the owner.
     if (defer_if_stuck(owner_.context_, [unmap, range = range_] {
           unmap();
-          if (!range.empty()) driver().cuMemAddressFree(range.begin, range.size());
+          driver().cuMemAddressFree(range.begin, range.size());
         }))
       return;
     in_scope_if_possible(owner_.context_, unmap);
-    if (!range_.empty()) owner_.keep_addresses(range_);
+    owner_.keep_addresses(range_);
   }
 
-  /// The context is current.
-  void map(std::uint64_t bytes, std::span<const CUmemAccessDesc> grants) {
-    range_ = owner_.take_addresses(bytes);
-    PEERLANE_CU(cuMemMap, range_.begin, bytes, 0, memory_, 0);
-    extent_ = {range_.begin, range_.begin + bytes};
-    PEERLANE_CU(cuMemSetAccess, extent_.begin, bytes, grants.data(), grants.size());
+  /// Takes `memory` over.
+  void append(CUmemGenericAllocationHandle memory, std::uint64_t bytes) {
+    Extent& mapped = parts_.emplace_back(memory, Extent{}).second;
+    PEERLANE_CU(cuMemMap, extent_.end, bytes, 0, memory, 0);
+    mapped = {extent_.end, extent_.end + bytes};
+    extent_.end = mapped.end;
+  }
+  void grant(std::span<const CUmemAccessDesc> grants) const {
+    PEERLANE_CU(cuMemSetAccess, extent_.begin, extent_.size(), grants.data(), grants.size());
   }
 
   [[nodiscard]] Extent extent() const noexcept override { return extent_; }
 
   [[nodiscard]] Export open() const override {
     const Scope scope(owner_.context_);
-    int number = -1;
-    PEERLANE_CU(cuMemExportToShareableHandle, &number, memory_, by_descriptor, 0);
-    fcntl(number, F_SETFD, FD_CLOEXEC);
-    return {Descriptor(number), 0, extent_.size()};
+    return export_of(export_handle(parts_.front().first), 0, extent_.size());
   }
 
  private:
   VirtualMemory& owner_;
-  CUmemGenericAllocationHandle memory_;
   Extent range_;   ///< Reserved.
   Extent extent_;  ///< Mapped.
+  std::vector<std::pair<CUmemGenericAllocationHandle, Extent>> parts_;
 };
 
 VirtualMemory::~VirtualMemory() {
@@ -140,23 +150,27 @@ std::shared_ptr<Segment> VirtualMemory::create(const CUmemAllocationProp& proper
   if (bytes <= unit / 2) return {};  // Above that, a plain allocation is rounded up as much.
 
   bytes = round_up(bytes, unit);
-  std::vector grants = grants_to(devices, CU_MEM_ACCESS_FLAGS_PROT_READWRITE);
+  std::vector grants = grants_to(devices);
   if (properties.location.type == CU_MEM_LOCATION_TYPE_HOST)
     grants.push_back({properties.location, CU_MEM_ACCESS_FLAGS_PROT_READWRITE});
+  auto segment = std::make_shared<Mapped>(*this, bytes);
   CUmemGenericAllocationHandle handle = 0;
   PEERLANE_CU(cuMemCreate, &handle, bytes, &properties, 0);
-  auto segment = std::make_shared<Mapped>(*this, handle);
-  segment->map(bytes, grants);
+  segment->append(handle, bytes);
+  segment->grant(grants);
   return segment;
 }
 
 std::unique_ptr<Mapping> VirtualMemory::map(CUdevice device, const Export& memory) {
   const Scope scope(context_);
-  CUmemGenericAllocationHandle handle = 0;
-  PEERLANE_CU(cuMemImportFromShareableHandle, &handle,
-              pointer_to(static_cast<Address>(memory.file.get())), by_descriptor);
-  auto mapping = std::make_unique<Mapped>(*this, handle);
-  mapping->map(memory.bytes, grants_to({&device, 1}, CU_MEM_ACCESS_FLAGS_PROT_READ));
+  auto mapping = std::make_unique<Mapped>(*this, memory.bytes);
+  for (std::size_t i = 0; i < memory.files.size(); ++i) {
+    CUmemGenericAllocationHandle handle = 0;
+    PEERLANE_CU(cuMemImportFromShareableHandle, &handle,
+                pointer_to(static_cast<Address>(memory.files[i].get())), by_descriptor);
+    mapping->append(handle, memory.part_bytes[i]);
+  }
+  mapping->grant(grants_to({&device, 1}));
   return mapping;
 }
 

@@ -13,6 +13,9 @@
 
 namespace peerlane::backend::cuda {
 
+/// A context is current.
+Descriptor export_handle(CUmemGenericAllocationHandle memory);
+
 /// One context's, which it must not outlive. Thread-safe, and it outlives what it makes.
 class VirtualMemory {
  public:

@@ -61,13 +61,13 @@ class HostContext final : public Context {
     munmap(pointer_to(extent.begin), extent.size());
   }
 
-  Reach inspect(Extent extent) override {
+  Inspection inspect(Extent extent) override {
     if (!readable(extent.begin) || !readable(extent.end - 1)) {
       raise(Errc::invalid_argument,
             "the {} bytes at {:#x} are not all host memory; wrap GPU memory on its own device",
             extent.size(), extent.begin);
     }
-    return Reach::peers;
+    return {};
   }
 
   std::shared_ptr<Segment> make_segment(std::uint64_t bytes) override {

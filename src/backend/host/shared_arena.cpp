@@ -24,7 +24,7 @@ class ArenaSegment final : public Segment {
   [[nodiscard]] Export open() const override {
     Descriptor copy(fcntl(arena_.file().get(), F_DUPFD_CLOEXEC, 0));
     if (!copy) raise(Errc::resource_limit, "no descriptor is free; raise `ulimit -n`");
-    return {std::move(copy), offset_, extent().size()};
+    return export_of(std::move(copy), offset_, extent().size());
   }
 
  private:
@@ -35,7 +35,7 @@ class ArenaSegment final : public Segment {
 
 struct ArenaMapping final : Mapping {
   explicit ArenaMapping(const Export& part)
-      : memory(part.file, part.offset, part.bytes, SharedMemory::Access::read) {}
+      : memory(part.files.front(), part.offset, part.bytes, SharedMemory::Access::read) {}
   [[nodiscard]] Extent extent() const noexcept override { return memory.extent(); }
 
   SharedMemory memory;
@@ -71,6 +71,7 @@ void SharedArena::free(Extent part) noexcept {
 }
 
 std::unique_ptr<Mapping> map_segment(const Export& memory) {
+  if (memory.files.size() != 1) raise(Errc::unavailable, "it is no memory of a host device");
   return std::make_unique<ArenaMapping>(memory);
 }
 

@@ -10,14 +10,18 @@ namespace {
 
 /// Its bytes in logical order. It takes the array's owner. If that is a scattered view, `storage`,
 /// unless null, gets its parent.
-Buffer wrap_foreign(Foreign& array, const Place& place, Buffer* storage = nullptr) {
+Buffer wrap_foreign(Foreign& array, const Place& place, Use use, Buffer* storage = nullptr) {
   if (array.on_host != place.is_host) {
     raise(Errc::invalid_argument, "the array is {}, and the device is {}; {}",
           array.on_host ? "in host memory" : "on a GPU", place.device.info().name,
           array.on_host ? "use a `host` device, or write()" : "use that GPU's device");
   }
-  if (array.contiguous())
-    return place.device.wrap(pointer_to(array.first), array.size(), std::move(array.owner));
+  // An array that is only passed to a call is let go once that has settled.
+  const auto wrap = [&](Address start, std::uint64_t bytes) {
+    return detail::Handles::wrap(place.device, pointer_to(start), bytes, std::move(array.owner),
+                                 use == Use::keep);
+  };
+  if (array.contiguous()) return wrap(array.first, array.size());
 
   std::uint64_t below = 0;
   std::uint64_t above = array.element_bytes;
@@ -26,8 +30,7 @@ Buffer wrap_foreign(Foreign& array, const Place& place, Buffer* storage = nullpt
     (stride < 0 ? below : above) +=
         (array.shape[i] - 1) * static_cast<std::uint64_t>(std::abs(stride));
   }
-  const Buffer parent =
-      place.device.wrap(pointer_to(array.first - below), below + above, std::move(array.owner));
+  const Buffer parent = wrap(array.first - below, below + above);
   if (storage != nullptr) *storage = parent;
   return parent.strided({array.shape.begin(), array.shape.end()},
                         {array.strides.begin(), array.strides.end()}, array.element_bytes, below);
@@ -51,7 +54,7 @@ Operand single_operand(nb::handle given, const Place& place, Use use) {
   if (const PyTensor* tensor = instance<PyTensor>(given))
     return checked({tensor->tensor.view, tensor->traits});
   Foreign array = describe(given);
-  return checked({wrap_foreign(array, place), std::move(array.traits)});
+  return checked({wrap_foreign(array, place, use), std::move(array.traits)});
 }
 
 /// Makes one operand of the items of a list or a dict.
@@ -143,7 +146,7 @@ PyTensor import_array(nb::handle array, const PlacePtr& place) {
   Foreign found = describe(array);
   PyTensor result{place, {}, std::move(found.traits)};
   Tensor& tensor = result.tensor;
-  tensor.view = wrap_foreign(found, *place, &tensor.storage);
+  tensor.view = wrap_foreign(found, *place, Use::keep, &tensor.storage);
   if (found.contiguous()) tensor.storage = tensor.view;
   tensor.shape.assign(found.shape.begin(), found.shape.end());
   tensor.strides.assign(found.strides.begin(), found.strides.end());
@@ -151,7 +154,7 @@ PyTensor import_array(nb::handle array, const PlacePtr& place) {
 }
 
 PyBuffer wrapped(nb::handle given, const PlacePtr& place) {
-  Operand found = any_operand(given, *place, Use::read);
+  Operand found = any_operand(given, *place, Use::keep);
   if (attempt([&] { detail::Handles::view(found.buffer, place->device); })) {
     std::ignore = place->device.index();  // After a fork, this says so.
     raise(Errc::invalid_argument,

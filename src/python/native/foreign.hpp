@@ -10,7 +10,8 @@
 
 namespace peerlane::python {
 
-enum class Use { read, write };
+/// `keep` is for an array that the program itself has asked to wrap.
+enum class Use { read, write, keep };
 
 /// An array as its producer describes it.
 struct Foreign {

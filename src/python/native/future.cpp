@@ -1,10 +1,16 @@
 #include "python/native/future.hpp"
 
+#include <cstdio>
+
 #include "base/clock.hpp"
 #include "python/native/records.hpp"
 
 namespace peerlane::python {
 namespace {
+
+struct FatalFailures {
+  std::shared_ptr<std::atomic<bool>> are_fatal = std::make_shared<std::atomic<bool>>(true);
+};
 
 int show_bytes(PyObject* self, Py_buffer* view, int flags) {
   const Bytes& bytes = *nb::inst_ptr<Bytes>(self);
@@ -119,6 +125,35 @@ void PyFuture::wait_on(nb::handle stream) const {
   order(held.stream);
 }
 
+void PyFuture::enqueue(Stream stream,
+                       const std::function<void(const Failure&)>& before_release) const {
+  if (!stream)
+    raise(Errc::invalid_argument, "enqueue_wait: no stream was given; pass one, or call get()");
+  wait_until([&] {
+    return detail::Handles::enqueue_wait(ticket(), stream, coarse_now() + signal_interval,
+                                         before_release);
+  });
+}
+
+void PyFuture::enqueue_wait(nb::handle stream) const {
+  enqueue(stream_from(stream, *place_).stream, {});
+  if (!std::exchange(was_unconfirmed_, true)) place_->unconfirmed.add(ticket(), completion());
+}
+
+void PyFuture::enqueue_wait_or_exit(const std::shared_ptr<std::atomic<bool>>& is_fatal) const {
+  if (completion().settled() || !ordering_.current()) return settle();
+  enqueue(stream_now(ordering_.current(), *place_).stream, [is_fatal](const Failure& failure) {
+    if (!*is_fatal) return;
+    // No handler may run: the main thread may be waiting for that very stream.
+    std::fprintf(
+        stderr,
+        "peerlane: %s\npeerlane: a stream waits for that transfer, so this process ends. To get "
+        "an exception from wait() instead, set PEERLANE_BLOCKING_WAIT=1.\n",
+        failure->what());
+    std::_Exit(1);
+  });
+}
+
 TransferOptions transfer_options(const Ordering& ordering, std::string peer, nb::handle timeout,
                                  nb::handle route) {
   TransferOptions options{.stream = ordering.start(), .peer = std::move(peer)};
@@ -131,11 +166,19 @@ void bind_future(nb::module_& module) {
   static std::array<PyType_Slot, 2> slots{{{Py_bf_getbuffer, reinterpret_cast<void*>(show_bytes)}}};
   std::ignore = nb::class_<Bytes>(module, "_Bytes", nb::type_slots(slots.data()));
 
+  nb::class_<FatalFailures>(module, "_FatalFailures", nb::is_final())
+      .def(nb::init())
+      .def("end", [](const FatalFailures& self) { *self.are_fatal = false; })
+      .def("enqueue_wait", [](const FatalFailures& self, const PyFuture& future) {
+        future.enqueue_wait_or_exit(self.are_fatal);
+      });
+
   nb::class_<PyFuture>(module, "Future", nb::is_generic())
       .def("__repr__", &PyFuture::repr)
       .def("get", &PyFuture::get)
       .def("wait", &PyFuture::wait)
       .def("wait_on", &PyFuture::wait_on, "stream"_a)
+      .def("enqueue_wait", &PyFuture::enqueue_wait, "stream"_a)
       .def(
           "wait_for",
           [](const PyFuture& self, nb::handle limit) { return self.wait_for(timeout_from(limit)); },

@@ -24,6 +24,10 @@ class PyFuture {
   [[nodiscard]] std::string repr() const;
   void wait() const;
   void wait_on(nb::handle stream) const;
+  void enqueue_wait(nb::handle stream) const;
+  /// The same for its arrays' current stream. If it then fails while `is_fatal` holds, the process
+  /// ends, and that stream never goes on.
+  void enqueue_wait_or_exit(const std::shared_ptr<std::atomic<bool>>& is_fatal) const;
   [[nodiscard]] const detail::Ticket& ticket() const;
 
  protected:
@@ -33,6 +37,7 @@ class PyFuture {
  private:
   void settle() const;
   void order(Stream stream) const;
+  void enqueue(Stream stream, const std::function<void(const Failure&)>& before_release) const;
 
   PlacePtr place_;
   Any future_;

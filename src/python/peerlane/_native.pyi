@@ -58,9 +58,19 @@ class Future(Generic[_T]):
         """True once settled, in any way."""
     def wait_on(self, stream: _Stream) -> None:
         """Returns once `stream` is ordered after the operation."""
+    def enqueue_wait(self, stream: _Stream) -> None:
+        """Orders `stream` after a transfer at once, even before its partner is posted."""
     def on_ready(self, callback: Callable[[Self], object]) -> None:
         """Calls `callback(self)` on the runtime's callback thread, or at once if settled."""
     def __await__(self) -> Generator[Any, None, _T]: ...
+
+@final
+class _FatalFailures:
+    """Orders current streams after transfers. Until `end`, a failure of one ends the process."""
+
+    def __init__(self) -> None: ...
+    def enqueue_wait(self, future: Future[Any], /) -> None: ...
+    def end(self) -> None: ...
 
 class Transfer(Future[Report]):
     def cancel(self) -> bool:

@@ -137,6 +137,8 @@ void create_context(Call& call, CUcontext* context, unsigned /*flags*/, CUdevice
   context_stack().push_back(*context);
 }
 
+void synchronise_context(Call& call) { call.synchronise(call.context(), false); }
+
 void destroy_context(Call& call, CUcontext context) {
   if (call.live(call.m.contexts, context)->retains > 0) call.violate("a primary context");
   end_context(call, context);
@@ -225,6 +227,7 @@ EntryPoints context_entry_points() {
           SIM_EXPORT(cuDevicePrimaryCtxRelease, 11000, release_primary),
           SIM_EXPORT(cuDevicePrimaryCtxGetState, 7000, primary_state),
           SIM_EXPORT(cuCtxCreate, 3020, create_context),
+          SIM_EXPORT(cuCtxSynchronize, 2000, synchronise_context),
           SIM_EXPORT(cuCtxDestroy, 4000, destroy_context),
           SIM_EXPORT(cuCtxGetCurrent, 4000, get_current),
           SIM_EXPORT(cuCtxGetDevice, 2000, get_device),

@@ -71,7 +71,7 @@ void upload(Call& call, CUdeviceptr to, const void* from, std::size_t bytes, CUs
   if (allocation_at(address_of(from)) != nullptr)
     return enqueue_copy(call, stream, to, false, address_of(from), true, bytes);
   // From pageable memory it blocks, which an application may do and a server may not.
-  call.synchronise(call.own_stream(stream)->context);
+  call.synchronise(call.own_stream(stream)->context, false);
   require(call, call.context(), {to, to + bytes}, false);
   std::memcpy(pointer_to(to), from, bytes);
 }

@@ -1,5 +1,6 @@
 // Runs the streams' steps, one at a time, in an order that the seed decides.
 #include <algorithm>
+#include <atomic>
 
 #include "base/thread.hpp"
 #include "tests/support/sim/machine.hpp"
@@ -24,12 +25,25 @@ bool shares_queue_with_older_step(const Machine& m, const CUstream_st& stream) {
          });
 }
 
+bool must_wait(const CUstream_st& stream) {
+  const Step& step = stream.steps.front();
+  if (step.word == 0 || stream.context->fault != CUDA_SUCCESS) return step.wait && !*step.wait;
+  const std::uint32_t word =
+      std::atomic_ref(*static_cast<std::uint32_t*>(peerlane::pointer_to(step.word)));
+  return static_cast<std::int32_t>(word - step.awaited) < 0;
+}
+
+bool waits_for_word(const Machine& m) {
+  return std::ranges::any_of(m.streams, [](const auto& entry) {
+    return !entry.second->steps.empty() && entry.second->steps.front().word != 0;
+  });
+}
+
 std::vector<CUstream> runnable_streams(const Machine& m) {
   std::vector<CUstream> found;
   for (const auto& [handle, stream] : m.streams) {
     if (stream->running || stream->steps.empty()) continue;
-    const Mark& wait = stream->steps.front().wait;
-    if ((!wait || *wait) && !shares_queue_with_older_step(m, *stream)) found.push_back(handle);
+    if (!must_wait(*stream) && !shares_queue_with_older_step(m, *stream)) found.push_back(handle);
   }
   std::sort(found.begin(), found.end(), [](CUstream a, CUstream b) { return a->id < b->id; });
   return found;
@@ -69,7 +83,8 @@ void serve(Machine& m) {
   while (!m.stopping) {
     const std::vector<CUstream> runnable = runnable_streams(m);
     if (runnable.empty()) {
-      m.work.wait(lock);
+      // A store of the host's rings no bell.
+      waits_for_word(m) ? void(m.work.wait_for(lock, 100us)) : m.work.wait(lock);
     } else if (const peerlane::Time until = m.turn_ends; peerlane::Clock::now() < until) {
       m.work.wait_until(lock, until);
     } else if (m.random() % 16 == 0) {

@@ -15,10 +15,24 @@ namespace {
 
 /// Calls whose failure a program cannot repair.
 bool is_clean_up(std::string_view name) {
-  constexpr std::array words{"Destroy", "Free", "Unmap",    "Unload",
-                             "Release", "Pop",  "Exchange", "GetError"};
+  constexpr std::array words{"Destroy", "Free",       "Unmap", "Unload",   "Release",
+                             "Close",   "Unregister", "Pop",   "Exchange", "GetError"};
   return std::any_of(words.begin(), words.end(),
                      [&](const char* word) { return name.find(word) != std::string_view::npos; });
+}
+
+/// Calls that go on while another thread loads or frees. Those that a real driver lets pass beside
+/// these are left out, since nothing documents them.
+bool passes_blockers(std::string_view name) {
+  constexpr std::array words{"cuCtx", "cuDevice", "Exchange", "GetError", "Synchronize"};
+  return std::any_of(words.begin(), words.end(),
+                     [&](const char* word) { return name.find(word) != std::string_view::npos; });
+}
+
+std::string thread_name() {
+  std::array<char, 16> name{};
+  pthread_getname_np(pthread_self(), name.data(), name.size());
+  return name.data();
 }
 
 }  // namespace
@@ -27,6 +41,9 @@ Machine::Machine() {
   if (const char* gpus = std::getenv("PEERLANE_SIM_GPUS")) config.gpus = std::atoi(gpus);
   for (const char card : peerlane::environment("PEERLANE_SIM_CARDS"))
     config.cards.push_back(card - '0');
+  if (const char* queues = std::getenv("CUDA_DEVICE_MAX_CONNECTIONS"))
+    config.connections = std::atoi(queues);
+  config.loads_block_others = peerlane::environment("PEERLANE_SIM_BLOCKING") == "1";
   if (!config.cards.empty()) config.gpus = static_cast<int>(config.cards.size());
 }
 
@@ -64,6 +81,16 @@ Call::Call(const char* name) : name_(name) {
   ++(counted != m.calls.end() ? counted->second : m.calls[name]);
   if (!m.initialised && text != "cuInit" && !text.starts_with("cuGetError")) {
     violate("a call before cuInit", CUDA_ERROR_NOT_INITIALIZED);
+  }
+  thread_local const std::string caller = thread_name();
+  // The last holder of an event destroys it, on whichever thread that is.
+  if ((caller == "pl-poller" || caller.starts_with("pl-net")) && text != "cuEventDestroy" &&
+      !passes_blockers(text))
+    m.violations.push_back(std::string(name) + ": a call on the thread " + caller);
+  if (m.config.loads_block_others && !context_stack().empty() && !passes_blockers(text)) {
+    m.progress.wait(lock, [&, current = context_stack().back()] {
+      return !m.contexts.contains(current) || without_green(current)->blockers == 0;
+    });
   }
   auto& injection = m.injection;
   if (injection.count == 0) return;
@@ -112,13 +139,13 @@ void Call::unsafe_during_capture() const {
   }
 }
 
-void Call::synchronise(CUcontext context) {
+void Call::synchronise(CUcontext context, bool blocks_others) {
   unsafe_during_capture();
-  std::array<char, 16> thread{};
-  pthread_getname_np(pthread_self(), thread.data(), thread.size());
-  const std::string_view caller = thread.data();
-  if (caller.starts_with("pl-device")) violate("a server thread waited for running kernels");
-  if (caller == "pl-pool") violate("a pool's thread waited for running kernels");
+  const std::string caller = thread_name();
+  for (const char* own : {"pl-device", "pl-pool", "pl-ipc", "pl-staging"}) {
+    if (caller.starts_with(own)) violate("the thread " + caller + " waited for running kernels");
+  }
+  without_green(context)->blockers += blocks_others ? 1 : 0;
   const std::uint64_t now = m.next_number;
   m.progress.wait(lock, [&] {
     return std::none_of(m.streams.begin(), m.streams.end(), [&](const auto& entry) {
@@ -127,6 +154,8 @@ void Call::synchronise(CUcontext context) {
              stream.steps.front().number < now;
     });
   });
+  without_green(context)->blockers -= blocks_others ? 1 : 0;
+  m.progress.notify_all();
 }
 
 void reset(const Config& config) {

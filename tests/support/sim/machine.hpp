@@ -32,6 +32,9 @@ struct Step {
   std::function<CUresult()> work{};  ///< Runs unlocked; an error is a fault of the context.
   Mark wait{};
   Mark signal{};
+  /// If not 0, it waits until this word of the host's has reached `awaited`.
+  peerlane::Address word = 0;
+  std::uint32_t awaited = 0;
   std::uint64_t number = 0;
 };
 
@@ -41,6 +44,7 @@ struct CUctx_st {
   int gpu = 0;
   int retains = 0;  ///< 0 for one that is not primary.
   CUresult fault = CUDA_SUCCESS;
+  int blockers = 0;  ///< Threads in a call that keeps others out.
   std::set<CUcontext> peers;
   CUstream default_stream = nullptr;
   CUcontext primary = nullptr;  ///< Of a green context, which has its memory, modules and peers.
@@ -106,7 +110,7 @@ inline constexpr int multiprocessors = 4;
 inline constexpr int host = -1;
 
 struct Allocation {
-  enum class Kind { plain, pinned, pool, vmm };
+  enum class Kind { plain, pinned, registered, pool, vmm };
 
   Kind kind = Kind::plain;
   peerlane::Extent extent;
@@ -116,8 +120,13 @@ struct Allocation {
   std::set<int> access{};  ///< The GPUs that may use pool or VMM memory.
   bool imported = false;
   std::uint64_t id = 0;
+  /// Of plain and VMM memory: what other processes can map.
+  std::shared_ptr<struct Physical> physical{};
+  unsigned opens = 0;  ///< Of memory from an IPC handle.
 
-  [[nodiscard]] bool is_on_host() const { return kind == Kind::pinned || gpu == host; }
+  [[nodiscard]] bool is_on_host() const {
+    return kind == Kind::pinned || kind == Kind::registered || gpu == host;
+  }
 };
 
 /// What a VMM handle stands for.
@@ -127,6 +136,7 @@ struct Physical {
   int gpu = 0;
   bool exportable = false;
   bool imported = false;
+  std::string ipc_handle{};
 };
 
 /// Thrown inside a driver call to make it return `result`.
@@ -164,7 +174,7 @@ struct Machine {
   Registry<CUgraphExec_st> executables;
   std::map<peerlane::Address, Allocation> allocations;
   std::map<peerlane::Address, peerlane::Extent> reservations;
-  std::map<CUmemGenericAllocationHandle, Physical> physical;
+  std::map<CUmemGenericAllocationHandle, std::shared_ptr<Physical>> physical;
 
   // The executor's.
   std::condition_variable progress;
@@ -206,8 +216,9 @@ class Call {
 
   /// For calls that another thread's graph capture forbids, unless this thread is exempt.
   void unsafe_during_capture() const;
-  /// For calls that wait for the context's running work, which a server thread must never make.
-  void synchronise(CUcontext context);
+  /// For calls that wait for the context's running work, which no thread of peerlane's may make.
+  /// Meanwhile they keep other threads out of most calls.
+  void synchronise(CUcontext context, bool blocks_others = true);
 
   Machine& m = machine();
   Lock lock{m.mutex};
@@ -254,6 +265,10 @@ bool reachable(CUcontext context, peerlane::Extent extent);
 /// Whether what `context` writes to `address`, or reads there, is lost.
 bool link_is_broken(CUcontext context, peerlane::Address address);
 
+// ipc_handles.cpp
+/// For plain memory that is about to be freed.
+void check_not_borrowed(const Call& call, const Allocation& memory);
+
 // kernels.cpp
 /// A function that is loaded in the current context.
 CUfunc_st& own(const Call& call, CUfunction function);
@@ -271,6 +286,7 @@ EntryPoints context_entry_points();
 EntryPoints stream_entry_points();
 EntryPoints memory_entry_points();
 EntryPoints vmm_entry_points();
+EntryPoints ipc_entry_points();
 EntryPoints copy_entry_points();
 EntryPoints kernel_entry_points();
 EntryPoints graph_entry_points();

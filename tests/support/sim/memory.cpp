@@ -3,7 +3,9 @@
 
 #include <algorithm>
 #include <cstring>
+#include <span>
 
+#include "base/shared_memory.hpp"
 #include "tests/support/sim/machine.hpp"
 
 namespace sim {
@@ -14,9 +16,11 @@ using peerlane::Extent;
 using peerlane::pointer_to;
 using Kind = Allocation::Kind;
 
-Extent map_bytes(std::size_t bytes) {
-  void* const memory = mmap(nullptr, bytes, PROT_READ | PROT_WRITE,
-                            MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+/// `file` may be none.
+Extent map_bytes(std::size_t bytes, const peerlane::Descriptor& file) {
+  void* const memory =
+      mmap(nullptr, bytes, PROT_READ | PROT_WRITE,
+           (file ? MAP_SHARED : MAP_PRIVATE | MAP_ANONYMOUS) | MAP_NORESERVE, file.get(), 0);
   if (memory == MAP_FAILED) throw Refusal{CUDA_ERROR_OUT_OF_MEMORY};
   std::memset(memory, 0xcd, std::min<std::size_t>(bytes, 256 << 10));  // New memory is not zero.
   return {peerlane::address_of(memory), peerlane::address_of(memory) + bytes};
@@ -27,12 +31,19 @@ Allocation& add(Call& call, Kind kind, std::size_t bytes) {
   CUcontext context = call.context();
   if (bytes == 0) call.violate("an empty allocation");
   if (kind != Kind::pinned) require_room(context->gpu, bytes);
-  const Extent extent = map_bytes(bytes);
+  const auto physical = std::make_shared<Physical>();
+  if (kind == Kind::plain && peerlane::attempt([&] {
+        peerlane::grow_shared_file(physical->file = peerlane::make_shared_file("simulated-gpu"),
+                                   bytes);
+      }))
+    throw Refusal{CUDA_ERROR_OUT_OF_MEMORY};
+  const Extent extent = map_bytes(bytes, physical->file);
   return call.m.allocations[extent.begin] = {.kind = kind,
                                              .extent = extent,
                                              .context = kind == Kind::pool ? nullptr : context,
                                              .gpu = context->gpu,
-                                             .id = call.m.next_number++};
+                                             .id = call.m.next_number++,
+                                             .physical = physical};
 }
 
 void remove(Call& call, Kind kind, Address start) {
@@ -41,7 +52,8 @@ void remove(Call& call, Kind kind, Address start) {
     call.violate("not the start of such an allocation");
   }
   call.synchronise(found->context != nullptr ? found->context : call.context());
-  munmap(pointer_to(start), found->extent.size());
+  if (kind == Kind::plain) check_not_borrowed(call, *found);
+  if (kind != Kind::registered) munmap(pointer_to(start), found->extent.size());
   call.m.allocations.erase(start);
 }
 
@@ -57,6 +69,38 @@ void allocate_pinned(Call& call, void** start, std::size_t bytes, unsigned flags
 }
 void free_pinned(Call& call, void* start) {
   remove(call, Kind::pinned, peerlane::address_of(start));
+}
+
+void register_host(Call& call, void* start, std::size_t bytes, unsigned flags) {
+  call.unsafe_during_capture();
+  const Extent extent{peerlane::address_of(start), peerlane::address_of(start) + bytes};
+  if (allocation_at(extent.begin) != nullptr)
+    throw Refusal{CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED};
+  CUcontext context = call.context();
+  call.m.allocations[extent.begin] = {.kind = Kind::registered,
+                                      .extent = extent,
+                                      .context = context,
+                                      .gpu = context->gpu,
+                                      .portable = (flags & CU_MEMHOSTREGISTER_PORTABLE) != 0};
+}
+void unregister_host(Call& call, void* start) {
+  remove(call, Kind::registered, peerlane::address_of(start));
+}
+void device_pointer(Call& /*call*/, CUdeviceptr* seen, void* start, unsigned /*flags*/) {
+  *seen = peerlane::address_of(start);
+}
+
+// A pool's handle is its one allocation.
+void get_pool_access(Call& /*call*/, CUmemAccess_flags* flags, CUmemoryPool pool,
+                     CUmemLocation* location) {
+  *flags = reinterpret_cast<const Allocation*>(pool)->access.contains(location->id)
+               ? CU_MEM_ACCESS_FLAGS_PROT_READWRITE
+               : CU_MEM_ACCESS_FLAGS_PROT_NONE;
+}
+void set_pool_access(Call& /*call*/, CUmemoryPool pool, const CUmemAccessDesc* access,
+                     std::size_t count) {
+  for (const CUmemAccessDesc& each : std::span(access, count))
+    reinterpret_cast<Allocation*>(pool)->access.insert(each.location.id);
 }
 
 void allocate_from_pool(Call& call, CUdeviceptr* start, std::size_t bytes, CUstream /*stream*/) {
@@ -96,6 +140,17 @@ void attributes(Call& call, unsigned count, CUpointer_attribute* names, void** v
       case CU_POINTER_ATTRIBUTE_MAPPING_BASE_ADDR: put(values[i], found.extent.begin); break;
       case CU_POINTER_ATTRIBUTE_MAPPING_SIZE: put(values[i], found.extent.size()); break;
       case CU_POINTER_ATTRIBUTE_BUFFER_ID: put(values[i], found.id); break;
+      case CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE:
+        put(values[i], known != nullptr && found.kind == Kind::plain && !found.imported &&
+                               call.m.config.exports
+                           ? 1U
+                           : 0U);
+        break;
+      case CU_POINTER_ATTRIBUTE_ALLOWED_HANDLE_TYPES:
+        put(values[i], found.physical && found.physical->exportable
+                           ? CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR
+                           : CU_MEM_HANDLE_TYPE_NONE);
+        break;
       default: call.violate("an attribute that is not simulated");
     }
   }
@@ -107,6 +162,7 @@ bool may_touch(CUcontext context, const Allocation& allocation) {
     case Kind::plain:
       return without_green(allocation.context) == context ||
              (!allocation.imported && context->peers.contains(without_green(allocation.context)));
+    case Kind::registered:
     case Kind::pinned: return allocation.context == context || allocation.portable;
     default: return allocation.access.contains(context->gpu);
   }
@@ -122,7 +178,7 @@ void attribute(Call& call, void* value, CUpointer_attribute name, CUdeviceptr ad
 std::uint64_t used_on(int gpu) {
   std::uint64_t used = 0;
   for (const auto& [start, other] : machine().allocations) {
-    if (other.gpu == gpu && other.kind != Kind::pinned) used += other.extent.size();
+    if (other.gpu == gpu && !other.is_on_host()) used += other.extent.size();
   }
   return used;
 }
@@ -170,6 +226,11 @@ EntryPoints memory_entry_points() {
           SIM_EXPORT(cuMemFree, 3020, free_plain),
           SIM_EXPORT(cuMemHostAlloc, 2020, allocate_pinned),
           SIM_EXPORT(cuMemFreeHost, 2000, free_pinned),
+          SIM_EXPORT(cuMemHostRegister, 6050, register_host),
+          SIM_EXPORT(cuMemHostUnregister, 4000, unregister_host),
+          SIM_EXPORT(cuMemHostGetDevicePointer, 3020, device_pointer),
+          SIM_EXPORT(cuMemPoolGetAccess, 11020, get_pool_access),
+          SIM_EXPORT(cuMemPoolSetAccess, 11020, set_pool_access),
           SIM_EXPORT(cuMemAllocAsync, 11020, allocate_from_pool),
           SIM_EXPORT(cuMemFreeAsync, 11020, free_to_pool),
           SIM_EXPORT(cuPointerGetAttribute, 4000, attribute),

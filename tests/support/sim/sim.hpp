@@ -46,10 +46,14 @@ struct Config {
   /// Whether there is VMM memory on the GPUs, and on the host.
   bool vmm = true;
   bool host_vmm = true;
+  /// While a thread waits in a load or a free, the other threads' calls in that context wait too.
+  bool loads_block_others = false;
 };
 
 /// Starts afresh. What is still alive counts as a violation. Without a call, the environment's
 /// PEERLANE_SIM_GPUS gives the number of GPUs, or PEERLANE_SIM_CARDS, a digit for each, `cards`.
+/// CUDA_DEVICE_MAX_CONNECTIONS gives `connections`, and PEERLANE_SIM_BLOCKING=1
+/// `loads_block_others`.
 void reset(const Config& config);
 
 /// Those since the last call.

@@ -1,4 +1,6 @@
 // Streams, events and graph capture.
+#include <atomic>
+
 #include "tests/support/sim/machine.hpp"
 
 namespace sim {
@@ -7,6 +9,33 @@ namespace {
 void new_stream(Call& call, CUstream* stream, unsigned flags) {
   if (flags != CU_STREAM_NON_BLOCKING) call.violate("a stream that synchronises with stream 0");
   *stream = create_stream(call.context());
+}
+
+void new_urgent_stream(Call& call, CUstream* stream, unsigned flags, int /*priority*/) {
+  new_stream(call, stream, flags);
+}
+
+void check_word(const Call& call, CUstream stream, CUdeviceptr word) {
+  if (word % 4 != 0 || !reachable(stream->context, {word, word + 4}))
+    call.violate("a word that the stream cannot reach");
+}
+
+void wait_value(Call& call, CUstream handle, CUdeviceptr word, cuuint32_t value, unsigned flags) {
+  CUstream stream = call.own_stream(handle);
+  check_word(call, stream, word);
+  if (flags != CU_STREAM_WAIT_VALUE_GEQ || !allocation_at(word)->is_on_host())
+    call.violate("a wait that the host cannot end");
+  enqueue(call, stream, {.word = word, .awaited = value});
+}
+
+void write_value(Call& call, CUstream handle, CUdeviceptr word, cuuint32_t value,
+                 unsigned /*flags*/) {
+  CUstream stream = call.own_stream(handle);
+  check_word(call, stream, word);
+  enqueue(call, stream, {.work = [word, value] {
+            std::atomic_ref(*static_cast<std::uint32_t*>(peerlane::pointer_to(word))) = value;
+            return CUDA_SUCCESS;
+          }});
 }
 
 void drain(Call& call, CUstream stream) {
@@ -120,6 +149,9 @@ void synchronise_event(Call& call, CUevent event) {
 
 EntryPoints stream_entry_points() {
   return {SIM_EXPORT(cuStreamCreate, 2000, new_stream),
+          SIM_EXPORT(cuStreamCreateWithPriority, 5050, new_urgent_stream),
+          SIM_EXPORT(cuStreamWaitValue32, 11070, wait_value),
+          SIM_EXPORT(cuStreamWriteValue32, 11070, write_value),
           SIM_EXPORT(cuStreamDestroy, 4000, destroy_stream),
           SIM_EXPORT(cuStreamQuery, 2000, query_stream),
           SIM_EXPORT(cuStreamSynchronize, 2000, synchronise_stream),

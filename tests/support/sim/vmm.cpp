@@ -20,7 +20,7 @@ void require_granular(const Call& call, std::size_t bytes) {
 
 const Physical& physical(const Call& call, CUmemGenericAllocationHandle handle) {
   if (!call.m.physical.contains(handle)) call.violate("a handle that is not alive");
-  return call.m.physical.at(handle);
+  return *call.m.physical.at(handle);
 }
 
 Allocation& whole_mapping(Call& call, CUdeviceptr start, std::size_t bytes) {
@@ -55,14 +55,21 @@ void create_handle(Call& call, CUmemGenericAllocationHandle* handle, std::size_t
   if (write(file.get(), fresh.data(), fresh.size()) < 0 ||
       pwrite(file.get(), &card, 1, static_cast<off_t>(bytes)) != 1)
     throw Refusal{CUDA_ERROR_OUT_OF_MEMORY};
-  call.m.physical[*handle = call.m.next_number++] = {
-      std::move(file), bytes, gpu,
-      properties->requestedHandleTypes == CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR};
+  call.m.physical[*handle = call.m.next_number++] = std::make_shared<Physical>(
+      Physical{std::move(file), bytes, gpu,
+               properties->requestedHandleTypes == CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR});
 }
 
 void release_handle(Call& call, CUmemGenericAllocationHandle handle) {
   physical(call, handle);
   call.m.physical.erase(handle);
+}
+
+void retain_handle(Call& call, CUmemGenericAllocationHandle* handle, void* address) {
+  const Allocation* const found = allocation_at(peerlane::address_of(address));
+  if (found == nullptr || found->kind != Allocation::Kind::vmm)
+    throw Refusal{CUDA_ERROR_INVALID_VALUE};
+  call.m.physical[*handle = call.m.next_number++] = found->physical;
 }
 
 void export_handle(Call& call, void* descriptor, CUmemGenericAllocationHandle handle,
@@ -86,8 +93,8 @@ void import_handle(Call& call, CUmemGenericAllocationHandle* handle, void* descr
   int gpu = 0;
   while (gpu < call.m.config.gpus && card_of(gpu) != card) ++gpu;
   if (gpu == call.m.config.gpus) throw Refusal{CUDA_ERROR_INVALID_DEVICE};
-  call.m.physical[*handle = call.m.next_number++] = {
-      std::move(file), static_cast<std::uint64_t>(status.st_size - 1), gpu, false, true};
+  call.m.physical[*handle = call.m.next_number++] = std::make_shared<Physical>(
+      Physical{std::move(file), static_cast<std::uint64_t>(status.st_size - 1), gpu, false, true});
 }
 
 void reserve(Call& call, CUdeviceptr* start, std::size_t bytes, std::size_t /*alignment*/,
@@ -109,13 +116,15 @@ void map(Call& call, CUdeviceptr start, std::size_t bytes, std::size_t offset,
   const Physical& memory = physical(call, handle);
   if (offset != 0) call.violate("an offset");
   if (bytes != memory.bytes) throw Refusal{CUDA_ERROR_NOT_SUPPORTED};
-  if (mmap(peerlane::pointer_to(start), bytes, PROT_READ | (memory.imported ? 0 : PROT_WRITE),
-           MAP_SHARED | MAP_FIXED, memory.file.get(), 0) == MAP_FAILED)
+  if (mmap(peerlane::pointer_to(start), bytes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED,
+           memory.file.get(), 0) == MAP_FAILED)
     throw Refusal{CUDA_ERROR_OUT_OF_MEMORY};
   call.m.allocations[start] = {.kind = Allocation::Kind::vmm,
                                .extent = {start, start + bytes},
                                .gpu = memory.gpu,
-                               .imported = memory.imported};
+                               .imported = memory.imported,
+                               .id = call.m.next_number++,
+                               .physical = call.m.physical.at(handle)};
 }
 
 void unmap(Call& call, CUdeviceptr start, std::size_t bytes) {
@@ -130,7 +139,11 @@ void unmap(Call& call, CUdeviceptr start, std::size_t bytes) {
 
 void set_access(Call& call, CUdeviceptr start, std::size_t bytes, const CUmemAccessDesc* access,
                 std::size_t count) {
-  Allocation& mapping = whole_mapping(call, start, bytes);
+  const Allocation* const first = allocation_at(start);
+  const std::size_t own =
+      first != nullptr ? std::min<std::size_t>(bytes, first->extent.size()) : bytes;
+  if (own < bytes) set_access(call, start + own, bytes - own, access, count);
+  Allocation& mapping = whole_mapping(call, start, own);
   for (std::size_t i = 0; i < count; ++i) {
     const int gpu = gpu_of(access[i].location);
     if (gpu == host && mapping.gpu != host) call.violate("host access to memory of a GPU");
@@ -154,6 +167,7 @@ EntryPoints vmm_entry_points() {
   return {SIM_EXPORT(cuMemGetAllocationGranularity, 10020, get_granularity),
           SIM_EXPORT(cuMemCreate, 10020, create_handle),
           SIM_EXPORT(cuMemRelease, 10020, release_handle),
+          SIM_EXPORT(cuMemRetainAllocationHandle, 11000, retain_handle),
           SIM_EXPORT(cuMemExportToShareableHandle, 10020, export_handle),
           SIM_EXPORT(cuMemImportFromShareableHandle, 10020, import_handle),
           SIM_EXPORT(cuMemAddressReserve, 10020, reserve),

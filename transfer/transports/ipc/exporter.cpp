@@ -1,7 +1,9 @@
 #include "transfer/transports/ipc/exporter.hpp"
 
-#include "transfer/probe.hpp"
+#include "transfer/peer/peer_context.hpp"
+#include "transfer/transports/ipc/imports.hpp"
 #include "transfer/transports/ipc/layout.hpp"
+#include "transfer/transports/ipc/relays.hpp"
 
 namespace peerlane::transfer {
 namespace {
@@ -10,198 +12,198 @@ using Ask = Frame::Ask;
 
 constexpr std::uint64_t min_segment = backend::Segment::min_bytes;
 constexpr std::uint64_t largest_relay = std::uint64_t{256} << 20;
-constexpr std::uint64_t slot_unit = 256;
+/// A quarter of what most systems allow a process.
+constexpr std::uint64_t max_open_files = 256;
 
-Failure gone() { return make_failure(Errc::not_found, "the send is over"); }
+Failure gone() { return make_failure(Errc::not_found, "the half is over"); }
+
+bool is_transient(const memory::Registration& range) {
+  return range.application && range.sharing == backend::Sharing::descriptors;
+}
 
 }  // namespace
 
-// It is asked in the name of a send, so a peer can map only slabs that it has been sent a part of.
-void Exporter::take_ask(const Frame& frame, std::string_view body) {
+Exporter::Item Exporter::segment_of(const PeerTransfer& half, const memory::Registration& range) {
+  return {Ask::segment, range.id,
+          [&registry = *half.server->registry, range] { return registry.segment_of(range); }};
+}
+
+Exporter::Item Exporter::relay_of(const PeerTransfer& half, bool shares_gpu) {
+  const std::uint64_t id = Relays::id_of(half.device_index, half.side == Side::receive);
+  const std::uint64_t usual = std::clamp(
+      link_.context.limits.staging_bytes / min_segment * min_segment, min_segment, largest_relay);
+  // Processes on one GPU get time slices, and a switch costs far more than the copies in it.
+  const std::uint64_t wanted = shares_gpu ? std::min(4 * usual, largest_relay) : usual;
+  return {Ask::relay, id, [this, &context = half.server->context(), id, usual, wanted] {
+            const std::lock_guard lock(making_);
+            std::shared_ptr<const backend::Segment> segment = made_[id].lock();
+            if (segment) return segment;
+            if (wanted > usual) attempt([&] { segment = context.make_segment(wanted); });
+            if (!segment) segment = context.make_segment(usual);
+            if (segment) made_[id] = segment = shared_.with_late_end(std::move(segment));
+            return segment;
+          }};
+}
+
+bool Exporter::lacks(Ask kind, std::uint64_t id) const {
+  const auto given = given_.find({kind, id});
+  return given == given_.end() || (given->second != never && coarse_now() >= given->second);
+}
+
+std::shared_ptr<Exporter::Opened> Exporter::open(const Item& item) {
+  std::shared_ptr<const backend::Segment> segment = item.find();
+  if (!segment) raise(Errc::unavailable, "the device has no such memory to export");
+  backend::Export memory = segment->open();
+  shared_.open_files += memory.files.size();
+  return {new Opened{item.kind == Ask::relay ? std::move(segment) : nullptr, std::move(memory)},
+          [&count = shared_.open_files](Opened* closed) {
+            count -= closed->memory.files.size();
+            delete closed;
+          }};
+}
+
+bool Exporter::open_ahead(PeerTransfer& half, const Item& item) {
+  const Key key{item.kind, item.id};
+  std::shared_ptr<const Opened> opened;
+  link_.locked(false, [&] {
+    if (const auto found = opened_.find(key); found != opened_.end()) opened = found->second.lock();
+  });
+  if (!opened) {
+    if (shared_.open_files >= max_open_files) return true;
+    if (attempt([&] { opened = open(item); })) return false;
+    link_.locked(false, [&] {
+      opened_[key] = opened;
+      if (opened_.size() + given_.size() < next_sweep_) return;
+      std::erase_if(opened_, [](const auto& entry) { return entry.second.expired(); });
+      std::erase_if(given_,
+                    [now = coarse_now()](const auto& entry) { return now >= entry.second; });
+      next_sweep_ = 64 + 2 * (opened_.size() + given_.size());
+    });
+  }
+  IpcState::of(half).opened.push_back(std::move(opened));
+  return true;
+}
+
+void Exporter::note_use(std::span<const memory::Registration> ranges) {
+  for (const memory::Registration& range : ranges) {
+    if (!is_transient(range)) continue;
+    if (const auto given = given_.find({Ask::segment, range.id}); given != given_.end())
+      given->second = coarse_now() + Imports::idle_timeout / 2;
+  }
+}
+
+// It is asked in the name of a half, so a peer can map only memory that a transfer has a part of.
+void Exporter::take_ask(const Frame& frame, const Neighbour& asker) {
   require_frame(jobs_ < Frame::max_asks, "more than {} asks at once", Frame::max_asks);
-  const PeerTransfer* const send = session_.sends.ready_send(frame.serial);
-  if (send == nullptr) return refuse(frame, gone());
+  const PeerTransfer* const half =
+      frame.pushes ? session_.receives.find(frame.serial) : session_.sends.find(frame.serial);
+  if (half == nullptr) return refuse(frame, gone());
+  board_ = asker.own_board;
+  memory::Registry& registry = *half->server->registry;
   switch (static_cast<Ask>(frame.kind)) {
-    case Ask::device: return give_device(frame, *send, body);
-    case Ask::segment: return give_segment(frame, *send);
-    case Ask::relay: return give_relay(frame, *send);
+    case Ask::device:
+      if (const auto* probes = shared_.probes_of(half->server->context());
+          probes != nullptr && probes->segment)
+        return void(send_memory(frame, probes->opened, false));
+      break;
+    case Ask::segment: {
+      const auto range = std::ranges::find(half->segments, frame.first, &memory::Registration::id);
+      require_frame(range != half->segments.end(), "an ask for a segment of no half");
+      if (range->owner && !board_) break;  // It was posted for another connection.
+      return give(frame, segment_of(*half, *range), *range, registry);
+    }
+    case Ask::relay:
+      return give(frame, relay_of(*half, asker.has_gpu(half->server->context())), {}, registry);
     case Ask::layout:
-      require_frame(send->view.pattern && !send->segments.empty(), "an ask for no layout");
+      require_frame(half->place.kind == Place::Kind::layout, "an ask for no layout");
       if (const auto encoded =
-              encode_layout(*send->view.pattern, {send->segments.data(), send->segments.size()}))
+              encode_layout(*half->view.pattern, {half->segments.data(), half->segments.size()}))
         return session_.send_frame({.type = Frame::Type::give, .serial = frame.second}, *encoded);
   }
-  refuse(frame, make_failure(Errc::resource_limit, "it cannot be described"));
+  refuse(frame, make_failure(Errc::resource_limit, "it cannot be given"));
 }
 
 void Exporter::refuse(const Frame& ask, const Failure& cause) {
   session_.send_failure({.type = Frame::Type::give, .serial = ask.second}, cause);
 }
 
-void Exporter::give_device(const Frame& ask, const PeerTransfer& send,
-                           std::string_view receivers_gpu) {
-  backend::Context& context = send.server->context();
-  const std::string& gpu = context.info().uuid;
-  if (!gpu.empty() && gpu == receivers_gpu) shared_gpus_.insert(send.device_index);
-  if (gpu.empty() || receivers_gpu.empty() || gpu == receivers_gpu)
-    return session_.send_frame({.type = Frame::Type::give, .serial = ask.second}, gpu);
-  export_later(
-      ask, gpu,
-      [&context, &threads = threads_] {
-        std::shared_ptr<backend::Segment> segment = context.make_segment(min_segment);
-        if (segment)
-          threads.with_late_end(std::make_shared<Probe>(context))->write(segment->extent().begin);
-        return segment;
-      },
-      [](const ExportReply&) {});
+void Exporter::give(const Frame& ask, const Item& item, const memory::Registration& range,
+                    memory::Registry& registry) {
+  const Key key{item.kind, item.id};
+  const auto found = opened_.find(key);
+  if (const auto opened = found != opened_.end() ? found->second.lock() : nullptr)
+    return send(ask, key, *opened, range, registry);
+  ++jobs_;
+  const auto opened = std::make_shared<std::shared_ptr<Opened>>();
+  net::Done then =
+      link_.guarded([this, ask, key, opened, range, &registry](const Failure& failure) {
+        --jobs_;
+        failure ? refuse(ask, failure) : send(ask, key, **opened, range, registry);
+      });
+  shared_.mapper().post([this, item, opened, then = std::move(then)] {
+    then(attempt([&] { *opened = open(item); }));
+  });
 }
 
-void Exporter::give_segment(const Frame& ask, const PeerTransfer& send) {
-  const auto name = std::find_if(send.segments.begin(), send.segments.end(),
-                                 [&](const auto& each) { return each.id == ask.first; });
-  require_frame(name != send.segments.end(), "an ask for a segment of no send");
-  memory::Registry& registry = *send.server->registry;
-  const auto note_handle = [this, &registry, range = *name](const ExportReply&) {
-    const auto release =
-        std::make_shared<net::Done>(link_.guarded([this, id = range.id](const Failure&) {
-          session_.send_frame({.type = Frame::Type::release, .first = id});
-          releases_.erase(id);
-        }));
+void Exporter::send(const Frame& ask, Key key, const Opened& opened,
+                    const memory::Registration& range, memory::Registry& registry) {
+  if (range.id != 0 && !range.application) {
+    const auto release = std::make_shared<net::Done>(link_.guarded([this, key](const Failure&) {
+      session_.send_frame({.type = Frame::Type::release, .first = key.second});
+      given_.erase(key);
+      releases_.erase(key.second);
+    }));
     // The segment may outlive the connection by far, and must not keep it.
     const auto revoke = [weak = std::weak_ptr(release)] {
       if (const auto tell = weak.lock()) (*tell)({});
     };
-    if (!registry.add_handle(range, session_.peer(), revoke)) raise(gone());
+    if (!registry.add_handle(range, session_.peer(), revoke)) return refuse(ask, gone());
     releases_[range.id] = release;
-  };
-  export_later(
-      ask, {}, [&registry, range = *name] { return registry.segment_of(range); }, note_handle);
+  }
+  if (!send_memory(ask, opened.memory, is_transient(range))) return;
+  if (range.owner) lent_.emplace(range.id, shared_.loans.lend(range));
+  if (opened.relay) relays_.try_emplace(key.second, opened.relay);
+  given_[key] = is_transient(range) ? coarse_now() + Imports::idle_timeout / 2 : never;
 }
 
-void Exporter::give_relay(const Frame& ask, const PeerTransfer& send) {
-  const std::size_t device = send.device_index;
-  const std::uint64_t usual = std::clamp(
-      session_.limits().staging_bytes / min_segment * min_segment, min_segment, largest_relay);
-  // Processes on one GPU get time slices, and a switch costs far more than the copies in it.
-  const std::uint64_t wanted =
-      shared_gpus_.contains(device) ? std::min(4 * usual, largest_relay) : usual;
-  // Two devices of the receiver's may ask at once, and the mapper takes one at a time.
-  export_later(
-      ask, {},
-      [&context = send.server->context(), &threads = threads_, usual, wanted,
-       &made = made_[device]] {
-        std::shared_ptr<backend::Segment> segment = made.lock();
-        if (segment) return segment;
-        if (wanted > usual) attempt([&] { segment = context.make_segment(wanted); });
-        if (!segment) segment = context.make_segment(usual);
-        if (segment) made = segment = threads.with_late_end(std::move(segment));
-        return segment;
-      },
-      [this, device](const ExportReply& reply) { relays_.try_emplace(device, reply.segment); });
+bool Exporter::send_memory(const Frame& ask, const backend::Export& memory, bool is_transient) {
+  if (!memory.files.empty() && !link_.channel()->socket().send(ask.second, memory.files)) {
+    refuse(ask, make_failure(Errc::resource_limit,
+                             "a descriptor could not be passed; check `ulimit -n`"));
+    return false;
+  }
+  const bool has_parts = memory.files.size() > 1;
+  session_.send_frame(
+      {.type = Frame::Type::give,
+       .kind = memory.files.empty() ? std::uint8_t{2} : std::uint8_t{1},
+       .transient = is_transient,
+       .serial = ask.second,
+       .first = memory.offset,
+       .second = memory.bytes},
+      has_parts ? std::string_view(reinterpret_cast<const char*>(memory.part_bytes.data()),
+                                   8 * memory.part_bytes.size())
+                : memory.ipc_handle);
+  return true;
+}
+
+void Exporter::take_closed(const Frame& frame) {
+  auto loan = lent_.extract(frame.first);
+  require_frame(!loan.empty(), "the end of a handle that it was never given");
+  shared_.loans.end(std::move(loan.mapped()));
+  if (!lent_.contains(frame.first)) given_.erase({Ask::segment, frame.first});
+}
+
+std::shared_ptr<const backend::Mapping> Exporter::relay(std::uint64_t id) const {
+  const auto found = relays_.find(id);
+  return found != relays_.end() ? found->second : nullptr;
 }
 
 void Exporter::close() {
   relays_.clear();
   releases_.clear();
-}
-
-void Exporter::export_later(const Frame& ask, std::string body,
-                            std::function<std::shared_ptr<backend::Segment>()> find,
-                            std::function<void(const ExportReply&)> keep) {
-  ++jobs_;
-  const auto reply = std::make_shared<ExportReply>();
-  net::Done give = link_.guarded(
-      [this, ask, reply, body = std::move(body), keep = std::move(keep)](const Failure& failure) {
-        --jobs_;
-        const Failure refusal = failure ? failure : attempt([&] {
-          keep(*reply);
-          if (!link_.side_socket()->send(ask.second, &reply->memory.file))
-            raise(Errc::resource_limit, "a descriptor could not be passed; check `ulimit -n`");
-        });
-        if (refusal) return refuse(ask, refusal);
-        session_.send_frame({.type = Frame::Type::give,
-                             .kind = 1,
-                             .serial = ask.second,
-                             .first = reply->memory.offset,
-                             .second = reply->memory.bytes},
-                            body);
-      });
-  threads_.mapper.post(
-      [&threads = threads_, reply, find = std::move(find), give = std::move(give)] {
-        give(attempt([&] {
-          std::shared_ptr<backend::Segment> segment = find();
-          if (!segment) raise(Errc::unavailable, "the device has no such memory to export");
-          reply->segment = threads.with_late_end(std::move(segment));
-          reply->memory = reply->segment->open();
-        }));
-      });
-}
-
-std::optional<std::uint64_t> Exporter::Track::find_room(std::uint64_t bytes) const {
-  if (slots.empty()) return places.begin;
-  const std::uint64_t oldest = slots.front().place.begin;
-  const std::uint64_t next = slots.back().place.end;
-  if (next + bytes <= (next > oldest ? places.end : oldest)) return next;
-  return next > oldest && places.begin + bytes <= oldest ? std::optional(places.begin)
-                                                         : std::nullopt;
-}
-
-bool Exporter::Track::free(std::uint64_t place) {
-  const auto slot = std::find_if(slots.begin(), slots.end(),
-                                 [&](const Slot& each) { return each.place.begin == place; });
-  if (slot == slots.end()) return false;
-  slot->is_free = true;
-  while (!slots.empty() && slots.front().is_free) slots.pop_front();
-  return true;
-}
-
-void Exporter::relay(PeerTransferPtr send) {
-  const auto found = relays_.find(send->device_index);
-  require_frame(found != relays_.end() && send->view.size() > 0, "a relay that it never asked for");
-  Relay& relay = found->second;
-  // More of the small ones than fit there may as well wait with the large.
-  const bool is_small = send->view.size() <= 64 << 10 && relay.small.sends.size() < 8;
-  (is_small ? relay.small : relay.large).sends.add(std::move(send));
-  flush();
-}
-
-void Exporter::flush() {
-  for (auto& entry : relays_) {
-    Relay& relay = entry.second;
-    for (Track* track : {&relay.small, &relay.large}) {
-      track->sends.pump(
-          relay_chunk_bytes(relay.segment->extent().size()),
-          [&](std::uint64_t bytes) { return track->find_room(bytes).has_value(); },
-          [&](const PeerTransferPtr& send, std::uint64_t offset, std::uint64_t bytes) {
-            start_chunk(relay, *track, send, offset, bytes);
-          });
-    }
-  }
-}
-
-void Exporter::start_chunk(Relay& relay, Track& track, const PeerTransferPtr& send,
-                           std::uint64_t offset, std::uint64_t bytes) {
-  const std::uint64_t place = *track.find_room(bytes);
-  track.slots.push_back({{place, place + round_up(bytes, slot_unit)}});
-  const Address start = relay.segment->extent().begin + place;
-  copy_chunk(link_, send, offset, {start, start + bytes}, true,
-             [this, &track, kept = relay.segment, send, offset, place] {
-               if (send->session == nullptr) return void(track.free(place));
-               session_.send_frame({.type = Frame::Type::relayed,
-                                    .serial = send->serial,
-                                    .first = offset,
-                                    .second = place},
-                                   std::string(1, static_cast<char>(send->device_index)));
-             });
-}
-
-void Exporter::take_drained(const Frame& frame, std::string_view body) {
-  const auto found =
-      body.size() == 1 ? relays_.find(static_cast<std::uint8_t>(body[0])) : relays_.end();
-  require_frame(found != relays_.end() &&
-                    (frame.second < relay_small_bytes ? found->second.small : found->second.large)
-                        .free(frame.second),
-                "the end of a chunk that was not relayed");
+  std::vector<Loans::LoanPtr> loans;
+  for (auto& [id, loan] : std::exchange(lent_, {})) loans.push_back(std::move(loan));
+  if (!loans.empty()) shared_.loans.orphan(std::move(loans), board_, *link_.context.network);
 }
 
 }  // namespace peerlane::transfer

@@ -1,89 +1,77 @@
 #pragma once
 
-#include <deque>
 #include <map>
 #include <memory>
-#include <set>
 
-#include "transfer/transports/chunk_pipeline.hpp"
-#include "transfer/transports/ipc/threads.hpp"
+#include "transfer/transports/ipc/context.hpp"
+#include "transfer/transports/ipc/state.hpp"
 
 namespace peerlane::transfer {
 
-/// So much at the start of a relay is kept for small transfers.
-inline constexpr std::uint64_t relay_small_bytes = 512 << 10;
-
-/// A quarter of the rest, which keeps both ends busy.
-inline std::uint64_t relay_chunk_bytes(std::uint64_t relay_bytes) {
-  return (relay_bytes - relay_small_bytes) / 4;
-}
-
-/// The sending side of `ipc` on one connection. It gives what the receiver asks for, and copies
-/// what cannot be exported to where that can pull it. Guarded by its peer's lock.
+/// Gives the peer what it asks for, to map this side's places. Guarded by its peer's lock, but
+/// where it says otherwise.
 class Exporter {
  public:
-  Exporter(Link& link, IpcThreads& threads) : link_(link), threads_(threads) {}
+  /// Something to give, and the peer's name for it.
+  struct Item {
+    Frame::Ask kind;
+    std::uint64_t id;
+    std::function<std::shared_ptr<const backend::Segment>()> find;  ///< It may call the driver.
+  };
 
-  void take_ask(const Frame& frame, std::string_view body);
-  void take_drained(const Frame& frame, std::string_view body);
-  /// For a send that is ready on both sides.
-  void relay(PeerTransferPtr send);
-  /// Starts the chunks that have room.
-  void flush();
+  Exporter(Link& link, IpcContext& shared) : link_(link), shared_(shared) {}
+
+  // What a half's place takes. Under no lock.
+  static Item segment_of(const PeerTransfer& half, const memory::Registration& range);
+  Item relay_of(const PeerTransfer& half, bool shares_gpu);
+
+  /// Whether the peer may ask for it, and the answer would take a call of the driver's.
+  [[nodiscard]] bool lacks(Frame::Ask kind, std::uint64_t id) const;
+  /// Under no lock: makes that call now, and leaves the result with the half. False if the driver
+  /// refuses. Past a limit on open descriptors, it is left for the ask.
+  bool open_ahead(PeerTransfer& half, const Item& item);
+
+  /// The peer has just copied from or to those, and so still has them.
+  void note_use(std::span<const memory::Registration> ranges);
+
+  void take_ask(const Frame& frame, const Neighbour& asker);
+  void take_closed(const Frame& frame);
+  /// Null unless the peer has been given it.
+  [[nodiscard]] std::shared_ptr<const backend::Mapping> relay(std::uint64_t id) const;
   void close();
 
  private:
-  /// A part of a relay that chunks pass through, first in, first out.
-  struct Track {
-    struct Slot {
-      Extent place;
-      bool is_free = false;
-    };
-
-    [[nodiscard]] std::optional<std::uint64_t> find_room(std::uint64_t bytes) const;
-    /// False if no slot begins there.
-    bool free(std::uint64_t place);
-
-    Extent places;  ///< Counted from the segment's start.
-    std::deque<Slot> slots{};
-    ChunkQueue<PeerTransfer> sends{};
-  };
-  struct Relay {
-    explicit Relay(const std::shared_ptr<backend::Segment>& memory)
-        : segment(memory),
-          small{{0, relay_small_bytes}},
-          large{{relay_small_bytes, memory->extent().size()}} {}
-
-    std::shared_ptr<backend::Segment> segment;
-    Track small;
-    Track large;
-  };
-  /// What a job of the mapper's leaves.
-  struct ExportReply {
-    std::shared_ptr<backend::Segment> segment;
+  using Key = std::pair<Frame::Ask, std::uint64_t>;
+  struct Opened {
+    std::shared_ptr<const backend::Segment> relay;
     backend::Export memory;
   };
 
-  void give_device(const Frame& ask, const PeerTransfer& send, std::string_view receivers_gpu);
-  void give_segment(const Frame& ask, const PeerTransfer& send);
-  void give_relay(const Frame& ask, const PeerTransfer& send);
-  /// Exports what `find` returns, off the lock; then calls `keep` under it, which may still throw.
-  void export_later(const Frame& ask, std::string body,
-                    std::function<std::shared_ptr<backend::Segment>()> find,
-                    std::function<void(const ExportReply&)> keep);
+  std::shared_ptr<Opened> open(const Item& item);
+  void give(const Frame& ask, const Item& item, const memory::Registration& range,
+            memory::Registry& registry);
+  void send(const Frame& ask, Key key, const Opened& opened, const memory::Registration& range,
+            memory::Registry& registry);
+  /// False if it has refused instead.
+  bool send_memory(const Frame& ask, const backend::Export& memory, bool is_transient);
   void refuse(const Frame& ask, const Failure& cause);
-  void start_chunk(Relay& relay, Track& track, const PeerTransferPtr& send, std::uint64_t offset,
-                   std::uint64_t bytes);
 
   Link& link_;
-  IpcThreads& threads_;
+  IpcContext& shared_;
   Session& session_ = link_.session;
-  std::map<std::size_t, Relay> relays_;                          ///< By device.
-  std::map<std::size_t, std::weak_ptr<backend::Segment>> made_;  ///< Its values are the mapper's.
-  /// For each segment that it has given, what tells the peer to let go of it.
+  std::map<Key, std::weak_ptr<const Opened>> opened_;
+  /// Until when the peer is sure to keep each that it has been given.
+  std::map<Key, Time> given_;
+  std::size_t next_sweep_ = 64;
+  std::map<std::uint64_t, std::shared_ptr<const backend::Segment>> relays_;
+  /// For each segment of a pool that it has given, what tells the peer to let go of it.
   std::map<std::uint64_t, std::shared_ptr<net::Done>> releases_;
-  std::set<std::size_t> shared_gpus_;  ///< Devices whose GPU the receiver uses too.
+  std::multimap<std::uint64_t, Loans::LoanPtr> lent_;
+  std::shared_ptr<const OwnBoard> board_;
   unsigned jobs_ = 0;
+
+  std::mutex making_;  ///< Held across the driver's calls, so never under the peer's lock.
+  std::map<std::uint64_t, std::weak_ptr<const backend::Segment>> made_;  ///< Relays.
 };
 
 }  // namespace peerlane::transfer

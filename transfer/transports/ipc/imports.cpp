@@ -1,8 +1,9 @@
 #include "transfer/transports/ipc/imports.hpp"
 
 #include "base/log.hpp"
-#include "device/copier.hpp"
-#include "transfer/probe.hpp"
+#include "net/crypto.hpp"
+#include "transfer/peer/peer_context.hpp"
+#include "transfer/transports/ipc/relays.hpp"
 
 namespace peerlane::transfer {
 namespace {
@@ -21,20 +22,38 @@ RouteReason why_refused(const Import& import) {
   return RouteReason::no_relay;
 }
 
-/// Null, or why what `memory` holds, which is a probe, cannot be read.
-std::optional<RouteReason> try_probe(IpcThreads& threads, device::DeviceServer& server,
-                                     const std::string& gpu, const backend::Export& memory) {
+bool is_for_push(const Import& import) { return std::get<1>(import.key) >= Relays::id_of(0, true); }
+
+/// Null, or why what `memory` holds, which is a probe, cannot be read, or if it `pushes` written.
+std::optional<RouteReason> try_probe(IpcContext& shared, device::DeviceServer& server,
+                                     const std::string& gpu, const backend::Export& memory,
+                                     bool pushes) {
   backend::Context& context = server.context();
   if (!context.may_reach(gpu)) return RouteReason::no_peer_access;
-  context.check_not_stuck();
-  const auto mapping = threads.with_late_end<backend::Mapping>(context.map(memory));
-  if (threads.with_late_end(std::make_shared<Probe>(context))
-          ->reads(mapping->extent().begin, server.copier.kernels()))
-    return {};
-  return RouteReason::wrong_probe;
+  IpcContext::Probes* const probes = shared.probes_of(context);
+  if (probes == nullptr || !probes->prober) raise(Errc::unavailable, "this GPU cannot probe");
+  const std::unique_ptr<backend::Mapping> mapping = context.map(memory);
+  const kernels::CopyKernels* const kernels = server.copier.kernels();
+  bool works = false;
+  const Failure failure = attempt([&] {
+    // Other peers may be probing the same memory, so each writes a part of its own.
+    const std::uint64_t parts = (mapping->extent().size() - Probe::bytes) / Probe::written_bytes;
+    const Address part =
+        mapping->extent().end - (1 + net::random_token() % parts) * Probe::written_bytes;
+    works = probes->prober->reads(mapping->extent().begin, kernels) &&
+            (!pushes || probes->prober->writes(part, *kernels));
+  });
+  if (failure && failure->code() == Errc::device_lost)
+    shared.with_end_at_trim<Probe>(std::move(probes->prober));
+  if (failure) raise(failure);
+  return works ? std::nullopt : std::optional(RouteReason::wrong_probe);
 }
 
 }  // namespace
+
+Imports::Imports(Link& link, IpcContext& shared, std::shared_ptr<const Neighbour> owner,
+                 std::function<void(const PeerTransferPtr&)> resume)
+    : link_(link), shared_(shared), owner_(std::move(owner)), resume_(std::move(resume)) {}
 
 std::list<Import::Key>* Imports::recency_of(Frame::Ask kind) noexcept {
   return kind == Frame::Ask::segment  ? &segments_
@@ -50,8 +69,8 @@ Imports::Cache::iterator Imports::drop(Cache::iterator entry) {
   return cache_.erase(entry);
 }
 
-ImportPtr Imports::need(const PeerTransferPtr& receive, Frame::Ask kind, std::uint64_t id) {
-  const Import::Key key{kind, id, &receive->server->context()};
+ImportPtr Imports::need(const PeerTransferPtr& half, Frame::Ask kind, std::uint64_t id) {
+  const Import::Key key{kind, id, &half->server->context()};
   std::list<Import::Key>* const recency = recency_of(kind);
   const auto found = cache_.find(key);
   ImportPtr import = found != cache_.end() ? found->second : nullptr;
@@ -68,21 +87,44 @@ ImportPtr Imports::need(const PeerTransferPtr& receive, Frame::Ask kind, std::ui
     if (recency != nullptr && recency->size() >= max_kept) drop(cache_.find(recency->front()));
     if (kind == Frame::Ask::segment && static_cast<std::uint64_t>(mapped_.use_count()) > limit)
       return {};
-    import = cache_[key] = threads_.with_late_end(std::make_shared<Import>(key));
+    import = cache_[key] = shared_.with_late_end(std::make_shared<Import>(key));
     if (recency != nullptr) import->recency = recency->insert(recency->end(), key);
     if (kind == Frame::Ask::segment) {
-      ++threads_.mappings;
+      ++shared_.mappings;
       // The users of `mapped_` are the mappings that count against the limit.
       const auto uncount = [own = mapped_](auto* all) { --*all; };
-      import->count = {&threads_.mappings, uncount};
+      import->count = {&shared_.mappings, uncount};
     }
-    unasked_.push_back(import);
+    if (kind != Frame::Ask::device || !find_device(import, *half)) unasked_.push_back(import);
   }
+  if (import->used_at) import->used_at = coarse_now();
   if (!import->is_awaited) return import;
-  import->waiting.push_back(receive);
-  ++Pull::of(*receive).awaited;
+  import->waiting.push_back(half);
+  ++IpcState::of(*half).awaited;
   ask_more();
   return import;
+}
+
+bool Imports::has(const PeerTransfer& half, Frame::Ask kind, std::uint64_t id) {
+  const auto found = cache_.find({kind, id, &half.server->context()});
+  if (found == cache_.end()) return false;
+  Import& import = *found->second;
+  if (import.used_at) import.used_at = coarse_now();
+  return !import.is_awaited && !import.obstacle;
+}
+
+bool Imports::find_device(const ImportPtr& import, const PeerTransfer& half) {
+  backend::Context& context = half.server->context();
+  const std::string& gpu = owner_->gpu_of(half.partners_place.device);
+  const std::string& own_gpu = context.info().uuid;
+  import->is_across = gpu != own_gpu && !gpu.empty() && !own_gpu.empty();
+  if (import->is_across) return false;
+  if (gpu != own_gpu) import->obstacle = RouteReason::other_kind;
+  import->is_awaited = !import->obstacle && is_for_push(*import);
+  if (import->is_awaited)
+    run_later(import,
+              [this, &context] { return shared_.pin(owner_->own_board, context), std::nullopt; });
+  return true;
 }
 
 // Each answer may hold a descriptor until it is mapped, so few are under way at once.
@@ -102,10 +144,10 @@ void Imports::ask_more() {
     const auto [kind, id, context] = import->key;
     session_.send_frame({.type = Frame::Type::ask,
                          .kind = static_cast<std::uint8_t>(kind),
+                         .pushes = import->asker->side == Side::send,
                          .serial = import->asker->serial,
                          .first = id,
-                         .second = last_ticket_},
-                        kind == Frame::Ask::device ? context->info().uuid : "");
+                         .second = last_ticket_});
   }
 }
 
@@ -113,9 +155,8 @@ void Imports::take_reply(const Frame& frame, std::string_view body) {
   const auto answered = asked_.extract(frame.serial);
   require_frame(!answered.empty(), "what was not asked for");
   const ImportPtr& import = answered.mapped();
-  const std::string& own_gpu = std::get<2>(import->key)->info().uuid;
   if (frame.error != 0) {
-    // A send that is over cannot vouch for anything, but another that waits may.
+    // A half that is over cannot vouch for anything, but another that waits may.
     if (import->asker->session == nullptr) {
       unasked_.push_front(import);
       import->asker = nullptr;
@@ -131,21 +172,69 @@ void Imports::take_reply(const Frame& frame, std::string_view body) {
       drop(cache_.find(layouts_.front()));
     return settle(import, {});
   }
-  if (kind_of(*import) == Frame::Ask::device) {
-    if (body == own_gpu) return settle(import, {});
-    if (body.empty() || own_gpu.empty()) return settle(import, RouteReason::other_kind);
-    import->is_across = true;
-  }
   map_later(import, frame, body);
 }
 
-void Imports::map_later(const ImportPtr& import, const Frame& reply, std::string_view gpu) {
-  require_frame(reply.kind == 1 && reply.second % 4096 == 0 &&
-                    reply.second >= (import->is_across ? Probe::bytes : 1),
-                "a segment of {} bytes", reply.second);
+backend::Export Imports::read_export(const Frame& reply, std::string_view body) {
+  backend::Export memory{{}, {reply.second}, reply.first, reply.second};
+  if (reply.kind == 2) {
+    require_frame(body.size() == 64 && reply.second > 0, "an IPC handle of {} bytes", body.size());
+    memory.part_bytes.clear();
+    memory.ipc_handle = body;
+    return memory;
+  }
+  require_frame(
+      reply.kind == 1 && body.size() % 8 == 0 && body.size() / 8 <= backend::Export::max_parts,
+      "a segment of the kind {}", reply.kind);
+  if (!body.empty()) memory.part_bytes.resize(body.size() / 8);
+  body.copy(reinterpret_cast<char*>(memory.part_bytes.data()), body.size());
+  std::uint64_t left = memory.bytes;
+  for (const std::uint64_t bytes : memory.part_bytes) {
+    require_frame(bytes > 0 && bytes % 4096 == 0 && bytes <= left, "a segment of {} bytes", bytes);
+    left -= bytes;
+  }
+  require_frame(left == 0, "a segment of {} bytes", memory.bytes);
+  memory.files = link_.channel()->socket().take(reply.serial);
+  return memory;
+}
+
+void Imports::map_later(const ImportPtr& import, const Frame& reply, std::string_view body) {
+  const auto memory = std::make_shared<backend::Export>(read_export(reply, body));
+  const bool is_handle = !memory->ipc_handle.empty();
+  require_frame((!is_handle || kind_of(*import) == Frame::Ask::segment) &&
+                    (!import->is_across || memory->bytes >= 2 * Probe::bytes),
+                "a segment of {} bytes", memory->bytes);
+  if (is_handle) import->sharing = backend::Sharing::ipc_handle;
+  if (reply.transient) {
+    import->used_at = coarse_now();
+    drop_idle_later();
+  }
+  run_later(import,
+            [this, &server = *import->asker->server, import, memory,
+             gpu = owner_->gpu_of(import->asker->partners_place.device),
+             receipt = is_handle ? receipt_for(std::get<1>(import->key))
+                                 : nullptr]() -> std::optional<RouteReason> {
+              const backend::Export taken = std::move(*memory);
+              if (taken.files.size() != taken.part_bytes.size())
+                raise(Errc::resource_limit, "its descriptor was lost; check `ulimit -n`");
+              if (import->is_across) {
+                if (is_for_push(*import)) shared_.pin(owner_->own_board, server.context());
+                return try_probe(shared_, server, gpu, taken, is_for_push(*import));
+              }
+              import->mapping = server.context().map(taken);
+              if (!receipt) return {};
+              // The peer hears of it only once the handle is closed.
+              using Borrowed =
+                  std::pair<std::shared_ptr<void>, std::shared_ptr<const backend::Mapping>>;
+              const auto borrowed = shared_.with_end_at_trim(
+                  std::make_shared<Borrowed>(receipt, std::move(import->mapping)));
+              import->mapping = {borrowed, borrowed->second.get()};
+              return {};
+            });
+}
+
+void Imports::run_later(const ImportPtr& import, std::function<std::optional<RouteReason>()> job) {
   ++mapping_;
-  const auto memory = std::make_shared<backend::Export>(
-      backend::Export{link_.side_socket()->take(reply.serial), reply.first, reply.second});
   const auto obstacle = std::make_shared<std::optional<RouteReason>>();
   net::Done done = link_.guarded([this, import, obstacle](const Failure& failure) {
     --mapping_;
@@ -154,19 +243,44 @@ void Imports::map_later(const ImportPtr& import, const Frame& reply, std::string
           fmt::format("cannot map memory of {}: {}", quote(session_.peer()), failure->what()));
     settle(import, failure ? why_refused(*import) : *obstacle);
   });
-  threads_.mapper.post([&threads = threads_, &server = *import->asker->server, import, memory,
-                        obstacle, gpu = std::string(gpu), done = std::move(done)] {
-    const Failure failure = attempt([&] {
-      if (!memory->file) raise(Errc::resource_limit, "its descriptor was lost; check `ulimit -n`");
-      if (import->is_across) {
-        *obstacle = try_probe(threads, server, gpu, *memory);
-      } else {
-        import->mapping = server.context().map(*memory);
-      }
-    });
-    memory->file = {};
-    done(failure);
+  shared_.mapper().post([obstacle, job = std::move(job), done = std::move(done)] {
+    done(attempt([&] { *obstacle = job(); }));
   });
+}
+
+std::shared_ptr<void> Imports::receipt_for(std::uint64_t segment) {
+  const auto report = reports_.insert(reports_.end(), nullptr);
+  *report = std::make_shared<net::Done>(link_.guarded([this, report, segment](const Failure&) {
+    session_.send_frame({.type = Frame::Type::closed, .first = segment});
+    reports_.erase(report);
+  }));
+  // It may outlive the connection by far, and must not keep it.
+  return {this, [board = owner_->board, weak = std::weak_ptr(*report)](void*) {
+            if (const auto tell = weak.lock()) (*tell)({});
+          }};
+}
+
+void Imports::drop_idle_later() {
+  if (std::exchange(is_timing_, true)) return;
+  link_.context.network->after(idle_timeout / 2, [look = link_.guarded([this](const Failure&) {
+                                 is_timing_ = false;
+                                 const Time now = coarse_now();
+                                 for (auto entry = cache_.begin(); entry != cache_.end();) {
+                                   std::optional<Time>& used_at = entry->second->used_at;
+                                   if (used_at && entry->second.use_count() > 1) used_at = now;
+                                   const bool is_idle = used_at && now - *used_at >= idle_timeout;
+                                   if (used_at && !is_idle) drop_idle_later();
+                                   entry = is_idle ? drop(entry) : std::next(entry);
+                                 }
+                               })] { look({}); });
+}
+
+void Imports::trim() {
+  for (auto entry = cache_.begin(); entry != cache_.end();) {
+    const bool is_idle =
+        entry->second->sharing == backend::Sharing::ipc_handle && entry->second.use_count() == 1;
+    entry = is_idle ? drop(entry) : std::next(entry);
+  }
 }
 
 void Imports::settle(const ImportPtr& import, std::optional<RouteReason> obstacle) {
@@ -176,8 +290,8 @@ void Imports::settle(const ImportPtr& import, std::optional<RouteReason> obstacl
   // A refusal may come of a shortage that passes.
   if (obstacle == why_refused(*import))
     import->retry_at = Clock::now() + std::chrono::seconds(import->is_across ? 10 : 1);
-  for (const PeerTransferPtr& receive : std::exchange(import->waiting, {})) {
-    if (receive->session != nullptr && --Pull::of(*receive).awaited == 0) resume_(receive);
+  for (const PeerTransferPtr& half : std::exchange(import->waiting, {})) {
+    if (half->session != nullptr && --IpcState::of(*half).awaited == 0) resume_(half);
   }
   ask_more();
 }
@@ -193,6 +307,7 @@ void Imports::close() {
   cache_.clear();
   unasked_.clear();
   asked_.clear();
+  reports_.clear();
 }
 
 }  // namespace peerlane::transfer

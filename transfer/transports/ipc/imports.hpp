@@ -8,14 +8,15 @@
 #include <tuple>
 
 #include "transfer/peer/transport.hpp"
+#include "transfer/transports/ipc/context.hpp"
 #include "transfer/transports/ipc/layout.hpp"
-#include "transfer/transports/ipc/threads.hpp"
+#include "transfer/transports/ipc/state.hpp"
 
 namespace peerlane::transfer {
 
-/// Something of the sender's that a context of the receiver's has asked for.
+/// Something of the peer's that a context of this side's has asked for.
 struct Import {
-  /// What it is, the sender's number for it, and who wants it.
+  /// What it is, the peer's number for it, and who wants it.
   using Key = std::tuple<Frame::Ask, std::uint64_t, const backend::Context*>;
 
   explicit Import(Key name) : key(std::move(name)) {}
@@ -30,55 +31,64 @@ struct Import {
 
   bool is_across = false;       ///< Of a device: it is another GPU.
   std::shared_ptr<void> count;  ///< Of a segment, until it has been unmapped.
-  std::unique_ptr<backend::Mapping> mapping;
+  std::shared_ptr<const backend::Mapping> mapping;
+  backend::Sharing sharing = backend::Sharing::descriptors;
+  /// Set if its owner cannot tell when it has freed it: when it was last needed.
+  std::optional<Time> used_at;
   std::optional<Layout> layout;
   Selection view;  ///< Of the layout, within `view_segments`.
   std::vector<Extent> view_segments;
 };
 
-using ImportPtr = std::shared_ptr<Import>;
-
-/// A receive's way to its source. It keeps what it has needed so far.
-struct Pull final : TransportState {
-  /// Of a receive that `ipc` has taken, and that is not over.
-  static Pull& of(const PeerTransfer& receive) {
-    return static_cast<Pull&>(*receive.transport_state);
-  }
-
-  ImportPtr device;
-  ImportPtr layout;
-  boost::container::small_vector<ImportPtr, 1> segments;
-  ImportPtr relay;
-  std::optional<RouteReason> relayed;
-  std::size_t awaited = 0;  ///< Of the above, those that have not come.
-};
-
-/// Asks the sender for its devices, segments, layouts and relays, maps them, and keeps those that
+/// Asks the peer for its devices, segments, layouts and relays, maps them, and keeps those that
 /// were used last. Guarded by its peer's lock.
 class Imports {
  public:
-  /// `resume` is called for a receive once all that it has needed has come, or been refused.
-  Imports(Link& link, IpcThreads& threads, std::function<void(const PeerTransferPtr&)> resume)
-      : link_(link), threads_(threads), resume_(std::move(resume)) {}
+  /// A mapping keeps its memory allocated. So one of the application's own VMM memory goes once it
+  /// has been idle for this long, or at most half as long again.
+  static constexpr std::chrono::milliseconds idle_timeout{1000};
 
-  /// Counts in the receive's `Pull::awaited` until it is there. Null for a segment past the limit.
-  ImportPtr need(const PeerTransferPtr& receive, Frame::Ask kind, std::uint64_t id);
+  /// `resume` is called for a half once all that it has needed has come, or been refused.
+  Imports(Link& link, IpcContext& shared, std::shared_ptr<const Neighbour> owner,
+          std::function<void(const PeerTransferPtr&)> resume);
+
+  /// Counts in the half's `IpcState::awaited` until it is there. Null for a segment past the limit.
+  ImportPtr need(const PeerTransferPtr& half, Frame::Ask kind, std::uint64_t id);
+  /// Whether `need` would find it there, and usable.
+  bool has(const PeerTransfer& half, Frame::Ask kind, std::uint64_t id);
+  /// Whether the mapper has work of this connection's.
+  [[nodiscard]] bool is_mapping() const noexcept { return mapping_ > 0; }
+  /// This end's. A GPU reaches it once the device of a push is there.
+  [[nodiscard]] Board& board() const noexcept { return owner_->own_board->mapped.words(); }
 
   void take_reply(const Frame& frame, std::string_view body);
   void take_release(const Frame& frame);
+  /// Drops the idle mappings of IPC handles.
+  void trim();
   void close();
 
  private:
   using Cache = std::map<Import::Key, ImportPtr>;
 
+  /// False if the peer must be asked.
+  bool find_device(const ImportPtr& import, const PeerTransfer& half);
   void ask_more();
-  void map_later(const ImportPtr& import, const Frame& reply, std::string_view gpu);
+  backend::Export read_export(const Frame& reply, std::string_view body);
+  void map_later(const ImportPtr& import, const Frame& reply, std::string_view body);
+  /// Settles the import with what `job` returns on the mapper's thread.
+  void run_later(const ImportPtr& import, std::function<std::optional<RouteReason>()> job);
+  /// Tells the peer, once the result has ended, that it need no longer keep the segment.
+  std::shared_ptr<void> receipt_for(std::uint64_t segment);
+  void drop_idle_later();
   void settle(const ImportPtr& import, std::optional<RouteReason> obstacle);
   std::list<Import::Key>* recency_of(Frame::Ask kind) noexcept;
   Cache::iterator drop(Cache::iterator entry);
 
   Link& link_;
-  IpcThreads& threads_;
+  IpcContext& shared_;
+  const std::shared_ptr<const Neighbour> owner_;
+  std::list<std::shared_ptr<net::Done>> reports_;  ///< Of the receipts.
+  bool is_timing_ = false;
   Session& session_ = link_.session;
   const std::function<void(const PeerTransferPtr&)> resume_;
 

@@ -11,6 +11,8 @@ namespace {
 /// A place is the index of a segment, above so many bits of an offset in it.
 constexpr unsigned offset_bits = 48;
 constexpr std::uint64_t max_segments = std::uint64_t{1} << (64 - offset_bits);
+/// In place of a rank: the rest is a place, a block's size, and the blocks' numbers.
+constexpr std::uint64_t of_blocks = ~std::uint64_t{0};
 
 std::uint64_t place_of(Address address, std::span<const memory::Registration> segments) {
   const auto after =
@@ -24,6 +26,14 @@ std::uint64_t place_of(Address address, std::span<const memory::Registration> se
 
 std::optional<std::string> encode_layout(const Pattern& pattern,
                                          std::span<const memory::Registration> segments) {
+  const auto text_of = [](const std::vector<std::uint64_t>& words) {
+    return std::string_view(reinterpret_cast<const char*>(words.data()), 8 * words.size());
+  };
+  if (pattern.of_blocks && segments.size() == 1 &&
+      8 * (5 + pattern.places.size()) <= Frame::longest_layout)
+    return std::string(text_of({1, of_blocks, segments[0].id, place_of(pattern.origin, segments),
+                                pattern.unit}))
+        .append(text_of(pattern.places));
   const std::size_t pairs = pattern.is_table() ? pattern.runs() : 1 + pattern.dimensions.size();
   const std::size_t count = 2 + segments.size() + 2 * pairs;
   if (segments.size() > max_segments || 8 * count > Frame::longest_layout) return {};
@@ -39,11 +49,13 @@ std::optional<std::string> encode_layout(const Pattern& pattern,
     words.push_back(pattern.run_bytes != 0 ? pattern.run_bytes
                                            : pattern.starts[run + 1] - pattern.starts[run]);
   }
-  return std::string(reinterpret_cast<const char*>(words.data()), 8 * words.size());
+  return std::string(text_of(words));
 }
 
 Layout::Layout(std::string_view encoded) : words_(encoded.size() / 8) {
   encoded.copy(reinterpret_cast<char*>(words_.data()), bytes());
+  if (encoded.size() % 8 == 0 && words_.size() > 5 && words_[0] == 1 && words_[1] == of_blocks)
+    return;
   const bool has_pairs = encoded.size() % 8 == 0 && words_.size() >= 5 && words_[0] > 0 &&
                          words_[0] <= std::min(words_.size() - 4, max_segments) &&
                          (words_.size() - words_[0]) % 2 == 0;
@@ -61,6 +73,13 @@ Selection Layout::within(std::span<const Extent> segments) const {
 
   Selection view;
   const Failure refusal = attempt([&] {
+    if (words_[1] == of_blocks) {
+      const Selection all{segment_of(pairs[0])};
+      const std::uint64_t origin = offset_of(pairs[0]);
+      view = blocks_view(part_of(all, origin, all.size() - origin), pairs[1],
+                         {pairs.begin() + 2, pairs.end()}, pairs.size());
+      return;
+    }
     if (words_[1] > 0) {
       std::vector<std::uint64_t> shape;
       std::vector<std::int64_t> strides;

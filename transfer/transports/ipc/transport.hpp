@@ -1,68 +1,54 @@
 #pragma once
 
-#include "transfer/peer/peer_context.hpp"
-#include "transfer/transports/ipc/exporter.hpp"
-#include "transfer/transports/ipc/puller.hpp"
+#include "transfer/transports/ipc/claims.hpp"
+#include "transfer/transports/ipc/early_side.hpp"
+#include "transfer/transports/ipc/late_side.hpp"
 
 namespace peerlane::transfer {
 
-/// The `ipc` route: the receiver maps the sender's memory, and copies from it.
+/// The `ipc` route. The half that is posted first has a place that the other can map: its own
+/// memory, a stage or a relay. The one that is posted second maps that, and makes the copy.
 class IpcTransport final : public Transport {
  public:
-  /// `threads` is null unless the two ends share memory.
-  IpcTransport(Link& link, IpcThreads* threads) : link_(link) {
-    if (threads == nullptr) return;
-    exporter_.emplace(link, *threads);
-    puller_.emplace(link, *threads);
-  }
+  /// `shared` is null unless the two ends share memory.
+  IpcTransport(Link& link, IpcContext* shared, Staging& staging);
 
   [[nodiscard]] Route route() const noexcept override { return Route::ipc; }
-  [[nodiscard]] bool is_default() const noexcept override { return puller_.has_value(); }
+  [[nodiscard]] bool is_default() const noexcept override { return shared_ != nullptr; }
 
-  bool serve(const PeerTransferPtr& receive, std::optional<RouteReason>& reason) override {
-    if (puller_) {
-      puller_->serve(receive);
-    } else if (receive->insisted ||
-               ((link_.terms.features & Frame::ipc) != 0 && link_.remote().is_local())) {
-      reason = RouteReason::apart;
-    }
-    return puller_.has_value();
+  bool prepare(PeerTransfer& half) override { return early_ && early_->prepare(half); }
+  Rest commit(const PeerTransferPtr& half, bool must_end) override {
+    return late_ ? late_->commit(half, must_end, staging_.max_stage_bytes) : Rest{};
   }
+  void greet() override;
+  void take_paired(const PeerTransferPtr& half) override;
+  bool serve(const PeerTransferPtr& receive, std::optional<RouteReason>& reason) override;
+  void start(PeerTransferPtr send) override;
+  bool handle(const Frame& frame, std::string_view body) override;
+  void flush() override;
+  void trim() override;
+  void close() override;
 
-  void start(PeerTransferPtr send) override {
-    require_frame(exporter_.has_value(), "the route ipc, which the two do not have");
-    if (send->choice->relayed) exporter_->relay(std::move(send));
-  }
-
-  bool handle(const Frame& frame, std::string_view body) override {
-    if (!puller_) return false;
-    switch (frame.type) {
-      case Frame::Type::ask: exporter_->take_ask(frame, body); break;
-      case Frame::Type::drained: exporter_->take_drained(frame, body); break;
-      case Frame::Type::release: puller_->imports().take_release(frame); break;
-      case Frame::Type::relayed: puller_->take_relayed(frame, body); break;
-      case Frame::Type::give:
-        puller_->imports().take_reply(frame, body);
-        link_.context.poller->wake();
-        break;
-      default: return false;
-    }
-    return true;
-  }
-
-  void flush() override {
-    if (exporter_) exporter_->flush();
-  }
-
-  void close() override {
-    if (exporter_) exporter_->close();
-    if (puller_) puller_->imports().close();
-  }
+  /// As `TransportState::stop`.
+  void stop(const PeerTransferPtr& half);
 
  private:
+  void take_pushed(const Frame& frame);
+  void take_unable(const Frame& frame);
+  void take_relayed(const Frame& frame, std::string_view body);
+
   Link& link_;
+  Session& session_ = link_.session;
+  IpcContext* const shared_;
+  Staging& staging_;
+  std::shared_ptr<OwnBoard> board_;  ///< Until the peer has named its devices.
+  Relays relays_{link_};
   std::optional<Exporter> exporter_;
-  std::optional<Puller> puller_;
+  std::optional<EarlySide> early_;
+  // Once the peer has named its devices.
+  std::shared_ptr<const Neighbour> neighbour_;
+  std::optional<LateSide> late_;
+  std::optional<Claims> claims_;
 };
 
 }  // namespace peerlane::transfer

@@ -55,7 +55,7 @@ void Stager::pump() {
   assert(thread_.is_this_one());
   Address slot = 0;
   Failure refusal;
-  const auto takes_slot = [&](std::uint64_t) {
+  const auto takes_slot = [&](const Move&, std::uint64_t, std::uint64_t) {
     refusal = attempt([&] {
       slot = slots_.allocate_exactly(slot_bytes_);
       if (slot == 0 && slots_.usage().allocations == 0)

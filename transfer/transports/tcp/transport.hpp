@@ -14,6 +14,11 @@ class TcpTransport final : public Transport, private ChunkPipeline::Wire {
   [[nodiscard]] Route route() const noexcept override { return Route::tcp; }
   [[nodiscard]] bool is_default() const noexcept override { return true; }
 
+  bool prepare(PeerTransfer& half) override {
+    chunks_->prepare(half);
+    return true;
+  }
+
   bool serve(const PeerTransferPtr& receive, std::optional<RouteReason>& reason) override {
     if (!chunks_->is_small(receive->view.size())) link_.open_data_sockets();
     link_.session.receives.go(
@@ -30,7 +35,7 @@ class TcpTransport final : public Transport, private ChunkPipeline::Wire {
   }
 
   bool handle_bulk(const Frame& frame, bool on_control, const ReadBody& read) override {
-    chunks_->expect({frame, on_control}, [this, read](const Chunk& chunk) {
+    chunks_->expect({frame, on_control}, Route::tcp, [this, read](const Chunk& chunk) {
       read(chunk.memory, [this, chunk] { chunks_->land(chunk, Route::tcp, &Receives::landed); });
     });
     return true;

@@ -143,7 +143,7 @@ void UcxTransport::conclude(const Failure& failure) {
 }
 
 bool UcxTransport::stages_on_device(const PeerTransfer& half) const {
-  return stages_on_gpu(shared_.staging, *own_) && half.reach != backend::Reach::host &&
+  return stages_on_gpu(shared_.staging, *own_) && !half.reach.is_pinned &&
          &half.server->context() == &shared_.staging.context;
 }
 
@@ -183,12 +183,14 @@ void UcxTransport::take_chunk(const Frame& frame) {
   Chunk announced{frame, frame.kind == 0,
                   receive && frame.second > 0 && stages_on_device(*receive)};
   announced.frame.length = static_cast<std::uint32_t>(frame.second);
-  chunks_->expect(std::move(announced), [this, tag = ++last_announced_](const Chunk& chunk) {
-    // UCX may have read the sender's staging memory, which that takes back when it gives up. So
-    // the sender has the last word.
-    port_->receive(tag, {chunk.memory, chunk.frame.length},
-                   or_fail([this, chunk] { chunks_->land(chunk, route(), &Receives::pulled); }));
-  });
+  chunks_->expect(std::move(announced), route(),
+                  [this, tag = ++last_announced_](const Chunk& chunk) {
+                    // UCX may have read the sender's staging memory, which that takes back when it
+                    // gives up. So the sender has the last word.
+                    port_->receive(tag, {chunk.memory, chunk.frame.length}, or_fail([this, chunk] {
+                                     chunks_->land(chunk, route(), &Receives::pulled);
+                                   }));
+                  });
 }
 
 void UcxTransport::close() {

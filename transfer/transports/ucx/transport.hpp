@@ -42,6 +42,8 @@ class UcxTransport final : public Transport, private ChunkPipeline::Wire {
   [[nodiscard]] bool is_default() const noexcept override {
     return is_agreed() && (link_.terms.features & Frame::rdma) != 0;
   }
+  /// Its chunks may lie on the GPU, where a pinned stage would only slow them.
+  bool prepare(PeerTransfer& half) override { return half.insisted || is_default(); }
   bool serve(const PeerTransferPtr& receive, std::optional<RouteReason>& reason) override;
   void start(PeerTransferPtr send) override;
   bool handle(const Frame& frame, std::string_view body) override;

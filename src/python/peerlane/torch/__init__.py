@@ -2,8 +2,9 @@
 
 import _peerlane_torch_hook
 
+from ._memory import mem_pool
 from ._rendezvous import init, peer
 
-__all__ = ["init", "peer"]
+__all__ = ["init", "mem_pool", "peer"]
 
 _peerlane_torch_hook.register()

@@ -12,6 +12,7 @@ import torch.distributed as dist
 from .. import Device, Error, InvalidArgument, Transfer
 from .._native import _UnlessLost
 from ._rendezvous import join, meet, own_gpu, peer
+from ._stream_waits import StreamWaits, blocks_host
 from ._work import Work
 
 
@@ -37,6 +38,7 @@ class ProcessGroup(dist.ProcessGroup):
         }
         self._seconds = timeout.total_seconds()
         self._timeout = _UnlessLost(self._seconds)  # A rank that is lost never comes back.
+        self._streams = StreamWaits() if self._gpu and not blocks_host() else None
         self._barriers = itertools.count(1)
         self._name = self._description = ""
 
@@ -59,9 +61,13 @@ class ProcessGroup(dist.ProcessGroup):
         return Work("barrier", heard, awaited=sent)
 
     def shutdown(self) -> None:
+        if self._streams:
+            self._streams.finish()
         self._runtime.close()
 
     def abort(self) -> None:
+        if self._streams:
+            self._streams.abandon()
         # Closing alone would let the transfers that are under way finish.
         for other in self._runtime.peers():
             with contextlib.suppress(Error):  # Another thread is closing it too.
@@ -80,7 +86,8 @@ class ProcessGroup(dist.ProcessGroup):
             )
         name = peer(self._ranks[rank])
         transfer = half(device, tag % 2**64, tensor, peer=name, timeout=self._timeout)
-        return Work(f"the transfer of tag {tag} with {name}", [transfer], tensors)
+        streams = self._streams if tensor.is_cuda else None
+        return Work(f"the transfer of tag {tag} with {name}", [transfer], tensors, (), streams)
 
     # PyTorch's own versions of these need a back end written in C++.
 

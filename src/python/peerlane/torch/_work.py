@@ -10,10 +10,14 @@ import torch
 import torch.distributed as dist
 
 from .. import Error, Future, Timeout, forever
+from ._stream_waits import StreamWaits
 
 
 class Work(dist.Work):
-    """Succeeds if `needed` do. `awaited` must have settled too, in any way."""
+    """Succeeds if `needed` do. `awaited` must have settled too, in any way.
+
+    With `streams`, a `wait()` without a timeout only orders the current stream.
+    """
 
     def __init__(
         self,
@@ -21,15 +25,21 @@ class Work(dist.Work):
         needed: Sequence[Future[Any]],
         tensors: Sequence[torch.Tensor] = (),
         awaited: Sequence[Future[Any]] = (),
+        streams: StreamWaits | None = None,
     ) -> None:
         super().__init__()
         self._what = what
         self._needed = needed
         self._all = [*needed, *awaited]
         self._tensors = list(tensors)
+        self._streams = streams
 
     def wait(self, timeout: timedelta = timedelta(0)) -> bool:
         """A `timeout` of zero leaves it to the group's."""
+        if self._streams and not timeout:
+            for future in self._needed:
+                self._streams.add(future)
+            return True
         deadline = time.monotonic() + (timeout.total_seconds() if timeout else forever)
         # One at a time would hide a dead rank behind a live one that is late.
         for future in self._all:

@@ -1,4 +1,4 @@
-#include "transfer/peer/channel_poller.hpp"
+#include "transfer/peer/poller.hpp"
 
 #include <poll.h>
 #include <sys/eventfd.h>
@@ -6,6 +6,7 @@
 #include <algorithm>
 
 #include "base/failure.hpp"
+#include "device/steps.hpp"
 
 namespace peerlane::transfer {
 
@@ -15,8 +16,10 @@ namespace {
 /// news is left to gather: a microsecond for each transfer under way, up to this.
 constexpr std::uint64_t max_gathered = 24;
 
+thread_local bool is_poller = false;
+
 void let_gather(std::uint64_t under_way) {
-  if (under_way < ChannelPoller::flood) return;
+  if (under_way < Poller::flood) return;
   const std::chrono::microseconds span(std::min(under_way, max_gathered));
   for (Spinner spinner; spinner.pause() < span;) {
   }
@@ -24,38 +27,54 @@ void let_gather(std::uint64_t under_way) {
 
 }  // namespace
 
-ChannelPoller::ChannelPoller() : bell_(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) {
-  if (!bell_) raise(Errc::resource_limit, "no descriptor is free; raise `ulimit -n`");
-  thread_ = start_thread("pl-ipc", [this] { run(); });
+Poller::Poller(std::span<const device::Site> sites) {
+  for (const device::Site& site : sites) {
+    if (!site.steps || site.steps->wake_poller) continue;
+    steps_.push_back(site.steps);
+    site.steps->wake_poller = [this] {
+      if (is_asleep_) wake();
+    };
+  }
+}
+
+void Poller::start() {
+  std::call_once(started_, [this] {
+    bell_ = Descriptor(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
+    if (!bell_) raise(Errc::resource_limit, "no descriptor is free; raise `ulimit -n`");
+    thread_ = start_thread("pl-poller", [this] { run(); });
+  });
 }
 
 template <class Change>
-void ChannelPoller::change(Change apply) {
+void Poller::change(Change apply) {
   const std::lock_guard lock(mutex_);
   apply();
   changed_ = true;
   wake();
 }
 
-void ChannelPoller::wake() { eventfd_write(bell_.get(), 1); }
+void Poller::wake() { eventfd_write(bell_.get(), 1); }
 
-void ChannelPoller::stop() {
+void Poller::stop() {
   if (!thread_.joinable()) return;
   change([&] { stopping_ = true; });
   thread_.join();
 }
 
-void ChannelPoller::add(net::Channel& channel, Serve serve) {
+void Poller::add(net::Channel& channel, Serve serve) {
   change([&] { entries_.push_back({&channel, std::move(serve)}); });
 }
 
-void ChannelPoller::remove(const net::Channel& channel) {
+void Poller::remove(const net::Channel& channel) {
   change([&] {
     std::erase_if(entries_, [&](const Entry& entry) { return entry.channel == &channel; });
   });
 }
 
-void ChannelPoller::run() {
+bool Poller::is_this_thread() noexcept { return is_poller; }
+
+void Poller::run() {
+  is_poller = true;
   std::vector<Entry> entries;
   for (Spinner spinner;;) {
     if (changed_ && changed_.exchange(false)) {
@@ -71,14 +90,21 @@ void ChannelPoller::run() {
       under_way += entry.serve(false).under_way;
       had_news = true;
     }
+    bool is_awaited = false;
+    for (const auto& steps : steps_) {
+      had_news |= steps->poll();
+      is_awaited |= steps->is_busy() || steps->has_waiters();
+    }
     let_gather(under_way);
-    if (!had_news && spinner.pause() < Spinner::limit()) continue;
-    if (!had_news) sleep(entries);
-    spinner = {};
+    if (had_news) spinner = {};
+    // A GPU idles for as long as this is late, so then it spins through a stage of a pipeline.
+    const auto waited = spinner.pause();
+    if (waited >= (is_awaited ? 10 : 1) * Spinner::limit() && sleep(entries, waited)) spinner = {};
   }
 }
 
-void ChannelPoller::sleep(std::vector<Entry>& entries) {
+// A GPU cannot ring. So words are polled, at intervals that stay a small part of the time waited.
+bool Poller::sleep(std::vector<Entry>& entries, std::chrono::nanoseconds waited) {
   std::vector<pollfd> watched{{bell_.get(), POLLIN, 0}};
   bool has_news = false;
   for (const Entry& entry : entries) {
@@ -86,12 +112,18 @@ void ChannelPoller::sleep(std::vector<Entry>& entries) {
     has_news |= entry.channel->has_news();
     watched.push_back({entry.is_open ? entry.channel->socket().number() : -1, POLLIN, 0});
   }
-  if (!has_news) poll(watched.data(), watched.size(), -1);
+  is_asleep_ = true;
+  const bool polls = std::ranges::any_of(steps_, &device::Steps::is_busy);
+  const timespec interval{0, std::min<long>(waited.count() / 32, 1'000'000)};
+  if (!has_news)
+    has_news = ppoll(watched.data(), watched.size(), polls ? &interval : nullptr, nullptr) != 0;
+  is_asleep_ = false;
   for (const Entry& entry : entries) entry.channel->wake();
   if (eventfd_t rings = 0; watched[0].revents != 0) eventfd_read(bell_.get(), &rings);
   for (std::size_t i = 0; i < entries.size(); ++i) {
     if (watched[i + 1].revents != 0) entries[i].is_open = entries[i].serve(true).is_open;
   }
+  return has_news;
 }
 
 }  // namespace peerlane::transfer

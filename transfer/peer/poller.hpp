@@ -2,18 +2,22 @@
 
 #include <atomic>
 #include <functional>
+#include <mutex>
+#include <span>
 #include <thread>
 #include <vector>
 
 #include "base/descriptor.hpp"
 #include "base/spin.hpp"
+#include "device/copier.hpp"
 #include "net/channel.hpp"
 
 namespace peerlane::transfer {
 
-/// One thread that watches a runtime's channels. It spins for a while after news, and then sleeps
-/// on their sockets. Thread-safe.
-class ChannelPoller {
+/// One thread that watches all the shared memory that a runtime waits on: its channels, and the
+/// words of its GPUs' steps. It never calls the driver. It spins for a while after news, and then
+/// sleeps on the channels' sockets. Thread-safe.
+class Poller {
  public:
   struct Served {
     bool is_open = true;          ///< Its socket.
@@ -25,16 +29,19 @@ class ChannelPoller {
   /// So many transfers under way are a flood.
   static constexpr std::uint64_t flood = 3;
 
-  ChannelPoller();
-  ChannelPoller(const ChannelPoller&) = delete;
-  ChannelPoller& operator=(const ChannelPoller&) = delete;
-  ~ChannelPoller() { stop(); }
+  explicit Poller(std::span<const device::Site> sites);
+  Poller(const Poller&) = delete;
+  Poller& operator=(const Poller&) = delete;
+  ~Poller() { stop(); }
 
+  /// Before a channel is added, or steps are used. Throws `resource_limit`.
+  void start();
   void stop();
 
   /// `serve` keeps the channel alive, and may still be called just after `remove`.
   void add(net::Channel& channel, Serve serve);
   void remove(const net::Channel& channel);
+  static bool is_this_thread() noexcept;
   /// After reading a channel's socket, which may have taken the packet that was to wake it.
   void wake();
 
@@ -48,13 +55,17 @@ class ChannelPoller {
   template <class Change>
   void change(Change apply);
   void run();
-  void sleep(std::vector<Entry>& entries);
+  /// False if it woke only to look at the words.
+  bool sleep(std::vector<Entry>& entries, std::chrono::nanoseconds waited);
 
+  std::vector<std::shared_ptr<device::Steps>> steps_;
+  std::once_flag started_;
   Descriptor bell_;
   SpinMutex mutex_;
   std::vector<Entry> entries_;
   bool stopping_ = false;
   std::atomic<bool> changed_{false};
+  std::atomic<bool> is_asleep_{false};
   std::thread thread_;
 };
 

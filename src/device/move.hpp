@@ -1,0 +1,36 @@
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <optional>
+
+#include "device/command.hpp"
+#include "device/planner.hpp"
+#include "device/view_tables.hpp"
+
+namespace peerlane::device {
+
+enum class Direction { upload, download };
+
+/// A copy, not empty, between any memory that the device reaches.
+struct Move {
+  [[nodiscard]] bool is_over() const noexcept { return is_abandoned != nullptr && *is_abandoned; }
+
+  Selection to;
+  Selection from;
+  backend::Ends ends;
+  Plan plan;
+  const std::atomic<bool>* is_abandoned = nullptr;  ///< `done` keeps it alive.
+  Done done{};
+  /// Of a chunk of staging, which has a lane of its own and ends by itself.
+  std::optional<Direction> direction{};
+
+  // For a step.
+  bool crosses_link = false;  ///< If so, a few multiprocessors are as fast as all.
+  kernels::Claim claim{};
+  /// Of `to` and `from`. The server makes those that are needed and missing.
+  std::array<std::shared_ptr<StepTable>, 2> tables{};
+  std::uint64_t last_for = 0;  ///< The `Waiter` that waits for nothing else, if there is one.
+};
+
+}  // namespace peerlane::device

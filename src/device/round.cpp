@@ -1,0 +1,98 @@
+#include "device/round.hpp"
+
+#include "device/copier.hpp"
+
+namespace peerlane::device {
+namespace {
+
+/// Enough to fill NVLink or the bus.
+constexpr std::uint32_t link_blocks = 32;
+
+void write_scattered(kernels::StepOrder& order, const Move& move) {
+  std::array<Address, 2> places{};
+  std::array<kernels::Copy, 2> uploads{};
+  for (std::size_t i = 0; i < 2; ++i) {
+    const StepTable* const table = move.tables[i].get();
+    if (table == nullptr) continue;
+    // Slower from pinned memory, but a full GPU can still copy.
+    places[i] = address_of((table->on_device ? table->on_device : table->pinned).get());
+    if (table->on_device && !table->is_uploaded)
+      uploads[i] = {places[i], address_of(table->pinned.get()), table->bytes};
+  }
+  order.scatter({move.to, places[0]}, {move.from, places[1]}, move.claim, uploads);
+}
+
+}  // namespace
+
+bool Round::has_room_for(const Move& move) const noexcept {
+  if (empty()) return true;
+  const Move& first = entries_.front().move;
+  return lists(first) && lists(move) && runs_ + runs_of(move) <= kernels::StepOrder::max_runs &&
+         bytes_ < max_bytes && move.claim.activity == first.claim.activity &&
+         move.crosses_link == first.crosses_link;
+}
+
+void Round::add(Move move) {
+  runs_ += runs_of(move);
+  bytes_ += move.to.size();
+  entries_.push_back({std::move(move)});
+}
+
+std::uint32_t Round::write(kernels::StepOrder& order, std::uint64_t tag, std::uint32_t max_blocks,
+                           unsigned worker) {
+  const Move& first = entries_.front().move;
+  order.begin(first.claim.activity != 0 ? first.claim.activity + worker * sizeof tag : 0,
+              first.crosses_link ? std::min(max_blocks, link_blocks) : max_blocks);
+  for (auto& [move, items, is_struck] : entries_) {
+    items.begin = order.count();
+    if (!lists(move)) {
+      write_scattered(order, move);
+    } else if (move.to.pattern || move.from.pattern) {
+      boost::container::static_vector<kernels::Copy, Plan::few_runs> runs;
+      list_copies(move.to, move.from, runs);
+      for (const kernels::Copy& run : runs) order.add(run, move.claim);
+    } else {
+      order.add({move.to.range.begin, move.from.range.begin, move.to.size()}, move.claim);
+    }
+    items.end = order.count();
+  }
+  return order.seal(tag);
+}
+
+bool Round::strike_abandoned(kernels::StepOrder& order) {
+  bool has_struck = false;
+  for (auto& [move, items, is_struck] : entries_) {
+    if (is_struck || !move.is_over()) continue;
+    for (auto item = items.begin; item < items.end; ++item)
+      order.strike(static_cast<std::uint32_t>(item));
+    has_struck = is_struck = true;
+  }
+  return has_struck;
+}
+
+void Round::note_uploads() const {
+  for (const Entry& entry : entries_) {
+    for (const auto& table : entry.move.tables) {
+      if (table && !lists(entry.move)) table->is_uploaded = true;
+    }
+  }
+}
+
+std::vector<Move> Round::take_struck() {
+  std::vector<Move> struck;
+  std::erase_if(entries_, [&](Entry& entry) {
+    if (entry.is_struck) struck.push_back(std::move(entry.move));
+    return entry.is_struck;
+  });
+  return struck;
+}
+
+std::vector<Move> Round::take_all() {
+  std::vector<Move> all;
+  all.reserve(entries_.size());
+  for (Entry& entry : entries_) all.push_back(std::move(entry.move));
+  *this = {};
+  return all;
+}
+
+}  // namespace peerlane::device

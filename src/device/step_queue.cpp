@@ -1,0 +1,179 @@
+#include "device/step_queue.hpp"
+
+#include <algorithm>
+
+namespace peerlane::device {
+namespace {
+
+using namespace std::chrono_literals;
+
+/// A step costs its caller as much as several posts do. So in a flood, so long is left for more.
+constexpr auto gathering = 30us;
+/// Past this, the moves of a group no longer wait for its empty seats.
+constexpr auto max_group_wait = 1ms;
+constexpr std::uint64_t max_small = 64 << 10;
+
+bool is_lacking(const StepQueue::Due& due) { return due.is_promised && !due.has_step; }
+
+}  // namespace
+
+StepQueue::ReservationPtr StepQueue::reserve(const void* group, std::uint64_t bytes, bool is_flood,
+                                             Time now) {
+  const auto found = std::ranges::find_if(groups_, [&](const ReservationPtr& each) {
+    return group != nullptr && each->group == group && each->seats < kernels::StepOrder::max_runs &&
+           each->bytes < Round::max_bytes;
+  });
+  ReservationPtr reservation = found != groups_.end() ? *found : nullptr;
+  if (!reservation) {
+    reservation = stepless_.emplace_back(std::make_shared<Reservation>());
+    reservation->group = group;
+    if (group != nullptr) {
+      reservation->due_at = is_flood ? now + gathering : now;
+      groups_.push_back(reservation);
+    }
+  }
+  ++reservation->seats;
+  ++reservation->empty_seats;
+  reservation->bytes += bytes;
+  return reservation;
+}
+
+void StepQueue::fill(const ReservationPtr& reservation, std::optional<Move> move, Time now) {
+  --reservation->empty_seats;
+  if (move && reservation->group == nullptr) {
+    reservation->is_over = true;
+    return append(std::move(*move), now, true, reservation->has_step);
+  }
+  if (move) {
+    reservation->round.has_room_for(*move) ? reservation->round.add(std::move(*move))
+                                           : append(std::move(*move), now, true, false);
+  }
+  if (reservation->empty_seats > 0 || now < reservation->due_at) return;
+  close(*reservation, now);
+  if (reservation->group != nullptr) std::erase(groups_, reservation);
+}
+
+void StepQueue::close(Reservation& reservation, Time now) {
+  reservation.is_over = true;
+  if (reservation.round.empty()) {
+    spare_steps_ += reservation.has_step ? 1 : 0;
+  } else {
+    append({std::move(reservation.round), now, 0, true, reservation.has_step},
+           reservation.bytes <= max_small * reservation.seats);
+  }
+}
+
+Time StepQueue::close_groups(Time now) {
+  Time next = never;
+  std::erase_if(groups_, [&](const ReservationPtr& each) {
+    if (each->empty_seats == 0 && now >= each->due_at) return close(*each, now), true;
+    const Time limit = each->due_at + (each->empty_seats > 0 ? max_group_wait : 0ms);
+    if (now >= limit) {
+      for (Move& move : each->round.take_all()) append(std::move(move), now, true, false);
+    } else if (!each->round.empty() || each->empty_seats == 0) {
+      next = std::min(next, limit);
+    }
+    return false;
+  });
+  return next;
+}
+
+void StepQueue::add(Move move, Time now) { append(std::move(move), now, false, false); }
+
+void StepQueue::put_back(Round round, Time now) {
+  for (Move& move : round.take_all()) add(std::move(move), now);
+}
+
+void StepQueue::append(Move move, Time now, bool is_promised, bool has_step) {
+  const bool is_small = move.to.size() <= max_small;
+  std::deque<Due>& line = due_[is_small ? 0 : 1];
+  Due due{{}, now, move.last_for};
+  if (!line.empty() && line.back().round.has_room_for(move)) {
+    due = remove(line, std::prev(line.end()));
+    if (due.last_for == 0) due.last_for = move.last_for;
+    // That has made its step a spare one.
+    if (due.has_step && !has_step) --spare_steps_;
+  }
+  due.round.add(std::move(move));
+  due.is_promised |= is_promised;
+  due.has_step |= has_step;
+  append(std::move(due), is_small);
+}
+
+void StepQueue::append(Due due, bool is_small) {
+  due_with_step_ += due.has_step ? 1 : 0;
+  due_and_lacking_ += is_lacking(due) ? 1U : 0U;
+  due_[is_small ? 0 : 1].push_back(std::move(due));
+}
+
+StepQueue::Due StepQueue::remove(std::deque<Due>& line, const std::deque<Due>::iterator& place) {
+  Due due = std::move(*place);
+  line.erase(place);
+  due_with_step_ -= due.has_step ? 1 : 0;
+  spare_steps_ += due.has_step ? 1 : 0;
+  due_and_lacking_ -= is_lacking(due) ? 1U : 0U;
+  return due;
+}
+
+void StepQueue::share_out_steps() {
+  for (std::deque<Due>& line : due_) {
+    for (auto due = line.begin(); due != line.end() && spare_steps_ > 0 && due_and_lacking_ > 0;
+         ++due) {
+      if (!is_lacking(*due)) continue;
+      due->has_step = true;
+      ++due_with_step_;
+      --due_and_lacking_;
+      --spare_steps_;
+    }
+  }
+  for (; !stepless_.empty() && (stepless_.front()->is_over || spare_steps_ > 0);
+       stepless_.pop_front()) {
+    if (stepless_.front()->is_over) continue;
+    stepless_.front()->has_step = true;
+    --spare_steps_;
+  }
+}
+
+bool StepQueue::lacks_step() {
+  share_out_steps();
+  return due_and_lacking_ > 0 || !stepless_.empty();
+}
+
+bool StepQueue::take_spare_step() {
+  share_out_steps();
+  if (spare_steps_ <= (has_due() ? 1U : 0U)) return false;
+  --spare_steps_;
+  return true;
+}
+
+std::optional<StepQueue::Due> StepQueue::take_with_step() {
+  share_out_steps();
+  if (spare_steps_ == 0 && due_with_step_ == 0) return {};
+  std::optional<Due> due = take([&](const Due& each) { return each.has_step || spare_steps_ > 0; });
+  if (due) --spare_steps_;
+  return due;
+}
+
+void StepQueue::drop(bool all, std::vector<Move>& dropped) {
+  for (std::deque<Due>& line : due_) {
+    for (std::size_t count = line.size(); count > 0; --count) {
+      Due due = remove(line, line.begin());
+      for (Move& move : due.round.take_all()) {
+        all || move.is_over() ? dropped.push_back(std::move(move)) : due.round.add(std::move(move));
+      }
+      if (due.round.empty()) continue;
+      spare_steps_ -= due.has_step ? 1 : 0;
+      append(std::move(due), &line == due_.data());
+    }
+  }
+}
+
+Time StepQueue::due_since() const noexcept {
+  Time since = never;
+  for (const std::deque<Due>& line : due_) {
+    if (!line.empty()) since = std::min(since, line.front().since);
+  }
+  return since;
+}
+
+}  // namespace peerlane::device

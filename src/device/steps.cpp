@@ -1,0 +1,382 @@
+#include "device/steps.hpp"
+
+#include <algorithm>
+#include <thread>
+
+namespace peerlane::device {
+namespace {
+
+using namespace std::chrono_literals;
+using kernels::StepOrder;
+using kernels::StepWords;
+
+/// While two rounds are with the lane, the next moves gather.
+constexpr std::size_t max_on_lane = 2;
+/// A round that has waited so long is left to the server, or to a waiter.
+constexpr auto overdue = 100us;
+/// A fault writes no word, so the driver is asked this often while nothing ends.
+constexpr auto fault_interval = 20ms;
+
+bool has_reached(std::uint32_t word, std::uint64_t number) {
+  return static_cast<std::int32_t>(word - static_cast<std::uint32_t>(number)) >= 0;
+}
+
+/// Above those of the lane, which are its steps' numbers.
+std::uint64_t tag_of(const Steps::Waiter& waiter, std::uint32_t round) {
+  return std::uint64_t{1} << 63 | waiter.id << 32 | round;
+}
+
+Failure abandonment() { return make_failure(Errc::cancelled, "its transfer is over"); }
+
+}  // namespace
+
+bool Steps::Running::has_begun() const noexcept { return has_reached(words->begun, number); }
+
+// A waiter says `gone` only after its last round, and the lane passes that number as any other.
+bool Steps::Running::has_ended() const noexcept {
+  const std::uint32_t ended = words->ended;
+  return has_reached(ended, number) || (ended == StepWords::gone && words->arrived != 0);
+}
+
+Steps::Steps(std::shared_ptr<backend::Context> context,
+             std::shared_ptr<const kernels::CopyKernels> kernels)
+    : context_(std::move(context)),
+      kernels_(std::move(kernels)),
+      words_(*context_),
+      orders_(*context_, backend::Space::pinned,
+              kernels_ ? (lane_orders + 1) * sizeof(StepOrder) : 0),
+      scratch_(*context_, backend::Space::device,
+               kernels_ ? 2 * sizeof(StepOrder) +
+                              StreamWords::slots * kernels::StepArguments::counts_bytes
+                        : 0) {
+  if (!kernels_) return;
+  for (std::size_t i = 0; i <= lane_orders; ++i) new (&order(i)) StepOrder;
+  lane_ = context_->make_urgent_stream();
+  lane_->fill(scratch_.extent(), 0);
+  const backend::FencePtr zeroed = lane_->record();
+  for (Failure fault; !zeroed->poll(fault);) std::this_thread::sleep_for(50us);
+}
+
+Steps::~Steps() { lane_words_.go = static_cast<std::uint32_t>(queued_); }
+
+StepOrder& Steps::order(std::size_t index) const noexcept {
+  return static_cast<StepOrder*>(pointer_to(orders_.extent().begin))[index];
+}
+
+kernels::StepArguments Steps::arguments(StreamWords::Slot slot,
+                                        std::size_t order_index) const noexcept {
+  const Address scratch = scratch_.extent().begin;
+  return {address_of(&words_[slot]),
+          scratch + 2 * sizeof(StepOrder) + slot * kernels::StepArguments::counts_bytes,
+          address_of(&order(order_index)), scratch + (slot == lane_slot_ ? 0 : sizeof(StepOrder))};
+}
+
+bool Steps::watch(peerlane::Stream stream, const Done& done) {
+  bool is_idle = true;
+  context_->borrow(stream, [&](backend::Stream& callers, bool) {
+    if (is_idle = callers.is_idle(); is_idle) return;
+    const StreamWords::Slot slot = words_.take();
+    const Failure refusal =
+        attempt([&] { callers.write_word(address_of(&words_[slot].ended), StepWords::gone); });
+    if (refusal) words_[slot].ended = StepWords::gone;
+    words_.watch(slot, refusal ? Done() : done);
+    if (refusal) raise(refusal);
+  });
+  if (!is_idle) wake_poller();
+  return !is_idle;
+}
+
+std::unique_ptr<Steps::Waiter> Steps::park(peerlane::Stream stream, std::uint64_t bytes,
+                                           const std::function<void()>& flush) {
+  std::unique_ptr<Waiter> waiter(new Waiter(*this, ++last_waiter_));
+  StepWords& words = words_[waiter->slot_];
+  bool is_in_use = false;
+  const Failure refusal = attempt([&] {
+    flush();
+    context_->borrow(stream, [&](backend::Stream& callers, bool runs_kernels) {
+      is_in_use = true;
+      if (!runs_kernels || !kernels_) {
+        callers.wait_for_word(address_of(&words.go), 1);
+        return callers.write_word(address_of(&words.ended), StepWords::gone);
+      }
+      // It may spin for a long time, so it leaves most of the GPU to others.
+      const auto blocks = static_cast<std::uint32_t>(
+          std::clamp<std::uint64_t>(std::max<std::uint64_t>(bytes >> 17, 2), 1,
+                                    std::max(kernels_->max_step_blocks() / 8, 1U)));
+      kernels::StepArguments stays = arguments(waiter->slot_, lane_orders);
+      stays.first_tag = tag_of(*waiter, 1);
+      stays.first_round = stays.stays = 1;
+      callers.write_word(address_of(&words.arrived), 1);
+      callers.wait_for_word(address_of(&words.go), 1);
+      kernels_->step(callers, stays, blocks);
+
+      const std::lock_guard lock(mutex_);
+      waiter->blocks_ = blocks;
+      waiter->place_ = waiters_.insert(waiters_.end(), waiter.get());
+      dispatch(Clock::now());
+    });
+  });
+  // After any other refusal, the stream may yet touch the slot, which is then never used again.
+  if (!is_in_use) words.ended = StepWords::gone;
+  if (refusal) raise(refusal);
+  return waiter;
+}
+
+Steps::Waiter::~Waiter() {
+  StepWords& words = steps_.words_[slot_];
+  const std::lock_guard lock(steps_.mutex_);
+  words.go = 2 * rounds_ + 1;
+  if (blocks_ > 0) steps_.waiters_.erase(place_);
+  --steps_.waiter_count_;
+  // The words of a running round must stay as they are until it is reaped.
+  if (steps_.on_waiter_ && steps_.on_waiter_->words == &words) {
+    steps_.on_waiter_->left_slot = slot_;
+  } else {
+    steps_.words_.watch(slot_, {});
+  }
+}
+
+Steps::Seat Steps::reserve(const void* group, std::uint64_t bytes) {
+  Seat seat;
+  seat.steps_ = this;
+  const std::lock_guard lock(mutex_);
+  seat.reservation_ = queue_.reserve(group, bytes, !on_lane_.empty(), Clock::now());
+  return seat;
+}
+
+Steps::Seat::~Seat() {
+  if (!reservation_) return;
+  const std::lock_guard lock(steps_->mutex_);
+  const Time now = Clock::now();
+  steps_->queue_.fill(reservation_, {}, now);
+  steps_->dispatch(now);
+}
+
+void Steps::submit(Move move, Seat seat) {
+  const std::lock_guard lock(mutex_);
+  const Time now = Clock::now();
+  const bool had_seat = static_cast<bool>(seat);
+  had_seat ? queue_.fill(std::exchange(seat.reservation_, {}), std::move(move), now)
+           : queue_.add(std::move(move), now);
+  dispatch(now);
+  if (!had_seat && queue_.has_due() && lane_has_room() && !std::exchange(has_asked_, true))
+    ask_server();
+}
+
+void Steps::drop_abandoned() {
+  const std::lock_guard lock(mutex_);
+  has_abandoned_ = true;
+  dispatch(Clock::now());
+}
+
+void Steps::queue() noexcept {
+  const auto wants_step = [&] {
+    return !fault_ &&
+           !has_reached(static_cast<std::uint32_t>(queued_) - lane_words_.ended, max_queued) &&
+           (queue_.lacks_step() || (queue_.has_due() && lane_has_room()));
+  };
+  if (const std::lock_guard lock(mutex_); !wants_step()) return;
+  const std::lock_guard turn(queueing_);
+  Lock lock(mutex_);
+  for (dispatch(Clock::now()); wants_step(); dispatch(Clock::now())) {
+    if (!queue_one(lock)) return dispatch(Clock::now());
+  }
+}
+
+// A round that is due needs no wait, and only as many blocks as it keeps busy.
+bool Steps::queue_one(Lock& lock) {
+  const std::uint64_t number = queued_ + 1;
+  std::uint32_t blocks = kernels_->max_step_blocks();
+  const bool parks = released_ < queued_ || !queue_.has_due() || !lane_has_room();
+  if (!parks) {
+    ++queued_;
+    blocks = give_to_lane(queue_.take([](const auto&) { return true; })->round, Clock::now());
+    dispatch(Clock::now());
+  }
+  kernels::StepArguments once = arguments(lane_slot_, number % lane_orders);
+  once.first_tag = number;
+  once.first_round = static_cast<std::uint32_t>(number);
+  lock.unlock();
+  bool is_parked = false;
+  const Failure refusal = attempt([&] {
+    if (parks) lane_->wait_for_word(address_of(&lane_words_.go), once.first_round);
+    is_parked = parks;
+    kernels_->step(*lane_, once, blocks);
+  });
+  lock.lock();
+  if (is_parked) {
+    ++queued_;
+    refusal ? void(duds_.insert(number)) : queue_.add_step();
+  }
+  if (!refusal) return true;
+  // One round fails for it, so that a driver which refuses everything is not asked for ever.
+  if (parks) {
+    if (auto due = queue_.take([](const auto& each) { return !each.has_step; }))
+      end(due->round.take_all(), refusal);
+  } else if (!on_lane_.empty() && on_lane_.back().number == once.first_round) {
+    on_lane_.back().order->strike_all();
+    end(on_lane_.back().round.take_all(), refusal);
+    on_lane_.pop_back();
+  }
+  return false;
+}
+
+Failure Steps::tend() noexcept {
+  bool checks = false;
+  {
+    const std::lock_guard lock(mutex_);
+    has_asked_ = false;
+    checks = std::exchange(wants_check_, false);
+  }
+  if (kernels_) queue();
+  Failure fault = checks ? context_->fault() : nullptr;
+  if (!fault) return {};
+  const std::lock_guard lock(mutex_);
+  fault_ = fault;
+  dispatch(Clock::now());
+  look_at_ = Time{};
+  return fault;
+}
+
+bool Steps::lane_has_room() const noexcept {
+  return (!stalled_at_ || has_reached(lane_words_.ended, *stalled_at_)) &&
+         (on_lane_.empty() ||
+          (on_lane_.size() < max_on_lane &&
+           !has_reached(static_cast<std::uint32_t>(released_ + 1) - on_lane_.front().number,
+                        lane_orders)));
+}
+
+std::uint32_t Steps::give_to_lane(Round round, Time now) {
+  StepOrder& given = order(++released_ % lane_orders);
+  const std::uint32_t blocks = round.write(given, released_, kernels_->max_step_blocks(), 0);
+  on_lane_.push_back(
+      {std::move(round), &given, &lane_words_, static_cast<std::uint32_t>(released_), now});
+  stalled_at_.reset();
+  return blocks;
+}
+
+// A waiter that has once run spins until its own transfer is over, so it gets the rounds of other
+// transfers only if the lane does not take them.
+void Steps::give_to_waiter(Time now) {
+  const auto found = std::ranges::find_if(
+      waiters_, [&](const Waiter* each) { return words_[each->slot_].arrived != 0; });
+  if (found == waiters_.end()) return;
+  Waiter& waiter = **found;
+  const bool is_stalled = stalled_at_ && !has_reached(lane_words_.ended, *stalled_at_);
+  std::optional<Round> round = take_back(is_stalled ? never : now - overdue);
+  if (!round) {
+    // While the lane runs, the turn of these will come.
+    std::optional<StepQueue::Due> due = queue_.take([&](const StepQueue::Due& each) {
+      return each.last_for == waiter.id || is_stalled ||
+             (on_lane_.empty() && now >= each.since + overdue);
+    });
+    if (!due) return;
+    round = std::move(due->round);
+  }
+  StepWords& words = words_[waiter.slot_];
+  round->write(order(lane_orders), tag_of(waiter, ++waiter.rounds_), waiter.blocks_, 1);
+  on_waiter_ = {std::move(*round), &order(lane_orders), &words, waiter.rounds_, now};
+  words.go = 2 * waiter.rounds_;
+}
+
+// As with a claim: either the step sees that its order is struck, or this sees that it has begun.
+std::optional<Round> Steps::take_back(Time given_by) {
+  while (!on_lane_.empty() && on_lane_.front().since <= given_by && !on_lane_.front().has_begun()) {
+    Running& first = on_lane_.front();
+    first.order->strike_all();
+    if (first.was_struck = first.has_begun(); first.was_struck) break;
+    Round round = std::move(first.round);
+    stalled_at_ = first.number;
+    on_lane_.pop_front();
+    if (!round.empty()) return round;
+  }
+  return {};
+}
+
+void Steps::dispatch(Time now) {
+  Time next = queue_.close_groups(now);
+  const std::uint64_t before = released_;
+  while (released_ < queued_) {
+    if (fault_ || duds_.erase(released_ + 1) > 0) {
+      ++released_;
+    } else if (auto due = lane_has_room() ? queue_.take_with_step() : std::nullopt) {
+      give_to_lane(std::move(due->round), now);
+    } else if (queue_.take_spare_step()) {
+      ++released_;
+    } else {
+      break;
+    }
+  }
+  if (released_ != before) lane_words_.go = static_cast<std::uint32_t>(released_);
+  const bool has_work = queue_.has_due() || !on_lane_.empty();
+  if (has_work && !on_waiter_ && !fault_) give_to_waiter(now);
+
+  if (has_work)
+    next = std::min(next,
+                    now + (queue_.has_due() || !waiters_.empty() ? overdue / 10 : fault_interval));
+  if (on_waiter_ || has_abandoned_ || !ended_.empty() || (fault_ && has_work)) next = {};
+  if (look_at_.exchange(next) == never && next != never) wake_poller();
+}
+
+void Steps::end(std::vector<Move> moves, const Failure& failure) {
+  for (Move& move : moves) ended_.emplace_back(std::move(move), failure);
+}
+
+bool Steps::reap(Running& running, Time now) {
+  const bool has_ended = running.has_ended();
+  if (!has_ended && !fault_) {
+    if (has_abandoned_ && running.round.strike_abandoned(*running.order) && !running.has_begun())
+      end(running.round.take_struck(), abandonment());
+    return false;
+  }
+  if (!has_ended) running.order->end_activity();
+  running.order->strike_all();
+  if (std::vector<Move> struck = running.round.take_struck(); !struck.empty())
+    end(std::move(struck), abandonment());
+  if (running.was_struck) {
+    queue_.put_back(std::move(running.round), now);
+  } else {
+    if (has_ended) running.round.note_uploads();
+    end(running.round.take_all(), has_ended ? nullptr : fault_);
+  }
+  if (running.left_slot) words_.watch(*running.left_slot, {});
+  return true;
+}
+
+void Steps::look(Time now) {
+  std::erase_if(on_lane_, [&](Running& each) { return reap(each, now); });
+  if (on_waiter_ && reap(*on_waiter_, now)) on_waiter_.reset();
+  if (std::exchange(has_abandoned_, false) || fault_) {
+    std::vector<Move> dropped;
+    queue_.drop(fault_ != nullptr, dropped);
+    end(std::move(dropped), fault_ ? fault_ : abandonment());
+  }
+  reported_.swap(ended_);
+  dispatch(now);
+  const bool is_stranded = queue_.has_due() && lane_has_room() &&
+                           (!reported_.empty() || now >= queue_.due_since() + overdue / 2);
+  wants_check_ |= now >= check_at_;
+  if (now >= check_at_) check_at_ = now + fault_interval;
+  if ((is_stranded || wants_check_) && !std::exchange(has_asked_, true)) ask_server();
+}
+
+bool Steps::poll() {
+  if (!is_busy()) return check_at_ = never, false;
+  const Time now = Clock::now();
+  if (check_at_ == never) check_at_ = now + fault_interval;
+  // The callers keep the lock in their cache until there is news.
+  if (const std::uint32_t ended = lane_words_.ended;
+      std::exchange(last_seen_, ended) != ended || now >= std::min(look_at_.load(), check_at_)) {
+    const std::lock_guard lock(mutex_);
+    look(now);
+    known_fault_ = fault_;
+  }
+  const bool has_news = !reported_.empty();
+  for (auto& [move, failure] : reported_) move.done(failure);
+  reported_.clear();
+  if (!words_.poll(known_fault_) && !has_news) return false;
+  check_at_ = never;
+  return true;
+}
+
+}  // namespace peerlane::device

@@ -1,0 +1,189 @@
+#pragma once
+
+#include <peerlane/stream.hpp>
+
+#include <atomic>
+#include <functional>
+#include <list>
+#include <mutex>
+#include <set>
+
+#include "device/step_queue.hpp"
+#include "device/stream_words.hpp"
+
+namespace peerlane::device {
+
+/// Runs one GPU context's copies on steps that were queued ahead, and follows the caller's streams
+/// by words. So those copies start and end while the application keeps the driver to itself, as a
+/// module load or a free does until all GPU work has ended. Thread-safe.
+///
+/// Steps are parked in a stream of its own, the *lane*. Streams may share a hardware queue, so a
+/// caller's stream that waits for a transfer could hold the lane back. That wait is therefore a
+/// step too, a *waiter*, which runs whatever the lane does not.
+class Steps {
+ public:
+  /// Keeps a step for one move.
+  class Seat {
+   public:
+    Seat() = default;
+    Seat(Seat&&) noexcept = default;
+    Seat& operator=(Seat&& other) noexcept {
+      std::swap(steps_, other.steps_);
+      reservation_.swap(other.reservation_);
+      return *this;
+    }
+    ~Seat();
+
+    explicit operator bool() const noexcept { return reservation_ != nullptr; }
+
+   private:
+    friend class Steps;
+
+    Steps* steps_ = nullptr;
+    StepQueue::ReservationPtr reservation_;
+  };
+
+  /// Holds a caller's stream back for as long as it lives.
+  class Waiter {
+   public:
+    Waiter(const Waiter&) = delete;
+    Waiter& operator=(const Waiter&) = delete;
+    ~Waiter();
+
+    /// For `Move::last_for`.
+    const std::uint64_t id;
+
+   private:
+    friend class Steps;
+
+    Waiter(Steps& steps, std::uint64_t number)
+        : id(number), steps_(steps), slot_(steps.words_.take()) {
+      ++steps.waiter_count_;
+    }
+
+    Steps& steps_;
+    const StreamWords::Slot slot_;
+    std::uint32_t blocks_ = 0;  ///< 0 if it runs no kernel.
+    std::uint32_t rounds_ = 0;
+    std::list<Waiter*>::iterator place_;
+  };
+
+  /// So many steps may be in the lane. The driver blocks its caller at about twice that.
+  static constexpr std::uint64_t max_queued = 240;
+
+  /// Without `kernels` it runs no copy, and only follows and holds streams.
+  Steps(std::shared_ptr<backend::Context> context,
+        std::shared_ptr<const kernels::CopyKernels> kernels);
+  Steps(const Steps&) = delete;
+  Steps& operator=(const Steps&) = delete;
+  ~Steps();
+
+  // Set before the first use. They are called under any lock.
+  std::function<void()> wake_poller;  ///< Somebody must call `poll` while this `is_busy`.
+  std::function<void()> ask_server;   ///< Somebody must call `tend`.
+
+  [[nodiscard]] bool can_copy() const noexcept { return kernels_ != nullptr; }
+  /// If so, a copy that goes any other way may be stuck behind one.
+  [[nodiscard]] bool has_waiters() const noexcept { return waiter_count_ > 0; }
+
+  // These call the driver, so no lock may be held.
+  /// False if `stream` is idle. If not, `poll` calls `done` once all that it now holds has ended.
+  bool watch(peerlane::Stream stream, const Done& done);
+  /// `bytes` is the size of the transfer that the stream waits for. `flush` is called once this
+  /// `has_waiters`, and before the stream is held.
+  std::unique_ptr<Waiter> park(peerlane::Stream stream, std::uint64_t bytes,
+                               const std::function<void()>& flush);
+  /// Queues the steps that seats and moves lack.
+  void queue() noexcept;
+  /// The same, and looks for a fault, which it returns.
+  Failure tend() noexcept;
+
+  // These do not.
+  /// As `StepQueue::reserve`. It has its step after the next `queue`.
+  Seat reserve(const void* group, std::uint64_t bytes);
+  /// The move has its tables. `poll` calls its `done` once the device has stopped touching both
+  /// ends.
+  void submit(Move move, Seat seat);
+  /// Has the abandoned moves that have not begun fail soon.
+  void drop_abandoned();
+
+  [[nodiscard]] bool is_busy() const noexcept {
+    return look_at_.load() != never || words_.is_busy();
+  }
+  /// For one thread, under no lock. False if nothing has ended.
+  bool poll();
+
+ private:
+  using Lock = std::unique_lock<SpinMutex>;
+
+  /// A round that a step has been given.
+  struct Running {
+    Round round;
+    kernels::StepOrder* order;
+    kernels::StepWords* words;
+    std::uint32_t number;
+    Time since;
+    bool was_struck = false;  ///< Too late to know whether it ran, so it must run again.
+    std::optional<StreamWords::Slot> left_slot{};  ///< That of its waiter, once that has ended.
+
+    [[nodiscard]] bool has_begun() const noexcept;
+    [[nodiscard]] bool has_ended() const noexcept;
+  };
+
+  static constexpr std::size_t lane_orders = 4;
+
+  [[nodiscard]] kernels::StepOrder& order(std::size_t index) const noexcept;
+  [[nodiscard]] kernels::StepArguments arguments(StreamWords::Slot slot,
+                                                 std::size_t order_index) const noexcept;
+  /// False if the driver has refused.
+  bool queue_one(Lock& lock);
+  void look(Time now);
+  /// After anything has changed: lets steps go, and says when to look again.
+  void dispatch(Time now);
+  [[nodiscard]] bool lane_has_room() const noexcept;
+  std::uint32_t give_to_lane(Round round, Time now);
+  void give_to_waiter(Time now);
+  /// The lane's first round, if it was given by then and has not begun.
+  std::optional<Round> take_back(Time given_by);
+  /// True if the round is over.
+  bool reap(Running& running, Time now);
+  void end(std::vector<Move> moves, const Failure& failure);
+
+  const std::shared_ptr<backend::Context> context_;
+  const std::shared_ptr<const kernels::CopyKernels> kernels_;
+  StreamWords words_;
+  /// The lane's orders, and then the one that all waiters share.
+  const memory::Block orders_;
+  /// A shared order for the lane, one for the waiters, and the counts of each slot.
+  const memory::Block scratch_;
+  const StreamWords::Slot lane_slot_ = words_.take();
+  kernels::StepWords& lane_words_ = words_[lane_slot_];
+  std::unique_ptr<backend::Stream> lane_;
+  std::mutex queueing_;  ///< Held across the driver's calls, around the lock below.
+
+  alignas(cache_line) std::atomic<Time> look_at_{never};
+  std::atomic<std::size_t> waiter_count_{0};
+  // The poller's.
+  std::uint32_t last_seen_ = 0;
+  Time check_at_ = never;
+  std::vector<std::pair<Move, Failure>> reported_;
+  Failure known_fault_;
+
+  alignas(cache_line) SpinMutex mutex_;
+  StepQueue queue_;
+  std::uint64_t queued_ = 0;  ///< The lane's steps.
+  std::uint64_t released_ = 0;
+  std::set<std::uint64_t> duds_;             ///< Parked, without their kernel.
+  std::optional<std::uint32_t> stalled_at_;  ///< The lane gets no round until it has come so far.
+  std::deque<Running> on_lane_;
+  std::optional<Running> on_waiter_;
+  std::list<Waiter*> waiters_;  ///< Those that run a kernel.
+  std::atomic<std::uint64_t> last_waiter_{0};
+  std::vector<std::pair<Move, Failure>> ended_;
+  bool has_abandoned_ = false;
+  bool has_asked_ = false;
+  bool wants_check_ = false;
+  Failure fault_;
+};
+
+}  // namespace peerlane::device

@@ -1,0 +1,65 @@
+// Each end that has a GPU makes a *board* for a connection: words in shared memory, through which
+// the other end controls this one's pushes. Both write there, so nothing in it is trusted.
+#pragma once
+
+#include <sys/mman.h>
+
+#include <array>
+#include <atomic>
+
+#include "base/shared_memory.hpp"
+
+namespace peerlane::transfer {
+
+/// As docs/protocol.md has it.
+struct Board {
+  static constexpr std::uint32_t claim_count = 4096;
+  /// A multiple of every size of page.
+  static constexpr std::uint64_t bytes = 64 << 10;
+
+  /// Each holds the token of a push that may write to the other end's memory, or 0.
+  std::array<std::atomic<std::uint32_t>, claim_count> claims;
+  /// For each device, as `kernels::Claim` has it: its lane's, and its waiters'.
+  std::array<std::array<std::atomic<std::uint64_t>, 2>, 256> activity;
+  /// Not 0 once the other end is done with the board, and has closed all IPC handles of this one.
+  std::atomic<std::uint64_t> is_released;
+};
+
+static_assert(sizeof(Board) <= Board::bytes);
+
+class MappedBoard {
+ public:
+  explicit MappedBoard(const Descriptor& file)
+      : memory_(file, 0, Board::bytes, SharedMemory::Access::write) {
+    madvise(&words(), Board::bytes, MADV_DONTFORK);
+  }
+
+  [[nodiscard]] Extent extent() const noexcept { return memory_.extent(); }
+  [[nodiscard]] Board& words() const noexcept {
+    return *static_cast<Board*>(pointer_to(extent().begin));
+  }
+
+ private:
+  SharedMemory memory_;
+};
+
+/// This end's.
+struct OwnBoard {
+  /// Whether the peer will never touch it again, nor any memory that it has mapped by an IPC
+  /// handle.
+  [[nodiscard]] bool is_released() const;
+
+  Descriptor file;
+  MappedBoard mapped{file};
+  std::shared_ptr<const Descriptor> peers_process{};  ///< Set before it is used.
+};
+
+/// The peer's, which its end releases.
+struct PeersBoard : MappedBoard {
+  using MappedBoard::MappedBoard;
+  PeersBoard(const PeersBoard&) = delete;
+  PeersBoard& operator=(const PeersBoard&) = delete;
+  ~PeersBoard() { words().is_released = 1; }
+};
+
+}  // namespace peerlane::transfer

@@ -1,0 +1,107 @@
+#include "transfer/transports/ipc/context.hpp"
+
+#include <future>
+
+#include "base/log.hpp"
+#include "device/steps.hpp"
+
+namespace peerlane::transfer {
+namespace {
+
+std::string gpus_of(std::span<const device::Site> sites) {
+  std::string all;
+  for (const device::Site& site : sites) all += site.context->info().uuid + '\n';
+  return all;
+}
+
+}  // namespace
+
+IpcContext::IpcContext(std::span<const device::Site> sites, Worker& callback_thread)
+    : gpus(gpus_of(sites)),
+      can_push(std::ranges::any_of(
+          sites, [](const device::Site& site) { return site.kernels != nullptr; })),
+      loans(callback_thread) {
+  for (const device::Site& site : sites) {
+    backend::Context& context = *site.context;
+    if (context.is_host() || probes_.contains(&context)) continue;
+    const Failure refusal = attempt([&] {
+      Probes made{
+          context.make_segment(backend::Segment::min_bytes), {}, std::make_unique<Probe>(context)};
+      if (made.segment) {
+        made.prober->write(made.segment->extent().begin);
+        made.opened = made.segment->open();
+      }
+      probes_.emplace(&context, std::move(made));
+    });
+    if (refusal)
+      log::warning(fmt::format("{} cannot share memory with peers on other GPUs: {}",
+                               context.info().name, refusal->what()));
+  }
+}
+
+void IpcContext::start() {
+  const std::lock_guard lock(mutex_);
+  if (!unmapper_) unmapper_.emplace("pl-ipc-unmap");
+  if (!mapper_) mapper_.emplace("pl-ipc-map");
+}
+
+void IpcContext::stop() {
+  if (mapper_) mapper_->stop();
+  if (unmapper_) unmapper_->stop();
+}
+
+void IpcContext::trim() {
+  std::unique_lock lock(mutex_);
+  const bool has_started = unmapper_.has_value();
+  lock.unlock();
+  if (has_started) {
+    std::promise<void> caught_up;
+    const std::future<void> all_ended = caught_up.get_future();
+    unmapper_->post([reached = std::make_shared<std::promise<void>>(std::move(caught_up))] {
+      reached->set_value();
+    });
+    all_ended.wait();
+  }
+  lock.lock();
+  std::vector<std::shared_ptr<const void>> due = std::exchange(due_at_trim_, {});
+  std::erase_if(pinned_boards_, [&](auto& entry) {
+    if (entry.first.use_count() > 1) return false;
+    due.push_back(std::make_shared<std::decay_t<decltype(entry)>>(std::move(entry)));
+    return true;
+  });
+  lock.unlock();
+  due.clear();
+  Loans::end_orphans();
+}
+
+std::shared_ptr<OwnBoard> IpcContext::take_board() {
+  if (gpus.find_first_not_of('\n') == std::string::npos) return {};
+  const std::lock_guard lock(mutex_);
+  for (const auto& [board, pin] : pinned_boards_) {
+    if (board.use_count() > 1 || !board->is_released()) continue;
+    new (&board->mapped.words()) Board{};
+    return board;
+  }
+  Descriptor file = make_shared_file("peerlane-board");
+  grow_shared_file(file, Board::bytes);
+  return std::shared_ptr<OwnBoard>(new OwnBoard{std::move(file)});
+}
+
+// Only the mapper calls it.
+void IpcContext::pin(const std::shared_ptr<const OwnBoard>& board, backend::Context& context) {
+  if (!board) raise(Errc::unavailable, "the two share no board; check `ulimit -n`");
+  std::unique_lock lock(mutex_);
+  if (std::ranges::any_of(pinned_boards_, [&](const auto& entry) { return entry.first == board; }))
+    return;
+  lock.unlock();
+  std::shared_ptr<void> pinned = context.pin(board->mapped.extent());
+  lock.lock();
+  pinned_boards_.emplace_back(std::const_pointer_cast<OwnBoard>(board), std::move(pinned));
+}
+
+IpcContext::Probes* IpcContext::probes_of(const backend::Context& context) {
+  const auto found = probes_.find(&context);
+  return found != probes_.end() ? &found->second : nullptr;
+}
+
+}  // namespace peerlane::transfer

@@ -1,0 +1,134 @@
+#include "transfer/transports/ipc/early_side.hpp"
+
+#include <boost/container_hash/hash.hpp>
+
+#include "transfer/transports/ipc/relays.hpp"
+
+namespace peerlane::transfer {
+namespace {
+
+using Ask = Frame::Ask;
+
+bool needs_loan(const PeerTransfer& half) {
+  return std::ranges::any_of(half.segments,
+                             [](const auto& range) { return range.owner != nullptr; });
+}
+
+/// Sets the place from `half.segments`, which hold `view`.
+void place_in_segments(PeerTransfer& half, const Selection& view) {
+  Place& place = half.place;
+  if (half.segments.empty()) return void(place.kind = Place::Kind::hidden);
+  if (!view.pattern) {
+    place.kind = Place::Kind::segment;
+    place.id = half.segments[0].id;
+    place.offset = view.range.begin - half.segments[0].extent.begin;
+    return;
+  }
+  // The application may have put other memory at the same addresses, which makes it another layout.
+  std::size_t id = view.pattern->identity;
+  for (const memory::Registration& range : half.segments) {
+    if (range.application) boost::hash_combine(id, range.id);
+  }
+  place.kind = Place::Kind::layout;
+  place.id = id;
+  place.offset = view.range.begin;
+}
+
+}  // namespace
+
+EarlySide::Look EarlySide::look(const PeerTransfer& half, bool is_fresh) {
+  Look seen;
+  const auto take_look = [&] {
+    if (!neighbour_) return false;
+    const backend::Context& context = half.server->context();
+    seen.neighbour = neighbour_.get();
+    seen.is_out_of_reach = out_of_reach_[half.device_index];
+    seen.is_awaited = half.side == Side::send
+                          ? half.pushes && link_.session.sends.is_awaited(half.id)
+                          : link_.session.receives.is_awaited(half);
+    if (seen.is_awaited || context.is_host()) return true;
+    for (const memory::Registration& range : half.segments) {
+      if (exporter_.lacks(Ask::segment, range.id))
+        seen.lacking.push_back(Exporter::segment_of(half, range));
+    }
+    if (half.place.kind == Place::Kind::relay &&
+        exporter_.lacks(Ask::relay, Relays::id_of(half.device_index, half.side == Side::receive)))
+      seen.lacking.push_back(exporter_.relay_of(half, neighbour_->has_gpu(context)));
+    return true;
+  };
+  if (link_.locked(is_fresh, take_look) && seen.neighbour == nullptr) link_.await(take_look);
+  return seen;
+}
+
+void EarlySide::prepare_unconnected(PeerTransfer& send) {
+  if (send.view.size() > 0) send.segments = send.find_segments();
+  if (needs_loan(send)) send.segments.clear();
+  place_in_segments(send, send.view);
+}
+
+bool EarlySide::may_map(const PeerTransfer& half, const Neighbour* neighbour) {
+  // The driver opens no IPC handle in the process that made it.
+  return !needs_loan(half) ||
+         (neighbour != nullptr && neighbour->board && !neighbour->is_this_process &&
+          shared_.loans.may_lend({half.segments.data(), half.segments.size()},
+                                 staging_.max_stage_bytes));
+}
+
+bool EarlySide::open_all(PeerTransfer& half, const Look& seen) {
+  return std::ranges::all_of(
+      seen.lacking, [&](const Exporter::Item& item) { return exporter_.open_ahead(half, item); });
+}
+
+bool EarlySide::stage(PeerTransfer& half) {
+  Stage made{staging_.stage_on_device(*half.server, half.view.size()), true};
+  if (!made) return false;
+  const Extent extent{address_of(made.memory.get()),
+                      address_of(made.memory.get()) + half.view.size()};
+  const memory::Registration range = half.server->registry->find(extent);
+  if (range.sharing == backend::Sharing::none) return false;
+  half.segments = {range};
+  half.stage = std::move(made);
+  half.place.is_staged = true;
+  place_in_segments(half, {extent});
+  return true;
+}
+
+bool EarlySide::prepare(PeerTransfer& half) {
+  const bool sends = half.side == Side::send;
+  const bool is_host = half.server->context().is_host();
+  if (half.view.size() == 0) return true;
+  half.transport_state = std::make_unique<IpcState>();
+  half.pushes = sends && half.server->has_steps();
+  if (sends || !is_host) half.segments = half.find_segments();
+  place_in_segments(half, half.view);
+  // In a flood the news is left to gather, unless it could save work.
+  Look seen = look(half, half.segments.empty());
+  if (!seen.lacking.empty()) seen = look(half, true);
+
+  const bool is_likely =
+      seen.neighbour != nullptr && seen.neighbour->has_device(is_host) && !seen.is_out_of_reach;
+  const bool is_pushed_to = !sends && is_likely && seen.neighbour->can_push;
+  if ((!sends && !is_pushed_to) || !may_map(half, seen.neighbour)) half.segments.clear();
+  place_in_segments(half, half.view);
+  half.expects_partner = seen.is_awaited;
+  if (is_host || !is_likely || seen.is_awaited || (!sends && !is_pushed_to)) return is_likely;
+
+  if (!half.segments.empty() && open_all(half, seen)) return true;
+  if (stage(half) && open_all(half, look(half, false))) return true;
+  half.segments.clear();
+  half.stage = {};
+  half.place = {Place::Kind::relay};
+  if (!open_all(half, look(half, false))) half.place = {};
+  return true;
+}
+
+void EarlySide::note_route(const PeerTransfer& half) {
+  if (!half.choice) return;
+  if (half.choice->route == Route::ipc) return void(out_of_reach_[half.device_index] = false);
+  for (const RouteReason why :
+       {RouteReason::no_peer_access, RouteReason::gpu_out_of_reach, RouteReason::wrong_probe}) {
+    if (half.choice->reason == RouteChoice::of(why).reason) out_of_reach_[half.device_index] = true;
+  }
+}
+
+}  // namespace peerlane::transfer

@@ -1,0 +1,193 @@
+#include "transfer/transports/ipc/late_side.hpp"
+
+#include "transfer/transports/ipc/claims.hpp"
+
+namespace peerlane::transfer {
+namespace {
+
+/// For its device, and for its relay.
+std::uint64_t id_of(const Place& partners, const PeerTransfer& half) {
+  return Relays::id_of(partners.device, half.side == Side::send);
+}
+
+}  // namespace
+
+void LateSide::advance(const PeerTransferPtr& half) {
+  IpcState& state = IpcState::of(*half);
+  if (state.has_begun || !find_way(half) || !state.is_due) return;
+  state.has_begun = true;
+  half->side == Side::send ? push(half) : pull(half);
+}
+
+bool LateSide::find_way(const PeerTransferPtr& half) {
+  IpcState& state = IpcState::of(*half);
+  const std::uint64_t id = id_of(half->partners_place, *half);
+  if (!state.device) state.device = imports_.need(half, Frame::Ask::device, id);
+  if (state.awaited > 0 || state.awaits_table) return false;
+  state.obstacle = state.device->obstacle;
+  if (state.obstacle || state.partner || half->view.size() == 0) return true;
+
+  if (!state.relayed) state.partner = find_partner(half);
+  if (state.partner && half->server->has_steps()) {
+    const Pattern* const pattern = state.partner->pattern.get();
+    state.awaits_table = half->is_in_call && pattern != nullptr && pattern->is_table();
+    return !state.awaits_table;
+  }
+  if (state.partner) {
+    if (!half->server->copier.check(
+            plan_on_device(*half, half->view, *state.partner, state.device->is_across).plan))
+      return true;
+    state.partner.reset();
+    state.relayed = RouteReason::too_scattered;
+  }
+  if (!state.relayed) return false;
+
+  state.layout = nullptr;
+  state.segments.clear();
+  // The receiver expects the bytes in its place, so a push cannot take a relay of its own accord.
+  if (half->side == Side::send && half->partners_place.kind != Place::Kind::relay)
+    return (state.obstacle = state.relayed).has_value();
+  if (!state.relay) state.relay = imports_.need(half, Frame::Ask::relay, id);
+  if (state.awaited > 0) return false;
+  state.obstacle = state.relay->obstacle;
+  return true;
+}
+
+std::optional<Selection> LateSide::find_partner(const PeerTransferPtr& half) {
+  IpcState& state = IpcState::of(*half);
+  const Place& place = half->partners_place;
+  const auto relay = [&](RouteReason why) {
+    state.relayed = why;
+    return std::nullopt;
+  };
+  std::span<const std::uint64_t> ids(&place.id, 1);
+  if (place.kind == Place::Kind::layout) {
+    if (!state.layout) state.layout = imports_.need(half, Frame::Ask::layout, place.id);
+    if (state.awaited > 0) return {};
+    if (state.layout->obstacle) return relay(*state.layout->obstacle);
+    ids = state.layout->layout->segment_ids();
+  } else if (place.kind != Place::Kind::segment) {
+    return relay(RouteReason::unexportable);
+  }
+
+  while (state.segments.size() < ids.size()) {
+    ImportPtr segment = imports_.need(half, Frame::Ask::segment, ids[state.segments.size()]);
+    if (!segment) return relay(RouteReason::mapping_limit);
+    state.segments.push_back(std::move(segment));
+  }
+  if (state.awaited > 0) return {};
+  boost::container::small_vector<Extent, 1> extents;
+  for (const ImportPtr& segment : state.segments) {
+    if (segment->obstacle) return relay(*segment->obstacle);
+    extents.push_back(segment->mapping->extent());
+  }
+  if (!state.layout) return part_of({extents[0]}, place.offset, half->view.size());
+
+  // While its segments stay where they are, the view and its table on the GPU serve again.
+  Import& layout = *state.layout;
+  if (!std::ranges::equal(extents, layout.view_segments)) {
+    layout.view = layout.layout->within({extents.data(), extents.size()});
+    layout.view_segments.assign(extents.begin(), extents.end());
+  }
+  return part_of(layout.view, place.offset, half->view.size());
+}
+
+void LateSide::pull(const PeerTransferPtr& receive) {
+  IpcState& state = IpcState::of(*receive);
+  if (state.obstacle) {
+    receive->seats.clear();
+    return link_.decline(Route::ipc, receive, *state.obstacle);
+  }
+  if (state.relay) return session_.receives.go(*receive, *state.relayed);
+  const RouteReason why = receive->partners_place.is_staged ? RouteReason::staged
+                          : state.device->is_across         ? RouteReason::mapped_across
+                                                            : RouteReason::mapped;
+  if (!state.partner) {
+    session_.receives.go(*receive, why);
+    return session_.receives.pulled(*receive);
+  }
+  device::Move move =
+      plan_on_device(*receive, receive->view, *state.partner, state.device->is_across);
+  receive->mover =
+      receive->server->has_steps() || move.plan.shared_runs > 0 ? Mover::kernel : move.plan.mover;
+  move.tables[1] = state.partners_table;
+  move.done = link_.tracked(receive, [this, half = receive.get()] {
+    if (half->session != nullptr) session_.receives.pulled(*half);
+  });
+  receive->submit(std::move(move), this);
+  session_.receives.go(*receive, why);
+}
+
+void LateSide::push(const PeerTransferPtr& send) {
+  IpcState& state = IpcState::of(*send);
+  if (state.obstacle) {
+    send->pushes = false;
+    send->seats.clear();
+    session_.unset_cleared(*send);
+    return session_.send_frame({.type = Frame::Type::unable, .serial = send->serial});
+  }
+  require_frame(send->choice->relayed == (state.relay != nullptr) && send->view.size() > 0,
+                "a push to another place");
+  if (state.relay)
+    return relays_.add(send, {state.relay, state.relay->mapping.get()}, state.device->is_across);
+  device::Move move = plan_on_device(*send, send->view, *state.partner, state.device->is_across);
+  send->mover = Mover::kernel;
+  move.tables[0] = state.partners_table;
+  move.claim = Claims::read(send->grant, imports_.board(), send->device_index);
+  move.done = link_.tracked(send, [this, half = send.get()] {
+    if (half->session == nullptr) return;
+    ++half->chunks;
+    session_.send_frame({.type = Frame::Type::pushed, .serial = half->serial});
+  });
+  send->submit(std::move(move), this);
+}
+
+// The peer's answer takes a round trip, which a send need not wait for if it can tell what that
+// will ask of it.
+Transport::Rest LateSide::commit_unpaired(PeerTransfer& send, bool must_end) {
+  Sends& sends = session_.sends;
+  if (!send.pushes || sends.is_answered(send) || !sends.postings.next(send.id)) return {};
+  const Place* const guess = sends.guess_partner(send);
+  if (guess == nullptr || guess->kind != Place::Kind::segment ||
+      !imports_.has(send, Frame::Ask::device, id_of(*guess, send)) ||
+      !imports_.has(send, Frame::Ask::segment, guess->id))
+    return {must_end};
+  const bool is_soon = send.is_ready && guess->state == Place::State::ready && !send.view.pattern;
+  if (guess->state != Place::State::held_back) send.reserve_seats(1, is_soon ? this : nullptr);
+  return {};
+}
+
+Transport::Rest LateSide::commit(const PeerTransferPtr& half, bool must_end,
+                                 std::uint64_t max_stage_bytes) {
+  if (!half->transport_state || !half->server->has_steps()) return {};
+  if (half->side == Side::send && !half->is_paired) return commit_unpaired(*half, must_end);
+  if (!is_late(*half)) return {};
+  IpcState& state = IpcState::of(*half);
+  if (state.awaited > 0 && !must_end) return {false, imports_.is_mapping()};
+  if (state.awaits_table) {
+    const auto table = std::make_shared<std::shared_ptr<device::StepTable>>();
+    const net::Done resume = link_.guarded([this, half, table](const Failure&) {
+      if (half->session == nullptr) return;
+      IpcState::of(*half).partners_table = *table;
+      IpcState::of(*half).awaits_table = false;
+      advance(half);
+    });
+    return {false, true,
+            [&tables = half->server->copier.tables(), partner = *state.partner, table, resume] {
+              resume(attempt([&] { *table = tables.for_steps(partner); }));
+            }};
+  }
+  if (state.obstacle || half->partners_place.state == Place::State::held_back) return {};
+  if (state.partner && !state.has_begun) half->reserve_seats(1);
+  // A half that could have been neither mapped nor staged leaves its chunks to the server.
+  if (state.relay && state.awaited == 0 &&
+      (half->view.size() <= max_stage_bytes || !half->segments.empty())) {
+    const std::uint64_t chunks =
+        (half->view.size() - 1) / Relays::chunk_bytes(state.relay->mapping->extent()) + 1;
+    half->reserve_seats(chunks - half->chunks -
+                        (half->side == Side::receive ? half->copies_under_way : 0));
+  }
+  return {};
+}
+
+}  // namespace peerlane::transfer

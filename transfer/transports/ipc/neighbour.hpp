@@ -1,0 +1,35 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "transfer/peer/transport.hpp"
+#include "transfer/transports/ipc/board.hpp"
+
+namespace peerlane::transfer {
+
+/// The process at the other end of a channel.
+struct Neighbour {
+  /// Sends this process's `devices` frame. `gpus` is its body, and `board` is null without a GPU.
+  static void greet(Link& link, std::string_view gpus, bool can_push, const OwnBoard* board);
+
+  Neighbour(const Frame& devices, std::string_view body, net::Channel& channel,
+            std::shared_ptr<OwnBoard> own);
+
+  /// Empty for a `host` device. Throws `peer_lost` if it has no such device.
+  [[nodiscard]] const std::string& gpu_of(std::uint8_t device) const;
+  [[nodiscard]] bool has_device(bool on_host) const;
+  [[nodiscard]] bool has_gpu(const backend::Context& context) const;
+  /// With a `board`: whether it has exited, and so its GPU work has too. Any thread may ask.
+  [[nodiscard]] bool is_gone() const;
+
+  std::vector<std::string> gpus;
+  /// Null unless both ends have a board. Without, neither pushes, nor gives an IPC handle.
+  std::shared_ptr<const OwnBoard> own_board;
+  std::shared_ptr<const PeersBoard> board;
+  bool can_push = false;
+  bool is_this_process = false;
+};
+
+}  // namespace peerlane::transfer

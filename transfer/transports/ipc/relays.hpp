@@ -1,0 +1,73 @@
+#pragma once
+
+#include <deque>
+#include <map>
+#include <memory>
+
+#include "transfer/transports/chunk_pipeline.hpp"
+
+namespace peerlane::transfer {
+
+/// The sending side of one connection's relays. A relay is a buffer that both ends reach, for the
+/// transfers that can be neither mapped nor staged whole. The early side owns it, but it is always
+/// the sender that fills its slots, and the receiver that drains them. Guarded by its peer's lock.
+class Relays {
+ public:
+  /// So much at the start of a relay is kept for small transfers.
+  static constexpr std::uint64_t small_bytes = 512 << 10;
+
+  /// A quarter of the rest, which keeps both ends busy. Throws `peer_lost` if there is no rest.
+  static std::uint64_t chunk_bytes(Extent relay);
+  /// Names a relay on the wire: its owner's device, and whether that is the receiver.
+  static std::uint64_t id_of(std::size_t device, bool pushes) {
+    return device | (pushes ? 256U : 0U);
+  }
+
+  explicit Relays(Link& link) : link_(link) {}
+
+  /// For a send that is ready on both sides. `memory` is the relay as its device sees it.
+  void add(PeerTransferPtr send, std::shared_ptr<const backend::Mapping> memory, bool is_across);
+  void take_drained(const Frame& frame, std::string_view body);
+  /// Starts the chunks that have room.
+  void flush();
+  void close() { relays_.clear(); }
+
+ private:
+  struct Send {
+    PeerTransferPtr half;
+    std::shared_ptr<const backend::Mapping> memory;
+    bool is_across;
+    // For `ChunkQueue`.
+    const Selection& view = half->view;
+    const std::atomic<bool>& is_over = half->is_over;
+  };
+  /// A part of a relay that chunks pass through, first in, first out.
+  struct Track {
+    struct Slot {
+      Extent place;
+      bool is_free = false;
+    };
+
+    [[nodiscard]] std::optional<std::uint64_t> find_room(std::uint64_t bytes) const;
+    /// False if no slot begins there.
+    bool free(std::uint64_t place);
+
+    Extent places;  ///< Counted from the relay's start.
+    std::deque<Slot> slots{};
+    ChunkQueue<Send> sends{};
+  };
+  struct Relay {
+    explicit Relay(std::uint64_t bytes) : small{{0, small_bytes}}, large{{small_bytes, bytes}} {}
+
+    Track small;
+    Track large;
+  };
+
+  void start_chunk(Track& track, const std::shared_ptr<Send>& send, std::uint64_t offset,
+                   std::uint64_t bytes);
+
+  Link& link_;
+  std::map<std::uint64_t, Relay> relays_;  ///< By id.
+};
+
+}  // namespace peerlane::transfer

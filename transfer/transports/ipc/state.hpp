@@ -1,0 +1,46 @@
+#pragma once
+
+#include <boost/container/small_vector.hpp>
+#include <optional>
+
+#include "transfer/peer/peer_transfer.hpp"
+
+namespace peerlane::transfer {
+
+struct Import;
+class IpcTransport;
+
+using ImportPtr = std::shared_ptr<Import>;
+
+/// What `ipc` keeps with a half.
+struct IpcState final : TransportState {
+  /// Of a half that `ipc` has prepared or seen paired, and that is not over.
+  static IpcState& of(const PeerTransfer& half) {
+    return static_cast<IpcState&>(*half.transport_state);
+  }
+
+  void stop(const PeerTransferPtr& half) override;
+
+  /// Null until it is paired, since it may have been prepared for a connection that has ended.
+  std::shared_ptr<IpcTransport> transport;
+
+  // Of the early side.
+  std::vector<std::shared_ptr<const void>> opened;  ///< Ahead of the peer's asks.
+  std::optional<std::uint32_t> claim;               ///< That the sender has been granted.
+
+  // Of the late side: its way to the partner's place.
+  ImportPtr device;
+  ImportPtr layout;
+  boost::container::small_vector<ImportPtr, 1> segments;
+  ImportPtr relay;
+  std::size_t awaited = 0;  ///< Of the above, those that have not come.
+  std::optional<Selection> partner;
+  std::shared_ptr<device::StepTable> partners_table;
+  bool awaits_table = false;  ///< Its call is to make that.
+  std::optional<RouteReason> relayed;
+  std::optional<RouteReason> obstacle;  ///< Why there is no way.
+  bool is_due = false;                  ///< Both halves are ready.
+  bool has_begun = false;
+};
+
+}  // namespace peerlane::transfer

@@ -1,0 +1,159 @@
+#include "transfer/transports/ipc/transport.hpp"
+
+#include "transfer/peer/peer_context.hpp"
+#include "transfer/transports/stage.hpp"
+
+namespace peerlane::transfer {
+
+void IpcState::stop(const PeerTransferPtr& half) {
+  if (transport) std::exchange(transport, nullptr)->stop(half);
+}
+
+IpcTransport::IpcTransport(Link& link, IpcContext* shared, Staging& staging)
+    : link_(link), shared_(shared), staging_(staging) {
+  if (shared == nullptr) return;
+  early_.emplace(link, *shared, staging, exporter_.emplace(link, *shared), neighbour_);
+}
+
+void IpcTransport::greet() {
+  if (shared_ == nullptr) return;
+  attempt([&] { board_ = shared_->take_board(); });
+  Neighbour::greet(link_, shared_->gpus, shared_->can_push, board_.get());
+}
+
+void IpcTransport::take_paired(const PeerTransferPtr& half) {
+  require_frame(late_.has_value(), "a half ahead of its devices");
+  if (!half->transport_state) half->transport_state = std::make_unique<IpcState>();
+  IpcState::of(*half).transport = {link_.keep(), this};
+  if (!LateSide::is_late(*half)) return;
+  if (half->side == Side::receive && half->stage.on_device) {
+    half->stage = {};
+    half->segments.clear();
+  }
+  late_->advance(half);
+}
+
+bool IpcTransport::serve(const PeerTransferPtr& receive, std::optional<RouteReason>& reason) {
+  if (shared_ == nullptr) {
+    if (receive->insisted ||
+        ((link_.terms.features & Frame::ipc) != 0 && link_.remote().is_local()))
+      reason = RouteReason::apart;
+    return false;
+  }
+  if (!receive->pushes) {
+    IpcState::of(*receive).is_due = true;
+    late_->advance(receive);
+  } else if (receive->place.kind == Place::Kind::relay) {
+    session_.receives.go(*receive, RouteReason::unexportable);
+  } else {
+    claims_->grant(receive);
+  }
+  return true;
+}
+
+void IpcTransport::start(PeerTransferPtr send) {
+  require_frame(late_.has_value(), "the route ipc, which the two do not have");
+  if (send->pushes) {
+    IpcState::of(*send).is_due = true;
+    late_->advance(send);
+  } else if (send->choice->relayed) {
+    auto relay = exporter_->relay(Relays::id_of(send->device_index, false));
+    relays_.add(std::move(send), std::move(relay), false);
+  }
+}
+
+bool IpcTransport::handle(const Frame& frame, std::string_view body) {
+  if (shared_ != nullptr && !neighbour_ && frame.type == Frame::Type::devices) {
+    neighbour_ =
+        std::make_shared<const Neighbour>(frame, body, *link_.channel(), std::move(board_));
+    late_.emplace(link_, *shared_, neighbour_, relays_);
+    claims_.emplace(link_, neighbour_);
+    link_.context.poller.wake();
+    return true;
+  }
+  if (!neighbour_) return false;
+  switch (frame.type) {
+    case Frame::Type::ask: exporter_->take_ask(frame, *neighbour_); break;
+    case Frame::Type::closed: exporter_->take_closed(frame); break;
+    case Frame::Type::release: late_->imports().take_release(frame); break;
+    case Frame::Type::pushed: take_pushed(frame); break;
+    case Frame::Type::unable: take_unable(frame); break;
+    case Frame::Type::relayed: take_relayed(frame, body); break;
+    case Frame::Type::drained: relays_.take_drained(frame, body); break;
+    case Frame::Type::give:
+      late_->imports().take_reply(frame, body);
+      if (frame.kind == 1) link_.context.poller.wake();
+      break;
+    default: return false;
+  }
+  return true;
+}
+
+void IpcTransport::take_pushed(const Frame& frame) {
+  const PeerTransferPtr receive = session_.receives.receive_of(frame.serial, Route::ipc);
+  if (!receive) return;
+  require_frame(IpcState::of(*receive).claim.has_value(), "a push without a claim");
+  claims_->end(*receive);
+  if (receive->place.is_staged) drain_stage(link_, receive, 0, receive->view.size());
+  session_.receives.landed(*receive);
+}
+
+// The receive then finds its own way, as if it had come second.
+void IpcTransport::take_unable(const Frame& frame) {
+  const PeerTransferPtr receive = session_.receives.receive_of(frame.serial, Route::ipc);
+  if (!receive) return;
+  require_frame(receive->pushes && receive->arrived.empty(),
+                "the end of a push that was not asked for");
+  claims_->end(*receive);
+  receive->pushes = false;
+  session_.unset_cleared(*receive);
+  session_.set_cleared(*receive);
+}
+
+void IpcTransport::take_relayed(const Frame& frame, std::string_view body) {
+  const auto drained = [this, pushes = frame.pushes, place = frame.second,
+                        device = std::string(body)] {
+    session_.send_frame({.type = Frame::Type::drained, .pushes = pushes, .second = place}, device);
+  };
+  const PeerTransferPtr receive = session_.receives.receive_of(frame.serial, Route::ipc);
+  if (!receive) return drained();
+  require_frame(receive->choice->relayed, "a chunk of what is not relayed");
+  const IpcState& state = IpcState::of(*receive);
+  const auto relay = receive->pushes ? exporter_->relay(Relays::id_of(receive->device_index, true))
+                                     : std::shared_ptr<const backend::Mapping>(
+                                           state.relay, state.relay->mapping.get());
+  require_frame(relay != nullptr, "a chunk in a relay that it never asked for");
+  const std::uint64_t bytes =
+      note_arrival(*receive, frame.first, Relays::chunk_bytes(relay->extent()));
+  copy_on_device(link_, receive, frame.first, part_of({relay->extent()}, frame.second, bytes),
+                 !receive->pushes && state.device->is_across,
+                 [this, half = receive.get(), drained, relay] {
+                   drained();
+                   if (completes(*half)) session_.receives.pulled(*half);
+                 });
+}
+
+void IpcTransport::stop(const PeerTransferPtr& half) {
+  claims_->withdraw(half);
+  early_->note_route(*half);
+  if (!half->outcome && !LateSide::is_late(*half))
+    exporter_->note_use({half->segments.data(), half->segments.size()});
+}
+
+void IpcTransport::flush() {
+  relays_.flush();
+  if (claims_) claims_->flush();
+}
+
+void IpcTransport::trim() {
+  if (late_) late_->imports().trim();
+}
+
+void IpcTransport::close() {
+  relays_.close();
+  if (exporter_) exporter_->close();
+  if (late_) late_->imports().close();
+  if (claims_) claims_->close();
+}
+
+}  // namespace peerlane::transfer
