@@ -198,7 +198,7 @@ TEST_CASE("a view of more slabs than may be mapped is relayed") {
 TEST_CASE_FIXTURE(Linked, "a burst from many slabs is mapped a few at a time") {
   std::vector<std::pair<pl::Buffer, pl::Buffer>> pairs;
   for (unsigned i = 0; i < 60; ++i) {
-    pairs.emplace_back(a.allocate(2 * mib).slice(0, 4), b.allocate(4));
+    pairs.emplace_back(a.allocate(2 * mib).slice(0, 4), b.allocate(2 * mib).slice(0, 4));
     a.fill(pairs.back().first, i);
   }
   for (const auto& [x, y] : pairs) b.receive(1, y, from_a);
