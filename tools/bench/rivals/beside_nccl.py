@@ -15,11 +15,11 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-import ranks
 import torch
 import torch.distributed as dist
 
 import peerlane as pl
+import ranks
 
 KIB, MIB = 1 << 10, 1 << 20
 PATIENCE = 5  # Seconds, after which a transfer counts as stuck.

@@ -13,9 +13,10 @@ from collections.abc import Callable
 
 import contenders
 import numpy as np
-import ranks
 import torch
 from contenders import Move
+
+import ranks
 
 KIB, MIB = 1 << 10, 1 << 20
 BLOCK = 4 * KIB

@@ -11,11 +11,11 @@ import numpy as np
 import torch
 import torch.distributed as dist
 from numpy.typing import NDArray
-from ranks import Rank
 from torch.multiprocessing.reductions import reduce_tensor
 
 import peerlane as pl
 import peerlane.torch
+from ranks import Rank
 
 Indices = NDArray[np.int64]
 Move = Callable[[], object]
