@@ -1,6 +1,7 @@
 #include "device/step_queue.hpp"
 
 #include <algorithm>
+#include <utility>
 
 namespace peerlane::device {
 namespace {
@@ -15,13 +16,17 @@ constexpr std::uint64_t max_small = 64 << 10;
 
 bool is_lacking(const StepQueue::Due& due) { return due.is_promised && !due.has_step; }
 
+bool is_small(const StepQueue::Reservation& reservation) {
+  return reservation.bytes <= max_small * reservation.seats;
+}
+
 }  // namespace
 
 StepQueue::ReservationPtr StepQueue::reserve(const void* group, std::uint64_t bytes, bool is_flood,
                                              Time now) {
   const auto found = std::ranges::find_if(groups_, [&](const ReservationPtr& each) {
     return group != nullptr && each->group == group && each->seats < kernels::StepOrder::max_runs &&
-           each->bytes < Round::max_bytes;
+           each->bytes + bytes <= Round::max_bytes;
   });
   ReservationPtr reservation = found != groups_.end() ? *found : nullptr;
   if (!reservation) {
@@ -55,11 +60,28 @@ void StepQueue::fill(const ReservationPtr& reservation, std::optional<Move> move
 
 void StepQueue::close(Reservation& reservation, Time now) {
   reservation.is_over = true;
+  take_back(reservation);
   if (reservation.round.empty()) {
     spare_steps_ += reservation.has_step ? 1 : 0;
   } else {
     append({std::move(reservation.round), now, 0, true, reservation.has_step},
-           reservation.bytes <= max_small * reservation.seats);
+           is_small(reservation));
+  }
+}
+
+// No thread may be able to queue a step for the moves that went ahead of their group.
+void StepQueue::take_back(Reservation& group) {
+  for (std::deque<Due>& line : due_) {
+    for (std::size_t i = line.size(); group.group != nullptr && i-- > 0;) {
+      if (line[i].ahead_of != &group) continue;
+      line[i].ahead_of = nullptr;
+      if (line[i].has_step) continue;
+      Due due = remove(line, line.begin() + static_cast<std::ptrdiff_t>(i));
+      for (Move& move : due.round.take_all())
+        group.round.has_room_for(move) ? group.round.add(std::move(move))
+                                       : due.round.add(std::move(move));
+      if (!due.round.empty()) append(std::move(due), &line == due_.data());
+    }
   }
 }
 
@@ -69,7 +91,8 @@ Time StepQueue::close_groups(Time now) {
     if (each->empty_seats == 0 && now >= each->due_at) return close(*each, now), true;
     const Time limit = each->due_at + (each->empty_seats > 0 ? max_group_wait : 0ms);
     if (now >= limit) {
-      for (Move& move : each->round.take_all()) append(std::move(move), now, true, false);
+      if (!each->round.empty())
+        append({std::exchange(each->round, {}), now, 0, true, false, each.get()}, is_small(*each));
     } else if (!each->round.empty() || each->empty_seats == 0) {
       next = std::min(next, limit);
     }
@@ -85,8 +108,8 @@ void StepQueue::put_back(Round round, Time now) {
 }
 
 void StepQueue::append(Move move, Time now, bool is_promised, bool has_step) {
-  const bool is_small = move.to.size() <= max_small;
-  std::deque<Due>& line = due_[is_small ? 0 : 1];
+  const bool goes_first = move.to.size() <= max_small;
+  std::deque<Due>& line = due_[goes_first ? 0 : 1];
   Due due{{}, now, move.last_for};
   if (!line.empty() && line.back().round.has_room_for(move)) {
     due = remove(line, std::prev(line.end()));
@@ -97,13 +120,13 @@ void StepQueue::append(Move move, Time now, bool is_promised, bool has_step) {
   due.round.add(std::move(move));
   due.is_promised |= is_promised;
   due.has_step |= has_step;
-  append(std::move(due), is_small);
+  append(std::move(due), goes_first);
 }
 
-void StepQueue::append(Due due, bool is_small) {
+void StepQueue::append(Due due, bool goes_first) {
   due_with_step_ += due.has_step ? 1 : 0;
   due_and_lacking_ += is_lacking(due) ? 1U : 0U;
-  due_[is_small ? 0 : 1].push_back(std::move(due));
+  due_[goes_first ? 0 : 1].push_back(std::move(due));
 }
 
 StepQueue::Due StepQueue::remove(std::deque<Due>& line, const std::deque<Due>::iterator& place) {

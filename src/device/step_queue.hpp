@@ -33,6 +33,7 @@ class StepQueue {
     std::uint64_t last_for = 0;  ///< As its moves have it.
     bool is_promised = false;    ///< Whether it had a reservation.
     bool has_step = false;
+    const Reservation* ahead_of = nullptr;  ///< The group whose empty seats it no longer waits for.
   };
 
   /// A seat for one move. Those of one `group` may share a step, so each must get its move, or be
@@ -74,7 +75,8 @@ class StepQueue {
 
  private:
   void close(Reservation& reservation, Time now);
-  void append(Due due, bool is_small);
+  void take_back(Reservation& group);
+  void append(Due due, bool goes_first);
   void append(Move move, Time now, bool is_promised, bool has_step);
   Due remove(std::deque<Due>& line, const std::deque<Due>::iterator& place);
   void share_out_steps();
