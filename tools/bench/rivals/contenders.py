@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -67,7 +67,7 @@ class Peerlane(Contender):
     def whole(self, tensors: list[torch.Tensor]) -> Move:
         self._device.trim()
         self.rank.exchange()
-        data = tensors if len(tensors) > 1 else tensors[0]
+        data: Any = tensors if len(tensors) > 1 else tensors[0]
         return self._move(self._device.wrap(data) if self._wraps else data)
 
     def blocks(self, pool: torch.Tensor, size: int) -> Callable[[Indices, Indices], Move]:
@@ -117,6 +117,7 @@ class Distributed(Contender):
 
     def _transfer(self, tensors: list[torch.Tensor]) -> None:
         post = dist.isend if self.sends else dist.irecv
+        works: Sequence[dist.Work | None]
         if len(tensors) == 1:
             works = [post(tensors[0], self.rank.other)]
         else:

@@ -16,4 +16,4 @@ def _allocator() -> torch.cuda.CUDAPluggableAllocator:
 
 def mem_pool() -> torch.cuda.MemPool:
     """A pool for `torch.cuda.use_mem_pool`, whose tensors move between processes in one copy."""
-    return torch.cuda.MemPool(_allocator().allocator())  # type: ignore[no-untyped-call]
+    return torch.cuda.MemPool(_allocator().allocator())
