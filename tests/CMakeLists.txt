@@ -124,7 +124,10 @@ if(TARGET peerlane_cuda_headers)
   peerlane_test(sim.unloaded ENV ${simulated} COMMAND unit --no-skip --test-case=*no\ driver)
   peerlane_test(sim.sockets ENV ${simulated} PEERLANE_TEST_ROUTE=tcp
     COMMAND peers cuda:0,cuda:1 --source-file=*transfers_test*)
-  peerlane_test(sim.ipc ENV ${simulated} COMMAND peers cuda:0,cuda:1 ${any_route},*ipc_test*)
+  peerlane_test(sim.ipc ENV ${simulated}
+    COMMAND peers cuda:0,cuda:1 --source-file=*transfers_test*,*model_test*,*ipc_test*)
+  peerlane_test(sim.losses ENV ${simulated}
+    COMMAND peers cuda:0,cuda:1 --source-file=*processes_test*,*reconnection_test*)
   target_sources(peers PRIVATE peers/beside_test.cpp peers/partner.cpp)
   set(beside --source-file=*beside_test*)
   peerlane_test(peers.beside COMMAND peers host,host ${beside})

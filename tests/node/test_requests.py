@@ -75,7 +75,7 @@ class Requests(NodeCase):
 
         with open_socket(node.url) as older:
             older.sendall(hello(7))
-            self.assertEqual(older.makefile("rb").read(12), hello(2)[:12])
+            self.assertEqual(older.makefile("rb").read(12), hello(3)[:12])
             self.eventually(lambda: "version 7 of the protocol, and this runtime 3" in node.log())
         with self.fails("unavailable", "version 1 of the node's protocol, and the node 2"):
             self.connect(node.url, version=1)
