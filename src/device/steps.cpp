@@ -297,11 +297,10 @@ void Steps::dispatch(Time now) {
   Time next = queue_.close_groups(now);
   const std::uint64_t before = released_;
   while (released_ < queued_) {
-    if (fault_ || duds_.erase(released_ + 1) > 0) {
-      ++released_;
-    } else if (auto due = lane_has_room() ? queue_.take_with_step() : std::nullopt) {
+    const bool is_useless = fault_ || duds_.erase(released_ + 1) > 0;
+    if (auto due = !is_useless && lane_has_room() ? queue_.take_with_step() : std::nullopt) {
       give_to_lane(std::move(due->round), now);
-    } else if (queue_.take_spare_step()) {
+    } else if (is_useless || queue_.take_spare_step()) {
       ++released_;
     } else {
       break;

@@ -30,7 +30,7 @@ std::vector<device::Site> equip(const std::vector<std::shared_ptr<backend::Conte
   for (const auto& context : contexts) {
     const auto same = std::ranges::find(sites, context, &device::Site::context);
     if (same != sites.end()) {
-      sites.push_back(device::Site(*same));
+      sites.push_back(*same);
       continue;
     }
     device::Site& site = sites.emplace_back(device::Site{context, {}});
