@@ -144,6 +144,8 @@ class SenderRow {
     const TransferOptions options{.peer = receiver_name, .route = setup_.route};
     Transfer last;
     serialized(result, receive_all, [&] {
+      // Here the sender copies, and in the baseline the receiver. Each starts with the GPU its own.
+      device.fill(scratch_, std::uint32_t{1}).get();
       time_each(
           result.own, views_.size(), rounds_.work.sustained,
           [&](std::uint64_t i) { last = device.send(i, views_[i], options); },
@@ -190,6 +192,7 @@ class SenderRow {
   std::optional<BarePull> pull_;
   bool is_open_ = false;
   Buffer bare_source_;
+  Buffer scratch_ = setup_.from().allocate(4096);
   std::vector<Buffer> views_;
   std::vector<Buffer> own_target_;
 };
