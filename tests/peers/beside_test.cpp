@@ -239,7 +239,7 @@ TEST_CASE_FIXTURE(
     device.write(bytes.buffer, noise(1500 * kib, 1)).get();
     const pl::Transfer sent = post(pl::Side::send, bytes.buffer);
     assign(rt, "b", {.side = pl::Side::receive, .size = 1500 * kib, .seed = 1});
-    const std::string result = outcome(rt, "b");
+    std::string result = outcome(rt, "b");
     sent.get();
     return result;
   };
