@@ -1,7 +1,6 @@
-"""What befalls two ranks of the back end. They are forked, to import PyTorch only once."""
+"""What befalls two ranks of the back end."""
 
 import functools
-import multiprocessing
 import os
 import signal
 import tempfile
@@ -12,6 +11,7 @@ import pytest
 import torch
 import torch.distributed as dist
 
+import forked
 import peerlane as pl
 from peerlane.torch import _rendezvous
 
@@ -138,13 +138,6 @@ for scenario, peer_timeout in [
     (an_abort_does_not_wait_for_a_paused_rank, 1000),
 ]:
     with tempfile.TemporaryDirectory() as folder:
-        fork = multiprocessing.get_context("fork")
-        ranks = [fork.Process(target=run, args=(scenario, peer_timeout, n, folder)) for n in (0, 1)]
-        for process in ranks:
-            process.start()
-        for process in ranks:
-            process.join(60)
-            process.kill()
-            process.join()
-        assert [process.exitcode for process in ranks] == [0, 0], scenario.__name__
+        ended = forked.exit_codes(functools.partial(run, scenario, peer_timeout, folder=folder), 60)
+        assert ended == [0, 0], scenario.__name__
 print("all ran")

@@ -1,6 +1,6 @@
 """Two ranks of the back end on a GPU, where wait() only orders a stream."""
 
-import multiprocessing
+import functools
 import os
 import signal
 import tempfile
@@ -11,6 +11,7 @@ import pytest
 import torch
 import torch.distributed as dist
 
+import forked
 import peerlane as pl
 import peerlane.torch
 
@@ -92,15 +93,8 @@ for scenario, codes in [
     (a_failure_ends_the_process_before_its_stream_goes_on, [1, -9]),
 ]:
     with tempfile.TemporaryDirectory() as folder:
-        fork = multiprocessing.get_context("fork")
-        ranks = [fork.Process(target=run, args=(scenario, n, folder)) for n in (0, 1)]
-        for process in ranks:
-            process.start()
-        for process in ranks:
-            process.join(30)
-            process.kill()
-            process.join()
-        assert [process.exitcode for process in ranks] == codes, scenario.__name__
+        ended = forked.exit_codes(functools.partial(run, scenario, folder=folder), 30)
+        assert ended == codes, scenario.__name__
         if codes[0] != 0:
             with open(f"{folder}/said") as file:
                 said = file.read()
