@@ -14,7 +14,6 @@ void write_scattered(kernels::StepOrder& order, const Move& move) {
   for (std::size_t i = 0; i < 2; ++i) {
     const StepTable* const table = move.tables[i].get();
     if (table == nullptr) continue;
-    // Slower from pinned memory, but a full GPU can still copy.
     places[i] = address_of((table->on_device ? table->on_device : table->pinned).get());
     if (table->on_device && !table->is_uploaded)
       uploads[i] = {places[i], address_of(table->pinned.get()), table->bytes};

@@ -9,6 +9,9 @@
 namespace peerlane::device {
 namespace {
 
+/// A step finds runs of this size across the bus, in less time than the table's upload would take.
+constexpr std::uint64_t long_run = 2048;
+
 std::uint64_t table_bytes(const Pattern& pattern) {
   return (pattern.places.size() + pattern.starts.size()) * sizeof(std::uint64_t);
 }
@@ -61,8 +64,8 @@ std::shared_ptr<StepTable> ViewTables::for_steps(const Selection& view) {
   const std::lock_guard lock(pattern.kept_mutex);
   return std::static_pointer_cast<StepTable>(kept_for(&device_, pattern, [&] {
     const std::uint64_t bytes = round_up(table_bytes(pattern), 16);
-    auto table =
-        std::make_shared<StepTable>(StepTable{bytes, pinned(pattern), take(device_, bytes)});
+    auto table = std::make_shared<StepTable>(StepTable{bytes, pinned(pattern), {}});
+    if (pattern.run_bytes < long_run) table->on_device = take(device_, bytes);
     if (table->on_device) ++uploads_;
     return table;
   }));

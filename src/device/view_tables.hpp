@@ -15,7 +15,7 @@ namespace peerlane::device {
 struct StepTable {
   std::uint64_t bytes = 0;  ///< A multiple of 16.
   std::shared_ptr<void> pinned;
-  std::shared_ptr<void> on_device;  ///< Null if the GPU is full.
+  std::shared_ptr<void> on_device;  ///< Null if the GPU is full, or the runs are long.
   bool is_uploaded = false;         ///< Guarded by the lock of the steps.
 };
 

@@ -6,7 +6,7 @@ struct StepWords {
 };
 
 struct StepCounts {
-  unsigned blocks, finished, published;
+  unsigned blocks, finished, published, tiles_taken;
 };
 
 struct Item {
@@ -64,24 +64,39 @@ __device__ void take_claims(Order& own) {
   __syncthreads();
 }
 
-__device__ void carry_out(const Order& own, unsigned share) {
+__device__ void copy_tile(const Order& own, unsigned tile) {
   if (own.word != 0) {
     const auto& [whole, to, from, uploads] = own.scatter;
-    if (own.word == 16) gather_words<uint4, false>(to, from, whole.bytes, share, own.shares);
-    if (own.word == 8) gather_words<U64, false>(to, from, whole.bytes, share, own.shares);
-    if (own.word == 4) gather_words<unsigned, false>(to, from, whole.bytes, share, own.shares);
-    if (own.word == 2) gather_words<short, false>(to, from, whole.bytes, share, own.shares);
-    if (own.word == 1) gather_words<char, false>(to, from, whole.bytes, share, own.shares);
+    if (own.word == 16) gather_words<uint4, false>(to, from, whole.bytes, tile, own.tiles);
+    if (own.word == 8) gather_words<U64, false>(to, from, whole.bytes, tile, own.tiles);
+    if (own.word == 4) gather_words<unsigned, false>(to, from, whole.bytes, tile, own.tiles);
+    if (own.word == 2) gather_words<short, false>(to, from, whole.bytes, tile, own.tiles);
+    if (own.word == 1) gather_words<char, false>(to, from, whole.bytes, tile, own.tiles);
     return;
   }
-  for (unsigned tile = share, i = 0; tile < own.tiles; tile += own.shares) {
-    for (unsigned past = own.count; i + 1 < past;) {
-      const unsigned middle = (i + past) / 2;
-      (own.items[middle].first_tile <= tile ? i : past) = middle;
+  unsigned i = 0;
+  for (unsigned past = own.count; i + 1 < past;) {
+    const unsigned middle = (i + past) / 2;
+    (own.items[middle].first_tile <= tile ? i : past) = middle;
+  }
+  const Item& item = own.items[i];
+  const unsigned end = i + 1 < own.count ? own.items[i + 1].first_tile : own.tiles;
+  copy_run(item.to, item.from, item.bytes, tile - item.first_tile, end - item.first_tile);
+}
+
+// Blocks with fixed shares would drift apart, and the memory is 5% faster while they stay close.
+__device__ void carry_out(const Order& own, unsigned share, StepCounts* counts) {
+  __shared__ unsigned next[2];
+  const bool takes_next = own.shares > 1 && own.tiles > 2 * own.shares;
+  for (unsigned tile = share, turn = 0; tile < own.tiles; turn ^= 1) {
+    const unsigned taken = takes_next && threadIdx.x == 0 ? atomicAdd(&counts->tiles_taken, 1U) : 0;
+    copy_tile(own, tile);
+    if (takes_next) {
+      if (threadIdx.x == 0) next[turn] = taken;
+      __syncthreads();
+      tile = next[turn];
     }
-    const Item& item = own.items[i];
-    const unsigned end = i + 1 < own.count ? own.items[i + 1].first_tile : own.tiles;
-    copy_run(item.to, item.from, item.bytes, tile - item.first_tile, end - item.first_tile);
+    tile += own.shares;
   }
 }
 
@@ -141,12 +156,12 @@ __global__ void __launch_bounds__(512, 2)
         static_cast<volatile StepCounts*>(counts)->published = round << news_bits | told;
       }
     }
-    if (works && share < own.shares) carry_out(own, share);
+    if (works && share < own.shares) carry_out(own, share, counts);
     __syncthreads();
     if (is_first_thread) {
       if (gridDim.x > 1) __threadfence();
       if (gridDim.x == 1 || atomicAdd(&counts->finished, 1U) + 1 == gridDim.x) {
-        if (gridDim.x > 1) counts->finished = 0;
+        if (gridDim.x > 1) counts->finished = counts->tiles_taken = 0;
         if (gridDim.x > 1 && (told & is_last) != 0) counts->blocks = counts->published = 0;
         __threadfence_system();
         if (works && own.activity != nullptr) *own.activity = 0;

@@ -9,9 +9,11 @@ namespace {
 /// What a block moves with all its loads in flight at once, in words.
 constexpr std::uint64_t tile_words = std::uint64_t{StepOrder::threads} * 4;
 
-std::uint32_t tiles_of(std::uint64_t bytes, unsigned word, std::uint32_t max) {
-  return static_cast<std::uint32_t>(
-      std::min<std::uint64_t>((bytes - 1) / (tile_words * word) + 1, max));
+/// Past this, tiles grow, so that those of a full order can be counted in 32 bits.
+constexpr std::uint64_t max_tiles = 1 << 24;
+
+std::uint32_t tiles_of(std::uint64_t bytes, unsigned word) {
+  return static_cast<std::uint32_t>(std::min((bytes - 1) / (tile_words * word) + 1, max_tiles));
 }
 
 }  // namespace
@@ -25,7 +27,7 @@ void StepOrder::begin(Address activity, std::uint32_t max_blocks) noexcept {
 
 void StepOrder::add(Copy run, Claim claim) noexcept {
   items_[count_++] = {run, claim.word, claim.token, tiles_};
-  tiles_ += tiles_of(run.bytes, 16, shares_);
+  tiles_ += tiles_of(run.bytes, 16);
 }
 
 void StepOrder::scatter(Operand to, Operand from, Claim claim,
@@ -37,7 +39,7 @@ void StepOrder::scatter(Operand to, Operand from, Claim claim,
   std::memcpy(static_cast<void*>(items_.data()), &all, sizeof all);
   count_ = 1;
   word_ = static_cast<std::uint16_t>(std::min(word_of(to.bytes), word_of(from.bytes)));
-  tiles_ = tiles_of(to.bytes.size(), word_, shares_);
+  tiles_ = tiles_of(to.bytes.size(), word_);
 }
 
 std::uint32_t StepOrder::seal(std::uint64_t tag) noexcept {

@@ -206,13 +206,19 @@ std::optional<Footprint> of_strided(const Selection& view) {
   return footprint;
 }
 
-/// The `count` words from word `first` of a bitmap.
+/// The `count` words from word `first` of a bitmap; none if an index comes twice.
 std::vector<std::uint64_t> bits_of(std::span<const std::uint64_t> indices, std::uint64_t first,
                                    std::uint64_t count) {
   std::vector<std::uint64_t> words(count);
   if (count * 8 > indices.size()) {
-    for (const std::uint64_t index : indices)
-      words[index / 64 - first] |= std::uint64_t{1} << index % 64;
+    std::uint64_t twice = 0;
+    for (const std::uint64_t index : indices) {
+      const std::uint64_t bit = std::uint64_t{1} << index % 64;
+      std::uint64_t& word = words[index / 64 - first];
+      twice |= word & bit;
+      word |= bit;
+    }
+    if (twice != 0) words.clear();
     return words;
   }
   // Where many share a word, each would wait for the one before; so each sets a byte, and a
@@ -220,11 +226,14 @@ std::vector<std::uint64_t> bits_of(std::span<const std::uint64_t> indices, std::
   std::vector<std::uint64_t> eights(count * 8);
   auto* const bytes = reinterpret_cast<unsigned char*>(eights.data());
   for (const std::uint64_t index : indices) bytes[index - first * 64] = 1;
+  std::uint64_t distinct = 0;
   for (std::uint64_t i = 0; i < count; ++i) {
     std::uint64_t word = 0;
     for (unsigned j = 0; j < 8; ++j) word |= eights[i * 8 + j] * 0x0102040810204080 >> 56 << 8 * j;
     words[i] = word;
+    distinct += static_cast<unsigned>(std::popcount(word));
   }
+  if (distinct < indices.size()) words.clear();
   return words;
 }
 
@@ -240,16 +249,13 @@ std::optional<Footprint> of_blocks(const Selection& view) {
   if (count > 4 * indices.size()) return {};
 
   std::vector<std::uint64_t> words = bits_of(indices, first, count);
+  if (words.empty()) return {};
   std::uint64_t low = 0;
-  std::uint64_t high = 0;
-  std::uint64_t distinct = 0;
-  for (std::uint64_t i = 0; i < count; ++i) {
-    if (words[i] == 0) continue;
-    if (distinct == 0) low = (first + i) * 64 + static_cast<unsigned>(std::countr_zero(words[i]));
-    high = (first + i) * 64 + static_cast<unsigned>(std::bit_width(words[i]));
-    distinct += static_cast<unsigned>(std::popcount(words[i]));
-  }
-  if (distinct < indices.size()) return {};
+  std::uint64_t high = count - 1;
+  while (words[low] == 0) ++low;
+  while (words[high] == 0) --high;
+  low = (first + low) * 64 + static_cast<unsigned>(std::countr_zero(words[low]));
+  high = (first + high) * 64 + static_cast<unsigned>(std::bit_width(words[high]));
   return Footprint{
       area_of({table.origin + low * block, table.origin + high * block},
               Bitmap{table.origin + first * 64 * block, block, indices.size(), std::move(words)})};

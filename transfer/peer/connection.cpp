@@ -26,15 +26,20 @@ Connection::Connection(Peer& peer, const Terms& agreed, net::SocketPtr control_s
 }
 
 template <class Step>
-void Connection::carry_out(Step step) {
+void Connection::guard(Step step) {
   if (ended_) return;
-  const Failure broken = attempt([&] {
-    step();
-    advance();
-  });
+  const Failure broken = attempt(step);
   if (!broken) return;
   close();
   std::exchange(events_, {}).on_lost(broken);
+}
+
+template <class Step>
+void Connection::carry_out(Step step) {
+  guard([&] {
+    step();
+    advance();
+  });
 }
 
 net::Done Connection::guarded(net::Done step) {
@@ -44,19 +49,34 @@ net::Done Connection::guarded(net::Done step) {
   };
 }
 
+// The copies of a round end together, and then take the lock and the channel only once.
 net::Done Connection::tracked(const PeerTransferPtr& half, std::function<void()> then) {
   ++half->copies_under_way;
-  return [self = shared_from_this(), half, then = std::move(then)](const Failure& failure) {
-    const Peer::Lock lock(*self->peer_, Poller::is_this_thread() ? Peer::Lock::reports_here
-                                                                 : Peer::Lock::reports_later);
-    if (half->session == nullptr && !half->outcome) half->outcome = failure;
-    if (--half->copies_under_way == 0 && half->session == nullptr)
-      self->session.ended.push_back(half);
-    self->carry_out([&] {
-      if (failure) self->session.abort(*half, failure);
-      then();
-    });
+  return [self = shared_from_this(),
+          copy = EndedCopy{half, std::move(then), {}}](const Failure& failure) mutable {
+    copy.failure = failure;
+    if (!Poller::is_this_thread()) return self->take_ended({&copy, 1});
+    if (self->ended_copies_.empty()) {
+      self->context.poller.after_round(
+          [self] { self->take_ended(std::exchange(self->ended_copies_, {})); });
+    }
+    self->ended_copies_.push_back(std::move(copy));
   };
+}
+
+void Connection::take_ended(std::span<const EndedCopy> copies) {
+  const Peer::Lock lock(
+      *peer_, Poller::is_this_thread() ? Peer::Lock::reports_here : Peer::Lock::reports_later);
+  for (const EndedCopy& copy : copies) {
+    PeerTransfer& half = *copy.half;
+    if (half.session == nullptr && !half.outcome) half.outcome = copy.failure;
+    if (--half.copies_under_way == 0 && half.session == nullptr) session.ended.push_back(copy.half);
+    guard([&] {
+      if (copy.failure) session.abort(half, copy.failure);
+      copy.then();
+    });
+  }
+  carry_out([] {});
 }
 
 void Connection::start(const Resumption& other) {

@@ -89,9 +89,20 @@ class Connection final : public Link, public std::enable_shared_from_this<Connec
     bool is_writing = false;
   };
 
-  /// Runs `step`, unless it has ended, and flushes. What either throws ends it.
+  struct EndedCopy {
+    PeerTransferPtr half;
+    std::function<void()> then;
+    Failure failure;
+  };
+
+  /// Runs `step`, unless it has ended. What that throws ends it.
+  template <class Step>
+  void guard(Step step);
+  /// The same, with a flush.
   template <class Step>
   void carry_out(Step step);
+  /// Under no lock.
+  void take_ended(std::span<const EndedCopy> copies);
   Poller::Served serve(bool woken);
   void advance();
   /// Takes the channel's news in the poller's place.
@@ -127,6 +138,8 @@ class Connection final : public Link, public std::enable_shared_from_this<Connec
   bool ended_ = false;
   bool owes_heartbeats_ = false;
   bool is_slow_ = false;  ///< A call has given up, and no frame has come since.
+
+  std::vector<EndedCopy> ended_copies_;  ///< The poller's own.
 
   std::string beside_channel_;  ///< Heartbeats and small bodies, while that has the other frames.
   std::vector<std::function<void()>> when_written_;  ///< For the bodies among `control_frames`.

@@ -95,6 +95,9 @@ void Poller::run() {
       had_news |= steps->poll();
       is_awaited |= steps->is_busy() || steps->has_waiters();
     }
+    while (!deferred_.empty()) {
+      for (const auto& task : std::exchange(deferred_, {})) task();
+    }
     let_gather(under_way);
     if (had_news) spinner = {};
     // A GPU idles for as long as this is late, so then it spins through a stage of a pipeline.

@@ -42,6 +42,8 @@ class Poller {
   void add(net::Channel& channel, Serve serve);
   void remove(const net::Channel& channel);
   static bool is_this_thread() noexcept;
+  /// For its own thread: runs `task` once it has taken all the news that it has found.
+  void after_round(std::function<void()> task) { deferred_.push_back(std::move(task)); }
   /// After reading a channel's socket, which may have taken the packet that was to wake it.
   void wake();
 
@@ -59,6 +61,7 @@ class Poller {
   bool sleep(std::vector<Entry>& entries, std::chrono::nanoseconds waited);
 
   std::vector<std::shared_ptr<device::Steps>> steps_;
+  std::vector<std::function<void()>> deferred_;
   std::once_flag started_;
   Descriptor bell_;
   SpinMutex mutex_;

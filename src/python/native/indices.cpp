@@ -10,6 +10,8 @@ using Indices = std::vector<std::uint64_t>;
 
 template <class Integer>
 void widen(Indices& indices, Address at, std::int64_t stride) {
+  if (sizeof(Integer) == 8 && stride == 8)
+    return void(std::memcpy(indices.data(), pointer_to(at), 8 * indices.size()));
   for (std::uint64_t& index : indices) {
     Integer value = 0;
     std::memcpy(&value, pointer_to(at), sizeof value);

@@ -9,6 +9,10 @@ namespace {
 
 using Ask = Frame::Ask;
 
+/// Two processes on one GPU get it in turns, so a change of the copier costs ten times this. A
+/// receive whose forerunner has pulled therefore gives its send so long to come first again.
+constexpr std::chrono::microseconds tie{15};
+
 bool needs_loan(const PeerTransfer& half) {
   return std::ranges::any_of(half.segments,
                              [](const auto& range) { return range.owner != nullptr; });
@@ -43,6 +47,7 @@ EarlySide::Look EarlySide::look(const PeerTransfer& half, bool is_fresh) {
     const backend::Context& context = half.server->context();
     seen.neighbour = neighbour_.get();
     seen.is_out_of_reach = out_of_reach_[half.device_index];
+    seen.has_pulled_on_shared_gpu = has_pulled_on_shared_gpu_;
     seen.is_awaited = half.side == Side::send
                           ? half.pushes && link_.session.sends.is_awaited(half.id)
                           : link_.session.receives.is_awaited(half);
@@ -53,7 +58,7 @@ EarlySide::Look EarlySide::look(const PeerTransfer& half, bool is_fresh) {
     }
     if (half.place.kind == Place::Kind::relay &&
         exporter_.lacks(Ask::relay, Relays::id_of(half.device_index, half.side == Side::receive)))
-      seen.lacking.push_back(exporter_.relay_of(half, neighbour_->has_gpu(context)));
+      seen.lacking.push_back(exporter_.relay_of(half, neighbour_->shares_gpu(context)));
     return true;
   };
   if (link_.locked(is_fresh, take_look) && seen.neighbour == nullptr) link_.await(take_look);
@@ -104,6 +109,10 @@ bool EarlySide::prepare(PeerTransfer& half) {
   // In a flood the news is left to gather, unless it could save work.
   Look seen = look(half, half.segments.empty());
   if (!seen.lacking.empty()) seen = look(half, true);
+  if (!sends && seen.has_pulled_on_shared_gpu) {
+    for (Spinner spinner; !seen.is_awaited && spinner.pause() < tie;) seen = look(half, true);
+    if (!seen.is_awaited) link_.locked(false, [&] { has_pulled_on_shared_gpu_ = false; });
+  }
 
   const bool is_likely =
       seen.neighbour != nullptr && seen.neighbour->has_device(is_host) && !seen.is_out_of_reach;
@@ -124,6 +133,9 @@ bool EarlySide::prepare(PeerTransfer& half) {
 
 void EarlySide::note_route(const PeerTransfer& half) {
   if (!half.choice) return;
+  if (half.side == Side::receive)
+    has_pulled_on_shared_gpu_ = half.choice->route == Route::ipc && !half.pushes &&
+                                neighbour_->shares_gpu(half.server->context());
   if (half.choice->route == Route::ipc) return void(out_of_reach_[half.device_index] = false);
   for (const RouteReason why :
        {RouteReason::no_peer_access, RouteReason::gpu_out_of_reach, RouteReason::wrong_probe}) {

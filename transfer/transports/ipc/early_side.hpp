@@ -33,6 +33,7 @@ class EarlySide {
     const Neighbour* neighbour = nullptr;
     bool is_out_of_reach = false;
     bool is_awaited = false;
+    bool has_pulled_on_shared_gpu = false;
     std::vector<Exporter::Item> lacking;
   };
 
@@ -47,6 +48,7 @@ class EarlySide {
   Exporter& exporter_;
   const std::shared_ptr<const Neighbour>& neighbour_;
   std::bitset<256> out_of_reach_;  ///< Devices whose last transfer could not take this route.
+  bool has_pulled_on_shared_gpu_ = false;  ///< Of the last receive.
 };
 
 }  // namespace peerlane::transfer

@@ -24,7 +24,7 @@ bool is_transient(const memory::Registration& range) {
 }  // namespace
 
 Exporter::Item Exporter::segment_of(const PeerTransfer& half, const memory::Registration& range) {
-  return {Ask::segment, range.id,
+  return {Ask::segment, range.id, is_transient(range),
           [&registry = *half.server->registry, range] { return registry.segment_of(range); }};
 }
 
@@ -34,7 +34,7 @@ Exporter::Item Exporter::relay_of(const PeerTransfer& half, bool shares_gpu) {
       link_.context.limits.staging_bytes / min_segment * min_segment, min_segment, largest_relay);
   // Processes on one GPU get time slices, and a switch costs far more than the copies in it.
   const std::uint64_t wanted = shares_gpu ? std::min(4 * usual, largest_relay) : usual;
-  return {Ask::relay, id, [this, &context = half.server->context(), id, usual, wanted] {
+  return {Ask::relay, id, true, [this, &context = half.server->context(), id, usual, wanted] {
             const std::lock_guard lock(making_);
             std::shared_ptr<const backend::Segment> segment = made_[id].lock();
             if (segment) return segment;
@@ -71,6 +71,9 @@ bool Exporter::open_ahead(PeerTransfer& half, const Item& item) {
   if (!opened) {
     if (shared_.open_files >= max_open_files) return true;
     if (attempt([&] { opened = open(item); })) return false;
+    // The peer never asks for it if it turns out to be the early side, and it may do so each time.
+    if (item.may_linger && shared_.open_files <= max_open_files / 2)
+      link_.context.network->after(Imports::idle_timeout / 2, [opened] {});
     link_.locked(false, [&] {
       opened_[key] = opened;
       if (opened_.size() + given_.size() < next_sweep_) return;
@@ -113,7 +116,7 @@ void Exporter::take_ask(const Frame& frame, const Neighbour& asker) {
       return give(frame, segment_of(*half, *range), *range, registry);
     }
     case Ask::relay:
-      return give(frame, relay_of(*half, asker.has_gpu(half->server->context())), {}, registry);
+      return give(frame, relay_of(*half, asker.shares_gpu(half->server->context())), {}, registry);
     case Ask::layout:
       require_frame(half->place.kind == Place::Kind::layout, "an ask for no layout");
       if (const auto encoded =

@@ -16,6 +16,7 @@ class Exporter {
   struct Item {
     Frame::Ask kind;
     std::uint64_t id;
+    bool may_linger;  ///< Whether its export may outlast its half for a while.
     std::function<std::shared_ptr<const backend::Segment>()> find;  ///< It may call the driver.
   };
 

@@ -10,6 +10,11 @@ std::uint64_t id_of(const Place& partners, const PeerTransfer& half) {
   return Relays::id_of(partners.device, half.side == Side::send);
 }
 
+/// For a half that has found its partner's device.
+bool shares_gpu(const PeerTransfer& half) {
+  return !half.server->context().is_host() && !IpcState::of(half).device->is_across;
+}
+
 }  // namespace
 
 void LateSide::advance(const PeerTransferPtr& half) {
@@ -129,7 +134,8 @@ void LateSide::push(const PeerTransferPtr& send) {
   require_frame(send->choice->relayed == (state.relay != nullptr) && send->view.size() > 0,
                 "a push to another place");
   if (state.relay)
-    return relays_.add(send, {state.relay, state.relay->mapping.get()}, state.device->is_across);
+    return relays_.add(send, {state.relay, state.relay->mapping.get()}, state.device->is_across,
+                       shares_gpu(*send));
   device::Move move = plan_on_device(*send, send->view, *state.partner, state.device->is_across);
   send->mover = Mover::kernel;
   move.tables[0] = state.partners_table;
@@ -143,10 +149,11 @@ void LateSide::push(const PeerTransferPtr& send) {
 }
 
 // The peer's answer takes a round trip, which a send need not wait for if it can tell what that
-// will ask of it.
+// will ask of it. It cannot if the receive was told of during this call: that may yet pull.
 Transport::Rest LateSide::commit_unpaired(PeerTransfer& send, bool must_end) {
   Sends& sends = session_.sends;
   if (!send.pushes || sends.is_answered(send) || !sends.postings.next(send.id)) return {};
+  if (!send.expects_partner && !must_end) return {false};
   const Place* const guess = sends.guess_partner(send);
   if (guess == nullptr || guess->kind != Place::Kind::segment ||
       !imports_.has(send, Frame::Ask::device, id_of(*guess, send)) ||
@@ -182,9 +189,9 @@ Transport::Rest LateSide::commit(const PeerTransferPtr& half, bool must_end,
   // A half that could have been neither mapped nor staged leaves its chunks to the server.
   if (state.relay && state.awaited == 0 &&
       (half->view.size() <= max_stage_bytes || !half->segments.empty())) {
-    const std::uint64_t chunks =
-        (half->view.size() - 1) / Relays::chunk_bytes(state.relay->mapping->extent()) + 1;
-    half->reserve_seats(chunks - half->chunks -
+    const std::uint64_t each = Relays::fill_bytes(state.relay->mapping->extent(),
+                                                  half->side == Side::send && shares_gpu(*half));
+    half->reserve_seats((half->view.size() - 1) / each + 1 - half->chunks -
                         (half->side == Side::receive ? half->copies_under_way : 0));
   }
   return {};

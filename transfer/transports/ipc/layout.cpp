@@ -1,6 +1,7 @@
 #include "transfer/transports/ipc/layout.hpp"
 
 #include <algorithm>
+#include <cstring>
 
 #include "transfer/peer/frame.hpp"
 #include "views/views.hpp"
@@ -11,8 +12,10 @@ namespace {
 /// A place is the index of a segment, above so many bits of an offset in it.
 constexpr unsigned offset_bits = 48;
 constexpr std::uint64_t max_segments = std::uint64_t{1} << (64 - offset_bits);
-/// In place of a rank: the rest is a place, a block's size, and the blocks' numbers.
+/// In place of a rank: the rest is a place, a block's size, a count, and so many indices of 32
+/// bits.
 constexpr std::uint64_t of_blocks = ~std::uint64_t{0};
+constexpr std::size_t words_before_indices = 6;
 
 std::uint64_t place_of(Address address, std::span<const memory::Registration> segments) {
   const auto after =
@@ -29,11 +32,17 @@ std::optional<std::string> encode_layout(const Pattern& pattern,
   const auto text_of = [](const std::vector<std::uint64_t>& words) {
     return std::string_view(reinterpret_cast<const char*>(words.data()), 8 * words.size());
   };
-  if (pattern.of_blocks && segments.size() == 1 &&
-      8 * (5 + pattern.places.size()) <= Frame::longest_layout)
-    return std::string(text_of({1, of_blocks, segments[0].id, place_of(pattern.origin, segments),
-                                pattern.unit}))
-        .append(text_of(pattern.places));
+  const std::uint64_t blocks = pattern.places.size();
+  if (const std::uint64_t bytes = 8 * (words_before_indices + (blocks + 1) / 2);
+      pattern.of_blocks && segments.size() == 1 && pattern.place_bounds.end >> 32 == 0 &&
+      bytes <= Frame::longest_layout) {
+    std::string text(text_of(
+        {1, of_blocks, segments[0].id, place_of(pattern.origin, segments), pattern.unit, blocks}));
+    text.resize(bytes);
+    for (char* at = &text[8 * words_before_indices]; const std::uint64_t index : pattern.places)
+      std::memcpy(std::exchange(at, at + 4), &index, 4);
+    return text;
+  }
   const std::size_t pairs = pattern.is_table() ? pattern.runs() : 1 + pattern.dimensions.size();
   const std::size_t count = 2 + segments.size() + 2 * pairs;
   if (segments.size() > max_segments || 8 * count > Frame::longest_layout) return {};
@@ -54,7 +63,8 @@ std::optional<std::string> encode_layout(const Pattern& pattern,
 
 Layout::Layout(std::string_view encoded) : words_(encoded.size() / 8) {
   encoded.copy(reinterpret_cast<char*>(words_.data()), bytes());
-  if (encoded.size() % 8 == 0 && words_.size() > 5 && words_[0] == 1 && words_[1] == of_blocks)
+  if (encoded.size() % 8 == 0 && words_.size() > words_before_indices && words_[0] == 1 &&
+      words_[1] == of_blocks && words_[5] - words_[5] / 2 == words_.size() - words_before_indices)
     return;
   const bool has_pairs = encoded.size() % 8 == 0 && words_.size() >= 5 && words_[0] > 0 &&
                          words_[0] <= std::min(words_.size() - 4, max_segments) &&
@@ -76,8 +86,14 @@ Selection Layout::within(std::span<const Extent> segments) const {
     if (words_[1] == of_blocks) {
       const Selection all{segment_of(pairs[0])};
       const std::uint64_t origin = offset_of(pairs[0]);
-      view = blocks_view(part_of(all, origin, all.size() - origin), pairs[1],
-                         {pairs.begin() + 2, pairs.end()}, pairs.size());
+      std::vector<std::uint64_t> indices(2 * (pairs.size() - 3));
+      for (std::size_t i = 0; i < indices.size() / 2; ++i) {
+        indices[2 * i] = static_cast<std::uint32_t>(pairs[3 + i]);
+        indices[2 * i + 1] = pairs[3 + i] >> 32;
+      }
+      indices.resize(pairs[2]);
+      view = blocks_view(part_of(all, origin, all.size() - origin), pairs[1], std::move(indices),
+                         pairs[2]);
       return;
     }
     if (words_[1] > 0) {

@@ -67,7 +67,7 @@ bool Neighbour::has_device(bool on_host) const {
   return std::ranges::any_of(gpus, [&](const std::string& gpu) { return gpu.empty() == on_host; });
 }
 
-bool Neighbour::has_gpu(const backend::Context& context) const {
+bool Neighbour::shares_gpu(const backend::Context& context) const {
   return !context.is_host() && std::ranges::count(gpus, context.info().uuid) > 0;
 }
 

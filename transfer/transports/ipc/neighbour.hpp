@@ -20,7 +20,8 @@ struct Neighbour {
   /// Empty for a `host` device. Throws `peer_lost` if it has no such device.
   [[nodiscard]] const std::string& gpu_of(std::uint8_t device) const;
   [[nodiscard]] bool has_device(bool on_host) const;
-  [[nodiscard]] bool has_gpu(const backend::Context& context) const;
+  /// Whether it has a device on that context's GPU.
+  [[nodiscard]] bool shares_gpu(const backend::Context& context) const;
   /// With a `board`: whether it has exited, and so its GPU work has too. Any thread may ask.
   [[nodiscard]] bool is_gone() const;
 

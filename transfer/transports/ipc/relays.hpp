@@ -18,6 +18,11 @@ class Relays {
 
   /// A quarter of the rest, which keeps both ends busy. Throws `peer_lost` if there is no rest.
   static std::uint64_t chunk_bytes(Extent relay);
+  /// What one copy of the sender's fills. Two processes on one GPU cannot be busy at once, and each
+  /// switch between them takes long, so there it is all four chunks.
+  static std::uint64_t fill_bytes(Extent relay, bool shares_gpu) {
+    return chunk_bytes(relay) * (shares_gpu ? 4 : 1);
+  }
   /// Names a relay on the wire: its owner's device, and whether that is the receiver.
   static std::uint64_t id_of(std::size_t device, bool pushes) {
     return device | (pushes ? 256U : 0U);
@@ -26,7 +31,8 @@ class Relays {
   explicit Relays(Link& link) : link_(link) {}
 
   /// For a send that is ready on both sides. `memory` is the relay as its device sees it.
-  void add(PeerTransferPtr send, std::shared_ptr<const backend::Mapping> memory, bool is_across);
+  void add(PeerTransferPtr send, std::shared_ptr<const backend::Mapping> memory, bool is_across,
+           bool shares_gpu);
   void take_drained(const Frame& frame, std::string_view body);
   /// Starts the chunks that have room.
   void flush();
@@ -61,10 +67,11 @@ class Relays {
 
     Track small;
     Track large;
+    std::uint64_t fill_bytes = 0;
   };
 
-  void start_chunk(Track& track, const std::shared_ptr<Send>& send, std::uint64_t offset,
-                   std::uint64_t bytes);
+  void fill(Track& track, const std::shared_ptr<Send>& send, std::uint64_t offset,
+            std::uint64_t bytes);
 
   Link& link_;
   std::map<std::uint64_t, Relay> relays_;  ///< By id.

@@ -58,7 +58,8 @@ void IpcTransport::start(PeerTransferPtr send) {
     late_->advance(send);
   } else if (send->choice->relayed) {
     auto relay = exporter_->relay(Relays::id_of(send->device_index, false));
-    relays_.add(std::move(send), std::move(relay), false);
+    const bool shares_gpu = neighbour_->shares_gpu(send->server->context());
+    relays_.add(std::move(send), std::move(relay), false, shares_gpu);
   }
 }
 
