@@ -8,8 +8,10 @@ namespace {
 
 using namespace std::chrono_literals;
 
-/// A step costs its caller as much as several posts do. So in a flood, so long is left for more.
-constexpr auto gathering = 30us;
+/// A step costs its caller as much as several posts do. So in a flood a group waits for more, until
+/// none has come for the first of these, or it has waited for the second.
+constexpr auto lull = 25us;
+constexpr auto max_gathering = 250us;
 /// Past this, the moves of a group no longer wait for its empty seats.
 constexpr auto max_group_wait = 1ms;
 constexpr std::uint64_t max_small = 64 << 10;
@@ -33,10 +35,11 @@ StepQueue::ReservationPtr StepQueue::reserve(const void* group, std::uint64_t by
     reservation = stepless_.emplace_back(std::make_shared<Reservation>());
     reservation->group = group;
     if (group != nullptr) {
-      reservation->due_at = is_flood ? now + gathering : now;
+      reservation->due_by = is_flood ? now + max_gathering : now;
       groups_.push_back(reservation);
     }
   }
+  reservation->due_at = std::min(now + lull, reservation->due_by);
   ++reservation->seats;
   ++reservation->empty_seats;
   reservation->bytes += bytes;

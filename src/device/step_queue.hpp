@@ -24,6 +24,7 @@ class StepQueue {
     bool has_step = false;
     bool is_over = false;
     Time due_at{};  ///< Until then it waits for more to join.
+    Time due_by{};  ///< Each that joins puts that off, but not past this.
   };
   using ReservationPtr = std::shared_ptr<Reservation>;
 

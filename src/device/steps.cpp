@@ -179,7 +179,7 @@ void Steps::queue() noexcept {
   const std::lock_guard turn(queueing_);
   Lock lock(mutex_);
   for (dispatch(Clock::now()); wants_step(); dispatch(Clock::now())) {
-    if (!queue_one(lock)) return dispatch(Clock::now());
+    if (!queue_one(lock)) return void(dispatch(Clock::now()));
   }
 }
 
@@ -293,7 +293,7 @@ std::optional<Round> Steps::take_back(Time given_by) {
   return {};
 }
 
-void Steps::dispatch(Time now) {
+Time Steps::dispatch(Time now) {
   Time next = queue_.close_groups(now);
   const std::uint64_t before = released_;
   while (released_ < queued_) {
@@ -314,7 +314,9 @@ void Steps::dispatch(Time now) {
     next = std::min(next,
                     now + (queue_.has_due() || !waiters_.empty() ? overdue / 10 : fault_interval));
   if (on_waiter_ || has_abandoned_ || !ended_.empty() || (fault_ && has_work)) next = {};
-  if (look_at_.exchange(next) == never && next != never) wake_poller();
+  // The poller spins on that line. It puts the time off itself, when it looks.
+  if (next < look_at_.load() && look_at_.exchange(next) == never) wake_poller();
+  return next;
 }
 
 void Steps::end(std::vector<Move> moves, const Failure& failure) {
@@ -351,7 +353,7 @@ void Steps::look(Time now) {
     end(std::move(dropped), fault_ ? fault_ : abandonment());
   }
   reported_.swap(ended_);
-  dispatch(now);
+  look_at_ = dispatch(now);
   const bool is_stranded = queue_.has_due() && lane_has_room() &&
                            (!reported_.empty() || now >= queue_.due_since() + overdue / 2);
   wants_check_ |= now >= check_at_;

@@ -139,7 +139,7 @@ class Steps {
   bool queue_one(Lock& lock);
   void look(Time now);
   /// After anything has changed: lets steps go, and says when to look again.
-  void dispatch(Time now);
+  Time dispatch(Time now);
   [[nodiscard]] bool lane_has_room() const noexcept;
   std::uint32_t give_to_lane(Round round, Time now);
   void give_to_waiter(Time now);
@@ -164,7 +164,7 @@ class Steps {
   alignas(cache_line) std::atomic<Time> look_at_{never};
   std::atomic<std::size_t> waiter_count_{0};
   // The poller's.
-  std::uint32_t last_seen_ = 0;
+  alignas(cache_line) std::uint32_t last_seen_ = 0;
   Time check_at_ = never;
   std::vector<std::pair<Move, Failure>> reported_;
   Failure known_fault_;

@@ -118,6 +118,15 @@ struct Side {
     return at + index * strides[rank - 1];
   }
 
+  // How many bytes from `at` on lie in a row. `hint` is as `locate(at, hint)` has left it.
+  __device__ U64 run_left(U64 at, U64 hint) const {
+    at += first;
+    if (kind == flat) return ~U64(0);
+    if (kind == ragged) return starts[hint + 1] - at;
+    run.divide(at);
+    return run.value - at;
+  }
+
   Kind kind;
   unsigned rank;
   U64 first;

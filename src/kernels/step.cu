@@ -1,6 +1,8 @@
 // The kernel that is queued before its work is known. It follows copy.cu in one unit, and
 // step_order.hpp has the same structs, with their meaning.
 
+constexpr unsigned step_threads = 512;
+
 struct StepWords {
   unsigned arrived, go, begun, ended;
 };
@@ -64,10 +66,40 @@ __device__ void take_claims(Order& own) {
   __syncthreads();
 }
 
+// A thread's look-ups wait for each other, and may cross the bus. So the block first looks up, all
+// at once, each *piece* that a warp will move; only one that spans runs is found word by word.
+__device__ void gather_pieces(const Side& to, const Side& from, U64 bytes, U64 tile, U64 tiles) {
+  constexpr unsigned piece_bytes = 32 * sizeof(uint4), pieces = step_threads * depth / 32;
+  constexpr U64 tile_bytes = pieces * piece_bytes;
+  __shared__ U64 found[2][pieces];
+  for (U64 first = tile * tile_bytes; first < bytes; first += tiles * tile_bytes) {
+    if (const U64 at = first + threadIdx.x % pieces * piece_bytes;
+        threadIdx.x < 2 * pieces && at < bytes) {
+      const Side& side = threadIdx.x < pieces ? to : from;
+      U64 hint = 0;
+      const U64 place = side.locate<false>(at, hint);
+      found[threadIdx.x / pieces][threadIdx.x % pieces] =
+          side.run_left(at, hint) >= piece_bytes ? place : 0;
+    }
+    __syncthreads();
+    U64 to_hint = 0, from_hint = 0;
+    const auto place_of = [&](const Side& side, U64 piece, U64 i, U64& hint) {
+      return reinterpret_cast<uint4*>(piece != 0
+                                          ? piece + i % 32 * sizeof(uint4)
+                                          : side.locate<false>(first + i * sizeof(uint4), hint));
+    };
+    move_words<uint4>(
+        (bytes - first < tile_bytes ? bytes - first : tile_bytes) / sizeof(uint4), 0, 1,
+        [&](U64 i) { return load_once(place_of(from, found[1][i / 32], i, from_hint)); },
+        [&](U64 i) { return place_of(to, found[0][i / 32], i, to_hint); });
+    __syncthreads();
+  }
+}
+
 __device__ void copy_tile(const Order& own, unsigned tile) {
   if (own.word != 0) {
     const auto& [whole, to, from, uploads] = own.scatter;
-    if (own.word == 16) gather_words<uint4, false>(to, from, whole.bytes, tile, own.tiles);
+    if (own.word == 16) gather_pieces(to, from, whole.bytes, tile, own.tiles);
     if (own.word == 8) gather_words<U64, false>(to, from, whole.bytes, tile, own.tiles);
     if (own.word == 4) gather_words<unsigned, false>(to, from, whole.bytes, tile, own.tiles);
     if (own.word == 2) gather_words<short, false>(to, from, whole.bytes, tile, own.tiles);
@@ -118,7 +150,7 @@ __device__ unsigned await_leader(const volatile StepCounts* counts, unsigned rou
 
 // The first block to run leads: only it crosses the bus, and it leaves the order in `shared_order`
 // for the others. One that `stays` has a round for each order, until the host lets it go.
-__global__ void __launch_bounds__(512, 2)
+__global__ void __launch_bounds__(step_threads, 2)
     step(volatile StepWords* words, StepCounts* counts, const Order* order, Order* shared_order,
          U64 first_tag, unsigned first_round, unsigned stays) {
   __shared__ Order own;

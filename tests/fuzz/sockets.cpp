@@ -213,7 +213,7 @@ Target frames_target() {
        on_socket + send_bytes(offer, 0, 1, 9, 8) + send_bytes(withdraw, 0, 1, 0, 0, {'a'}, 8) +
            send_bytes(ask_turns, 0, 0, 9) + receive_bytes(turns) + send_bytes(forget, 0, 2, 9) +
            send_bytes(offer, 0, 3, 1, 7, {'a', 2, 4}) + receive_bytes(refuse),
-       offer_source(1) + send_bytes(give, 1, 1, 0, whole) + confirm + send_bytes(release, 0, 0, 3),
+       offer_source(1) + send_bytes(give, 1, 1, 0, whole) + confirm + send_bytes(release, 1, 0, 3),
        offer_source(2) + send_bytes(give, 0, 1, 0, 0, {1, 1, 3, 0, 4, 2, 16}) + receive_bytes(ask) +
            send_bytes(give, 1, 2, 0, whole) + confirm,
        offer_source(0) + send_bytes(give, 1, 1, 0, whole) + receive_bytes(ready) +

@@ -61,6 +61,9 @@ TEST_CASE_FIXTURE(Linked, "every kind of view is pulled from where it lies, into
       x.strided({50, 4}, {-1024, 0}, 6, mib).slice(3, 1000),
       pages,
       pages.slice(700, 100'000),
+      x.blocks(2064, {9, 3, 70, 4, 11, 30, 2, 8, 41, 6, 50, 1, 15, 33, 17, 21, 0, 60})
+          .slice(48, 36'000),
+      pl::concat({far.slice(mib, 40'016), pages.slice(512, 20'480), x.slice(16, 1040)}),
       pl::concat({far.slice(mib, 33), pages, far.blocks(100, indices), x.slice(1, 5)})};
   const pl::Buffer y = b.allocate(2 * mib);
   for (const pl::Buffer& view : views) {

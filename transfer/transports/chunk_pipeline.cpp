@@ -26,9 +26,9 @@ std::uint64_t note_arrival(PeerTransfer& receive, std::uint64_t offset, std::uin
   const std::uint64_t size = receive.view.size();
   const std::uint64_t index = offset / chunk_bytes;
   if (receive.arrived.empty()) receive.arrived.resize(size == 0 ? 1 : (size - 1) / chunk_bytes + 1);
-  require_frame(
-      offset % chunk_bytes == 0 && index < receive.arrived.size() && !receive.arrived[index],
-      "a chunk at {} of a transfer of {}", offset, size);
+  require_frame(offset % chunk_bytes == 0 && offset <= size && index < receive.arrived.size() &&
+                    !receive.arrived[index],
+                "a chunk at {} of a transfer of {}", offset, size);
   receive.arrived[index] = true;
   return std::min(chunk_bytes, size - offset);
 }
@@ -140,7 +140,7 @@ void ChunkPipeline::flush() {
   for (const bool small : {true, false}) {
     Budget& budget = queues(small).out;
     queues(small).sends.pump(
-        link_.terms.chunk_bytes,
+        [&](const PeerTransfer&) { return link_.terms.chunk_bytes; },
         [&](const PeerTransfer& send, std::uint64_t offset, std::uint64_t bytes) {
           return budget.allows(bytes) &&
                  (send.session == nullptr || !has_pinned_stage(send) ||

@@ -19,13 +19,13 @@ class ChunkQueue {
   [[nodiscard]] std::size_t size() const noexcept { return waiting_.size(); }
   void clear() noexcept { waiting_.clear(); }
 
-  /// Calls `start(transfer, offset, bytes)` for one chunk after another, while
-  /// `has_room(*transfer, offset, bytes)`.
-  template <class HasRoom, class Start>
-  void pump(std::uint64_t chunk_bytes, HasRoom has_room, Start start) {
+  /// Calls `start(transfer, offset, bytes)` for one chunk of `chunk_bytes(*transfer)` after
+  /// another, while `has_room(*transfer, offset, bytes)`.
+  template <class ChunkBytes, class HasRoom, class Start>
+  void pump(ChunkBytes chunk_bytes, HasRoom has_room, Start start) {
     while (!waiting_.empty()) {
       const auto [transfer, offset] = waiting_.front();
-      const std::uint64_t bytes = std::min(chunk_bytes, transfer->view.size() - offset);
+      const std::uint64_t bytes = std::min(chunk_bytes(*transfer), transfer->view.size() - offset);
       if (!transfer->is_over && !has_room(*transfer, offset, bytes)) return;
       waiting_.pop_front();
       if (transfer->is_over) continue;

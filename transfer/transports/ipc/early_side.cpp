@@ -123,7 +123,15 @@ bool EarlySide::prepare(PeerTransfer& half) {
   if (is_host || !is_likely || seen.is_awaited || (!sends && !is_pushed_to)) return is_likely;
 
   if (!half.segments.empty() && open_all(half, seen)) return true;
-  if (stage(half) && open_all(half, look(half, false))) return true;
+  if (stage(half) && open_all(half, look(half, false))) {
+    // The receive may have come meanwhile, and the stage would only cost a copy.
+    half.expects_partner = sends && look(half, true).is_awaited;
+    if (!half.expects_partner) return true;
+    half.segments.clear();
+    half.stage = {};
+    half.place = {};
+    return true;
+  }
   half.segments.clear();
   half.stage = {};
   half.place = {Place::Kind::relay};

@@ -120,10 +120,26 @@ void Exporter::take_ask(const Frame& frame, const Neighbour& asker) {
     case Ask::layout:
       require_frame(half->place.kind == Place::Kind::layout, "an ask for no layout");
       if (const auto encoded =
-              encode_layout(*half->view.pattern, {half->segments.data(), half->segments.size()}))
+              encode_layout(*half->view.pattern, {half->segments.data(), half->segments.size()})) {
+        note_layout(*half);
         return session_.send_frame({.type = Frame::Type::give, .serial = frame.second}, *encoded);
+      }
   }
   refuse(frame, make_failure(Errc::resource_limit, "it cannot be given"));
+}
+
+// Most views serve once. If the peer kept those, each new one would take it fresh pages.
+void Exporter::note_layout(const PeerTransfer& half) {
+  constexpr std::size_t max_recent = 64;
+  std::erase_if(recent_layouts_, [&](const auto& each) {
+    if (!each.second.expired()) return false;
+    session_.send_frame({.type = Frame::Type::release,
+                         .kind = static_cast<std::uint8_t>(Ask::layout),
+                         .first = each.first});
+    return true;
+  });
+  if (recent_layouts_.size() == max_recent) recent_layouts_.erase(recent_layouts_.begin());
+  recent_layouts_.emplace_back(half.place.id, half.view.pattern);
 }
 
 void Exporter::refuse(const Frame& ask, const Failure& cause) {
@@ -152,7 +168,9 @@ void Exporter::send(const Frame& ask, Key key, const Opened& opened,
                     const memory::Registration& range, memory::Registry& registry) {
   if (range.id != 0 && !range.application) {
     const auto release = std::make_shared<net::Done>(link_.guarded([this, key](const Failure&) {
-      session_.send_frame({.type = Frame::Type::release, .first = key.second});
+      session_.send_frame({.type = Frame::Type::release,
+                           .kind = static_cast<std::uint8_t>(Ask::segment),
+                           .first = key.second});
       given_.erase(key);
       releases_.erase(key.second);
     }));

@@ -55,6 +55,8 @@ class Exporter {
             memory::Registry& registry);
   /// False if it has refused instead.
   bool send_memory(const Frame& ask, const backend::Export& memory, bool is_transient);
+  /// For one that is about to be given. Releases those of the last few whose views are gone.
+  void note_layout(const PeerTransfer& half);
   void refuse(const Frame& ask, const Failure& cause);
 
   Link& link_;
@@ -64,6 +66,7 @@ class Exporter {
   /// Until when the peer is sure to keep each that it has been given.
   std::map<Key, Time> given_;
   std::size_t next_sweep_ = 64;
+  std::vector<std::pair<std::uint64_t, std::weak_ptr<const Pattern>>> recent_layouts_;
   std::map<std::uint64_t, std::shared_ptr<const backend::Segment>> relays_;
   /// For each segment of a pool that it has given, what tells the peer to let go of it.
   std::map<std::uint64_t, std::shared_ptr<net::Done>> releases_;

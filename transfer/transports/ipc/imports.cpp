@@ -297,8 +297,10 @@ void Imports::settle(const ImportPtr& import, std::optional<RouteReason> obstacl
 }
 
 void Imports::take_release(const Frame& frame) {
-  auto entry = cache_.lower_bound({Frame::Ask::segment, frame.first, nullptr});
-  while (entry != cache_.end() && kind_of(*entry->second) == Frame::Ask::segment &&
+  const auto kind = static_cast<Frame::Ask>(frame.kind);
+  require_frame(recency_of(kind) != nullptr, "a release of the kind {}", frame.kind);
+  auto entry = cache_.lower_bound({kind, frame.first, nullptr});
+  while (entry != cache_.end() && kind_of(*entry->second) == kind &&
          std::get<1>(entry->first) == frame.first)
     entry = drop(entry);
 }

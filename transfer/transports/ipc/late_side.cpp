@@ -189,10 +189,13 @@ Transport::Rest LateSide::commit(const PeerTransferPtr& half, bool must_end,
   // A half that could have been neither mapped nor staged leaves its chunks to the server.
   if (state.relay && state.awaited == 0 &&
       (half->view.size() <= max_stage_bytes || !half->segments.empty())) {
-    const std::uint64_t each = Relays::fill_bytes(state.relay->mapping->extent(),
-                                                  half->side == Side::send && shares_gpu(*half));
-    half->reserve_seats((half->view.size() - 1) / each + 1 - half->chunks -
-                        (half->side == Side::receive ? half->copies_under_way : 0));
+    const std::uint64_t chunks =
+        (half->view.size() - 1) /
+            Relays::chunk_bytes(state.relay->mapping->extent(), shares_gpu(*half)) +
+        1;
+    const std::uint64_t begun =
+        half->chunks + (half->side == Side::receive ? half->copies_under_way : 0);
+    half->reserve_seats(chunks - std::min(begun, chunks));
   }
   return {};
 }

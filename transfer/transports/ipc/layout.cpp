@@ -1,7 +1,6 @@
 #include "transfer/transports/ipc/layout.hpp"
 
 #include <algorithm>
-#include <cstring>
 
 #include "transfer/peer/frame.hpp"
 #include "views/views.hpp"
@@ -38,9 +37,9 @@ std::optional<std::string> encode_layout(const Pattern& pattern,
       bytes <= Frame::longest_layout) {
     std::string text(text_of(
         {1, of_blocks, segments[0].id, place_of(pattern.origin, segments), pattern.unit, blocks}));
-    text.resize(bytes);
-    for (char* at = &text[8 * words_before_indices]; const std::uint64_t index : pattern.places)
-      std::memcpy(std::exchange(at, at + 4), &index, 4);
+    std::vector<std::uint32_t> indices(pattern.places.begin(), pattern.places.end());
+    text.reserve(bytes);
+    text.append(reinterpret_cast<const char*>(indices.data()), 4 * blocks).resize(bytes);
     return text;
   }
   const std::size_t pairs = pattern.is_table() ? pattern.runs() : 1 + pattern.dimensions.size();

@@ -11,9 +11,9 @@ std::size_t owners_device(const PeerTransfer& send) {
 
 }  // namespace
 
-std::uint64_t Relays::chunk_bytes(Extent relay) {
+std::uint64_t Relays::chunk_bytes(Extent relay, bool shares_gpu) {
   require_frame(relay.size() >= 2 * small_bytes, "a relay of {} bytes", relay.size());
-  return (relay.size() - small_bytes) / 4;
+  return (relay.size() - small_bytes) / (shares_gpu ? 1 : 4);
 }
 
 std::optional<std::uint64_t> Relays::Track::find_room(std::uint64_t bytes) const {
@@ -40,12 +40,13 @@ void Relays::add(PeerTransferPtr send, std::shared_ptr<const backend::Mapping> m
   const std::uint64_t bytes = memory->extent().size();
   Relay& relay =
       relays_.try_emplace(id_of(owners_device(*send), send->pushes), bytes).first->second;
-  require_frame(bytes == relay.large.places.end, "a relay that has changed");
-  relay.fill_bytes = fill_bytes(memory->extent(), shares_gpu);
+  require_frame(bytes == relay.large.places.end && chunk_bytes(memory->extent(), shares_gpu) > 0,
+                "a relay that has changed");
   // More of the small ones than fit there may as well wait with the large.
   const bool is_small = send->view.size() <= 64 << 10 && relay.small.sends.size() < 8;
   (is_small ? relay.small : relay.large)
-      .sends.add(std::make_shared<Send>(Send{std::move(send), std::move(memory), is_across}));
+      .sends.add(
+          std::make_shared<Send>(Send{std::move(send), std::move(memory), is_across, shares_gpu}));
   flush();
 }
 
@@ -53,39 +54,37 @@ void Relays::flush() {
   for (auto& [id, relay] : relays_) {
     for (Track* track : {&relay.small, &relay.large}) {
       track->sends.pump(
-          relay.fill_bytes,
+          [](const Send& send) { return chunk_bytes(send.memory->extent(), send.shares_gpu); },
           [&](const Send&, std::uint64_t, std::uint64_t bytes) {
             return track->find_room(bytes).has_value();
           },
           [&](const auto& send, std::uint64_t offset, std::uint64_t bytes) {
-            fill(*track, send, offset, bytes);
+            start_chunk(*track, send, offset, bytes);
           });
     }
   }
 }
 
-void Relays::fill(Track& track, const std::shared_ptr<Send>& send, std::uint64_t offset,
-                  std::uint64_t bytes) {
+void Relays::start_chunk(Track& track, const std::shared_ptr<Send>& send, std::uint64_t offset,
+                         std::uint64_t bytes) {
   if (send->half->session == nullptr) return;
-  const std::uint64_t first = *track.find_room(bytes);
-  const std::uint64_t chunk = chunk_bytes(send->memory->extent());
-  for (std::uint64_t at = 0; at < bytes; at += chunk)
-    track.slots.push_back({{first + at, first + round_up(std::min(at + chunk, bytes), slot_unit)}});
-  const Address start = send->memory->extent().begin + first;
+  const std::uint64_t place = *track.find_room(bytes);
+  track.slots.push_back({{place, place + round_up(bytes, slot_unit)}});
+  const Address start = send->memory->extent().begin + place;
   ++send->half->chunks;
-  const auto tell = [this, &track, send](std::uint64_t in_view, std::uint64_t place) {
-    const PeerTransfer& half = *send->half;
-    if (half.session == nullptr) return void(track.free(place));
-    link_.session.send_frame({.type = Frame::Type::relayed,
-                              .pushes = half.pushes,
-                              .serial = half.serial,
-                              .first = in_view,
-                              .second = place},
-                             std::string(1, static_cast<char>(owners_device(half))));
-  };
-  copy_on_device(link_, send->half, offset, {{start, start + bytes}}, send->is_across, [=] {
-    for (std::uint64_t at = 0; at < bytes; at += chunk) tell(offset + at, first + at);
-  });
+  copy_on_device(link_, send->half, offset, {{start, start + bytes}}, send->is_across,
+                 [this, &track, send, offset, place] {
+                   const PeerTransfer& half = *send->half;
+                   if (half.session == nullptr) return void(track.free(place));
+                   link_.session.send_frame(
+                       {.type = Frame::Type::relayed,
+                        .kind = send->shares_gpu ? std::uint8_t{1} : std::uint8_t{0},
+                        .pushes = half.pushes,
+                        .serial = half.serial,
+                        .first = offset,
+                        .second = place},
+                       std::string(1, static_cast<char>(owners_device(half))));
+                 });
 }
 
 void Relays::take_drained(const Frame& frame, std::string_view body) {

@@ -16,13 +16,10 @@ class Relays {
   /// So much at the start of a relay is kept for small transfers.
   static constexpr std::uint64_t small_bytes = 512 << 10;
 
-  /// A quarter of the rest, which keeps both ends busy. Throws `peer_lost` if there is no rest.
-  static std::uint64_t chunk_bytes(Extent relay);
-  /// What one copy of the sender's fills. Two processes on one GPU cannot be busy at once, and each
-  /// switch between them takes long, so there it is all four chunks.
-  static std::uint64_t fill_bytes(Extent relay, bool shares_gpu) {
-    return chunk_bytes(relay) * (shares_gpu ? 4 : 1);
-  }
+  /// A quarter of the rest, which keeps both ends busy. Two processes that share a GPU cannot be,
+  /// and each switch between them takes long, so for them it is all. Throws `peer_lost` if there is
+  /// none.
+  static std::uint64_t chunk_bytes(Extent relay, bool shares_gpu);
   /// Names a relay on the wire: its owner's device, and whether that is the receiver.
   static std::uint64_t id_of(std::size_t device, bool pushes) {
     return device | (pushes ? 256U : 0U);
@@ -43,6 +40,7 @@ class Relays {
     PeerTransferPtr half;
     std::shared_ptr<const backend::Mapping> memory;
     bool is_across;
+    bool shares_gpu;
     // For `ChunkQueue`.
     const Selection& view = half->view;
     const std::atomic<bool>& is_over = half->is_over;
@@ -67,11 +65,10 @@ class Relays {
 
     Track small;
     Track large;
-    std::uint64_t fill_bytes = 0;
   };
 
-  void fill(Track& track, const std::shared_ptr<Send>& send, std::uint64_t offset,
-            std::uint64_t bytes);
+  void start_chunk(Track& track, const std::shared_ptr<Send>& send, std::uint64_t offset,
+                   std::uint64_t bytes);
 
   Link& link_;
   std::map<std::uint64_t, Relay> relays_;  ///< By id.

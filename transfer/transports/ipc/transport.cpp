@@ -125,7 +125,7 @@ void IpcTransport::take_relayed(const Frame& frame, std::string_view body) {
                                            state.relay, state.relay->mapping.get());
   require_frame(relay != nullptr, "a chunk in a relay that it never asked for");
   const std::uint64_t bytes =
-      note_arrival(*receive, frame.first, Relays::chunk_bytes(relay->extent()));
+      note_arrival(*receive, frame.first, Relays::chunk_bytes(relay->extent(), frame.kind != 0));
   copy_on_device(link_, receive, frame.first, part_of({relay->extent()}, frame.second, bytes),
                  !receive->pushes && state.device->is_across,
                  [this, half = receive.get(), drained, relay] {

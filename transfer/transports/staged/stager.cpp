@@ -77,7 +77,7 @@ void Stager::pump() {
            copy(move->part.to, device::Direction::upload, offset, chunk, std::move(finish));
          });
   };
-  waiting_.pump(slot_bytes_, takes_slot, start);
+  waiting_.pump([&](const auto&) { return slot_bytes_; }, takes_slot, start);
 }
 
 device::Done Stager::finisher(MovePtr move, Address slot) {
