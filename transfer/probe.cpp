@@ -118,7 +118,7 @@ std::shared_ptr<backend::Segment> allocate_like_pool(backend::Context& context, 
   return segment ? segment : context.allocate_virtual(backend::Space::device, bytes);
 }
 
-bool probe(const device::Site& site, backend::Context& to, Address in_vmm) {
+PeerAccess probe(const device::Site& site, backend::Context& to, Address in_vmm) {
   Probe sender(*site.context);
   Probe receiver(to);
   sender.write(sender.scratch());
@@ -127,7 +127,9 @@ bool probe(const device::Site& site, backend::Context& to, Address in_vmm) {
     sender.carry(at, sender.scratch(), to, site.kernels.get());
     return receiver.finds(at);
   };
-  return arrives(receiver.scratch()) && (in_vmm == 0 || arrives(in_vmm));
+  if (!arrives(receiver.scratch()) || (in_vmm != 0 && !arrives(in_vmm))) return {};
+  return {true, sender.reads(receiver.scratch(), site.kernels.get()) &&
+                    (in_vmm == 0 || sender.reads(in_vmm, site.kernels.get()))};
 }
 
 }  // namespace peerlane::transfer

@@ -53,8 +53,13 @@ class Probe {
 /// GPU has none.
 std::shared_ptr<backend::Segment> allocate_like_pool(backend::Context& context, bool exports);
 
-/// Whether bytes that `site` writes to `to` really arrive: in its plain memory, and at `in_vmm`
-/// unless that is 0.
-bool probe(const device::Site& site, backend::Context& to, Address in_vmm);
+struct PeerAccess {
+  bool writes = false;
+  bool reads = false;  ///< Tried only if it writes.
+};
+
+/// Whether the bytes that `site` moves to and from `to` really arrive: with its plain memory, and
+/// with that at `in_vmm` unless that is 0.
+PeerAccess probe(const device::Site& site, backend::Context& to, Address in_vmm);
 
 }  // namespace peerlane::transfer

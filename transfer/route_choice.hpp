@@ -57,6 +57,7 @@ struct RouteChoice {
   const char* reason = "";  ///< A literal, so that a report outlives everything.
   bool fallback = false;    ///< Slower than what such a pair could have.
   bool relayed = false;     ///< On `ipc`: in chunks, through a buffer that can be mapped.
+  bool pulls = false;       ///< On `direct`: it is the receiver's GPU that copies.
 };
 
 /// The slow ways that the log has told of, so that it tells of each once.

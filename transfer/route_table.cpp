@@ -30,11 +30,13 @@ RouteTable::Way RouteTable::examine(const device::Site& site, backend::Context& 
   // Where there is no VMM memory even without this peer, the pools will be plain.
   const bool has_vmm = !attempt([&] { allocate_like_pool(to, exports); });
   const char* obstacle = nullptr;
+  PeerAccess access;
   if (const Failure failure = attempt([&] {
         obstacle = from.enable_peer(to);
         if (obstacle != nullptr) return;
         const auto vmm = has_vmm ? allocate_like_pool(to, exports) : nullptr;
-        if (!probe(site, to, vmm ? vmm->extent().begin : 0)) {
+        access = probe(site, to, vmm ? vmm->extent().begin : 0);
+        if (!access.writes) {
           obstacle =
               "peer access is enabled, but a probe arrived with wrong bytes (check IOMMU and ACS)";
         }
@@ -49,7 +51,10 @@ RouteTable::Way RouteTable::examine(const device::Site& site, backend::Context& 
     obstacle = "peer access could not be probed, as the log says";
   }
   if (obstacle == nullptr)
-    return {{Route::direct, "peer access is enabled and has passed its probe"}, from.gpu_bit()};
+    return {{Route::direct, "peer access is enabled and has passed its probe"},
+            from.gpu_bit(),
+            false,
+            access.reads};
   from.shun_peer(to);
   return {{Route::staged, obstacle, true}};
 }
@@ -66,8 +71,14 @@ RouteChoice RouteTable::choose(std::size_t from, std::size_t to, backend::Reach 
             "a pinned buffer is copied directly only to or from its own context's memory", true};
   }
   if ((way.writer & target.closed_to) != 0) {
+    if (const Way& back = ways_[to * size_ + from];
+        back.reads && (back.writer & source.closed_to) == 0)
+      return {.route = Route::direct,
+              .reason =
+                  "the target is not open to the sender's GPU, so the receiver's reads the source",
+              .pulls = true};
     return {Route::staged,
-            "wrapped memory is not open to the sender's GPU (see cuMemSetAccess and "
+            "wrapped memory is not open to the other GPU (see cuMemSetAccess and "
             "cuMemPoolSetAccess), or is another process's",
             true};
   }

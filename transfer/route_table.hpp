@@ -30,6 +30,7 @@ class RouteTable {
     RouteChoice choice;
     std::uint32_t writer = 0;  ///< The sender's `gpu_bit`, if it goes by peer access.
     bool one_context = false;
+    bool reads = false;  ///< The sender's GPU can also read the other's memory.
   };
 
   static Way examine(const device::Site& site, backend::Context& to, bool exports);

@@ -119,10 +119,10 @@ void DeviceServer::idle(Spinner& spinner) {
   bell_.sleep(polls ? Clock::now() + std::min<Clock::duration>(waited / 32, 1ms) : never);
 }
 
-// Chunks of staging are better left to the copy engines, unless those may be stuck behind a waiter.
+// The copy engines may be stuck behind a waiter.
 void DeviceServer::move(Move move, Steps::Seat seat) {
   if (!has_steps()) return route_copies_.submit(std::move(move));
-  if (move.direction && !seat) {
+  if (move.prefers_engines && !seat) {
     const std::lock_guard lock(choosing_);
     if (!steps->has_waiters()) return route_copies_.submit(std::move(move));
   }
@@ -163,7 +163,8 @@ Move DeviceServer::staging_move(Direction direction, Selection view, Address hos
     std::swap(ends.to, ends.from);
   }
   const Plan plan = copier.plan(view, from, ends);
-  return {std::move(view), std::move(from), ends, plan, nullptr, std::move(done), direction, true};
+  return {std::move(view), std::move(from), ends, plan, nullptr,
+          std::move(done), direction,       true, true};
 }
 
 }  // namespace peerlane::device

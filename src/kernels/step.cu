@@ -66,45 +66,58 @@ __device__ void take_claims(Order& own) {
   __syncthreads();
 }
 
-// A thread's look-ups wait for each other, and may cross the bus. So the block first looks up, all
-// at once, each *piece* that a warp will move; only one that spans runs is found word by word.
-__device__ void gather_pieces(const Side& to, const Side& from, U64 bytes, U64 tile, U64 tiles) {
-  constexpr unsigned piece_bytes = 32 * sizeof(uint4), pieces = step_threads * depth / 32;
-  constexpr U64 tile_bytes = pieces * piece_bytes;
-  __shared__ U64 found[2][pieces];
-  for (U64 first = tile * tile_bytes; first < bytes; first += tiles * tile_bytes) {
-    if (const U64 at = first + threadIdx.x % pieces * piece_bytes;
-        threadIdx.x < 2 * pieces && at < bytes) {
+// A thread's look-ups wait for each other, and may cross the bus. So each thread first looks up one
+// *piece* that a warp will move; only a piece that spans runs is found word by word.
+__device__ __noinline__ void gather_pieces(const Side& to, const Side& from, U64 bytes, U64 tile,
+                                           U64 tiles) {
+  constexpr unsigned piece_words = 32, tile_words = step_threads * depth;
+  constexpr unsigned tile_pieces = tile_words / piece_words, pieces = step_threads / 2;
+  constexpr unsigned at_once = pieces / tile_pieces;
+  __shared__ uint4* found[2][pieces];
+  const U64 words = bytes / sizeof(uint4), stride = tiles * tile_words;
+  for (U64 first = tile * tile_words; first < words;) {
+    const unsigned piece = threadIdx.x % pieces;
+    if (const U64 word = first + piece / tile_pieces * stride + piece % tile_pieces * piece_words;
+        word < words) {
       const Side& side = threadIdx.x < pieces ? to : from;
       U64 hint = 0;
-      const U64 place = side.locate<false>(at, hint);
-      found[threadIdx.x / pieces][threadIdx.x % pieces] =
-          side.run_left(at, hint) >= piece_bytes ? place : 0;
+      const U64 at = word * sizeof(uint4), place = side.locate<false>(at, hint);
+      const bool is_whole = side.run_left(at, hint) >= piece_words * sizeof(uint4);
+      found[threadIdx.x / pieces][piece] = reinterpret_cast<uint4*>(is_whole ? place : 0);
     }
     __syncthreads();
-    U64 to_hint = 0, from_hint = 0;
-    const auto place_of = [&](const Side& side, U64 piece, U64 i, U64& hint) {
-      return reinterpret_cast<uint4*>(piece != 0
-                                          ? piece + i % 32 * sizeof(uint4)
-                                          : side.locate<false>(first + i * sizeof(uint4), hint));
-    };
-    move_words<uint4>(
-        (bytes - first < tile_bytes ? bytes - first : tile_bytes) / sizeof(uint4), 0, 1,
-        [&](U64 i) { return load_once(place_of(from, found[1][i / 32], i, from_hint)); },
-        [&](U64 i) { return place_of(to, found[0][i / 32], i, to_hint); });
+#pragma unroll 1
+    for (unsigned k = 0; k < at_once && first < words; ++k, first += stride) {
+      const auto place_of = [&](const Side& side, uint4* const* starts, U64 i) {
+        uint4* const start = starts[k * tile_pieces + i / piece_words];
+        U64 hint = 0;
+        return start != nullptr ? start + i % piece_words
+                                : reinterpret_cast<uint4*>(
+                                      side.locate<false>((first + i) * sizeof(uint4), hint));
+      };
+      move_words<uint4>(
+          words - first < tile_words ? words - first : tile_words, 0, 1,
+          [&](U64 i) { return load_once(place_of(from, found[1], i)); },
+          [&](U64 i) { return place_of(to, found[0], i); });
+    }
     __syncthreads();
   }
+}
+
+// Out of line, like the above, so that a plain copy has few instructions to fetch.
+__device__ __noinline__ void gather_narrow(const Side& to, const Side& from, U64 bytes, U64 tile,
+                                           U64 tiles, unsigned word) {
+  if (word == 8) gather_words<U64, false>(to, from, bytes, tile, tiles);
+  if (word == 4) gather_words<unsigned, false>(to, from, bytes, tile, tiles);
+  if (word == 2) gather_words<short, false>(to, from, bytes, tile, tiles);
+  if (word == 1) gather_words<char, false>(to, from, bytes, tile, tiles);
 }
 
 __device__ void copy_tile(const Order& own, unsigned tile) {
   if (own.word != 0) {
     const auto& [whole, to, from, uploads] = own.scatter;
-    if (own.word == 16) gather_pieces(to, from, whole.bytes, tile, own.tiles);
-    if (own.word == 8) gather_words<U64, false>(to, from, whole.bytes, tile, own.tiles);
-    if (own.word == 4) gather_words<unsigned, false>(to, from, whole.bytes, tile, own.tiles);
-    if (own.word == 2) gather_words<short, false>(to, from, whole.bytes, tile, own.tiles);
-    if (own.word == 1) gather_words<char, false>(to, from, whole.bytes, tile, own.tiles);
-    return;
+    return own.word == 16 ? gather_pieces(to, from, whole.bytes, tile, own.tiles)
+                          : gather_narrow(to, from, whole.bytes, tile, own.tiles, own.word);
   }
   unsigned i = 0;
   for (unsigned past = own.count; i + 1 < past;) {

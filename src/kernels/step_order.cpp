@@ -39,7 +39,9 @@ void StepOrder::scatter(Operand to, Operand from, Claim claim,
   std::memcpy(static_cast<void*>(items_.data()), &all, sizeof all);
   count_ = 1;
   word_ = static_cast<std::uint16_t>(std::min(word_of(to.bytes), word_of(from.bytes)));
-  tiles_ = tiles_of(to.bytes.size(), word_);
+  // The kernel looks up four tiles at once, if there are enough for all blocks.
+  const std::uint32_t tiles = tiles_of(to.bytes.size(), word_);
+  tiles_ = std::max(std::min(tiles, shares_), (tiles + 3) / 4);
 }
 
 std::uint32_t StepOrder::seal(std::uint64_t tag) noexcept {

@@ -48,9 +48,16 @@ Failure TransferOperation::plan(TransferOperation& receive, transfer::RouteChoic
     return refusal;
   }
 
-  alone = device.server.copier.plan(receive.view, view, ends());
-  Failure refusal = note(device.server.copier, alone);
+  const device::Copier& copier = copying().device.server.copier;
+  alone =
+      copier.plan(receive.view, view, route.pulls ? device::Link::peer : copier.link_of(ends()));
+  Failure refusal = note(copier, alone);
   receive.without_kernels = without_kernels;
+  if (route.pulls) {  // Its lanes are those of the sender's GPU.
+    starts = Start::when_finished;
+    if (alone.shared_runs > 0) mover = Mover::kernel;
+    return refusal;
+  }
   shared_runs = alone.shared_runs;
   // The driver may refuse any pitch, and then each row is a call.
   const bool one_call = mover == Mover::copy || (work >= Work::copy && mover == Mover::kernel);
@@ -61,7 +68,7 @@ Failure TransferOperation::plan(TransferOperation& receive, transfer::RouteChoic
 }
 
 void TransferOperation::take_steps() {
-  if (!device.server.has_steps() || choice.route != Route::direct) return;
+  if (!device.server.has_steps() || choice.route != Route::direct || choice.pulls) return;
   starts = Start::when_finished;
   mover = Mover::kernel;
 }
@@ -88,7 +95,7 @@ Failure TransferOperation::note(const device::Copier& copier, const device::Plan
 
 backend::Ends TransferOperation::ends() const {
   return {work == Work::download ? nullptr : target->device.context.get(),
-          work == Work::upload ? nullptr : device.context.get()};
+          work == Work::upload ? nullptr : copying().device.context.get()};
 }
 
 void TransferOperation::issue(backend::Stream& stream) {
@@ -111,14 +118,17 @@ kernels::Copy TransferOperation::only_copy() const {
 
 void TransferOperation::drive(const device::Done& done) {
   if (choice.route == Route::direct) {
-    if (view.size() == 0) return device.server.post([done] { done({}); });
+    DeviceState& mover_device = copying().device;
+    device::DeviceServer& server = mover_device.server;
+    if (view.size() == 0) return server.post([done] { done({}); });
     device::Move move{target->view, view, ends(), alone, &is_failed, done};
-    move.crosses_link = device.server.copier.link_of(ends()) != device::Link::local;
+    move.prefers_engines = choice.pulls;
+    move.crosses_link = choice.pulls || server.copier.link_of(ends()) != device::Link::local;
     for (const TransferOperation* half : {static_cast<const TransferOperation*>(this), target}) {
-      if (half->parked && half->device.context == device.context)
+      if (half->parked && half->device.context == mover_device.context)
         move.last_for = half->parked->back().waiter->id;
     }
-    return device.server.move(std::move(move));
+    return server.move(std::move(move));
   }
   const auto place_of = [](const TransferOperation& half) {
     return transfer::Stager::Place{half.reach.is_pinned ? nullptr : &half.device.server, half.view};

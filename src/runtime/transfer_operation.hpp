@@ -14,7 +14,8 @@
 
 namespace peerlane::runtime {
 
-/// A send or a receive. Of a pair, the send carries the copy: its device pushes.
+/// A send or a receive. Of a pair, the send carries the copy. Its device pushes, unless only the
+/// receiver's reaches both ends.
 struct TransferOperation : Operation, transfer::Half {
   TransferOperation(DeviceState& where, Side which, std::uint64_t number, backend::Reach memory,
                     Selection bytes, const TransferOptions& options, const Tenant* client);
@@ -34,6 +35,9 @@ struct TransferOperation : Operation, transfer::Half {
   /// done.
   Failure plan_packing(const TransferOperation& half);
   Failure note(const device::Copier& copier, const device::Plan& step);
+  /// Of a send that is planned: the half whose device copies.
+  [[nodiscard]] const TransferOperation& copying() const { return choice.pulls ? *target : *this; }
+  /// As that device sees them.
   [[nodiscard]] backend::Ends ends() const;
 
   /// Called on the send of a pair that has not started, if a stream is parked on either half. A

@@ -235,7 +235,8 @@ TEST_CASE("plain, pool and VMM memory can be wrapped; it goes direct where the s
     const pl::Report out = s.rt.copy(wrapped, back).get();
     CHECK(holds(back, data));
     const bool hidden = by_peer_access && kind != app::Memory::plain;
-    CHECK(in.route == (hidden ? pl::Route::staged : s.rt.route(s.b, s.a).route));
+    const bool can_pull = s.rt.route(s.a, s.b).route == pl::Route::direct;
+    CHECK(in.route == (hidden && !can_pull ? pl::Route::staged : s.rt.route(s.b, s.a).route));
     CHECK(out.route == s.rt.route(s.a, s.b).route);
     if (hidden && s.rt.route(s.b, s.a).route == pl::Route::direct) {
       app::grant(memory.get(), 6 * mib, shared_gpu(s.b));

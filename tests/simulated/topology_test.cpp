@@ -146,11 +146,36 @@ TEST_CASE("wrapped memory of another process is not written by peer access") {
   sim::close_to_peers(memory.get());
   const Pair pair;
   const pl::Buffer column = pair.b.wrap(memory.get(), 100).strided({9}, {11}, 1);
-  CHECK(pair.rt.copy(upload(pair.a, noise(9, 1)), column).get().route == pl::Route::staged);
+  const pl::Report pulled = pair.rt.copy(upload(pair.a, noise(9, 1)), column).get();
+  CHECK(pulled.route == pl::Route::direct);
+  CHECK(pulled.reason.find("the receiver's reads") != std::string::npos);
   CHECK(holds(column, noise(9, 1)));
-  CHECK(pair.rt.copy(pair.a.allocate(9), pair.b.wrap(memory.get(), 9)).get().route ==
-        pl::Route::staged);
+  CHECK(pair.rt.copy(pair.a.allocate(9), pair.b.wrap(memory.get(), 9)).get().reason ==
+        pulled.reason);
   CHECK(sim::call_count("cuPointerGetAttribute") == 1);
+}
+
+TEST_CASE("the receiver's GPU copies what only it can reach, and what neither can is staged") {
+  const Setting quiet("PEERLANE_LOG", "off");
+  const app::Context first(0);
+  const app::Handle source = app::allocate(first, app::Memory::vmm, 2 * mib);
+  const app::Context context(1);
+  const app::Handle target = app::allocate(context, app::Memory::vmm, 2 * mib);
+  const app::Handle stream = app::make_stream();
+  const Pair pair;
+  const pl::Buffer closed = pair.b.wrap(target.get(), 2 * mib);
+  for (const bool parks : {false, true}) {
+    const auto data = noise(2 * mib, parks ? 1 : 2);
+    const pl::Transfer got = pair.b.receive(1, closed);
+    if (parks) got.enqueue_wait(stream.get());
+    pair.a.send(1, upload(pair.a, data));
+    CHECK(got.get().route == pl::Route::direct);
+    CHECK(holds(closed, data));
+  }
+  const pl::Buffer also_closed = pair.a.wrap(source.get(), 2 * mib);
+  pair.a.write(also_closed, noise(2 * mib, 3));
+  CHECK(pair.rt.copy(also_closed, closed).get().route == pl::Route::staged);
+  CHECK(holds(closed, noise(2 * mib, 3)));
 }
 
 TEST_CASE("a binding's default streams are those of the operation's GPU, whichever is current") {

@@ -9,9 +9,12 @@ namespace {
 using Indices = std::vector<std::uint64_t>;
 
 template <class Integer>
-void widen(Indices& indices, Address at, std::int64_t stride) {
-  if (sizeof(Integer) == 8 && stride == 8)
-    return void(std::memcpy(indices.data(), pointer_to(at), 8 * indices.size()));
+Indices widen(Address at, std::uint64_t count, std::int64_t stride) {
+  if (stride == sizeof(Integer) && at % sizeof(Integer) == 0) {
+    const auto* const first = static_cast<const Integer*>(pointer_to(at));
+    return {first, first + count};
+  }
+  Indices indices(count);
   for (std::uint64_t& index : indices) {
     Integer value = 0;
     std::memcpy(&value, pointer_to(at), sizeof value);
@@ -19,10 +22,11 @@ void widen(Indices& indices, Address at, std::int64_t stride) {
     index = static_cast<std::uint64_t>(value);
     at += static_cast<std::uint64_t>(stride);
   }
+  return indices;
 }
 
 /// Null unless it is an integer in this machine's byte order.
-auto widener_of(Element element) -> void (*)(Indices&, Address, std::int64_t) {
+auto widener_of(Element element) -> Indices (*)(Address, std::uint64_t, std::int64_t) {
   if (element.code > Element::unsigned_integer) return nullptr;
   const bool is_signed = element.code == Element::signed_integer;
   switch (element.bytes) {
@@ -60,17 +64,12 @@ std::vector<std::uint64_t> indices_from(nb::handle given, const PlacePtr& place)
   if (widen_all == nullptr)
     raise(Errc::invalid_argument, "blocks: the indices are {}; give integers", name_of(element));
 
-  Indices indices(array.shape[0]);
-  if (array.on_host) {
-    widen_all(indices, array.first, array.strides[0]);
-  } else {
-    const HostBytes copy(call_package("peerlane._arrays", "copy_to_host", given, PyDevice{place}),
-                         Use::read);
-    if (copy.bytes.size() != array.size())
-      raise(Errc::invalid_argument, "blocks: the indices were resized during the call");
-    widen_all(indices, address_of(copy.bytes.data()), element.bytes);
-  }
-  return indices;
+  if (array.on_host) return widen_all(array.first, array.shape[0], array.strides[0]);
+  const HostBytes copy(call_package("peerlane._arrays", "copy_to_host", given, PyDevice{place}),
+                       Use::read);
+  if (copy.bytes.size() != array.size())
+    raise(Errc::invalid_argument, "blocks: the indices were resized during the call");
+  return widen_all(address_of(copy.bytes.data()), array.shape[0], element.bytes);
 }
 
 }  // namespace peerlane::python

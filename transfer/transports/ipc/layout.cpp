@@ -32,15 +32,12 @@ std::optional<std::string> encode_layout(const Pattern& pattern,
     return std::string_view(reinterpret_cast<const char*>(words.data()), 8 * words.size());
   };
   const std::uint64_t blocks = pattern.places.size();
-  if (const std::uint64_t bytes = 8 * (words_before_indices + (blocks + 1) / 2);
-      pattern.of_blocks && segments.size() == 1 && pattern.place_bounds.end >> 32 == 0 &&
-      bytes <= Frame::longest_layout) {
-    std::string text(text_of(
-        {1, of_blocks, segments[0].id, place_of(pattern.origin, segments), pattern.unit, blocks}));
-    std::vector<std::uint32_t> indices(pattern.places.begin(), pattern.places.end());
-    text.reserve(bytes);
-    text.append(reinterpret_cast<const char*>(indices.data()), 4 * blocks).resize(bytes);
-    return text;
+  if (pattern.of_blocks && segments.size() == 1 && pattern.place_bounds.end >> 32 == 0 &&
+      8 * words_before_indices + 4 * blocks <= Frame::longest_layout) {
+    const std::vector<std::uint32_t> indices(pattern.places.begin(), pattern.places.end());
+    return std::string(text_of({1, of_blocks, segments[0].id, place_of(pattern.origin, segments),
+                                pattern.unit, blocks}))
+        .append(reinterpret_cast<const char*>(indices.data()), 4 * blocks);
   }
   const std::size_t pairs = pattern.is_table() ? pattern.runs() : 1 + pattern.dimensions.size();
   const std::size_t count = 2 + segments.size() + 2 * pairs;
@@ -60,11 +57,19 @@ std::optional<std::string> encode_layout(const Pattern& pattern,
   return std::string(text_of(words));
 }
 
-Layout::Layout(std::string_view encoded) : words_(encoded.size() / 8) {
-  encoded.copy(reinterpret_cast<char*>(words_.data()), bytes());
-  if (encoded.size() % 8 == 0 && words_.size() > words_before_indices && words_[0] == 1 &&
-      words_[1] == of_blocks && words_[5] - words_[5] / 2 == words_.size() - words_before_indices)
+Layout::Layout(std::string_view encoded) {
+  const auto read = [&](auto& numbers, std::size_t count, std::size_t offset) {
+    numbers.resize(count);
+    encoded.copy(reinterpret_cast<char*>(numbers.data()), count * sizeof numbers[0], offset);
+  };
+  read(words_, words_before_indices, 0);
+  if (const std::size_t head = bytes(); words_[0] == 1 && words_[1] == of_blocks &&
+                                        encoded.size() > head &&
+                                        words_[5] == (encoded.size() - head) / 4) {
+    read(indices_, words_[5], head);
     return;
+  }
+  read(words_, encoded.size() / 8, 0);
   const bool has_pairs = encoded.size() % 8 == 0 && words_.size() >= 5 && words_[0] > 0 &&
                          words_[0] <= std::min(words_.size() - 4, max_segments) &&
                          (words_.size() - words_[0]) % 2 == 0;
@@ -85,14 +90,8 @@ Selection Layout::within(std::span<const Extent> segments) const {
     if (words_[1] == of_blocks) {
       const Selection all{segment_of(pairs[0])};
       const std::uint64_t origin = offset_of(pairs[0]);
-      std::vector<std::uint64_t> indices(2 * (pairs.size() - 3));
-      for (std::size_t i = 0; i < indices.size() / 2; ++i) {
-        indices[2 * i] = static_cast<std::uint32_t>(pairs[3 + i]);
-        indices[2 * i + 1] = pairs[3 + i] >> 32;
-      }
-      indices.resize(pairs[2]);
-      view = blocks_view(part_of(all, origin, all.size() - origin), pairs[1], std::move(indices),
-                         pairs[2]);
+      view = blocks_view(part_of(all, origin, all.size() - origin), pairs[1],
+                         {indices_.begin(), indices_.end()}, indices_.size());
       return;
     }
     if (words_[1] > 0) {

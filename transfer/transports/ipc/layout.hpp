@@ -25,13 +25,16 @@ class Layout {
   [[nodiscard]] std::span<const std::uint64_t> segment_ids() const noexcept {
     return std::span(words_).subspan(2, words_[0]);
   }
-  [[nodiscard]] std::uint64_t bytes() const noexcept { return 8 * words_.size(); }
+  [[nodiscard]] std::uint64_t bytes() const noexcept {
+    return 8 * words_.size() + 4 * indices_.size();
+  }
 
   /// The whole pattern, given where each of its segments is mapped.
   [[nodiscard]] Selection within(std::span<const Extent> segments) const;
 
  private:
   std::vector<std::uint64_t> words_;
+  std::vector<std::uint32_t> indices_;  ///< Of blocks.
 };
 
 /// As `Selection::part`, for numbers from the wire. Throws `peer_lost`.
