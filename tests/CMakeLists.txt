@@ -128,7 +128,7 @@ if(TARGET peerlane_cuda_headers)
     COMMAND peers cuda:0,cuda:1 --source-file=*transfers_test*,*model_test*,*ipc_test*)
   peerlane_test(sim.losses ENV ${simulated}
     COMMAND peers cuda:0,cuda:1 --source-file=*processes_test*,*reconnection_test*)
-  target_sources(peers PRIVATE peers/beside_test.cpp peers/partner.cpp)
+  target_sources(peers PRIVATE peers/beside_test.cpp peers/partner.cpp peers/shared_queues_test.cpp)
   set(beside --source-file=*beside_test*)
   peerlane_test(peers.beside COMMAND peers host,host ${beside})
   set_tests_properties(sim.eight PROPERTIES COST 1000)  # The longest starts first.
@@ -138,7 +138,7 @@ if(TARGET peerlane_cuda_headers)
     peerlane_test(sim.queues-${queues} ENV ${setting} COMMAND simulated peers ${shared_queues})
     peerlane_test(gpu.queues-${queues} ENV ${setting} COMMAND conformance gpu ${shared_queues})
     peerlane_test(sim.beside-${queues} ENV ${setting} ${simulated} PEERLANE_SIM_BLOCKING=1
-      COMMAND peers cuda:0,cuda:1 ${beside})
+      COMMAND peers cuda:0,cuda:1 ${beside},*shared_queues_test*)
     peerlane_test(gpu.beside-${queues} ENV ${setting} COMMAND peers cuda:0,cuda:0 ${beside})
   endforeach()
 else()

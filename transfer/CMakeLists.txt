@@ -6,6 +6,7 @@ peerlane_engine_sources(peer peer/poller.cpp peer/connection.cpp peer/connector.
 peerlane_engine_sources(transports transports/ipc/claims.cpp transports/ipc/context.cpp
   transports/ipc/early_side.cpp transports/ipc/exporter.cpp transports/ipc/imports.cpp
   transports/ipc/late_side.cpp transports/ipc/layout.cpp transports/ipc/loans.cpp
-  transports/ipc/neighbour.cpp transports/ipc/relays.cpp transports/ipc/transport.cpp
+  transports/ipc/neighbour.cpp transports/ipc/peer_probe.cpp transports/ipc/relays.cpp
+  transports/ipc/transport.cpp
   transports/chunk_pipeline.cpp transports/stage.cpp transports/staging.cpp
   transports/transports.cpp transports/ucx/transport.cpp)

@@ -95,20 +95,28 @@ bool Probe::reads(Address mapped, const kernels::CopyKernels* kernels) {
   return finds(scratch());
 }
 
-// The words are new each time, since an earlier probe may have left its own there.
+bool Probe::reads_by(Address mapped, const Make& make) {
+  const Address host = pinned_.extent().begin;
+  clear(host, false);
+  make({host, mapped, bytes});
+  return finds(host, false);
+}
+
 bool Probe::writes(Address mapped, const kernels::CopyKernels& kernels) {
+  return writes_by(mapped, [&](kernels::Copy copy) {
+    complete([&] { kernels.copy_each(*stream_, {&copy, 1}); }, Clock::now() + timeout);
+  });
+}
+
+// The words are new each time, since an earlier probe may have left its own there.
+bool Probe::writes_by(Address mapped, const Make& make) {
   const Address out = pinned_.extent().begin;
   const Address back = out + written_bytes;
   const std::span<std::uint64_t> words = words_at(out).first(2 * written_bytes / 8);
   std::iota(words.begin(), words.end(),
             static_cast<std::uint64_t>(Clock::now().time_since_epoch().count()));
-  complete(
-      [&] {
-        for (const kernels::Copy copy : {kernels::Copy{mapped, out, written_bytes},
-                                         kernels::Copy{back, mapped, written_bytes}})
-          kernels.copy_each(*stream_, {&copy, 1});
-      },
-      Clock::now() + timeout);
+  make({mapped, out, written_bytes});
+  make({back, mapped, written_bytes});
   return std::ranges::equal(words.first(written_bytes / 8), words.last(written_bytes / 8));
 }
 

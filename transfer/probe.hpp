@@ -39,6 +39,11 @@ class Probe {
   static constexpr std::uint64_t written_bytes = 64;
   bool writes(Address mapped, const kernels::CopyKernels& kernels);
 
+  // The same two without its stream: `make` makes a copy, and returns once that has ended.
+  using Make = std::function<void(kernels::Copy)>;
+  bool reads_by(Address mapped, const Make& make);
+  bool writes_by(Address mapped, const Make& make);
+
  private:
   template <class Step>
   void complete(Step step, Time deadline = never);

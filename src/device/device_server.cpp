@@ -119,12 +119,11 @@ void DeviceServer::idle(Spinner& spinner) {
   bell_.sleep(polls ? Clock::now() + std::min<Clock::duration>(waited / 32, 1ms) : never);
 }
 
-// The copy engines may be stuck behind a waiter.
 void DeviceServer::move(Move move, Steps::Seat seat) {
   if (!has_steps()) return route_copies_.submit(std::move(move));
   if (move.prefers_engines && !seat) {
     const std::lock_guard lock(choosing_);
-    if (!steps->has_waiters()) return route_copies_.submit(std::move(move));
+    if (!steps->holds_a_queue()) return route_copies_.submit(std::move(move));
   }
   const auto lacks_table = [&](const Selection& view, std::size_t index) {
     return view.pattern && view.pattern->is_table() && !move.tables[index];

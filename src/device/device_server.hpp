@@ -74,9 +74,6 @@ class DeviceServer {
   /// A move between a view of the device and pinned memory at `host`.
   [[nodiscard]] Move staging_move(Direction direction, Selection view, Address host,
                                   Done done) const;
-  void copy(Direction direction, Selection view, Address host, Done done) {
-    move(staging_move(direction, std::move(view), host, std::move(done)));
-  }
   /// Has the abandoned moves that it has not begun fail soon.
   void drop_abandoned();
   [[nodiscard]] bool has_steps() const noexcept { return steps && steps->can_copy(); }

@@ -24,7 +24,7 @@ struct Move {
   Done done{};
   /// Of a chunk of staging, which has a lane of its own and ends by itself.
   std::optional<Direction> direction{};
-  bool prefers_engines = false;  ///< It takes a step only if it has a seat, or a stream waits.
+  bool prefers_engines = false;  ///< It takes a step only with a seat, or if `holds_a_queue`.
 
   // For a step.
   bool crosses_link = false;  ///< If so, a few multiprocessors are as fast as all.

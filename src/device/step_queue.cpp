@@ -162,31 +162,35 @@ void StepQueue::share_out_steps() {
 
 bool StepQueue::lacks_step() {
   share_out_steps();
-  return due_and_lacking_ > 0 || !stepless_.empty();
+  return spare_steps_ < 0 || due_and_lacking_ > 0 || !stepless_.empty();
 }
 
 bool StepQueue::take_spare_step() {
   share_out_steps();
-  if (spare_steps_ <= (has_due() ? 1U : 0U)) return false;
+  if (spare_steps_ <= (has_due() ? 1 : 0)) return false;
   --spare_steps_;
   return true;
 }
 
-std::optional<StepQueue::Due> StepQueue::take_with_step() {
+std::optional<StepQueue::Due> StepQueue::take_with_step(bool is_full) {
   share_out_steps();
-  if (spare_steps_ == 0 && due_with_step_ == 0) return {};
-  std::optional<Due> due = take([&](const Due& each) { return each.has_step || spare_steps_ > 0; });
+  const bool any_may = spare_steps_ > 0 || (is_full && due_with_step_ == 0);
+  if (!any_may && due_with_step_ == 0) return {};
+  std::optional<Due> due = take([&](const Due& each) { return each.has_step || any_may; });
   if (due) --spare_steps_;
   return due;
 }
 
 void StepQueue::drop(bool all, std::vector<Move>& dropped) {
+  const auto sift = [&](Round& round) {
+    for (Move& move : round.take_all())
+      all || move.is_over() ? dropped.push_back(std::move(move)) : round.add(std::move(move));
+  };
+  for (const ReservationPtr& group : groups_) sift(group->round);
   for (std::deque<Due>& line : due_) {
     for (std::size_t count = line.size(); count > 0; --count) {
       Due due = remove(line, line.begin());
-      for (Move& move : due.round.take_all()) {
-        all || move.is_over() ? dropped.push_back(std::move(move)) : due.round.add(std::move(move));
-      }
+      sift(due.round);
       if (due.round.empty()) continue;
       spare_steps_ -= due.has_step ? 1 : 0;
       append(std::move(due), &line == due_.data());

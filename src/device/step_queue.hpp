@@ -56,8 +56,9 @@ class StepQueue {
   /// True if a parked step has no use, and the caller must now let it go.
   bool take_spare_step();
 
-  /// The first round that has a step or can take one, which the caller must now let go.
-  std::optional<Due> take_with_step();
+  /// The first round that has a step or can take one, which the caller must now let go. If
+  /// the stream `is_full`, that may be a reservation's, which is then owed another.
+  std::optional<Due> take_with_step(bool is_full);
   /// The first that `suits`, for another stream, or for a step that is not yet queued.
   template <class Suits>
   std::optional<Due> take(Suits suits) {
@@ -67,7 +68,7 @@ class StepQueue {
     }
     return {};
   }
-  /// Moves the due moves that are abandoned, or all, to `dropped`.
+  /// Moves the moves that are abandoned, or all, to `dropped`.
   void drop(bool all, std::vector<Move>& dropped);
 
   [[nodiscard]] bool has_due() const noexcept { return !due_[0].empty() || !due_[1].empty(); }
@@ -85,7 +86,7 @@ class StepQueue {
   std::array<std::deque<Due>, 2> due_;  ///< Small rounds, which go first, and large ones.
   std::deque<ReservationPtr> stepless_;
   std::vector<ReservationPtr> groups_;
-  std::size_t spare_steps_ = 0;
+  std::ptrdiff_t spare_steps_ = 0;  ///< Below 0, so many are owed.
   std::size_t due_with_step_ = 0;
   std::size_t due_and_lacking_ = 0;
 };

@@ -155,6 +155,7 @@ Steps::Seat::~Seat() {
 void Steps::submit(Move move, Seat seat) {
   const std::lock_guard lock(mutex_);
   const Time now = Clock::now();
+  has_abandoned_ |= move.is_over();
   const bool had_seat = static_cast<bool>(seat);
   had_seat ? queue_.fill(std::exchange(seat.reservation_, {}), std::move(move), now)
            : queue_.add(std::move(move), now);
@@ -171,8 +172,7 @@ void Steps::drop_abandoned() {
 
 void Steps::queue() noexcept {
   const auto wants_step = [&] {
-    return !fault_ &&
-           !has_reached(static_cast<std::uint32_t>(queued_) - lane_words_.ended, max_queued) &&
+    return !fault_ && !lane_is_full() &&
            (queue_.lacks_step() || (queue_.has_due() && lane_has_room()));
   };
   if (const std::lock_guard lock(mutex_); !wants_step()) return;
@@ -238,6 +238,10 @@ Failure Steps::tend() noexcept {
   return fault;
 }
 
+bool Steps::lane_is_full() const noexcept {
+  return has_reached(static_cast<std::uint32_t>(queued_) - lane_words_.ended, max_queued);
+}
+
 bool Steps::lane_has_room() const noexcept {
   return (!stalled_at_ || has_reached(lane_words_.ended, *stalled_at_)) &&
          (on_lane_.empty() ||
@@ -298,7 +302,8 @@ Time Steps::dispatch(Time now) {
   const std::uint64_t before = released_;
   while (released_ < queued_) {
     const bool is_useless = fault_ || duds_.erase(released_ + 1) > 0;
-    if (auto due = !is_useless && lane_has_room() ? queue_.take_with_step() : std::nullopt) {
+    if (auto due =
+            !is_useless && lane_has_room() ? queue_.take_with_step(lane_is_full()) : std::nullopt) {
       give_to_lane(std::move(due->round), now);
     } else if (is_useless || queue_.take_spare_step()) {
       ++released_;

@@ -83,8 +83,12 @@ class Steps {
   std::function<void()> ask_server;   ///< Somebody must call `tend`.
 
   [[nodiscard]] bool can_copy() const noexcept { return kernels_ != nullptr; }
-  /// If so, a copy that goes any other way may be stuck behind one.
   [[nodiscard]] bool has_waiters() const noexcept { return waiter_count_ > 0; }
+  /// Whether a waiter or a step is parked. A copy that goes any other way may be stuck behind it.
+  [[nodiscard]] bool holds_a_queue() {
+    const std::lock_guard lock(mutex_);
+    return has_waiters() || released_ < queued_;
+  }
 
   // These call the driver, so no lock may be held.
   /// False if `stream` is idle. If not, `poll` calls `done` once all that it now holds has ended.
@@ -140,6 +144,9 @@ class Steps {
   void look(Time now);
   /// After anything has changed: lets steps go, and says when to look again.
   Time dispatch(Time now);
+  /// Of steps.
+  [[nodiscard]] bool lane_is_full() const noexcept;
+  /// For another round.
   [[nodiscard]] bool lane_has_room() const noexcept;
   std::uint32_t give_to_lane(Round round, Time now);
   void give_to_waiter(Time now);

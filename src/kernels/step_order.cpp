@@ -53,7 +53,9 @@ std::uint32_t StepOrder::seal(std::uint64_t tag) noexcept {
   return shares_;
 }
 
+// A scattered copy goes with its uploads, and the kernel must see all of that or none.
 void StepOrder::strike(std::uint32_t item) noexcept {
+  if (word_ != 0) return strike_all();
   std::atomic_ref(items_[item].copy.bytes) = 0;
 }
 

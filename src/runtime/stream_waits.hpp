@@ -17,6 +17,8 @@ class StreamWaits {
                const device::Done& before_release);
 
  private:
+  /// False at the deadline.
+  bool await_unissued(TransferOperation& half, Time deadline);
   /// False unless the half may now be waited for only by parking.
   bool prepare_to_park(TransferOperation& half);
   void park(TransferOperation& half, Stream stream, const device::Done& before_release);

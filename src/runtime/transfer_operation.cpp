@@ -63,7 +63,7 @@ Failure TransferOperation::plan(TransferOperation& receive, transfer::RouteChoic
   const bool one_call = mover == Mover::copy || (work >= Work::copy && mover == Mover::kernel);
   if (shared_runs > 0) mover = Mover::kernel;
   waits_on_host = !one_call || (mover == Mover::kernel && device.server.copier.is_throttled());
-  if (is_parked_on || receive.is_parked_on) take_steps();
+  if (feeds_waiter || receive.feeds_waiter) take_steps();
   return refusal;
 }
 
@@ -75,6 +75,12 @@ void TransferOperation::take_steps() {
 
 void TransferOperation::release_streams() {
   if (!parked) return;
+  // Its copy may be running. Steps can be taken back, but without them it may lie behind the
+  // stream.
+  if (!settled() && partner != nullptr && device.server.has_steps()) {
+    device.server.drop_abandoned();
+    return partner->device.server.drop_abandoned();
+  }
   for (const ParkedStream& each : *parked) {
     if (failure && each.before_release) each.before_release(failure);
   }
@@ -135,7 +141,7 @@ void TransferOperation::drive(const device::Done& done) {
   };
   // Only a GPU's context can pin the slots.
   LocalDevice& home = LocalDevice::of(device.context->is_host() ? *target : *this);
-  home.stager.move({{place_of(*this), place_of(*target)}}, done);
+  home.stager.move({{place_of(*this), place_of(*target)}}, done, &is_failed);
 }
 
 std::shared_ptr<const void> TransferOperation::conclude(Time now) {

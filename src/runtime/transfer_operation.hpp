@@ -40,10 +40,10 @@ struct TransferOperation : Operation, transfer::Half {
   /// As that device sees them.
   [[nodiscard]] backend::Ends ends() const;
 
-  /// Called on the send of a pair that has not started, if a stream is parked on either half. A
+  /// Called on the send of a pair that has not started, if either half `feeds_waiter`. A
   /// lane might lie behind that stream, so the copy goes by a step.
   void take_steps();
-  /// Lets the parked streams go on.
+  /// For one that has settled or failed: lets the parked streams go on, once nothing is copied.
   void release_streams();
 
   /// Null unless it is a send, a receive or a message.
@@ -53,6 +53,7 @@ struct TransferOperation : Operation, transfer::Half {
   }
 
   bool of_copy = false;
+  bool feeds_waiter = false;  ///< A stream is parked on it, or on something behind it.
   /// Until its server issues it by itself, that of a copy that may share a kernel is `kernel`.
   Mover mover = Mover::copy;
   device::Plan alone;

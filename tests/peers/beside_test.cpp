@@ -287,7 +287,14 @@ TEST_CASE_FIXTURE(
       app::map_anew(*host.context, x.memory.get(), size);
     }
   }
-  CHECK(two.stats().ipc_mappings > 0);
+  // One that a waiting half relies on stays, since its owner may be unable to export it again.
+  a.send(2, x.buffer, to_b);
+  b.receive(2, y, from_a).get();
+  a.send(2, x.buffer, to_b);
+  CHECK(eventually([&] { return two.stats().ipc_mappings == 1; }));
+  std::this_thread::sleep_for(600ms);
+  CHECK(two.stats().ipc_mappings == 1);
+  b.receive(2, y, from_a).get();
   CHECK(eventually([&] { return two.stats().ipc_mappings == 0; }));
 }
 

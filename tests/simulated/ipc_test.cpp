@@ -133,5 +133,19 @@ TEST_SUITE("driver") {
   }
 }
 
+TEST_CASE_FIXTURE(Neighbours, "a send whose first copy is refused ends once, with its last") {
+  const pl::Buffer x = upload(a, noise(4 * mib, 1));
+  const pl::TransferOptions options{.peer = "b", .route = pl::Route::tcp};
+  a.send(1, x, options);
+  b.receive(1, b.allocate(x.size()), {.peer = "a", .route = pl::Route::tcp}).get();
+  a.sync();
+  for (int i = 0; i < 3; ++i) {
+    sim::fail_calls("cuLaunchKernel", 0, 701, 1);
+    CHECK_THROWS_AS(a.send(2, x, options).get(), pl::Error);
+  }
+  CHECK(one.pending().empty());
+  CHECK(one.stats().failed == 3);
+}
+
 }  // namespace
 }  // namespace test::simulated_ipc

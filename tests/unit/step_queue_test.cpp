@@ -26,7 +26,7 @@ struct SteppedStream {
 
   void run() {
     queue.close_groups(now);
-    for (; auto due = queue.take_with_step(); --parked) moved += due->round.take_all().size();
+    for (; auto due = queue.take_with_step(false); --parked) moved += due->round.take_all().size();
     while (queue.take_spare_step()) --parked;
     REQUIRE(parked >= 0);
   }

@@ -67,10 +67,14 @@ net::Done Connection::tracked(const PeerTransferPtr& half, std::function<void()>
 void Connection::take_ended(std::span<const EndedCopy> copies) {
   const Peer::Lock lock(
       *peer_, Poller::is_this_thread() ? Peer::Lock::reports_here : Peer::Lock::reports_later);
+  // Before any half ends below, or it would be listed twice.
+  for (const EndedCopy& copy : copies) {
+    if (--copy.half->copies_under_way == 0 && copy.half->session == nullptr)
+      session.ended.push_back(copy.half);
+  }
   for (const EndedCopy& copy : copies) {
     PeerTransfer& half = *copy.half;
     if (half.session == nullptr && !half.outcome) half.outcome = copy.failure;
-    if (--half.copies_under_way == 0 && half.session == nullptr) session.ended.push_back(copy.half);
     guard([&] {
       if (copy.failure) session.abort(half, copy.failure);
       copy.then();

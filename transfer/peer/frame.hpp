@@ -87,8 +87,7 @@ struct Frame {
   bool pushes : 1 = false;  ///< The sender is the one that maps the other's memory.
   bool staged : 1 = false;
   bool is_late : 1 = false;
-  bool transient : 1 = false;
-  std::uint8_t unused : 2 = 0;
+  std::uint8_t unused : 3 = 0;
   std::uint32_t length = 0;  ///< Of the body that follows.
   std::uint64_t serial = 0;  ///< The sender's number for a transfer or a message.
   std::uint64_t first = 0;

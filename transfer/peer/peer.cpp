@@ -79,9 +79,16 @@ std::shared_ptr<Connection> Peer::prepare(PeerTransfer& half) {
 
 void Peer::commit(const PeerTransferPtr& half, const std::shared_ptr<Connection>& prepared) {
   if (!prepared || !prepared->commit(half)) {
-    const Lock lock(*this);
-    half->is_in_call = false;
-    flush_locked();
+    std::shared_ptr<Connection> newer;
+    {
+      const Lock lock(*this);
+      half->is_in_call = false;
+      flush_locked();
+      if (half->transport_state && connector.connection() != prepared)
+        newer = connector.connection();
+    }
+    // One that was made during the call may count on it all the same.
+    if (newer) newer->commit(half);
   }
   if (half->server->has_steps()) half->server->steps->queue();
 }

@@ -40,7 +40,7 @@ void place_in_segments(PeerTransfer& half, const Selection& view) {
 
 }  // namespace
 
-EarlySide::Look EarlySide::look(const PeerTransfer& half, bool is_fresh) {
+EarlySide::Look EarlySide::look(PeerTransfer& half, bool is_fresh) {
   Look seen;
   const auto take_look = [&] {
     if (!neighbour_) return false;
@@ -52,6 +52,7 @@ EarlySide::Look EarlySide::look(const PeerTransfer& half, bool is_fresh) {
                           ? half.pushes && link_.session.sends.is_awaited(half.id)
                           : link_.session.receives.is_awaited(half);
     if (seen.is_awaited || context.is_host()) return true;
+    exporter_.hold_segments(half);
     for (const memory::Registration& range : half.segments) {
       if (exporter_.lacks(Ask::segment, range.id))
         seen.lacking.push_back(Exporter::segment_of(half, range));

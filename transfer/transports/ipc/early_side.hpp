@@ -37,7 +37,7 @@ class EarlySide {
     std::vector<Exporter::Item> lacking;
   };
 
-  Look look(const PeerTransfer& half, bool is_fresh);
+  Look look(PeerTransfer& half, bool is_fresh);
   bool may_map(const PeerTransfer& half, const Neighbour* neighbour);
   bool open_all(PeerTransfer& half, const Look& seen);
   bool stage(PeerTransfer& half);

@@ -1,7 +1,6 @@
 #include "transfer/transports/ipc/exporter.hpp"
 
 #include "transfer/peer/peer_context.hpp"
-#include "transfer/transports/ipc/imports.hpp"
 #include "transfer/transports/ipc/layout.hpp"
 #include "transfer/transports/ipc/relays.hpp"
 
@@ -14,6 +13,9 @@ constexpr std::uint64_t min_segment = backend::Segment::min_bytes;
 constexpr std::uint64_t largest_relay = std::uint64_t{256} << 20;
 /// A quarter of what most systems allow a process.
 constexpr std::uint64_t max_open_files = 256;
+
+/// A `Lease` ends once it has been idle for two or three of these.
+constexpr std::chrono::milliseconds tick{500};
 
 Failure gone() { return make_failure(Errc::not_found, "the half is over"); }
 
@@ -45,10 +47,7 @@ Exporter::Item Exporter::relay_of(const PeerTransfer& half, bool shares_gpu) {
           }};
 }
 
-bool Exporter::lacks(Ask kind, std::uint64_t id) const {
-  const auto given = given_.find({kind, id});
-  return given == given_.end() || (given->second != never && coarse_now() >= given->second);
-}
+bool Exporter::lacks(Ask kind, std::uint64_t id) const { return !given_.contains({kind, id}); }
 
 std::shared_ptr<Exporter::Opened> Exporter::open(const Item& item) {
   std::shared_ptr<const backend::Segment> segment = item.find();
@@ -73,26 +72,50 @@ bool Exporter::open_ahead(PeerTransfer& half, const Item& item) {
     if (attempt([&] { opened = open(item); })) return false;
     // The peer never asks for it if it turns out to be the early side, and it may do so each time.
     if (item.may_linger && shared_.open_files <= max_open_files / 2)
-      link_.context.network->after(Imports::idle_timeout / 2, [opened] {});
+      link_.context.network->after(tick, [opened] {});
     link_.locked(false, [&] {
       opened_[key] = opened;
-      if (opened_.size() + given_.size() < next_sweep_) return;
+      if (opened_.size() < next_sweep_) return;
       std::erase_if(opened_, [](const auto& entry) { return entry.second.expired(); });
-      std::erase_if(given_,
-                    [now = coarse_now()](const auto& entry) { return now >= entry.second; });
-      next_sweep_ = 64 + 2 * (opened_.size() + given_.size());
+      next_sweep_ = 64 + 2 * opened_.size();
     });
   }
   IpcState::of(half).opened.push_back(std::move(opened));
   return true;
 }
 
-void Exporter::note_use(std::span<const memory::Registration> ranges) {
-  for (const memory::Registration& range : ranges) {
-    if (!is_transient(range)) continue;
-    if (const auto given = given_.find({Ask::segment, range.id}); given != given_.end())
-      given->second = coarse_now() + Imports::idle_timeout / 2;
+void Exporter::hold_segments(PeerTransfer& half) {
+  auto& held = IpcState::of(half).leases;
+  held.clear();
+  for (const memory::Registration& range : half.segments) {
+    const auto lease = leases_.find(range.id);
+    if (lease == leases_.end()) continue;
+    lease->second->used_at = coarse_now();
+    held.push_back(lease->second);
   }
+}
+
+void Exporter::release(std::uint64_t segment) {
+  session_.send_frame({.type = Frame::Type::release,
+                       .kind = static_cast<std::uint8_t>(Ask::segment),
+                       .first = segment});
+  given_.erase({Ask::segment, segment});
+}
+
+void Exporter::release_idle_later() {
+  if (leases_.empty() || std::exchange(is_timing_, true)) return;
+  const net::Done look = link_.guarded([this](const Failure&) {
+    std::erase_if(leases_, [&, now = coarse_now()](const auto& entry) {
+      const auto& [segment, lease] = entry;
+      if (lease.use_count() > 1) lease->used_at = now;
+      if (now - lease->used_at < 2 * tick) return false;
+      release(segment);
+      return true;
+    });
+    is_timing_ = false;
+    release_idle_later();
+  });
+  link_.context.network->after(tick, [look] { look({}); });
 }
 
 // It is asked in the name of a half, so a peer can map only memory that a transfer has a part of.
@@ -107,7 +130,7 @@ void Exporter::take_ask(const Frame& frame, const Neighbour& asker) {
     case Ask::device:
       if (const auto* probes = shared_.probes_of(half->server->context());
           probes != nullptr && probes->segment)
-        return void(send_memory(frame, probes->opened, false));
+        return void(send_memory(frame, probes->opened));
       break;
     case Ask::segment: {
       const auto range = std::ranges::find(half->segments, frame.first, &memory::Registration::id);
@@ -167,27 +190,29 @@ void Exporter::give(const Frame& ask, const Item& item, const memory::Registrati
 void Exporter::send(const Frame& ask, Key key, const Opened& opened,
                     const memory::Registration& range, memory::Registry& registry) {
   if (range.id != 0 && !range.application) {
-    const auto release = std::make_shared<net::Done>(link_.guarded([this, key](const Failure&) {
-      session_.send_frame({.type = Frame::Type::release,
-                           .kind = static_cast<std::uint8_t>(Ask::segment),
-                           .first = key.second});
-      given_.erase(key);
+    const auto on_free = std::make_shared<net::Done>(link_.guarded([this, key](const Failure&) {
+      release(key.second);
       releases_.erase(key.second);
     }));
     // The segment may outlive the connection by far, and must not keep it.
-    const auto revoke = [weak = std::weak_ptr(release)] {
+    const auto revoke = [weak = std::weak_ptr(on_free)] {
       if (const auto tell = weak.lock()) (*tell)({});
     };
     if (!registry.add_handle(range, session_.peer(), revoke)) return refuse(ask, gone());
-    releases_[range.id] = release;
+    releases_[range.id] = on_free;
   }
-  if (!send_memory(ask, opened.memory, is_transient(range))) return;
+  if (!send_memory(ask, opened.memory)) return;
   if (range.owner) lent_.emplace(range.id, shared_.loans.lend(range));
   if (opened.relay) relays_.try_emplace(key.second, opened.relay);
-  given_[key] = is_transient(range) ? coarse_now() + Imports::idle_timeout / 2 : never;
+  given_.insert(key);
+  if (!is_transient(range)) return;
+  std::shared_ptr<Lease>& lease = leases_[range.id];
+  if (!lease) lease = std::make_shared<Lease>();
+  lease->used_at = coarse_now();
+  release_idle_later();
 }
 
-bool Exporter::send_memory(const Frame& ask, const backend::Export& memory, bool is_transient) {
+bool Exporter::send_memory(const Frame& ask, const backend::Export& memory) {
   if (!memory.files.empty() && !link_.channel()->socket().send(ask.second, memory.files)) {
     refuse(ask, make_failure(Errc::resource_limit,
                              "a descriptor could not be passed; check `ulimit -n`"));
@@ -197,7 +222,6 @@ bool Exporter::send_memory(const Frame& ask, const backend::Export& memory, bool
   session_.send_frame(
       {.type = Frame::Type::give,
        .kind = memory.files.empty() ? std::uint8_t{2} : std::uint8_t{1},
-       .transient = is_transient,
        .serial = ask.second,
        .first = memory.offset,
        .second = memory.bytes},

@@ -2,6 +2,7 @@
 
 #include <map>
 #include <memory>
+#include <set>
 
 #include "transfer/transports/ipc/context.hpp"
 #include "transfer/transports/ipc/state.hpp"
@@ -32,8 +33,8 @@ class Exporter {
   /// refuses. Past a limit on open descriptors, it is left for the ask.
   bool open_ahead(PeerTransfer& half, const Item& item);
 
-  /// The peer has just copied from or to those, and so still has them.
-  void note_use(std::span<const memory::Registration> ranges);
+  /// Lets the peer keep the half's segments that it has, for as long as the half lasts.
+  void hold_segments(PeerTransfer& half);
 
   void take_ask(const Frame& frame, const Neighbour& asker);
   void take_closed(const Frame& frame);
@@ -48,13 +49,21 @@ class Exporter {
     backend::Export memory;
   };
 
+  /// Nothing tells when the application has freed its own VMM memory, and a mapping keeps that
+  /// allocated. So the peer must give it up once it has been idle.
+  struct Lease {
+    Time used_at;
+  };
+
   std::shared_ptr<Opened> open(const Item& item);
+  void release(std::uint64_t segment);
+  void release_idle_later();
   void give(const Frame& ask, const Item& item, const memory::Registration& range,
             memory::Registry& registry);
   void send(const Frame& ask, Key key, const Opened& opened, const memory::Registration& range,
             memory::Registry& registry);
   /// False if it has refused instead.
-  bool send_memory(const Frame& ask, const backend::Export& memory, bool is_transient);
+  bool send_memory(const Frame& ask, const backend::Export& memory);
   /// For one that is about to be given. Releases those of the last few whose views are gone.
   void note_layout(const PeerTransfer& half);
   void refuse(const Frame& ask, const Failure& cause);
@@ -63,8 +72,9 @@ class Exporter {
   IpcContext& shared_;
   Session& session_ = link_.session;
   std::map<Key, std::weak_ptr<const Opened>> opened_;
-  /// Until when the peer is sure to keep each that it has been given.
-  std::map<Key, Time> given_;
+  std::set<Key> given_;
+  std::map<std::uint64_t, std::shared_ptr<Lease>> leases_;  ///< The halves that need one share it.
+  bool is_timing_ = false;
   std::size_t next_sweep_ = 64;
   std::vector<std::pair<std::uint64_t, std::weak_ptr<const Pattern>>> recent_layouts_;
   std::map<std::uint64_t, std::shared_ptr<const backend::Segment>> relays_;

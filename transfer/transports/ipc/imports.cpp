@@ -1,8 +1,8 @@
 #include "transfer/transports/ipc/imports.hpp"
 
 #include "base/log.hpp"
-#include "net/crypto.hpp"
 #include "transfer/peer/peer_context.hpp"
+#include "transfer/transports/ipc/peer_probe.hpp"
 #include "transfer/transports/ipc/relays.hpp"
 
 namespace peerlane::transfer {
@@ -23,31 +23,6 @@ RouteReason why_refused(const Import& import) {
 }
 
 bool is_for_push(const Import& import) { return std::get<1>(import.key) >= Relays::id_of(0, true); }
-
-/// Null, or why what `memory` holds, which is a probe, cannot be read, or if it `pushes` written.
-std::optional<RouteReason> try_probe(IpcContext& shared, device::DeviceServer& server,
-                                     const std::string& gpu, const backend::Export& memory,
-                                     bool pushes) {
-  backend::Context& context = server.context();
-  if (!context.may_reach(gpu)) return RouteReason::no_peer_access;
-  IpcContext::Probes* const probes = shared.probes_of(context);
-  if (probes == nullptr || !probes->prober) raise(Errc::unavailable, "this GPU cannot probe");
-  const std::unique_ptr<backend::Mapping> mapping = context.map(memory);
-  const kernels::CopyKernels* const kernels = server.copier.kernels();
-  bool works = false;
-  const Failure failure = attempt([&] {
-    // Other peers may be probing the same memory, so each writes a part of its own.
-    const std::uint64_t parts = (mapping->extent().size() - Probe::bytes) / Probe::written_bytes;
-    const Address part =
-        mapping->extent().end - (1 + net::random_token() % parts) * Probe::written_bytes;
-    works = probes->prober->reads(mapping->extent().begin, kernels) &&
-            (!pushes || probes->prober->writes(part, *kernels));
-  });
-  if (failure && failure->code() == Errc::device_lost)
-    shared.with_end_at_trim<Probe>(std::move(probes->prober));
-  if (failure) raise(failure);
-  return works ? std::nullopt : std::optional(RouteReason::wrong_probe);
-}
 
 }  // namespace
 
@@ -97,7 +72,6 @@ ImportPtr Imports::need(const PeerTransferPtr& half, Frame::Ask kind, std::uint6
     }
     if (kind != Frame::Ask::device || !find_device(import, *half)) unasked_.push_back(import);
   }
-  if (import->used_at) import->used_at = coarse_now();
   if (!import->is_awaited) return import;
   import->waiting.push_back(half);
   ++IpcState::of(*half).awaited;
@@ -105,12 +79,9 @@ ImportPtr Imports::need(const PeerTransferPtr& half, Frame::Ask kind, std::uint6
   return import;
 }
 
-bool Imports::has(const PeerTransfer& half, Frame::Ask kind, std::uint64_t id) {
+bool Imports::has(const PeerTransfer& half, Frame::Ask kind, std::uint64_t id) const {
   const auto found = cache_.find({kind, id, &half.server->context()});
-  if (found == cache_.end()) return false;
-  Import& import = *found->second;
-  if (import.used_at) import.used_at = coarse_now();
-  return !import.is_awaited && !import.obstacle;
+  return found != cache_.end() && !found->second->is_awaited && !found->second->obstacle;
 }
 
 bool Imports::find_device(const ImportPtr& import, const PeerTransfer& half) {
@@ -205,23 +176,18 @@ void Imports::map_later(const ImportPtr& import, const Frame& reply, std::string
                     (!import->is_across || memory->bytes >= 2 * Probe::bytes),
                 "a segment of {} bytes", memory->bytes);
   if (is_handle) import->sharing = backend::Sharing::ipc_handle;
-  if (reply.transient) {
-    import->used_at = coarse_now();
-    drop_idle_later();
-  }
   run_later(import,
-            [this, &server = *import->asker->server, import, memory,
+            [this, asker = import->asker, import, memory,
              gpu = owner_->gpu_of(import->asker->partners_place.device),
-             receipt = is_handle ? receipt_for(std::get<1>(import->key))
-                                 : nullptr]() -> std::optional<RouteReason> {
+             receipt = is_handle ? receipt_for(*import) : nullptr]() -> std::optional<RouteReason> {
               const backend::Export taken = std::move(*memory);
               if (taken.files.size() != taken.part_bytes.size())
                 raise(Errc::resource_limit, "its descriptor was lost; check `ulimit -n`");
               if (import->is_across) {
-                if (is_for_push(*import)) shared_.pin(owner_->own_board, server.context());
-                return try_probe(shared_, server, gpu, taken, is_for_push(*import));
+                if (is_for_push(*import)) shared_.pin(owner_->own_board, asker->server->context());
+                return probe_peer(link_, shared_, asker, gpu, taken, is_for_push(*import));
               }
-              import->mapping = server.context().map(taken);
+              import->mapping = asker->server->context().map(taken);
               if (!receipt) return {};
               // The peer hears of it only once the handle is closed.
               using Borrowed =
@@ -248,31 +214,18 @@ void Imports::run_later(const ImportPtr& import, std::function<std::optional<Rou
   });
 }
 
-std::shared_ptr<void> Imports::receipt_for(std::uint64_t segment) {
+std::shared_ptr<void> Imports::receipt_for(const Import& import) {
+  const std::uint64_t segment = std::get<1>(import.key);
   const auto report = reports_.insert(reports_.end(), nullptr);
   *report = std::make_shared<net::Done>(link_.guarded([this, report, segment](const Failure&) {
     session_.send_frame({.type = Frame::Type::closed, .first = segment});
     reports_.erase(report);
   }));
   // It may outlive the connection by far, and must not keep it.
-  return {this, [board = owner_->board, weak = std::weak_ptr(*report)](void*) {
+  return {this,
+          [board = owner_->board, count = import.count, weak = std::weak_ptr(*report)](void*) {
             if (const auto tell = weak.lock()) (*tell)({});
           }};
-}
-
-void Imports::drop_idle_later() {
-  if (std::exchange(is_timing_, true)) return;
-  link_.context.network->after(idle_timeout / 2, [look = link_.guarded([this](const Failure&) {
-                                 is_timing_ = false;
-                                 const Time now = coarse_now();
-                                 for (auto entry = cache_.begin(); entry != cache_.end();) {
-                                   std::optional<Time>& used_at = entry->second->used_at;
-                                   if (used_at && entry->second.use_count() > 1) used_at = now;
-                                   const bool is_idle = used_at && now - *used_at >= idle_timeout;
-                                   if (used_at && !is_idle) drop_idle_later();
-                                   entry = is_idle ? drop(entry) : std::next(entry);
-                                 }
-                               })] { look({}); });
 }
 
 void Imports::trim() {
@@ -306,6 +259,9 @@ void Imports::take_release(const Frame& frame) {
 }
 
 void Imports::close() {
+  if (!reports_.empty())
+    log::info(fmt::format("{} allocations of {} stay mapped, and so allocated, until trim()",
+                          reports_.size(), quote(session_.peer())));
   cache_.clear();
   unasked_.clear();
   asked_.clear();

@@ -33,8 +33,6 @@ struct Import {
   std::shared_ptr<void> count;  ///< Of a segment, until it has been unmapped.
   std::shared_ptr<const backend::Mapping> mapping;
   backend::Sharing sharing = backend::Sharing::descriptors;
-  /// Set if its owner cannot tell when it has freed it: when it was last needed.
-  std::optional<Time> used_at;
   std::optional<Layout> layout;
   Selection view;  ///< Of the layout, within `view_segments`.
   std::vector<Extent> view_segments;
@@ -44,10 +42,6 @@ struct Import {
 /// were used last. Guarded by its peer's lock.
 class Imports {
  public:
-  /// A mapping keeps its memory allocated. So one of the application's own VMM memory goes once it
-  /// has been idle for this long, or at most half as long again.
-  static constexpr std::chrono::milliseconds idle_timeout{1000};
-
   /// `resume` is called for a half once all that it has needed has come, or been refused.
   Imports(Link& link, IpcContext& shared, std::shared_ptr<const Neighbour> owner,
           std::function<void(const PeerTransferPtr&)> resume);
@@ -55,7 +49,7 @@ class Imports {
   /// Counts in the half's `IpcState::awaited` until it is there. Null for a segment past the limit.
   ImportPtr need(const PeerTransferPtr& half, Frame::Ask kind, std::uint64_t id);
   /// Whether `need` would find it there, and usable.
-  bool has(const PeerTransfer& half, Frame::Ask kind, std::uint64_t id);
+  [[nodiscard]] bool has(const PeerTransfer& half, Frame::Ask kind, std::uint64_t id) const;
   /// Whether the mapper has work of this connection's.
   [[nodiscard]] bool is_mapping() const noexcept { return mapping_ > 0; }
   /// This end's. A GPU reaches it once the device of a push is there.
@@ -78,8 +72,7 @@ class Imports {
   /// Settles the import with what `job` returns on the mapper's thread.
   void run_later(const ImportPtr& import, std::function<std::optional<RouteReason>()> job);
   /// Tells the peer, once the result has ended, that it need no longer keep the segment.
-  std::shared_ptr<void> receipt_for(std::uint64_t segment);
-  void drop_idle_later();
+  std::shared_ptr<void> receipt_for(const Import& import);
   void settle(const ImportPtr& import, std::optional<RouteReason> obstacle);
   std::list<Import::Key>* recency_of(Frame::Ask kind) noexcept;
   Cache::iterator drop(Cache::iterator entry);
@@ -88,7 +81,6 @@ class Imports {
   IpcContext& shared_;
   const std::shared_ptr<const Neighbour> owner_;
   std::list<std::shared_ptr<net::Done>> reports_;  ///< Of the receipts.
-  bool is_timing_ = false;
   Session& session_ = link_.session;
   const std::function<void(const PeerTransferPtr&)> resume_;
 

@@ -137,8 +137,6 @@ void IpcTransport::take_relayed(const Frame& frame, std::string_view body) {
 void IpcTransport::stop(const PeerTransferPtr& half) {
   claims_->withdraw(half);
   early_->note_route(*half);
-  if (!half->outcome && !LateSide::is_late(*half))
-    exporter_->note_use({half->segments.data(), half->segments.size()});
 }
 
 void IpcTransport::flush() {

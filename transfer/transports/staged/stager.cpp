@@ -17,12 +17,14 @@ constexpr std::uint64_t largest_slot = std::uint64_t{8} << 20;
 
 /// Of one call. Each part and chunk holds it, and the last to end reports the first failure.
 struct Stager::Outcome {
-  explicit Outcome(device::Done report) : done(std::move(report)) {}
+  Outcome(device::Done report, const std::atomic<bool>* flag)
+      : done(std::move(report)), is_abandoned(flag) {}
   Outcome(const Outcome&) = delete;
   Outcome& operator=(const Outcome&) = delete;
   ~Outcome() { done(failure); }
 
   device::Done done;
+  const std::atomic<bool>* is_abandoned;
   Failure failure;
 };
 
@@ -33,16 +35,17 @@ Stager::Stager(device::DeviceServer& home, const std::shared_ptr<backend::Contex
           std::clamp(limit_bytes / wanted_slots / min_bytes * min_bytes, min_bytes, largest_slot)),
       slots_(context, backend::Space::pinned, limit_bytes, 256, memory::Backing::plain) {}
 
-void Stager::move(std::vector<Part> parts, device::Done done) {
-  home_.post([this, parts = std::move(parts), done = std::move(done)]() mutable {
-    const auto outcome = std::make_shared<Outcome>(std::exchange(done, {}));
+void Stager::move(std::vector<Part> parts, device::Done done,
+                  const std::atomic<bool>* is_abandoned) {
+  home_.post([this, is_abandoned, parts = std::move(parts), done = std::move(done)]() mutable {
+    const auto outcome = std::make_shared<Outcome>(std::exchange(done, {}), is_abandoned);
     for (const auto& [from, to] : parts) {
       if (from.view.size() == 0) continue;
       const auto move = std::make_shared<Move>(Move{{from, to}, outcome});
       if (from.is_staging && to.server != nullptr) {
-        copy(to, device::Direction::upload, 0, from.view.range, finisher(move, 0));
+        copy(*move, device::Direction::upload, 0, from.view.range, finisher(move, 0));
       } else if (to.is_staging && from.server != nullptr) {
-        copy(from, device::Direction::download, 0, to.view.range, finisher(move, 0));
+        copy(*move, device::Direction::download, 0, to.view.range, finisher(move, 0));
       } else {
         waiting_.add(move);
       }
@@ -70,11 +73,11 @@ void Stager::pump() {
     move->is_over = refusal != nullptr;
     if (refusal) return finisher(move, 0)(refusal);
     const Extent chunk{slot, slot + bytes};
-    copy(move->part.from, device::Direction::download, offset, chunk,
+    copy(*move, device::Direction::download, offset, chunk,
          [this, move, offset, chunk](const Failure& failure) {
            device::Done finish = finisher(move, chunk.begin);
            if (failure) return finish(failure);
-           copy(move->part.to, device::Direction::upload, offset, chunk, std::move(finish));
+           copy(*move, device::Direction::upload, offset, chunk, std::move(finish));
          });
   };
   waiting_.pump([&](const auto&) { return slot_bytes_; }, takes_slot, start);
@@ -91,11 +94,16 @@ device::Done Stager::finisher(MovePtr move, Address slot) {
   };
 }
 
-void Stager::copy(const Place& place, device::Direction direction, std::uint64_t offset,
-                  Extent slot, device::Done done) {
+void Stager::copy(const Move& move, device::Direction direction, std::uint64_t offset, Extent slot,
+                  device::Done done) {
+  const Place& place = direction == device::Direction::upload ? move.part.to : move.part.from;
   Selection part = place.view.part(offset, slot.size());
-  if (place.server != nullptr)
-    return place.server->copy(direction, std::move(part), slot.begin, std::move(done));
+  if (place.server != nullptr) {
+    device::Move chunk =
+        place.server->staging_move(direction, std::move(part), slot.begin, std::move(done));
+    chunk.is_abandoned = move.outcome->is_abandoned;
+    return place.server->move(std::move(chunk));
+  }
   home_.post([direction, part = std::move(part), slot, done = std::move(done)] {
     direction == device::Direction::upload ? memory::copy_now(part, {slot})
                                            : memory::copy_now({slot}, part);

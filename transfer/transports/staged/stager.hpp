@@ -34,7 +34,8 @@ class Stager {
          std::uint64_t limit_bytes);
 
   /// Any thread. Once no chunk is under way, calls `done` as a server calls that of a `Move`.
-  void move(std::vector<Part> parts, device::Done done);
+  void move(std::vector<Part> parts, device::Done done,
+            const std::atomic<bool>* is_abandoned = nullptr);
   /// Any thread. Frees the idle slots, which may wait for running kernels.
   void trim() noexcept { slots_.trim(); }
 
@@ -49,7 +50,7 @@ class Stager {
   using MovePtr = std::shared_ptr<Move>;
 
   void pump();
-  void copy(const Place& place, device::Direction direction, std::uint64_t offset, Extent slot,
+  void copy(const Move& move, device::Direction direction, std::uint64_t offset, Extent slot,
             device::Done done);
   /// What ends a chunk, on any thread. `slot` may be 0.
   device::Done finisher(MovePtr move, Address slot);
