@@ -68,8 +68,7 @@ __device__ void take_claims(Order& own) {
 
 // A thread's look-ups wait for each other, and may cross the bus. So each thread first looks up one
 // *piece* that a warp will move; only a piece that spans runs is found word by word.
-__device__ __noinline__ void gather_pieces(const Side& to, const Side& from, U64 bytes, U64 tile,
-                                           U64 tiles) {
+__device__ void gather_pieces(const Side& to, const Side& from, U64 bytes, U64 tile, U64 tiles) {
   constexpr unsigned piece_words = 32, tile_words = step_threads * depth;
   constexpr unsigned tile_pieces = tile_words / piece_words, pieces = step_threads / 2;
   constexpr unsigned at_once = pieces / tile_pieces;
@@ -104,20 +103,15 @@ __device__ __noinline__ void gather_pieces(const Side& to, const Side& from, U64
   }
 }
 
-// Out of line, like the above, so that a plain copy has few instructions to fetch.
-__device__ __noinline__ void gather_narrow(const Side& to, const Side& from, U64 bytes, U64 tile,
-                                           U64 tiles, unsigned word) {
-  if (word == 8) gather_words<U64, false>(to, from, bytes, tile, tiles);
-  if (word == 4) gather_words<unsigned, false>(to, from, bytes, tile, tiles);
-  if (word == 2) gather_words<short, false>(to, from, bytes, tile, tiles);
-  if (word == 1) gather_words<char, false>(to, from, bytes, tile, tiles);
-}
-
 __device__ void copy_tile(const Order& own, unsigned tile) {
   if (own.word != 0) {
     const auto& [whole, to, from, uploads] = own.scatter;
-    return own.word == 16 ? gather_pieces(to, from, whole.bytes, tile, own.tiles)
-                          : gather_narrow(to, from, whole.bytes, tile, own.tiles, own.word);
+    if (own.word == 16) gather_pieces(to, from, whole.bytes, tile, own.tiles);
+    if (own.word == 8) gather_words<U64, false>(to, from, whole.bytes, tile, own.tiles);
+    if (own.word == 4) gather_words<unsigned, false>(to, from, whole.bytes, tile, own.tiles);
+    if (own.word == 2) gather_words<short, false>(to, from, whole.bytes, tile, own.tiles);
+    if (own.word == 1) gather_words<char, false>(to, from, whole.bytes, tile, own.tiles);
+    return;
   }
   unsigned i = 0;
   for (unsigned past = own.count; i + 1 < past;) {

@@ -95,10 +95,16 @@ void assign(const pl::Runtime& rt, const std::string& child, const Task& task) {
 }
 
 std::string outcome(const pl::Runtime& rt, const std::string& child) {
-  const pl::Future<pl::Bytes> said = rt.receive_message(outcome_id, {.peer = child});
-  if (!said.wait_for(test_timeout)) return {};
-  const pl::Bytes text = said.get();
-  return {reinterpret_cast<const char*>(text.data()), text.size()};
+  // It asks again and again, so that a call which takes the driver at some moments shows.
+  for (const auto end = std::chrono::steady_clock::now() + test_timeout;
+       std::chrono::steady_clock::now() < end;) {
+    pl::Bytes text;
+    const pl::Failure failure = pl::attempt(
+        [&] { text = rt.receive_message(outcome_id, {.peer = child, .timeout = 1ms}).get(); });
+    if (!failure) return {reinterpret_cast<const char*>(text.data()), text.size()};
+    if (failure->code() != pl::Errc::timeout) pl::raise(failure);
+  }
+  return {};
 }
 
 }  // namespace test

@@ -90,7 +90,8 @@ void Peer::commit(const PeerTransferPtr& half, const std::shared_ptr<Connection>
     // One that was made during the call may count on it all the same.
     if (newer) newer->commit(half);
   }
-  if (half->server->has_steps()) half->server->steps->queue();
+  // A message must not wait for the driver.
+  if (!half->is_message && half->server->has_steps()) half->server->steps->queue();
 }
 
 bool Peer::abort(PeerTransfer& half, const Failure& cause) {

@@ -35,7 +35,7 @@ Exporter::Item Exporter::relay_of(const PeerTransfer& half, bool shares_gpu) {
   const std::uint64_t usual = std::clamp(
       link_.context.limits.staging_bytes / min_segment * min_segment, min_segment, largest_relay);
   // Processes on one GPU get time slices, and a switch costs far more than the copies in it.
-  const std::uint64_t wanted = shares_gpu ? std::min(4 * usual, largest_relay) : usual;
+  const std::uint64_t wanted = shares_gpu ? std::min(8 * usual, largest_relay) : usual;
   return {Ask::relay, id, true, [this, &context = half.server->context(), id, usual, wanted] {
             const std::lock_guard lock(making_);
             std::shared_ptr<const backend::Segment> segment = made_[id].lock();
