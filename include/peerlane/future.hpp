@@ -98,7 +98,8 @@ class Future {
 
   /// Orders `stream` after a transfer and returns at once, even before its partner is posted. If
   /// the transfer fails, the stream goes on, and only `get()` and `sync()` tell. For other
-  /// operations, and on `host`, it may block as `wait_on` does. A capturing stream is refused.
+  /// operations, also those that a transfer depends on, and on `host`, it may block as `wait_on`
+  /// does. A capturing stream is refused.
   void enqueue_wait(Stream stream) const { ticket_.enqueue_wait(stream); }
 
  protected:

@@ -10,10 +10,6 @@
 namespace peerlane::device {
 namespace {
 
-/// How long the thread leaves the lanes to a caller that has stood in. It is the most by which a
-/// command that nobody waits for can start late.
-constexpr std::chrono::microseconds lease{40};
-
 memory::Backing backing_of(const Limits& limits, bool exports) {
   if (exports) return memory::Backing::exported;
   return limits.ipc_mappings == 0 ? memory::Backing::plain : memory::Backing::virtual_memory;
@@ -63,17 +59,14 @@ void DeviceServer::trim() {
 }
 
 void DeviceServer::stand_in(const detail::Completion& awaited) {
-  // The thread spins on that line, so it is written no more often than it must be.
-  const Time now = Clock::now();
-  if (lent_until_.load(std::memory_order_relaxed) < now + lease / 2)
-    lent_until_.store(now + lease, std::memory_order_relaxed);
+  lease_.renew();
   for (Spinner spinner; !awaited.started_or_settled();) {
     if (const std::unique_lock lock(issuing_, std::try_to_lock); lock) {
       if (!issuer_.has_little_to_issue()) return recall();
       context_->as_own_thread([this] { issuer_.step(); });
       if (awaited.started_or_settled()) return;
     }
-    if (spinner.pause() > lease / 2) return;
+    if (spinner.pause() > Lease::span / 2) return;
   }
 }
 
@@ -81,7 +74,7 @@ void DeviceServer::run() {
   context_->adopt_thread();
   for (Spinner spinner; !stopping_;) {
     // While the lanes are lent, the bell is the caller's to keep in its cache.
-    const bool is_lent = Clock::now() < lent_until_.load(std::memory_order_relaxed);
+    const bool is_lent = lease_.is_held();
     const bool has_mail = is_lent || bell_.answer();
     if (has_mail) {
       if (!is_lent) issuer_.prefetch_mailbox();

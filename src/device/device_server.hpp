@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "base/completion.hpp"
+#include "base/lease.hpp"
 #include "base/mailbox.hpp"
 #include "device/launcher.hpp"
 #include "device/route_copies.hpp"
@@ -60,10 +61,7 @@ class DeviceServer {
   /// thread leaves the lanes alone for a little longer.
   void stand_in(const detail::Completion& awaited);
   /// Has the thread take the lanes back at once.
-  void recall() noexcept {
-    if (lent_until_.load(std::memory_order_relaxed) != Time{})
-      lent_until_.store({}, std::memory_order_relaxed);
-  }
+  void recall() noexcept { lease_.end(); }
 
   /// Runs `task` on the thread.
   void post(std::function<void()> task) { tasks_.push(std::move(task)); }
@@ -102,7 +100,7 @@ class DeviceServer {
   alignas(cache_line) Doorbell bell_;
   alignas(cache_line) Mailbox<std::function<void()>> tasks_{bell_};
   /// Only a hint: `issuing_` is what keeps two threads apart.
-  alignas(cache_line) std::atomic<Time> lent_until_{};
+  alignas(cache_line) Lease lease_;
 
   /// Held by whoever uses the streams, `issuer_` or `copier`.
   alignas(cache_line) SpinMutex issuing_;

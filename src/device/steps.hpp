@@ -114,7 +114,7 @@ class Steps {
   [[nodiscard]] bool is_busy() const noexcept {
     return look_at_.load() != never || words_.is_busy();
   }
-  /// For one thread, under no lock. False if nothing has ended.
+  /// For one thread at a time, under no lock. False if nothing has ended.
   bool poll();
 
  private:

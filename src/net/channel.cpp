@@ -104,14 +104,6 @@ bool Channel::has_news() const noexcept {
          (is_short_ && written_.load(std::memory_order_relaxed) - out_.taken != Ring::room);
 }
 
-void Channel::tend() noexcept {
-  tended_until_.store(Clock::now() + std::chrono::microseconds(40), std::memory_order_relaxed);
-}
-
-bool Channel::is_tended() const noexcept {
-  return Clock::now() < tended_until_.load(std::memory_order_relaxed);
-}
-
 void Channel::doze() noexcept { in_.reader_sleeps = 1; }
 void Channel::wake() noexcept { in_.reader_sleeps = 0; }
 

@@ -6,7 +6,7 @@
 #include <string>
 #include <string_view>
 
-#include "base/clock.hpp"
+#include "base/lease.hpp"
 #include "base/prefetch.hpp"
 #include "base/shared_memory.hpp"
 #include "net/side_socket.hpp"
@@ -37,9 +37,8 @@ class Channel {
   /// Until `wake`, news makes the socket readable. Check `has_news` after it, and before sleeping.
   void doze() noexcept;
   void wake() noexcept;
-  /// Says that another thread than the usual one will read again within moments.
-  void tend() noexcept;
-  [[nodiscard]] bool is_tended() const noexcept;
+
+  Lease lease;  ///< On its reading.
 
  private:
   struct Ring;
@@ -52,7 +51,6 @@ class Channel {
   Ring& out_;
   std::atomic<std::uint64_t> read_{0};
   std::atomic<bool> is_short_{false};
-  std::atomic<Time> tended_until_{};
   // A thread that watches for news keeps off this line.
   alignas(cache_line) std::atomic<std::uint64_t> written_{0};
   std::uint64_t known_taken_ = 0;  ///< Of `out_`. It is looked up only when room runs short.

@@ -13,6 +13,16 @@ std::string_view text_of(const std::shared_ptr<std::byte>& memory, std::uint64_t
   return {reinterpret_cast<const char*>(memory.get()), bytes};
 }
 
+/// Takes all that are not over, also those that `take` adds. The list keeps its memory.
+template <class Take>
+void take_all(std::vector<PeerTransferPtr>& list, Take take) {
+  // NOLINTNEXTLINE(modernize-loop-convert): it may grow
+  for (std::size_t i = 0; i < list.size(); ++i) {
+    if (PeerTransferPtr half = std::move(list[i]); half && half->session != nullptr) take(half);
+  }
+  list.clear();
+}
+
 }  // namespace
 
 Connection::Connection(Peer& peer, const Terms& agreed, net::SocketPtr control_socket,
@@ -55,7 +65,7 @@ net::Done Connection::tracked(const PeerTransferPtr& half, std::function<void()>
   return [self = shared_from_this(),
           copy = EndedCopy{half, std::move(then), {}}](const Failure& failure) mutable {
     copy.failure = failure;
-    if (!Poller::is_this_thread()) return self->take_ended({&copy, 1});
+    if (!Poller::is_in_round()) return self->take_ended({&copy, 1});
     if (self->ended_copies_.empty()) {
       self->context.poller.after_round(
           [self] { self->take_ended(std::exchange(self->ended_copies_, {})); });
@@ -66,7 +76,7 @@ net::Done Connection::tracked(const PeerTransferPtr& half, std::function<void()>
 
 void Connection::take_ended(std::span<const EndedCopy> copies) {
   const Peer::Lock lock(
-      *peer_, Poller::is_this_thread() ? Peer::Lock::reports_here : Peer::Lock::reports_later);
+      *peer_, Poller::is_in_round() ? Peer::Lock::reports_here : Peer::Lock::reports_later);
   // Before any half ends below, or it would be listed twice.
   for (const EndedCopy& copy : copies) {
     if (--copy.half->copies_under_way == 0 && copy.half->session == nullptr)
@@ -139,7 +149,7 @@ Poller::Served Connection::serve(bool woken) {
 
 void Connection::tend() {
   if (!channel_) return;
-  if (session.under_way() >= Poller::flood) channel_->rings().tend();
+  if (session.under_way() >= Poller::flood) channel_->rings().lease.renew();
   if (channel_->rings().has_news()) carry_out([&] { read_channel(); });
 }
 
@@ -177,6 +187,8 @@ bool Connection::commit(const PeerTransferPtr& half) {
   std::chrono::nanoseconds waited{};
   std::chrono::nanoseconds at_work_until{};
   Transport::Rest rest;
+  bool is_sent = false;
+  bool is_flood = false;
   for (Spinner spinner;; waited = spinner.pause()) {
     {
       const Peer::Lock lock(*peer_, Peer::Lock::reports_here);
@@ -194,7 +206,12 @@ bool Connection::commit(const PeerTransferPtr& half) {
         });
       }
       half->is_in_call = !rest.is_done;
-      if (rest.is_done) return !ended_ && session.outbox.empty();
+      is_sent = !ended_ && session.outbox.empty();
+      is_flood = session.under_way() >= Poller::flood;
+    }
+    if (rest.is_done) {
+      if (is_flood && !half->is_message) context.poller.stand_in();
+      return is_sent;
     }
     if (rest.job) rest.job();
   }
@@ -254,25 +271,19 @@ void Connection::flush() {
 void Connection::advance() {
   assert(HotLocks::holds(HotLock::peer) && !HotLocks::holds(HotLock::scheduler));
   if (ended_) return;
-  for (const PeerTransferPtr& send : std::exchange(session.unstaged, {})) {
-    if (send->session != nullptr) fill_stage(*this, send);
-  }
-  for (const PeerTransferPtr& half : session.paired) {
+  take_all(session.unstaged, [&](const PeerTransferPtr& send) { fill_stage(*this, send); });
+  take_all(session.paired, [&](const PeerTransferPtr& half) {
     for (const auto& transport : transports_) {
       if (half->session != nullptr) transport->take_paired(half);
     }
-  }
-  session.paired.clear();
-  while (!session.undecided.empty()) {
-    for (const PeerTransferPtr& receive : std::exchange(session.undecided, {})) {
-      if (receive->session != nullptr) choose(receive, transports_.begin(), {});
-    }
-  }
-  for (PeerTransferPtr& send : std::exchange(session.cleared, {})) {
-    if (send->session == nullptr || !send->choice) continue;
+  });
+  take_all(session.undecided,
+           [&](const PeerTransferPtr& receive) { choose(receive, transports_.begin(), {}); });
+  take_all(session.cleared, [&](PeerTransferPtr& send) {
+    if (!send->choice) return;
     Transport& transport = **transport_of(send->choice->route);
     transport.start(std::move(send));
-  }
+  });
   for (const auto& transport : transports_) transport->flush();
   if (channel_) channel_->write(session.outbox);
   write_control();

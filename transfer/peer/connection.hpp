@@ -139,7 +139,7 @@ class Connection final : public Link, public std::enable_shared_from_this<Connec
   bool owes_heartbeats_ = false;
   bool is_slow_ = false;  ///< A call has given up, and no frame has come since.
 
-  std::vector<EndedCopy> ended_copies_;  ///< The poller's own.
+  std::vector<EndedCopy> ended_copies_;  ///< Of the poller's round.
 
   std::string beside_channel_;  ///< Heartbeats and small bodies, while that has the other frames.
   std::vector<std::function<void()>> when_written_;  ///< For the bodies among `control_frames`.

@@ -16,7 +16,7 @@ namespace {
 /// news is left to gather: a microsecond for each transfer under way, up to this.
 constexpr std::uint64_t max_gathered = 24;
 
-thread_local bool is_poller = false;
+thread_local bool in_round = false;
 
 void let_gather(std::uint64_t under_way) {
   if (under_way < Poller::flood) return;
@@ -71,10 +71,28 @@ void Poller::remove(const net::Channel& channel) {
   });
 }
 
-bool Poller::is_this_thread() noexcept { return is_poller; }
+bool Poller::is_in_round() noexcept { return in_round; }
+
+void Poller::stand_in() {
+  if (steps_.empty()) return;
+  lease_.renew();
+  poll_steps();
+}
+
+bool Poller::poll_steps() {
+  const std::unique_lock lock(round_, std::try_to_lock);
+  if (!lock) return true;
+  in_round = true;
+  bool had_news = false;
+  for (const auto& steps : steps_) had_news |= steps->poll();
+  while (!deferred_.empty()) {
+    for (const auto& task : std::exchange(deferred_, {})) task();
+  }
+  in_round = false;
+  return had_news;
+}
 
 void Poller::run() {
-  is_poller = true;
   std::vector<Entry> entries;
   for (Spinner spinner;;) {
     if (changed_ && changed_.exchange(false)) {
@@ -86,18 +104,13 @@ void Poller::run() {
     bool had_news = false;
     std::uint64_t under_way = 0;
     for (const Entry& entry : entries) {
-      if (entry.channel->is_tended() || !entry.channel->has_news()) continue;
+      if (entry.channel->lease.is_held() || !entry.channel->has_news()) continue;
       under_way += entry.serve(false).under_way;
       had_news = true;
     }
-    bool is_awaited = false;
-    for (const auto& steps : steps_) {
-      had_news |= steps->poll();
-      is_awaited |= steps->is_busy() || steps->has_waiters();
-    }
-    while (!deferred_.empty()) {
-      for (const auto& task : std::exchange(deferred_, {})) task();
-    }
+    had_news |= lease_.is_held() || poll_steps();
+    const bool is_awaited = std::ranges::any_of(
+        steps_, [](const auto& steps) { return steps->is_busy() || steps->has_waiters(); });
     let_gather(under_way);
     if (had_news) spinner = {};
     // A GPU idles for as long as this is late, so then it spins through a stage of a pipeline.

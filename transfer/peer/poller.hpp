@@ -41,8 +41,11 @@ class Poller {
   /// `serve` keeps the channel alive, and may still be called just after `remove`.
   void add(net::Channel& channel, Serve serve);
   void remove(const net::Channel& channel);
-  static bool is_this_thread() noexcept;
-  /// For its own thread: runs `task` once it has taken all the news that it has found.
+  /// For a caller in a flood, under no lock: takes the ends of steps in the thread's place.
+  void stand_in();
+  /// Whether this thread is taking the ends of steps.
+  static bool is_in_round() noexcept;
+  /// For one that is: runs `task` once it has taken all that it has found.
   void after_round(std::function<void()> task) { deferred_.push_back(std::move(task)); }
   /// After reading a channel's socket, which may have taken the packet that was to wake it.
   void wake();
@@ -57,12 +60,16 @@ class Poller {
   template <class Change>
   void change(Change apply);
   void run();
+  /// False if there was no news.
+  bool poll_steps();
   /// False if it woke only to look at the words.
   bool sleep(std::vector<Entry>& entries, std::chrono::nanoseconds waited);
 
   std::vector<std::shared_ptr<device::Steps>> steps_;
-  std::vector<std::function<void()>> deferred_;
-  std::once_flag started_;
+  alignas(cache_line) Lease lease_;
+  alignas(cache_line) SpinMutex round_;
+  std::vector<std::function<void()>> deferred_;  ///< Guarded by `round_`.
+  alignas(cache_line) std::once_flag started_;
   Descriptor bell_;
   SpinMutex mutex_;
   std::vector<Entry> entries_;

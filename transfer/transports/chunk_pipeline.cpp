@@ -135,9 +135,11 @@ void ChunkPipeline::add(PeerTransferPtr send, Wire& wire) {
 }
 
 void ChunkPipeline::flush() {
-  feed(inbound_);
-  feed(outbound_);
+  for (Supply* supply : {&inbound_, &outbound_}) {
+    if (!supply->waiting.empty()) feed(*supply);
+  }
   for (const bool small : {true, false}) {
+    if (queues(small).sends.size() == 0) continue;
     Budget& budget = queues(small).out;
     queues(small).sends.pump(
         [&](const PeerTransfer&) { return link_.terms.chunk_bytes; },

@@ -62,7 +62,8 @@ EarlySide::Look EarlySide::look(PeerTransfer& half, bool is_fresh) {
       seen.lacking.push_back(exporter_.relay_of(half, neighbour_->shares_gpu(context)));
     return true;
   };
-  if (link_.locked(is_fresh, take_look) && seen.neighbour == nullptr) link_.await(take_look);
+  if (link_.locked(is_fresh, std::ref(take_look)) && seen.neighbour == nullptr)
+    link_.await(take_look);
   return seen;
 }
 

@@ -14,7 +14,7 @@ constexpr std::uint64_t largest_relay = std::uint64_t{256} << 20;
 /// A quarter of what most systems allow a process.
 constexpr std::uint64_t max_open_files = 256;
 
-/// A `Lease` ends once it has been idle for two or three of these.
+/// A `Use` ends once it has been idle for two or three of these.
 constexpr std::chrono::milliseconds tick{500};
 
 Failure gone() { return make_failure(Errc::not_found, "the half is over"); }
@@ -85,13 +85,13 @@ bool Exporter::open_ahead(PeerTransfer& half, const Item& item) {
 }
 
 void Exporter::hold_segments(PeerTransfer& half) {
-  auto& held = IpcState::of(half).leases;
+  auto& held = IpcState::of(half).uses;
   held.clear();
   for (const memory::Registration& range : half.segments) {
-    const auto lease = leases_.find(range.id);
-    if (lease == leases_.end()) continue;
-    lease->second->used_at = coarse_now();
-    held.push_back(lease->second);
+    const auto use = uses_.find(range.id);
+    if (use == uses_.end()) continue;
+    use->second->used_at = coarse_now();
+    held.push_back(use->second);
   }
 }
 
@@ -103,12 +103,12 @@ void Exporter::release(std::uint64_t segment) {
 }
 
 void Exporter::release_idle_later() {
-  if (leases_.empty() || std::exchange(is_timing_, true)) return;
+  if (uses_.empty() || std::exchange(is_timing_, true)) return;
   const net::Done look = link_.guarded([this](const Failure&) {
-    std::erase_if(leases_, [&, now = coarse_now()](const auto& entry) {
-      const auto& [segment, lease] = entry;
-      if (lease.use_count() > 1) lease->used_at = now;
-      if (now - lease->used_at < 2 * tick) return false;
+    std::erase_if(uses_, [&, now = coarse_now()](const auto& entry) {
+      const auto& [segment, use] = entry;
+      if (use.use_count() > 1) use->used_at = now;
+      if (now - use->used_at < 2 * tick) return false;
       release(segment);
       return true;
     });
@@ -206,9 +206,9 @@ void Exporter::send(const Frame& ask, Key key, const Opened& opened,
   if (opened.relay) relays_.try_emplace(key.second, opened.relay);
   given_.insert(key);
   if (!is_transient(range)) return;
-  std::shared_ptr<Lease>& lease = leases_[range.id];
-  if (!lease) lease = std::make_shared<Lease>();
-  lease->used_at = coarse_now();
+  std::shared_ptr<Use>& use = uses_[range.id];
+  if (!use) use = std::make_shared<Use>();
+  use->used_at = coarse_now();
   release_idle_later();
 }
 

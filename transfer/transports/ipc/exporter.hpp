@@ -51,7 +51,7 @@ class Exporter {
 
   /// Nothing tells when the application has freed its own VMM memory, and a mapping keeps that
   /// allocated. So the peer must give it up once it has been idle.
-  struct Lease {
+  struct Use {
     Time used_at;
   };
 
@@ -73,7 +73,7 @@ class Exporter {
   Session& session_ = link_.session;
   std::map<Key, std::weak_ptr<const Opened>> opened_;
   std::set<Key> given_;
-  std::map<std::uint64_t, std::shared_ptr<Lease>> leases_;  ///< The halves that need one share it.
+  std::map<std::uint64_t, std::shared_ptr<Use>> uses_;  ///< The halves that need one share it.
   bool is_timing_ = false;
   std::size_t next_sweep_ = 64;
   std::vector<std::pair<std::uint64_t, std::weak_ptr<const Pattern>>> recent_layouts_;

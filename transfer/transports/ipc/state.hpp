@@ -26,7 +26,7 @@ struct IpcState final : TransportState {
 
   // Of the early side.
   std::vector<std::shared_ptr<const void>> opened;  ///< Ahead of the peer's asks.
-  std::vector<std::shared_ptr<const void>> leases;  ///< Of what the peer has mapped already.
+  std::vector<std::shared_ptr<const void>> uses;    ///< Of what the peer has mapped already.
   std::optional<std::uint32_t> claim;               ///< That the sender has been granted.
 
   // Of the late side: its way to the partner's place.
