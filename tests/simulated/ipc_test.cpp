@@ -76,7 +76,7 @@ TEST_SUITE("driver") {
   TEST_CASE("a relay is larger between processes on one GPU, if there is room") {
     const Setting quiet("PEERLANE_LOG", "off");
     for (const auto& [gpu, memory, relay] :
-         {std::tuple{0, 512U, 32U}, {1, 512U, 128U}, {1, 100U, 32U}}) {
+         {std::tuple{0, 512U, 32U}, {1, 1024U, 256U}, {1, 100U, 32U}}) {
       simulate({.memory_bytes = memory * mib});
       const Neighbours peers({"cuda:" + std::to_string(gpu)}, false);
       const pl::Buffer x = peers.a.allocate(noise(mib, 1), {.pinned = true});
@@ -131,20 +131,20 @@ TEST_SUITE("driver") {
       }
     }
   }
-}
 
-TEST_CASE_FIXTURE(Neighbours, "a send whose first copy is refused ends once, with its last") {
-  const pl::Buffer x = upload(a, noise(4 * mib, 1));
-  const pl::TransferOptions options{.peer = "b", .route = pl::Route::tcp};
-  a.send(1, x, options);
-  b.receive(1, b.allocate(x.size()), {.peer = "a", .route = pl::Route::tcp}).get();
-  a.sync();
-  for (int i = 0; i < 3; ++i) {
-    sim::fail_calls("cuLaunchKernel", 0, 701, 1);
-    CHECK_THROWS_AS(a.send(2, x, options).get(), pl::Error);
+  TEST_CASE_FIXTURE(Neighbours, "a send whose first copy is refused ends once, with its last") {
+    const pl::Buffer x = upload(a, noise(4 * mib, 1));
+    const pl::TransferOptions options{.peer = "b", .route = pl::Route::tcp};
+    a.send(1, x, options);
+    b.receive(1, b.allocate(x.size()), {.peer = "a", .route = pl::Route::tcp}).get();
+    a.sync();
+    for (int i = 0; i < 3; ++i) {
+      sim::fail_calls("cuLaunchKernel", 0, 701, 1);
+      CHECK_THROWS_AS(a.send(2, x, options).get(), pl::Error);
+    }
+    CHECK(one.pending().empty());
+    CHECK(one.stats().failed == 3);
   }
-  CHECK(one.pending().empty());
-  CHECK(one.stats().failed == 3);
 }
 
 }  // namespace
