@@ -33,7 +33,7 @@ void Sends::offer(const PeerTransferPtr& send, Failure refusal) {
   check_room(*send);
   if (!send->is_message) {
     Unpaired& unpaired = unpaired_[send->id];
-    if (unpaired.count > 0 && unpaired.device != send->device_index)
+    if (unpaired.count > 0 && unpaired.device != send->device_index && !mixes_devices_)
       raise_ambiguous(unpaired.device);
     unpaired.device = send->device_index;
     ++unpaired.count;

@@ -22,6 +22,9 @@ class Sends {
   Sends& operator=(const Sends&) = delete;
   ~Sends() { drop_records(); }
 
+  /// From now on, no send is ambiguous: those of all devices take turns in the order of the calls.
+  void mix_devices() noexcept { mixes_devices_ = true; }
+
   // As `Session` has them.
   void offer(const PeerTransferPtr& send, Failure refusal);
   void ready(PeerTransfer& send);
@@ -100,6 +103,7 @@ class Sends {
   void drop_records() noexcept;
 
   Session& session_;
+  bool mixes_devices_ = false;
   /// Transfers and messages that were posted without a connection. They get their serials with the
   /// next one, when it is known whether their failed turns still count.
   std::array<Matcher, 2> deferred_;
