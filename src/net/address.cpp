@@ -1,10 +1,16 @@
 #include "net/address.hpp"
 
+#include <ifaddrs.h>
+#include <net/if.h>
+#include <netdb.h>
 #include <sys/un.h>
 
 #include <algorithm>
+#include <array>
 #include <charconv>
 #include <filesystem>
+#include <memory>
+#include <system_error>
 
 #include "base/failure.hpp"
 
@@ -51,6 +57,25 @@ std::string Url::text() const {
   if (is_unix()) return "unix:" + path;
   return host.find(':') != std::string::npos ? fmt::format("tcp://[{}]:{}", host, port)
                                              : fmt::format("tcp://{}:{}", host, port);
+}
+
+std::vector<std::pair<std::string, std::string>> interface_addresses() {
+  ifaddrs* first = nullptr;
+  if (getifaddrs(&first) != 0)
+    raise(Errc::unavailable, "the network interfaces cannot be listed: {}",
+          std::generic_category().message(errno));
+  const std::unique_ptr<ifaddrs, decltype(&freeifaddrs)> owned(first, freeifaddrs);
+  std::vector<std::pair<std::string, std::string>> all;
+  for (const ifaddrs* each = first; each != nullptr; each = each->ifa_next) {
+    std::array<char, NI_MAXHOST> host{};
+    // An address with a `%` is link-local, and means nothing without its interface.
+    if (each->ifa_addr != nullptr && (each->ifa_flags & IFF_UP) != 0 &&
+        getnameinfo(each->ifa_addr, sizeof(sockaddr_storage), host.data(), host.size(), nullptr, 0,
+                    NI_NUMERICHOST) == 0 &&
+        std::string_view(host.data()).find('%') == std::string_view::npos)
+      all.emplace_back(each->ifa_name, host.data());
+  }
+  return all;
 }
 
 }  // namespace peerlane::net

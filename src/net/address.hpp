@@ -3,6 +3,8 @@
 #include <cstdint>
 #include <string>
 #include <string_view>
+#include <utility>
+#include <vector>
 
 namespace peerlane::net {
 
@@ -22,5 +24,9 @@ struct Url {
   std::string host{};
   std::uint16_t port = 0;
 };
+
+/// Each interface that is up, by name, with each of its addresses that a `Url` can hold. Throws
+/// `unavailable`.
+std::vector<std::pair<std::string, std::string>> interface_addresses();
 
 }  // namespace peerlane::net

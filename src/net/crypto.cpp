@@ -1,5 +1,6 @@
 #include "net/crypto.hpp"
 
+#include <fmt/ranges.h>
 #include <openssl/err.h>
 #include <openssl/hmac.h>
 #include <openssl/pem.h>
@@ -9,6 +10,7 @@
 #include <algorithm>
 #include <array>
 #include <ctime>
+#include <span>
 #include <vector>
 
 #include "base/failure.hpp"
@@ -21,6 +23,8 @@ namespace {
 [[gnu::constructor(101)]] void keep_openssl_at_exit() {
   OPENSSL_init_crypto(OPENSSL_INIT_NO_ATEXIT, nullptr);
 }
+
+constexpr std::size_t x25519_bytes = 32;
 
 std::string openssl_reason() {
   const unsigned long error = ERR_get_error();
@@ -101,6 +105,40 @@ std::string prove(std::string_view secret, std::string_view text) {
 
 bool same_proof(std::string_view one, std::string_view other) noexcept {
   return one.size() == other.size() && CRYPTO_memcmp(one.data(), other.data(), one.size()) == 0;
+}
+
+KeyPair::KeyPair() : key_(EVP_PKEY_Q_keygen(nullptr, nullptr, "X25519"), EVP_PKEY_free) {
+  require_openssl(key_ != nullptr);
+}
+
+std::string KeyPair::public_key() const {
+  std::string key(x25519_bytes, '\0');
+  std::size_t size = key.size();
+  require_openssl(EVP_PKEY_get_raw_public_key(
+                      key_.get(), reinterpret_cast<unsigned char*>(key.data()), &size) == 1);
+  return key;
+}
+
+std::string KeyPair::secret_with(std::string_view other) const {
+  const decltype(key_) theirs(
+      EVP_PKEY_new_raw_public_key(EVP_PKEY_X25519, nullptr,
+                                  reinterpret_cast<const unsigned char*>(other.data()),
+                                  other.size()),
+      EVP_PKEY_free);
+  const std::unique_ptr<EVP_PKEY_CTX, decltype(&EVP_PKEY_CTX_free)> exchange(
+      EVP_PKEY_CTX_new(key_.get(), nullptr), EVP_PKEY_CTX_free);
+  require_openssl(exchange && EVP_PKEY_derive_init(exchange.get()) == 1);
+  std::string shared(x25519_bytes, '\0');
+  std::size_t size = shared.size();
+  if (!theirs || EVP_PKEY_derive_set_peer(exchange.get(), theirs.get()) != 1 ||
+      EVP_PKEY_derive(exchange.get(), reinterpret_cast<unsigned char*>(shared.data()), &size) != 1)
+    raise(Errc::invalid_argument, "these {} bytes are no X25519 public key: {}", other.size(),
+          openssl_reason());
+  // As RFC 7748 advises, both public keys go into it. As digits, it cannot end in white space.
+  const std::string own = public_key();
+  const auto [first, second] = std::minmax<std::string_view>({own, other});
+  const std::string secret = prove(shared, fmt::format("{}{}", first, second));
+  return fmt::format("{:02x}", fmt::join(std::as_bytes(std::span(secret)), ""));
 }
 
 TlsContext make_tls_context(const Tls& options) {

@@ -8,7 +8,8 @@
 #include <string>
 #include <string_view>
 
-struct ssl_ctx_st;  // NOLINT(readability-identifier-naming): OpenSSL's name
+struct evp_pkey_st;  // NOLINT(readability-identifier-naming): OpenSSL's name
+struct ssl_ctx_st;   // NOLINT(readability-identifier-naming): OpenSSL's name
 
 namespace peerlane::net {
 
@@ -21,6 +22,20 @@ std::uint64_t random_token();
 std::string prove(std::string_view secret, std::string_view text);
 /// Takes as long wherever they differ.
 bool same_proof(std::string_view one, std::string_view other) noexcept;
+
+/// One side of an X25519 key exchange.
+class KeyPair {
+ public:
+  KeyPair();
+
+  [[nodiscard]] std::string public_key() const;
+  /// Text that only this and the owner of that key can compute. Throws `invalid_argument` unless it
+  /// is a public key.
+  [[nodiscard]] std::string secret_with(std::string_view other) const;
+
+ private:
+  std::unique_ptr<evp_pkey_st, void (*)(evp_pkey_st*)> key_;
+};
 
 using TlsContext = std::unique_ptr<ssl_ctx_st, void (*)(ssl_ctx_st*)>;
 

@@ -69,12 +69,12 @@ class Handshake : public std::enable_shared_from_this<Handshake> {
 
   // The listener goes second, so that a stranger gets nothing to guess the secret against.
   void exchange_proofs() {
-    const std::string said =
+    said_ =
         fmt::format("{}{}{}", (dialled_ ? own_ : other_).text(), (dialled_ ? other_ : own_).text(),
                     credentials_.tls ? socket_->binding() : "");
-    given_ = prove(credentials_.secret, (dialled_ ? "D" : "L") + said);
-    expected_ = prove(credentials_.secret, (dialled_ ? "L" : "D") + said);
-    dialled_ ? socket_->write(given_, {}, then(&Handshake::read_proof)) : read_proof();
+    if (!dialled_) return read_proof();
+    given_ = prove(credentials_.secret, "D" + said_);
+    socket_->write(given_, {}, then(&Handshake::read_proof));
   }
 
   void read_proof() {
@@ -82,18 +82,23 @@ class Handshake : public std::enable_shared_from_this<Handshake> {
   }
 
   void answer() {
-    if (!is_proven()) given_.assign(proof_bytes, '\0');
+    for (const std::string& secret : credentials_.other_secrets) {
+      if (is_proof_of(secret)) credentials_.secret = secret;
+    }
+    given_ = is_proof_of(credentials_.secret) ? prove(credentials_.secret, "L" + said_)
+                                              : std::string(proof_bytes, '\0');
     socket_->write(given_, {}, then(&Handshake::finish));
   }
 
   void finish() {
-    if (!is_proven())
+    if (!is_proof_of(credentials_.secret))
       raise(Errc::unauthorized, "the secrets differ; give both runtimes the same `.secret`");
     done_({});
   }
 
-  [[nodiscard]] bool is_proven() const {
-    return same_proof(expected_, {found_.data(), found_.size()});
+  [[nodiscard]] bool is_proof_of(std::string_view secret) const {
+    return same_proof(prove(secret, (dialled_ ? "L" : "D") + said_),
+                      {found_.data(), found_.size()});
   }
 
   SocketPtr socket_;
@@ -102,8 +107,8 @@ class Handshake : public std::enable_shared_from_this<Handshake> {
   Done done_;
   Hello own_;
   Hello other_;
+  std::string said_;
   std::string given_;
-  std::string expected_;
   std::array<char, proof_bytes> found_{};
 };
 

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "net/network.hpp"
 
@@ -20,6 +21,8 @@ struct Credentials {
 
   std::string secret;
   bool tls = false;
+  /// A caller may prove one of these instead, and is then answered with the same.
+  std::vector<std::string> other_secrets;
 };
 
 /// Agrees on the version and on TLS, and proves the secret both ways; a Unix socket needs neither

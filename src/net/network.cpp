@@ -40,6 +40,12 @@ Failure failure_of(const error_code& error) {
                       refused ? "TLS: " : "", error.message());
 }
 
+Failure failure_to_reach(const error_code& error) {
+  return std::make_shared<const Unreachable>(
+      error.message(), error == asio::error::connection_refused ||
+                           error == boost::system::errc::no_such_file_or_directory);
+}
+
 Url url_of(const Protocol::endpoint& endpoint) {
   if (endpoint.protocol().family() == AF_UNIX) return {.path = "(a process of this machine)"};
   Tcp::endpoint tcp;
@@ -303,7 +309,7 @@ class AsioNetwork final : public Network {
     if (!is_name) return connect(url, {Tcp::endpoint(number, url.port)}, timeout, std::move(done));
     const auto found = [this, url, timeout, done](
                            error_code error, const std::vector<Protocol::endpoint>& endpoints) {
-      error ? done(failure_of(error), nullptr)
+      error ? done(failure_to_reach(error), nullptr)
             : connect(url, endpoints, timeout / std::ssize(endpoints), done);
     };
     if (const Failure failure = attempt([&] { resolver_.resolve(url, found); }))
@@ -396,7 +402,7 @@ class AsioNetwork final : public Network {
         if (error && endpoints.size() > 1)
           return connect(url, std::vector(endpoints.begin() + 1, endpoints.end()), timeout, done);
         const Failure failure = error
-                                    ? failure_of(error)
+                                    ? failure_to_reach(error)
                                     : socket->open(url.is_unix() ? url : url_of(endpoints.front()));
         done(failure, failure ? nullptr : socket);
       });

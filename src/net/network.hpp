@@ -54,6 +54,14 @@ class Socket {
 
 using SocketPtr = std::shared_ptr<Socket>;
 
+/// Why a call has reached no listener.
+struct Unreachable final : Error {
+  Unreachable(const std::string& message, bool is_known)
+      : Error(Errc::peer_lost, message), nobody_listens(is_known) {}
+
+  bool nobody_listens;  ///< Its machine has said so.
+};
+
 /// It must outlive its sockets. A Unix socket is only ever between processes of one user.
 class Network {
  public:
