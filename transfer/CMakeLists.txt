@@ -2,7 +2,7 @@ peerlane_engine_sources(copies coordinator.cpp matcher.cpp probe.cpp route_choic
   transports/staged/stager.cpp)
 peerlane_engine_sources(peer peer/poller.cpp peer/connection.cpp peer/connector.cpp
   peer/liveness.cpp peer/peer.cpp peer/peer_context.cpp peer/peer_transfer.cpp peer/peers.cpp peer/pending_connection.cpp
-  peer/receives.cpp peer/sends.cpp peer/session.cpp)
+  peer/receives.cpp peer/sends.cpp peer/session.cpp peer/watchers.cpp)
 peerlane_engine_sources(transports transports/ipc/claims.cpp transports/ipc/context.cpp
   transports/ipc/early_side.cpp transports/ipc/exporter.cpp transports/ipc/imports.cpp
   transports/ipc/late_side.cpp transports/ipc/layout.cpp transports/ipc/loans.cpp

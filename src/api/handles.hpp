@@ -101,6 +101,7 @@ struct Handles {
     return ticket.service_->enqueue_wait(completion, stream, deadline, before_release);
   }
 
+  static Completion& completion(const Ticket& ticket) { return ticket.checked(); }
   template <class T>
   static Completion& completion(const Future<T>& future) {
     return future.ticket_.checked();

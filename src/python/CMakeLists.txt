@@ -8,11 +8,11 @@ find_path(PEERLANE_DLPACK_INCLUDE_DIR dlpack/dlpack.h REQUIRED
 nanobind_add_module(_native NB_STATIC NOMINSIZE NB_SUPPRESS_WARNINGS
   native/array.cpp native/buffer.cpp native/builtins.cpp native/device.cpp native/export.cpp
   native/foreign.cpp native/future.cpp native/indices.cpp native/interpreter.cpp native/kernel.cpp
-  native/launch.cpp native/loan.cpp native/message.cpp native/module.cpp native/records.cpp
+  native/launch.cpp native/loan.cpp native/message.cpp native/module.cpp native/ranks.cpp native/records.cpp
   native/runtime.cpp native/stream.cpp native/tensor_map.cpp native/torch_allocator.cpp
   native/traits.cpp native/unconfirmed.cpp)
 peerlane_own_code(_native)
-set_target_properties(_native PROPERTIES UNITY_BUILD_BATCH_SIZE 7)
+set_target_properties(_native PROPERTIES UNITY_BUILD_BATCH_SIZE 8)
 target_include_directories(_native SYSTEM PRIVATE ${PEERLANE_DLPACK_INCLUDE_DIR})
 target_compile_options(_native PRIVATE -O2)
 target_compile_definitions(_native PRIVATE PEERLANE_VERSION="${PROJECT_VERSION}")

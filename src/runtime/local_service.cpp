@@ -11,6 +11,7 @@
 #include "jit/tensor_map_check.hpp"
 #include "runtime/launch_calls.hpp"
 #include "runtime/pending.hpp"
+#include "runtime/rank_calls.hpp"
 #include "runtime/stream_waits.hpp"
 #include "runtime/transfers.hpp"
 
@@ -314,6 +315,7 @@ class LocalService final : public Hosting, public std::enable_shared_from_this<L
     Scheduler::Section(scheduler_).admission().drain(cause);
   }
   void dismiss(Tenant& /*tenant*/) override { scheduler_.idle(); }  // It is told under that lock.
+  RankCalls& ranks() override { return ranks_; }
 
   void close() override {
     std::call_once(closed_, [&] {
@@ -374,6 +376,7 @@ class LocalService final : public Hosting, public std::enable_shared_from_this<L
   StreamWaits stream_waits_{scheduler_, peers_, devices_};
   MemoryCalls memory_{scheduler_, store_, view_pieces_};
   LaunchCalls launches_{scheduler_, store_, memory_, view_pieces_};
+  RankCalls ranks_{peers_, transfers_};
   std::once_flag closed_;
 };
 

@@ -14,6 +14,8 @@
 
 namespace peerlane::runtime {
 
+class RankCalls;
+
 /// If it throws, the write that it feeds fails.
 using ByteSource = std::function<void(std::span<std::byte>)>;
 
@@ -60,6 +62,8 @@ class Hosting : public detail::Service {
   virtual void drain(const Failure& cause) = 0;
   /// Once all its operations have settled: returns when the runtime has let go of it.
   virtual void dismiss(scheduler::Tenant& tenant) = 0;
+
+  virtual RankCalls& ranks() = 0;
 };
 
 std::shared_ptr<Hosting> open_local(const RuntimeOptions& options);

@@ -396,9 +396,49 @@ void Transfers::wind_up(Section& section, TransferOperation& half, const Failure
   const std::optional<Time> deadline = remote->peer->wind_up(*remote->peer_transfer, cause);
   if (!deadline) return void(stop(section, half, cause));
   flush_later(section, remote->peer);
+  shorten_deadline(half, *deadline);
+}
+
+void Transfers::shorten_deadline(TransferOperation& half, Time deadline) {
+  half.deadline = std::min(half.deadline, deadline);
+  if (half.alarm_hook.is_linked() && half.alarm <= half.deadline) return;
   coordinator_.deadlines().clear(half);
-  half.deadline = std::min(half.deadline, *deadline);
   coordinator_.deadlines().set(half);
+}
+
+void Transfers::expire_in(TransferOperation& half, std::chrono::nanoseconds span) {
+  if (half.settled()) return;
+  const Section section(scheduler_);
+  if (half.settled() || half.failure) return;
+  const PeerOperation* const remote = PeerOperation::of(half);
+  if (remote != nullptr ? remote->peer != nullptr : half.stage_reached == Stage::held)
+    shorten_deadline(half, after(Clock::now(), span));
+}
+
+void Transfers::abandon_ids(IdRange ids, std::string_view peer, const Failure& cause,
+                            bool even_paired) {
+  std::vector<TransferOperation*> halves;
+  {
+    Section section(scheduler_);
+    for (scheduler::Journal* journal : section.journals()) {
+      for (Operation& operation : journal->unsettled()) {
+        TransferOperation* const half = TransferOperation::of(operation);
+        if (half == nullptr || half->of_copy || half->id < ids.begin || half->id >= ids.end)
+          continue;
+        const PeerOperation* const remote = PeerOperation::of(operation);
+        if (!peer.empty() && (remote == nullptr || remote->peer_transfer->peer != peer)) continue;
+        if (!even_paired) {
+          wind_up(section, *half, cause);
+        } else if (stop(section, *half, cause)) {
+          halves.emplace_back(half)->retain();
+        }
+      }
+    }
+  }
+  for (TransferOperation* half : halves) {
+    half->wait();
+    Section(scheduler_).release(*half);
+  }
 }
 
 void Transfers::abandon(TransferOperation& half, const Failure& cause, bool even_paired) {

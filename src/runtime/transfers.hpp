@@ -4,6 +4,7 @@
 
 #include "runtime/local_memory.hpp"
 #include "runtime/peer_operation.hpp"
+#include "runtime/rank_calls.hpp"
 #include "transfer/coordinator.hpp"
 #include "transfer/peer/peers.hpp"
 
@@ -29,6 +30,9 @@ class Transfers final : private Scheduler::Pairer {
                      Tenant* tenant);
 
   bool cancel(TransferOperation& half);
+  // As `RankCalls` has them.
+  void expire_in(TransferOperation& half, std::chrono::nanoseconds span);
+  void abandon_ids(IdRange ids, std::string_view peer, const Failure& cause, bool even_paired);
   // As `Hosting` has them.
   void abandon(TransferOperation& half, const Failure& cause, bool even_paired);
   bool end_space(std::uint64_t space, bool keep_messages);
@@ -66,6 +70,7 @@ class Transfers final : private Scheduler::Pairer {
   /// For a half whose owner is closing: stops it unless it is paired. One with a peer then has a
   /// limited time.
   void wind_up(Section& section, TransferOperation& half, const Failure& cause);
+  void shorten_deadline(TransferOperation& half, Time deadline);
   /// As `Deadlines` calls it.
   Time look_at_deadlines();
 

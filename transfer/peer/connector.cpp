@@ -11,6 +11,16 @@ constexpr std::chrono::milliseconds longest_pause{500};
 
 }  // namespace
 
+Connector::Connector(Peer& peer, PeerContext& context) : peer_(peer), context_(context) {
+  if (!context.has_ranks) return;
+  peer.session.sends.mix_devices();
+  peer.session.receives.on_unmatched = [this](bool is_message, std::uint64_t id) {
+    context_.watchers.note_send(peer_.name(), is_message, id);
+  };
+}
+
+bool Connector::is_gone() const noexcept { return context_.has_ranks && loss_; }
+
 template <class Step>
 auto Connector::while_open(Step step) {
   return [this, peer = peer_.shared_from_this(), step = std::move(step)](const auto&... arguments) {
@@ -20,12 +30,15 @@ auto Connector::while_open(Step step) {
 }
 
 void Connector::set_address(std::optional<net::Url> address) {
+  if (is_gone()) return;
+  added_at_ = Clock::now();
   address_ = std::move(address);
   loss_ = nullptr;
   dial({});
 }
 
 void Connector::admit(const PendingPtr& pending) {
+  if (is_gone()) return;
   const std::uint64_t token = pending->other().token;
   if (token == 0) return agree(pending, false, [](const Failure&) {});
   if (connection_ && token == token_)
@@ -38,6 +51,7 @@ void Connector::close() {
 }
 
 void Connector::await_return() {
+  if (is_gone()) return peer_.session.abort_all(loss_);
   if (loss_ && !connection_) give_up_after(context_.own.peer_timeout);
 }
 
@@ -68,15 +82,15 @@ void Connector::call(const net::Url& url, std::uint64_t token,
                           quote(pending->other().name)),
              nullptr);
       });
-  context_.network->dial(
-      url, context_.own.peer_timeout,
-      [&context = context_, own, introduced](const Failure& failure, const net::SocketPtr& socket) {
-        const Failure ended = failure ? failure : attempt([&] {
-          PendingConnection::begin(*context.network, socket, true, context.credentials, own,
-                                   introduced);
-        });
-        if (ended) introduced(ended, nullptr);
-      });
+  context_.network->dial(url, context_.own.peer_timeout,
+                         [&context = context_, credentials = context_.credentials_for(peer_.name()),
+                          own, introduced](const Failure& failure, const net::SocketPtr& socket) {
+                           const Failure ended = failure ? failure : attempt([&] {
+                             PendingConnection::begin(*context.network, socket, true, credentials,
+                                                      own, introduced);
+                           });
+                           if (ended) introduced(ended, nullptr);
+                         });
 }
 
 // A silent peer is called too: if it answers, it is the connection that has stopped, and not it.
@@ -84,7 +98,7 @@ void Connector::dial(std::chrono::milliseconds delay) {
   if (std::exchange(is_dialling_, true)) return;
   context_.network->after(
       delay, while_open([this, delay] {
-        is_dialling_ = address_ && !is_responsive();
+        is_dialling_ = address_ && !is_responsive() && !is_gone();
         if (!is_dialling_) return;
         call(*address_, 0, [this, delay](const Failure& failure, const PendingPtr& pending) {
           const auto done = [this, delay](const Failure& ended) { redial(delay, ended); };
@@ -95,17 +109,24 @@ void Connector::dial(std::chrono::milliseconds delay) {
 
 void Connector::redial(std::chrono::milliseconds delay, const Failure& failure) {
   is_dialling_ = false;
-  if (is_responsive() || !address_) return;
+  if (is_responsive() || !address_ || is_gone()) return;
   const bool refused = failure && is_refusal(failure);
   if (failure && !connection_) {
     const Failure named = make_failure(failure->code(), "cannot connect to {} at {}: {}",
                                        quote(peer_.name()), address_->text(), failure->what());
+    if (context_.has_ranks && !is_engaged() && is_hopeless(failure)) return lose(named);
     if (refused && (!refusal_ || std::string_view(refusal_->what()) != named->what()))
       log::warning(named->what());
     if (refused) peer_.session.abort_all(named);
     refusal_ = named;
   }
   dial(refused ? longest_pause : std::min(2 * delay + std::chrono::milliseconds(2), longest_pause));
+}
+
+bool Connector::is_hopeless(const Failure& failure) const {
+  const auto* const call = dynamic_cast<const net::Unreachable*>(failure.get());
+  if (call == nullptr) return is_refusal(failure);
+  return call->nobody_listens || Clock::now() - added_at_ >= context_.own.peer_timeout;
 }
 
 // The one whose name comes first proposes one socket at a time, and the other accepts unless it has
@@ -134,13 +155,14 @@ void Connector::agree(const PendingPtr& pending, bool dialled, const net::Done& 
     return pending->receive_frame(
         Frame::Type::propose,
         while_open([this, pending, conclude, done, taken, negotiation](const Failure& failure) {
-          if (failure || token_ != 0 || pending->received().serial == 0) return done(taken);
+          if (failure || token_ != 0 || pending->received().serial == 0 || is_gone())
+            return done(taken);
           token_ = pending->received().serial;
           pending->send_frame(accept_proposal(pending->received(), *negotiation),
                               peer_.session.resumption(), conclude);
         }));
   }
-  if (token_ != 0) return done(taken);
+  if (token_ != 0 || is_gone()) return done(taken);
   token_ = net::random_token();
   pending->send_frame(propose(*negotiation), peer_.session.resumption(),
                       [pending, conclude](const Failure& failure) {
@@ -239,15 +261,16 @@ void Connector::open_data_socket(const net::Url& url, std::chrono::milliseconds 
 }
 
 void Connector::lose(const Failure& cause) {
-  loss_ = make_failure(Errc::peer_lost,
-                       "the peer {} was lost: {}; once it is back, post both halves again",
-                       quote(peer_.name()), cause->what());
+  loss_ = make_failure(Errc::peer_lost, "the peer {} was lost: {}{}", quote(peer_.name()),
+                       cause->what(),
+                       context_.has_ranks ? "" : "; once it is back, post both halves again");
   peer_.session.is_idle() ? log::info(loss_->what()) : log::warning(loss_->what());
   connection_ = nullptr;
   token_ = 0;
   lost_at_ = Clock::now();
   is_awaited_ = false;
   peer_.session.disconnect(loss_);
+  context_.watchers.note_loss(peer_.name(), loss_);
   dial({});
 }
 

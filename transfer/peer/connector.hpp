@@ -14,13 +14,14 @@ class Connector {
  public:
   using PendingPtr = std::shared_ptr<PendingConnection>;
 
-  Connector(Peer& peer, PeerContext& context) : peer_(peer), context_(context) {}
+  Connector(Peer& peer, PeerContext& context);
 
   /// Calls that address, now and after each loss; without one, it waits to be called.
   void set_address(std::optional<net::Url> address);
   /// Takes a socket on which the peer has called.
   void admit(const PendingPtr& pending);
   /// Fails the halves that have waited `peer_timeout` for a lost peer, unless they asked to wait.
+  /// A rank is not waited for at all.
   void await_return();
   /// For good, and without an event.
   void close();
@@ -63,6 +64,9 @@ class Connector {
   void open_data_socket(const net::Url& url, std::chrono::milliseconds pause);
   void note_silence(bool is_silent);
   void lose(const Failure& cause);
+  /// Whether a rank that a call has failed so is lost.
+  [[nodiscard]] bool is_hopeless(const Failure& failure) const;
+  [[nodiscard]] bool is_gone() const noexcept;
   void give_up_after(std::chrono::nanoseconds delay);
 
   Peer& peer_;
@@ -78,6 +82,7 @@ class Connector {
   Failure loss_;
   Failure refusal_;
   Time lost_at_;
+  Time added_at_;
 };
 
 /// Whether trying to connect again soon cannot help.

@@ -37,7 +37,26 @@ PeerContext::PeerContext(const RuntimeOptions& options, std::span<const device::
       credentials(options.secret, options.tls.has_value()),
       limits(options.limits),
       transports(options, sites, callback_thread),
-      poller(sites) {}
+      poller(sites),
+      watchers(callback_thread) {}
+
+void PeerContext::trust(const std::string& name, const std::string& secret) {
+  const std::lock_guard lock(secrets_mutex_);
+  secrets_[name] = secret;
+}
+
+net::Credentials PeerContext::credentials_for(std::string_view name) {
+  const std::lock_guard lock(secrets_mutex_);
+  const auto found = secrets_.find(name);
+  return {found != secrets_.end() ? found->second : credentials.secret, credentials.tls};
+}
+
+net::Credentials PeerContext::credentials_for_callers() {
+  const std::lock_guard lock(secrets_mutex_);
+  net::Credentials all = credentials;
+  for (const auto& [name, secret] : secrets_) all.other_secrets.push_back(secret);
+  return all;
+}
 
 void PeerContext::expect_channel() {
   poller.start();
@@ -68,6 +87,7 @@ void PeerContext::stop() {
   poller.stop();
   transports.stop();
   report_due();
+  watchers.clear();
   network.reset();
   transports.trim();
 }

@@ -4,6 +4,7 @@
 
 #include <atomic>
 #include <functional>
+#include <map>
 #include <memory>
 #include <mutex>
 #include <span>
@@ -11,6 +12,7 @@
 
 #include "transfer/peer/pending_connection.hpp"
 #include "transfer/peer/poller.hpp"
+#include "transfer/peer/watchers.hpp"
 #include "transfer/transports/transports.hpp"
 
 namespace peerlane::transfer {
@@ -20,6 +22,11 @@ struct PeerContext {
   /// `sites` are those of its devices. Throws for options that cannot be.
   PeerContext(const RuntimeOptions& options, std::span<const device::Site> sites,
               Worker& callback_thread);
+
+  /// From now on, that peer is called with a secret of its own, which callers may prove too.
+  void trust(const std::string& name, const std::string& secret);
+  net::Credentials credentials_for(std::string_view name);
+  net::Credentials credentials_for_callers();
 
   /// Starts what a connection through shared memory needs.
   void expect_channel();
@@ -39,6 +46,8 @@ struct PeerContext {
   std::function<void(std::span<const PeerTransferPtr>)> on_ended;
   std::atomic<std::uint64_t> unreported{0};
   Poller poller;
+  Watchers watchers;
+  bool has_ranks = false;                 ///< As `Peers::expect_ranks` says.
   std::unique_ptr<net::Network> network;  ///< Set before there is a peer.
 
  private:
@@ -46,6 +55,8 @@ struct PeerContext {
 
   SpinMutex mutex_;
   std::vector<PeerTransferPtr> due_;
+  std::mutex secrets_mutex_;
+  std::map<std::string, std::string, std::less<>> secrets_;  ///< By peer.
 };
 
 /// Throws `invalid_argument` unless a runtime or a peer can have it.

@@ -34,12 +34,22 @@ std::vector<std::string> Peers::listen(const std::vector<std::string>& addresses
   if (tls_) network();  // So that its files are checked now.
   clients_ = std::move(clients);
   std::vector<std::string> bound;
-  for (const std::string& address : addresses) {
-    const net::Url url = net::Url::parse(address);
-    check_address(url);
-    bound.push_back(network().listen(url, std::bind_front(&Peers::accept, this)).text());
-    address_ = bound.front();
-  }
+  bound.reserve(addresses.size());
+  for (const std::string& address : addresses) bound.push_back(bind(address));
+  return bound;
+}
+
+std::string Peers::listen_also(const std::string& address) {
+  const std::lock_guard lock(mutex_);
+  check_open();
+  return bind(address);
+}
+
+std::string Peers::bind(const std::string& address) {
+  const net::Url url = net::Url::parse(address);
+  check_address(url);
+  std::string bound = network().listen(url, std::bind_front(&Peers::accept, this)).text();
+  if (address_.empty()) address_ = bound;
   return bound;
 }
 
@@ -56,7 +66,7 @@ void Peers::accept(const Failure& refusal, net::SocketPtr socket) {
   if (refusal) return note_refusal("this machine", refusal);
   if (closed_ || handshakes_ == max_handshakes) return;
   PendingConnection::begin(
-      *context_.network, std::move(socket), false, context_.credentials, context_.own,
+      *context_.network, std::move(socket), false, context_.credentials_for_callers(), context_.own,
       [this](const Failure& failure, const Connector::PendingPtr& pending) {
         const std::lock_guard again(mutex_);
         --handshakes_;
@@ -222,6 +232,18 @@ void Peers::for_each(Visit visit) {
   };
   for (const auto& [space, self] : selves_) locked(*self, space);
   for (const auto& [name, entry] : peers_) locked(*entry.peer, 0);
+}
+
+std::vector<std::string> Peers::senders(bool is_message, std::uint64_t id) {
+  PeerTransfer receive;
+  receive.side = Side::receive;
+  receive.id = id;
+  receive.is_message = is_message;
+  std::vector<std::string> all;
+  for_each([&](const Peer& peer, std::uint64_t) {
+    if (peer.session.receives.is_awaited(receive)) all.push_back(peer.name());
+  });
+  return all;
 }
 
 std::vector<WaitingMessages> Peers::waiting_messages() {

@@ -27,6 +27,18 @@ class Peers {
   /// Once the runtime can work, and before it is shared. Returns the addresses with their ports.
   std::vector<std::string> listen(const std::vector<std::string>& addresses,
                                   ClientHandler clients = {});
+  /// One more address, at any time. The first must come before `address` is read.
+  std::string listen_also(const std::string& address);
+  /// Before it listens or has a peer: its peers are the ranks of one job. Each listens already when
+  /// it is added. One that is lost, cannot be reached or refuses the call stays lost, and halves
+  /// that do not await it fail at once. Sends from all devices take turns in the order of the
+  /// calls.
+  void expect_ranks() noexcept { context_.has_ranks = true; }
+  /// As `PeerContext` has it.
+  void trust(const std::string& name, const std::string& secret) { context_.trust(name, secret); }
+  Watchers& watchers() noexcept { return context_.watchers; }
+  /// Those whose turn, of a send or of a message, a receive of that id would meet now.
+  std::vector<std::string> senders(bool is_message, std::uint64_t id);
 
   [[nodiscard]] const std::string& address() const noexcept { return address_; }
   [[nodiscard]] bool is_self(std::string_view name) const noexcept {
@@ -70,6 +82,7 @@ class Peers {
   void accept(const Failure& refusal, net::SocketPtr socket);
   // All below are called under the mutex.
   net::Network& network();
+  std::string bind(const std::string& address);
   void check_open() const;
   void check_address(const net::Url& url) const;
   void admit(const Connector::PendingPtr& pending);

@@ -192,6 +192,7 @@ void Receives::take_offer(const Frame& frame, std::string_view body) {
     session_.end(receive, failure);
     return refuse(offer, failure);
   }
+  if (on_unmatched) on_unmatched(false, offer.id);
   if (!failure && frame.only_if_awaited)
     failure = make_failure(Errc::resource_limit,
                            "the sender's queue is at its limit and not draining, and no receive "
@@ -212,6 +213,7 @@ void Receives::take_message(const Frame& frame, std::string_view body) {
   Account& sender = is_own ? session_.sends.account_of(frame.serial) : *peers_account_;
   Message& message = keep(frame.first, failure ? "" : body, sender);
   auto* const receive = static_cast<PeerTransfer*>(messages_.take_turn(message).partner);
+  if (receive == nullptr && on_unmatched) on_unmatched(true, message.id);
   if (const Limits& limits = session_.limits(); !failure && receive == nullptr &&
                                                 (sender.messages > limits.pending_operations ||
                                                  sender.message_bytes > limits.message_bytes)) {

@@ -2,6 +2,7 @@
 
 #include <boost/unordered/unordered_flat_map.hpp>
 #include <boost/unordered/unordered_flat_set.hpp>
+#include <functional>
 #include <list>
 #include <memory>
 #include <string>
@@ -63,12 +64,19 @@ class Receives {
 
   [[nodiscard]] std::uint64_t last_offered() const noexcept { return last_offered_; }
   [[nodiscard]] bool is_awaited(const PeerTransfer& receive) const;
+  /// Whether as many sends of that id have come as receives were posted.
+  [[nodiscard]] bool is_level(std::uint64_t id) const {
+    return is_caught_up() && !transfers_.has_line(id);
+  }
   [[nodiscard]] std::uint64_t failed_turns() const noexcept {
     return transfers_.failed_turns(Side::receive) + deferred_.failed_turns(Side::receive);
   }
   [[nodiscard]] bool has_messages() const noexcept { return !kept_.empty(); }
   /// Appends one entry for each id.
   void list_messages(std::uint64_t space, std::vector<WaitingMessages>& all) const;
+
+  /// Unless it is empty, it is told of each send and message that has found no receive.
+  std::function<void(bool is_message, std::uint64_t id)> on_unmatched;
 
  private:
   /// A send of the other side's.

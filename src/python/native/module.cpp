@@ -1,4 +1,5 @@
 #include "python/native/handles.hpp"
+#include "python/native/ranks.hpp"
 
 namespace peerlane::python {
 namespace {
@@ -35,4 +36,5 @@ NB_MODULE(_native, module) {  // NOLINT(performance-unnecessary-value-param)
   bind_tensor_map(module, device);
   bind_builtins(module);
   bind_runtime(module);
+  bind_ranks(module);
 }

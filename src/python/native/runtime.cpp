@@ -8,6 +8,7 @@
 #include "base/binding.hpp"
 #include "python/native/array.hpp"
 #include "python/native/message.hpp"
+#include "python/native/ranks.hpp"
 #include "python/native/records.hpp"
 
 namespace peerlane::python {
@@ -189,6 +190,11 @@ std::unique_ptr<PyMessage> receive_message(const PyRuntime& self, std::uint64_t 
 }
 
 }  // namespace
+
+std::shared_ptr<const Runtime> runtime_of(nb::handle runtime) {
+  const std::shared_ptr<Session>& session = nb::cast<const PyRuntime&>(runtime).session;
+  return {session, &session->runtime};
+}
 
 void bind_runtime(nb::module_& module) {
   using Text = const std::string&;

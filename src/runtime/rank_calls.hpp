@@ -1,0 +1,53 @@
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/completion.hpp"
+#include "transfer/peer/watchers.hpp"
+
+namespace peerlane::transfer {
+class Peers;
+}
+
+namespace peerlane::runtime {
+
+class Transfers;
+
+struct IdRange {
+  std::uint64_t begin = 0;
+  std::uint64_t end = 0;
+};
+
+/// What the groups of a job need of the runtime that they share, beyond its public calls. Each
+/// group has a range of ids. Thread-safe.
+class RankCalls {
+ public:
+  RankCalls(transfer::Peers& peers, Transfers& transfers) : peers_(peers), transfers_(transfers) {}
+
+  // As `Peers` has them.
+  void expect_ranks();
+  std::string listen(const std::string& address);
+  void trust(const std::string& peer, const std::string& secret);
+  std::vector<std::string> senders(bool is_message, std::uint64_t id);
+
+  /// As `Watchers::set`. Only ranks are watched.
+  void watch(bool is_message, std::uint64_t id, transfer::Watchers::Callback callback);
+  /// Whether, of each id, the next receive from that peer would meet the next send that comes.
+  bool is_level(std::string_view peer, std::span<const std::uint64_t> ids);
+  /// A half or a message times out after `span` from now, unless it does sooner.
+  void expire_in(detail::Completion& half, std::chrono::nanoseconds span);
+  /// As `Hosting::abandon`, for the halves and messages of those ids with `peer`, or with any if
+  /// that is empty. With `even_paired`, those that it has failed have settled when it returns.
+  void abandon(IdRange ids, std::string_view peer, const Failure& cause, bool even_paired);
+
+ private:
+  transfer::Peers& peers_;
+  Transfers& transfers_;
+};
+
+}  // namespace peerlane::runtime
