@@ -3,20 +3,23 @@
 It lies outside the package, so that a program that does not use peerlane never loads it.
 """
 
+import sys
 from typing import Any
 
 
-def _create(group: Any, _options: object) -> object:
-    from peerlane.torch._backend import ProcessGroup
+def _create(group: Any, options: object) -> object:
+    from peerlane.torch._backend import create
 
-    ranks = group.global_ranks_in_group or range(group.group_size)
-    return ProcessGroup(group.store, group.group_rank, list(ranks), group.timeout)
+    # PyTorch tells a back end neither the string that names it nor `device_id`.
+    caller = sys._getframe(1).f_locals
+    return create(group, options, caller.get("backend"), caller.get("pg"), caller.get("device_id"))
 
 
 class _Plugins(dict[str, Any]):
     """PyTorch's table of plug-ins, in which peerlane is found but not listed.
 
-    While any is listed, PyTorch leaves groups such as "cpu:gloo" without a default back end.
+    While any is listed, PyTorch 2.11 leaves groups such as "cpu:gloo" without a default back end,
+    and it has no other way to learn of one. Releases that load back ends by entry point are right.
     """
 
     def keys(self) -> Any:
@@ -30,5 +33,6 @@ def register() -> None:
         dist.Backend.register_backend(
             "peerlane", _create, extended_api=True, devices=["cpu", "cuda"]
         )
-        if type(getattr(dist.Backend, "_plugins", None)) is dict:
+        has_entry_points = hasattr(dist.Backend, "_ensure_backend_registered")
+        if not has_entry_points and type(dist.Backend._plugins) is dict:
             dist.Backend._plugins = _Plugins(dist.Backend._plugins)

@@ -18,8 +18,8 @@ operations += [dist.P2POp(dist.irecv, theirs[tag], 1 - rank, tag=tag) for tag in
 for work in dist.batch_isend_irecv(operations):
     assert work.wait() and (where == "cuda" or work.is_completed())
 assert [tensor.unique().item() for tensor in theirs] == [10 * (1 - rank), 10 * (1 - rank) + 1]
-with pytest.raises(NotImplementedError, match="NCCL"):
-    dist.all_reduce(mine[0])
+dist.all_reduce(total := mine[1].clone())
+assert total.unique().item() == 12
 store = dist.distributed_c10d._get_default_store()
 never = dist.irecv(theirs[0], 1) if rank == 0 else None
 dist.barrier()

@@ -13,7 +13,6 @@ import torch.distributed as dist
 
 import forked
 import peerlane as pl
-from peerlane.torch import _rendezvous
 
 SHORT = 0.5  # For `peer_timeout`.
 
@@ -123,8 +122,8 @@ def an_abort_does_not_wait_for_a_paused_rank(rank, where, store):
 
 def run(scenario, peer_timeout, rank, folder):
     os.environ["PEERLANE_BLOCKING_WAIT"] = "1"
-    _rendezvous.Runtime = functools.partial(pl.Runtime, peer_timeout=peer_timeout)
-    dist.init_process_group("peerlane", f"file://{folder}/store", timedelta(seconds=40), 2, rank)
+    url, options = f"file://{folder}/store", {"peer_timeout": peer_timeout}
+    dist.init_process_group("peerlane", url, timedelta(seconds=40), 2, rank, pg_options=options)
     where = "cuda" if torch.cuda.is_available() else "cpu"
     scenario(rank, where, dist.FileStore(f"{folder}/side", -1))
 

@@ -40,6 +40,11 @@ def test_the_back_end_s_scenarios():
     assert "all ran" in python(HERE / "scenarios.py")
 
 
+@pytest.mark.parametrize("scenarios", ["groups.py", "point_to_point.py", "training.py"])
+def test_the_back_end_serves_whole_jobs(scenarios):
+    assert "all ran" in python(HERE / scenarios)
+
+
 def test_on_a_gpu_the_back_end_s_wait_orders_a_stream(needs_gpu):
     assert "all ran" in python(HERE / "stream_waits.py")
 

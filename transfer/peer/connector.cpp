@@ -264,7 +264,9 @@ void Connector::lose(const Failure& cause) {
   loss_ = make_failure(Errc::peer_lost, "the peer {} was lost: {}{}", quote(peer_.name()),
                        cause->what(),
                        context_.has_ranks ? "" : "; once it is back, post both halves again");
-  peer_.session.is_idle() ? log::info(loss_->what()) : log::warning(loss_->what());
+  // At the end of a job, a rank may well go while another is taking its leave.
+  const bool is_usual = peer_.session.is_idle() || context_.has_ranks;
+  is_usual ? log::info(loss_->what()) : log::warning(loss_->what());
   connection_ = nullptr;
   token_ = 0;
   lost_at_ = Clock::now();

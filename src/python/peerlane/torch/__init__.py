@@ -2,8 +2,9 @@
 
 import _peerlane_torch_hook
 
+from ._meeting import peer
 from ._memory import mem_pool
-from ._rendezvous import init, peer
+from ._rendezvous import init
 
 __all__ = ["init", "mem_pool", "peer"]
 

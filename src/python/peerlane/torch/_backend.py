@@ -1,130 +1,311 @@
-"""The "peerlane" back end of torch.distributed: point-to-point work, and barriers."""
+"""The "peerlane" back end of torch.distributed."""
 
-import contextlib
 import itertools
-from collections.abc import Callable
+import sys
+from collections.abc import Callable, Mapping
 from datetime import timedelta
-from typing import Any, NoReturn
+from typing import Any
 
 import torch
 import torch.distributed as dist
+from torch.autograd import profiler
 
-from .. import Device, Error, InvalidArgument, Transfer
-from .._native import _UnlessLost
-from ._rendezvous import join, meet, own_gpu, peer
-from ._stream_waits import StreamWaits, blocks_host
-from ._work import Work
+from .. import Device, InvalidArgument, PeerLost, ShuttingDown, Transfer
+from ._any_source import AnySource
+from ._barriers import Barrier, monitored_barrier
+from ._batches import BATCH_CODE, Batches
+from ._collectives import Collectives, tensors_in
+from ._communicator import FIRST_BARRIER, Communicator
+from ._gaps import close_gaps, untraced
+from ._profiling import Event, ProfiledWork
+from ._shared_runtime import SharedRuntime
+from ._subclasses import plain_tensors
+from ._work import ChainedWork, Tensors, TransferWork
+
+_CPU = torch.device("cpu")
+_SEND, _RECEIVE = Device.send, Device.receive
 
 
 class ProcessGroup(dist.ProcessGroup):
-    """One runtime, with `host` and this rank's GPU. A tag is a transfer's id."""
+    """Sends, receives and barriers are peerlane's. Collectives are NCCL's or Gloo's."""
 
     # What PyTorch asks of the result of `_get_backend`.
     supports_splitting = False
     supports_coalescing = False
+    supports_shrinking = False
+    supports_time_estimate = False
 
-    def __init__(self, store: dist.Store, rank: int, ranks: list[int], timeout: timedelta) -> None:
-        """`rank` indexes `ranks`, which are the world's, and give the peers their names."""
+    def __init__(
+        self,
+        store: dist.Store,
+        rank: int,
+        ranks: list[int],
+        timeout: timedelta,
+        options: Any = None,
+        device: torch.device | None = None,
+    ) -> None:
+        """`rank` indexes `ranks`, which are the world's. `device` is `device_id`."""
         super().__init__(rank, len(ranks))  # type: ignore[call-arg, arg-type]
-        self._ranks = ranks
-        rank = ranks[rank]
-        world = dist.group.WORLD
-        self._gpu: str | None = world._gpu if isinstance(world, ProcessGroup) else own_gpu(rank)
-        names = ["host", self._gpu] if self._gpu else ["host"]
-        self._runtime = join(store, rank, ranks, names, timeout)
-        self._devices = {
-            torch.device(name.replace("host", "cpu")): self._runtime.device(index)
-            for index, name in enumerate(names)
-        }
-        self._seconds = timeout.total_seconds()
-        self._timeout = _UnlessLost(self._seconds)  # A rank that is lost never comes back.
-        self._streams = StreamWaits() if self._gpu and not blocks_host() else None
-        self._barriers = itertools.count(1)
-        self._name = self._description = ""
+        close_gaps(ProcessGroup)
+        is_nccl_s = dist.is_nccl_available() and isinstance(options, dist.ProcessGroupNCCL.Options)
+        if not (options is None or is_nccl_s or isinstance(options, Mapping)):
+            raise InvalidArgument(
+                f"pg_options is a {type(options).__name__}; pass a dict with options of "
+                "peerlane.Runtime, or NCCL's Options"
+            )
+        shared = SharedRuntime.for_group(
+            ranks[rank],
+            dist.get_world_size() if dist.is_initialized() else len(ranks),
+            options if isinstance(options, Mapping) else {},
+            str(device) if device and device.type == "cuda" else None,
+        )
+        number, met = shared.introduce(store, ranks[rank], ranks, timeout)
+        seconds = timeout.total_seconds()
+        self._communicator = Communicator(shared, number, rank, met.names, met.addresses, seconds)
+        self._any_source = AnySource(self._communicator)
+        self._batches = Batches(self._communicator, self._any_source)
+        self._collectives = Collectives(
+            self, self._communicator, met.store, met.host, ranks, options if is_nccl_s else None
+        )
+        self._direct = self._collectives.direct
+        self._store = store
+        self._barriers = itertools.count(FIRST_BARRIER, 2)
+        self._monitored_barriers = itertools.count(FIRST_BARRIER + 1, 2)
+        self._has_cpu = True
+        self._coalesced: list[dist.Work] | None = None
+        self._is_plain = True  # It has the CPU, and is not coalescing.
 
-    def send(self, tensors: list[torch.Tensor], dstRank: int, tag: int) -> Work:
-        return self._post(Device.send, tensors, dstRank, tag)
+    def leave_cpu_to(self, name: str, made: dist.ProcessGroup) -> None:
+        """For a string such as "cpu:gloo,cuda:peerlane". `made` has what PyTorch has made of it."""
+        if _CPU in made._device_types:
+            kind = dist.Backend.backend_type_map[name]
+            self._collectives.adopt(_CPU, kind, made._get_backend(_CPU))
+        else:
+            self._collectives.add_gloo()
+        self._has_cpu = self._is_plain = self._batches.has_cpu = False
 
-    def recv(self, tensors: list[torch.Tensor], srcRank: int, tag: int) -> Work:
-        return self._post(Device.receive, tensors, srcRank, tag)
+    @untraced
+    def send(self, tensors: Tensors, dstRank: int, tag: int) -> dist.Work:
+        return self._post(_SEND, tensors, dstRank, tag)
 
-    def recv_anysource(self, tensors: list[torch.Tensor], tag: int) -> NoReturn:
-        raise NotImplementedError("the peerlane back end receives from a named rank; pass `src`")
+    @untraced
+    def recv(self, tensors: Tensors, srcRank: int, tag: int) -> dist.Work:
+        with self._any_source.lock:
+            if self._any_source.waiting:  # They were posted first.
+                self._any_source.match(self._communicator.id_of(tag))
+            return self._post(_RECEIVE, tensors, srcRank, tag)
 
-    def barrier(self, opts: Any = None) -> Work:
-        asked = getattr(opts, "timeout", timedelta(0)).total_seconds()
-        seconds = asked if asked > 0 else self._seconds
-        if self._gpu and torch.cuda.is_initialized():
-            torch.cuda.current_stream(self._gpu).synchronize()  # As NCCL's barrier does.
-        rank = self._ranks[self.rank()]
-        sent, heard = meet(self._runtime, next(self._barriers), rank, self._ranks, seconds)
-        return Work("barrier", heard, awaited=sent)
+    @untraced
+    def recv_anysource(self, tensors: Tensors, tag: int) -> dist.Work:
+        return self._post_in_full(_RECEIVE, tensors, None, tag)
+
+    def _post(self, half: Callable[..., Transfer], tensors: Tensors, rank: int, tag: int) -> Any:
+        (tensor,) = tensors
+        try:
+            is_batched = sys._getframe(3).f_code is BATCH_CODE  # Above `send` and `isend`.
+        except ValueError:
+            is_batched = False
+        work = self._batches.next_work(sys._getframe(3)) if is_batched else None
+        if type(tensor) is not torch.Tensor or not self._is_plain or profiler._is_profiler_enabled:
+            return self._post_in_full(half, tensors, rank, tag, work)
+        return work or self._transfer(half, tensor, tensors, rank, tag)
+
+    def _transfer(
+        self, half: Callable[..., Transfer], data: Any, tensors: Tensors, rank: int, tag: int
+    ) -> dist.Work:
+        communicator = self._communicator
+        device, id = communicator.device_of(tensors[0]), communicator.id_of(tag)
+        try:
+            transfer = communicator.post(half, device, data, rank, id)
+        except (PeerLost, ShuttingDown) as failure:
+            return ChainedWork.of(communicator, failure)
+        return TransferWork(communicator, transfer, tensors, rank)
+
+    def _post_in_full(
+        self,
+        half: Callable[..., Transfer],
+        tensors: Tensors,
+        rank: int | None,
+        tag: int,
+        posted: dist.Work | None = None,
+    ) -> dist.Work:
+        """With all that is too rare for `_post`. Without a `rank`, it receives from any."""
+        (tensor,) = tensors
+        method, operator, title = _NAMES[half is _SEND, rank is None]
+
+        def post() -> dist.Work:
+            if posted:
+                return posted
+            plain = plain_tensors(tensor)
+            if rank is None:
+                return self._any_source.receive(self._communicator.device_of(plain[0]), plain, tag)
+            return self._transfer(half, plain[0] if len(plain) == 1 else plain, plain, rank, tag)
+
+        work: dist.Work
+        if tensor.is_cpu and not self._has_cpu:
+            ranks = () if rank is None else (rank,)
+            work = getattr(self._collectives.group, method)(tensors, *ranks, tag)
+        elif profiler._is_profiler_enabled:
+            with profiler.record_function(f"c10d::{operator}"):
+                event = Event(title, tensors)
+                work = ProfiledWork(post(), event)
+        else:
+            work = post()
+        return self._noted(work)
+
+    @untraced
+    def barrier(self, opts: Any = None, timeout: timedelta | None = None) -> dist.Work:
+        communicator = self._communicator
+        asked = timeout or (opts if isinstance(opts, timedelta) else getattr(opts, "timeout", None))
+        if asked is None or asked <= timedelta(0):
+            asked = timedelta(seconds=communicator.seconds)
+        if communicator.shared.gpu and torch.cuda.is_initialized():
+            torch.cuda.current_stream(communicator.shared.gpu).synchronize()  # As NCCL's does.
+        event = Event("barrier", []) if profiler._is_profiler_enabled else None
+        barrier = Barrier(communicator, next(self._barriers), self._collectives.barriers(asked))
+        work = barrier.work("the barrier", asked.total_seconds())
+        return ProfiledWork(work, event) if event else work
+
+    @untraced
+    def monitored_barrier(
+        self, timeout: timedelta | None = None, wait_all_ranks: bool = False
+    ) -> None:
+        seconds = self._communicator.seconds if timeout is None else timeout.total_seconds()
+        monitored_barrier(
+            self._communicator, next(self._monitored_barriers), seconds, wait_all_ranks
+        )
+
+    def _run_collective(
+        self, name: str, arguments: tuple[Any, ...], options: dict[str, Any]
+    ) -> Any:
+        if not profiler._is_profiler_enabled:
+            return self._noted(self._collectives.run(name, arguments, options))
+        with Event(*_event_of(name, [*arguments, *options.values()])):
+            return self._noted(self._collectives.run(name, arguments, options))
+
+    def _start_coalescing(self, device: torch.device) -> None:
+        self._coalesced, self._is_plain, self._direct = [], False, [None, None]
+
+    def _end_coalescing(self, device: torch.device) -> dist.Work:
+        works, self._coalesced = self._coalesced or [], None
+        self._is_plain, self._direct = self._has_cpu, self._collectives.direct
+        return ChainedWork.of(self._communicator, works)
+
+    def _noted(self, work: Any) -> Any:
+        if self._coalesced is not None and work is not None:
+            self._coalesced.append(work)
+        return work
+
+    def set_timeout(self, timeout: timedelta) -> None:
+        self._communicator.seconds = timeout.total_seconds()
+        self._collectives.group.set_timeout(timeout)
 
     def shutdown(self) -> None:
-        if self._streams:
-            self._streams.finish()
-        self._runtime.close()
+        try:
+            if not self._communicator.end:
+                self._collectives.end(at_once=False)
+        finally:
+            self._communicator.leave(at_once=False)
 
     def abort(self) -> None:
-        if self._streams:
-            self._streams.abandon()
-        # Closing alone would let the transfers that are under way finish.
-        for other in self._runtime.peers():
-            with contextlib.suppress(Error):  # Another thread is closing it too.
-                self._runtime.remove_peer(other.name)
-        self._runtime.close()
-
-    def _post(
-        self, half: Callable[..., Transfer], tensors: list[torch.Tensor], rank: int, tag: int
-    ) -> Work:
-        (tensor,) = tensors
-        device = self._devices.get(tensor.device)
-        if device is None:
-            raise InvalidArgument(
-                f"the tensor is on {tensor.device}, and this rank's GPU is {self._gpu}; call "
-                "torch.cuda.set_device before init_process_group"
-            )
-        name = peer(self._ranks[rank])
-        transfer = half(device, tag % 2**64, tensor, peer=name, timeout=self._timeout)
-        streams = self._streams if tensor.is_cuda else None
-        return Work(f"the transfer of tag {tag} with {name}", [transfer], tensors, (), streams)
+        self._communicator.leave(at_once=True)  # First, since NCCL may lie behind a parked stream.
+        self._collectives.end(at_once=True)
 
     # PyTorch's own versions of these need a back end written in C++.
 
     def _get_backend(self, device: torch.device) -> Any:
+        if torch.device(device).type == "cpu" and not self._has_cpu:
+            return self._collectives.group._get_backend(_CPU)
         return self
 
-    def eager_connect_single_device(self, device: torch.device) -> None:
-        if device.type == "cuda" and str(device) != self._gpu:
-            raise InvalidArgument(
-                f"device_id is {device}, and this rank's GPU is {self._gpu}; call "
-                "torch.cuda.set_device before init_process_group"
-            )
+    @property
+    def _device_types(self) -> list[torch.device]:  # type: ignore[override]
+        return [_CPU, torch.device("cuda")]
+
+    def supports_tensor_alloc(self, device: torch.device) -> bool:
+        return False
+
+    def get_group_store(self) -> dist.Store:
+        return self._store
+
+    def _get_sequence_number_for_group(self) -> int:
+        group = self._collectives.group
+        return int(group._get_sequence_number_for_group()) if group._device_types else 0
 
     def getBackendName(self) -> str:
         return "peerlane"
 
     def getGroupName(self) -> str:
-        return self._name
+        return self._collectives.name
 
     def setGroupName(self, name: str) -> None:
-        self._name = name
+        self._collectives.rename(name, self._collectives.description)
 
     def getGroupDesc(self) -> str:
-        return self._description
+        return self._collectives.description
 
     def setGroupDesc(self, description: str) -> None:
-        self._description = description
+        self._collectives.rename(self._collectives.name, description)
 
 
-def _refusal(name: str) -> Callable[..., NoReturn]:
-    def refuse(*_args: object, **_options: object) -> NoReturn:
-        raise NotImplementedError(
-            f"{name.strip('_')} is a collective, and the peerlane back end is for point-to-point "
-            'work; use NCCL for it, with group=torch.distributed.new_group(backend="nccl")'
+def create(group: Any, options: Any, backend: Any, made: Any, device: Any) -> ProcessGroup:
+    """`backend` is the string that names it, and `made` a group with the back ends before it."""
+    others = dist.BackendConfig(backend or "peerlane").get_device_backend_map()
+    others = {kind: name for kind, name in others.items() if name != "peerlane"}
+    cpu = others.pop("cpu", None)
+    if others or (cpu not in (None, "gloo") and _CPU not in made._device_types):
+        raise InvalidArgument(
+            f'the back end is "{backend}", but peerlane can share a group only with a back end for '
+            'the CPU that comes first, as in "cpu:gloo,cuda:peerlane"'
         )
+    ranks = list(group.global_ranks_in_group or range(group.group_size))
+    result = ProcessGroup(group.store, group.group_rank, ranks, group.timeout, options, device)
+    if cpu:
+        result.leave_cpu_to(cpu, made)
+    return result
 
-    return refuse
+
+# By whether it is a send, and whether from any rank: the method, the operator and the event.
+_NAMES = {
+    (True, False): ("send", "send", "send"),
+    (False, False): ("recv", "recv_", "recv"),
+    (False, True): ("recv_anysource", "recv_any_source_", "recvAnySource"),
+}
+
+
+def _event_of(name: str, values: list[Any]) -> tuple[str, Tensors]:
+    """The title of a collective, and its inputs."""
+    groups = [
+        found
+        for value in values
+        if isinstance(value, torch.Tensor | list)
+        for found in [list(tensors_in(value))]
+    ]
+    inputs = groups[-1] if groups else []
+    title = name.strip("_").replace("alltoall", "all_to_all")
+    title = title.replace("allreduce", "all_reduce").replace("allgather", "all_gather")
+    for suffix in ("_coalesced", "_base", "_single", "_into_tensor", "_tensor"):
+        title = title.removesuffix(suffix)
+    return f"sparse_{title}" if inputs and inputs[0].is_sparse else title, inputs
+
+
+def _delegated(name: str) -> Callable[..., Any]:
+    method = getattr(dist.ProcessGroup, name)
+
+    @untraced
+    def collective(self: ProcessGroup, *arguments: Any, **options: Any) -> Any:
+        try:
+            tensor = arguments[0]
+            while type(tensor) is list:
+                tensor = tensor[0]
+            group = self._direct[tensor.is_cuda]
+        except (IndexError, AttributeError):
+            group = None
+        if group is None or profiler._is_profiler_enabled:
+            return self._run_collective(name, arguments, options)
+        return method(group, *arguments, **options)
+
+    return collective
 
 
 # By pattern, since each release of PyTorch has a few more.
@@ -133,4 +314,4 @@ for _name in dir(dist.ProcessGroup):
         word in _name
         for word in ("reduce", "gather", "scatter", "broadcast", "alltoall", "all_to_all")
     ) and not _name.startswith("__"):
-        setattr(ProcessGroup, _name, _refusal(_name))
+        setattr(ProcessGroup, _name, _delegated(_name))

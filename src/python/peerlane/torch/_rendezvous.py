@@ -1,28 +1,21 @@
-"""Makes peers of the ranks that share a store."""
+"""Makes the runtimes of ranks that share a store known to each other."""
 
-import contextlib
-import ipaddress
 import os
 import secrets
-import socket
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from datetime import timedelta
-from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 import torch.distributed as dist
 
-from .. import Future, InvalidArgument, Runtime, Timeout, forever
-from .._native import _UnlessLost
+from .. import InvalidArgument, Runtime, forever
+from .._native import _KeyPair, _RankCalls, _UnlessLost
+from ._addresses import host_of, host_toward, named_host, network_identity
+from ._meeting import Meeting, peer
 
-_FIRST_MEETING = 2**64 - 1  # A message id. Those of later meetings count down from it.
-_MEETING_SECONDS = 60.0  # All ranks are listening by then.
-
-
-def peer(rank: int) -> str:
-    """The name of that rank's runtime."""
-    return f"rank{rank}"
+_GREETING = 2**64 - 1  # A message id.
+_GREETING_SECONDS = 60.0  # All ranks are listening by then.
 
 
 def own_gpu(rank: int) -> str | None:
@@ -32,6 +25,68 @@ def own_gpu(rank: int) -> str | None:
     if torch.cuda.is_initialized():
         return f"cuda:{torch.cuda.current_device()}"
     return f"cuda:{int(os.environ.get('LOCAL_RANK', rank)) % torch.cuda.device_count()}"
+
+
+class Introduction(NamedTuple):
+    names: list[str]
+    addresses: list[str]
+    notes: list[Any]
+    host: str  # This rank's.
+    store: dist.Store  # Which nobody else has written to.
+
+
+class Endpoint:
+    """A rank's runtime, and what others need to reach it. `options` are those of `Runtime`."""
+
+    def __init__(self, name: str, devices: Sequence[str], ranks: int, **options: Any) -> None:
+        self.name = name
+        self._listen = options.pop("listen", "")
+        secret = options.pop("secret", None)
+        if secret is None:
+            secret = os.environb.get(b"PEERLANE_SECRET")
+        self._keys = None if secret else _KeyPair()
+        if isinstance(limits := options.get("limits") or {}, dict):
+            options["limits"] = {"peers": max(2 * ranks, 1024)} | limits
+        self.runtime = Runtime(devices, name=name, secret=secret or secrets.token_hex(), **options)
+        self.calls = _RankCalls(self.runtime)
+        self._addresses: dict[str, str] = {}  # By what was asked for.
+        self._trusted: dict[str, str] = {}  # Public keys, by name.
+
+    def introduce(
+        self, store: dist.Store, rank: int, ranks: Sequence[int], timeout: timedelta, note: Any = 0
+    ) -> Introduction:
+        """Each of `ranks` calls it. When it returns, they all listen, and would let this one in."""
+        host, meeting = named_host(), Meeting(store, rank, ranks, timeout)
+        own_key = self._keys.public_key().hex() if self._keys else ""
+        cards = meeting.gather([self.name, own_key, network_identity(), note])
+        names, keys, machines, notes = map(list, zip(*cards, strict=True))
+        if any(keys) and not all(keys):
+            raise InvalidArgument(
+                f"{names[keys.index('')]} was given a secret, and {names[keys.index(max(keys))]} "
+                "was not; give all ranks the same one, or none"
+            )
+        for name, key in zip(names, keys, strict=True):
+            if self._keys and name != self.name and self._trusted.get(name) != key:
+                self.calls.trust(name, self._keys.secret_with(bytes.fromhex(key)))
+                self._trusted[name] = key
+        if len(set(machines)) == 1:
+            host = host or "127.0.0.1"
+        else:
+            host = host or host_toward(host_of(store))
+            others = meeting.gather(host)
+            # On the launcher's own machine, its name often stands for the loopback.
+            host = host or next(filter(None, map(host_toward, filter(None, others))), "")
+        if not host and not self._listen:
+            raise InvalidArgument(
+                f"the ranks are on several machines, but {host_of(store)} leads none of them to a "
+                "network; set PEERLANE_HOST to an address at which the others reach this one"
+            )
+        wanted = self._listen or (f"tcp://[{host}]:0" if ":" in host else f"tcp://{host}:0")
+        if wanted not in self._addresses:
+            self._addresses[wanted] = self.calls.listen(wanted)
+        addresses = meeting.gather(self._addresses[wanted])
+        meeting.end()
+        return Introduction(names, addresses, notes, host, meeting.store)
 
 
 def init(
@@ -58,112 +113,26 @@ def init(
     else:
         store, rank, size = next(dist.rendezvous("env://", timeout=timeout))
     devices = [own_gpu(rank) or "host"] if devices is None else devices
-    return join(store, rank, range(size), devices, timeout, **options)
-
-
-def join(
-    store: dist.Store,
-    rank: int,
-    ranks: Sequence[int],
-    devices: Sequence[str],
-    timeout: timedelta,
-    **options: Any,
-) -> Runtime:
-    launcher = _host_of(store)
-    # A store outlives restarts and earlier runtimes, whose keys must not be read again.
-    store = dist.PrefixStore(f"peerlane/{os.environ.get('TORCHELASTIC_RESTART_COUNT', 0)}", store)
-    store = dist.PrefixStore(str(store.add(f"calls/{rank}", 1)), store)
-
-    def gather(what: str, own: str) -> list[str]:
-        store.set(f"{what}/{rank}", own)
-        keys = [f"{what}/{other}" for other in ranks]
-        try:
-            store.wait(keys, timeout)
-        except RuntimeError as error:
-            absent = [peer(other) for other in ranks if not store.check([f"{what}/{other}"])]
-            raise Timeout(f"{', '.join(absent)} did not join within {timeout}") from error
-        return [store.get(key).decode() for key in keys]
-
-    host = _own_host(gather, launcher)
-    if "listen" not in options:
-        if not host:
-            raise InvalidArgument(
-                f"the ranks are on several machines, but {launcher} leads none of them to a "
-                "network; set PEERLANE_HOST to an address at which the others reach this one"
-            )
-        options["listen"] = f"tcp://[{host}]:0" if ":" in host else f"tcp://{host}:0"
-    made_up = store.compare_set("secret", "", secrets.token_hex(32)).decode()
-    options.setdefault("secret", os.environb.get(b"PEERLANE_SECRET") or made_up)
-    runtime = Runtime(devices, name=peer(rank), **options)
+    endpoint = Endpoint(peer(rank), devices, size, **options)
     try:
-        for other, address in zip(ranks, gather("address", runtime.address()), strict=True):
-            if other != rank:
-                runtime.add_peer(peer(other), address if other < rank else "")
-        # Only a connection that has been made can be lost, and so tell of a rank's death.
-        seconds = min(timeout.total_seconds(), _MEETING_SECONDS)
-        sent, heard = meet(runtime, 0, rank, ranks, seconds)
-        for future in heard:
-            future.get()
-        for future in sent:
-            future.wait_for(forever)
+        addresses = endpoint.introduce(store, rank, range(size), timeout).addresses
+        _connect(endpoint.runtime, rank, addresses, timeout)
     except BaseException:
-        runtime.close()
+        endpoint.runtime.close()
         raise
-    return runtime
+    return endpoint.runtime
 
 
-def meet(
-    runtime: Runtime, number: int, rank: int, ranks: Sequence[int], seconds: float
-) -> tuple[list[Future[Any]], list[Future[Any]]]:
-    """A barrier's sends and receives. Each rank hears each, so a failure names the one at fault.
-
-    The sends must settle before this rank leaves, but may fail: the other may have left first.
-    `number` counts the meetings, since what comes late for one stays in its queue.
-    """
-    others = [peer(other) for other in ranks if other != rank]
-    meeting, timeout = _FIRST_MEETING - number, _UnlessLost(seconds)
-    return (
-        [runtime.send_message(meeting, b"", peer=name, timeout=timeout) for name in others],
-        [runtime.receive_message(meeting, peer=name, timeout=timeout) for name in others],
-    )
-
-
-def _network_identity() -> str:
-    """Equal for processes that share a loopback interface."""
-    boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
-    return f"{socket.gethostname()} {boot} {os.stat('/proc/self/ns/net').st_ino}"
-
-
-def _host_of(store: dist.Store) -> str:
-    """Where the store is served, as far as that is known."""
-    while isinstance(store, dist.PrefixStore):
-        store = store.underlying_store
-    if isinstance(store, dist.TCPStore):
-        return store.host
-    return os.environ.get("MASTER_ADDR") or socket.gethostname()
-
-
-def _own_host(gather: Callable[[str, str], list[str]], launcher: str) -> str:
-    """An address at which the other ranks reach this one, or "". Every rank must call it."""
-    chosen = os.environ.get("PEERLANE_HOST")
-    if len(set(gather("machine", _network_identity()))) == 1:
-        return chosen or "127.0.0.1"
-    own = chosen or _host_toward(launcher)
-    others = gather("host", own)
-    # On the launcher's own machine, its name often stands for the loopback.
-    return own or next(filter(None, map(_host_toward, filter(None, others))), "")
-
-
-def _host_toward(target: str) -> str:
-    """This machine's address on the way to `target`; "" if that is the loopback, or unknown."""
-    try:
-        found = socket.getaddrinfo(target, 1, type=socket.SOCK_DGRAM)
-    except OSError:
-        return ""
-    for family, kind, _, _, address in found:
-        with contextlib.suppress(OSError), socket.socket(family, kind) as probe:
-            probe.connect(address)  # It picks a route, and sends nothing.
-            host = str(probe.getsockname()[0])
-            if not ipaddress.ip_address(host).is_loopback:
-                return host
-    return ""
+def _connect(runtime: Runtime, rank: int, addresses: list[str], timeout: timedelta) -> None:
+    """Only a connection that has been made can be lost, and so tell of a rank's death."""
+    limit = _UnlessLost(min(timeout.total_seconds(), _GREETING_SECONDS))
+    sent, heard = [], []
+    for other, address in enumerate(addresses):
+        if other != rank:
+            runtime.add_peer(peer(other), address if other < rank else "")
+            sent.append(runtime.send_message(_GREETING, b"", peer=peer(other), timeout=limit))
+            heard.append(runtime.receive_message(_GREETING, peer=peer(other), timeout=limit))
+    for greeting in heard:
+        greeting.get()
+    for future in sent:
+        future.wait_for(forever)  # It may fail, if the other has left.

@@ -1,0 +1,263 @@
+"""Moves the many tensors of a `batch_isend_irecv` as one list, where both ranks agree to.
+
+A batch may meet single calls, or a batch that is cut differently. So the sender proposes the list,
+the receiver answers, and the sender confirms or withdraws. Neither waits for the other longer than
+single transfers would take to post, and without agreement both post those.
+"""
+
+import hashlib
+import itertools
+import threading
+import time
+import zlib
+from array import array
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import timedelta
+from functools import cache
+from types import FrameType
+
+import torch
+import torch.distributed as dist
+
+from .. import Device, PeerLost, ShuttingDown, Timeout, Transfer
+from ._any_source import AnySource
+from ._communicator import BATCH_ANSWER, BATCH_PROPOSAL, Communicator
+from ._work import Tensors, TransferWork
+
+BATCH_CODE = dist.batch_isend_irecv.__code__
+
+_MIN_TENSORS = 16
+_SECONDS_PER_TENSOR = 20e-6
+_LOOK_SECONDS = 500e-6  # How often a receiver looks whether single sends have come instead.
+_YES, _NO = b"y", b"n"
+
+
+@dataclass
+class _Run:
+    """A batch's sends to one rank, or its receives from one."""
+
+    is_send: bool
+    rank: int
+    operations: list[dist.P2POp]
+    tensors: Tensors
+    digest: bytes
+    number: int = 0  # Of its proposal.
+
+
+class _Part(TransferWork):
+    """One tensor's share of a list. A stream waits for the list only once."""
+
+    def __init__(
+        self,
+        communicator: Communicator,
+        transfer: Transfer,
+        tensor: torch.Tensor,
+        rank: int,
+        streams: list[torch.Stream | None],
+    ) -> None:
+        super().__init__(communicator, transfer, [tensor], rank)
+        self._streams = streams
+
+    def wait(self, timeout: timedelta | None = None) -> bool:
+        if timeout:
+            return super().wait(timeout)
+        gpu = self._tensors[0].get_device()
+        stream = torch.accelerator.current_stream(gpu) if gpu >= 0 else None
+        if stream not in self._streams:
+            super().wait()
+            self._streams.append(stream)
+        return True
+
+
+class Batches:
+    def __init__(self, communicator: Communicator, any_source: AnySource) -> None:
+        self.has_cpu = True
+        """False if another back end has the group's CPU tensors."""
+        self._communicator, self._any_source = communicator, any_source
+        self._current = threading.local()
+        self._lock = threading.Lock()
+        self._numbers = itertools.count()
+        # Each proposal gets one answer, and these keep more than one of either from piling up.
+        self._unanswered: set[int] = set()
+        self._answered_ahead: set[int] = set()
+
+    def next_work(self, batch: FrameType) -> dist.Work | None:
+        """For each operation of that call, in turn: its work, or None if it must be posted alone.
+
+        PyTorch 2.11 does not tell a group in Python where a batch begins. Its frame does.
+        """
+        current = self._current
+        if getattr(current, "batch", None) is not batch:
+            operations = batch.f_locals["p2p_op_list"]
+            if len(operations) < _MIN_TENSORS:
+                return None
+            current.works = self._post(operations)
+            current.batch, current.left = batch, len(operations)
+        work: dist.Work | None = next(current.works)
+        current.left -= 1
+        if not current.left:
+            current.batch = current.works = None
+        return work
+
+    def _post(self, operations: list[dist.P2POp]) -> Iterator[dist.Work | None]:
+        communicator = self._communicator
+        works: dict[tuple[bool, int], tuple[Transfer, list[torch.Stream | None]]] = {}
+        runs = [run for run in _runs_of(operations) if self._may_join(run)]
+        if runs and self._lock.acquire(blocking=False):
+            try:
+                for run in self._agree(runs):
+                    half = Device.send if run.is_send else Device.receive
+                    device, id = (
+                        communicator.device_of(run.tensors[0]),
+                        communicator.list_id(run.number),
+                    )
+                    transfer = communicator.post(half, device, run.tensors, run.rank, id)
+                    works[run.is_send, run.rank] = transfer, []
+            except (PeerLost, ShuttingDown):
+                pass  # The single transfers tell of it.
+            finally:
+                self._lock.release()
+
+        def part(operation: dist.P2POp) -> dist.Work | None:
+            rank = operation.group_peer
+            transfer, streams = works.get((operation.op is dist.isend, rank), (None, []))
+            return transfer and _Part(communicator, transfer, operation.tensor, rank, streams)
+
+        return map(part, operations)
+
+    def _may_join(self, run: _Run) -> bool:
+        communicator = self._communicator
+        return (
+            run.rank != communicator.rank
+            and 0 <= run.rank < len(communicator.names)
+            and run.tensors[0].device in communicator.shared.devices
+            and (self.has_cpu or not run.tensors[0].is_cpu)
+            and not communicator.failure(run.rank)
+        )
+
+    def _agree(self, runs: list[_Run]) -> list[_Run]:
+        for run in runs:
+            self._communicator.reach(run.rank)
+        deadline = time.monotonic() + _SECONDS_PER_TENSOR * sum(len(run.tensors) for run in runs)
+        proposed = [run for run in runs if run.is_send and self._propose(run)]
+        agreed = []
+        try:
+            accepted = [run for run in runs if not run.is_send and self._answer(run, deadline)]
+            for run in proposed:
+                if answer := self._take(BATCH_ANSWER, run.rank, deadline - time.monotonic()):
+                    self._unanswered.remove(run.rank)
+                if answer == _YES:
+                    agreed.append(run)
+        finally:
+            for run in proposed:
+                verdict = _YES if any(run is each for each in agreed) else _NO
+                self._communicator.send_message(BATCH_PROPOSAL, verdict, run.rank)
+        return agreed + [run for run in accepted if self._is_confirmed(run)]
+
+    def _propose(self, run: _Run) -> bool:
+        if run.rank in self._unanswered and not self._take(BATCH_ANSWER, run.rank, 0):
+            return False
+        self._unanswered.add(run.rank)
+        run.number = next(self._numbers)
+        proposal = run.number.to_bytes(8, "little") + run.digest
+        self._communicator.send_message(BATCH_PROPOSAL, proposal, run.rank)
+        return True
+
+    def _answer(self, run: _Run, deadline: float) -> bool:
+        """Whether it has accepted a proposal."""
+        communicator, rank = self._communicator, run.rank
+        ids = [communicator.id_of(tag) for tag in {each.tag for each in run.operations}]
+
+        def is_next() -> bool:
+            """Whether these receives are the ones that the sender's next sends would meet."""
+            is_level = communicator.calls.is_level(communicator.names[rank], ids)
+            return is_level and not self._any_source.waiting
+
+        while True:
+            may_come = rank not in self._answered_ahead and is_next()
+            left = deadline - time.monotonic() if may_come else 0
+            proposal = self._take(BATCH_PROPOSAL, rank, min(left, _LOOK_SECONDS))
+            if not proposal and left <= 0:
+                if may_come:  # The sender is late, and so must not wait.
+                    self._answered_ahead.add(rank)
+                    communicator.send_message(BATCH_ANSWER, _NO, rank)
+                return False
+            if proposal in (b"", _YES, _NO):
+                continue
+            if rank in self._answered_ahead:
+                self._answered_ahead.remove(rank)
+                continue
+            is_withdrawn = bool(self._take(BATCH_PROPOSAL, rank, 0))
+            accepts = not is_withdrawn and proposal[8:] == run.digest and is_next()
+            communicator.send_message(BATCH_ANSWER, _YES if accepts else _NO, rank)
+            if not is_withdrawn:
+                run.number = int.from_bytes(proposal[:8], "little")
+                return accepts
+
+    def _is_confirmed(self, run: _Run) -> bool:
+        """The sender is within its call, so this takes long only if it is paused."""
+        communicator = self._communicator
+        verdict = self._take(BATCH_PROPOSAL, run.rank, communicator.seconds)
+        if not verdict and not communicator.failure(run.rank):
+            name = communicator.names[run.rank]
+            raise Timeout(
+                f"{name} has begun this batch, and not gone on within the group's timeout"
+            )
+        return verdict == _YES
+
+    def _take(self, id: int, rank: int, seconds: float) -> bytes:
+        """The next message; or b"", if none comes in time."""
+        communicator = self._communicator
+        if seconds <= 0 and not communicator.has_message(id, rank):
+            return b""
+        message = communicator.receive_message(id, rank)
+        communicator.calls.expire_in(message, max(seconds, 0))
+        try:
+            return bytes(message.get())
+        except (Timeout, PeerLost):
+            return b""
+
+
+def _runs_of(operations: list[dist.P2POp]) -> list[_Run]:
+    """Those that are long enough; but none if the order of the operations could matter."""
+    tensors = [each.tensor for each in operations]
+    if set(map(type, tensors)) - {torch.Tensor, torch.nn.Parameter} or not all(
+        tensor.layout is torch.strided and tensor.is_contiguous() for tensor in tensors
+    ):
+        return []
+    grouped = defaultdict(list)
+    for each in operations:
+        grouped[each.op is dist.isend, each.group_peer].append(each)
+    if not all(is_send for is_send, _ in grouped) and _overlap(operations):
+        return []
+    runs = []
+    for (is_send, rank), members in grouped.items():
+        tensors = [each.tensor for each in members]
+        if len(members) >= _MIN_TENSORS and len({each.get_device() for each in tensors}) == 1:
+            numbers = [each.tag for each in members] + [each.nbytes for each in tensors]
+            numbers += [_number_of(each.dtype) for each in tensors]
+            digest = hashlib.sha256(array("q", numbers)).digest()
+            runs.append(_Run(is_send, rank, members, tensors, digest))
+    return runs
+
+
+def _overlap(operations: list[dist.P2POp]) -> bool:
+    """Whether a tensor that is received shares bytes with any other."""
+    end = end_of_received = 0
+    for start, size, is_send in sorted(
+        [(each.tensor.data_ptr(), each.tensor.nbytes, each.op is dist.isend) for each in operations]
+    ):
+        if size and start < (end_of_received if is_send else end):
+            return True
+        if start + size > end:
+            end = start + size
+        if size and not is_send:
+            end_of_received = start + size
+    return False
+
+
+@cache
+def _number_of(dtype: torch.dtype) -> int:
+    return zlib.crc32(str(dtype).encode())

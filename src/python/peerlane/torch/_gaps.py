@@ -1,0 +1,65 @@
+"""Where PyTorch would pass a group that is written in Python by. Applied with the first group."""
+
+import functools
+from collections.abc import Callable
+from datetime import timedelta
+from typing import Any, TypeVar
+
+import torch
+import torch.distributed as dist
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+
+def untraced(function: _Function) -> _Function:
+    """As `torch.compiler.disable`, which would import the compiler, and slow each call."""
+    frames: Any = torch._C._dynamo.eval_frame
+    skip = frames._FrameAction.SKIP
+    frames.set_code_exec_strategy(function.__code__, frames._FrameExecStrategy(skip, skip))
+    function._torchdynamo_disable = True  # type: ignore[attr-defined]
+    function._torchdynamo_disable_msg = "peerlane's calls are not traced"  # type: ignore[attr-defined]
+    return function
+
+
+@functools.cache  # The result must live on.
+def close_gaps(kind: type[Any]) -> object:
+    """`kind` is the class of the groups. Releases that have `all_gather_single` need none of it."""
+    if hasattr(dist.ProcessGroup, "all_gather_single"):
+        return None
+    _allow_monitored_barrier(kind)
+    return _prepare_for_gather_out(kind)
+
+
+def _allow_monitored_barrier(kind: type[Any]) -> None:
+    """PyTorch refuses it unless the back end is called "gloo"."""
+    original = dist.monitored_barrier
+
+    @functools.wraps(original)
+    def monitored_barrier(
+        group: Any = None, timeout: Any = None, wait_all_ranks: bool = False
+    ) -> Any:
+        own = dist.group.WORLD if group is None else group
+        if not isinstance(own, kind):
+            return original(group, timeout, wait_all_ranks)
+        if isinstance(timeout, float):
+            timeout = timedelta(seconds=timeout)
+        return own.monitored_barrier(timeout, wait_all_ranks)
+
+    dist.monitored_barrier = monitored_barrier
+
+
+def _prepare_for_gather_out(kind: type[Any]) -> torch.library.Library:
+    """This operator of compiled code goes straight to a back end, which may not be made yet."""
+    operator = torch.ops._c10d_functional.all_gather_into_tensor_out.default
+
+    def gather_out(tensor: torch.Tensor, size: int, group: Any, *, out: torch.Tensor) -> Any:
+        own = dist.distributed_c10d._resolve_process_group(group) if type(group) is str else group  # type: ignore[arg-type]
+        if isinstance(own, kind):
+            own._collectives.prepare(tensor.device)
+        key = torch._C.DispatchKey.CompositeExplicitAutograd
+        return operator._op_dk(key, tensor, size, group, out=out)
+
+    library = torch.library.Library("_c10d_functional", "IMPL")
+    for device in ("CPU", "CUDA"):
+        library.impl("all_gather_into_tensor_out", gather_out, device)
+    return library
