@@ -1,9 +1,9 @@
 #pragma once
 
 #include <cstdint>
+#include <set>
 #include <string>
 #include <string_view>
-#include <vector>
 
 #include "net/network.hpp"
 
@@ -22,7 +22,7 @@ struct Credentials {
   std::string secret;
   bool tls = false;
   /// A caller may prove one of these instead, and is then answered with the same.
-  std::vector<std::string> other_secrets;
+  std::set<std::string> other_secrets;
 };
 
 /// Agrees on the version and on TLS, and proves the secret both ways; a Unix socket needs neither

@@ -1,12 +1,16 @@
-"""One rank under two_machines.sh. Rank 0 has 192.0.2.1 and 192.0.2.11, and rank 1 has 192.0.2.2."""
+"""One rank under two_machines.sh. Rank 0 has 192.0.2.1, .11 and .21, and rank 1 has 192.0.2.2."""
 
 import os
+from unittest import mock
 
+import pytest
 import torch
 import torch.distributed as dist
 
 import peerlane.torch
 
+for variable in ("NCCL_SOCKET_IFNAME", "GLOO_SOCKET_IFNAME"):
+    os.environ.pop(variable, None)
 rank = int(os.environ["RANK"])
 own, other = f"192.0.2.{1 + rank}", peerlane.torch.peer(1 - rank)
 
@@ -31,6 +35,22 @@ check(own)
 del os.environ["MASTER_ADDR"], os.environ["MASTER_PORT"]
 dist.init_process_group("peerlane", "tcp://192.0.2.1:7002", rank=rank, world_size=2)
 check(own)
+# The interfaces that NCCL and Gloo are told to use. Rank 0 has a second one.
+interface, second = ["near", "far"][rank], ["192.0.2.21", own][rank]
+for variable, value, expected in [
+    ("GLOO_SOCKET_IFNAME", f"spare,{interface}", second),
+    ("NCCL_SOCKET_IFNAME", "spa,far", second),
+    ("NCCL_SOCKET_IFNAME", f"=spa,{interface}", own),
+    ("NCCL_SOCKET_IFNAME", "^near", second),
+    ("NCCL_SOCKET_IFNAME", "^=spare", own),
+]:
+    with mock.patch.dict(os.environ, {variable: value}):
+        check(expected)
+with mock.patch.dict(os.environ, GLOO_SOCKET_IFNAME="nea"):
+    with pytest.raises(peerlane.InvalidArgument, match=f"GLOO_SOCKET_IFNAME.*{interface}"):
+        check(own)
+dist.all_reduce(total := torch.ones(1))  # Gloo takes the same address.
+assert total.item() == 2
 chosen = ["192.0.2.11", own][rank]
 check(chosen, **({"listen": f"tcp://{chosen}:0"} if rank == 0 else {}))
 os.environ["PEERLANE_HOST"] = chosen

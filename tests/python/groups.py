@@ -249,7 +249,9 @@ def the_store_holds_no_secret(me):
         exchange(me)
         stored = Path(me.folder, "store").read_bytes()
         assert len(set(used)) == 2 and other.address().encode() in stored
-        assert not any(each.encode() in stored or bytes.fromhex(each) in stored for each in used)
+        for secret in used:
+            forms = secret.encode(), bytes.fromhex(secret), str(int(secret, 16)).encode()
+            assert not any(form in stored for form in forms)
         with pl.Runtime(["host"], name="stranger", secret=stored) as stranger:
             stranger.add_peer(f"rank{me.rank}", runtime().address())
             with pytest.raises(pl.Unauthorized):

@@ -30,6 +30,8 @@ def reserved_port():
         yield holder.getsockname()[1]
 
 
-def torchrun(ranks, *arguments):
+def torchrun(ranks, *arguments, **options):
     launcher = "-m", "torch.distributed.run", "--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0"
-    return python(*launcher, "--local-addr=127.0.0.1", f"--nproc-per-node={ranks}", *arguments)
+    return python(
+        *launcher, "--local-addr=127.0.0.1", f"--nproc-per-node={ranks}", *arguments, **options
+    )

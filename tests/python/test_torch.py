@@ -1,6 +1,9 @@
+import contextlib
 import os
+import re
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -43,6 +46,45 @@ def test_the_back_end_s_scenarios():
 @pytest.mark.parametrize("scenarios", ["groups.py", "point_to_point.py", "training.py"])
 def test_the_back_end_serves_whole_jobs(scenarios):
     assert "all ran" in python(HERE / scenarios)
+
+
+def test_pytorch_s_own_suite():
+    passed = int(
+        re.search(r"(\d+) passed, 0 failed", python(HERE / "torch_suite.py", "--jobs=4"))[1]
+    )
+    assert passed >= 112  # As many as 2.11 has for CPUs; later releases have more.
+
+
+@pytest.mark.slow
+def test_a_model_of_hugging_face_s_trains_as_on_gloo():
+    on_cpus = os.environ | {"CUDA_VISIBLE_DEVICES": "", "GLOO_SOCKET_IFNAME": "lo"}
+    arguments = EXAMPLES / "fine_tune.py", "--steps=4", "--compare=gloo"
+    assert "those of gloo" in torchrun(4, *arguments, env=on_cpus)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("how,machines,counts", [("restart", "2", [0, 1]), ("grow", "1:2", [0, 0])])
+def test_torchrun_s_next_round_meets(how, machines, counts, tmp_path):
+    with reserved_port() as port, contextlib.ExitStack() as stack:
+
+        def agent(is_host):
+            command = [sys.executable, "-m", "torch.distributed.run", f"--nnodes={machines}"]
+            command += ["--max-restarts=1", "--local-addr=127.0.0.1", "--rdzv-backend=c10d"]
+            command += [f"--rdzv-endpoint=127.0.0.1:{port}", "--rdzv-id=test"]
+            command += [f"--rdzv-conf=is_host={is_host},last_call_timeout=1"]
+            command += [HERE / "elastic.py", how, tmp_path]
+            process = stack.enter_context(
+                subprocess.Popen(command, stdout=subprocess.PIPE, text=True)
+            )
+            stack.callback(process.terminate)
+            return process
+
+        agents = [agent(1)]
+        while how == "grow" and not (tmp_path / "begun").exists() and agents[0].poll() is None:
+            time.sleep(0.1)
+        agents.append(agent(0))
+        said = sorted(each.communicate(timeout=200)[0] for each in agents)
+    assert said == [f"got 2 after {count} restarts\n" for count in counts]
 
 
 def test_on_a_gpu_the_back_end_s_wait_orders_a_stream(needs_gpu):

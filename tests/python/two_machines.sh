@@ -16,6 +16,8 @@ while [[ $(readlink /proc/$far/ns/net) == $(readlink /proc/self/ns/net) ]]; do s
 there=(nsenter -t "$far" -n)
 ip link add near type veth peer name far netns $far
 ip -batch - <<<$'link set lo up\nlink set near up\naddress add 192.0.2.1/24 dev near\naddress add 192.0.2.11/24 dev near'
+ip link add spare type veth
+ip -batch - <<<$'link set spare up\naddress add 192.0.2.21/32 dev spare'
 "${there[@]}" ip -batch - <<<$'link set lo up\nlink set far up\naddress add 192.0.2.2/24 dev far'
 
 export WORLD_SIZE=2

@@ -54,7 +54,7 @@ net::Credentials PeerContext::credentials_for(std::string_view name) {
 net::Credentials PeerContext::credentials_for_callers() {
   const std::lock_guard lock(secrets_mutex_);
   net::Credentials all = credentials;
-  for (const auto& [name, secret] : secrets_) all.other_secrets.push_back(secret);
+  for (const auto& [name, secret] : secrets_) all.other_secrets.insert(secret);
   return all;
 }
 

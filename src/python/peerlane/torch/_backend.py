@@ -220,7 +220,9 @@ class ProcessGroup(dist.ProcessGroup):
 
     @property
     def _device_types(self) -> list[torch.device]:  # type: ignore[override]
-        return [_CPU, torch.device("cuda")]
+        # While it makes a group, PyTorch takes a device to mean that a back end is there already.
+        is_made = self in dist.distributed_c10d._world.pg_map or self._communicator.end
+        return [_CPU, torch.device("cuda")] if is_made else []
 
     def supports_tensor_alloc(self, device: torch.device) -> bool:
         return False
@@ -260,8 +262,12 @@ def create(group: Any, options: Any, backend: Any, made: Any, device: Any) -> Pr
         )
     ranks = list(group.global_ranks_in_group or range(group.group_size))
     result = ProcessGroup(group.store, group.group_rank, ranks, group.timeout, options, device)
-    if cpu:
-        result.leave_cpu_to(cpu, made)
+    try:
+        if cpu:
+            result.leave_cpu_to(cpu, made)
+    except BaseException:
+        result.abort()
+        raise
     return result
 
 

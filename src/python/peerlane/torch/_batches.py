@@ -20,6 +20,7 @@ from types import FrameType
 
 import torch
 import torch.distributed as dist
+from torch import Tensor
 
 from .. import Device, PeerLost, ShuttingDown, Timeout, Transfer
 from ._any_source import AnySource
@@ -40,7 +41,7 @@ class _Run:
 
     is_send: bool
     rank: int
-    operations: list[dist.P2POp]
+    tags: list[int]
     tensors: Tensors
     digest: bytes
     number: int = 0  # Of its proposal.
@@ -168,7 +169,7 @@ class Batches:
     def _answer(self, run: _Run, deadline: float) -> bool:
         """Whether it has accepted a proposal."""
         communicator, rank = self._communicator, run.rank
-        ids = [communicator.id_of(tag) for tag in {each.tag for each in run.operations}]
+        ids = [communicator.id_of(tag) for tag in set(run.tags)]
 
         def is_next() -> bool:
             """Whether these receives are the ones that the sender's next sends would meet."""
@@ -222,33 +223,37 @@ class Batches:
 
 def _runs_of(operations: list[dist.P2POp]) -> list[_Run]:
     """Those that are long enough; but none if the order of the operations could matter."""
-    tensors = [each.tensor for each in operations]
-    if set(map(type, tensors)) - {torch.Tensor, torch.nn.Parameter} or not all(
-        tensor.layout is torch.strided and tensor.is_contiguous() for tensor in tensors
-    ):
-        return []
     grouped = defaultdict(list)
     for each in operations:
         grouped[each.op is dist.isend, each.group_peer].append(each)
-    if not all(is_send for is_send, _ in grouped) and _overlap(operations):
-        return []
     runs = []
+    extents: list[tuple[int, int, bool]] = []
+    has_receives = not all(is_send for is_send, _ in grouped)
     for (is_send, rank), members in grouped.items():
         tensors = [each.tensor for each in members]
-        if len(members) >= _MIN_TENSORS and len({each.get_device() for each in tensors}) == 1:
-            numbers = [each.tag for each in members] + [each.nbytes for each in tensors]
-            numbers += [_number_of(each.dtype) for each in tensors]
-            digest = hashlib.sha256(array("q", numbers)).digest()
-            runs.append(_Run(is_send, rank, members, tensors, digest))
-    return runs
+        if not _are_plain(tensors):
+            return []
+        sizes, tags = [each.nbytes for each in tensors], [each.tag for each in members]
+        if has_receives:
+            extents += zip(map(Tensor.data_ptr, tensors), sizes, itertools.repeat(is_send))
+        if len(members) >= _MIN_TENSORS and len(set(map(Tensor.get_device, tensors))) == 1:
+            numbers = array("q", tags + sizes + [_number_of(each.dtype) for each in tensors])
+            runs.append(_Run(is_send, rank, tags, tensors, hashlib.sha256(numbers).digest()))
+    return [] if _overlap(extents) else runs
 
 
-def _overlap(operations: list[dist.P2POp]) -> bool:
-    """Whether a tensor that is received shares bytes with any other."""
+def _are_plain(tensors: Tensors) -> bool:
+    return (
+        set(map(type, tensors)) <= {Tensor, torch.nn.Parameter}
+        and {each.layout for each in tensors} == {torch.strided}
+        and all(map(Tensor.is_contiguous, tensors))
+    )
+
+
+def _overlap(extents: list[tuple[int, int, bool]]) -> bool:
+    """Whether bytes that are received lie in another extent: a start, a size, and if it is sent."""
     end = end_of_received = 0
-    for start, size, is_send in sorted(
-        [(each.tensor.data_ptr(), each.tensor.nbytes, each.op is dist.isend) for each in operations]
-    ):
+    for start, size, is_send in sorted(extents):
         if size and start < (end_of_received if is_send else end):
             return True
         if start + size > end:

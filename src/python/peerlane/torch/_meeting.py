@@ -4,7 +4,7 @@ import itertools
 import json
 import secrets
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from datetime import timedelta
 from typing import Any
 
@@ -39,14 +39,15 @@ class Meeting:
         """After the first `gather`: one that only these processes have written to."""
         self._mark = mark
 
-    def gather(self, own: Any) -> list[Any]:
-        """What each rank has passed, as JSON carries it."""
+    def gather(self, own: Any, amend: Callable[[list[Any]], object] = len) -> list[Any]:
+        """What each rank has passed, as JSON carries it, and as the first rank has amended it."""
         number, note = next(self._rounds), json.dumps([self._mark, own])
         if self._leads:
             self.store.set(f"{number}/{self._rank}", note)
-            keys = self._wait_for_notes(number)
-            notes = b"[" + b",".join(self.store.multi_get(keys)) + b"]"
-            self.store.set(str(number), notes)  # type: ignore[arg-type]
+            marked = list(map(json.loads, self.store.multi_get(self._wait_for_notes(number))))
+            amend([each for _, each in marked])
+            notes = json.dumps(marked).encode()
+            self.store.set(str(number), notes.decode())
         elif number == 0:
             notes = self._find_prefix(note)
         else:
@@ -76,7 +77,7 @@ class Meeting:
                     is_stale = True
             if (waited := time.monotonic() - start) > self._timeout.total_seconds():
                 raise self._absence(0)
-            time.sleep(min(max(waited / 8, len(self._ranks) / 2000), 0.5))
+            time.sleep(min(max(waited / 8, len(self._ranks) / 4000), 0.5))
 
     def _wait_for_notes(self, number: int) -> list[str]:
         keys = [f"{number}/{rank}" for rank in self._ranks]

@@ -44,32 +44,36 @@ class Endpoint:
         secret = options.pop("secret", None)
         if secret is None:
             secret = os.environb.get(b"PEERLANE_SECRET")
-        self._keys = None if secret else _KeyPair()
+        self._has_secret = bool(secret)
         if isinstance(limits := options.get("limits") or {}, dict):
             options["limits"] = {"peers": max(2 * ranks, 1024)} | limits
         self.runtime = Runtime(devices, name=name, secret=secret or secrets.token_hex(), **options)
         self.calls = _RankCalls(self.runtime)
         self._addresses: dict[str, str] = {}  # By what was asked for.
-        self._trusted: dict[str, str] = {}  # Public keys, by name.
+        self._trusted = {name}
 
     def introduce(
         self, store: dist.Store, rank: int, ranks: Sequence[int], timeout: timedelta, note: Any = 0
     ) -> Introduction:
         """Each of `ranks` calls it. When it returns, they all listen, and would let this one in."""
         host, meeting = named_host(), Meeting(store, rank, ranks, timeout)
-        own_key = self._keys.public_key().hex() if self._keys else ""
-        cards = meeting.gather([self.name, own_key, network_identity(), note])
-        names, keys, machines, notes = map(list, zip(*cards, strict=True))
-        if any(keys) and not all(keys):
+        keys = _KeyPair()
+        own = {"name": self.name, "machine": network_identity(), "note": note}
+        own["key"] = "" if self._has_secret else keys.public_key().hex()
+        cards = meeting.gather(own, lambda cards: _deal_secret(keys, cards))
+        names = [card["name"] for card in cards]
+        if len({not card["key"] for card in cards}) > 1:
+            given = next(card["name"] for card in cards if not card["key"])
             raise InvalidArgument(
-                f"{names[keys.index('')]} was given a secret, and {names[keys.index(max(keys))]} "
-                "was not; give all ranks the same one, or none"
+                f"{given} was given a secret, and another rank was not; give all the same, or none"
             )
-        for name, key in zip(names, keys, strict=True):
-            if self._keys and name != self.name and self._trusted.get(name) != key:
-                self.calls.trust(name, self._keys.secret_with(bytes.fromhex(key)))
-                self._trusted[name] = key
-        if len(set(machines)) == 1:
+        if not self._has_secret:
+            secret = f"{cards[ranks.index(rank)]['secret'] ^ _pad(keys, cards[0]):064x}"
+            # Two ranks keep the secret of their first meeting.
+            for name in set(names) - self._trusted:
+                self.calls.trust(name, secret)
+            self._trusted.update(names)
+        if len({card["machine"] for card in cards}) == 1:
             host = host or "127.0.0.1"
         else:
             host = host or host_toward(host_of(store))
@@ -86,7 +90,20 @@ class Endpoint:
             self._addresses[wanted] = self.calls.listen(wanted)
         addresses = meeting.gather(self._addresses[wanted])
         meeting.end()
-        return Introduction(names, addresses, notes, host, meeting.store)
+        return Introduction(names, addresses, [card["note"] for card in cards], host, meeting.store)
+
+
+def _deal_secret(keys: _KeyPair, cards: list[dict[str, Any]]) -> None:
+    """The first rank makes one up, and adds it to each card in a form that only its owner reads."""
+    secret = secrets.randbits(256)
+    for card in cards:
+        if card["key"]:
+            card["secret"] = secret ^ _pad(keys, card)
+
+
+def _pad(keys: _KeyPair, other: dict[str, Any]) -> int:
+    """What the key exchange with that card's owner gives. Keys last for only one meeting."""
+    return int(keys.secret_with(bytes.fromhex(other["key"])), 16)
 
 
 def init(
