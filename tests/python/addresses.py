@@ -46,9 +46,9 @@ for variable, value, expected in [
 ]:
     with mock.patch.dict(os.environ, {variable: value}):
         check(expected)
-with mock.patch.dict(os.environ, GLOO_SOCKET_IFNAME="nea"):
-    with pytest.raises(peerlane.InvalidArgument, match=f"GLOO_SOCKET_IFNAME.*{interface}"):
-        check(own)
+refused = pytest.raises(peerlane.InvalidArgument, match=f"GLOO_SOCKET_IFNAME.*{interface}")
+with mock.patch.dict(os.environ, GLOO_SOCKET_IFNAME="nea"), refused:
+    check(own)
 dist.all_reduce(total := torch.ones(1))  # Gloo takes the same address.
 assert total.item() == 2
 chosen = ["192.0.2.11", own][rank]

@@ -112,6 +112,10 @@ def a_batch_pairs_as_its_single_calls_would(me):
     # One tensor is received into again and again.
     xs = numbered(1, 1) * 20 if me.rank else numbered(1)
     check(batch(post, xs, other), xs, [20] * 20)
+    # The bytes that are sent overlap.
+    whole = torch.arange(24, device=me.where) // 2
+    xs = numbered(1) if me.rank else [whole[k // 2 * 2 :][:4] for k in range(20)]
+    check(batch(post, xs, other), xs, [k // 2 for k in range(20)])
     # One pair disagrees, and fails alone.
     xs = numbered(1)
     xs[5] = xs[5][: 4 - me.rank]

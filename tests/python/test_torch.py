@@ -64,7 +64,9 @@ def test_a_model_of_hugging_face_s_trains_as_on_gloo():
 
 @pytest.mark.slow
 @pytest.mark.parametrize("how,machines,counts", [("restart", "2", [0, 1]), ("grow", "1:2", [0, 0])])
-def test_torchrun_s_next_round_meets(how, machines, counts, tmp_path):
+def test_torchrun_s_next_round_meets(how, machines, counts, tmp_path, monkeypatch):
+    if how == "grow":  # Else torchrun's new agent never learns of the store, and starts no worker.
+        monkeypatch.setenv("TORCH_DISABLE_SHARE_RDZV_TCP_STORE", "1")
     with reserved_port() as port, contextlib.ExitStack() as stack:
 
         def agent(is_host):

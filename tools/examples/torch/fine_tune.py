@@ -1,4 +1,4 @@
-"""Fine-tunes a BERT of Hugging Face's as two pipeline stages, each sharded by FSDP2, under torchrun.
+"""Under torchrun, fine-tunes a Hugging Face BERT as two pipeline stages, each sharded by FSDP2.
 
 Nothing here is peerlane's but the name of the back end.
 """

@@ -2,11 +2,11 @@
 
 import _peerlane_torch_hook
 
-from ._backend import ProcessGroup
+from . import _backend  # noqa: F401
 from ._meeting import peer
 from ._memory import mem_pool
 from ._rendezvous import init
 
-__all__ = ["ProcessGroup", "init", "mem_pool", "peer"]
+__all__ = ["init", "mem_pool", "peer"]
 
 _peerlane_torch_hook.register()

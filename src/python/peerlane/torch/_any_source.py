@@ -21,8 +21,9 @@ class _Receive(NamedTuple):
 
 class AnySource:
     def __init__(self, communicator: Communicator) -> None:
+        self.is_in_use = False
         self.lock = threading.RLock()
-        """Held by each receive, so that none takes a send that another has just been given."""
+        """Once this `is_in_use`, each receive holds it, so that none takes another's send."""
         self.waiting: dict[int, deque[_Receive]] = {}
         """By id, in the order of the calls."""
         self._communicator = communicator
@@ -31,6 +32,7 @@ class AnySource:
 
     def receive(self, device: Device, tensors: Tensors, tag: int) -> ChainedWork:
         communicator, data = self._communicator, tensors[0] if len(tensors) == 1 else tensors
+        self.is_in_use = True
         id, stream = communicator.id_of(tag), None
         if tensors[0].is_cuda:
             # It starts after what the current stream holds now, and not after what follows.

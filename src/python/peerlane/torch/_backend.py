@@ -84,18 +84,17 @@ class ProcessGroup(dist.ProcessGroup):
             self._collectives.add_gloo()
         self._has_cpu = self._is_plain = self._batches.has_cpu = False
 
-    @untraced
     def send(self, tensors: Tensors, dstRank: int, tag: int) -> dist.Work:
         return self._post(_SEND, tensors, dstRank, tag)
 
-    @untraced
     def recv(self, tensors: Tensors, srcRank: int, tag: int) -> dist.Work:
+        if not self._any_source.is_in_use:
+            return self._post(_RECEIVE, tensors, srcRank, tag)
         with self._any_source.lock:
             if self._any_source.waiting:  # They were posted first.
                 self._any_source.match(self._communicator.id_of(tag))
             return self._post(_RECEIVE, tensors, srcRank, tag)
 
-    @untraced
     def recv_anysource(self, tensors: Tensors, tag: int) -> dist.Work:
         return self._post_in_full(_RECEIVE, tensors, None, tag)
 
@@ -153,7 +152,6 @@ class ProcessGroup(dist.ProcessGroup):
             work = post()
         return self._noted(work)
 
-    @untraced
     def barrier(self, opts: Any = None, timeout: timedelta | None = None) -> dist.Work:
         communicator = self._communicator
         asked = timeout or (opts if isinstance(opts, timedelta) else getattr(opts, "timeout", None))
@@ -166,7 +164,6 @@ class ProcessGroup(dist.ProcessGroup):
         work = barrier.work("the barrier", asked.total_seconds())
         return ProfiledWork(work, event) if event else work
 
-    @untraced
     def monitored_barrier(
         self, timeout: timedelta | None = None, wait_all_ranks: bool = False
     ) -> None:
@@ -281,13 +278,8 @@ _NAMES = {
 
 def _event_of(name: str, values: list[Any]) -> tuple[str, Tensors]:
     """The title of a collective, and its inputs."""
-    groups = [
-        found
-        for value in values
-        if isinstance(value, torch.Tensor | list)
-        for found in [list(tensors_in(value))]
-    ]
-    inputs = groups[-1] if groups else []
+    arrays = [found for value in values if (found := list(tensors_in(value)))]
+    inputs = arrays[-1] if arrays else []
     title = name.strip("_").replace("alltoall", "all_to_all")
     title = title.replace("allreduce", "all_reduce").replace("allgather", "all_gather")
     for suffix in ("_coalesced", "_base", "_single", "_into_tensor", "_tensor"):
@@ -298,7 +290,6 @@ def _event_of(name: str, values: list[Any]) -> tuple[str, Tensors]:
 def _delegated(name: str) -> Callable[..., Any]:
     method = getattr(dist.ProcessGroup, name)
 
-    @untraced
     def collective(self: ProcessGroup, *arguments: Any, **options: Any) -> Any:
         try:
             tensor = arguments[0]
@@ -321,3 +312,4 @@ for _name in dir(dist.ProcessGroup):
         for word in ("reduce", "gather", "scatter", "broadcast", "alltoall", "all_to_all")
     ) and not _name.startswith("__"):
         setattr(ProcessGroup, _name, _delegated(_name))
+untraced(ProcessGroup)

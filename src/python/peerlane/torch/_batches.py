@@ -25,6 +25,7 @@ from torch import Tensor
 from .. import Device, PeerLost, ShuttingDown, Timeout, Transfer
 from ._any_source import AnySource
 from ._communicator import BATCH_ANSWER, BATCH_PROPOSAL, Communicator
+from ._gaps import untraced
 from ._work import Tensors, TransferWork
 
 BATCH_CODE = dist.batch_isend_irecv.__code__
@@ -47,6 +48,7 @@ class _Run:
     number: int = 0  # Of its proposal.
 
 
+@untraced
 class _Part(TransferWork):
     """One tensor's share of a list. A stream waits for the list only once."""
 

@@ -128,14 +128,12 @@ class Communicator:
         """Fails what is unpaired, or with `at_once` everything, and tells the others."""
         if self.streams:
             self.streams.abandon() if at_once else self.streams.finish()
-        was_open = not self.end
         self.end = self.end or f"the group was {'aborted' if at_once else 'destroyed'}"
         self._reached.clear()
         self._abandon("", self.end, at_once)
         self._changed()
-        if was_open:
-            self.on_change = []
-            self.shared.leave(self._number, [self.names[each] for each in self.others], at_once)
+        self.on_change = []
+        self.shared.leave(self._number, [self.names[each] for each in self.others], at_once)
 
     def _note_gone(self, name: str, why: str) -> None:
         rank = self._ranks.get(name)

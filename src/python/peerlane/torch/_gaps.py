@@ -1,24 +1,25 @@
 """Where PyTorch would pass a group that is written in Python by. Applied with the first group."""
 
 import functools
-from collections.abc import Callable
+import inspect
 from datetime import timedelta
 from typing import Any, TypeVar
 
 import torch
 import torch.distributed as dist
 
-_Function = TypeVar("_Function", bound=Callable[..., Any])
+_Class = TypeVar("_Class", bound=type[Any])
 
 
-def untraced(function: _Function) -> _Function:
-    """As `torch.compiler.disable`, which would import the compiler, and slow each call."""
+def untraced(kind: _Class) -> _Class:
+    """As `torch.compiler.disable` on each method, without its import and its cost for a call."""
     frames: Any = torch._C._dynamo.eval_frame
-    skip = frames._FrameAction.SKIP
-    frames.set_code_exec_strategy(function.__code__, frames._FrameExecStrategy(skip, skip))
-    function._torchdynamo_disable = True  # type: ignore[attr-defined]
-    function._torchdynamo_disable_msg = "peerlane's calls are not traced"  # type: ignore[attr-defined]
-    return function
+    skip = frames._FrameExecStrategy(frames._FrameAction.SKIP, frames._FrameAction.SKIP)
+    for member in vars(kind).values():
+        if inspect.isfunction(function := getattr(member, "fget", member)):
+            frames.set_code_exec_strategy(function.__code__, skip)
+            vars(function).update(_torchdynamo_disable=True, _torchdynamo_disable_msg="peerlane")
+    return kind
 
 
 @functools.cache  # The result must live on.

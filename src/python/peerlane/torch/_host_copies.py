@@ -8,7 +8,10 @@ import torch
 import torch.distributed as dist
 from torch.utils._pytree import tree_leaves, tree_map_only
 
+from ._gaps import untraced
 
+
+@untraced
 class _CopyBack(dist.Work):
     def __init__(self, work: dist.Work, outputs: Any, copies: Any) -> None:
         super().__init__()

@@ -9,6 +9,8 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
+from ._gaps import untraced
+
 
 @functools.cache
 def _ender(process: int) -> ThreadPoolExecutor:
@@ -36,6 +38,7 @@ class Event:
         self.end()
 
 
+@untraced
 class ProfiledWork(dist.Work):
     """Its event ends when the program learns that the work has."""
 

@@ -56,7 +56,8 @@ class Endpoint:
         self, store: dist.Store, rank: int, ranks: Sequence[int], timeout: timedelta, note: Any = 0
     ) -> Introduction:
         """Each of `ranks` calls it. When it returns, they all listen, and would let this one in."""
-        host, meeting = named_host(), Meeting(store, rank, ranks, timeout)
+        host = "" if self._listen else named_host()
+        meeting = Meeting(store, rank, ranks, timeout)
         keys = _KeyPair()
         own = {"name": self.name, "machine": network_identity(), "note": note}
         own["key"] = "" if self._has_secret else keys.public_key().hex()

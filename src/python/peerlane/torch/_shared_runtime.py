@@ -110,7 +110,8 @@ class SharedRuntime:
 
     def leave(self, number: int, names: Sequence[str], at_once: bool) -> None:
         with self._lock:
-            del self._groups[number]
+            if self._groups.pop(number, None) is None:
+                return
             is_last = not self._groups
             for name in [] if is_last else names:
                 other = self._peers.setdefault(name, _Peer())

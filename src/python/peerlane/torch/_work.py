@@ -13,11 +13,13 @@ import torch.distributed as dist
 
 from .. import Error, Timeout, Transfer, forever
 from ._communicator import Communicator
+from ._gaps import untraced
 
 Tensors = list[torch.Tensor]
 Steps = concurrent.futures.Future[Sequence[dist.Work]]
 
 
+@untraced
 class Work(dist.Work):
     """The group's timeout starts at a `wait()` that names none, or at `get_future()`."""
 
@@ -50,6 +52,7 @@ class Work(dist.Work):
             settle()
 
 
+@untraced
 class TransferWork(Work):
     """A send or a receive. For a GPU's tensor, `wait()` only orders the current stream."""
 
@@ -103,6 +106,7 @@ class TransferWork(Work):
         return outcome
 
 
+@untraced
 class ChainedWork(Work):
     """Waits for `steps`, and then for each work that this gives.
 
