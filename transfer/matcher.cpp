@@ -36,6 +36,12 @@ Matcher::Match Matcher::offer(Half& half) {
   if (account_of(half).turn_records.load(std::memory_order_relaxed) >= record_limit_ &&
       !has_line(half.id))
     raise_out_of_turns(record_limit_);
+  if (const auto found = half.side == Side::send ? lines_.find(half.id) : lines_.end();
+      found != lines_.end()) {
+    const Line& line = found->second;
+    if (line.side == Side::send && line.waiting > 0 && line.device != half.device_index)
+      raise_ambiguous(line.device);
+  }
   return take_turn(half);
 }
 
@@ -45,8 +51,6 @@ Matcher::Match Matcher::take_turn(Half& half) {
   Line& line = found->second;
 
   if (line.side == half.side) {
-    if (half.side == Side::send && line.waiting > 0 && line.device != half.device_index)
-      raise_ambiguous(line.device);
     line.turns.push_back(half);
     line.device = half.device_index;
     ++line.waiting;

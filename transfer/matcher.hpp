@@ -42,7 +42,7 @@ class Matcher {
 
   /// Takes the half's turn. Throws, and takes none, for an ambiguous send or past the limit.
   Match offer(Half& half);
-  /// The same, whatever the limit.
+  /// The same, whatever the limit and the device.
   Match take_turn(Half& half);
 
   /// Replaces a waiting half with a failed turn.
