@@ -199,6 +199,26 @@ def the_first_collective_lets_an_asynchronous_caller_go_on(me):
     assert x.tolist() == [4, 4]
 
 
+@scenario()
+def a_back_end_is_made_by_the_first_collective_of_its_device(me):
+    def events(x):
+        with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
+            dist.all_reduce(x)
+        assert x.item() == 2
+        return {event.name for event in profile.events()}
+
+    def has_gloo():
+        return any("gloo" in each.read_text() for each in Path("/proc/self/task").glob("*/comm"))
+
+    exchange(me)
+    dist.barrier()
+    assert not has_gloo()
+    own = "nccl" if me.where == "cuda" and "NCCL_HOSTID" in os.environ else "gloo"
+    assert f"{own}:all_reduce" in events(torch.ones(1, device=me.where))
+    assert has_gloo() == (own == "gloo")
+    assert "gloo:all_reduce" in events(torch.ones(1))
+
+
 @scenario(backend=None)
 def a_mixed_string_leaves_the_cpu_to_gloo(me):
     for backend in ("cpu:gloo,cuda:peerlane", "cuda:peerlane,cpu:gloo"):

@@ -14,6 +14,7 @@ import torch.distributed as dist
 import forked
 import peerlane as pl
 import peerlane.torch
+from peerlane.torch import _batches
 
 
 def the_host_runs_ahead(rank, store, folder):
@@ -70,6 +71,33 @@ def a_failure_ends_the_process_before_its_stream_goes_on(rank, store, folder):
     torch.cuda.synchronize()
 
 
+def the_timeout_starts_when_the_stream_waits(rank, store, folder):
+    if rank == 0:
+        dist.group.WORLD.set_timeout(timedelta(seconds=0.2))
+        work = dist.irecv(torch.zeros(1, device="cuda"), 1)
+        time.sleep(0.6)
+        assert not work.is_completed()
+        os.dup2(os.open(f"{folder}/said", os.O_WRONLY | os.O_CREAT), 2)
+        work.wait()
+        torch.cuda.synchronize()
+    else:
+        with pytest.raises(pl.PeerLost):
+            dist.recv(torch.zeros(1), 0)
+
+
+def a_stream_waits_for_a_batch_and_for_any_rank(rank, store, folder):
+    _batches._SECONDS_PER_TENSOR = 1
+    for step in (1.0, 2.0):  # The first loads kernels, which synchronises.
+        xs = torch.full([32, 1000], step * (1 - rank), device="cuda")
+        post = dist.irecv if rank else dist.isend
+        for work in dist.batch_isend_irecv([dist.P2POp(post, x, 1 - rank) for x in xs]):
+            work.wait()
+        xs.add_(rank)
+        dist.send(xs, 0) if rank else dist.recv(xs)
+        assert xs.eq(step + 1).all()
+    dist.destroy_process_group()
+
+
 def tensors_of_the_pool_are_mapped(rank, store, folder):
     with peerlane.torch.init() as rt, torch.cuda.use_mem_pool(peerlane.torch.mem_pool()):
         x = torch.full([3 << 20], 1.0 - rank, device="cuda")
@@ -89,6 +117,8 @@ for scenario, codes in [
     (a_send_that_was_waited_for_outlives_its_group, [0, 0]),
     (a_wait_with_a_timeout_raises, [0, 0]),
     (an_abort_lets_the_stream_go_on, [0, 0]),
+    (the_timeout_starts_when_the_stream_waits, [1, 0]),
+    (a_stream_waits_for_a_batch_and_for_any_rank, [0, 0]),
     (tensors_of_the_pool_are_mapped, [0, 0]),
     (a_failure_ends_the_process_before_its_stream_goes_on, [1, -9]),
 ]:
@@ -98,5 +128,6 @@ for scenario, codes in [
         if codes[0] != 0:
             with open(f"{folder}/said") as file:
                 said = file.read()
-            assert "'rank1' was lost" in said and "PEERLANE_BLOCKING_WAIT" in said, said
+            cause = "'rank1' was lost" if codes[1] else "timed out"
+            assert cause in said and "PEERLANE_BLOCKING_WAIT" in said, said
 print("all ran")

@@ -48,6 +48,10 @@ def test_the_back_end_serves_whole_jobs(scenarios):
     assert "all ran" in python(HERE / scenarios)
 
 
+def test_on_a_gpu_collectives_are_nccl_s_where_it_takes_the_ranks(needs_gpu):
+    assert "all ran" in python(HERE / "training.py", "--nccl")
+
+
 def test_pytorch_s_own_suite():
     passed = int(
         re.search(r"(\d+) passed, 0 failed", python(HERE / "torch_suite.py", "--jobs=4"))[1]

@@ -1,7 +1,10 @@
 """PyTorch's ways to train in parallel, each on a group that has had no collective yet."""
 
 import copy
+import os
+import signal
 
+import pytest
 import torch
 import torch._dynamo
 import torch.distributed as dist
@@ -37,6 +40,20 @@ def ddp(me):
     for options in ({}, {"find_unused_parameters": True}):
         wrap = lambda model: nn.parallel.DistributedDataParallel(model, **options)  # noqa: B023, E731
         check_training(me, wrap, me.rank, me.size)
+
+
+@scenario(killed=[1])
+def ddp_names_a_rank_that_has_died(me):
+    model = nn.parallel.DistributedDataParallel(nn.Linear(2, 2))
+    dist.barrier()
+    if me.rank == 1:
+        me.side.wait(["waits"])
+        os.kill(os.getpid(), signal.SIGKILL)
+    work = dist.barrier(async_op=True)
+    me.side.set("waits", "")
+    for call in (work.wait, model(torch.ones(2)).sum().backward):
+        with pytest.raises(RuntimeError, match="rank1"):
+            call()
 
 
 @scenario()

@@ -14,7 +14,7 @@ import socket
 import statistics
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import torch
@@ -116,7 +116,7 @@ def batch(rank: ranks.Rank, options: argparse.Namespace) -> None:
     length = (options.mib << 20) // 300 // 4
     tensors = [torch.zeros(length, dtype=torch.int32, device=rank.device) for _ in range(300)]
 
-    def wait(works: list[dist.Work | None]) -> None:
+    def wait(works: Sequence[dist.Work | None]) -> None:
         for work in works:
             assert work is not None
             work.wait()

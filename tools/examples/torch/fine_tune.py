@@ -34,7 +34,9 @@ class Stage(nn.Module):
         x = self.embeddings(x)
         for layer in self.layers:
             x = layer(x)
-        return x if self.head is None else self.head(x.mean(1))
+        if self.head is not None:
+            x = self.head(x.mean(1))
+        return x
 
 
 def train(options: argparse.Namespace, backend: str, device: torch.device) -> list[float]:
@@ -85,9 +87,8 @@ def main() -> None:
     dist.init_process_group("peerlane")
     if dist.get_world_size() % 2:
         parser.error("run it with torchrun --nproc-per-node 4")
-    runs = {
-        name: train(options, name, device) for name in filter(None, ["peerlane", options.compare])
-    }
+    backends = ["peerlane", options.compare] if options.compare else ["peerlane"]
+    runs = {name: train(options, name, device) for name in backends}
     is_first = dist.get_rank() == 0
     dist.destroy_process_group()
     ours = runs["peerlane"]

@@ -83,7 +83,8 @@ class AnySource:
         communicator = self._communicator
         ranks = map(communicator.rank_of, communicator.calls.senders(False, id))
         live = [rank for rank in ranks if rank is not None and rank not in communicator.gone]
-        return min(live, key=lambda rank: (rank <= self._last_source, rank), default=None)
+        later = [rank for rank in live if rank > self._last_source]
+        return min(later or live, default=None)
 
     def _post(self, receive: _Receive, source: int, id: int) -> None:
         communicator, self._last_source = self._communicator, source

@@ -14,10 +14,10 @@ from .. import Device, InvalidArgument, PeerLost, ShuttingDown, Transfer
 from ._any_source import AnySource
 from ._barriers import Barrier, monitored_barrier
 from ._batches import BATCH_CODE, Batches
-from ._collectives import Collectives, tensors_in
+from ._collectives import Collectives
 from ._communicator import FIRST_BARRIER, Communicator
 from ._gaps import close_gaps, untraced
-from ._profiling import Event, ProfiledWork
+from ._profiling import Event, ProfiledWork, collective_event
 from ._shared_runtime import SharedRuntime
 from ._subclasses import plain_tensors
 from ._work import ChainedWork, Tensors, TransferWork
@@ -47,8 +47,8 @@ class ProcessGroup(dist.ProcessGroup):
         """`rank` indexes `ranks`, which are the world's. `device` is `device_id`."""
         super().__init__(rank, len(ranks))  # type: ignore[call-arg, arg-type]
         close_gaps(ProcessGroup)
-        is_nccl_s = dist.is_nccl_available() and isinstance(options, dist.ProcessGroupNCCL.Options)
-        if not (options is None or is_nccl_s or isinstance(options, Mapping)):
+        for_nccl = dist.is_nccl_available() and isinstance(options, dist.ProcessGroupNCCL.Options)
+        if not (options is None or for_nccl or isinstance(options, Mapping)):
             raise InvalidArgument(
                 f"pg_options is a {type(options).__name__}; pass a dict with options of "
                 "peerlane.Runtime, or NCCL's Options"
@@ -65,7 +65,7 @@ class ProcessGroup(dist.ProcessGroup):
         self._any_source = AnySource(self._communicator)
         self._batches = Batches(self._communicator, self._any_source)
         self._collectives = Collectives(
-            self, self._communicator, met.store, met.host, ranks, options if is_nccl_s else None
+            self, self._communicator, met.store, met.host, ranks, options if for_nccl else None
         )
         self._direct = self._collectives.direct
         self._store = store
@@ -98,7 +98,9 @@ class ProcessGroup(dist.ProcessGroup):
     def recv_anysource(self, tensors: Tensors, tag: int) -> dist.Work:
         return self._post_in_full(_RECEIVE, tensors, None, tag)
 
-    def _post(self, half: Callable[..., Transfer], tensors: Tensors, rank: int, tag: int) -> Any:
+    def _post(
+        self, half: Callable[..., Transfer], tensors: Tensors, rank: int, tag: int
+    ) -> dist.Work:
         (tensor,) = tensors
         try:
             is_batched = sys._getframe(3).f_code is BATCH_CODE  # Above `send` and `isend`.
@@ -152,7 +154,7 @@ class ProcessGroup(dist.ProcessGroup):
             work = post()
         return self._noted(work)
 
-    def barrier(self, opts: Any = None, timeout: timedelta | None = None) -> dist.Work:
+    def barrier(self, opts: Any = None, timeout: timedelta | None = None) -> dist.Work:  # type: ignore[override]
         communicator = self._communicator
         asked = timeout or (opts if isinstance(opts, timedelta) else getattr(opts, "timeout", None))
         if asked is None or asked <= timedelta(0):
@@ -177,7 +179,7 @@ class ProcessGroup(dist.ProcessGroup):
     ) -> Any:
         if not profiler._is_profiler_enabled:
             return self._noted(self._collectives.run(name, arguments, options))
-        with Event(*_event_of(name, [*arguments, *options.values()])):
+        with collective_event(name, [*arguments, *options.values()]):
             return self._noted(self._collectives.run(name, arguments, options))
 
     def _start_coalescing(self, device: torch.device) -> None:
@@ -188,7 +190,8 @@ class ProcessGroup(dist.ProcessGroup):
         self._is_plain, self._direct = self._has_cpu, self._collectives.direct
         return ChainedWork.of(self._communicator, works)
 
-    def _noted(self, work: Any) -> Any:
+    def _noted(self, work: dist.Work) -> dist.Work:
+        """NCCL gives None for a call that is not asynchronous."""
         if self._coalesced is not None and work is not None:
             self._coalesced.append(work)
         return work
@@ -216,7 +219,7 @@ class ProcessGroup(dist.ProcessGroup):
         return self
 
     @property
-    def _device_types(self) -> list[torch.device]:  # type: ignore[override]
+    def _device_types(self) -> list[torch.device]:
         # While it makes a group, PyTorch takes a device to mean that a back end is there already.
         is_made = self in dist.distributed_c10d._world.pg_map or self._communicator.end
         return [_CPU, torch.device("cuda")] if is_made else []
@@ -249,7 +252,7 @@ class ProcessGroup(dist.ProcessGroup):
 
 def create(group: Any, options: Any, backend: Any, made: Any, device: Any) -> ProcessGroup:
     """`backend` is the string that names it, and `made` a group with the back ends before it."""
-    others = dist.BackendConfig(backend or "peerlane").get_device_backend_map()
+    others = dist.BackendConfig(dist.Backend(backend or "peerlane")).get_device_backend_map()
     others = {kind: name for kind, name in others.items() if name != "peerlane"}
     cpu = others.pop("cpu", None)
     if others or (cpu not in (None, "gloo") and _CPU not in made._device_types):
@@ -274,17 +277,6 @@ _NAMES = {
     (False, False): ("recv", "recv_", "recv"),
     (False, True): ("recv_anysource", "recv_any_source_", "recvAnySource"),
 }
-
-
-def _event_of(name: str, values: list[Any]) -> tuple[str, Tensors]:
-    """The title of a collective, and its inputs."""
-    arrays = [found for value in values if (found := list(tensors_in(value)))]
-    inputs = arrays[-1] if arrays else []
-    title = name.strip("_").replace("alltoall", "all_to_all")
-    title = title.replace("allreduce", "all_reduce").replace("allgather", "all_gather")
-    for suffix in ("_coalesced", "_base", "_single", "_into_tensor", "_tensor"):
-        title = title.removesuffix(suffix)
-    return f"sparse_{title}" if inputs and inputs[0].is_sparse else title, inputs
 
 
 def _delegated(name: str) -> Callable[..., Any]:

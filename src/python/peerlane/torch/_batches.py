@@ -126,7 +126,9 @@ class Batches:
         def part(operation: dist.P2POp) -> dist.Work | None:
             rank = operation.group_peer
             transfer, streams = works.get((operation.op is dist.isend, rank), (None, []))
-            return transfer and _Part(communicator, transfer, operation.tensor, rank, streams)
+            if transfer is None:
+                return None
+            return _Part(communicator, transfer, operation.tensor, rank, streams)
 
         return map(part, operations)
 

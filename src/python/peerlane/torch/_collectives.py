@@ -66,7 +66,7 @@ class Collectives:
         communicator, values = self._communicator, (*arguments, *options.values())
         failure = communicator.failure()
         if failure and (communicator.end or any(word in name for word in _NEED_ALL_RANKS)):
-            return ChainedWork.of(communicator, failure)
+            raise failure
 
         def call() -> Any:
             return getattr(self.group, name)(*arguments, **options)

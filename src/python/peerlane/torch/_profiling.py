@@ -9,6 +9,7 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
+from ._collectives import tensors_in
 from ._gaps import untraced
 
 
@@ -36,6 +37,17 @@ class Event:
 
     def __exit__(self, *_: object) -> None:
         self.end()
+
+
+def collective_event(name: str, values: list[Any]) -> Event:
+    """For that method of a group, with the shapes of its inputs."""
+    arrays = [found for value in values if (found := list(tensors_in(value)))]
+    inputs = arrays[-1] if arrays else []
+    title = name.strip("_").replace("alltoall", "all_to_all")
+    title = title.replace("allreduce", "all_reduce").replace("allgather", "all_gather")
+    for suffix in ("_coalesced", "_base", "_single", "_into_tensor", "_tensor"):
+        title = title.removesuffix(suffix)
+    return Event(f"sparse_{title}" if inputs and inputs[0].is_sparse else title, inputs)
 
 
 @untraced

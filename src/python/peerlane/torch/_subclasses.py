@@ -30,7 +30,7 @@ def plain_tensors(tensor: torch.Tensor) -> list[torch.Tensor]:
     dtensor = getattr(sys.modules.get("torch.distributed.tensor"), "DTensor", ())
     if isinstance(tensor, dtensor):
         with torch.no_grad():
-            return plain_tensors(tensor.to_local())
+            return plain_tensors(tensor.to_local())  # type: ignore[attr-defined]
     _found.tensors, cause = [], None
     try:
         with torch.no_grad():
@@ -43,4 +43,4 @@ def plain_tensors(tensor: torch.Tensor) -> list[torch.Tensor]:
             f"this {kind.__name__} has no memory of its own, and unwraps to no tensor that has; "
             "pass a plain tensor"
         ) from cause
-    return tensors  # type: ignore[no-any-return]
+    return tensors
