@@ -42,6 +42,7 @@ struct TwoRanks {
 
 TEST_CASE_FIXTURE(TwoRanks, "a rank that is lost stays lost, and so does one that refuses a call") {
   a.rt.add_peer("b", b.rt.address());
+  b.rt.add_peer("a");
   REQUIRE(arrives(a.rt, "a", b.rt, "b"));
   const JobRank stranger("c");
   stranger.rt.add_peer("b", b.rt.address());
