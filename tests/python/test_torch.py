@@ -124,6 +124,12 @@ def test_other_back_ends_are_left_alone():
         group, got = dist.new_group(backend="peerlane"), torch.zeros(1)
         dist.isend(torch.ones(1), 0, group=group)
         assert dist.irecv(got, 0, group=group).get_future().wait()[0].item() == 1
+        # The compiler may come after the group.
+        assert "torch._dynamo" not in sys.modules
+        def size(x):
+            return x * len(dist.get_process_group_ranks(group)) + dist.get_group_rank(group, 0)
+        size = torch.compile(size, backend="eager", fullgraph=True)
+        assert size(got).item() == 1
         """,
         env={**os.environ, "GLOO_SOCKET_IFNAME": "lo"},
     )

@@ -103,21 +103,21 @@ def functional_collectives_also_compiled(me):
 
 @scenario()
 def compiled_code_around_a_send(me):
-    def blocking(x):
-        (dist.recv if me.rank else dist.send)(y := x.sin(), 1 - me.rank)
-        return y + 1
+    def blocking(x, group):
+        (dist.recv if me.rank else dist.send)(y := x.sin(), 1 - me.rank, group)
+        return y + dist.get_world_size(group)
 
-    def batched(x):
-        operation = dist.P2POp(dist.irecv if me.rank else dist.isend, y := x.sin(), 1 - me.rank)
-        for work in dist.batch_isend_irecv([operation]):
+    def batched(x, group):
+        post = dist.irecv if me.rank else dist.isend
+        for work in dist.batch_isend_irecv([dist.P2POp(post, y := x.sin(), 1 - me.rank, group)]):
             work.wait()
-        return y + 1
+        return y + 2
 
     for function in (blocking, batched):
         compiled = torch.compile(function, backend="aot_eager")
-        for step in (1.0, 2.0):
-            x = torch.full([4], step, device=me.where)
-            assert_close(compiled(x * (1 - me.rank)), x.sin() + 1)
+        for step, group in enumerate([dist.new_group(), None, dist.new_group()], 1):
+            x = torch.full([4], float(step), device=me.where)
+            assert_close(compiled(x * (1 - me.rank), group), x.sin() + 2)
 
 
 @scenario()

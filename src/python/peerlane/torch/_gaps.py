@@ -1,8 +1,12 @@
 """Where PyTorch would pass a group that is written in Python by. Applied with the first group."""
 
 import functools
+import importlib.machinery
 import inspect
+import sys
+from collections.abc import Callable
 from datetime import timedelta
+from types import ModuleType
 from typing import Any, TypeVar
 
 import torch
@@ -28,7 +32,37 @@ def close_gaps(kind: type[Any]) -> object:
     if hasattr(dist.ProcessGroup, "all_gather_single"):
         return None
     _allow_monitored_barrier(kind)
+    _once_imported("torch._dynamo.variables.distributed", functools.partial(_show_compiler, kind))
     return _prepare_for_gather_out(kind)
+
+
+def _once_imported(name: str, amend: Callable[[ModuleType], None]) -> None:
+    """Without importing it, which would take seconds."""
+    if module := sys.modules.get(name):
+        return amend(module)
+
+    class Finder:
+        def find_spec(self, wanted: str, path: Any, target: Any = None) -> Any:
+            spec: Any = wanted == name and importlib.machinery.PathFinder.find_spec(name, path)
+            if not spec:
+                return None
+            run = spec.loader.exec_module
+
+            def run_and_amend(module: ModuleType) -> None:
+                run(module)
+                amend(module)
+
+            spec.loader.exec_module = run_and_amend
+            return spec
+
+    sys.meta_path.insert(0, Finder())
+
+
+def _show_compiler(kind: type[Any], module: ModuleType) -> None:
+    """It knows a group by its exact class, and fails on a call that is passed one of another."""
+    if variable := getattr(module, "ProcessGroupVariable", None):
+        original = variable.is_process_group
+        variable.is_process_group = staticmethod(lambda each: type(each) is kind or original(each))
 
 
 def _allow_monitored_barrier(kind: type[Any]) -> None:
