@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <set>
 #include <string>
 #include <string_view>
 
@@ -20,6 +21,8 @@ struct Credentials {
 
   std::string secret;
   bool tls = false;
+  /// A caller may prove one of these instead, and is then answered with the same.
+  std::set<std::string> other_secrets;
 };
 
 /// Agrees on the version and on TLS, and proves the secret both ways; a Unix socket needs neither
