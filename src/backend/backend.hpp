@@ -158,6 +158,8 @@ struct Reach {
 struct Inspection {
   Reach reach{};
   Sharing sharing = Sharing::none;
+  /// Of memory that is shared by descriptors: what `Context::share` would give at this moment.
+  std::shared_ptr<ApplicationSegment> segment{};
 };
 
 /// One device's address space and driver state. Thread-safe. It outlives its streams, fences,

@@ -90,7 +90,7 @@ memory::Registrations exportable_ranges(detail::View view) {
       found.push_back(device.server.registry->find(extent));
     } else if (region->allocation) {
       found.push_back(memory::Registry::name(region->allocation, region->sharing));
-      found.back().owner = region->owner;
+      if (region->sharing == backend::Sharing::ipc_handle) found.back().owner = region->owner;
     } else {
       found.push_back(
           memory::Registry::name(device.context->share(extent, region->sharing), region->sharing));

@@ -124,10 +124,11 @@ class LocalService final : public Hosting, public std::enable_shared_from_this<L
     region->is_applications = true;
     // The driver would take a pool's VMM memory for the application's, which peers cannot reach.
     if (!extent.empty() && device.server.registry->find(extent).id == 0) {
-      const auto [reach, sharing] = device.context->inspect(extent);
+      auto [reach, sharing, segment] = device.context->inspect(extent);
       region->reach = reach;
       if (sharing == backend::Sharing::ipc_handle && exports_ && may_lend && owner)
         region->allocation = device.context->share(extent, sharing);
+      if (!may_lend) region->allocation = std::move(segment);  // It lasts for one call.
       if (sharing == backend::Sharing::descriptors || region->allocation) region->sharing = sharing;
     }
     region->owner = std::move(owner);

@@ -18,7 +18,7 @@ struct Region : ExtentIndex::Entry {
   backend::Reach reach;
   backend::Sharing sharing = backend::Sharing::none;  ///< Of a wrap, outside the pools.
   std::shared_ptr<const void> owner;
-  /// With an IPC handle: the allocation, which its owner keeps as it is.
+  /// Set if its owner keeps it as it is. The VMM memory of a lasting wrap may be mapped anew.
   std::shared_ptr<const backend::ApplicationSegment> allocation;
   /// One for the caller's handles together, and one for each access that has not settled. The
   /// scheduler's lock guards it, so a launch pays for no atomic count.

@@ -80,7 +80,8 @@ void CudaContext::free(Space space, Extent extent) noexcept {
 }
 
 Inspection CudaContext::inspect(Extent extent) {
-  auto [found, allocation] = inspect_pointer(handle(), ordinal_, extent, peers_);
+  auto [found, allocation, parts] = inspect_pointer(handle(), ordinal_, extent, peers_);
+  found.segment = share_parts(handle(), std::move(parts), found.sharing);
   if (allocation != 0 && closed_.contains(allocation, extent.begin, peers_))
     found.reach.closed_to = ~0U;
   return found;

@@ -18,10 +18,13 @@ bool is_granted(int gpu, Address in_vmm) {
 }
 
 /// A VMM range is only reserved: each mapping in it has its own device and access.
-Reach check_mappings(int ordinal, Extent extent, std::span<const Peer> peers) {
+Inspected inspect_mappings(PointerAttributes found, int ordinal, Extent extent,
+                           std::span<const Peer> peers) {
   Reach reach;
+  Parts parts;
+  bool is_exportable = true;
   for (Address at = extent.begin; at < extent.end;) {
-    const PointerAttributes found(at);
+    if (at != extent.begin) found = PointerAttributes(at);
     if (found.type != CU_MEMORYTYPE_DEVICE || found.ordinal != ordinal ||
         !is_granted(ordinal, at) || found.mapping + found.mapping_size <= at) {
       raise(Errc::invalid_argument,
@@ -31,9 +34,11 @@ Reach check_mappings(int ordinal, Extent extent, std::span<const Peer> peers) {
     }
     for (const Peer& peer : peers)
       reach.closed_to |= is_granted(peer.gpu, at) ? 0 : bit_of(peer.gpu);
-    at = found.mapping + found.mapping_size;
+    is_exportable &= found.allows(Sharing::descriptors);
+    at = parts.emplace_back(found.part(Sharing::descriptors)).extent.end;
   }
-  return reach;
+  return is_exportable ? Inspected{{reach, Sharing::descriptors}, 0, std::move(parts)}
+                       : Inspected{{reach}};
 }
 
 Reach reach_of(CUmemoryPool pool, std::span<const Peer> peers) {
@@ -107,9 +112,7 @@ Inspected inspect_pointer(CUcontext context, int ordinal, Extent extent,
             found.allocation};
   // Pool and VMM memory belongs to no context, and is open only to the GPUs that it names.
   if (found.pool != nullptr) return {{reach_of(found.pool, peers)}};
-  const bool is_exportable = (found.handle_types & CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR) != 0;
-  return {{check_mappings(ordinal, extent, peers),
-           is_exportable ? Sharing::descriptors : Sharing::none}};
+  return inspect_mappings(found, ordinal, extent, peers);
 }
 
 bool ClosedAllocations::contains(std::uint64_t allocation, Address address,

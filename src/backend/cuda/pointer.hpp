@@ -9,9 +9,30 @@
 
 namespace peerlane::backend::cuda {
 
+/// One VMM mapping, or one plain allocation.
+struct Part {
+  Extent extent;
+  std::uint64_t allocation = 0;
+
+  friend bool operator==(const Part&, const Part&) = default;
+};
+using Parts = std::vector<Part>;
+
 /// What the driver knows of an address: all zero if nothing. A context is current.
 struct PointerAttributes {
   explicit PointerAttributes(Address address);
+
+  [[nodiscard]] bool allows(Sharing sharing) const noexcept {
+    return sharing == Sharing::descriptors
+               ? (handle_types & CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR) != 0
+               : has_ipc_handle != 0;
+  }
+  /// What is shared as a whole in that way.
+  [[nodiscard]] Part part(Sharing sharing) const noexcept {
+    return {sharing == Sharing::descriptors ? Extent{mapping, mapping + mapping_size}
+                                            : Extent{range, range + range_size},
+            allocation};
+  }
 
   unsigned type = 0;
   unsigned managed = 0;
@@ -39,6 +60,7 @@ struct Inspected {
   Inspection found;
   /// Of plain memory, whose reach `ClosedAllocations` may yet deny; else 0.
   std::uint64_t allocation = 0;
+  Parts parts{};  ///< Of memory that is shared by descriptors.
 };
 
 /// `Context::inspect` for a GPU.

@@ -2,38 +2,23 @@
 
 #include <boost/container_hash/hash.hpp>
 
-#include "backend/cuda/pointer.hpp"
 #include "backend/cuda/stuck.hpp"
 #include "backend/cuda/vmm.hpp"
 
 namespace peerlane::backend::cuda {
 namespace {
 
-/// One VMM mapping, or one plain allocation.
-struct Part {
-  Extent extent;
-  std::uint64_t allocation = 0;
-
-  friend bool operator==(const Part&, const Part&) = default;
-};
-using Parts = std::vector<Part>;
-
 /// Empty if they cannot all be shared in that way. The context is current.
 Parts parts_of(Extent extent, Sharing sharing) {
   Parts parts;
   for (Address at = extent.begin; at < extent.end; at = parts.back().extent.end) {
     const PointerAttributes found(at);
-    const Extent whole = sharing == Sharing::descriptors
-                             ? Extent{found.mapping, found.mapping + found.mapping_size}
-                             : Extent{found.range, found.range + found.range_size};
+    const Extent whole = found.part(sharing).extent;
     if (found.type != CU_MEMORYTYPE_DEVICE || whole.end <= at)
       raise(Errc::invalid_argument,
             "the wrapped memory at {:#x} is no longer mapped; map it again first", at);
-    const bool can = sharing == Sharing::descriptors
-                         ? (found.handle_types & CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR) != 0
-                         : found.has_ipc_handle != 0;
-    if (!can || parts.size() == Export::max_parts) return {};
-    parts.push_back({whole, found.allocation});
+    if (!found.allows(sharing)) return {};
+    parts.push_back(found.part(sharing));
   }
   return parts;
 }
@@ -118,9 +103,13 @@ class IpcMapping final : public Mapping {
 std::shared_ptr<ApplicationSegment> share_memory(CUcontext context, Extent extent,
                                                  Sharing sharing) {
   const Scope scope(context);
-  Parts parts = parts_of(extent, sharing);
-  return parts.empty() ? nullptr
-                       : std::make_shared<SharedParts>(context, sharing, std::move(parts));
+  return share_parts(context, parts_of(extent, sharing), sharing);
+}
+
+std::shared_ptr<ApplicationSegment> share_parts(CUcontext context, Parts parts, Sharing sharing) {
+  return parts.empty() || parts.size() > Export::max_parts
+             ? nullptr
+             : std::make_shared<SharedParts>(context, sharing, std::move(parts));
 }
 
 std::unique_ptr<Mapping> open_ipc_handle(CUcontext context, const Export& memory) {

@@ -34,6 +34,19 @@ Struct filled(const char* what, nb::handle given) {
 
 }  // namespace
 
+nb::object make_record(nb::handle type, const nb::tuple& fields) {
+  static const nb::handle in_order = interned("__match_args__");
+  const nb::tuple names(type.attr(in_order));
+  nb::object made = nb::steal(
+      PyBaseObject_Type.tp_new(reinterpret_cast<PyTypeObject*>(type.ptr()), nb::tuple().ptr(), {}));
+  if (!made.is_valid()) throw nb::python_error();
+  for (std::size_t i = 0; i < names.size(); ++i) {
+    if (PyObject_GenericSetAttr(made.ptr(), names[i].ptr(), fields[i].ptr()) != 0)
+      throw nb::python_error();
+  }
+  return made;
+}
+
 Limits limits_from(nb::handle members) { return filled<Limits>("limits", members); }
 
 Alignment alignment_from(nb::handle members) { return filled<Alignment>("alignment", members); }

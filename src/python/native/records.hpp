@@ -2,6 +2,7 @@
 #pragma once
 
 #include <boost/core/type_name.hpp>
+#include <map>
 #include <string_view>
 
 #include "base/clock.hpp"
@@ -25,13 +26,21 @@ nb::handle record_class() {
   return package("peerlane._records", &name[name.rfind(':') + 1]);
 }
 
+/// As `type(*fields)`, for a dataclass. That of a frozen one takes a tenth of a small transfer.
+nb::object make_record(nb::handle type, const nb::tuple& fields);
+
 /// A public struct, or one of its fields, as Python has it.
 template <class T>
 nb::object record(const T& value) {
   if constexpr (std::is_integral_v<T>) {
     return nb::cast(value);
   } else if constexpr (std::is_enum_v<T>) {
-    return call_python(record_class<T>(), nb::make_tuple(text_from(to_string(value))));
+    static auto& members = *new std::map<T, nb::handle>;
+    nb::handle& member = members[value];
+    if (!member.is_valid())
+      member =
+          call_python(record_class<T>(), nb::make_tuple(text_from(to_string(value)))).release();
+    return nb::borrow(member);
   } else if constexpr (std::is_same_v<T, std::string>) {
     return text_from(value);
   } else if constexpr (std::is_same_v<T, std::chrono::nanoseconds>) {
@@ -46,7 +55,7 @@ nb::object record(const T& value) {
     return nb::tuple(items);
   } else {
     const auto convert = [](const auto&... field) { return nb::make_tuple(record(field)...); };
-    return call_python(record_class<T>(), std::apply(convert, fields_of(value)));
+    return make_record(record_class<T>(), std::apply(convert, fields_of(value)));
   }
 }
 
