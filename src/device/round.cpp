@@ -1,5 +1,7 @@
 #include "device/round.hpp"
 
+#include <algorithm>
+
 #include "device/copier.hpp"
 
 namespace peerlane::device {
@@ -29,6 +31,11 @@ bool Round::has_room_for(const Move& move) const noexcept {
   return lists(first) && lists(move) && runs_ + runs_of(move) <= kernels::StepOrder::max_runs &&
          bytes_ < max_bytes && move.claim.activity == first.claim.activity &&
          move.crosses_link == first.crosses_link;
+}
+
+bool Round::is_last_for(std::uint64_t waiter) const noexcept {
+  return std::ranges::any_of(entries_,
+                             [&](const Entry& each) { return each.move.last_for == waiter; });
 }
 
 void Round::add(Move move) {

@@ -30,6 +30,7 @@ class Round {
   /// Takes out those that `strike_abandoned` has struck, or all.
   std::vector<Move> take_struck();
   std::vector<Move> take_all();
+  [[nodiscard]] bool is_last_for(std::uint64_t waiter) const noexcept;
   [[nodiscard]] bool empty() const noexcept { return entries_.empty(); }
 
  private:

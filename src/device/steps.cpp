@@ -14,6 +14,8 @@ using kernels::StepWords;
 constexpr std::size_t max_on_lane = 2;
 /// A round that has waited so long is left to the server, or to a waiter.
 constexpr auto overdue = 100us;
+/// Longer than a GPU takes to come back from another process, which a spinning waiter would starve.
+constexpr auto long_overdue = 500us;
 /// A fault writes no word, so the driver is asked this often while nothing ends.
 constexpr auto fault_interval = 20ms;
 
@@ -267,7 +269,9 @@ void Steps::give_to_waiter(Time now) {
   if (found == waiters_.end()) return;
   Waiter& waiter = **found;
   const bool is_stalled = stalled_at_ && !has_reached(lane_words_.ended, *stalled_at_);
-  std::optional<Round> round = take_back(is_stalled ? never : now - overdue);
+  const bool ends_it = !on_lane_.empty() && on_lane_.front().round.is_last_for(waiter.id);
+  std::optional<Round> round =
+      take_back(is_stalled ? never : now - (ends_it ? overdue : long_overdue));
   if (!round) {
     // While the lane runs, the turn of these will come.
     std::optional<StepQueue::Due> due = queue_.take([&](const StepQueue::Due& each) {
