@@ -1,5 +1,6 @@
 """How groups are made, share a runtime, and end."""
 
+import ctypes
 import os
 import signal
 import time
@@ -14,6 +15,7 @@ import peerlane as pl
 import peerlane.torch
 from forked import LONG, play, scenario
 from peerlane import _native
+from peerlane.torch import _communicator
 from peerlane.torch._shared_runtime import SharedRuntime
 
 BRIEF = timedelta(seconds=0.2)
@@ -170,6 +172,31 @@ def groups_share_a_runtime_which_connects_on_first_use(me):
     assert all(work.wait() for work in works) and torch.cat(got).tolist() == list(range(8))
     assert usage()[0] <= threads and (me.where == "cuda" or usage()[1] - memory < 8 << 20)
     assert [peer.name for peer in runtime().peers()] == [f"rank{me.rank ^ 1}"]
+
+
+@scenario(3, pg_options={"peer_timeout": 0.2})
+def a_first_call_needs_no_python_of_the_other_and_outlasts_its_pause(me):
+    x, gate = torch.full([1], me.rank), f"{me.folder}/gate"
+    if me.rank == 1:
+        os.mkfifo(gate)
+        me.side.set("holds", "")
+        ctypes.PyDLL(None).open(gate.encode(), os.O_RDONLY)  # It blocks, and keeps the GIL.
+    if me.rank == 2:
+        me.side.set("pid", str(os.getpid()))
+    if me.rank > 0:
+        me.side.wait(["called"])
+        return dist.send(x, 0)
+    me.side.wait(["holds"])
+    time.sleep(0.1)
+    works = [dist.irecv(x, 1)]
+    assert [peer.state for peer in runtime().peers()] == ["connected"]
+    os.close(os.open(gate, os.O_WRONLY))
+    _communicator._CONNECT_SECONDS = 0.7
+    os.kill(paused := int(me.side.get("pid")), signal.SIGSTOP)
+    works.append(dist.irecv(y := torch.tensor([0]), 2))
+    os.kill(paused, signal.SIGCONT)
+    me.side.set("called", "")
+    assert all(work.wait() for work in works) and (x.item(), y.item()) == (1, 2)
 
 
 @scenario(3, backend="gloo")
