@@ -22,6 +22,7 @@ from ._shared_runtime import SharedRuntime
 from ._subclasses import plain_tensors
 from ._work import ChainedWork, Tensors, TransferWork
 
+_ABSENT = object()
 _CPU = torch.device("cpu")
 _SEND, _RECEIVE = Device.send, Device.receive
 
@@ -282,17 +283,31 @@ _NAMES = {
 def _delegated(name: str) -> Callable[..., Any]:
     method = getattr(dist.ProcessGroup, name)
 
-    def collective(self: ProcessGroup, *arguments: Any, **options: Any) -> Any:
+    # PyTorch passes two or three arguments, by position. To pack and unpack them would nearly
+    # double what this adds to a call.
+    def collective(
+        self: ProcessGroup,
+        first: Any = _ABSENT,
+        second: Any = _ABSENT,
+        third: Any = _ABSENT,
+        /,
+        *rest: Any,
+        **options: Any,
+    ) -> Any:
         try:
-            tensor = arguments[0]
-            while type(tensor) is list:
-                tensor = tensor[0]
-            group = self._direct[tensor.is_cuda]
+            tensor = first[0] if type(first) is list else first
+            group = self._direct[(tensor[0] if type(tensor) is list else tensor).is_cuda]
         except (IndexError, AttributeError):
             group = None
-        if group is None or profiler._is_profiler_enabled:
-            return self._run_collective(name, arguments, options)
-        return method(group, *arguments, **options)
+        is_direct = group is not None and not profiler._is_profiler_enabled
+        if is_direct and second is not _ABSENT and not rest and not options:
+            if third is _ABSENT:
+                return method(group, first, second)
+            return method(group, first, second, third)
+        given = tuple(each for each in (first, second, third, *rest) if each is not _ABSENT)
+        if is_direct:
+            return method(group, *given, **options)
+        return self._run_collective(name, given, options)
 
     return collective
 
