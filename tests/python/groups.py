@@ -170,7 +170,10 @@ def groups_share_a_runtime_which_connects_on_first_use(me):
     for number in reversed(range(8)):
         dist.send(torch.full([1], float(number), device=me.where), me.rank ^ 1, groups[number])
     assert all(work.wait() for work in works) and torch.cat(got).tolist() == list(range(8))
-    assert usage()[0] <= threads and (me.where == "cuda" or usage()[1] - memory < 8 << 20)
+    if me.where == "cuda":  # The runtime starts a thread for its stages when it first needs one.
+        assert usage()[0] < threads + len(groups) // 2
+    else:
+        assert usage()[0] <= threads and usage()[1] - memory < 8 << 20
     assert [peer.name for peer in runtime().peers()] == [f"rank{me.rank ^ 1}"]
 
 

@@ -196,6 +196,8 @@ def subclasses_send_the_memory_that_they_wrap(me):
     ]:
         with pytest.raises(pl.InvalidArgument, match=words):
             moved(tensor)
+    with pl.Runtime(["host"]) as own, pytest.raises(pl.InvalidArgument, match="Hollow has no"):
+        own.device(0).wrap(Hollow._make_wrapper_subclass(Hollow, [2]))
     assert moved(fresh()).eq(7).all()
 
 

@@ -65,6 +65,13 @@ suite.PROFILING_SUPPORTED_BACKENDS.append(options.backend)
 suite.SEND_RECV_PROFILING_SUPPORTED_BACKENDS.append(options.backend)
 SKIPS = {skip.exit_code: skip.message for skip in common.TEST_SKIPS.values()}
 
+UNFIT = {
+    # It pickles a DDP with a static graph while that trains, and then fails on Gloo too.
+    "test_DistributedDataParallel",
+    # It makes a group of NCCL's own, and looks for that group's events under this back end's name.
+    "test_nccl_high_priority_stream",
+}
+
 
 class Case(suite.TestDistBackend, suite.DistributedTest._DistTestBase):
     pass
@@ -152,6 +159,7 @@ def main(folder):
     names = [name for name in dir(Case) if name.startswith("test_")]
     names = [name for name in names if re.search(options.pattern, name)]
     queue = [name for name in names if not getattr(getattr(Case, name), "__unittest_skip__", False)]
+    queue = [name for name in queue if not options.gpu or name not in UNFIT]
     counts = collections.Counter(skipped=len(names) - len(queue))
     queue.sort(key=lambda name: "barrier" in name)  # Those mostly sleep, so they start first.
     teams = [Team() for _ in range(options.jobs)]

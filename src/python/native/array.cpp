@@ -54,6 +54,9 @@ Operand single_operand(nb::handle given, const Place& place, Use use) {
   if (const PyTensor* tensor = instance<PyTensor>(given))
     return checked({tensor->tensor.view, tensor->traits});
   Foreign array = describe(given);
+  if (array.first == 0 && array.size() > 0)
+    raise(Errc::invalid_argument, "this {} has no memory of its own; pass the array that it wraps",
+          Py_TYPE(given.ptr())->tp_name);
   return checked({wrap_foreign(array, place, use), std::move(array.traits)});
 }
 
