@@ -167,7 +167,7 @@ TEST_CASE("a link whose data sockets stall is lost, though its heartbeats pass")
   BehindProxy peers(500ms, over_sockets);
   REQUIRE((arrives(peers.one, "a", peers.two, "b", mib, pl::Route::tcp) &&
            eventually([&] { return peers.proxy.open_sockets() == 5; })));
-  peers.proxy.swallow(4);
+  peers.proxy.swallow(1);  // One that is still joining would only be given up.
   const pl::Transfer unpaired = peers.b.receive(7, peers.b.allocate(4), from_a);
   CHECK_FAILS(unpaired.get(), peer_lost);
   REQUIRE(peers.both_become(PeerState::connected));
