@@ -126,6 +126,47 @@ def a_barrier_waits_for_all_and_for_earlier_collectives(me):
     assert x.eq(me.size).all()
 
 
+@scenario()
+def a_barrier_that_times_out_leaves_gloo_whole(me):
+    dist.all_reduce(x := torch.ones(1))
+    if me.rank == 0:
+        with pytest.raises(pl.Timeout):
+            dist.group.WORLD.barrier(timeout=BRIEF).wait()
+        me.side.set("timed out", "")
+    else:
+        me.side.wait(["timed out"])
+        dist.barrier()
+    dist.barrier()
+    dist.all_reduce(x)
+    assert x.item() == 4
+
+
+@scenario()
+def a_late_first_collective_keeps_its_caller_s_mode(me):
+    with torch.inference_mode():
+        both = torch.zeros(2)
+        if me.rank == 1:
+            me.side.wait(["posted"])
+        work = dist.all_gather_into_tensor(both, torch.full([1], me.rank + 1.0), async_op=True)
+        me.side.set("posted", "")
+        work.wait()
+    assert both.tolist() == [1, 2]
+
+
+@scenario()
+def a_broadcast_from_a_rank_that_has_left_fails_at_once(me):
+    group, x = dist.new_group(), torch.ones(1)
+    dist.all_reduce(x, group=group)
+    dist.barrier(group)
+    if me.rank == 1:
+        group.abort()
+    else:
+        for call in (dist.recv, dist.broadcast):
+            with pytest.raises(pl.PeerLost):
+                call(x, 1, group)
+    dist.barrier()
+
+
 @scenario(3)
 def a_group_that_ends_fails_its_own_work_and_no_other(me):
     x = torch.zeros(1, device=me.where)

@@ -4,6 +4,7 @@ import itertools
 import os
 import random
 import time
+from unittest import mock
 
 import pytest
 import torch
@@ -14,7 +15,7 @@ from torch.distributed.tensor import DTensor, Shard, init_device_mesh
 from torch.testing._internal.two_tensor import TwoTensor
 
 import peerlane as pl
-from forked import play, scenario
+from forked import LONG, play, scenario
 from peerlane.torch import _batches, _communicator
 from peerlane.torch._host_copies import through_host
 
@@ -199,6 +200,43 @@ def subclasses_send_the_memory_that_they_wrap(me):
     with pl.Runtime(["host"]) as own, pytest.raises(pl.InvalidArgument, match="Hollow has no"):
         own.device(0).wrap(Hollow._make_wrapper_subclass(Hollow, [2]))
     assert moved(fresh()).eq(7).all()
+
+
+@scenario(3)
+def a_rank_that_is_lost_after_agreeing_to_a_list_spoils_no_other_s(me):
+    _batches._SECONDS_PER_TENSOR = 1
+    dist.barrier()
+    xs = [torch.full([2], float(me.rank == 0), device=me.where) for _ in range(16)]
+    if me.rank != 0:
+        works = dist.batch_isend_irecv([dist.P2POp(dist.irecv, x, 0) for x in xs])
+    else:
+        post = _communicator.Communicator.post
+
+        def lose_first(self, half, device, data, rank, *more):
+            if rank == 1:
+                raise pl.PeerLost("rank1 was lost")
+            return post(self, half, device, data, rank, *more)
+
+        with mock.patch.object(_communicator.Communicator, "post", lose_first):
+            sends = [dist.P2POp(dist.isend, x, rank) for rank in (1, 2) for x in xs]
+            works = dist.batch_isend_irecv(sends)[16:]
+    if me.rank != 1:
+        assert all(work.wait(LONG) for work in works) and torch.cat(xs).eq(1).all()
+    dist.barrier()
+
+
+@scenario()
+def a_future_s_callback_may_wait_for_another(me):
+    x = torch.ones(1)
+    if me.rank == 0:
+        echoed = dist.irecv(x, 1).get_future().then(lambda _: dist.isend(x, 1).get_future().wait())
+        me.side.set("chained", "")
+        assert echoed.wait()[0].item() == 2
+    else:
+        me.side.wait(["chained"])
+        dist.send(x * 2, 0)
+        dist.recv(x, 0)
+        assert x.item() == 2
 
 
 @scenario()

@@ -1,5 +1,6 @@
 """The "peerlane" back end of torch.distributed."""
 
+import contextlib
 import itertools
 import sys
 from collections.abc import Callable, Mapping
@@ -91,6 +92,8 @@ class ProcessGroup(dist.ProcessGroup):
     def recv(self, tensors: Tensors, srcRank: int, tag: int) -> dist.Work:
         if not self._any_source.is_in_use:
             return self._post(_RECEIVE, tensors, srcRank, tag)
+        with contextlib.suppress(PeerLost, ShuttingDown):  # It may block, so not under the lock.
+            self._communicator.reach(srcRank)
         with self._any_source.lock:
             if self._any_source.waiting:  # They were posted first.
                 self._any_source.match(self._communicator.id_of(tag))
@@ -163,7 +166,7 @@ class ProcessGroup(dist.ProcessGroup):
         if communicator.shared.gpu and torch.cuda.is_initialized():
             torch.cuda.current_stream(communicator.shared.gpu).synchronize()  # As NCCL's does.
         event = Event("barrier", []) if profiler._is_profiler_enabled else None
-        barrier = Barrier(communicator, next(self._barriers), self._collectives.barriers(asked))
+        barrier = Barrier(communicator, next(self._barriers), self._collectives.earlier(asked))
         work = barrier.work("the barrier", asked.total_seconds())
         return ProfiledWork(work, event) if event else work
 

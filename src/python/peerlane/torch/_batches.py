@@ -5,6 +5,7 @@ the receiver answers, and the sender confirms or withdraws. Neither waits for th
 single transfers would take to post, and without agreement both post those.
 """
 
+import contextlib
 import hashlib
 import itertools
 import threading
@@ -34,6 +35,9 @@ _MIN_TENSORS = 16
 _SECONDS_PER_TENSOR = 20e-6
 _LOOK_SECONDS = 500e-6  # How often a receiver looks whether single sends have come instead.
 _YES, _NO = b"y", b"n"
+
+# By whether it is sent, and by rank: a list's transfer, and the streams that wait for it.
+_Lists = dict[tuple[bool, int], tuple[Transfer, list[torch.Stream | None]]]
 
 
 @dataclass
@@ -106,20 +110,14 @@ class Batches:
 
     def _post(self, operations: list[dist.P2POp]) -> Iterator[dist.Work | None]:
         communicator = self._communicator
-        works: dict[tuple[bool, int], tuple[Transfer, list[torch.Stream | None]]] = {}
+        works: _Lists = {}
         runs = [run for run in _runs_of(operations) if self._may_join(run)]
         if runs and self._lock.acquire(blocking=False):
             try:
-                for run in self._agree(runs):
-                    half = Device.send if run.is_send else Device.receive
-                    device, id = (
-                        communicator.device_of(run.tensors[0]),
-                        communicator.list_id(run.number),
-                    )
-                    transfer = communicator.post(half, device, run.tensors, run.rank, id)
-                    works[run.is_send, run.rank] = transfer, []
-            except (PeerLost, ShuttingDown):
-                pass  # The single transfers tell of it.
+                with contextlib.suppress(
+                    PeerLost, ShuttingDown
+                ):  # The single transfers tell of it.
+                    works = self._post_lists(self._agree(runs))
             finally:
                 self._lock.release()
 
@@ -132,6 +130,27 @@ class Batches:
 
         return map(part, operations)
 
+    def _post_lists(self, runs: list[_Run]) -> _Lists:
+        """Each rank that has agreed posts its list, so one's failure must not skip another's."""
+        communicator = self._communicator
+        works: _Lists = {}
+        errors = []
+        for run in runs:
+            try:
+                if run.is_send or self._is_confirmed(run):
+                    half = Device.send if run.is_send else Device.receive
+                    device = communicator.device_of(run.tensors[0])
+                    id = communicator.list_id(run.number)
+                    transfer = communicator.post(half, device, run.tensors, run.rank, id)
+                    works[run.is_send, run.rank] = transfer, []
+            except (PeerLost, ShuttingDown):
+                pass  # The single transfers tell of it.
+            except Exception as error:
+                errors.append(error)
+        if errors:
+            raise errors[0]
+        return works
+
     def _may_join(self, run: _Run) -> bool:
         communicator = self._communicator
         return (
@@ -143,6 +162,7 @@ class Batches:
         )
 
     def _agree(self, runs: list[_Run]) -> list[_Run]:
+        """The sends that are agreed on, and the receives that await their sender's verdict."""
         for run in runs:
             self._communicator.reach(run.rank)
         deadline = time.monotonic() + _SECONDS_PER_TENSOR * sum(len(run.tensors) for run in runs)
@@ -159,7 +179,7 @@ class Batches:
             for run in proposed:
                 verdict = _YES if any(run is each for each in agreed) else _NO
                 self._communicator.send_message(BATCH_PROPOSAL, verdict, run.rank)
-        return agreed + [run for run in accepted if self._is_confirmed(run)]
+        return agreed + accepted
 
     def _propose(self, run: _Run) -> bool:
         if run.rank in self._unanswered and not self._take(BATCH_ANSWER, run.rank, 0):
@@ -204,13 +224,15 @@ class Batches:
     def _is_confirmed(self, run: _Run) -> bool:
         """The sender is within its call, so this takes long only if it is paused."""
         communicator = self._communicator
-        verdict = self._take(BATCH_PROPOSAL, run.rank, communicator.seconds)
-        if not verdict and not communicator.failure(run.rank):
+        verdict = communicator.receive_message(BATCH_PROPOSAL, run.rank)
+        communicator.calls.expire_in(verdict, communicator.seconds)
+        try:
+            return bytes(verdict.get()) == _YES
+        except Timeout:
             name = communicator.names[run.rank]
             raise Timeout(
                 f"{name} has begun this batch, and not gone on within the group's timeout"
-            )
-        return verdict == _YES
+            ) from None
 
     def _take(self, id: int, rank: int, seconds: float) -> bytes:
         """The next message; or b"", if none comes in time."""

@@ -20,7 +20,7 @@ from ._work import ChainedWork, Steps, settle
 _CPU, _CUDA = torch.device("cpu"), torch.device("cuda")
 _TYPES: Any = dist.ProcessGroup.BackendType
 # No rank can end one of these before all have begun it. After another, a rank may well be gone.
-_NEED_ALL_RANKS = ("allreduce", "allgather", "all_gather", "reduce_scatter")
+_NEED_ALL_RANKS = "allreduce allgather all_gather reduce_scatter alltoall all_to_all".split()
 # How long the first asynchronous collective waits in its call for the other ranks.
 _PROMPT_SECONDS = 0.25
 
@@ -47,7 +47,7 @@ class Collectives:
         self.group: Any = dist.ProcessGroup(store, communicator.rank, len(world_ranks))
         """A plain group, which has the back ends."""
         self.direct: list[Any] = [None, None]
-        """By `is_cuda`: `group`, if a call needs nothing but to be passed on to it."""
+        """By `is_cuda`: `group`, if a call needs nothing but to be passed on to NCCL."""
         self.name = self.description = ""
         self._owner = weakref.ref(owner)
         self._communicator, self._store, self._host = communicator, store, host
@@ -55,6 +55,8 @@ class Collectives:
         self._backends: dict[str, Any] = {}  # By the type of device.
         self._gloo: Any = None
         self._gpu: torch.device | None = None  # NCCL's.
+        self._noting = threading.Lock()
+        self._unfinished: deque[dist.Work] = deque()  # Gloo's asynchronous ones, oldest first.
         self._lock = threading.Lock()
         # While Gloo is being made in the background: that, and the calls that wait for it.
         self._making: Steps | None = None
@@ -64,25 +66,34 @@ class Collectives:
     def run(self, name: str, arguments: tuple[Any, ...], options: dict[str, Any]) -> Any:
         """Calls that method of a group."""
         communicator, values = self._communicator, (*arguments, *options.values())
-        failure = communicator.failure()
-        if failure and (communicator.end or any(word in name for word in _NEED_ALL_RANKS)):
-            raise failure
-
-        def call() -> Any:
-            return getattr(self.group, name)(*arguments, **options)
-
         tensor = next(tensors_in(values), None)
-        if tensor is not None and tensor.is_cuda:
-            self.prepare(tensor.device)
-            # Gloo has these for host memory only.
-            if self._backends["cuda"] is self._gloo and name.endswith("coalesced"):
-                return through_host(getattr(self.group, name), arguments, options)
-            return call()
+        gpu = tensor.device if tensor is not None and tensor.is_cuda else None
+        if failure := communicator.failure():
+            # Of two ranks, Gloo lets neither end alone.
+            is_pair = len(self._world_ranks) == 2 and not (gpu and self._gpu)
+            if communicator.end or is_pair or any(word in name for word in _NEED_ALL_RANKS):
+                raise failure
+        method = getattr(self.group, name)
         is_async = all(getattr(value, "asyncOp", True) for value in values)
-        if is_async and (steps := self._defer(call)):
-            return ChainedWork(communicator, f"the {name.strip('_')}", steps)
-        self.prepare(_CPU)
-        return call()
+        if gpu:
+            self.prepare(gpu)
+            if self._backends["cuda"] is not self._gloo:
+                return method(*arguments, **options)
+            if name.endswith("coalesced"):  # Gloo has these for host memory only.
+                return through_host(method, arguments, options)
+        elif is_async and (steps := self._defer(method, arguments, options)):
+            return self._noted(ChainedWork(communicator, f"the {name.strip('_')}", steps))
+        else:
+            self.prepare(_CPU)
+        work = method(*arguments, **options)
+        return self._noted(work) if is_async else work
+
+    def _noted(self, work: dist.Work) -> dist.Work:
+        with self._noting:
+            while self._unfinished and self._unfinished[0].is_completed():
+                self._unfinished.popleft()
+            self._unfinished.append(work)
+        return work
 
     def prepare(self, device: torch.device) -> None:
         """Returns once that device has its back end. The first time, it waits for all ranks."""
@@ -128,24 +139,25 @@ class Collectives:
         self.group._set_group_name(name)
         self.group._set_group_desc(description)
 
-    def barriers(self, timeout: timedelta) -> list[dist.Work]:
-        """One of each back end, which ends only after the collectives before it."""
+    def earlier(self, timeout: timedelta) -> list[dist.Work]:
+        """What ends only after this rank's collectives so far.
+
+        It takes no turn in Gloo, which a timeout would break, or another thread may be using.
+        """
         if self._communicator.failure():
             return []
-        devices = [_CPU] if self._making or "cpu" in self._backends else []
-        works = []
-        for device in devices + ([self._gpu] if self._gpu else []):
+        with self._noting:
+            self._unfinished = deque(work for work in self._unfinished if not work.is_completed())
+            works = list(self._unfinished)
+        if self._gpu:
             options = dist.BarrierOptions()
-            options.device, options.timeout = device, timeout
-            options.device_ids = [] if device is _CPU else [device.index]
-            works.append(
-                self.run("barrier", (options,), {})
-                if device is _CPU
-                else self.group.barrier(options)
-            )
+            options.device, options.timeout = self._gpu, timeout
+            options.device_ids = [self._gpu.index]
+            works.append(self.group.barrier(options))
         return works
 
     def end(self, at_once: bool) -> None:
+        self._unfinished = deque()
         self.group.abort() if at_once else self.group.shutdown()
 
     def _meet(self, id: int) -> None:
@@ -153,7 +165,9 @@ class Collectives:
         what = "the group's first collective"
         Barrier(self._communicator, id).work(what, self._communicator.seconds).wait()
 
-    def _defer(self, call: Callable[[], Any]) -> Steps | None:
+    def _defer(
+        self, method: Callable[..., Any], arguments: tuple[Any, ...], options: dict[str, Any]
+    ) -> Steps | None:
         """An asynchronous call must not wait for a rank that first wants something of this one."""
         if "cpu" not in self._backends and not self._making:
             self._making = making = Steps()
@@ -162,6 +176,12 @@ class Collectives:
         with self._lock:
             if self._making is None or self._making.done():
                 return None
+            infers, has_grad = torch.is_inference_mode_enabled(), torch.is_grad_enabled()
+
+            def call() -> Any:
+                with torch.inference_mode(infers), torch.set_grad_enabled(has_grad):
+                    return method(*arguments, **options)
+
             self._deferred.append((Steps(), call))
             return self._deferred[-1][0]
 
@@ -184,13 +204,8 @@ class Collectives:
         self._refresh()
 
     def _refresh(self) -> None:
-        cpu, cuda = self._backends.get("cpu"), self._backends.get("cuda")
-        self.direct[:] = [
-            self.group if cpu and not self._making else None,
-            self.group if cuda and cuda is not self._gloo else None,
-        ]
-        if self._communicator.failure():
-            self.direct[:] = [None, None]
+        is_direct = "cuda" in self._backends and self._gpu and not self._communicator.failure()
+        self.direct[:] = [None, self.group if is_direct else None]
 
     def _make_gloo(self) -> Any:
         gloo: Any = dist.ProcessGroupGloo

@@ -52,6 +52,11 @@ class SharedRuntime:
                     f"pg_options changes {', '.join(changed)}, but all groups of a process share "
                     "the first one's runtime; pass them to that one"
                 )
+            if gpu and gpu != shared.gpu:
+                raise InvalidArgument(
+                    f"device_id is {gpu}, but all groups of a process have the first one's GPU, "
+                    f"{shared.gpu}; use one process for each GPU"
+                )
             return shared
         if not dist.is_initialized():
             cls._generations = itertools.count()
@@ -72,8 +77,8 @@ class SharedRuntime:
             torch.device(each.replace("host", "cpu")): self.runtime.device(index)
             for index, each in enumerate(names)
         }
-        self.callbacks = ThreadPoolExecutor(1, "peerlane-futures")
-        """For the application's, which may wait for what the runtime's callback thread does."""
+        self.callbacks = ThreadPoolExecutor(64, "peerlane-futures")
+        """For the application's, which may wait for the runtime's callbacks, or for each other."""
         self._options = dict(options)
         self._process = os.getpid()
         self._lock = threading.RLock()
