@@ -24,7 +24,7 @@ struct Limits {
   /// not fit is staged.
   std::uint64_t pinned_pool_bytes = std::uint64_t{1} << 30;
   /// Pinned memory of each device for the `staged` route, and for each peer; and as much device
-  /// memory for each peer that needs it, or four times that for one on the same GPU. Transfers
+  /// memory for each peer that needs it, or eight times that for one on the same GPU. Transfers
   /// with peers that are staged whole take up to eight times as much. At least 4 KiB.
   std::uint64_t staging_bytes = std::uint64_t{32} << 20;
   /// Queue limit: conflicts among unfinished operations. A kernel that reads a whole pool has one

@@ -63,11 +63,15 @@ void Ticket::wait_on(Stream stream) const {
   service_->wait_on(completion, stream, never);
 }
 
-void Ticket::enqueue_wait(Stream stream) const {
-  Completion& completion = checked();
-  if (!stream)
-    raise(Errc::invalid_argument, "enqueue_wait: no stream was given; pass one, or call get()");
-  named("enqueue_wait", [&] { service_->enqueue_wait(completion, stream, never, {}); });
+void Ticket::enqueue_wait(Stream stream) const { Handles::enqueue_wait(*this, stream, never, {}); }
+
+bool Handles::enqueue_wait(const Ticket& ticket, Stream stream, Time deadline,
+                           const std::function<void(const Failure&)>& before_release) {
+  Completion& completion = ticket.checked();
+  return named("enqueue_wait", [&] {
+    if (!stream) raise(Errc::invalid_argument, "no stream was given; pass one, or call get()");
+    return ticket.service_->enqueue_wait(completion, stream, deadline, before_release);
+  });
 }
 
 bool Ticket::cancel() const {

@@ -96,10 +96,7 @@ struct Handles {
 
   /// As `Service::enqueue_wait`.
   static bool enqueue_wait(const Ticket& ticket, Stream stream, Time deadline,
-                           const std::function<void(const Failure&)>& before_release) {
-    Completion& completion = ticket.checked();
-    return ticket.service_->enqueue_wait(completion, stream, deadline, before_release);
-  }
+                           const std::function<void(const Failure&)>& before_release);
 
   static Completion& completion(const Ticket& ticket) { return ticket.checked(); }
   template <class T>

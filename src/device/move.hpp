@@ -10,6 +10,9 @@
 
 namespace peerlane::device {
 
+/// A transfer or a copy of up to this much does not queue behind larger ones.
+inline constexpr std::uint64_t max_small_bytes = 64 << 10;
+
 enum class Direction { upload, download };
 
 /// A copy, not empty, between any memory that the device reaches.

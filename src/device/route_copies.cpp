@@ -63,7 +63,7 @@ RouteCopies::RouteCopies(Issuer& issuer, Copier& copier)
 
 std::size_t RouteCopies::lane_for(const Move& move) const noexcept {
   if (move.direction) return first_staging_lane + static_cast<std::size_t>(*move.direction);
-  if (move.plan.shared_runs > 0 || move.to.size() <= 64 << 10) return 0;
+  if (move.plan.shared_runs > 0 || move.to.size() <= max_small_bytes) return 0;
   return unfinished_[2] < unfinished_[1] ? 2 : 1;
 }
 

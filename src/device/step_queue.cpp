@@ -14,12 +14,11 @@ constexpr auto lull = 25us;
 constexpr auto max_gathering = 250us;
 /// Past this, the moves of a group no longer wait for its empty seats.
 constexpr auto max_group_wait = 1ms;
-constexpr std::uint64_t max_small = 64 << 10;
 
 bool is_lacking(const StepQueue::Due& due) { return due.is_promised && !due.has_step; }
 
 bool is_small(const StepQueue::Reservation& reservation) {
-  return reservation.bytes <= max_small * reservation.seats;
+  return reservation.bytes <= max_small_bytes * reservation.seats;
 }
 
 }  // namespace
@@ -111,7 +110,7 @@ void StepQueue::put_back(Round round, Time now) {
 }
 
 void StepQueue::append(Move move, Time now, bool is_promised, bool has_step) {
-  const bool goes_first = move.to.size() <= max_small;
+  const bool goes_first = move.to.size() <= max_small_bytes;
   std::deque<Due>& line = due_[goes_first ? 0 : 1];
   Due due{{}, now, move.last_for};
   if (!line.empty() && line.back().round.has_room_for(move)) {

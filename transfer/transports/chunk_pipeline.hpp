@@ -59,7 +59,7 @@ class ChunkPipeline {
   ChunkPipeline(Link& link, Staging& staging);
 
   [[nodiscard]] bool is_small(std::uint64_t bytes) const noexcept {
-    return bytes <= std::min<std::uint64_t>(link_.terms.chunk_bytes, 64 << 10);
+    return bytes <= std::min(link_.terms.chunk_bytes, device::max_small_bytes);
   }
 
   /// Within a half's call, and under no lock: gives it a pinned stage, or else makes sure that its

@@ -127,8 +127,6 @@ void PyFuture::wait_on(nb::handle stream) const {
 
 void PyFuture::enqueue(Stream stream,
                        const std::function<void(const Failure&)>& before_release) const {
-  if (!stream)
-    raise(Errc::invalid_argument, "enqueue_wait: no stream was given; pass one, or call get()");
   wait_until([&] {
     return detail::Handles::enqueue_wait(ticket(), stream, coarse_now() + signal_interval,
                                          before_release);
