@@ -1,3 +1,4 @@
 peerlane_engine_sources(hot launch_calls.cpp local_memory.cpp
   local_service.cpp memory_calls.cpp memory_operations.cpp peer_operation.cpp pending.cpp rank_calls.cpp
-  stream_waits.cpp streaming_read_operation.cpp streaming_write.cpp transfer_operation.cpp transfers.cpp)
+  stream_waits.cpp streaming_read_operation.cpp streaming_write.cpp transfer_operation.cpp
+  transfer_stops.cpp transfers.cpp)
