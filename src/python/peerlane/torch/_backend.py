@@ -69,7 +69,6 @@ class ProcessGroup(dist.ProcessGroup):
         self._collectives = Collectives(
             self, self._communicator, met.store, met.host, ranks, options if for_nccl else None
         )
-        self._direct = self._collectives.direct
         self._store = store
         self._barriers = itertools.count(FIRST_BARRIER, 2)
         self._monitored_barriers = itertools.count(FIRST_BARRIER + 1, 2)
@@ -187,11 +186,11 @@ class ProcessGroup(dist.ProcessGroup):
             return self._noted(self._collectives.run(name, arguments, options))
 
     def _start_coalescing(self, device: torch.device) -> None:
-        self._coalesced, self._is_plain, self._direct = [], False, [None, None]
+        self._coalesced, self._is_plain = [], False
 
     def _end_coalescing(self, device: torch.device) -> dist.Work:
         works, self._coalesced = self._coalesced or [], None
-        self._is_plain, self._direct = self._has_cpu, self._collectives.direct
+        self._is_plain = self._has_cpu
         return ChainedWork.of(self._communicator, works)
 
     def _noted(self, work: dist.Work) -> dist.Work:
@@ -299,7 +298,8 @@ def _delegated(name: str) -> Callable[..., Any]:
     ) -> Any:
         try:
             tensor = first[0] if type(first) is list else first
-            group = self._direct[(tensor[0] if type(tensor) is list else tensor).is_cuda]
+            is_cuda = (tensor[0] if type(tensor) is list else tensor).is_cuda
+            group = self._collectives.direct if is_cuda and self._coalesced is None else None
         except (IndexError, AttributeError):
             group = None
         is_direct = group is not None and not profiler._is_profiler_enabled

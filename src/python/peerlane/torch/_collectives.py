@@ -46,8 +46,8 @@ class Collectives:
         """`store` is the group's alone, and `host` is where the others reach this rank."""
         self.group: Any = dist.ProcessGroup(store, communicator.rank, len(world_ranks))
         """A plain group, which has the back ends."""
-        self.direct: list[Any] = [None, None]
-        """By `is_cuda`: `group`, if a call needs nothing but to be passed on to NCCL."""
+        self.direct: Any = None
+        """`group`, while a call with a GPU's tensors needs nothing but to be passed on to NCCL."""
         self.name = self.description = ""
         self._owner = weakref.ref(owner)
         self._communicator, self._store, self._host = communicator, store, host
@@ -205,7 +205,7 @@ class Collectives:
 
     def _refresh(self) -> None:
         is_direct = "cuda" in self._backends and self._gpu and not self._communicator.failure()
-        self.direct[:] = [None, self.group if is_direct else None]
+        self.direct = self.group if is_direct else None
 
     def _make_gloo(self) -> Any:
         gloo: Any = dist.ProcessGroupGloo
