@@ -43,7 +43,8 @@ void Relays::add(PeerTransferPtr send, std::shared_ptr<const backend::Mapping> m
   require_frame(bytes == relay.large.places.end && chunk_bytes(memory->extent(), shares_gpu) > 0,
                 "a relay that has changed");
   // More of the small ones than fit there may as well wait with the large.
-  const bool is_small = send->view.size() <= device::max_small_bytes && relay.small.sends.size() < 8;
+  const bool is_small =
+      send->view.size() <= device::max_small_bytes && relay.small.sends.size() < 8;
   (is_small ? relay.small : relay.large)
       .sends.add(
           std::make_shared<Send>(Send{std::move(send), std::move(memory), is_across, shares_gpu}));
