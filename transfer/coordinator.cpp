@@ -3,19 +3,9 @@
 namespace peerlane::transfer {
 
 Failure check_pair(const Half& send, const Half& receive, bool overlap) {
-  const bool fits = send.view.size() == receive.view.size();
-  // Of two lists, it is the part that the error should name.
-  if ((send.manifest.is_known() || receive.manifest.is_known()) &&
-      (fits || (send.manifest.has_parts() && receive.manifest.has_parts()))) {
-    if (Failure refusal = check_manifests(send.manifest, receive.manifest, send.view.size()))
-      return refusal;
-  }
-  if (!fits) {
-    return make_failure(Errc::size_mismatch,
-                        "the send has {} bytes and the receive {}, so nothing was written; slice "
-                        "them to one size",
-                        send.view.size(), receive.view.size());
-  }
+  if (Failure refusal =
+          check_fit(send.manifest, send.view.size(), receive.manifest, receive.view.size()))
+    return refusal;
   if (overlap) {
     return make_failure(Errc::invalid_argument,
                         "the pair would wait for itself, in a cycle of the send and the receive: "

@@ -39,6 +39,9 @@ RouteChoice RouteChoice::of(RouteReason why) noexcept {
               "relayed through a shared buffer, because the memory that was posted first can be "
               "neither mapped nor staged whole",
               false, true};
+    case RouteReason::served:
+      return {Route::ipc, "relayed through a shared buffer, because the exposure is not mapped",
+              false, true};
     case RouteReason::mapping_refused:
       return relay("relayed through a shared buffer, because mapping the source was refused");
     case RouteReason::mapping_limit:

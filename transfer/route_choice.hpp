@@ -35,6 +35,7 @@ enum class RouteReason : std::uint8_t {
   pushed,
   pushed_across,
   staged,
+  served,
 };
 
 /// How a pair's bytes go, and why. Within a runtime `RouteTable` says that, and with a peer the

@@ -48,6 +48,10 @@ class Buffer {
     return blocks(block_bytes, std::vector<std::uint64_t>(std::begin(indices), std::end(indices)));
   }
 
+  /// A view of the `sizes[i]` bytes at each `offsets[i]`, in that order. Throws as `blocks` does.
+  [[nodiscard]] Buffer ranges(const std::vector<std::uint64_t>& offsets,
+                              const std::vector<std::uint64_t>& sizes) const;
+
   /// Whether its bytes lie in order, without gaps. Only such a buffer is passed to a kernel.
   [[nodiscard]] bool contiguous() const noexcept { return !layout_; }
 

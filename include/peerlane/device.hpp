@@ -9,6 +9,7 @@
 #include <peerlane/kernel.hpp>
 #include <peerlane/launch.hpp>
 #include <peerlane/memory.hpp>
+#include <peerlane/one_sided.hpp>
 #include <peerlane/profile.hpp>
 #include <peerlane/stream.hpp>
 #include <peerlane/tensor_map.hpp>
@@ -140,6 +141,13 @@ class Device {
   /// are not buffered: later writes to `from` wait until the bytes have left.
   Transfer send(std::uint64_t id, const Buffer& from, const TransferOptions& options = {}) const;
   Transfer receive(std::uint64_t id, const Buffer& to, const TransferOptions& options = {}) const;
+
+  /// These copy from and to an exposure, with no call of its owner's, and take no turn. They are
+  /// ordered here like a receive and a send, and not with the owner's work. They throw if the two
+  /// sizes differ, or the exposure cannot be written, and fail with `not_found` if it has gone. A
+  /// `put` that has failed may still land, until the owner's `withdraw()` has succeeded.
+  Transfer get(const Remote& from, const Buffer& to, const AccessOptions& options = {}) const;
+  Transfer put(const Buffer& from, const Remote& to, const AccessOptions& options = {}) const;
 
   /// Waits for the device's earlier operations, and throws the first of their failures that no
   /// `get()`, `wait_on()` or earlier `sync()` has covered.

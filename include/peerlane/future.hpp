@@ -14,6 +14,8 @@
 
 namespace peerlane {
 
+class Remote;
+struct Message;
 struct Report;
 
 namespace detail {
@@ -39,6 +41,8 @@ class Ticket {
   void get() const;
   void get(Bytes& result) const;
   void get(std::vector<Bytes>& result) const;
+  void get(Message& result) const;
+  void get(Remote& result) const;
   void get(Report& result) const;
   void get(std::chrono::nanoseconds& result) const;
   [[nodiscard]] bool wait_for(std::chrono::nanoseconds limit) const;

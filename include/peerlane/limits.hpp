@@ -55,7 +55,7 @@ struct Limits {
   /// Slabs of each peer's memory that stay mapped for `ipc`. With 0 there is no such route, no
   /// peer can map this runtime's memory, and the pools are plain memory.
   std::uint64_t ipc_mappings = 4096;
-  /// Buffers that are held by `Runtime::keep`, which throws past it.
+  /// Buffers that are held by `Runtime::keep`, and as many by `expose`. They throw past it.
   std::uint64_t kept_buffers = 65536;
 };
 

@@ -14,6 +14,7 @@
 #include <peerlane/launch.hpp>
 #include <peerlane/limits.hpp>
 #include <peerlane/memory.hpp>
+#include <peerlane/one_sided.hpp>
 #include <peerlane/peers.hpp>
 #include <peerlane/profile.hpp>
 #include <peerlane/runtime.hpp>

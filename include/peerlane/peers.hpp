@@ -1,13 +1,17 @@
 #pragma once
 
+#include <peerlane/bytes.hpp>
+#include <peerlane/future.hpp>
 #include <peerlane/timeout.hpp>
 #include <peerlane/transfer.hpp>
 
 #include <chrono>
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
+#include <utility>
 
 namespace peerlane {
 
@@ -46,12 +50,56 @@ struct PeerInfo {
   std::string reason{};
 };
 
+/// What `Runtime::on_peer` returns. Thread-safe. Dropping it cancels nothing.
+class Subscription {
+ public:
+  /// Of nothing; `cancel` throws `invalid_argument`.
+  Subscription() noexcept = default;
+
+  /// No call of the callback begins after this has returned. May be called again.
+  void cancel() const;
+
+ private:
+  friend struct detail::Handles;
+
+  std::shared_ptr<detail::Service> service_;
+  std::uint64_t id_ = 0;
+};
+
+/// As the `.peer` of `receive_message`: whichever peer has a message of that id, or this runtime.
+/// It is too long to be a name.
+inline const std::string any_peer(256, '*');
+
 /// Options of `send_message` and `receive_message`.
 struct MessageOptions {
   /// Empty means this runtime; an unknown name is `not_found`.
   std::string peer{};
   /// Counted from the call; `forever` is allowed.
   Timeout timeout = Timeout::unless_lost(std::chrono::minutes(10));
+};
+
+/// The bytes of a message, and who has sent them.
+struct Message : Bytes {
+  /// Empty for this runtime.
+  std::string peer{};
+  /// The peer's when the message came, as `Runtime::peers` shows it; 0 for this runtime.
+  std::uint64_t incarnation = 0;
+};
+
+/// The future of a `receive_message`.
+class MessageFuture : public Future<Bytes> {
+ public:
+  Message get() const {  // NOLINT(modernize-use-nodiscard): as `Future::get`
+    Message result;
+    ticket().get(result);
+    return result;
+  }
+
+  /// As `Future::on_ready`, but the callback may take a `MessageFuture`.
+  template <class Callback>
+  void on_ready(Callback callback) const {
+    ticket().on_ready(bound(std::move(callback), *this));
+  }
 };
 
 }  // namespace peerlane

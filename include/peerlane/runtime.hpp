@@ -5,12 +5,14 @@
 #include <peerlane/device.hpp>
 #include <peerlane/limits.hpp>
 #include <peerlane/memory.hpp>
+#include <peerlane/one_sided.hpp>
 #include <peerlane/peers.hpp>
 #include <peerlane/status.hpp>
 #include <peerlane/transfer.hpp>
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <span>
@@ -78,6 +80,11 @@ class Runtime {
   void remove_peer(std::string_view name) const;
   /// All that are known, by name.
   [[nodiscard]] std::vector<PeerInfo> peers() const;
+  /// Calls `callback` on the callback thread for each peer that is connected now, and then whenever
+  /// one connects or is lost, in that peer's order. One that has restarted connects with a higher
+  /// incarnation. What it throws is logged.
+  // NOLINTNEXTLINE(modernize-use-nodiscard): most never cancel
+  Subscription on_peer(std::function<void(const PeerInfo&)> callback) const;
 
   /// Up to 1 MiB of host data, which it has taken when it returns. Messages have ids of their own,
   /// and each id is a queue at the receiver: this settles once the peer has it.
@@ -85,8 +92,19 @@ class Runtime {
   Future<void> send_message(std::uint64_t id, std::span<const std::byte> bytes,
                             const MessageOptions& options = {}) const;
   /// Takes the next message of that id. If it times out, the message stays for the next call.
-  [[nodiscard]] Future<Bytes> receive_message(std::uint64_t id,
+  [[nodiscard]] MessageFuture receive_message(std::uint64_t id,
                                               const MessageOptions& options = {}) const;
+
+  /// Lets peers access any view under a name of 1 to 255 bytes, once the work that is queued on it
+  /// has succeeded. It holds the memory until it is withdrawn, or the runtime closes. A name that
+  /// is taken throws.
+  // NOLINTNEXTLINE(modernize-use-nodiscard): it may last as long as the runtime
+  Exposure expose(std::string_view name, const Buffer& buffer,
+                  const ExposeOptions& options = {}) const;
+  /// All that a peer exposes under that name, or this runtime if `peer` is empty. It waits for a
+  /// connection as a message does, and then fails with `not_found` if there is no such exposure.
+  [[nodiscard]] Future<Remote> remote(std::string_view peer, std::string_view name,
+                                      const RemoteOptions& options = {}) const;
 
   /// Holds a contiguous buffer under a name of 1 to 255 bytes, until `drop` or until the runtime,
   /// or its node, ends. All clients of a node share the names. One that is taken throws.

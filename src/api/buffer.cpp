@@ -83,12 +83,7 @@ void* Buffer::address() const noexcept {
 }
 
 Buffer Buffer::slice(std::uint64_t offset, std::uint64_t bytes) const {
-  if (offset > size() || bytes > size() - offset) {
-    raise(Errc::invalid_argument,
-          "slice: {} bytes from offset {} do not fit in a buffer of {}; keep offset + bytes within "
-          "size()",
-          bytes, offset, size());
-  }
+  detail::check_slice(offset, bytes, size());
   if (layout_)
     return Handles::buffer(memory_, layout_->others, layout_->selection.part(offset, bytes));
   Buffer part = *this;
@@ -114,6 +109,15 @@ Buffer Buffer::blocks(std::uint64_t block_bytes, std::vector<std::uint64_t> indi
     return Handles::buffer(
         memory_, layout_ ? layout_->others : nullptr,
         blocks_view(parent, block_bytes, std::move(indices), memory_->service->piece_limit()));
+  });
+}
+
+Buffer Buffer::ranges(const std::vector<std::uint64_t>& offsets,
+                      const std::vector<std::uint64_t>& sizes) const {
+  return named("ranges", [&] {
+    const Selection parent = Handles::view(*this).selection();
+    return Handles::buffer(memory_, layout_ ? layout_->others : nullptr,
+                           ranges_view(parent, offsets, sizes, memory_->service->piece_limit()));
   });
 }
 

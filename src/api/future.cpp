@@ -38,6 +38,17 @@ void Ticket::get(std::vector<Bytes>& result) const {
   result = completion_->bytes();
 }
 
+void Ticket::get(Message& result) const {
+  get();
+  result = completion_->message();
+}
+
+void Ticket::get(Remote& result) const {
+  get();
+  const std::shared_ptr<const Exposed> exposed = completion_->exposed();
+  result = Handles::remote(service_, {exposed, {{0, exposed->size}}});
+}
+
 void Ticket::get(Report& result) const {
   get();
   result = completion_->report();

@@ -43,6 +43,20 @@ inline void check(const TransferOptions& options) {
   }
 }
 
+/// Of a kept buffer, or an exposure.
+inline void check_shared_name(std::string_view name) {
+  if (name.empty() || name.size() > 255)
+    raise(Errc::invalid_argument, "the name has {} bytes; give 1 to 255", name.size());
+}
+
+inline void check_slice(std::uint64_t offset, std::uint64_t bytes, std::uint64_t size) {
+  if (offset <= size && bytes <= size - offset) return;
+  raise(Errc::invalid_argument,
+        "slice: {} bytes from offset {} do not fit in a buffer of {}; keep offset + bytes within "
+        "size()",
+        bytes, offset, size);
+}
+
 /// Opens and builds the public handles.
 struct Handles {
   static Runtime runtime(std::shared_ptr<Service> service) { return {std::move(service), nullptr}; }
@@ -118,13 +132,13 @@ struct Handles {
                        const Buffer& to, const Manifest* to_manifest,
                        const TransferOptions& options, Tenant* tenant = nullptr);
   template <class Result>
-  static Future<Result> message(const Runtime& runtime, Side side, std::uint64_t id,
-                                std::span<const std::byte> bytes, const MessageOptions& options,
-                                Tenant* tenant) {
+  static Result message(const Runtime& runtime, Side side, std::uint64_t id,
+                        std::span<const std::byte> bytes, const MessageOptions& options,
+                        Tenant* tenant) {
     return named(side == Side::send ? "send_message" : "receive_message", [&] {
       check({.timeout = options.timeout});
-      return future<Future<Result>>(runtime.service_,
-                                    service(runtime).message(side, id, bytes, options, tenant));
+      return future<Result>(runtime.service_,
+                            service(runtime).message(side, id, bytes, options, tenant));
     });
   }
   static Future<void> fill(const Device& device, const Buffer& to,
@@ -136,6 +150,28 @@ struct Handles {
   static void keep(const Runtime& runtime, std::string_view name, const Buffer& buffer,
                    Tenant* tenant);
 
+  /// A manifest may be null.
+  static Exposure expose(const Runtime& runtime, std::string_view name, const Buffer& buffer,
+                         const Manifest* manifest, const ExposeOptions& options, Tenant* tenant);
+  static Future<Remote> remote(const Runtime& runtime, std::string_view peer, std::string_view name,
+                               const RemoteOptions& options, Tenant* tenant);
+  /// A `put` is the `send` side. A manifest may be null.
+  static Transfer access(const Device& device, Side side, const Buffer& buffer, const Manifest* own,
+                         const Remote& remote, const Manifest* theirs, const AccessOptions& options,
+                         Tenant* tenant = nullptr);
+
+  static Remote remote(std::shared_ptr<Service> service, RemoteView view);
+  /// Throws if it is empty.
+  static RemoteView view(const Remote& remote);
+  static Subscription subscription(std::shared_ptr<Service> service, std::uint64_t id) {
+    Subscription subscription;
+    subscription.service_ = std::move(service);
+    subscription.id_ = id;
+    return subscription;
+  }
+
+  static std::uint64_t id(const Exposure& exposure) { return exposure.id_; }
+  static const std::shared_ptr<Service>& service(const Remote& remote) { return remote.service_; }
   static Service& service(const Runtime& runtime) { return usable(runtime.service_, "Runtime"); }
 
   static View view(const Buffer& buffer) {

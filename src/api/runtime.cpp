@@ -79,13 +79,25 @@ std::vector<PeerInfo> Runtime::peers() const {
   return named("peers", [&] { return usable(service_, "Runtime").peers(); });
 }
 
-Future<void> Runtime::send_message(std::uint64_t id, std::span<const std::byte> bytes,
-                                   const MessageOptions& options) const {
-  return Handles::message<void>(*this, Side::send, id, bytes, options, nullptr);
+Subscription Runtime::on_peer(std::function<void(const PeerInfo&)> callback) const {
+  return named("on_peer", [&] {
+    if (!callback) raise(Errc::invalid_argument, "the callback is empty; give one");
+    return Handles::subscription(service_,
+                                 usable(service_, "Runtime").on_peer(std::move(callback)));
+  });
 }
 
-Future<Bytes> Runtime::receive_message(std::uint64_t id, const MessageOptions& options) const {
-  return Handles::message<Bytes>(*this, Side::receive, id, {}, options, nullptr);
+void Subscription::cancel() const {
+  named("cancel", [&] { usable(service_, "Subscription").unsubscribe(id_); });
+}
+
+Future<void> Runtime::send_message(std::uint64_t id, std::span<const std::byte> bytes,
+                                   const MessageOptions& options) const {
+  return Handles::message<Future<void>>(*this, Side::send, id, bytes, options, nullptr);
+}
+
+MessageFuture Runtime::receive_message(std::uint64_t id, const MessageOptions& options) const {
+  return Handles::message<MessageFuture>(*this, Side::receive, id, {}, options, nullptr);
 }
 
 void Runtime::keep(std::string_view name, const Buffer& buffer) const {
@@ -97,8 +109,7 @@ void Handles::keep(const Runtime& runtime, std::string_view name, const Buffer& 
   named("keep", [&] {
     Service& service = Handles::service(runtime);
     const detail::View view = Handles::view(buffer, service);
-    if (name.empty() || name.size() > 255)
-      raise(Errc::invalid_argument, "the name has {} bytes; give 1 to 255", name.size());
+    detail::check_shared_name(name);
     if (!buffer.contiguous())
       raise(Errc::invalid_argument, "the buffer is a scattered view; keep its parent");
     service.keep(name, {Handles::memory(buffer), view.extent}, tenant);

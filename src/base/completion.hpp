@@ -1,6 +1,7 @@
 #pragma once
 
 #include <peerlane/bytes.hpp>
+#include <peerlane/peers.hpp>
 #include <peerlane/transfer.hpp>
 
 #include <atomic>
@@ -55,6 +56,8 @@ class Completion {
 
   // The results of the operations that have one, once they have succeeded.
   [[nodiscard]] virtual std::vector<Bytes> bytes() const { return {}; }
+  [[nodiscard]] virtual Message message() const { return {}; }
+  [[nodiscard]] virtual std::shared_ptr<const Exposed> exposed() const { return {}; }
   [[nodiscard]] virtual Report report() const { return {}; }
   [[nodiscard]] virtual std::chrono::nanoseconds device_time() const { return {}; }
 

@@ -1,3 +1,3 @@
 peerlane_library(peerlane_client
   SOURCES dial.cpp launches.cpp request_table.cpp link.cpp remote_memory.cpp remote_service.cpp request.cpp
-  USES peerlane_net peerlane_views peerlane_base)
+  USES peerlane_engine peerlane_net peerlane_views peerlane_base)

@@ -124,6 +124,35 @@ void Link::release(std::uint64_t handle) noexcept {
   bell_.ring();
 }
 
+std::uint64_t Link::on_peer(std::function<void(const PeerInfo&)> callback) {
+  std::unique_lock lock(mutex_);
+  const std::uint64_t subscription = ++last_subscription_;
+  subscribers_[subscription] =
+      std::make_shared<std::function<void(const PeerInfo&)>>(std::move(callback));
+  lock.unlock();
+  if (const Failure refusal = attempt([&] { call(Type::on_peer, encoded(subscription)); })) {
+    unsubscribe(subscription);
+    raise(refusal);
+  }
+  return subscription;
+}
+
+void Link::unsubscribe(std::uint64_t subscription) {
+  std::unique_lock lock(mutex_);
+  const auto gone = subscribers_.extract(subscription);
+  lock.unlock();
+  if (gone) attempt([&] { call(Type::unsubscribe, encoded(subscription)); });
+}
+
+void Link::take_peer_change(std::uint64_t subscription, std::string_view body) {
+  const std::lock_guard lock(mutex_);
+  const auto found = subscribers_.find(subscription);
+  if (found == subscribers_.end()) return;
+  callbacks_.post([weak = std::weak_ptr(found->second), peer = Decoder(body).next<PeerInfo>()] {
+    if (const auto callback = weak.lock()) (*callback)(peer);
+  });
+}
+
 /// Under the write mutex. With `bulk`, `writing_` has been filled. It is the reader that tells of
 /// a loss, since the node's last words may say why.
 void Link::flush(Bulk bulk) {
@@ -176,6 +205,7 @@ void Link::take_frame(const Header& header) {
     case Type::answer:
       return take_answers(header.serial, header.first + 1,
                           header.error != 0 ? failure_in(header, body) : nullptr, body, false);
+    case Type::peer_change: return take_peer_change(header.first, body);
     case Type::taken: {
       const std::lock_guard lock(mutex_);
       if (Request* const request = requests_.find(header.serial);
@@ -260,6 +290,9 @@ void Link::close() {
     writer_.join();
     reader_.join();
     answered_.clear();
+    std::unique_lock lock(mutex_);
+    const auto dropped = std::exchange(subscribers_, {});
+    lock.unlock();
   });
   callbacks_.stop();
 }

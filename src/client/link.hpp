@@ -1,5 +1,7 @@
 #pragma once
 
+#include <functional>
+#include <map>
 #include <memory>
 #include <mutex>
 #include <span>
@@ -35,6 +37,10 @@ class Link {
   /// Never waits.
   void release(std::uint64_t handle) noexcept;
 
+  /// As `Service` has them.
+  std::uint64_t on_peer(std::function<void(const PeerInfo&)> callback);
+  void unsubscribe(std::uint64_t subscription);
+
   void sync(std::size_t device);
   [[nodiscard]] bool is_open();
   /// Whether any request has failed with `device_lost`.
@@ -48,6 +54,7 @@ class Link {
   void keep_writing();
   void keep_reading();
   void take_frame(const Header& header);
+  void take_peer_change(std::uint64_t subscription, std::string_view body);
   void take_data(const Header& header);
   void take_answers(std::uint64_t serial, std::uint64_t count, const Failure& failure,
                     std::string_view body, bool refused);
@@ -66,6 +73,8 @@ class Link {
   std::uint64_t last_serial_ = 0;
   RequestTable requests_;
   Failure ended_;  ///< What new requests fail with.
+  std::map<std::uint64_t, std::shared_ptr<std::function<void(const PeerInfo&)>>> subscribers_;
+  std::uint64_t last_subscription_ = 0;
 
   std::vector<RequestPtr> answered_;  ///< The reader's.
   Doorbell bell_;

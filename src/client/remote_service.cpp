@@ -5,6 +5,7 @@
 #include "base/files.hpp"
 #include "client/dial.hpp"
 #include "client/launches.hpp"
+#include "transfer/peer/layout.hpp"
 
 namespace peerlane::client {
 namespace {
@@ -78,11 +79,14 @@ class RemoteService final : public detail::Service,
     tell(Type::add_peer, name, at);
   }
   std::vector<PeerInfo> peers() override { return ask<std::vector<PeerInfo>>(Type::peers); }
-  void put_back(std::uint64_t id, std::string_view peer, std::span<const std::byte> bytes,
-                detail::Tenant* /*tenant*/) override {
-    tell(Type::put_back, id, peer, text_of(bytes));
+  void put_back(std::uint64_t id, const Message& message, detail::Tenant* /*tenant*/) override {
+    tell(Type::put_back, id, message.peer, text_of(message), message.incarnation);
   }
   void remove_peer(std::string_view name) override { tell(Type::remove_peer, name); }
+  std::uint64_t on_peer(std::function<void(const PeerInfo&)> callback) override {
+    return link_.on_peer(std::move(callback));
+  }
+  void unsubscribe(std::uint64_t subscription) override { link_.unsubscribe(subscription); }
 
   std::shared_ptr<detail::Memory> allocate(std::size_t device, std::uint64_t bytes,
                                            const AllocateOptions& options) override {
@@ -222,6 +226,33 @@ class RemoteService final : public detail::Service,
                       const MessageOptions& options, detail::Tenant* /*tenant*/) override {
     return post(side == Side::send ? Type::send_message : Type::receive_message, Request::no_device,
                 true, id, options.peer, options.timeout, text_of(bytes));
+  }
+
+  std::uint64_t expose(std::string_view name, View view, const ExposeOptions& options,
+                       detail::Tenant* /*tenant*/) override {
+    refuse_stream(options.stream);
+    return ask<std::uint64_t>(Type::expose, name, options.writable, ref_of(link_, view),
+                              manifest_of(view));
+  }
+  Completion* withdraw(std::uint64_t exposure, detail::Tenant* /*tenant*/) override {
+    return post(Type::withdraw, Request::no_device, true, exposure);
+  }
+  Completion* look_up(std::string_view peer, std::string_view name, Timeout timeout,
+                      detail::Tenant* /*tenant*/) override {
+    return post(Type::remote, Request::no_device, true, peer, name, timeout);
+  }
+  Completion* access(Side side, View own, detail::RemoteView remote, const Manifest* theirs,
+                     const AccessOptions& options, detail::Tenant* /*tenant*/) override {
+    refuse_stream(options.stream);
+    const Notification notify = options.notify.value_or(Notification{});
+    const std::string body =
+        encoded_exposure(*remote.exposed, nullptr) +
+        encoded(transfer::encode_view(remote.bytes), theirs != nullptr ? theirs->encoded() : "",
+                ref_of(link_, own), manifest_of(own), options.timeout, options.route,
+                options.notify.has_value(), notify.id, text_of(notify.bytes));
+    return link_
+        .post(operation(side == Side::send ? Type::put : Type::get, own.memory->device), body, true)
+        .release();
   }
 
   bool wait_on(Completion& /*operation*/, Stream /*stream*/, Time /*deadline*/) override {

@@ -8,6 +8,30 @@
 
 namespace peerlane::client {
 
+Message Request::message() const {
+  Message message{bytes().front()};
+  Decoder{answer}(message.peer, message.incarnation);
+  return message;
+}
+
+std::shared_ptr<const detail::Exposed> Request::exposed() const {
+  Decoder in(answer);
+  return decode_exposure(in);
+}
+
+std::string encoded_exposure(const detail::Exposed& exposed, const Manifest* manifest) {
+  return encoded(exposed.peer, exposed.name, exposed.id, exposed.size, exposed.writable,
+                 exposed.incarnation, manifest != nullptr ? manifest->encoded() : "");
+}
+
+std::shared_ptr<const detail::Exposed> decode_exposure(Decoder& in) {
+  auto exposed = std::make_shared<detail::Exposed>();
+  in(exposed->peer, exposed->name, exposed->id, exposed->size, exposed->writable,
+     exposed->incarnation);
+  exposed->manifest = Manifest::decode(in.next<std::string_view>(), exposed->size);
+  return exposed;
+}
+
 std::unique_ptr<Request::Landing> make_landing(std::span<const std::uint64_t> sizes) {
   constexpr std::uint64_t huge_page = 2 << 20;
   std::uint64_t total = 64;

@@ -8,6 +8,7 @@
 
 #include "base/completion.hpp"
 #include "client/codec.hpp"
+#include "views/remote_view.hpp"
 
 namespace peerlane::client {
 
@@ -29,6 +30,8 @@ struct Request final : detail::Completion, boost::intrusive::list_base_hook<> {
                            part.size());
     return results;
   }
+  [[nodiscard]] Message message() const override;
+  [[nodiscard]] std::shared_ptr<const detail::Exposed> exposed() const override;
   [[nodiscard]] Report report() const override { return Decoder(answer).next<Report>(); }
   [[nodiscard]] std::chrono::nanoseconds device_time() const override {
     return Decoder(answer).next<std::chrono::nanoseconds>();
@@ -51,6 +54,11 @@ struct DropRequest {
 };
 /// One reference.
 using RequestPtr = std::unique_ptr<Request, DropRequest>;
+
+/// As the protocol has an *exposure*.
+std::string encoded_exposure(const detail::Exposed& exposed, const Manifest* manifest);
+/// Throws `invalid_argument`.
+std::shared_ptr<const detail::Exposed> decode_exposure(Decoder& in);
 
 /// Room for parts of these sizes, each aligned as a `Bytes` is. Throws `out_of_memory`.
 std::unique_ptr<Request::Landing> make_landing(std::span<const std::uint64_t> sizes);

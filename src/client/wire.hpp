@@ -9,7 +9,7 @@
 
 namespace peerlane::client {
 
-inline constexpr std::uint64_t protocol_version = 2;
+inline constexpr std::uint64_t protocol_version = 3;
 
 enum class Type : std::uint8_t {
   // The node's.
@@ -19,6 +19,7 @@ enum class Type : std::uint8_t {
   data,
   heartbeat,
   goodbye,
+  peer_change,
   // The client's.
   hello = 128,
   describe,
@@ -58,6 +59,13 @@ enum class Type : std::uint8_t {
   close,
   peers,
   put_back,
+  on_peer,
+  unsubscribe,
+  expose,
+  withdraw,
+  remote,
+  get,
+  put,
 };
 
 struct Header {

@@ -16,15 +16,6 @@ std::uint64_t table_bytes(const Pattern& pattern) {
   return (pattern.places.size() + pattern.starts.size()) * sizeof(std::uint64_t);
 }
 
-template <class Make>
-std::shared_ptr<void> kept_for(const void* key, const Pattern& pattern, Make make) {
-  for (const auto& [owner, kept] : pattern.kept) {
-    if (owner == key) return kept;
-  }
-  std::shared_ptr<void> made = make();
-  return pattern.kept.emplace_back(key, std::move(made)).second;
-}
-
 }  // namespace
 
 ViewTables::ViewTables(const std::shared_ptr<backend::Context>& context, std::uint64_t limit_bytes)
@@ -43,7 +34,7 @@ Address ViewTables::provide(backend::Stream& stream, const Selection& view) {
   const Pattern& pattern = *view.pattern;
   const std::lock_guard lock(pattern.kept_mutex);
 
-  const auto table = std::static_pointer_cast<Table>(kept_for(this, pattern, [&] {
+  const auto table = std::static_pointer_cast<Table>(pattern.keep(this, [&] {
     return std::shared_ptr<Table>(new Table{table_bytes(pattern), pinned(pattern)},
                                   [birthplace = Birthplace()](Table* ended) {
                                     if (!birthplace.forked()) delete ended;
@@ -62,7 +53,7 @@ std::shared_ptr<StepTable> ViewTables::for_steps(const Selection& view) {
   if (!view.pattern || !view.pattern->is_table()) return {};
   const Pattern& pattern = *view.pattern;
   const std::lock_guard lock(pattern.kept_mutex);
-  return std::static_pointer_cast<StepTable>(kept_for(&device_, pattern, [&] {
+  return std::static_pointer_cast<StepTable>(pattern.keep(&device_, [&] {
     const std::uint64_t bytes = round_up(table_bytes(pattern), 16);
     auto table = std::make_shared<StepTable>(StepTable{bytes, pinned(pattern), {}});
     if (pattern.run_bytes < long_run) table->on_device = take(device_, bytes);
@@ -81,7 +72,7 @@ void ViewTables::prepare(const Selection& view) {
 }
 
 std::shared_ptr<void> ViewTables::pinned(const Pattern& pattern) {
-  return kept_for(nullptr, pattern, [&] {
+  return pattern.keep(nullptr, [&] {
     std::shared_ptr<void> memory = take(pinned_, table_bytes(pattern));
     if (!memory) {
       raise(Errc::out_of_memory,

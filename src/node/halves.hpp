@@ -19,9 +19,9 @@ class Halves {
   }
 
   /// It may have settled already.
-  void add(std::uint64_t serial, detail::Completion& operation) {
+  void add(std::uint64_t serial, detail::Completion& operation, bool has_peer) {
     operation.retain();
-    Half half{{node_.hosting, &operation}, &operation};
+    Half half{{node_.hosting, &operation}, &operation, has_peer};
     const std::lock_guard lock(mutex_);
     if (!operation.settled()) open_.emplace_hint(open_.end(), serial, std::move(half));
   }
@@ -50,7 +50,7 @@ class Halves {
   void stop_with_peers(const Failure& cause) {
     const std::lock_guard lock(mutex_);
     for (const auto& [serial, half] : open_) {
-      if (claims_.contains(serial)) node_.hosting->abandon(*half.operation, cause, true);
+      if (half.has_peer) node_.hosting->abandon(*half.operation, cause, true);
     }
   }
 
@@ -65,6 +65,7 @@ class Halves {
   struct Half {
     detail::Ticket ticket;
     detail::Completion* operation = nullptr;
+    bool has_peer = false;
     Time posted = Clock::now();
   };
 

@@ -7,6 +7,7 @@ using detail::Handles;
 
 /// A device bounds those of all clients together, so no one client may take them all.
 constexpr std::size_t max_open_profiles = 64;
+constexpr std::size_t max_subscriptions = 256;
 
 [[noreturn]] void refuse_handle(std::uint64_t handle, const char* kind) {
   raise(Errc::not_found,
@@ -72,14 +73,49 @@ const Buffer& HandleTable::allocate(std::uint64_t handle, const Device& device, 
                                      bytes));
 }
 
-const Buffer& HandleTable::add(std::uint64_t handle, Buffer buffer) {
-  check_room();
-  const std::uint64_t pieces = pieces_of(buffer);
+void HandleTable::check_pieces(std::uint64_t pieces) const {
   if (pieces > limits_.client_view_pieces - view_pieces_)
     raise(
         Errc::resource_limit,
         "this client's views would list {} pieces, and limits.client_view_pieces is {}; drop some",
         view_pieces_ + pieces, limits_.client_view_pieces);
+}
+
+std::uint64_t HandleTable::expose(const Buffer& buffer, const std::function<Exposure()>& make) {
+  const std::uint64_t pieces = pieces_of(buffer);
+  check_pieces(pieces);
+  const Exposure exposure = make();
+  exposures_[Handles::id(exposure)] = {exposure, pieces};
+  view_pieces_ += pieces;
+  return Handles::id(exposure);
+}
+
+void HandleTable::forget_exposure(std::uint64_t id) {
+  const auto found = exposures_.find(id);
+  if (found == exposures_.end()) return;
+  view_pieces_ -= found->second.second;
+  exposures_.erase(found);
+}
+
+void HandleTable::subscribe(std::uint64_t number, std::function<void(const PeerInfo&)> tell) {
+  unsubscribe(number);
+  if (subscriptions_.size() == max_subscriptions)
+    raise(Errc::resource_limit, "this client has {} callbacks for peers; cancel some",
+          max_subscriptions);
+  subscriptions_[number] = node_.runtime.on_peer(std::move(tell));
+}
+
+void HandleTable::unsubscribe(std::uint64_t number) {
+  const auto found = subscriptions_.find(number);
+  if (found == subscriptions_.end()) return;
+  found->second.cancel();
+  subscriptions_.erase(found);
+}
+
+const Buffer& HandleTable::add(std::uint64_t handle, Buffer buffer) {
+  check_room();
+  const std::uint64_t pieces = pieces_of(buffer);
+  check_pieces(pieces);
   view_pieces_ += pieces;
   ++handle_count;
   return std::get<Buffer>(held_[handle] = std::move(buffer));
@@ -136,6 +172,8 @@ void HandleTable::release(std::uint64_t handle) {
 }
 
 void HandleTable::release_all() {
+  for (const auto& [id, each] : std::exchange(exposures_, {})) each.first.withdraw();
+  for (const auto& [number, each] : std::exchange(subscriptions_, {})) each.cancel();
   held_ = {};
   handle_count = 0;
   std::unique_lock lock(kernels_mutex_);

@@ -30,6 +30,15 @@ class HandleTable {
                          const AllocateOptions& options, const AccountPtr& account);
   const Buffer& add(std::uint64_t handle, Buffer buffer);
 
+  /// Returns the id of what `make` exposes. The view counts against the client until
+  /// `forget_exposure`; until then, `release_all` withdraws it.
+  std::uint64_t expose(const Buffer& buffer, const std::function<Exposure()>& make);
+  void forget_exposure(std::uint64_t id);
+
+  /// `number` is the client's for it. `release_all` cancels those that are left.
+  void subscribe(std::uint64_t number, std::function<void(const PeerInfo&)> tell);
+  void unsubscribe(std::uint64_t number);
+
   /// Throws `resource_limit` if this client has its share of open ones.
   void start_profile(std::uint64_t handle, const Device& device, detail::Tenant* tenant);
   Future<std::chrono::nanoseconds> end_profile(std::uint64_t handle);
@@ -48,11 +57,15 @@ class HandleTable {
  private:
   template <class Kind>
   const Kind& find(std::uint64_t handle, const char* kind) const;
+  void check_pieces(std::uint64_t pieces) const;
 
   NodeState& node_;
   const NodeLimits& limits_;
   boost::unordered_flat_map<std::uint64_t, std::variant<Buffer, Profile>> held_;
   boost::unordered_flat_set<std::uint64_t> open_profiles_;
+  /// With the pieces of their views.
+  boost::unordered_flat_map<std::uint64_t, std::pair<Exposure, std::uint64_t>> exposures_;
+  boost::unordered_flat_map<std::uint64_t, Subscription> subscriptions_;
   std::uint64_t view_pieces_ = 0;
   mutable SpinMutex kernels_mutex_;
   boost::unordered_flat_map<std::uint64_t, Kernels> kernels_;

@@ -33,6 +33,17 @@ struct Request {
     return future;
   }
 
+  /// The same for a half, which `cancel` can then find.
+  template <class Submit>
+  void submit_half(Result result, bool has_peer, Submit step) const {
+    try {
+      halves.add(header.serial, detail::Handles::completion(submit(result, step)), has_peer);
+    } catch (...) {
+      halves.remove(header.serial);
+      throw;
+    }
+  }
+
   // These take the next field of its body.
   const Device& device() {
     const std::uint64_t index = in.next();
@@ -43,6 +54,12 @@ struct Request {
   }
   Buffer buffer() { return handles.buffer(in.next<client::Ref>()); }
   std::string_view text() { return in.next<std::string_view>(); }
+  /// Empty for the node itself, by whichever name.
+  [[nodiscard]] std::string peer_called(std::string_view name) const {
+    if (name.size() > 255 && name != any_peer)
+      raise(Errc::not_found, "no peer has a name of {} bytes; check it", name.size());
+    return std::string(name != node.config.runtime.name ? name : "");
+  }
 
   const client::Header& header;
   client::Decoder in;
@@ -72,5 +89,11 @@ void serve_transfer(Request& request);
 void serve_message(Request& request);
 void serve_put_back(Request& request);
 void serve_forget(Request& request);
+
+// one_sided_requests.cpp
+void serve_expose(Request& request);
+void serve_withdraw(Request& request);
+void serve_remote(Request& request);
+void serve_access(Request& request);
 
 }  // namespace peerlane::node

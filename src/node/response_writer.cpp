@@ -1,6 +1,6 @@
 #include "node/response_writer.hpp"
 
-#include "client/codec.hpp"
+#include "client/request.hpp"
 
 namespace peerlane::node {
 namespace {
@@ -49,6 +49,14 @@ void ResponseWriter::keep_pace() {
 void ResponseWriter::send_frame(Header header, std::string body) {
   backlog_ += body.size();
   post_->tasks.push([this, header, body = std::move(body)] { append(header, body); });
+}
+
+std::function<void(const PeerInfo&)> ResponseWriter::peer_changes(std::uint64_t subscription) {
+  return [this, post = post_, subscription](const PeerInfo& peer) {
+    post->tasks.push([this, subscription, peer] {
+      append({.type = Type::peer_change, .first = subscription}, client::encoded(peer));
+    });
+  };
 }
 
 void ResponseWriter::send_failure(Header header, const Failure& cause) {
@@ -126,9 +134,16 @@ void ResponseWriter::answer(const Settled& note) {
   const Header header{.type = Type::answer, .serial = serial};
   if (operation.failure) return append_failure(header, operation.failure);
   if (result == Result::time) return append(header, client::encoded(operation.device_time()));
-  if (result == Result::message)
-    append({.type = Type::data, .serial = serial}, client::text_of(operation.bytes().front()));
-  if (result == Result::message || result == Result::sent_message) return append_success(serial);
+  if (result == Result::sent_message) return append_success(serial);
+  if (result == Result::message) {
+    const Message message = operation.message();
+    append({.type = Type::data, .serial = serial}, client::text_of(message));
+    return append(header, client::encoded(message.peer, message.incarnation));
+  }
+  if (result == Result::exposure) {
+    const std::shared_ptr<const detail::Exposed> exposed = operation.exposed();
+    return append(header, client::encoded_exposure(*exposed, &exposed->manifest));
+  }
   const Report report = operation.report();
   if (result == Result::counted_report) node_.metrics.count(report);
   append(header, client::encoded(report));

@@ -24,6 +24,7 @@ class ResponseWriter final : public scheduler::Tenant {
     sent_message,
     message,
     time,
+    exposure,
   };
 
   /// It says something at least each `beat`.
@@ -45,6 +46,8 @@ class ResponseWriter final : public scheduler::Tenant {
   void await_answers();
 
   void send_frame(client::Header header, std::string body = {});
+  /// Sends `peer_change` frames for that subscription. It may be called after this has ended.
+  std::function<void(const PeerInfo&)> peer_changes(std::uint64_t subscription);
   void send_failure(client::Header header, const Failure& cause);
   /// Once every operation has its answer, it says that, shuts the pipe, and says no more.
   void end_with(client::Header header, const Failure& cause);

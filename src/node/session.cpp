@@ -135,6 +135,11 @@ void Session::dispatch(Request& request) {
     case Type::receive_message: return serve_message(request);
     case Type::put_back: return serve_put_back(request);
     case Type::forget: return serve_forget(request);
+    case Type::expose: return serve_expose(request);
+    case Type::withdraw: return serve_withdraw(request);
+    case Type::remote: return serve_remote(request);
+    case Type::get:
+    case Type::put: return serve_access(request);
     case Type::peers: return request.answer(encoded(runtime.peers()));
     case Type::cancel: return request.answer(encoded(halves_.cancel(request.in.next())));
     case Type::open: return serve_open(request);
@@ -163,6 +168,12 @@ void Session::dispatch(Request& request) {
       break;
     case Type::drop: runtime.drop(request.text()); break;
     case Type::remove_peer: runtime.remove_peer(request.text()); break;
+    case Type::unsubscribe: handles_.unsubscribe(request.in.next()); break;
+    case Type::on_peer: {
+      const std::uint64_t number = request.in.next();
+      handles_.subscribe(number, responses_.peer_changes(number));
+      break;
+    }
     case Type::keep: {
       const std::string_view name = request.text();
       node_.accounts.check_keep(*responses_.account);

@@ -2,85 +2,75 @@
 #include "node/request.hpp"
 
 namespace peerlane::node {
+
 namespace {
 
-/// Empty for the node itself, by whichever name.
-std::string peer_in(Request& request) {
-  const auto peer = request.text();
-  if (peer.size() > 255)
-    raise(Errc::not_found, "no peer has a name of {} bytes; check it", peer.size());
-  return std::string(peer != request.node.config.runtime.name ? peer : "");
-}
-
 template <class Submit>
-void submit_half(const Request& request, Request::Result result, const PeerIds::Key& key,
-                 Submit step) {
+void submit_claiming(const Request& request, Request::Result result, const PeerIds::Key& key,
+                     Submit step) {
   if (!key.peer.empty()) request.halves.claim(request.header.serial, key, request.responses.space);
-  try {
-    request.halves.add(request.header.serial,
-                       detail::Handles::completion(request.submit(result, step)));
-  } catch (...) {
-    request.halves.remove(request.header.serial);
-    throw;
-  }
+  request.submit_half(result, !key.peer.empty(), step);
 }
 
 }  // namespace
 
 void serve_transfer(Request& request) {
   const std::uint64_t id = request.in.next();
-  TransferOptions options{.peer = peer_in(request)};
+  TransferOptions options{.peer = request.peer_called(request.text())};
   request.in(options.timeout, options.route);
   const Buffer buffer = request.buffer();
   const Manifest manifest = Manifest::decode(request.text(), buffer.size());
   if (request.header.type == client::Type::copy) {
     const Buffer to = request.buffer();
     const Manifest to_manifest = Manifest::decode(request.text(), to.size());
-    return submit_half(request, Request::Result::counted_report, {}, [&](detail::Tenant* tenant) {
-      return detail::Handles::copy(request.node.runtime, buffer, &manifest, to, &to_manifest,
-                                   options, tenant);
-    });
+    return submit_claiming(request, Request::Result::counted_report, {},
+                           [&](detail::Tenant* tenant) {
+                             return detail::Handles::copy(request.node.runtime, buffer, &manifest,
+                                                          to, &to_manifest, options, tenant);
+                           });
   }
   const Side side = request.header.type == client::Type::send ? Side::send : Side::receive;
   const bool is_counted = side == Side::send || !options.peer.empty();
-  submit_half(request, is_counted ? Request::Result::counted_report : Request::Result::report,
-              {id, false, options.peer}, [&](detail::Tenant* tenant) {
-                return detail::Handles::transfer(buffer.device(), side, id, buffer, &manifest,
-                                                 options, tenant);
-              });
+  submit_claiming(request, is_counted ? Request::Result::counted_report : Request::Result::report,
+                  {id, false, options.peer}, [&](detail::Tenant* tenant) {
+                    return detail::Handles::transfer(buffer.device(), side, id, buffer, &manifest,
+                                                     options, tenant);
+                  });
 }
 
 void serve_message(Request& request) {
   const std::uint64_t id = request.in.next();
-  MessageOptions options{peer_in(request)};
+  MessageOptions options{request.peer_called(request.text())};
   request.in(options.timeout);
   const auto bytes = std::as_bytes(std::span(request.text()));
-  const PeerIds::Key key{id, true, options.peer};
+  // Receives from any peer take this node's own messages too, which each space has for itself.
+  const PeerIds::Key key{id, true, options.peer != any_peer ? options.peer : ""};
   if (request.header.type == client::Type::receive_message)
-    return submit_half(request, Request::Result::message, key, [&](detail::Tenant* tenant) {
-      return detail::Handles::message<Bytes>(request.node.runtime, Side::receive, id, {}, options,
-                                             tenant);
+    return submit_claiming(request, Request::Result::message, key, [&](detail::Tenant* tenant) {
+      return detail::Handles::message<MessageFuture>(request.node.runtime, Side::receive, id, {},
+                                                     options, tenant);
     });
   if (options.peer.empty())
     request.node.accounts.check_message(*request.responses.account, request.responses.space);
-  submit_half(request, Request::Result::sent_message, key, [&](detail::Tenant* tenant) {
-    return detail::Handles::message<void>(request.node.runtime, Side::send, id, bytes, options,
-                                          tenant);
+  submit_claiming(request, Request::Result::sent_message, key, [&](detail::Tenant* tenant) {
+    return detail::Handles::message<Future<void>>(request.node.runtime, Side::send, id, bytes,
+                                                  options, tenant);
   });
 }
 
 void serve_put_back(Request& request) {
   const std::uint64_t id = request.in.next();
-  const std::string peer = peer_in(request);
-  request.node.hosting->put_back(id, peer, std::as_bytes(std::span(request.text())),
-                                 &request.responses);
+  const std::string peer = request.peer_called(request.text());
+  const auto bytes = std::as_bytes(std::span(request.text()));
+  const Bytes borrowed({std::shared_ptr<void>(), bytes.data()}, bytes.size());
+  request.node.hosting->put_back(id, {borrowed, peer, request.in.next()}, &request.responses);
   request.answer();
 }
 
 // With a peer, it would shift the pairs of another client that is using the id.
 void serve_forget(Request& request) {
   const std::uint64_t id = request.in.next();
-  const std::string peer = peer_in(request);
+  const std::string peer = request.peer_called(request.text());
   std::optional<PeerIds::Claim> transfers;
   std::optional<PeerIds::Claim> messages;
   if (!peer.empty()) {

@@ -2,3 +2,4 @@ peerlane_engine_sources(hot launch_calls.cpp local_memory.cpp
   local_service.cpp memory_calls.cpp memory_operations.cpp peer_operation.cpp pending.cpp rank_calls.cpp
   stream_waits.cpp streaming_read_operation.cpp streaming_write.cpp transfer_operation.cpp
   transfer_stops.cpp transfers.cpp)
+peerlane_engine_sources(peer local_access.cpp one_sided_calls.cpp)

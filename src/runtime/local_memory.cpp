@@ -69,6 +69,12 @@ Area area_of(detail::View view, std::uint64_t piece_limit) {
   return view.layout != nullptr ? view.layout->footprint(piece_limit).area : Area{view.extent};
 }
 
+boost::container::small_vector<Region*, 1> regions_of(detail::View view) {
+  boost::container::small_vector<Region*, 1> regions{&memory_of(view).region};
+  for_each_other_region(view, [&](Region& region) { regions.push_back(&region); });
+  return regions;
+}
+
 backend::Reach reach_of(detail::View view) {
   backend::Reach reach = memory_of(view).region.reach;
   for_each_other_region(view, [&](const Region& region) { reach |= region.reach; });
@@ -79,8 +85,7 @@ backend::Reach reach_of(detail::View view) {
 // in the last that begins at or before it.
 memory::Registrations exportable_ranges(detail::View view) {
   const DeviceState& device = memory_of(view).state;
-  boost::container::small_vector<const Region*, 1> regions{&memory_of(view).region};
-  for_each_other_region(view, [&](const Region& region) { regions.push_back(&region); });
+  auto regions = regions_of(view);
   std::ranges::sort(regions, {}, [](const Region* region) { return region->extent.begin; });
   memory::Registrations found;
   for (const Region* region : regions) {

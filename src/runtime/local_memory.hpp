@@ -51,6 +51,9 @@ inline memory::HostBlock host_block(Scheduler& scheduler, DeviceState& device,
 /// Throws `resource_limit` if it would have to list more than `piece_limit` runs.
 Area area_of(detail::View view, std::uint64_t piece_limit);
 
+/// Those of all its allocations.
+boost::container::small_vector<Region*, 1> regions_of(detail::View view);
+
 /// What can reach all of the view.
 backend::Reach reach_of(detail::View view);
 

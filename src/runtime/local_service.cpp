@@ -10,6 +10,7 @@
 #include "base/log.hpp"
 #include "jit/tensor_map_check.hpp"
 #include "runtime/launch_calls.hpp"
+#include "runtime/one_sided_calls.hpp"
 #include "runtime/pending.hpp"
 #include "runtime/rank_calls.hpp"
 #include "runtime/stream_waits.hpp"
@@ -65,7 +66,8 @@ class LocalService final : public Hosting, public std::enable_shared_from_this<L
         peers_(options, sites_, callback_thread_),
         scheduler_(options.limits, store_, callback_thread_),
         transfers_(scheduler_, store_, peers_, transfer::RouteTable(sites_, exports_),
-                   options.limits) {
+                   options.limits),
+        one_sided_(scheduler_, store_, peers_, transfers_, devices_, options.limits, exports_) {
     for (const device::Site& site : sites_) {
       const device::DeviceServer::Options server{devices_.size(),
                                                  scheduler::Lanes::count(sites_.size()),
@@ -222,16 +224,36 @@ class LocalService final : public Hosting, public std::enable_shared_from_this<L
                       const MessageOptions& options, Tenant* tenant) override {
     return transfers_.message(*devices_.front(), side, id, bytes, options, tenant);
   }
-  void put_back(std::uint64_t id, std::string_view peer, std::span<const std::byte> bytes,
-                Tenant* tenant) override {
-    peers_.put_back(id, peer, space_of(tenant),
-                    {reinterpret_cast<const char*>(bytes.data()), bytes.size()});
+  void put_back(std::uint64_t id, const Message& message, Tenant* tenant) override {
+    peers_.put_back(id, message, space_of(tenant));
   }
   [[nodiscard]] std::string address() const override { return peers_.address(); }
   void add_peer(std::string_view name, std::string_view address) override {
     peers_.add(name, address);
   }
   void remove_peer(std::string_view name) override { peers_.remove(name); }
+  std::uint64_t on_peer(std::function<void(const PeerInfo&)> callback) override {
+    return peers_.subscribe(std::move(callback));
+  }
+  void unsubscribe(std::uint64_t subscription) override {
+    peers_.watchers().unsubscribe(subscription);
+  }
+
+  std::uint64_t expose(std::string_view name, View view, const ExposeOptions& options,
+                       Tenant* tenant) override {
+    return one_sided_.expose(name, view, options, tenant);
+  }
+  Completion* withdraw(std::uint64_t exposure, Tenant* tenant) override {
+    return one_sided_.withdraw(exposure, tenant);
+  }
+  Completion* look_up(std::string_view peer, std::string_view name, Timeout timeout,
+                      Tenant* tenant) override {
+    return one_sided_.look_up(peer, name, timeout, tenant);
+  }
+  Completion* access(Side side, View own, detail::RemoteView remote, const Manifest* /*theirs*/,
+                     const AccessOptions& options, Tenant* tenant) override {
+    return one_sided_.access(side, own, std::move(remote), options, tenant);
+  }
 
   Completion* observe(View view, Stream stream) override { return memory_.observe(view, stream); }
 
@@ -321,7 +343,9 @@ class LocalService final : public Hosting, public std::enable_shared_from_this<L
   void close() override {
     std::call_once(closed_, [&] {
       kept_.close();
+      one_sided_.close();
       transfers_.close();
+      one_sided_.await_closed();
       for (const auto& device : devices_) device->server.stop();
       peers_.close();
       peers_.trim();
@@ -374,6 +398,7 @@ class LocalService final : public Hosting, public std::enable_shared_from_this<L
   Devices devices_;
   Scheduler scheduler_;
   Transfers transfers_;
+  OneSidedCalls one_sided_;
   StreamWaits stream_waits_{scheduler_, peers_, devices_};
   MemoryCalls memory_{scheduler_, store_, view_pieces_};
   LaunchCalls launches_{scheduler_, store_, memory_, view_pieces_};

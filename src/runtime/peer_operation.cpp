@@ -22,6 +22,14 @@ PeerOperation::PeerOperation(DeviceState& where, Side which, std::uint64_t numbe
 
 std::string PeerOperation::describe() const {
   const std::string& name = peer_transfer->peer;
+  if (peer_transfer->access)
+    return fmt::format("{} {} of {}",
+                       is_message           ? "remote"
+                       : side == Side::send ? "put into"
+                                            : "get from",
+                       quote(peer_transfer->access->remote.exposed->name),
+                       name.empty() ? "this runtime" : quote(name));
+  if (is_from_any) return fmt::format("receive_message {} from any peer", id);
   return fmt::format("{}{} {}{}", transfer::name_of(side),
                      peer_transfer->is_message ? "_message" : "", id,
                      name.empty() ? "" : (side == Side::send ? " to " : " from ") + quote(name));
@@ -33,7 +41,7 @@ std::shared_ptr<const void> PeerOperation::conclude(Time now) {
     choice = *chosen;
     if (chosen->route == Route::ipc && !chosen->relayed) mover = peer_transfer->mover;
   }
-  elapsed = now - peer_transfer->paired_at;
+  elapsed = now - (peer_transfer->access ? posted : peer_transfer->paired_at);
   return {};
 }
 
@@ -49,6 +57,14 @@ std::vector<Bytes> PeerOperation::bytes() const {
       message.size() / sizeof(std::max_align_t) + 1);
   message.copy(reinterpret_cast<char*>(aligned->data()), message.size());
   return {{{aligned, reinterpret_cast<const std::byte*>(aligned->data())}, message.size()}};
+}
+
+Message PeerOperation::message() const {
+  return {bytes().front(), peer_transfer->sender, peer_transfer->incarnation};
+}
+
+std::shared_ptr<const detail::Exposed> PeerOperation::exposed() const {
+  return peer_transfer->access->found;
 }
 
 }  // namespace peerlane::runtime

@@ -9,8 +9,9 @@ struct PeerTransfer;
 
 namespace peerlane::runtime {
 
-/// A half whose partner is a peer's, or a message. To the graph it is an operation by itself, which
-/// starts once the work before it has finished, and finishes when its transfer ends.
+/// A half whose partner is a peer's, an access to a peer, or a message. To the graph it is an
+/// operation by itself, which starts once the work before it has finished, and finishes when its
+/// transfer ends.
 struct PeerOperation final : TransferOperation {
   PeerOperation(DeviceState& where, Side which, std::uint64_t number, backend::Reach memory,
                 Selection bytes, const TransferOptions& options, const Tenant* client);
@@ -19,6 +20,8 @@ struct PeerOperation final : TransferOperation {
   [[nodiscard]] std::uint64_t size() const override { return view.size() + message_bytes; }
   [[nodiscard]] Report report() const override;
   [[nodiscard]] std::vector<Bytes> bytes() const override;
+  [[nodiscard]] Message message() const override;
+  [[nodiscard]] std::shared_ptr<const detail::Exposed> exposed() const override;
 
   static PeerOperation* of(Operation& operation) noexcept {
     return operation.is_external ? static_cast<PeerOperation*>(&operation) : nullptr;
@@ -27,6 +30,7 @@ struct PeerOperation final : TransferOperation {
   const std::shared_ptr<transfer::PeerTransfer> peer_transfer;
   /// While that has its transfer. Guarded by the scheduler's lock.
   std::shared_ptr<transfer::Peer> peer;
+  bool is_from_any = false;  ///< A receive from `any_peer`, which has no `peer`.
   std::uint64_t trace_range = 0;
   std::uint64_t message_bytes = 0;  ///< Of a `send_message`.
 };

@@ -27,6 +27,8 @@ const Operation* obstacle_of(Operation& operation) {
 std::string waits_for(Operation& operation) {
   const Operation* const obstacle = obstacle_of(operation);
   const PeerOperation* const remote = PeerOperation::of(operation);
+  if (remote != nullptr && remote->is_from_any)
+    return fmt::format("a message of id {} from any peer", remote->id);
   if (const std::string there =
           remote != nullptr && remote->peer ? remote->peer->waits_for(*remote->peer_transfer) : "";
       !there.empty())
@@ -62,15 +64,16 @@ std::vector<Pending> list_pending(const std::vector<scheduler::Journal*>& journa
     const PeerOperation* const remote = PeerOperation::of(*operation);
     const transfer::Half* const half = TransferOperation::of(*operation);
     const Tenant* const tenant = operation->face->settled() ? nullptr : operation->face->tenant;
-    list.push_back({.operation = operation->describe(),
-                    .device = operation->device.index,
-                    .side = half != nullptr ? half->side : Side::none,
-                    .id = half != nullptr ? half->id : 0,
-                    .peer = remote != nullptr ? remote->peer_transfer->peer : "",
-                    .age = now - operation->created,
-                    .waits_for = waits_for(*operation),
-                    .bytes = operation->size(),
-                    .client = tenant != nullptr ? tenant->number : 0});
+    list.push_back(
+        {.operation = operation->describe(),
+         .device = operation->device.index,
+         .side = half != nullptr ? half->side : Side::none,
+         .id = half != nullptr ? half->id : 0,
+         .peer = remote != nullptr && !remote->is_from_any ? remote->peer_transfer->peer : "",
+         .age = now - operation->created,
+         .waits_for = waits_for(*operation),
+         .bytes = operation->size(),
+         .client = tenant != nullptr ? tenant->number : 0});
   }
   return list;
 }

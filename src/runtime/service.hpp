@@ -7,6 +7,7 @@
 #include <peerlane/kernel.hpp>
 #include <peerlane/launch.hpp>
 #include <peerlane/memory.hpp>
+#include <peerlane/one_sided.hpp>
 #include <peerlane/peers.hpp>
 #include <peerlane/status.hpp>
 #include <peerlane/stream.hpp>
@@ -24,6 +25,7 @@
 
 #include "base/clock.hpp"
 #include "base/thread.hpp"
+#include "views/remote_view.hpp"
 #include "views/view.hpp"
 
 namespace peerlane::scheduler {
@@ -127,12 +129,24 @@ class Service {
   virtual Completion* message(Side side, std::uint64_t id, std::span<const std::byte> bytes,
                               const MessageOptions& options, Tenant* tenant) = 0;
   /// Returns a message that was received and never used to the front of its queue.
-  virtual void put_back(std::uint64_t id, std::string_view peer, std::span<const std::byte> bytes,
-                        Tenant* tenant) = 0;
+  virtual void put_back(std::uint64_t id, const Message& message, Tenant* tenant) = 0;
   [[nodiscard]] virtual std::string address() const = 0;
   virtual std::vector<PeerInfo> peers() = 0;
   virtual void add_peer(std::string_view name, std::string_view address) = 0;
   virtual void remove_peer(std::string_view name) = 0;
+  /// Returns its number, for `unsubscribe`.
+  virtual std::uint64_t on_peer(std::function<void(const PeerInfo&)> callback) = 0;
+  virtual void unsubscribe(std::uint64_t subscription) = 0;
+
+  /// Returns the exposure's id.
+  virtual std::uint64_t expose(std::string_view name, View view, const ExposeOptions& options,
+                               Tenant* tenant) = 0;
+  virtual Completion* withdraw(std::uint64_t exposure, Tenant* tenant) = 0;
+  virtual Completion* look_up(std::string_view peer, std::string_view name, Timeout timeout,
+                              Tenant* tenant) = 0;
+  /// A `put` is the `send` side. `theirs` is the manifest of `remote`, or null.
+  virtual Completion* access(Side side, View own, RemoteView remote, const Manifest* theirs,
+                             const AccessOptions& options, Tenant* tenant) = 0;
 
   /// False if `deadline` came before `stream` could be ordered.
   virtual bool wait_on(Completion& operation, Stream stream, Time deadline) = 0;
@@ -143,7 +157,7 @@ class Service {
   /// An operation that counts as reading `view` after what `stream` holds, and does nothing; or
   /// null, if there is none such.
   virtual Completion* observe(View /*view*/, Stream /*stream*/) { return nullptr; }
-  /// For a half, or a `receive_message`.
+  /// For a half, an access, or a `receive_message`.
   virtual bool cancel(Completion& half) = 0;
   /// Destroys an operation whose last reference is gone.
   virtual void dispose(Completion* operation) noexcept = 0;

@@ -78,6 +78,7 @@ bool Transfers::cancel(TransferOperation& half) {
 void Transfers::wind_up(Section& section, TransferOperation& half, const Failure& cause) {
   const PeerOperation* const remote = PeerOperation::of(half);
   if (remote == nullptr) return void(half.is_linked() && stop(section, half, cause));
+  if (remote->is_from_any) return void(stop(section, half, cause));
   if (half.failure || !remote->peer) return;
   const std::optional<Time> deadline = remote->peer->wind_up(*remote->peer_transfer, cause);
   if (!deadline) return void(stop(section, half, cause));
@@ -112,6 +113,7 @@ void Transfers::abandon_ids(IdRange ids, std::string_view peer, const Failure& c
         if (half == nullptr || half->of_copy || half->id < ids.begin || half->id >= ids.end)
           continue;
         const PeerOperation* const remote = PeerOperation::of(operation);
+        if (remote != nullptr && remote->peer_transfer->access) continue;
         if (!peer.empty() && (remote == nullptr || remote->peer_transfer->peer != peer)) continue;
         if (!even_paired) {
           wind_up(section, *half, cause);

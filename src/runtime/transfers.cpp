@@ -26,6 +26,12 @@ bool is_held_back(Operation& half) {
 
 }  // namespace
 
+void check_message_size(std::uint64_t bytes) {
+  if (bytes > transfer::Frame::longest_message)
+    raise(Errc::resource_limit, "it has {} bytes, and a message may have {}; use send() for more",
+          bytes, transfer::Frame::longest_message);
+}
+
 Transfers::Transfers(Scheduler& scheduler, scheduler::OperationStore& store, transfer::Peers& peers,
                      transfer::RouteTable routes, const Limits& limits)
     : scheduler_(scheduler),
@@ -38,19 +44,6 @@ Transfers::Transfers(Scheduler& scheduler, scheduler::OperationStore& store, tra
   Section(scheduler).admission().externals_drain = [&peers] { return peers.is_draining(); };
 }
 
-template <class Kind>
-Draft<Kind> Transfers::make_half(Side side, std::uint64_t id, View view,
-                                 const TransferOptions& options, const Tenant* tenant) {
-  const LocalMemory& memory = memory_of(view);
-  auto half = store_.make<Kind>(memory.state, side, id,
-                                view.layout != nullptr ? reach_of(view) : memory.region.reach,
-                                view.selection(), options, tenant);
-  touch(*half, view, side == Side::send, side == Side::receive, view_pieces_);
-  if (view.manifest != nullptr) half->manifest = *view.manifest;
-  if (view.layout != nullptr) memory.state.server.copier.prepare(half->view);
-  return half;
-}
-
 Operation* Transfers::transfer(Side side, std::uint64_t id, View view,
                                const TransferOptions& options, Tenant* tenant) {
   DeviceState& device = memory_of(view).state;
@@ -59,8 +52,13 @@ Operation* Transfers::transfer(Side side, std::uint64_t id, View view,
                         scheduler_.prepare(device, options.stream, tenant));
   auto half = make_half<PeerOperation>(side, id, view, options, tenant);
   half->peer_transfer->manifest = std::move(half->manifest);
+  return post_to_peer(std::move(half), view, options.stream, tenant);
+}
+
+Operation* Transfers::post_to_peer(Draft<PeerOperation> half, View view, Stream stream,
+                                   Tenant* tenant) {
   half->peer_transfer->find_segments = [&view] { return exportable_ranges(view); };
-  Preparation preparation = prepare_for_peer(*half, options.stream, tenant);
+  Preparation preparation = prepare_for_peer(*half, stream, tenant);
   return submit_to_peer(std::move(half), std::move(preparation));
 }
 
@@ -92,15 +90,15 @@ Preparation Transfers::prepare_for_peer(PeerOperation& half, Stream stream, Tena
 Operation* Transfers::message(DeviceState& any, Side side, std::uint64_t id,
                               std::span<const std::byte> bytes, const MessageOptions& options,
                               Tenant* tenant) {
-  if (bytes.size() > transfer::Frame::longest_message)
-    raise(Errc::resource_limit, "it has {} bytes, and a message may have {}; use send() for more",
-          bytes.size(), transfer::Frame::longest_message);
+  check_message_size(bytes.size());
   auto half = store_.make<PeerOperation>(
       any, side, id, backend::Reach{true}, Selection{},
       TransferOptions{.peer = options.peer, .timeout = options.timeout}, tenant);
   half->is_message = half->peer_transfer->is_message = true;
   half->message_bytes = bytes.size();
   half->peer_transfer->message.assign(reinterpret_cast<const char*>(bytes.data()), bytes.size());
+  if (side == Side::receive && options.peer == any_peer)
+    return submit_to_any(std::move(half), scheduler_.prepare(any, {}, tenant));
   return submit_to_peer(std::move(half), scheduler_.prepare(any, {}, tenant));
 }
 
@@ -136,12 +134,23 @@ Operation* Transfers::copy(View from, View to, const TransferOptions& options, T
   Preparation preparation = scheduler_.prepare(
       (send_draft->device.context->is_host() ? receive_draft : send_draft)->device, options.stream,
       tenant);
+  return submit_pair(std::move(send_draft), std::move(receive_draft), Side::receive, Side::send,
+                     std::move(preparation));
+}
+
+Operation* Transfers::submit_pair(Draft<TransferOperation> send_draft,
+                                  Draft<TransferOperation> receive_draft, Side face, Side gated,
+                                  Preparation preparation) {
   scheduler_.prefetch_for(*send_draft);
   scheduler_.prefetch_for(*receive_draft);
   TransferOperation& send = *send_draft.release();
-  TransferOperation& receive = publish(receive_draft);
+  TransferOperation& receive = *receive_draft.release();
+  TransferOperation& result = face == Side::send ? send : receive;
+  result.share();
   send.of_copy = receive.of_copy = true;
-  send.face = &receive;
+  send.face = receive.face = &result;
+  Tenant* const tenant = preparation.tenant;
+  Preparation ungated{{nullptr, {&store_}}, {}, tenant};
 
   Section section(scheduler_);
   Failure failure =
@@ -149,11 +158,11 @@ Operation* Transfers::copy(View from, View to, const TransferOptions& options, T
   if (!failure) failure = section.unusable(receive.device);
   if (!failure) failure = section.refusal(send, preparation.failure);
   if (!failure) failure = plan(section, send, receive);
-  section.enter(send, failure, preparation);
+  section.enter(send, failure, gated == Side::send ? preparation : ungated);
   section.enter(receive, failure, preparation);
   if (!failure) section.graph().pair(receive, send);
-  set_deadline(section, receive);
-  return &receive;
+  set_deadline(section, result);
+  return &result;
 }
 
 Failure Transfers::plan(Section& section, TransferOperation& one, TransferOperation& other) {
@@ -189,7 +198,7 @@ Operation* Transfers::submit_to_peer(Draft<PeerOperation> draft, Preparation pre
   transfer::PeerTransfer& half = *operation.peer_transfer;
   transfer::PeerPtr peer = peers_.find(half.peer, half.space);
   std::shared_ptr<transfer::Connection> connection;
-  if (peer && !half.is_message && !preparation.failure)
+  if (peer && !operation.is_message && !preparation.failure)
     attempt_step(preparation, [&] { connection = peer->prepare(half); });
   half.find_segments = {};
   {
@@ -209,12 +218,12 @@ Operation* Transfers::submit_to_peer(Draft<PeerOperation> draft, Preparation pre
     }
     if (!peer && !admission.is_closed()) transfer::raise_unknown_peer(half.peer);
     half.only_if_awaited = failure && failure->code() == Errc::resource_limit &&
-                           half.side == Side::send && !half.is_message && peer &&
+                           half.side == Side::send && !half.is_message && !half.access && peer &&
                            peer->is_responsive();
     if (half.only_if_awaited) failure = nullptr;
     if (!failure)
-      failure =
-          half.is_message ? admission.closure() : section.refusal(operation, preparation.failure);
+      failure = operation.is_message ? admission.closure()
+                                     : section.refusal(operation, preparation.failure);
     if (!admission.is_closed()) {
       half.owner = &operation;
       peer->offer(operation.peer_transfer, failure);
@@ -233,12 +242,32 @@ Operation* Transfers::submit_to_peer(Draft<PeerOperation> draft, Preparation pre
   return &operation;
 }
 
+Operation* Transfers::submit_to_any(Draft<PeerOperation> draft, Preparation preparation) {
+  peers_.start();
+  PeerOperation& operation = publish(draft);
+  const transfer::PeerTransferPtr& half = operation.peer_transfer;
+  operation.is_from_any = true;
+  Section section(scheduler_);
+  Failure failure =
+      section.admission().wait_for_room(section, operation, preparation.tenant, operation.deadline,
+                                        [&] { return peers_.any_awaits(*half); });
+  if (!failure) failure = section.admission().closure();
+  section.enter(operation, failure, preparation);
+  if (failure) return &operation;
+  half->owner = &operation;
+  operation.retain();  // Until `take_ended`.
+  if (const transfer::PeerPtr sender = peers_.offer_to_any(half)) flush_later(section, sender);
+  set_deadline(section, operation);
+  return &operation;
+}
+
 void Transfers::flush_later(Section& section, const transfer::PeerPtr& peer) const {
   if (peer.get() != flushed_by_caller_) section.defer([peer] { peer->flush(); });
 }
 
 bool Transfers::abort_at_peer(Section& section, const PeerOperation& half,
                               const Failure& cause) const {
+  if (half.is_from_any) return peers_.abort_any(half.peer_transfer, cause);
   if (!half.peer || !half.peer->abort(*half.peer_transfer, cause)) return false;
   flush_later(section, half.peer);
   return true;
@@ -267,7 +296,7 @@ void Transfers::take_ended(std::span<const transfer::PeerTransferPtr> ended) {
 void Transfers::on_start(Section& section, Operation& operation) {
   if (PeerOperation* const remote = PeerOperation::of(operation)) {
     if (trace_) remote->trace_range = trace_.start(operation.full_name());
-    if (--remote->peer_transfer->gates > 0) return;
+    if (--remote->peer_transfer->gates > 0 || remote->is_from_any) return;
     remote->peer->ready(*remote->peer_transfer);
     return flush_later(section, remote->peer);
   }

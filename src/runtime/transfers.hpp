@@ -29,6 +29,29 @@ class Transfers final : private Scheduler::Pairer {
                      std::span<const std::byte> bytes, const MessageOptions& options,
                      Tenant* tenant);
 
+  // The steps of those, for one-sided access.
+  template <class Kind = TransferOperation>
+  Draft<Kind> make_half(Side side, std::uint64_t id, detail::View view,
+                        const TransferOptions& options, const Tenant* tenant) {
+    const LocalMemory& memory = memory_of(view);
+    auto half = store_.make<Kind>(memory.state, side, id,
+                                  view.layout != nullptr ? reach_of(view) : memory.region.reach,
+                                  view.selection(), options, tenant);
+    touch(*half, view, side == Side::send, side == Side::receive, view_pieces_);
+    if (view.manifest != nullptr) half->manifest = *view.manifest;
+    if (view.layout != nullptr) memory.state.server.copier.prepare(half->view);
+    return half;
+  }
+  /// `view` is the half's.
+  Operation* post_to_peer(Draft<PeerOperation> half, detail::View view, Stream stream,
+                          Tenant* tenant);
+  Operation* submit_to_peer(Draft<PeerOperation> draft, Preparation preparation);
+  /// Two halves that pair with each other alone. The caller gets the future of the `face`, and the
+  /// `gated` one starts after the preparation's gate.
+  Operation* submit_pair(Draft<TransferOperation> send_draft,
+                         Draft<TransferOperation> receive_draft, Side face, Side gated,
+                         Preparation preparation);
+
   bool cancel(TransferOperation& half);
   // As `RankCalls` has them.
   void expire_in(TransferOperation& half, std::chrono::nanoseconds span);
@@ -48,13 +71,10 @@ class Transfers final : private Scheduler::Pairer {
  private:
   using Section = Scheduler::Section;
 
-  template <class Kind = TransferOperation>
-  Draft<Kind> make_half(Side side, std::uint64_t id, detail::View view,
-                        const TransferOptions& options, const Tenant* tenant);
   Operation* submit_local(Draft<TransferOperation> draft, Preparation preparation);
   /// In place of `Scheduler::prepare`.
   Preparation prepare_for_peer(PeerOperation& half, Stream stream, Tenant* tenant);
-  Operation* submit_to_peer(Draft<PeerOperation> draft, Preparation preparation);
+  Operation* submit_to_any(Draft<PeerOperation> draft, Preparation preparation);
   /// Chooses the route and the mover, or returns why the two cannot pair.
   Failure plan(Section& section, TransferOperation& one, TransferOperation& other);
   /// For a half that has just entered, unless it has no need.
@@ -92,5 +112,8 @@ class Transfers final : private Scheduler::Pairer {
   Time quiet_until_;  ///< One warning of a long wait speaks for all that fall due within a second.
   transfer::Coordinator coordinator_;
 };
+
+/// Throws `resource_limit` if a message cannot have so many bytes.
+void check_message_size(std::uint64_t bytes);
 
 }  // namespace peerlane::runtime

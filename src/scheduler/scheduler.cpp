@@ -63,6 +63,13 @@ void Scheduler::Section::finish_extras() noexcept {
   extras_.reset();
 }
 
+void Scheduler::Section::release(DeviceState& device, Region& region) {
+  auto owner = device.regions.release(region);
+  if (!owner) return;
+  const bool is_quick = std::get_deleter<detail::DroppedAnywhere>(owner) != nullptr;
+  (is_quick ? extras().garbage : extras().owners).push_back(std::move(owner));
+}
+
 void Scheduler::Section::warn(std::string text) {
   defer([text = std::move(text)] { log::warning(text); });
 }
@@ -329,7 +336,7 @@ void Scheduler::lost(const backend::Context& context, const Failure& fault) {
   for (DeviceState* device : devices_) {
     if (device->context.get() != &context || device->lost) continue;
     device->lost = fault;
-    if (on_lost_) callback_thread_.post([this, fault] { on_lost_(fault); });
+    for (const auto& tell : on_lost_) callback_thread_.post([&tell, fault] { tell(fault); });
     section.warn(fmt::format("{} is lost: {}", device->label, fault->what()));
     for (Operation& operation : device->journal.unsettled()) {
       graph_.fail(operation, fault);
@@ -384,13 +391,7 @@ void Scheduler::on_withdrawn(Operation& operation, const Failure& cause) {
 void Scheduler::on_settled(Operation& operation) {
   DeviceState& device = operation.device;
   for (const Access& access : operation.accesses) {
-    access.for_each_region([&](Region& region) {
-      auto owner = device.regions.release(region);
-      if (!owner) return;
-      Section::Extras& extras = section_->extras();
-      const bool is_quick = std::get_deleter<detail::DroppedAnywhere>(owner) != nullptr;
-      (is_quick ? extras.garbage : extras.owners).push_back(std::move(owner));
-    });
+    access.for_each_region([&](Region& region) { section_->release(device, region); });
   }
   if (auto payload = operation.conclude(section_->now()))
     section_->extras().garbage.push_back(std::move(payload));

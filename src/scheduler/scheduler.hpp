@@ -64,6 +64,8 @@ class Scheduler final : public device::Reporter, private Graph::Listener {
     void defer(std::function<void()> task) { extras().tasks.push_back(std::move(task)); }
     void warn(std::string text);
     void release(Operation& operation) { released_.push_back(&operation); }
+    /// Drops one use of it now. Its owner, if that was the last, goes once the lock is released.
+    void release(DeviceState& device, Region& region);
 
    private:
     friend class Scheduler;
@@ -111,7 +113,9 @@ class Scheduler final : public device::Reporter, private Graph::Listener {
   // Before the first call. Each outlives the last.
   void add(DeviceState& device);
   void pair_by(Pairer& pairer) noexcept { pairer_ = &pairer; }
-  void on_device_lost(std::function<void(const Failure&)> tell) { on_lost_ = std::move(tell); }
+  void on_device_lost(std::function<void(const Failure&)> tell) {
+    on_lost_.push_back(std::move(tell));
+  }
 
   /// On the caller's thread, under no lock. A `stream`, if there is one, becomes the gate.
   Preparation prepare(DeviceState& device, Stream stream, Tenant* tenant);
@@ -190,7 +194,7 @@ class Scheduler final : public device::Reporter, private Graph::Listener {
   Pairer* pairer_ = nullptr;
   std::vector<DeviceState*> devices_;
   std::vector<Journal*> journals_{&messages_};
-  std::function<void(const Failure&)> on_lost_;
+  std::vector<std::function<void(const Failure&)>> on_lost_;
 
   alignas(cache_line) SpinMutex mutex_;
   alignas(cache_line) Section* section_ = nullptr;  ///< The one that holds the lock.

@@ -225,4 +225,19 @@ Failure check_manifests(const Manifest& send, const Manifest& receive, std::uint
   return refusal ? refusal : check_elements(send, receive, total);
 }
 
+Failure check_fit(const Manifest& send, std::uint64_t send_bytes, const Manifest& receive,
+                  std::uint64_t receive_bytes) {
+  const bool fits = send_bytes == receive_bytes;
+  // Of two lists, it is the part that the error should name.
+  if ((send.is_known() || receive.is_known()) &&
+      (fits || (send.has_parts() && receive.has_parts()))) {
+    if (Failure refusal = check_manifests(send, receive, send_bytes)) return refusal;
+  }
+  if (fits) return {};
+  return make_failure(Errc::size_mismatch,
+                      "the send has {} bytes and the receive {}, so nothing was written; slice "
+                      "them to one size",
+                      send_bytes, receive_bytes);
+}
+
 }  // namespace peerlane

@@ -74,5 +74,8 @@ struct Manifest {
 /// Why a send of `total` bytes cannot go into a receive; or null. Unless both have parts, the two
 /// must be of one size.
 Failure check_manifests(const Manifest& send, const Manifest& receive, std::uint64_t total);
+/// The same for halves of any two sizes.
+Failure check_fit(const Manifest& send, std::uint64_t send_bytes, const Manifest& receive,
+                  std::uint64_t receive_bytes);
 
 }  // namespace peerlane

@@ -84,6 +84,16 @@ struct Pattern {
   /// No other pattern of this process ever has it, unlike its address.
   std::uint64_t identity = next_identity();
 
+  /// With `kept_mutex` held: what is kept under `key`, which `make` gives the first time.
+  template <class Make>
+  std::shared_ptr<void> keep(const void* key, Make make) const {
+    for (const auto& [owner, each] : kept) {
+      if (owner == key) return each;
+    }
+    std::shared_ptr<void> made = make();
+    return kept.emplace_back(key, std::move(made)).second;
+  }
+
   /// What those who move its bytes keep for next time, each under a key of its own.
   mutable std::vector<std::pair<const void*, std::shared_ptr<void>>> kept{};
   mutable std::mutex kept_mutex{};

@@ -18,15 +18,27 @@ Selection whole(std::shared_ptr<Pattern> pattern) {
   return {{0, size}, std::move(pattern)};
 }
 
+bool is_one_allocation(const Selection& view) {
+  return !view.pattern || !view.pattern->is_table() || view.pattern->of_blocks;
+}
+
 /// `view` was made as if `parent.range` were addresses.
 Selection within(const Selection& parent, Selection view, std::uint64_t piece_limit) {
   if (!parent.pattern) return view;
   if (!view.pattern) return {view.range, parent.pattern};
   check_pieces(view.runs(), piece_limit);
   ViewBuilder builder(piece_limit);
-  const bool one_allocation = !parent.pattern->is_table() || parent.pattern->of_blocks;
-  view.for_each_run([&](Extent run) { builder.add({run, parent.pattern}, one_allocation); });
+  view.for_each_run([&](Extent run) {
+    builder.add({run, parent.pattern}, is_one_allocation(parent));
+  });
   return std::move(builder).finish();
+}
+
+std::shared_ptr<const Pattern> shifted(const Pattern& pattern, std::uint64_t bytes) {
+  return std::shared_ptr<const Pattern>(new Pattern{
+      pattern.size, pattern.origin + bytes, pattern.run_bytes, pattern.alignment | bytes,
+      pattern.dimensions, pattern.places, pattern.unit, pattern.of_blocks, pattern.place_bounds,
+      pattern.starts, pattern.lattice ? shifted(*pattern.lattice, bytes) : nullptr});
 }
 
 /// Adds a dimension outside those that it has.
@@ -191,6 +203,45 @@ Selection blocks_view(const Selection& parent, std::uint64_t block_bytes,
     return std::move(builder).finish();
   }
   return within(parent, std::move(view), piece_limit);
+}
+
+Selection ranges_view(const Selection& parent, std::span<const std::uint64_t> offsets,
+                      std::span<const std::uint64_t> sizes, std::uint64_t piece_limit) {
+  if (offsets.size() != sizes.size())
+    raise(Errc::invalid_argument, "it has {} offsets and {} sizes; give a size for each offset",
+          offsets.size(), sizes.size());
+  check_pieces(offsets.size(), piece_limit);
+  ViewBuilder builder(piece_limit);
+  for (std::size_t i = 0; i < offsets.size(); ++i) {
+    if (offsets[i] > parent.size() || sizes[i] > parent.size() - offsets[i])
+      raise(Errc::invalid_argument,
+            "range {} has {} bytes from offset {}, and the buffer has {}; keep each offset + size "
+            "within size()",
+            i, static_cast<std::int64_t>(sizes[i]), static_cast<std::int64_t>(offsets[i]),
+            parent.size());
+    builder.add(parent.part(offsets[i], sizes[i]), is_one_allocation(parent));
+  }
+  return std::move(builder).finish();
+}
+
+Selection placed_in(const Selection& parent, const Selection& view, std::uint64_t piece_limit) {
+  if (!view.pattern) return parent.part(view.range.begin, view.size());
+  struct Placed {
+    Selection parent;
+    Extent range;
+    Selection result;
+  };
+  static constexpr char key = 0;
+  const Pattern& pattern = *view.pattern;
+  const std::lock_guard lock(pattern.kept_mutex);
+  const auto last = std::static_pointer_cast<Placed>(
+      pattern.keep(&key, [] { return std::make_shared<Placed>(); }));
+  if (last->range != view.range || last->parent.range != parent.range ||
+      last->parent.pattern != parent.pattern) {
+    *last = {parent, view.range,
+             within(parent, {view.range, shifted(pattern, parent.range.begin)}, piece_limit)};
+  }
+  return last->result;
 }
 
 void ViewBuilder::add(const Selection& part, bool may_join) {

@@ -19,6 +19,14 @@ Selection strided_view(const Selection& parent, std::span<const std::uint64_t> s
 Selection blocks_view(const Selection& parent, std::uint64_t block_bytes,
                       std::vector<std::uint64_t> indices, std::uint64_t piece_limit);
 
+Selection ranges_view(const Selection& parent, std::span<const std::uint64_t> offsets,
+                      std::span<const std::uint64_t> sizes, std::uint64_t piece_limit);
+
+/// `view` was made of offsets from 0, and lies within `parent`'s size. Returns those bytes of
+/// `parent`. For the same two as last time it returns the same pattern, whose tables so serve
+/// again.
+Selection placed_in(const Selection& parent, const Selection& view, std::uint64_t piece_limit);
+
 /// Puts selections one after another.
 class ViewBuilder {
  public:

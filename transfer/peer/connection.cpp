@@ -95,6 +95,9 @@ void Connection::take_ended(std::span<const EndedCopy> copies) {
 
 void Connection::start(const Resumption& other) {
   for (const auto& transport : transports_) transport->greet();
+  session.serving.on_use = [this](const ExposurePtr& exposure) {
+    for (const auto& transport : transports_) transport->share(exposure);
+  };
   session.connect(other, terms.token, has_channel());
   read_frame(control());
   if (channel_)
@@ -125,6 +128,7 @@ void Connection::add_data_socket(net::SocketPtr socket, const net::Done& on_aban
 
 void Connection::close() {
   if (std::exchange(ended_, true)) return;
+  session.serving.on_use = {};
   if (channel_) context.poller.remove(channel_->rings());
   for (const auto& transport : transports_) transport->close();
   for (const Line& line : lines_) line.socket->close();
@@ -217,6 +221,10 @@ bool Connection::commit(const PeerTransferPtr& half) {
   }
 }
 
+void Connection::unshare(std::uint64_t exposure) {
+  for (const auto& transport : transports_) transport->unshare(exposure);
+}
+
 void Connection::trim() {
   carry_out([&] {
     for (const auto& transport : transports_) transport->trim();
@@ -271,6 +279,13 @@ void Connection::flush() {
 void Connection::advance() {
   assert(HotLocks::holds(HotLock::peer) && !HotLocks::holds(HotLock::scheduler));
   if (ended_) return;
+  take_all(session.accessing, [&](const PeerTransferPtr& half) {
+    const Access::Phase phase = half->access->phase;
+    const auto maps = [&](const auto& transport) { return transport->map(half); };
+    if (phase == Access::Phase::declined ||
+        (phase == Access::Phase::posted && std::ranges::none_of(transports_, maps)))
+      session.accesses.decline(*half);
+  });
   take_all(session.unstaged, [&](const PeerTransferPtr& send) { fill_stage(*this, send); });
   take_all(session.paired, [&](const PeerTransferPtr& half) {
     for (const auto& transport : transports_) {

@@ -50,6 +50,8 @@ class Connection final : public Link, public std::enable_shared_from_this<Connec
   void prepare(PeerTransfer& half);
   /// False if frames are left unsent.
   bool commit(const PeerTransferPtr& half);
+  /// As `Transport` has it. A `flush` must follow.
+  void unshare(std::uint64_t exposure);
   void trim();
   /// Closes the sockets, without an event.
   void close();

@@ -227,6 +227,7 @@ void Connector::connect(PendingConnection& pending, bool dialled, Negotiation& n
   connection_ = std::make_shared<Connection>(peer_, terms, pending.take(),
                                              std::move(negotiation.channel), std::move(events));
   connection_->start(pending.resumption());
+  context_.watchers.note_change(peer_.info());
   const bool has_restarted = incarnation != 0 && incarnation != peer_.session.incarnation();
   log::info(fmt::format("connected with {} at {}{}", quote(peer_.name()), pending.remote().text(),
                         has_restarted ? "; it has restarted, so turns count from zero" : ""));
@@ -267,12 +268,13 @@ void Connector::lose(const Failure& cause) {
   // At the end of a job, a rank may well go while another is taking its leave.
   const bool is_usual = peer_.session.is_idle() || context_.has_ranks;
   is_usual ? log::info(loss_->what()) : log::warning(loss_->what());
-  connection_ = nullptr;
+  const bool was_connected = std::exchange(connection_, nullptr) != nullptr;
   token_ = 0;
   lost_at_ = Clock::now();
   is_awaited_ = false;
   peer_.session.disconnect(loss_);
   context_.watchers.note_loss(peer_.name(), loss_);
+  if (was_connected) context_.watchers.note_change(peer_.info());
   dial({});
 }
 

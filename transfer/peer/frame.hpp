@@ -55,7 +55,16 @@ struct Frame {
     state,
     pushed,
     unable,
-    closed
+    closed,
+    // On every connection: one-sided access.
+    look_up,
+    found,
+    get,
+    put,
+    got,
+    // Only with `ipc`.
+    exposed,
+    withdrawn
   };
   enum class Ask : std::uint8_t { device, segment, layout, relay };
   /// What `propose` offers, and `accept` takes of that.
@@ -67,6 +76,8 @@ struct Frame {
   static constexpr std::uint32_t longest_text = 2048;
   static constexpr std::uint32_t longest_message = 1 << 20;
   static constexpr std::uint32_t longest_layout = 16 << 20;
+  /// Enough for as many pieces as a view has by default.
+  static constexpr std::uint32_t longest_view = 65 << 20;
   static constexpr unsigned max_asks = 16;
 
   /// Throws what ends the connection, if its body is too long. Not for `data`.
@@ -87,7 +98,9 @@ struct Frame {
   bool pushes : 1 = false;  ///< The sender is the one that maps the other's memory.
   bool staged : 1 = false;
   bool is_late : 1 = false;
-  std::uint8_t unused : 3 = 0;
+  bool of_exposure : 1 = false;
+  bool writable : 1 = false;
+  std::uint8_t unused : 1 = 0;
   std::uint32_t length = 0;  ///< Of the body that follows.
   std::uint64_t serial = 0;  ///< The sender's number for a transfer or a message.
   std::uint64_t first = 0;
@@ -131,11 +144,15 @@ inline void Frame::check_length() const {
   std::uint32_t max = error != 0 || type >= first_optional ? longest_text : 0;
   if (max == 0) {
     switch (type) {
+      case Type::get:
+      case Type::put: max = longest_view; break;
+      case Type::found:
       case Type::offer: max = Manifest::max_encoded_bytes; break;
       case Type::message: max = longest_message; break;
       case Type::give: max = longest_layout; break;
       case Type::devices:
       case Type::ucx_address: max = 64 << 10; break;
+      case Type::look_up:
       case Type::place:
       case Type::relayed:
       case Type::drained: max = longest_name; break;

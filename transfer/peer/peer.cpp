@@ -3,6 +3,8 @@
 namespace peerlane::transfer {
 
 void raise_unknown_peer(std::string_view name) {
+  if (name == any_peer)
+    raise(Errc::invalid_argument, "only receive_message takes any_peer; name the peer");
   raise(Errc::not_found,
         "this runtime has no peer {}; call add_peer() first, or leave the peer empty to mean this "
         "runtime",
@@ -30,7 +32,8 @@ Peer::Lock::~Lock() {
       half->transport_state.reset();
       half->stage = {};
       half->segments.clear();
-      return false;
+      half->exposure.reset();
+      return half->owner == nullptr;
     });
     context.unreported += quiet.size();
     if (reporting_ == reports_later && !quiet.empty())
@@ -47,6 +50,16 @@ Peer::Peer(PeerContext& shared, std::string name, std::uint64_t incarnation_befo
   if (session.peer().empty()) session.connect(session.resumption(), 1, false);
 }
 
+PeerPtr Peer::make(PeerContext& shared, std::string name, std::uint64_t space,
+                   std::uint64_t incarnation_before) {
+  PeerPtr peer(new Peer(shared, std::move(name), incarnation_before));
+  peer->session.carrier = peer;
+  peer->session.space = space;
+  peer->session.inbox = shared.inbox;
+  peer->session.exposures = shared.exposures;
+  return peer;
+}
+
 void Peer::offer(const PeerTransferPtr& half, const Failure& refusal) {
   const Lock lock(*this);
   if (connector.is_closed()) raise_unknown_peer(name());
@@ -55,6 +68,16 @@ void Peer::offer(const PeerTransferPtr& half, const Failure& refusal) {
   // A message to this runtime arrives in its call, so nothing can stop it on its way.
   if (name().empty()) flush_locked();
   if (!half->awaits_lost_peer) connector.await_return();
+}
+
+bool Peer::offer_if_awaited(const PeerTransferPtr& receive) {
+  const Lock lock(*this);
+  if (connector.is_closed() || !session.receives.is_awaited(*receive)) {
+    context.inbox->strike(session, receive->id);
+    return false;
+  }
+  session.offer(receive, {});
+  return true;
 }
 
 void Peer::ready(PeerTransfer& half) {
@@ -110,7 +133,7 @@ std::optional<Time> Peer::wind_up(PeerTransfer& half, const Failure& cause) {
 
 bool Peer::is_awaited(const PeerTransfer& half) {
   const Lock lock(*this);
-  return half.side == Side::receive && session.receives.is_awaited(half);
+  return half.side == Side::receive && !half.access && session.receives.is_awaited(half);
 }
 
 bool Peer::is_responsive() {
@@ -128,6 +151,7 @@ std::string Peer::waits_for(const PeerTransfer& half) {
     return fmt::format("{}, which is silent and may be paused", who);
   if (half.is_message)
     return half.side == Side::send ? who : fmt::format("a message of id {} from {}", half.id, who);
+  if (half.access) return half.is_ready || half.is_look_up() ? who + ", or the device" : "";
   if (!half.is_paired)
     return fmt::format("a {} of id {} on {}", name_of(opposite(half.side)), half.id, who);
   return half.is_ready ? fmt::format("its partner on {}, or the network", who) : "";
@@ -138,8 +162,7 @@ Failure Peer::loss_behind(std::chrono::nanoseconds waited) {
   return !connector.connection() && waited >= context.own.peer_timeout ? connector.loss() : nullptr;
 }
 
-PeerInfo Peer::info() {
-  const Lock lock(*this);
+PeerInfo Peer::info() const {
   PeerInfo info{.name = name(),
                 .incarnation = session.incarnation(),
                 .address = connector.address() ? connector.address()->text() : ""};
@@ -191,11 +214,24 @@ void Peer::forget(std::uint64_t id) {
   flush_locked();
 }
 
-void Peer::put_back(std::uint64_t id, std::string_view bytes) {
+void Peer::note_open(std::uint64_t exposure) {
+  const Lock lock(*this);
+  session.serving.answer_waiting(exposure);
+  flush_locked();
+}
+
+void Peer::note_withdrawal(std::uint64_t exposure) {
+  const Lock lock(*this);
+  session.serving.withdraw(exposure);
+  if (connector.connection()) connector.connection()->unshare(exposure);
+  flush_locked();
+}
+
+void Peer::put_back(std::uint64_t id, std::string_view bytes, std::uint64_t incarnation) {
   if (bytes.size() > Frame::longest_message)
     raise(Errc::invalid_argument, "{} bytes were never a message", bytes.size());
   const Lock lock(*this);
-  session.receives.put_back(id, bytes);
+  session.receives.put_back(id, bytes, incarnation);
 }
 
 }  // namespace peerlane::transfer

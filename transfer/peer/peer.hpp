@@ -31,13 +31,17 @@ class Peer : public std::enable_shared_from_this<Peer> {
     const Reporting reporting_;
   };
 
-  Peer(PeerContext& shared, std::string name, std::uint64_t incarnation_before);
+  /// `space` counts only for this runtime itself.
+  static std::shared_ptr<Peer> make(PeerContext& shared, std::string name, std::uint64_t space,
+                                    std::uint64_t incarnation_before);
 
   [[nodiscard]] const std::string& name() const noexcept { return session.peer(); }
 
   // These may be called under the scheduler's lock, and so send nothing: `flush` must follow.
   /// As `Session::offer`. Throws `not_found` if the peer has been removed.
   void offer(const PeerTransferPtr& half, const Failure& refusal);
+  /// For a receive from any peer: false unless this one has a message for it.
+  bool offer_if_awaited(const PeerTransferPtr& receive);
   /// Its last gate has opened.
   void ready(PeerTransfer& half);
   void hold_back(PeerTransfer& half);
@@ -53,7 +57,8 @@ class Peer : public std::enable_shared_from_this<Peer> {
   std::string waits_for(const PeerTransfer& half);
   /// Why it is lost, if it is and a half has `waited` at least `peer_timeout` for it.
   Failure loss_behind(std::chrono::nanoseconds waited);
-  PeerInfo info();
+  /// Under the lock.
+  [[nodiscard]] PeerInfo info() const;
 
   /// Sends what the session has to say.
   void flush(Lock::Reporting reporting = Lock::reports_later);
@@ -63,7 +68,10 @@ class Peer : public std::enable_shared_from_this<Peer> {
   void commit(const PeerTransferPtr& half, const std::shared_ptr<Connection>& prepared);
   void forget(std::uint64_t id);
   /// As `Receives::put_back`.
-  void put_back(std::uint64_t id, std::string_view bytes);
+  void put_back(std::uint64_t id, std::string_view bytes, std::uint64_t incarnation);
+  // For an exposure that it has asked for.
+  void note_open(std::uint64_t exposure);
+  void note_withdrawal(std::uint64_t exposure);
 
   PeerContext& context;
   // Guarded by the lock.
@@ -71,6 +79,8 @@ class Peer : public std::enable_shared_from_this<Peer> {
   Connector connector{*this, context};
 
  private:
+  Peer(PeerContext& shared, std::string name, std::uint64_t incarnation_before);
+
   void flush_locked();
 
   SpinMutex mutex_;

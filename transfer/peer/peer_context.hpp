@@ -41,6 +41,8 @@ struct PeerContext {
   const Introduction own;
   const net::Credentials credentials;
   const Limits limits;
+  const std::shared_ptr<Inbox> inbox = std::make_shared<Inbox>();
+  const std::shared_ptr<Exposures> exposures = std::make_shared<Exposures>(limits.kept_buffers);
   Transports transports;
   /// Takes each half once, under no lock.
   std::function<void(std::span<const PeerTransferPtr>)> on_ended;

@@ -8,11 +8,13 @@
 #include "device/device_server.hpp"
 #include "transfer/half.hpp"
 #include "transfer/route_choice.hpp"
+#include "views/remote_view.hpp"
 
 namespace peerlane::transfer {
 
 class Peer;
 class Session;
+struct Exposure;
 struct PeerTransfer;
 
 /// Where a half's bytes lie, as its partner is told. The wire has these numbers.
@@ -52,6 +54,29 @@ struct TransportState {
   virtual void stop(const std::shared_ptr<PeerTransfer>& /*half*/) {}
 };
 
+/// What a `get`, a `put` or a look-up has beyond a half.
+struct Access {
+  enum class Phase : std::uint8_t {
+    posted,     ///< It may yet be made through a mapping, or is being made so.
+    declined,   ///< It cannot, and is for the owner once it is ready.
+    asked,      ///< A `get` or a look-up that awaits the owner's answer.
+    paired,     ///< The session's `Sends` or `Receives` has it, like any half.
+    notifying,  ///< Its bytes have landed.
+  };
+
+  [[nodiscard]] const detail::Exposed& exposed() const noexcept {
+    return found ? *found : *remote.exposed;
+  }
+
+  /// Constant. Of a look-up it has only the name.
+  detail::RemoteView remote;
+  bool is_look_up = false;
+  std::shared_ptr<PeerTransfer> notification{};    ///< A message that is not yet offered, or null.
+  std::shared_ptr<const detail::Exposed> found{};  ///< By a look-up.
+  Phase phase = Phase::posted;
+  bool is_under_way = false;
+};
+
 /// This runtime's half of a transfer or a message with a peer. Its creator fills in the first group
 /// of members, and a peer's lock guards the rest until it has ended.
 struct PeerTransfer : Half, std::enable_shared_from_this<PeerTransfer> {
@@ -62,6 +87,10 @@ struct PeerTransfer : Half, std::enable_shared_from_this<PeerTransfer> {
   void reserve_seats(std::uint64_t copies, const void* group = nullptr);
 
   void set_partners_state(Place::State state);
+
+  /// Such a half takes no turn.
+  [[nodiscard]] bool is_one_sided() const noexcept { return access || is_served; }
+  [[nodiscard]] bool is_look_up() const noexcept { return access && access->is_look_up; }
 
   /// Of a copy between its view and memory of its device.
   [[nodiscard]] backend::Ends ends() const {
@@ -76,9 +105,15 @@ struct PeerTransfer : Half, std::enable_shared_from_this<PeerTransfer> {
   bool only_if_awaited = false;
   bool awaits_lost_peer = false;  ///< As its `Timeout` says.
   std::string message;
+  std::optional<Access> access;
+  /// The library has made it, as the partner of a peer's access. It has `exposure` until no copy
+  /// touches that any more.
+  bool is_served = false;
+  std::shared_ptr<const Exposure> exposure;
+  PeerTransfer* notifies_of = nullptr;  ///< Of a notification: the access that ends with it.
   device::DeviceServer* server = nullptr;
   std::shared_ptr<device::StepTable> table;  ///< Of its view.
-  void* owner = nullptr;                     ///< For `PeerContext::on_ended`.
+  void* owner = nullptr;  ///< For `PeerContext::on_ended`. Without, it is not reported.
   /// Finds the ranges that hold its view, by address; none unless a peer can map them all. It may
   /// call the driver, and only its call uses it.
   std::function<memory::Registrations()> find_segments;
@@ -103,6 +138,7 @@ struct PeerTransfer : Half, std::enable_shared_from_this<PeerTransfer> {
   Failure closing;
   Time paired_at;
   std::uint64_t incarnation = 0;  ///< The peer's, once paired.
+  std::string sender;             ///< Of a message that it has received.
 
   /// The call that posts it has not returned, and will still queue what steps it needs.
   bool is_in_call = true;

@@ -95,7 +95,7 @@ PeerPtr Peers::find(std::string_view name, std::uint64_t space) {
   }
   if (const auto found = selves_.find(space); found != selves_.end()) return found->second;
   network();
-  return selves_[space] = std::make_shared<Peer>(context_, "", 0);
+  return selves_[space] = Peer::make(context_, "", space, 0);
 }
 
 void Peers::forget(std::uint64_t id, std::string_view name, std::uint64_t space) {
@@ -106,12 +106,49 @@ void Peers::forget(std::uint64_t id, std::string_view name, std::uint64_t space)
   peer ? peer->forget(id) : raise_unknown_peer(name);
 }
 
-void Peers::put_back(std::uint64_t id, std::string_view name, std::uint64_t space,
-                     std::string_view bytes) {
-  if (const PeerPtr peer = find(name, space)) return peer->put_back(id, bytes);
+void Peers::put_back(std::uint64_t id, const Message& message, std::uint64_t space) {
+  if (const PeerPtr peer = find(message.peer, space))
+    return peer->put_back(id, {reinterpret_cast<const char*>(message.data()), message.size()},
+                          message.incarnation);
   const std::lock_guard lock(mutex_);
   check_open();
-  raise_unknown_peer(name);
+  raise_unknown_peer(message.peer);
+}
+
+void Peers::start() {
+  const std::lock_guard lock(mutex_);
+  if (!closed_) network();
+}
+
+PeerPtr Peers::offer_to_any(const PeerTransferPtr& receive) {
+  while (PeerPtr peer = context_.inbox->post(receive)) {
+    if (peer->offer_if_awaited(receive)) return peer;
+  }
+  return {};
+}
+
+bool Peers::abort_any(const PeerTransferPtr& receive, const Failure& cause) {
+  if (!context_.inbox->withdraw(*receive)) return false;
+  receive->outcome = cause;
+  ++context_.unreported;
+  context_.report_later({receive});
+  return true;
+}
+
+std::uint64_t Peers::subscribe(std::function<void(const PeerInfo&)> callback) {
+  Watchers& watchers = context_.watchers;
+  const std::lock_guard lock(mutex_);
+  check_open();
+  const std::uint64_t subscription = watchers.subscribe(std::move(callback));
+  for (const auto& [name, entry] : peers_) {
+    const Peer::Lock peers_lock(*entry.peer);
+    if (!entry.peer->connector.connection()) continue;
+    PeerInfo info = entry.peer->info();
+    info.state = PeerState::connected;  // Silence is no news.
+    watchers.introduce(subscription, info);
+  }
+  watchers.end_introductions(subscription);
+  return subscription;
 }
 
 Peers::Entry& Peers::enrol(std::string_view name) {
@@ -121,7 +158,7 @@ Peers::Entry& Peers::enrol(std::string_view name) {
           "the peer is called {}, as this runtime is; give each its own name", quote(name));
   while (peers_.size() >= context_.limits.peers) make_room();
   const std::string text(name);
-  return peers_[text] = {std::make_shared<Peer>(context_, text, erased_incarnation_)};
+  return peers_[text] = {Peer::make(context_, text, 0, erased_incarnation_)};
 }
 
 // Of the callers that have gone: the one that went first, and one that left messages only if all
@@ -156,9 +193,16 @@ void Peers::make_room() {
 
 void Peers::erase(Peer& peer) {
   erased_incarnation_ = std::max(erased_incarnation_, peer.session.incarnation());
+  const bool was_connected = peer.connector.connection() != nullptr;
+  const Failure cause =
+      make_failure(Errc::peer_lost, "the peer {} was removed", quote(peer.name()));
   peer.connector.close();
-  peer.session.disconnect(
-      make_failure(Errc::peer_lost, "the peer {} was removed", quote(peer.name())));
+  peer.session.disconnect(cause);
+  if (was_connected) {
+    PeerInfo info = peer.info();
+    info.reason = cause->what();
+    context_.watchers.note_change(info);
+  }
   peers_.erase(peer.name());
 }
 
@@ -219,7 +263,10 @@ bool Peers::is_draining() {
 std::vector<PeerInfo> Peers::list() {
   const std::lock_guard lock(mutex_);
   std::vector<PeerInfo> all;
-  for (const auto& [name, entry] : peers_) all.push_back(entry.peer->info());
+  for (const auto& [name, entry] : peers_) {
+    const Peer::Lock peers_lock(*entry.peer);
+    all.push_back(entry.peer->info());
+  }
   return all;
 }
 

@@ -37,6 +37,9 @@ class Peers {
   /// As `PeerContext` has it.
   void trust(const std::string& name, const std::string& secret) { context_.trust(name, secret); }
   Watchers& watchers() noexcept { return context_.watchers; }
+  /// As `Runtime::on_peer`. Returns its number among the watchers.
+  std::uint64_t subscribe(std::function<void(const PeerInfo&)> callback);
+  [[nodiscard]] Exposures& exposures() const noexcept { return *context_.exposures; }
   /// Those whose turn, of a send or of a message, a receive of that id would meet now.
   std::vector<std::string> senders(bool is_message, std::uint64_t id);
 
@@ -50,8 +53,17 @@ class Peers {
   PeerPtr find(std::string_view name, std::uint64_t space);
   // These throw `not_found` for an unknown peer.
   void forget(std::uint64_t id, std::string_view name, std::uint64_t space);
-  void put_back(std::uint64_t id, std::string_view name, std::uint64_t space,
-                std::string_view bytes);
+  void put_back(std::uint64_t id, const Message& message, std::uint64_t space);
+  // For a receive from any peer, under the scheduler's lock.
+  bool any_awaits(const PeerTransfer& receive) const { return context_.inbox->is_awaited(receive); }
+  /// Returns the peer whose message it has taken, which must be flushed; or null if it waits.
+  PeerPtr offer_to_any(const PeerTransferPtr& receive);
+  /// False if it is over already.
+  bool abort_any(const PeerTransferPtr& receive, const Failure& cause);
+  /// Starts the network's threads, unless it is closed.
+  void start();
+  /// Between `start` and `close`: runs `task` on one of them, under no lock.
+  void post(std::function<void()> task) { context_.network->post(std::move(task)); }
   /// As `Hosting::end_space`.
   bool end_space(std::uint64_t space, bool keep_messages);
 

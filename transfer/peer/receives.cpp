@@ -25,6 +25,10 @@ Receives::Receives(Session& session)
       messages_(session.limits().failed_turns, session.own_account),
       deferred_(session.limits().failed_turns, session.own_account) {}
 
+Receives::~Receives() {
+  for (const std::uint64_t id : in_inbox_) session_.inbox->strike(session_, id);
+}
+
 bool Receives::is_caught_up() const noexcept {
   return session_.state() == Session::State::connected;
 }
@@ -35,6 +39,23 @@ bool Receives::is_awaited(const PeerTransfer& receive) const {
 }
 
 void Receives::offer(const PeerTransferPtr& receive, const Failure& refusal) {
+  take_turn(receive, refusal);
+  if (receive->is_message) tell_inbox(receive->id);
+}
+
+void Receives::tell_inbox(std::uint64_t id) {
+  Half any;
+  any.side = Side::receive;
+  any.id = id;
+  while (messages_.is_awaited(any)) {
+    const PeerTransferPtr receive = session_.inbox->take_or_note(session_, id);
+    if (!receive) return void(in_inbox_.insert(id));
+    take_turn(receive, {});
+  }
+  if (in_inbox_.erase(id) > 0) session_.inbox->strike(session_, id);
+}
+
+void Receives::take_turn(const PeerTransferPtr& receive, const Failure& refusal) {
   Matcher::Match match;
   if (!receive->is_message) {
     match = line_of_receives().offer(*receive);
@@ -57,7 +78,7 @@ void Receives::post(PeerTransfer& receive) {
   if (receive.place.kind == Place::Kind::hidden || !session_.shares_places() || !is_caught_up())
     return;
   receive.posting = ++last_posting_;
-  session_.send_place(receive);
+  session_.send_place(receive.place, receive.device_index);
   session_.send_frame(
       {.type = Frame::Type::posted, .serial = receive.posting, .first = receive.id});
 }
@@ -110,10 +131,12 @@ void Receives::drop_failed_turns(std::uint64_t id) {
     matcher_for(is_message).forget(id);
     if (were_the_peers) send_turns(is_message, id);
   }
+  tell_inbox(id);
 }
 
 void Receives::forget_all() {
   for (Matcher* matcher : {&transfers_, &messages_, &deferred_}) matcher->forget_all();
+  for (const std::uint64_t id : std::vector(in_inbox_.begin(), in_inbox_.end())) tell_inbox(id);
 }
 
 void Receives::lose(const Failure& cause) {
@@ -155,6 +178,8 @@ void Receives::take_next(const Frame& frame, std::string_view body) {
     forgotten_.erase(frame.first);  // What it repeats after this is newer.
     drop_failed_turns(frame.first);
     session_.send_frame({.type = Frame::Type::waiting, .serial = frame.serial});
+  } else if (frame.type == Frame::Type::put || frame.type == Frame::Type::got) {
+    take_one_sided(frame, body);
   } else if (!is_caught_up() && forgotten_.contains(frame.first)) {
     send_refusal(frame.serial, session_.failure_in(frame, body), false);
   } else {
@@ -162,9 +187,39 @@ void Receives::take_next(const Frame& frame, std::string_view body) {
     require_frame(peers_account_->turn_records <= max_peers_records_,
                   "more than {} records of failed turns", max_peers_records_);
     frame.type == Frame::Type::message ? take_message(frame, body) : take_offer(frame, body);
+    if (frame.type == Frame::Type::message) tell_inbox(frame.first);
   }
   ++last_offered_;
   if (!is_caught_up()) catch_up();
+}
+
+Receives::Offer& Receives::add_offer(const Frame& frame) {
+  Offer& offer = *(offers_[frame.serial] = std::make_unique<Offer>());
+  offer.serial = frame.serial;
+  offer.id = frame.first;
+  offer.account = peers_account_.get();
+  offer.view.range.end = frame.second;
+  offer.place = session_.take_place();
+  offer.can_push = frame.pushes;
+  offer.expects_partner = frame.is_late;
+  if (frame.kind != 0) offer.insisted = static_cast<Route>(frame.kind - 1);
+  return offer;
+}
+
+void Receives::take_one_sided(const Frame& frame, std::string_view body) {
+  Failure failure = frame.error != 0 ? session_.failure_in(frame, body) : nullptr;
+  PeerTransferPtr receive;
+  if (!failure && frame.type == Frame::Type::got) {
+    receive = session_.accesses.take_get(frame.first);
+    if (!receive) failure = make_failure(Errc::cancelled, "its get is over");
+  } else if (!failure) {
+    failure = attempt([&] { receive = session_.serving.take_put(frame, body); });
+  }
+  Offer& offer = add_offer(frame);
+  if (failure) return refuse(offer, failure);
+  // A put's frame has the size of the exposure, and its view is the receive's.
+  if (frame.type == Frame::Type::put) offer.view.range.end = receive->view.size();
+  pair(offer, *receive);
 }
 
 void Receives::take_offer(const Frame& frame, std::string_view body) {
@@ -173,16 +228,8 @@ void Receives::take_offer(const Frame& frame, std::string_view body) {
   if (!failure && !body.empty())
     require_frame(!attempt([&] { manifest = Manifest::decode(body, frame.second); }),
                   "a malformed manifest");
-  Offer& offer = *(offers_[frame.serial] = std::make_unique<Offer>());
-  offer.serial = frame.serial;
-  offer.id = frame.first;
-  offer.account = peers_account_.get();
-  offer.view.range.end = frame.second;
+  Offer& offer = add_offer(frame);
   offer.manifest = std::move(manifest);
-  offer.place = session_.take_place();
-  offer.can_push = frame.pushes;
-  offer.expects_partner = frame.is_late;
-  if (frame.kind != 0) offer.insisted = static_cast<Route>(frame.kind - 1);
 
   const auto [partner, failed_turn] = transfers_.take_turn(offer);
   if (failed_turn) return refuse(offer, late_partner(failed_turn, offer.id));
@@ -211,6 +258,10 @@ void Receives::take_message(const Frame& frame, std::string_view body) {
   Failure failure = frame.error != 0 ? session_.failure_in(frame, body) : nullptr;
   const bool is_own = session_.peer().empty() && !failure;
   Account& sender = is_own ? session_.sends.account_of(frame.serial) : *peers_account_;
+  // One that a receive waits for passes any limit.
+  if (!messages_.has_line(frame.first)) {
+    if (const PeerTransferPtr any = session_.inbox->take(session_, frame.first)) take_turn(any, {});
+  }
   Message& message = keep(frame.first, failure ? "" : body, sender);
   auto* const receive = static_cast<PeerTransfer*>(messages_.take_turn(message).partner);
   if (receive == nullptr && on_unmatched) on_unmatched(true, message.id);
@@ -232,11 +283,13 @@ void Receives::take_message(const Frame& frame, std::string_view body) {
   if (receive != nullptr) deliver(message, *receive);
 }
 
-void Receives::put_back(std::uint64_t id, std::string_view bytes) {
+void Receives::put_back(std::uint64_t id, std::string_view bytes, std::uint64_t incarnation) {
   Message& message = keep(id, bytes, *peers_account_);
+  message.incarnation = incarnation;
   Half* const receive = messages_.take_turn(message).partner;
   receive != nullptr ? deliver(message, static_cast<PeerTransfer&>(*receive))
                      : messages_.move_to_front(message);
+  tell_inbox(id);
 }
 
 Receives::Message& Receives::keep(std::uint64_t id, std::string_view bytes, Account& sender) {
@@ -245,11 +298,14 @@ Receives::Message& Receives::keep(std::uint64_t id, std::string_view bytes, Acco
   message.id = id;
   message.account = peers_account_.get();
   message.posted = Clock::now();
+  message.incarnation = session_.peers_incarnation();
   return message;
 }
 
 void Receives::deliver(Message& message, PeerTransfer& receive) {
   receive.message = message.bytes;
+  receive.sender = session_.peer();
+  receive.incarnation = message.incarnation;
   kept_.erase(message.place);
   session_.end(receive, {});
 }

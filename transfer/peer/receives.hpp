@@ -20,6 +20,9 @@ namespace peerlane::transfer {
 class Receives {
  public:
   explicit Receives(Session& session);
+  Receives(const Receives&) = delete;
+  Receives& operator=(const Receives&) = delete;
+  ~Receives();
 
   // As `Session` has them.
   void offer(const PeerTransferPtr& receive, const Failure& refusal);
@@ -29,7 +32,10 @@ class Receives {
   void forget(std::uint64_t id);
   void forget_all();
   /// Makes those bytes the next message of `id`.
-  void put_back(std::uint64_t id, std::string_view bytes);
+  void put_back(std::uint64_t id, std::string_view bytes, std::uint64_t incarnation);
+  /// After the messages of `id` have changed: gives them to the receives from any peer that wait,
+  /// and lets the inbox know whether some are left.
+  void tell_inbox(std::uint64_t id);
 
   /// Once its own halves have ended: the peer's sends that wait have failed, and keep their turns.
   void lose(const Failure& cause);
@@ -49,7 +55,7 @@ class Receives {
   void pulled(PeerTransfer& receive);
 
   // From the other side. These throw `peer_lost` if that breaks the protocol.
-  /// An `offer`, a `message` or a `forget`.
+  /// A frame that has the next serial.
   void take_next(const Frame& frame, std::string_view body);
   void take_set(const Frame& frame);
   void take_state(const Frame& frame);
@@ -96,6 +102,7 @@ class Receives {
 
     const std::string bytes;
     const std::shared_ptr<Account> sender;
+    std::uint64_t incarnation = 0;
     std::list<Message>::iterator place{};
   };
 
@@ -105,7 +112,10 @@ class Receives {
   void post(PeerTransfer& receive);
   void drop_failed_turns(std::uint64_t id);
   void catch_up();
+  void take_turn(const PeerTransferPtr& receive, const Failure& refusal);
+  Offer& add_offer(const Frame& frame);
   void take_offer(const Frame& frame, std::string_view body);
+  void take_one_sided(const Frame& frame, std::string_view body);
   void take_message(const Frame& frame, std::string_view body);
   Message& keep(std::uint64_t id, std::string_view bytes, Account& sender);
   void deliver(Message& message, PeerTransfer& receive);
@@ -125,6 +135,7 @@ class Receives {
   boost::unordered_flat_set<std::uint64_t> forgotten_;
   boost::unordered_flat_map<std::uint64_t, std::unique_ptr<Offer>> offers_;  ///< By serial.
   std::list<Message> kept_;
+  boost::unordered_flat_set<std::uint64_t> in_inbox_;  ///< The ids that it knows of.
   Matcher transfers_;
   Matcher messages_;  ///< A receive that fails leaves no turn there.
   /// Receives that were posted without a connection. They meet the turns above only if the next one

@@ -70,7 +70,7 @@ void Sends::acknowledge(std::uint64_t serial) {
 void Sends::announce(PeerTransfer& send) {
   send.serial = next_serial(type_of(send.is_message), send.id);
   open_[send.serial] = &send;
-  if (!send.is_message) session_.send_place(send);
+  if (!send.is_message) session_.send_place(send.place, send.device_index);
   const Frame frame{.type = type_of(send.is_message),
                     .kind = send.insisted ? number_of(*send.insisted) : std::uint8_t{0},
                     .only_if_awaited = send.only_if_awaited,
@@ -82,6 +82,15 @@ void Sends::announce(PeerTransfer& send) {
   send.manifest.is_known() ? session_.send_frame(frame, send.manifest.encoded())
                            : session_.send_frame(frame, send.message);
   if (send.place.state != Place::State::behind_stream) send_state(send);
+}
+
+void Sends::offer_one_sided(PeerTransfer& send, Frame frame, std::string_view body) {
+  frame.serial = send.serial = next_serial(frame.type, frame.first);
+  frame.kind = send.insisted ? number_of(*send.insisted) : std::uint8_t{0};
+  open_[send.serial] = &send;
+  session_.send_place(send.place, send.device_index);
+  session_.send_frame(frame, body);
+  session_.clear_to_go(send);
 }
 
 void Sends::announce_failed(const Half& send, bool is_message, const Failure& cause) {
@@ -137,7 +146,7 @@ void Sends::abort(PeerTransfer& send, const Failure& cause) {
   session_.send_failure({.type = Frame::Type::withdraw, .serial = send.serial}, cause);
   if (const std::uint64_t behind = last_sent_ - send.serial; behind < unanswered_.size())
     unanswered_[unanswered_.size() - 1 - behind].failure = cause;
-  if (!send.is_paired) note_failed_turn(send, send.is_message);
+  if (!send.is_paired && !send.is_one_sided()) note_failed_turn(send, send.is_message);
   end(send, cause);
 }
 
@@ -203,7 +212,7 @@ void Sends::take_answer(const Frame& frame, std::string_view body) {
   }
   if (frame.type == Frame::Type::refuse) {
     const Failure cause = session_.failure_in(frame, body);
-    if (frame.kind != 0) note_failed_turn(send, send.is_message);
+    if (frame.kind != 0 && !send.is_one_sided()) note_failed_turn(send, send.is_message);
     return end(send, frame.kind != 0 && send.closing ? send.closing : cause);
   }
   if (frame.type == Frame::Type::done) {
@@ -261,7 +270,7 @@ void Sends::set_paired(PeerTransfer& send) {
 }
 
 void Sends::uncount(const PeerTransfer& send) {
-  if (send.is_message || send.is_paired) return;
+  if (send.is_message || send.is_paired || send.is_one_sided()) return;
   const auto found = unpaired_.find(send.id);
   if (send.posting != 0) --found->second.guesses;
   if (--found->second.count == 0) unpaired_.erase(found);

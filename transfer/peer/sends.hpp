@@ -32,6 +32,8 @@ class Sends {
   void send_state(const PeerTransfer& send);
   void forget(std::uint64_t id);
   void forget_all();
+  /// For a send that is open and ready, and takes no turn. `frame` is a `put` or a `got`.
+  void offer_one_sided(PeerTransfer& send, Frame frame, std::string_view body);
   /// Asks the peer to refuse a send that is `closing`, unless its receive has come.
   void withdraw_if_unpaired(const PeerTransfer& send);
 

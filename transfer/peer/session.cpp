@@ -59,11 +59,16 @@ Failure Session::failure_in(const Frame& frame, std::string_view body) const {
 }
 
 void Session::offer(const PeerTransferPtr& half, const Failure& refusal) {
+  if (half->access) return accesses.offer(half, refusal);
   half->side == Side::send ? sends.offer(half, refusal) : receives.offer(half, refusal);
 }
 
-// A peer reads a stage on the device as a whole, and gets a pinned one piece by piece.
 void Session::open_gate(PeerTransfer& half) {
+  half.access ? accesses.open_gate(half) : clear_to_go(half);
+}
+
+// A peer reads a stage on the device as a whole, and gets a pinned one piece by piece.
+void Session::clear_to_go(PeerTransfer& half) {
   const bool fills_stage = half.side == Side::send && half.stage;
   if (fills_stage) unstaged.push_back(half.shared_from_this());
   if (!fills_stage || !half.stage.on_device) ready(half);
@@ -71,19 +76,19 @@ void Session::open_gate(PeerTransfer& half) {
 
 void Session::hold_back(PeerTransfer& half) {
   half.place.state = Place::State::held_back;
+  if (half.access) return;  // The owner hears of it only once it is ready.
   half.side == Side::send ? sends.send_state(half) : receives.send_state(half);
 }
 
-void Session::send_place(const PeerTransfer& half) {
+void Session::send_place(const Place& place, std::size_t device) {
   if (!shares_places_) return;
-  const Place& place = half.place;
-  const auto device = static_cast<char>(half.device_index);
+  const auto index = static_cast<char>(device);
   send_frame({.type = Frame::Type::place,
               .kind = static_cast<std::uint8_t>(place.kind),
               .staged = place.is_staged,
               .first = place.id,
               .second = place.offset},
-             {&device, 1});
+             {&index, 1});
 }
 
 void Session::ready(PeerTransfer& half) {
@@ -93,6 +98,7 @@ void Session::ready(PeerTransfer& half) {
 
 void Session::abort(PeerTransfer& half, const Failure& cause) {
   if (half.session == nullptr) return;
+  if (half.access) return accesses.abort(half, cause);
   half.side == Side::send ? sends.abort(half, cause) : receives.abort(half, cause);
 }
 
@@ -111,9 +117,10 @@ Time Session::give_up_to(Time time, const Failure& cause) {
 
 // A sender learns of its pairing a round trip late, so only the peer can tell.
 bool Session::wind_up(PeerTransfer& half, const Failure& cause) {
-  if (!is_connected() || (half.side == Side::receive && !half.is_paired)) return false;
+  const bool has_partner = half.is_paired || (half.access && !half.is_look_up());
+  if (!is_connected() || (half.side == Side::receive && !has_partner)) return false;
   half.closing = cause;
-  if (!half.is_paired && !half.is_message) sends.withdraw_if_unpaired(half);
+  if (!has_partner && !half.is_message) sends.withdraw_if_unpaired(half);
   return true;
 }
 
@@ -142,18 +149,25 @@ void Session::connect(const Resumption& other, std::uint64_t token, bool shares_
   shares_places_ = shares_places;
   receives.resume(resumes || other.session == 0 ? other.last_sent : 0, other.pending_operations);
   sends.resume(resumes ? other.last_offered : 0, other.failed_turns);
+  std::vector<PeerTransferPtr> waiting;
+  std::ranges::copy_if(open_, std::back_inserter(waiting),
+                       [](const PeerTransferPtr& half) { return half->access.has_value(); });
+  std::ranges::sort(waiting, {}, [](const PeerTransferPtr& half) { return half->posted; });
+  for (const PeerTransferPtr& half : waiting) accesses.begin(*half);
 }
 
 void Session::disconnect(const Failure& cause) {
   abort_all(cause);
   receives.lose(cause);
   sends.postings.clear();
+  serving.disconnect();
   state_ = State::disconnected;
   outbox = std::string();
   unstaged.clear();
   paired.clear();
   cleared.clear();
   undecided.clear();
+  accessing.clear();
 }
 
 bool Session::handle(const Frame& frame, std::string_view body) {
@@ -161,6 +175,8 @@ bool Session::handle(const Frame& frame, std::string_view body) {
   switch (frame.type) {
     case Type::heartbeat: break;
     case Type::offer:
+    case Type::put:
+    case Type::got:
     case Type::message:
     case Type::forget: receives.take_next(frame, body); break;
     case Type::waiting:
@@ -189,6 +205,9 @@ bool Session::handle(const Frame& frame, std::string_view body) {
     case Type::held: receives.take_held(frame); break;
     case Type::ask_turns: receives.send_turns(frame.kind != 0, frame.first); break;
     case Type::turns: sends.take_turns(frame); break;
+    case Type::look_up: serving.take_look_up(frame, body); break;
+    case Type::get: serving.take_get(frame, body); break;
+    case Type::found: accesses.take_found(frame, body); break;
     default: return false;
   }
   return true;
@@ -239,12 +258,17 @@ void Session::begin(PeerTransfer& half) {
 
 void Session::end(PeerTransfer& half, const Failure& outcome) {
   if (drains(half)) --draining_;
+  half.is_cleared = false;
+  if (half.access && accesses.notifies(half, outcome)) return;
+  if (half.is_served) serving.forget(half);
   half.session = nullptr;
   half.is_over.store(outcome != nullptr, std::memory_order_relaxed);
   if (half.side == Side::receive && half.posting != 0 && !half.is_paired)
     send_frame({.type = Frame::Type::unposted, .serial = half.posting, .first = half.id});
   half.outcome = outcome;
   open_.erase(ended.emplace_back(half.shared_from_this()));
+  if (half.notifies_of != nullptr)
+    end(*half.notifies_of, outcome ? notification_failure(outcome) : nullptr);
 }
 
 }  // namespace peerlane::transfer

@@ -6,8 +6,11 @@
 #include <string>
 #include <vector>
 
+#include "transfer/peer/accesses.hpp"
+#include "transfer/peer/inbox.hpp"
 #include "transfer/peer/receives.hpp"
 #include "transfer/peer/sends.hpp"
+#include "transfer/peer/serving.hpp"
 
 namespace peerlane::transfer {
 
@@ -38,6 +41,8 @@ class Session {
   void offer(const PeerTransferPtr& half, const Failure& refusal);
   /// All the work before it has finished.
   void open_gate(PeerTransfer& half);
+  /// The same for one that has a partner to wait for.
+  void clear_to_go(PeerTransfer& half);
   /// And a send's bytes are in its place.
   void ready(PeerTransfer& half);
   /// More than the caller's stream holds it back.
@@ -66,11 +71,11 @@ class Session {
   void send_frame(Frame frame, std::string_view body = {});
   void send_failure(Frame frame, const Failure& cause);
 
-  // For its two sides.
+  // For its sides.
   [[nodiscard]] Failure failure_in(const Frame& frame, std::string_view body) const;
   void set_caught_up() noexcept { state_ = State::connected; }
   void open(const PeerTransferPtr& half);
-  void send_place(const PeerTransfer& half);
+  void send_place(const Place& place, std::size_t device);
   /// The place that came just ahead of an `offer` or a `posted`.
   Place take_place() { return std::exchange(next_place_, {}); }
   void set_paired(PeerTransfer& half);
@@ -88,14 +93,29 @@ class Session {
   [[nodiscard]] bool shares_places() const noexcept { return shares_places_; }
   /// 0 before the first connection.
   [[nodiscard]] std::uint64_t incarnation() const noexcept { return id_ != 0 ? incarnation_ : 0; }
+  /// As a report has it: 0 for this runtime.
+  [[nodiscard]] std::uint64_t peers_incarnation() const noexcept {
+    return peer_.empty() ? 0 : incarnation();
+  }
   [[nodiscard]] bool is_idle() const noexcept { return open_.empty(); }
   /// How many transfers are ready on both sides.
-  [[nodiscard]] std::uint64_t under_way() const noexcept { return draining_; }
+  [[nodiscard]] std::uint64_t under_way() const noexcept {
+    return std::max(draining_, accesses.under_way());
+  }
   /// Whether a half may soon end without a further call on either side.
-  [[nodiscard]] bool is_draining() const noexcept { return draining_ > 0 || sends.awaits_answer(); }
+  [[nodiscard]] bool is_draining() const noexcept {
+    return under_way() > 0 || sends.awaits_answer();
+  }
   [[nodiscard]] std::uint64_t failed_turns() const noexcept {
     return sends.failed_turns() + receives.failed_turns();
   }
+
+  // Set before its first use.
+  std::weak_ptr<Peer> carrier;
+  std::uint64_t space = 0;  ///< Of this runtime's own messages.
+  // What the sessions of one runtime share.
+  std::shared_ptr<Inbox> inbox = std::make_shared<Inbox>();
+  std::shared_ptr<Exposures> exposures = std::make_shared<Exposures>(0);
 
   /// Frames for the other side, each with its body. The connection takes them.
   std::string outbox;
@@ -107,6 +127,8 @@ class Session {
   std::vector<PeerTransferPtr> cleared;
   /// And receives that are ready, and paired, for a route.
   std::vector<PeerTransferPtr> undecided;
+  /// Accesses that are new or have become ready, for a transport to map, or else to decline.
+  std::vector<PeerTransferPtr> accessing;
   /// Halves that are over. The session's owner takes them.
   std::vector<PeerTransferPtr> ended;
 
@@ -131,6 +153,8 @@ class Session {
   const std::shared_ptr<Account> own_account = std::make_shared<Account>();
   Sends sends{*this};
   Receives receives{*this};
+  Accesses accesses{*this};
+  Serving serving{*this};
 };
 
 }  // namespace peerlane::transfer

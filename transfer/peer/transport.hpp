@@ -47,6 +47,12 @@ class Transport {
   virtual void greet() {}
   /// Only where the two ends share memory.
   virtual void take_paired(const PeerTransferPtr& /*half*/) {}
+  /// Offers it an access or a look-up, when that is new and when it is ready. If it takes that, it
+  /// ends it, or calls `Accesses::decline`, now or later.
+  virtual bool map(const PeerTransferPtr& /*access*/) { return false; }
+  /// The peer has asked for the exposure, and may map it. It is held until no access can touch it.
+  virtual void share(const ExposurePtr& /*exposure*/) {}
+  virtual void unshare(std::uint64_t /*exposure*/) {}
   /// Offers it a receive that is ready. If it takes that, it calls `Receives::go` or
   /// `Link::decline`, now or later. If not, it may say why in `reason`, which holds what the faster
   /// ones have said.

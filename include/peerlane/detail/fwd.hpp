@@ -9,6 +9,7 @@ class Memory;
 class Program;
 class Service;
 class Stopwatch;
+struct Exposed;
 struct Handles;
 
 }  // namespace peerlane::detail

@@ -22,6 +22,7 @@ Operand operand(nb::handle given, const PlacePtr& place, Use use, Ordering& orde
 PyBuffer wrapped(nb::handle given, const PlacePtr& place);
 
 /// From a sequence of integers, or an array of them with one dimension, on the host or a GPU.
-std::vector<std::uint64_t> indices_from(nb::handle given, const PlacePtr& place);
+/// `what` names them in an error: `blocks: the indices`.
+std::vector<std::uint64_t> indices_from(nb::handle given, const PlacePtr& place, const char* what);
 
 }  // namespace peerlane::python

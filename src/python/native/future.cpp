@@ -20,12 +20,6 @@ int show_bytes(PyObject* self, Py_buffer* view, int flags) {
                            static_cast<Py_ssize_t>(bytes.size()), 1, flags);
 }
 
-nb::object memoryview_of(Bytes bytes) {
-  PyObject* const view = PyMemoryView_FromObject(nb::cast(std::move(bytes)).ptr());
-  if (view == nullptr) throw nb::python_error();
-  return nb::steal(view);
-}
-
 nb::object result_of(const Future<void>& /*future*/) { return nb::none(); }
 nb::object result_of(const Future<Bytes>& future) { return memoryview_of(future.get()); }
 
@@ -41,6 +35,12 @@ nb::object result_of(const Future<std::vector<Bytes>>& future) {
 }
 
 }  // namespace
+
+nb::object memoryview_of(Bytes bytes) {
+  PyObject* const view = PyMemoryView_FromObject(nb::cast(std::move(bytes)).ptr());
+  if (view == nullptr) throw nb::python_error();
+  return nb::steal(view);
+}
 
 void call_when_ready(const PyFuture& future, nb::handle self, const nb::callable& callback) {
   const auto call = [held = owner_of(self), function = owner_of(callback)] {
@@ -88,7 +88,16 @@ void PyFuture::settle() const {
 
 nb::object PyFuture::get() const {
   settle();
-  return std::visit([](const auto& future) { return result_of(future); }, future_);
+  const auto convert = [&]<class Each>(const Each& future) {
+    if constexpr (std::is_same_v<Each, Future<Remote>>) {
+      const Remote remote = future.get();
+      return nb::cast(
+          PyRemote{place_, remote, {.manifest = detail::Handles::view(remote).exposed->manifest}});
+    } else {
+      return result_of(future);
+    }
+  };
+  return std::visit(convert, future_);
 }
 
 std::string PyFuture::repr() const {

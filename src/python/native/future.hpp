@@ -12,7 +12,7 @@ namespace peerlane::python {
 class PyFuture {
  public:
   using Any = std::variant<Future<void>, Future<Bytes>, Future<std::vector<Bytes>>, Transfer,
-                           Future<std::chrono::nanoseconds>>;
+                           Future<std::chrono::nanoseconds>, Future<Remote>>;
 
   /// `place` is the device that it runs on.
   PyFuture(PlacePtr place, Any future, Ordering ordering = {})
@@ -33,9 +33,10 @@ class PyFuture {
  protected:
   [[nodiscard]] const detail::Completion& completion() const;
   [[nodiscard]] Any& future() { return future_; }
+  /// Waits, and throws its failure.
+  void settle() const;
 
  private:
-  void settle() const;
   void order(Stream stream) const;
   void enqueue(Stream stream, const std::function<void(const Failure&)>& before_release) const;
 
@@ -48,6 +49,8 @@ class PyFuture {
 struct PyTransfer : PyFuture {
   using PyFuture::PyFuture;
 };
+
+nb::object memoryview_of(Bytes bytes);
 
 /// `Future.on_ready`. `self` is the object that holds `future`.
 void call_when_ready(const PyFuture& future, nb::handle self, const nb::callable& callback);

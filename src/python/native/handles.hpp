@@ -63,6 +63,16 @@ struct PyBuffer {
   mutable std::shared_ptr<Loan> loan{};
 };
 
+struct PyRemote {
+  [[nodiscard]] PyRemote with(Remote view) const {
+    return {place, std::move(view), traits.of_view()};
+  }
+
+  PlacePtr place;  ///< Any of its runtime.
+  Remote remote;
+  Traits traits{};
+};
+
 struct PyTensor {
   PlacePtr place;
   Tensor tensor;
@@ -113,10 +123,11 @@ void bind_builtins(nb::module_& module);
 void bind_export(nb::class_<PyBuffer>& buffer);
 void bind_future(nb::module_& module);
 void bind_message(nb::module_& module);
-void bind_runtime(nb::module_& module);
+nb::handle bind_runtime(nb::module_& module);
 nb::class_<PyDevice> bind_device(nb::module_& module);
 void bind_kernel(nb::module_& module, nb::class_<PyDevice>& device);
 void bind_launch(nb::module_& module, nb::class_<PyDevice>& device);
+void bind_one_sided(nb::module_& module, nb::handle runtime, nb::class_<PyDevice>& device);
 void bind_tensor_map(nb::module_& module, nb::class_<PyDevice>& device);
 
 }  // namespace peerlane::python

@@ -1,4 +1,4 @@
-// The indices of `Buffer.blocks`.
+// The indices of `blocks`, and the offsets and sizes of `ranges`.
 #include <cstring>
 
 #include "python/native/array.hpp"
@@ -38,37 +38,37 @@ auto widener_of(Element element) -> Indices (*)(Address, std::uint64_t, std::int
   }
 }
 
-Indices indices_of_sequence(nb::handle given) {
+Indices indices_of_sequence(nb::handle given, const char* what) {
   Indices indices;
   if (!nb::try_cast(given, indices))
-    throw nb::type_error("blocks: the indices are a sequence or an array of integers from 0");
+    throw nb::type_error(
+        fmt::format("{} are a sequence or an array of integers from 0", what).c_str());
   return indices;
 }
 
 }  // namespace
 
-std::vector<std::uint64_t> indices_from(nb::handle given, const PlacePtr& place) {
+std::vector<std::uint64_t> indices_from(nb::handle given, const PlacePtr& place, const char* what) {
   if (PyList_Check(given.ptr()) || (!has_dlpack(given) && PyObject_CheckBuffer(given.ptr()) == 0 &&
                                     !has_only_cuda_array_interface(given)))
-    return indices_of_sequence(given);
+    return indices_of_sequence(given, what);
   const Foreign array = describe(given);
   if (array.shape.size() != 1)
-    raise(Errc::invalid_argument, "blocks: the indices have {} dimensions; give them one",
-          array.shape.size());
+    raise(Errc::invalid_argument, "{} have {} dimensions; give them one", what, array.shape.size());
   if (array.shape[0] == 0) return {};
   const Element element = array.traits.manifest.element;
   if (element.code % Element::byte_swapped <= Element::unsigned_integer &&
       element.code >= Element::byte_swapped)
-    return indices_of_sequence(given);
+    return indices_of_sequence(given, what);
   const auto widen_all = widener_of(element);
   if (widen_all == nullptr)
-    raise(Errc::invalid_argument, "blocks: the indices are {}; give integers", name_of(element));
+    raise(Errc::invalid_argument, "{} are {}; give integers", what, name_of(element));
 
   if (array.on_host) return widen_all(array.first, array.shape[0], array.strides[0]);
   const HostBytes copy(call_package("peerlane._arrays", "copy_to_host", given, PyDevice{place}),
                        Use::read);
   if (copy.bytes.size() != array.size())
-    raise(Errc::invalid_argument, "blocks: the indices were resized during the call");
+    raise(Errc::invalid_argument, "{} were resized during the call", what);
   return widen_all(address_of(copy.bytes.data()), array.shape[0], element.bytes);
 }
 

@@ -95,6 +95,19 @@ nb::handle package(const char* module, const char* name);
 /// stays there; in a plain call, it would abort the process.
 nb::object call_python(nb::handle function, const nb::tuple& arguments = nb::tuple());
 
+/// From a thread of the library's: calls `function` with the tuple that `arguments` makes under the
+/// GIL. What it raises goes to `sys.unraisablehook`.
+template <class Arguments>
+void call_back(const std::shared_ptr<const void>& function, Arguments arguments) {
+  with_gil([&] {
+    try {
+      call_python(object_of(function), arguments());
+    } catch (nb::python_error& error) {
+      error.discard_as_unraisable(object_of(function));
+    }
+  });
+}
+
 /// `call_python` of a name of one of the package's modules.
 template <class... Arguments>
 nb::object call_package(const char* module, const char* name, Arguments&&... arguments) {

@@ -18,11 +18,18 @@ bool is_in_event_loop() {
          call_package("peerlane._asyncio", "is_running").is(Py_True);
 }
 
+Message message_of(const detail::Ticket& ticket) {
+  Message message;
+  ticket.get(message);
+  return message;
+}
+
 }  // namespace
 
 PyMessage::PyMessage(PlacePtr place, const Runtime& runtime, std::uint64_t id,
                      MessageOptions options)
-    : PyFuture(std::move(place), unlocked([&] { return runtime.receive_message(id, options); })),
+    : PyFuture(std::move(place),
+               unlocked([&] { return Future<Bytes>(runtime.receive_message(id, options)); })),
       runtime_(runtime),
       id_(id),
       options_(std::move(options)),
@@ -43,7 +50,7 @@ void PyMessage::post_again() {
     const Timeout left = std::max(deadline_ - Clock::now(), Clock::duration::zero());
     options.timeout = options_.timeout.awaits_lost_peer() ? left : Timeout::unless_lost(left);
   }
-  future() = runtime_.receive_message(id_, options);
+  future() = Future<Bytes>(runtime_.receive_message(id_, options));
   is_posted_ = true;
   all_messages().splice(all_messages().end(), all_messages(), position_);
 }
@@ -52,6 +59,16 @@ PyMessage& PyMessage::claim() {
   post_again();
   is_claimed_ = true;
   return *this;
+}
+
+nb::object PyMessage::result() {
+  claim();
+  if (options_.peer != any_peer) return get();
+  settle();
+  const Message message = message_of(ticket());
+  return make_record(
+      record_class<Message>(),
+      nb::make_tuple(memoryview_of(message), text_from(message.peer), message.incarnation));
 }
 
 bool PyMessage::poll(Timeout limit) {
@@ -97,19 +114,16 @@ void PyMessage::withdraw() {
     return attempt([&] { receive.get(); });
   });
   if (failure) return;
-  const Bytes message = pass_on(receive).get();
+  const Message message = message_of(detail::Handles::ticket(pass_on(receive)));
   // This fails only if the queue has gone, with the peer or the runtime.
   unlocked([&] {
-    attempt([&] {
-      detail::Handles::service(runtime_).put_back(id_, options_.peer,
-                                                  {message.data(), message.size()}, nullptr);
-    });
+    attempt([&] { detail::Handles::service(runtime_).put_back(id_, message, nullptr); });
   });
 }
 
 void bind_message(nb::module_& module) {
   nb::class_<PyMessage, PyFuture>(module, "_Message", nb::is_final())
-      .def("get", [](PyMessage& self) { return self.claim().get(); })
+      .def("get", &PyMessage::result)
       .def("wait", [](PyMessage& self) { self.claim().wait(); })
       .def(
           "wait_on", [](PyMessage& self, nb::handle stream) { self.claim().wait_on(stream); },

@@ -18,6 +18,8 @@ class PyMessage : public PyFuture {
 
   /// The program is about to see its outcome, so from now on it stays.
   PyMessage& claim();
+  /// From `any_peer` a `Message`, and else its bytes.
+  nb::object result();
   /// Claims it if it settles in time.
   bool poll(Timeout limit);
 

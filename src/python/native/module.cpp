@@ -35,6 +35,7 @@ NB_MODULE(_native, module) {  // NOLINT(performance-unnecessary-value-param)
   bind_launch(module, device);
   bind_tensor_map(module, device);
   bind_builtins(module);
-  bind_runtime(module);
+  auto runtime = bind_runtime(module);
+  bind_one_sided(module, runtime, device);
   bind_ranks(module);
 }

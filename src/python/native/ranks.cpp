@@ -30,14 +30,8 @@ void watch_id(const PyRankCalls& self, bool is_message, std::uint64_t id, nb::ha
   if (callback.is_none()) return self->watch(is_message, id, {});
   self->watch(is_message, id,
               [function = owner_of(callback)](const std::string& peer, const Failure& loss) {
-                with_gil([&] {
-                  try {
-                    call_python(
-                        object_of(function),
-                        nb::make_tuple(text_from(peer), text_from(loss ? loss->what() : "")));
-                  } catch (nb::python_error& error) {
-                    error.discard_as_unraisable(object_of(function));
-                  }
+                call_back(function, [&] {
+                  return nb::make_tuple(text_from(peer), text_from(loss ? loss->what() : ""));
                 });
               });
 }

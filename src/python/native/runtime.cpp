@@ -170,6 +170,13 @@ PyTransfer copy_buffer(const PyRuntime& self, const PyBuffer& from, const PyBuff
   });
 }
 
+Subscription on_peer(const PyRuntime& self, const nb::callable& callback) {
+  const auto tell = [function = owner_of(callback)](const PeerInfo& peer) {
+    call_back(function, [&] { return nb::make_tuple(record(peer)); });
+  };
+  return unlocked([&] { return self->on_peer(tell); });
+}
+
 MessageOptions message_options(std::string peer, nb::handle timeout) {
   MessageOptions options{.peer = std::move(peer)};
   if (!timeout.is_none()) options.timeout = timeout_from(timeout);
@@ -196,12 +203,20 @@ std::shared_ptr<const Runtime> runtime_of(nb::handle runtime) {
   return {session, &session->runtime};
 }
 
-void bind_runtime(nb::module_& module) {
+std::vector<PlacePtr> places_of(nb::handle runtime) {
+  const auto& self = nb::cast<const PyRuntime&>(runtime);
+  std::vector<PlacePtr> all;
+  for (const Place& place : self.session->places) all.push_back(self.place(place.index));
+  return all;
+}
+
+nb::handle bind_runtime(nb::module_& module) {
   using Text = const std::string&;
   const auto timeout = "timeout"_a = nb::none();
   const auto peer = "peer"_a = "";
   const nb::call_guard<Unlocked> without_gil;
-  nb::class_<PyRuntime>(module, "Runtime", nb::is_final())
+  nb::class_<PyRuntime> runtime(module, "Runtime", nb::is_final());
+  runtime
       .def("__init__", open_runtime, "devices"_a, nb::kw_only(), "limits"_a = nb::none(),
            "cache_dir"_a = nb::none(), "log_compiles"_a = false, "alignment"_a = nb::none(),
            "name"_a = "", "listen"_a = "", "secret"_a = "", "tls"_a = nb::none(),
@@ -233,6 +248,7 @@ void bind_runtime(nb::module_& module) {
           "name"_a, without_gil)
       .def("peers",
            [](const PyRuntime& self) { return records(unlocked([&] { return self->peers(); })); })
+      .def("on_peer", on_peer, "callback"_a)
       .def("send_message", send_message, "id"_a, "data"_a, nb::kw_only(), peer, timeout)
       .def("receive_message", receive_message, "id"_a, nb::kw_only(), peer, timeout)
       .def("pending",
@@ -249,6 +265,9 @@ void bind_runtime(nb::module_& module) {
       .def("__repr__", runtime_repr)
       .def("__enter__", [](nb::object self) { return self; })
       .def("__exit__", [](const PyRuntime& self, const nb::args&) { self.session->close(); });
+  nb::class_<Subscription>(module, "Subscription", nb::is_final())
+      .def("cancel", &Subscription::cancel, without_gil);
+  module.attr("_any_peer") = any_peer;
   nb::class_<UnlessLost>(module, "_UnlessLost", nb::is_final())
       .def("__init__", [](UnlessLost* self, nb::handle span) {
         new (self) UnlessLost{Timeout::unless_lost(timeout_from(span))};
@@ -257,6 +276,7 @@ void bind_runtime(nb::module_& module) {
              timeout, "name"_a = "", "space"_a = "");
   module.def("devices", [] { return records(unlocked(devices)); });
   nb::module_::import_("atexit").attr("register")(nb::cpp_function(close_all));
+  return runtime;
 }
 
 }  // namespace peerlane::python

@@ -3,6 +3,7 @@
 Importing this touches no driver. `peerlane.torch` has what needs PyTorch.
 """
 
+from . import _native
 from ._errors import (
     Cancelled,
     CompileFailed,
@@ -25,11 +26,14 @@ from ._native import (
     Buffer,
     Builtins,
     Device,
+    Exposure,
     Future,
     Kernel,
     Profile,
+    Remote,
     Runtime,
     Shape,
+    Subscription,
     Tensor,
     TensorMap,
     Transfer,
@@ -47,12 +51,14 @@ from ._native import (
     tiled,
 )
 from ._records import (
+    AnyPeer,
     DataType,
     DeviceInfo,
     Features,
     Im2col,
     MatrixProduct,
     MemoryUsage,
+    Message,
     Mover,
     PeerInfo,
     PeerState,
@@ -70,6 +76,9 @@ from ._records import (
     forever,
 )
 
+any_peer = AnyPeer(_native._any_peer)
+"""As the `peer` of `receive_message`: whichever peer has a message of that id."""
+
 __all__ = [
     "Buffer",
     "Builtins",
@@ -82,6 +91,7 @@ __all__ = [
     "DeviceLost",
     "Errc",
     "Error",
+    "Exposure",
     "Features",
     "Future",
     "Im2col",
@@ -89,6 +99,7 @@ __all__ = [
     "Kernel",
     "MatrixProduct",
     "MemoryUsage",
+    "Message",
     "Mover",
     "NotFound",
     "OutOfMemory",
@@ -98,6 +109,7 @@ __all__ = [
     "Pending",
     "PoolUsage",
     "Profile",
+    "Remote",
     "Report",
     "ResourceLimit",
     "Route",
@@ -108,6 +120,7 @@ __all__ = [
     "Side",
     "SizeMismatch",
     "Stats",
+    "Subscription",
     "Tensor",
     "TensorMap",
     "TensorSpec",
@@ -119,6 +132,7 @@ __all__ = [
     "Unavailable",
     "WideIm2col",
     "__version__",
+    "any_peer",
     "axis_reduction",
     "concat",
     "connect",

@@ -7,9 +7,11 @@ from typing_extensions import Buffer as _HasBuffer
 from typing_extensions import Self
 
 from ._records import (
+    AnyPeer,
     DeviceInfo,
     Im2col,
     MemoryUsage,
+    Message,
     PeerInfo,
     Pending,
     Report,
@@ -22,6 +24,7 @@ from ._records import (
 )
 
 __version__: str
+_any_peer: str
 
 _T = TypeVar("_T")
 
@@ -105,7 +108,7 @@ class Transfer(Future[Report]):
         """Fails this half and its partner. False if it came too late."""
 
 @final
-class _Message(Future[memoryview]):
+class _Message(Future[_T]):
     def _add_waiter(self) -> None: ...
     def _remove_waiter(self) -> None: ...
 
@@ -124,6 +127,7 @@ class Buffer:
         self, shape: Sequence[int], byte_strides: Sequence[int], element_bytes: int, origin: int = 0
     ) -> Buffer: ...
     def blocks(self, block_bytes: int, indices: Sequence[int] | _Array) -> Buffer: ...
+    def ranges(self, offsets: Sequence[int] | _Array, sizes: Sequence[int] | _Array) -> Buffer: ...
     @property
     def __cuda_array_interface__(self) -> dict[str, Any]: ...
     def __dlpack_device__(self) -> tuple[int, int]: ...
@@ -135,6 +139,32 @@ class Buffer:
         dl_device: tuple[int, int] | None = None,
         copy: bool | None = None,
     ) -> Any: ...
+
+@final
+class Remote:
+    """Bytes that a peer has exposed. Its views are those of a `Buffer`."""
+
+    def size(self) -> int: ...
+    def peer(self) -> str: ...
+    def name(self) -> str: ...
+    def writable(self) -> bool: ...
+    def incarnation(self) -> int: ...
+    def slice(self, offset: int, bytes: int) -> Remote: ...
+    def strided(
+        self, shape: Sequence[int], byte_strides: Sequence[int], element_bytes: int, origin: int = 0
+    ) -> Remote: ...
+    def blocks(self, block_bytes: int, indices: Sequence[int] | _Array) -> Remote: ...
+    def ranges(self, offsets: Sequence[int] | _Array, sizes: Sequence[int] | _Array) -> Remote: ...
+
+@final
+class Exposure:
+    def withdraw(self) -> Future[None]:
+        """Once this has succeeded, no access runs or starts."""
+
+@final
+class Subscription:
+    def cancel(self) -> None:
+        """No call of its callback begins after this."""
 
 @final
 class Tensor:
@@ -235,6 +265,27 @@ class Device:
         peer: str = "",
         timeout: _Seconds | None = None,
         route: str | None = None,
+    ) -> Transfer: ...
+    def get(
+        self,
+        source: Remote,
+        to: _Data,
+        *,
+        stream: _Stream = None,
+        timeout: _Seconds | None = None,
+        route: str | None = None,
+        notify: tuple[int, _Array] | None = None,
+    ) -> Transfer:
+        """`notify` is the id and the bytes of a message for the owner, once these have landed."""
+    def put(
+        self,
+        source: _Data,
+        to: Remote,
+        *,
+        stream: _Stream = None,
+        timeout: _Seconds | None = None,
+        route: str | None = None,
+        notify: tuple[int, _Array] | None = None,
     ) -> Transfer: ...
     def sync(self) -> None:
         """Waits for earlier operations, and raises the first failure that nobody looked at."""
@@ -347,9 +398,23 @@ class Runtime:
     def add_peer(self, name: str, address: str = "") -> None: ...
     def remove_peer(self, name: str) -> None: ...
     def peers(self) -> list[PeerInfo]: ...
+    def on_peer(self, callback: Callable[[PeerInfo], object]) -> Subscription:
+        """Tells of each peer that is connected now, and then of each that connects or is lost."""
+    def expose(
+        self, name: str, data: _Data, *, writable: bool = False, stream: _Stream = None
+    ) -> Exposure:
+        """Lets peers access it, once the work that is queued on it has succeeded."""
+    def remote(
+        self, peer: str, name: str, *, timeout: _Seconds | None = None
+    ) -> Future[Remote]: ...
     def send_message(
         self, id: int, data: _Array, *, peer: str = "", timeout: _Seconds | None = None
     ) -> Future[None]: ...
+    @overload
+    def receive_message(  # type: ignore[overload-overlap]
+        self, id: int, *, peer: AnyPeer, timeout: _Seconds | None = None
+    ) -> Future[Message]: ...
+    @overload
     def receive_message(
         self, id: int, *, peer: str = "", timeout: _Seconds | None = None
     ) -> Future[memoryview]:
@@ -425,7 +490,10 @@ def connect(
     """A runtime whose devices are those of the node at `url`."""
 
 def devices() -> list[DeviceInfo]: ...
+@overload
 def concat(views: Sequence[Buffer]) -> Buffer: ...
+@overload
+def concat(views: Sequence[Remote]) -> Remote: ...
 def tensor(
     storage: Buffer,
     shape: Sequence[int],

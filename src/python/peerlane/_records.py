@@ -86,6 +86,22 @@ class PeerInfo:
 
 
 @dataclass(frozen=True)
+class Message:
+    """What a receive from `any_peer` gets. `peer` is empty for this runtime."""
+
+    data: memoryview
+    peer: str
+    incarnation: int
+
+
+class AnyPeer(str):
+    """The type of `any_peer`."""
+
+    def __repr__(self) -> str:
+        return "peerlane.any_peer"
+
+
+@dataclass(frozen=True)
 class Pending:
     """One unfinished operation. `age` is in seconds."""
 

@@ -1,5 +1,5 @@
-// Each end that has a GPU makes a *board* for a connection: words in shared memory, through which
-// the other end controls this one's pushes. Both write there, so nothing in it is trusted.
+// Each end makes a *board* for a connection: words in shared memory, through which the other end
+// controls this one's pushes and accesses. Both write there, so nothing in it is trusted.
 #pragma once
 
 #include <sys/mman.h>
@@ -17,12 +17,15 @@ struct Board {
   /// A multiple of every size of page.
   static constexpr std::uint64_t bytes = 64 << 10;
 
-  /// Each holds the token of a push that may write to the other end's memory, or 0.
+  /// Each holds the token of a push, or an exposure, by which this end may touch the other's
+  /// memory; or 0.
   std::array<std::atomic<std::uint32_t>, claim_count> claims;
   /// For each device, as `kernels::Claim` has it: its lane's, and its waiters'.
   std::array<std::array<std::atomic<std::uint64_t>, 2>, 256> activity;
   /// Not 0 once the other end is done with the board, and has closed all IPC handles of this one.
   std::atomic<std::uint64_t> is_released;
+  /// For each claim of an exposure: this end's gets that have begun and not ended.
+  std::array<std::atomic<std::uint32_t>, claim_count> readers;
 };
 
 static_assert(sizeof(Board) <= Board::bytes);

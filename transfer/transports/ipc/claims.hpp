@@ -8,9 +8,9 @@
 
 namespace peerlane::transfer {
 
-/// The receiving side of pushes on one connection. The sender's GPU may write to a receive only
-/// while that has a claim, which this side can withdraw without the sender's host. Guarded by its
-/// peer's lock.
+/// The claims that this side grants on one connection. The other's GPU may write to a receive, or
+/// access an exposure, only while that has a claim, which this side can withdraw without the
+/// other's host. Guarded by its peer's lock.
 class Claims {
  public:
   Claims(Link& link, std::shared_ptr<const Neighbour> sender)
@@ -18,6 +18,14 @@ class Claims {
 
   /// As a step takes it, for the sender: `grant` is from the wire, and `board` is its own.
   static kernels::Claim read(std::uint64_t grant, Board& board, std::size_t device);
+
+  /// The index of a claim on its board. Throws `peer_lost` if there is none such.
+  static std::uint32_t index_of(std::uint64_t grant);
+
+  /// For an exposure: a claim as the wire has it. Nothing if exposures have their half of all.
+  std::optional<std::uint64_t> grant_lasting();
+  /// Withdraws that one, and keeps `exposure` until the accesses that have begun have ended.
+  void withdraw_lasting(std::uint64_t grant, std::shared_ptr<const void> exposure);
 
   /// Tells the sender to push, now or once a claim is free.
   void grant(const PeerTransferPtr& receive);
@@ -29,11 +37,17 @@ class Claims {
   void close() { waiting_.clear(); }
 
  private:
+  [[nodiscard]] bool has_free() const noexcept {
+    return !free_.empty() || used_ < Board::claim_count;
+  }
+  std::uint64_t take_free();
+
   Link& link_;
   const std::shared_ptr<const Neighbour> sender_;
   std::deque<PeerTransferPtr> waiting_;
   std::vector<std::uint32_t> free_;
   std::uint32_t used_ = 0;  ///< None after these has ever been granted.
+  std::uint32_t lasting_ = 0;
   std::uint32_t last_token_ = 0;
 };
 

@@ -75,7 +75,6 @@ void IpcContext::trim() {
 }
 
 std::shared_ptr<OwnBoard> IpcContext::take_board() {
-  if (gpus.find_first_not_of('\n') == std::string::npos) return {};
   const std::lock_guard lock(mutex_);
   for (const auto& [board, pin] : pinned_boards_) {
     if (board.use_count() > 1 || !board->is_released()) continue;

@@ -52,7 +52,7 @@ class IpcContext {
   /// Under no lock.
   void trim();
 
-  /// A board that is all zero, for a new connection; null without a GPU. It calls no driver.
+  /// A board that is all zero, for a new connection. It calls no driver.
   std::shared_ptr<OwnBoard> take_board();
   /// Lets all GPUs reach it. Throws for a null one.
   void pin(const std::shared_ptr<const OwnBoard>& board, backend::Context& context);

@@ -1,7 +1,6 @@
 #include "transfer/transports/ipc/early_side.hpp"
 
-#include <boost/container_hash/hash.hpp>
-
+#include "transfer/transports/ipc/place.hpp"
 #include "transfer/transports/ipc/relays.hpp"
 
 namespace peerlane::transfer {
@@ -12,31 +11,6 @@ using Ask = Frame::Ask;
 /// Two processes on one GPU get it in turns, so a change of the copier costs ten times this. A
 /// receive whose forerunner has pulled therefore gives its send so long to come first again.
 constexpr std::chrono::microseconds tie{15};
-
-bool needs_loan(const PeerTransfer& half) {
-  return std::ranges::any_of(half.segments,
-                             [](const auto& range) { return range.owner != nullptr; });
-}
-
-/// Sets the place from `half.segments`, which hold `view`.
-void place_in_segments(PeerTransfer& half, const Selection& view) {
-  Place& place = half.place;
-  if (half.segments.empty()) return void(place.kind = Place::Kind::hidden);
-  if (!view.pattern) {
-    place.kind = Place::Kind::segment;
-    place.id = half.segments[0].id;
-    place.offset = view.range.begin - half.segments[0].extent.begin;
-    return;
-  }
-  // The application may have put other memory at the same addresses, which makes it another layout.
-  std::size_t id = view.pattern->identity;
-  for (const memory::Registration& range : half.segments) {
-    if (range.application) boost::hash_combine(id, range.id);
-  }
-  place.kind = Place::Kind::layout;
-  place.id = id;
-  place.offset = view.range.begin;
-}
 
 }  // namespace
 
@@ -55,7 +29,7 @@ EarlySide::Look EarlySide::look(PeerTransfer& half, bool is_fresh) {
     exporter_.hold_segments(half);
     for (const memory::Registration& range : half.segments) {
       if (exporter_.lacks(Ask::segment, range.id))
-        seen.lacking.push_back(Exporter::segment_of(half, range));
+        seen.lacking.push_back(Exporter::segment_of(*half.server->registry, range));
     }
     if (half.place.kind == Place::Kind::relay &&
         exporter_.lacks(Ask::relay, Relays::id_of(half.device_index, half.side == Side::receive)))
@@ -69,16 +43,8 @@ EarlySide::Look EarlySide::look(PeerTransfer& half, bool is_fresh) {
 
 void EarlySide::prepare_unconnected(PeerTransfer& send) {
   if (send.view.size() > 0) send.segments = send.find_segments();
-  if (needs_loan(send)) send.segments.clear();
-  place_in_segments(send, send.view);
-}
-
-bool EarlySide::may_map(const PeerTransfer& half, const Neighbour* neighbour) {
-  // The driver opens no IPC handle in the process that made it.
-  return !needs_loan(half) ||
-         (neighbour != nullptr && neighbour->board && !neighbour->is_this_process &&
-          shared_.loans.may_lend({half.segments.data(), half.segments.size()},
-                                 staging_.max_stage_bytes));
+  if (needs_loan(send.segments)) send.segments.clear();
+  send.place = place_of(send.segments, send.view);
 }
 
 bool EarlySide::open_all(PeerTransfer& half, const Look& seen) {
@@ -95,8 +61,8 @@ bool EarlySide::stage(PeerTransfer& half) {
   if (range.sharing == backend::Sharing::none) return false;
   half.segments = {range};
   half.stage = std::move(made);
+  half.place = place_of(half.segments, {extent});
   half.place.is_staged = true;
-  place_in_segments(half, {extent});
   return true;
 }
 
@@ -107,7 +73,7 @@ bool EarlySide::prepare(PeerTransfer& half) {
   half.transport_state = std::make_unique<IpcState>();
   half.pushes = sends && half.server->has_steps();
   if (sends || !is_host) half.segments = half.find_segments();
-  place_in_segments(half, half.view);
+  half.place = place_of(half.segments, half.view);
   // In a flood the news is left to gather, unless it could save work.
   Look seen = look(half, half.segments.empty());
   if (!seen.lacking.empty()) seen = look(half, true);
@@ -119,8 +85,10 @@ bool EarlySide::prepare(PeerTransfer& half) {
   const bool is_likely =
       seen.neighbour != nullptr && seen.neighbour->has_device(is_host) && !seen.is_out_of_reach;
   const bool is_pushed_to = !sends && is_likely && seen.neighbour->can_push;
-  if ((!sends && !is_pushed_to) || !may_map(half, seen.neighbour)) half.segments.clear();
-  place_in_segments(half, half.view);
+  if ((!sends && !is_pushed_to) ||
+      !may_map(half.segments, seen.neighbour, shared_.loans, staging_.max_stage_bytes))
+    half.segments.clear();
+  half.place = place_of(half.segments, half.view);
   half.expects_partner = seen.is_awaited;
   if (is_host || !is_likely || seen.is_awaited || (!sends && !is_pushed_to)) return is_likely;
 

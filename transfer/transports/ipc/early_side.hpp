@@ -22,7 +22,8 @@ class EarlySide {
 
   /// As `Transport::prepare`.
   bool prepare(PeerTransfer& half);
-  /// In its place, for a send to a peer that is not connected yet.
+  /// In its place, for a send to a peer that is not connected yet, or for a put that the owner is
+  /// to pull.
   static void prepare_unconnected(PeerTransfer& send);
   /// Under the peer's lock, for a half that has ended: learns which route its device gets.
   void note_route(const PeerTransfer& half);
@@ -38,7 +39,6 @@ class EarlySide {
   };
 
   Look look(PeerTransfer& half, bool is_fresh);
-  bool may_map(const PeerTransfer& half, const Neighbour* neighbour);
   bool open_all(PeerTransfer& half, const Look& seen);
   bool stage(PeerTransfer& half);
 

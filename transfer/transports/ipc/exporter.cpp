@@ -1,7 +1,7 @@
 #include "transfer/transports/ipc/exporter.hpp"
 
+#include "transfer/peer/layout.hpp"
 #include "transfer/peer/peer_context.hpp"
-#include "transfer/transports/ipc/layout.hpp"
 #include "transfer/transports/ipc/relays.hpp"
 
 namespace peerlane::transfer {
@@ -17,7 +17,7 @@ constexpr std::uint64_t max_open_files = 256;
 /// A `Use` ends once it has been idle for two or three of these.
 constexpr std::chrono::milliseconds tick{500};
 
-Failure gone() { return make_failure(Errc::not_found, "the half is over"); }
+Failure gone() { return make_failure(Errc::not_found, "what it was asked for is over"); }
 
 bool is_transient(const memory::Registration& range) {
   return range.application && range.sharing == backend::Sharing::descriptors;
@@ -25,9 +25,9 @@ bool is_transient(const memory::Registration& range) {
 
 }  // namespace
 
-Exporter::Item Exporter::segment_of(const PeerTransfer& half, const memory::Registration& range) {
+Exporter::Item Exporter::segment_of(memory::Registry& registry, const memory::Registration& range) {
   return {Ask::segment, range.id, is_transient(range),
-          [&registry = *half.server->registry, range] { return registry.segment_of(range); }};
+          [&registry, range] { return registry.segment_of(range); }};
 }
 
 Exporter::Item Exporter::relay_of(const PeerTransfer& half, bool shares_gpu) {
@@ -95,6 +95,22 @@ void Exporter::hold_segments(PeerTransfer& half) {
   }
 }
 
+Exporter::Holds Exporter::hold_segments(const Exposure& exposure) {
+  Holds held;
+  for (const memory::Registration& range : exposure.segments) {
+    if (is_transient(range)) held.push_back(use_of(range.id));
+  }
+  return held;
+}
+
+std::shared_ptr<Exporter::Use> Exporter::use_of(std::uint64_t segment) {
+  std::shared_ptr<Use>& use = uses_[segment];
+  if (!use) use = std::make_shared<Use>();
+  use->used_at = coarse_now();
+  release_idle_later();
+  return use;
+}
+
 void Exporter::release(std::uint64_t segment) {
   session_.send_frame({.type = Frame::Type::release,
                        .kind = static_cast<std::uint8_t>(Ask::segment),
@@ -118,33 +134,34 @@ void Exporter::release_idle_later() {
   link_.context.network->after(tick, [look] { look({}); });
 }
 
-// It is asked in the name of a half, so a peer can map only memory that a transfer has a part of.
-void Exporter::take_ask(const Frame& frame, const Neighbour& asker) {
+// A peer can map only memory that a transfer or an exposure has a part of.
+void Exporter::take_ask(const Frame& frame, const std::optional<Source>& source,
+                        const Neighbour& asker) {
   require_frame(jobs_ < Frame::max_asks, "more than {} asks at once", Frame::max_asks);
-  const PeerTransfer* const half =
-      frame.pushes ? session_.receives.find(frame.serial) : session_.sends.find(frame.serial);
-  if (half == nullptr) return refuse(frame, gone());
+  if (!source) return refuse(frame, gone());
+  const auto& [server, place, segments, view, half] = *source;
   board_ = asker.own_board;
-  memory::Registry& registry = *half->server->registry;
+  memory::Registry& registry = *server.registry;
   switch (static_cast<Ask>(frame.kind)) {
     case Ask::device:
-      if (const auto* probes = shared_.probes_of(half->server->context());
+      if (const auto* probes = shared_.probes_of(server.context());
           probes != nullptr && probes->segment)
         return void(send_memory(frame, probes->opened));
       break;
     case Ask::segment: {
-      const auto range = std::ranges::find(half->segments, frame.first, &memory::Registration::id);
-      require_frame(range != half->segments.end(), "an ask for a segment of no half");
+      const auto range = std::ranges::find(segments, frame.first, &memory::Registration::id);
+      require_frame(range != segments.end(), "an ask for a segment of no half");
       if (range->owner && !board_) break;  // It was posted for another connection.
-      return give(frame, segment_of(*half, *range), *range, registry);
+      return give(frame, segment_of(registry, *range), *range, registry);
     }
     case Ask::relay:
-      return give(frame, relay_of(*half, asker.shares_gpu(half->server->context())), {}, registry);
+      require_frame(half != nullptr, "an ask for the relay of an exposure");
+      return give(frame, relay_of(*half, asker.shares_gpu(server.context())), {}, registry);
     case Ask::layout:
-      require_frame(half->place.kind == Place::Kind::layout, "an ask for no layout");
-      if (const auto encoded =
-              encode_layout(*half->view.pattern, {half->segments.data(), half->segments.size()})) {
-        note_layout(*half);
+      require_frame(place.kind == Place::Kind::layout, "an ask for no layout");
+      if (const auto encoded = encode_layout(*view.pattern, {segments.data(), segments.size()},
+                                             Frame::longest_layout)) {
+        note_layout(*source);
         return session_.send_frame({.type = Frame::Type::give, .serial = frame.second}, *encoded);
       }
   }
@@ -152,7 +169,7 @@ void Exporter::take_ask(const Frame& frame, const Neighbour& asker) {
 }
 
 // Most views serve once. If the peer kept those, each new one would take it fresh pages.
-void Exporter::note_layout(const PeerTransfer& half) {
+void Exporter::note_layout(const Source& source) {
   constexpr std::size_t max_recent = 64;
   std::erase_if(recent_layouts_, [&](const auto& each) {
     if (!each.second.expired()) return false;
@@ -162,7 +179,7 @@ void Exporter::note_layout(const PeerTransfer& half) {
     return true;
   });
   if (recent_layouts_.size() == max_recent) recent_layouts_.erase(recent_layouts_.begin());
-  recent_layouts_.emplace_back(half.place.id, half.view.pattern);
+  recent_layouts_.emplace_back(source.place.id, source.view.pattern);
 }
 
 void Exporter::refuse(const Frame& ask, const Failure& cause) {
@@ -205,11 +222,7 @@ void Exporter::send(const Frame& ask, Key key, const Opened& opened,
   if (range.owner) lent_.emplace(range.id, shared_.loans.lend(range));
   if (opened.relay) relays_.try_emplace(key.second, opened.relay);
   given_.insert(key);
-  if (!is_transient(range)) return;
-  std::shared_ptr<Use>& use = uses_[range.id];
-  if (!use) use = std::make_shared<Use>();
-  use->used_at = coarse_now();
-  release_idle_later();
+  if (is_transient(range)) use_of(range.id);
 }
 
 bool Exporter::send_memory(const Frame& ask, const backend::Export& memory) {

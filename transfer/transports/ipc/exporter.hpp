@@ -21,10 +21,20 @@ class Exporter {
     std::function<std::shared_ptr<const backend::Segment>()> find;  ///< It may call the driver.
   };
 
+  /// What an ask is made in the name of: a half, or an exposure.
+  struct Source {
+    device::DeviceServer& server;
+    const Place& place;
+    const memory::Registrations& segments;
+    const Selection& view;
+    const PeerTransfer* half = nullptr;
+  };
+  using Holds = std::vector<std::shared_ptr<const void>>;
+
   Exporter(Link& link, IpcContext& shared) : link_(link), shared_(shared) {}
 
   // What a half's place takes. Under no lock.
-  static Item segment_of(const PeerTransfer& half, const memory::Registration& range);
+  static Item segment_of(memory::Registry& registry, const memory::Registration& range);
   Item relay_of(const PeerTransfer& half, bool shares_gpu);
 
   /// Whether the peer may ask for it, and the answer would take a call of the driver's.
@@ -36,7 +46,11 @@ class Exporter {
   /// Lets the peer keep the half's segments that it has, for as long as the half lasts.
   void hold_segments(PeerTransfer& half);
 
-  void take_ask(const Frame& frame, const Neighbour& asker);
+  /// The same for an exposure's, whether it has them yet or not, for as long as the result lasts.
+  Holds hold_segments(const Exposure& exposure);
+
+  /// `source` is empty if that is over.
+  void take_ask(const Frame& frame, const std::optional<Source>& source, const Neighbour& asker);
   void take_closed(const Frame& frame);
   /// Null unless the peer has been given it.
   [[nodiscard]] std::shared_ptr<const backend::Mapping> relay(std::uint64_t id) const;
@@ -56,6 +70,7 @@ class Exporter {
   };
 
   std::shared_ptr<Opened> open(const Item& item);
+  std::shared_ptr<Use> use_of(std::uint64_t segment);
   void release(std::uint64_t segment);
   void release_idle_later();
   void give(const Frame& ask, const Item& item, const memory::Registration& range,
@@ -65,7 +80,7 @@ class Exporter {
   /// False if it has refused instead.
   bool send_memory(const Frame& ask, const backend::Export& memory);
   /// For one that is about to be given. Releases those of the last few whose views are gone.
-  void note_layout(const PeerTransfer& half);
+  void note_layout(const Source& source);
   void refuse(const Frame& ask, const Failure& cause);
 
   Link& link_;

@@ -113,10 +113,13 @@ void Imports::ask_more() {
     import->asker = import->waiting.front();
     asked_[++last_ticket_] = import;
     const auto [kind, id, context] = import->key;
+    const PeerTransfer& asker = *import->asker;
+    const bool of_exposure = IpcState::of(asker).is_access;
     session_.send_frame({.type = Frame::Type::ask,
                          .kind = static_cast<std::uint8_t>(kind),
-                         .pushes = import->asker->side == Side::send,
-                         .serial = import->asker->serial,
+                         .pushes = asker.side == Side::send,
+                         .of_exposure = of_exposure,
+                         .serial = of_exposure ? asker.access->exposed().id : asker.serial,
                          .first = id,
                          .second = last_ticket_});
   }

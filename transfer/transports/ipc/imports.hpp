@@ -7,9 +7,9 @@
 #include <memory>
 #include <tuple>
 
+#include "transfer/peer/layout.hpp"
 #include "transfer/peer/transport.hpp"
 #include "transfer/transports/ipc/context.hpp"
-#include "transfer/transports/ipc/layout.hpp"
 #include "transfer/transports/ipc/state.hpp"
 
 namespace peerlane::transfer {

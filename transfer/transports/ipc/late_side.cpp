@@ -1,6 +1,7 @@
 #include "transfer/transports/ipc/late_side.hpp"
 
 #include "transfer/transports/ipc/claims.hpp"
+#include "views/views.hpp"
 
 namespace peerlane::transfer {
 namespace {
@@ -17,22 +18,38 @@ bool shares_gpu(const PeerTransfer& half) {
 
 }  // namespace
 
+device::Move LateSide::plan_copy(PeerTransfer& half) {
+  const IpcState& state = IpcState::of(half);
+  device::Move move = plan_on_device(half, half.view, *state.partner, state.device->is_across);
+  half.mover =
+      half.server->has_steps() || move.plan.shared_runs > 0 ? Mover::kernel : move.plan.mover;
+  move.tables[half.side == Side::send ? 0 : 1] = state.partners_table;
+  return move;
+}
+
 void LateSide::advance(const PeerTransferPtr& half) {
   IpcState& state = IpcState::of(*half);
   if (state.has_begun || !find_way(half) || !state.is_due) return;
   state.has_begun = true;
+  if (state.is_access) return accesses_.start(half);
   half->side == Side::send ? push(half) : pull(half);
 }
 
 bool LateSide::find_way(const PeerTransferPtr& half) {
   IpcState& state = IpcState::of(*half);
   const std::uint64_t id = id_of(half->partners_place, *half);
-  if (!state.device) state.device = imports_.need(half, Frame::Ask::device, id);
+  if (!state.device) {
+    state.device = imports_.need(half, Frame::Ask::device, id);
+    if (half->is_look_up() && half->access->exposed().writable && half->server->has_steps())
+      imports_.need(half, Frame::Ask::device, Relays::id_of(half->partners_place.device, true));
+  }
   if (state.awaited > 0 || state.awaits_table) return false;
   state.obstacle = state.device->obstacle;
-  if (state.obstacle || state.partner || half->view.size() == 0) return true;
+  if (state.obstacle || state.partner || (half->view.size() == 0 && !half->is_look_up()))
+    return true;
 
   if (!state.relayed) state.partner = find_partner(half);
+  if (state.partner && half->is_look_up()) return true;
   if (state.partner && half->server->has_steps()) {
     const Pattern* const pattern = state.partner->pattern.get();
     state.awaits_table = half->is_in_call && pattern != nullptr && pattern->is_table();
@@ -50,7 +67,8 @@ bool LateSide::find_way(const PeerTransferPtr& half) {
   state.layout = nullptr;
   state.segments.clear();
   // The receiver expects the bytes in its place, so a push cannot take a relay of its own accord.
-  if (half->side == Side::send && half->partners_place.kind != Place::Kind::relay)
+  if (state.is_access ||
+      (half->side == Side::send && half->partners_place.kind != Place::Kind::relay))
     return (state.obstacle = state.relayed).has_value();
   if (!state.relay) state.relay = imports_.need(half, Frame::Ask::relay, id);
   if (state.awaited > 0) return false;
@@ -72,7 +90,7 @@ std::optional<Selection> LateSide::find_partner(const PeerTransferPtr& half) {
     if (state.layout->obstacle) return relay(*state.layout->obstacle);
     ids = state.layout->layout->segment_ids();
   } else if (place.kind != Place::Kind::segment) {
-    return relay(RouteReason::unexportable);
+    return relay(half->access ? RouteReason::served : RouteReason::unexportable);
   }
 
   while (state.segments.size() < ids.size()) {
@@ -86,7 +104,16 @@ std::optional<Selection> LateSide::find_partner(const PeerTransferPtr& half) {
     if (segment->obstacle) return relay(*segment->obstacle);
     extents.push_back(segment->mapping->extent());
   }
-  if (!state.layout) return part_of({extents[0]}, place.offset, half->view.size());
+  const auto own_part = [&](const Selection& whole) -> std::optional<Selection> {
+    if (!state.is_access) return part_of(whole, place.offset, half->view.size());
+    const Selection exposure = part_of(whole, place.offset, half->access->exposed().size);
+    Selection part;
+    const auto place_it = [&] {
+      part = placed_in(exposure, half->access->remote.bytes, session_.limits().view_pieces);
+    };
+    return attempt(place_it) ? relay(RouteReason::too_scattered) : std::optional(std::move(part));
+  };
+  if (!state.layout) return own_part({extents[0]});
 
   // While its segments stay where they are, the view and its table on the GPU serve again.
   Import& layout = *state.layout;
@@ -94,7 +121,7 @@ std::optional<Selection> LateSide::find_partner(const PeerTransferPtr& half) {
     layout.view = layout.layout->within({extents.data(), extents.size()});
     layout.view_segments.assign(extents.begin(), extents.end());
   }
-  return part_of(layout.view, place.offset, half->view.size());
+  return own_part(layout.view);
 }
 
 void LateSide::pull(const PeerTransferPtr& receive) {
@@ -111,11 +138,7 @@ void LateSide::pull(const PeerTransferPtr& receive) {
     session_.receives.go(*receive, why);
     return session_.receives.pulled(*receive);
   }
-  device::Move move =
-      plan_on_device(*receive, receive->view, *state.partner, state.device->is_across);
-  receive->mover =
-      receive->server->has_steps() || move.plan.shared_runs > 0 ? Mover::kernel : move.plan.mover;
-  move.tables[1] = state.partners_table;
+  device::Move move = plan_copy(*receive);
   move.done = link_.tracked(receive, [this, half = receive.get()] {
     if (half->session != nullptr) session_.receives.pulled(*half);
   });
@@ -136,9 +159,7 @@ void LateSide::push(const PeerTransferPtr& send) {
   if (state.relay)
     return relays_.add(send, {state.relay, state.relay->mapping.get()}, state.device->is_across,
                        shares_gpu(*send));
-  device::Move move = plan_on_device(*send, send->view, *state.partner, state.device->is_across);
-  send->mover = Mover::kernel;
-  move.tables[0] = state.partners_table;
+  device::Move move = plan_copy(*send);
   move.claim = Claims::read(send->grant, imports_.board(), send->device_index);
   move.done = link_.tracked(send, [this, half = send.get()] {
     if (half->session == nullptr) return;
@@ -166,10 +187,11 @@ Transport::Rest LateSide::commit_unpaired(PeerTransfer& send, bool must_end) {
 
 Transport::Rest LateSide::commit(const PeerTransferPtr& half, bool must_end,
                                  std::uint64_t max_stage_bytes) {
-  if (!half->transport_state || !half->server->has_steps()) return {};
-  if (half->side == Side::send && !half->is_paired) return commit_unpaired(*half, must_end);
-  if (!is_late(*half)) return {};
+  if (!half->transport_state || !half->server->has_steps() || half->is_look_up()) return {};
   IpcState& state = IpcState::of(*half);
+  if (!state.is_access && !is_late(*half))
+    return half->side == Side::send && !half->is_paired ? commit_unpaired(*half, must_end)
+                                                        : Transport::Rest{};
   if (state.awaited > 0 && !must_end) return {false, imports_.is_mapping()};
   if (state.awaits_table) {
     const auto table = std::make_shared<std::shared_ptr<device::StepTable>>();

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "transfer/transports/ipc/imports.hpp"
+#include "transfer/transports/ipc/mapped_accesses.hpp"
 #include "transfer/transports/ipc/relays.hpp"
 
 namespace peerlane::transfer {
@@ -13,6 +14,7 @@ class LateSide {
            Relays& relays)
       : link_(link),
         relays_(relays),
+        accesses_(link, partners),
         imports_(link, shared, std::move(partners),
                  [this](const PeerTransferPtr& each) { advance(each); }) {}
 
@@ -21,12 +23,16 @@ class LateSide {
            half.insisted.value_or(Route::ipc) == Route::ipc;
   }
 
-  /// For a late half. It goes as far as it can, and is called again once what it has asked for has
-  /// come, and once it `is_due`.
+  /// Between a half and its `IpcState::partner`. It notes the half's mover.
+  static device::Move plan_copy(PeerTransfer& half);
+
+  /// For a late half, or an access that is mapped. It goes as far as it can, and is called again
+  /// once what it has asked for has come, and once it `is_due`.
   void advance(const PeerTransferPtr& half);
   /// As `Transport::commit`. `max_stage_bytes` is the most that could have been staged.
   Transport::Rest commit(const PeerTransferPtr& half, bool must_end, std::uint64_t max_stage_bytes);
   Imports& imports() noexcept { return imports_; }
+  MappedAccesses& accesses() noexcept { return accesses_; }
 
  private:
   Transport::Rest commit_unpaired(PeerTransfer& send, bool must_end);
@@ -40,6 +46,7 @@ class LateSide {
   Link& link_;
   Session& session_ = link_.session;
   Relays& relays_;
+  MappedAccesses accesses_;
   Imports imports_;
 };
 

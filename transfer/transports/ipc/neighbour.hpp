@@ -11,7 +11,8 @@ namespace peerlane::transfer {
 
 /// The process at the other end of a channel.
 struct Neighbour {
-  /// Sends this process's `devices` frame. `gpus` is its body, and `board` is null without a GPU.
+  /// Sends this process's `devices` frame. `gpus` is its body, and `board` is null if none could be
+  /// made.
   static void greet(Link& link, std::string_view gpus, bool can_push, const OwnBoard* board);
 
   Neighbour(const Frame& devices, std::string_view body, net::Channel& channel,

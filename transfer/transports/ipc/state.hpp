@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "transfer/peer/peer_transfer.hpp"
+#include "transfer/transports/ipc/board.hpp"
 
 namespace peerlane::transfer {
 
@@ -11,6 +12,22 @@ struct Import;
 class IpcTransport;
 
 using ImportPtr = std::shared_ptr<Import>;
+
+/// Counts a get among the readers of an exposure, for as long as it lives.
+class Reading {
+ public:
+  Reading(std::shared_ptr<const OwnBoard> board, std::uint32_t claim)
+      : board_(std::move(board)), count_(board_->mapped.words().readers[claim]) {
+    ++count_;
+  }
+  Reading(const Reading&) = delete;
+  Reading& operator=(const Reading&) = delete;
+  ~Reading() { --count_; }
+
+ private:
+  const std::shared_ptr<const OwnBoard> board_;
+  std::atomic<std::uint32_t>& count_;
+};
 
 /// What `ipc` keeps with a half.
 struct IpcState final : TransportState {
@@ -42,6 +59,10 @@ struct IpcState final : TransportState {
   std::optional<RouteReason> obstacle;  ///< Why there is no way.
   bool is_due = false;                  ///< Both halves are ready.
   bool has_begun = false;
+
+  /// Its partner's place is an exposure, which it maps.
+  bool is_access = false;
+  std::optional<Reading> reading;
 };
 
 }  // namespace peerlane::transfer

@@ -1,6 +1,7 @@
 #include "transfer/transports/ipc/transport.hpp"
 
 #include "transfer/peer/peer_context.hpp"
+#include "transfer/transports/ipc/place.hpp"
 #include "transfer/transports/stage.hpp"
 
 namespace peerlane::transfer {
@@ -21,10 +22,47 @@ void IpcTransport::greet() {
   Neighbour::greet(link_, shared_->gpus, shared_->can_push, board_.get());
 }
 
+bool IpcTransport::prepare(PeerTransfer& half) {
+  if (!early_) return false;
+  if (!half.access) return early_->prepare(half);
+  bool is_pulled = half.side == Side::send;
+  if (is_pulled)
+    link_.locked(false, [&] { is_pulled = !late_ || !late_->accesses().can_map(half); });
+  if (is_pulled) EarlySide::prepare_unconnected(half);
+  return true;
+}
+
+IpcState& IpcTransport::adopt(PeerTransfer& half) {
+  if (!half.transport_state) half.transport_state = std::make_unique<IpcState>();
+  IpcState::of(half).transport = {link_.keep(), this};
+  return IpcState::of(half);
+}
+
+bool IpcTransport::map(const PeerTransferPtr& access) {
+  if (!access->transport_state) {
+    if (!late_ || !late_->accesses().can_map(*access)) return false;
+    adopt(*access);
+    late_->accesses().adopt(*access);
+  }
+  IpcState::of(*access).is_due = access->is_ready;
+  late_->advance(access);
+  return true;
+}
+
+void IpcTransport::share(const ExposurePtr& exposure) {
+  if (grants_ && !grants_->has(exposure->id) && !exposure->segments.empty() &&
+      neighbour_->has_device(exposure->server->context().is_host()) &&
+      may_map(exposure->segments, neighbour_.get(), shared_->loans, staging_.max_stage_bytes))
+    grants_->add(exposure);
+}
+
+void IpcTransport::unshare(std::uint64_t exposure) {
+  if (grants_) grants_->withdraw(exposure);
+}
+
 void IpcTransport::take_paired(const PeerTransferPtr& half) {
   require_frame(late_.has_value(), "a half ahead of its devices");
-  if (!half->transport_state) half->transport_state = std::make_unique<IpcState>();
-  IpcState::of(*half).transport = {link_.keep(), this};
+  adopt(*half);
   if (!LateSide::is_late(*half)) return;
   if (half->side == Side::receive && half->stage.on_device) {
     half->stage = {};
@@ -68,13 +106,15 @@ bool IpcTransport::handle(const Frame& frame, std::string_view body) {
     neighbour_ =
         std::make_shared<const Neighbour>(frame, body, *link_.channel(), std::move(board_));
     late_.emplace(link_, *shared_, neighbour_, relays_);
-    claims_.emplace(link_, neighbour_);
+    grants_.emplace(link_, *exporter_, claims_.emplace(link_, neighbour_));
     link_.context.poller.wake();
     return true;
   }
   if (!neighbour_) return false;
   switch (frame.type) {
-    case Frame::Type::ask: exporter_->take_ask(frame, *neighbour_); break;
+    case Frame::Type::ask: take_ask(frame); break;
+    case Frame::Type::exposed: late_->accesses().take_exposed(frame); break;
+    case Frame::Type::withdrawn: late_->accesses().take_withdrawn(frame); break;
     case Frame::Type::closed: exporter_->take_closed(frame); break;
     case Frame::Type::release: late_->imports().take_release(frame); break;
     case Frame::Type::pushed: take_pushed(frame); break;
@@ -88,6 +128,16 @@ bool IpcTransport::handle(const Frame& frame, std::string_view body) {
     default: return false;
   }
   return true;
+}
+
+void IpcTransport::take_ask(const Frame& frame) {
+  if (frame.of_exposure)
+    return exporter_->take_ask(frame, grants_->source_of(frame.serial), *neighbour_);
+  const PeerTransfer* const half =
+      frame.pushes ? session_.receives.find(frame.serial) : session_.sends.find(frame.serial);
+  if (half == nullptr) return exporter_->take_ask(frame, {}, *neighbour_);
+  exporter_->take_ask(frame, {{*half->server, half->place, half->segments, half->view, half}},
+                      *neighbour_);
 }
 
 void IpcTransport::take_pushed(const Frame& frame) {
@@ -135,6 +185,7 @@ void IpcTransport::take_relayed(const Frame& frame, std::string_view body) {
 }
 
 void IpcTransport::stop(const PeerTransferPtr& half) {
+  if (IpcState::of(*half).is_access) return late_->accesses().forget(*half);
   claims_->withdraw(half);
   early_->note_route(*half);
 }
@@ -152,6 +203,7 @@ void IpcTransport::close() {
   relays_.close();
   if (exporter_) exporter_->close();
   if (late_) late_->imports().close();
+  if (grants_) grants_->close();
   if (claims_) claims_->close();
 }
 

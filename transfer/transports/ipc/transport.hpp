@@ -2,6 +2,7 @@
 
 #include "transfer/transports/ipc/claims.hpp"
 #include "transfer/transports/ipc/early_side.hpp"
+#include "transfer/transports/ipc/grants.hpp"
 #include "transfer/transports/ipc/late_side.hpp"
 
 namespace peerlane::transfer {
@@ -16,12 +17,15 @@ class IpcTransport final : public Transport {
   [[nodiscard]] Route route() const noexcept override { return Route::ipc; }
   [[nodiscard]] bool is_default() const noexcept override { return shared_ != nullptr; }
 
-  bool prepare(PeerTransfer& half) override { return early_ && early_->prepare(half); }
+  bool prepare(PeerTransfer& half) override;
   Rest commit(const PeerTransferPtr& half, bool must_end) override {
     return late_ ? late_->commit(half, must_end, staging_.max_stage_bytes) : Rest{};
   }
   void greet() override;
   void take_paired(const PeerTransferPtr& half) override;
+  bool map(const PeerTransferPtr& access) override;
+  void share(const ExposurePtr& exposure) override;
+  void unshare(std::uint64_t exposure) override;
   bool serve(const PeerTransferPtr& receive, std::optional<RouteReason>& reason) override;
   void start(PeerTransferPtr send) override;
   bool handle(const Frame& frame, std::string_view body) override;
@@ -33,6 +37,8 @@ class IpcTransport final : public Transport {
   void stop(const PeerTransferPtr& half);
 
  private:
+  IpcState& adopt(PeerTransfer& half);
+  void take_ask(const Frame& frame);
   void take_pushed(const Frame& frame);
   void take_unable(const Frame& frame);
   void take_relayed(const Frame& frame, std::string_view body);
@@ -49,6 +55,7 @@ class IpcTransport final : public Transport {
   std::shared_ptr<const Neighbour> neighbour_;
   std::optional<LateSide> late_;
   std::optional<Claims> claims_;
+  std::optional<Grants> grants_;
 };
 
 }  // namespace peerlane::transfer

@@ -13,9 +13,10 @@
 
 namespace peerlane::transfer {
 
-/// `segments` are sorted by address. Nothing if it would be longer than a frame's body may be.
+/// `segments` are sorted by address. Nothing if it would be longer than `max_bytes`.
 std::optional<std::string> encode_layout(const Pattern& pattern,
-                                         std::span<const memory::Registration> segments);
+                                         std::span<const memory::Registration> segments,
+                                         std::uint64_t max_bytes);
 
 /// The other side. It throws `peer_lost` for whatever is not a layout within its segments.
 class Layout {
@@ -36,6 +37,12 @@ class Layout {
   std::vector<std::uint64_t> words_;
   std::vector<std::uint32_t> indices_;  ///< Of blocks.
 };
+
+/// A view of an exposure, whose addresses are offsets. Throws `resource_limit` if it is too long
+/// for a frame.
+std::string encode_view(const Selection& view);
+/// Throws `invalid_argument` unless it is a view within `size` bytes.
+Selection decode_view(std::string_view encoded, std::uint64_t size);
 
 /// As `Selection::part`, for numbers from the wire. Throws `peer_lost`.
 Selection part_of(const Selection& whole, std::uint64_t offset, std::uint64_t bytes);

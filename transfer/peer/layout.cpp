@@ -1,4 +1,4 @@
-#include "transfer/transports/ipc/layout.hpp"
+#include "transfer/peer/layout.hpp"
 
 #include <algorithm>
 
@@ -27,13 +27,14 @@ std::uint64_t place_of(Address address, std::span<const memory::Registration> se
 }  // namespace
 
 std::optional<std::string> encode_layout(const Pattern& pattern,
-                                         std::span<const memory::Registration> segments) {
+                                         std::span<const memory::Registration> segments,
+                                         std::uint64_t max_bytes) {
   const auto text_of = [](const std::vector<std::uint64_t>& words) {
     return std::string_view(reinterpret_cast<const char*>(words.data()), 8 * words.size());
   };
   const std::uint64_t blocks = pattern.places.size();
   if (pattern.of_blocks && segments.size() == 1 && pattern.place_bounds.end >> 32 == 0 &&
-      8 * words_before_indices + 4 * blocks <= Frame::longest_layout) {
+      8 * words_before_indices + 4 * blocks <= max_bytes) {
     const std::vector<std::uint32_t> indices(pattern.places.begin(), pattern.places.end());
     return std::string(text_of({1, of_blocks, segments[0].id, place_of(pattern.origin, segments),
                                 pattern.unit, blocks}))
@@ -41,7 +42,7 @@ std::optional<std::string> encode_layout(const Pattern& pattern,
   }
   const std::size_t pairs = pattern.is_table() ? pattern.runs() : 1 + pattern.dimensions.size();
   const std::size_t count = 2 + segments.size() + 2 * pairs;
-  if (segments.size() > max_segments || 8 * count > Frame::longest_layout) return {};
+  if (segments.size() > max_segments || 8 * count > max_bytes) return {};
   std::vector<std::uint64_t> words{segments.size(), pattern.dimensions.size()};
   words.reserve(count);
   for (const memory::Registration& segment : segments) words.push_back(segment.id);
@@ -110,6 +111,34 @@ Selection Layout::within(std::span<const Extent> segments) const {
     view = std::move(builder).finish();
   });
   require_frame(!refusal, "a layout: {}", refusal ? refusal->what() : "");
+  return view;
+}
+
+std::string encode_view(const Selection& view) {
+  std::string encoded(reinterpret_cast<const char*>(&view.range), sizeof view.range);
+  if (!view.pattern) return encoded;
+  const memory::Registration exposure;
+  const auto layout =
+      encode_layout(*view.pattern, {&exposure, 1}, Frame::longest_view - encoded.size());
+  if (!layout)
+    raise(Errc::resource_limit, "the Remote has {} pieces, which take more than {} bytes; split it",
+          view.pattern->runs(), Frame::longest_view);
+  return encoded + *layout;
+}
+
+Selection decode_view(std::string_view encoded, std::uint64_t size) {
+  Selection view{{0, size}};
+  const Failure refusal = attempt([&] {
+    Extent range;
+    require_frame(encoded.copy(reinterpret_cast<char*>(&range), sizeof range) == sizeof range,
+                  "a short view");
+    if (encoded.size() > sizeof range)
+      view = Layout(encoded.substr(sizeof range)).within({&view.range, 1});
+    view = part_of(view, range.begin, range.size());
+  });
+  if (refusal)
+    raise(Errc::invalid_argument,
+          "the access is not within the exposure's {} bytes; make its views from the Remote", size);
   return view;
 }
 
