@@ -38,7 +38,7 @@ add_library(conformance_cases OBJECT
   conformance/example_test.cpp conformance/failure_test.cpp conformance/guest_test.cpp
   conformance/language_test.cpp conformance/launch_test.cpp conformance/lifetime_test.cpp
   conformance/limits_test.cpp conformance/memory_test.cpp conformance/model_test.cpp
-  conformance/order_test.cpp conformance/pairing_test.cpp conformance/pools_test.cpp
+  conformance/one_sided_test.cpp conformance/order_test.cpp conformance/pairing_test.cpp conformance/pools_test.cpp
   conformance/progress_test.cpp conformance/random_views_test.cpp
   conformance/small_transfers_test.cpp conformance/views_test.cpp)
 peerlane_own_code(conformance_cases)
@@ -59,9 +59,9 @@ peerlane_test(gpu.fault COMMAND gpu_fault)
 
 peerlane_test_program(peers peers/main.cpp peers/connections_test.cpp peers/ipc_test.cpp
   peers/ipc_wire_test.cpp peers/model_test.cpp peers/names_test.cpp peers/processes_test.cpp
-  peers/messages_test.cpp peers/proxy.cpp peers/ranks_test.cpp peers/reconnection_test.cpp peers/support.cpp peers/transfers_test.cpp peers/ucx_test.cpp peers/wire_test.cpp)
+  peers/messages_test.cpp peers/one_sided_test.cpp peers/proxy.cpp peers/ranks_test.cpp peers/reconnection_test.cpp peers/support.cpp peers/transfers_test.cpp peers/ucx_test.cpp peers/wire_test.cpp)
 target_link_libraries(peers PRIVATE OpenSSL::Crypto)
-set(any_route --source-file=*transfers_test*,*messages_test*,*processes_test*,*model_test*,*reconnection_test*)
+set(any_route --source-file=*transfers_test*,*messages_test*,*processes_test*,*model_test*,*reconnection_test*,*one_sided_test*)
 # A machine may lack what these files need, so they are tests of their own.
 set(self_contained --source-file-exclude=*names_test*,*ucx_test*,*beside_test*)
 set(on_loopback UCX_NET_DEVICES=lo UCX_TLS=tcp)
@@ -123,11 +123,11 @@ if(TARGET peerlane_cuda_headers)
   set(simulated LD_LIBRARY_PATH=$<TARGET_FILE_DIR:simulated_driver> PEERLANE_NVRTC=libcuda.so.1 PEERLANE_SIM_GPUS=2)
   peerlane_test(sim.unloaded ENV ${simulated} COMMAND unit --no-skip --test-case=*no\ driver)
   peerlane_test(sim.sockets ENV ${simulated} PEERLANE_TEST_ROUTE=tcp
-    COMMAND peers cuda:0,cuda:1 --source-file=*transfers_test*)
+    COMMAND peers cuda:0,cuda:1 --source-file=*transfers_test*,*one_sided_test*)
   peerlane_test(sim.ipc ENV ${simulated}
     COMMAND peers cuda:0,cuda:1 --source-file=*transfers_test*,*model_test*,*ipc_test*)
   peerlane_test(sim.losses ENV ${simulated}
-    COMMAND peers cuda:0,cuda:1 --source-file=*processes_test*,*reconnection_test*)
+    COMMAND peers cuda:0,cuda:1 --source-file=*processes_test*,*reconnection_test*,*one_sided_test*)
   target_sources(peers PRIVATE peers/beside_test.cpp peers/partner.cpp peers/shared_queues_test.cpp)
   set(beside --source-file=*beside_test*)
   peerlane_test(peers.beside COMMAND peers host,host ${beside})

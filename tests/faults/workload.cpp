@@ -62,6 +62,29 @@ pl::Buffer scattered(const pl::Device& device, std::uint64_t bytes) {
   return device.allocate(bytes).blocks(bytes / 50, blocks);
 }
 
+/// `user` puts into, and gets from, an exposure of the last device of `owner`, whom it calls
+/// `peer`.
+void start_accesses(Books& books, const pl::Runtime& owner, const pl::Runtime& user,
+                    const std::string& peer) {
+  const pl::Device home = owner.device(owner.device_count() - 1);
+  const pl::Buffer exposed = home.allocate(2 * large);
+  home.write(exposed.slice(0, large), noise(large, 2));
+  const pl::Exposure exposure = owner.expose("x", exposed, {.writable = true});
+  books.attempt([&] {
+    const pl::Device device = user.device(0);
+    const pl::Remote remote = user.remote(peer, "x", {pl::Timeout::unless_lost(2s)}).get();
+    const pl::Buffer y = scattered(device, large);
+    const pl::Transfer got = device.get(remote.slice(0, large), y, {.notify = {{1}}});
+    const pl::Transfer put = device.put(y, remote.slice(large, large));
+    books.halves.insert(books.halves.end(), {got, put});
+    books.expect(y, noise(large, 2));
+    books.settle();
+    put.get();
+    books.expect(exposed.slice(large, large), noise(large, 2));
+  });
+  REQUIRE(exposure.withdraw().wait_for(test_timeout));
+}
+
 void start_within(Books& books, const pl::Runtime& rt) {
   const pl::Device a = rt.device(0);
   const pl::Device b = rt.device(1);
@@ -82,6 +105,7 @@ void start_within(Books& books, const pl::Runtime& rt) {
     books.halves.push_back(rt.copy(from.slice(at, 100), to.slice(at, 100)));
   books.halves.push_back(b.send(1, upload(b, noise(1000, 1))));
   books.expect(to, noise(1000, 1));
+  start_accesses(books, rt, rt, "");
 }
 
 void start_with_peer(Books& books, const pl::Runtime& one, const pl::Runtime& two,
@@ -97,6 +121,7 @@ void start_with_peer(Books& books, const pl::Runtime& one, const pl::Runtime& tw
     books.halves.push_back(b.receive(id, y, {.peer = "a"}));
     books.expect(y, data);
   }
+  start_accesses(books, two, one, "b");
 }
 
 /// `start(books, round)` runs once under the fault, and then until it passes.

@@ -13,7 +13,7 @@
 #include "net/address.hpp"
 #include "node/config.hpp"
 #include "tests/fuzz/targets.hpp"
-#include "transfer/transports/ipc/layout.hpp"
+#include "transfer/peer/layout.hpp"
 
 namespace test::fuzz {
 namespace {

@@ -1,4 +1,5 @@
 // A peer's frames and a client's requests, to a real runtime over its socket.
+#include "api/handles.hpp"
 #include "client/codec.hpp"
 #include "client/dial.hpp"
 #include "client/wire.hpp"
@@ -27,11 +28,17 @@ class Caller {
     std::string frame(1, static_cast<char>(type));
     for (int i = 0; i < 3; ++i) frame += static_cast<char>(in.number());
     const std::uint64_t serial = in.number();
-    const std::string places = in.words(2);
+    std::string places = in.words(2);
+    // No input could guess an exposure's id, so 1 and 2 stand for those of the two.
+    if (const std::uint64_t first = pl::client::Decoder(places).next();
+        (type == wire::get || type == wire::put) && first - 1 < exposures.size())
+      places.replace(0, 8, wire::little(exposures.at(first - 1), 8));
     std::string body(in.byte() % 16, 'x');
     if (type == wire::give) {
       body = in.words(body.size());
       if (channel_ && serial != 0) channel_->socket().send(serial, {&segment(), 1});
+    } else if (type == wire::get || type == wire::put) {
+      body = in.words(body.size());
     } else if (type != wire::data) {
       for (char& each : body) each = static_cast<char>(in.byte());
     }
@@ -62,6 +69,7 @@ class Caller {
   }
 
   const wire::Raw raw;
+  std::array<std::uint64_t, 2> exposures{};
 
  private:
   static const pl::Descriptor& segment() {
@@ -82,7 +90,8 @@ class Caller {
 constexpr int await = 255;
 
 // The first byte says whether memory is shared. The runtime receives id 1 and message 1, and sends
-// a range and then a strided view.
+// a range and then a strided view. It exposes "r" to be read and "w" to be written, and looks up
+// "x".
 void feed_frames(std::string_view input, bool is_seed) {
   static doctest::Context context;  // For the checks of `Raw`, outside a test case.
   context.setAsDefaultForAssertsOutOfTestCases();
@@ -93,19 +102,29 @@ void feed_frames(std::string_view input, bool is_seed) {
                                .listen = "unix:" + folder.path("a"),
                                .peer_timeout = 100s});
   const pl::Device device = rt.device(0);
-  const pl::Buffer memory = upload(device, repeated(24, 7));
+  const pl::Buffer memory = upload(device, repeated(40, 7));
   Numbers in(input);
   Caller caller(folder.path("a"), in.byte() % 2 == 1);
+  const std::array exposures{rt.expose("r", memory.slice(16, 8)),
+                             rt.expose("w", memory.slice(24, 8), {.writable = true})};
+  std::ranges::transform(exposures, caller.exposures.begin(), pl::detail::Handles::id);
   device.sync();
+  const pl::Future<pl::Remote> looked_up = rt.remote("0", "x");
+  const pl::Buffer fetched = upload(device, repeated(24, 7));
+  std::optional<pl::Transfer> fetch;
   const pl::Transfer got = device.receive(1, memory.slice(8, 8), {.peer = "0"});
   const pl::Future<pl::Bytes> message = rt.receive_message(1, {.peer = "0"});
   const pl::Transfer sent = device.send(2, memory.slice(0, 8), {.peer = "0"});
   const pl::Transfer scattered = device.send(3, memory.strided({2}, {16}, 4), {.peer = "0"});
 
   for (bool is_in_step = true; !in.empty();) {
+    if (!fetch && looked_up.wait_for(0s))
+      pl::attempt([&] { fetch = device.get(looked_up.get().slice(0, 8), fetched.slice(8, 8)); });
     if (const std::uint8_t code = in.byte(); code != await) {
-      caller.send_bytes(code < 224 ? code % 40 : code, in);
+      caller.send_bytes(code < 224 ? code % 48 : code, in);
     } else if (const std::uint8_t type = in.byte(); is_in_step) {
+      // Its `look_up` has come already, and this awaits the end of that.
+      if (type == wire::look_up && looked_up.wait_for(is_seed ? test_timeout : 10ms)) continue;
       is_in_step = caller.hears(type, is_seed ? test_timeout : 10ms);
       require(is_in_step || !is_seed, "a seed is not answered");
     }
@@ -115,11 +134,19 @@ void feed_frames(std::string_view input, bool is_seed) {
   require(got.wait_for(test_timeout) && message.wait_for(test_timeout) &&
               sent.wait_for(test_timeout) && scattered.wait_for(test_timeout),
           "a future never settles");
+  require(looked_up.wait_for(test_timeout), "a look-up never settles");
+  if (fetch) fetch->cancel();
+  require(!fetch || fetch->wait_for(test_timeout), "a get never settles");
+  const bool has_fetched = fetch && !pl::attempt([&] { fetch->get(); });
+  for (const pl::Exposure& each : exposures)
+    require(each.withdraw().wait_for(test_timeout), "a withdrawal never settles");
   const bool has_arrived = !pl::attempt([&] { got.get(); });
   pl::attempt([&] { device.sync(); });
-  require(holds(memory.slice(0, 8), repeated(8, 7)) && holds(memory.slice(16, 8), repeated(8, 7)),
+  require(holds(memory.ranges({0, 16, 32}, {8, 8, 8}), repeated(24, 7)) &&
+              holds(fetched.ranges({0, 16}, {8, 8}), repeated(16, 7)),
           "a byte outside the destination has changed");
   require(!has_arrived || holds(memory.slice(8, 8), repeated(8, 'x')), "a wrong byte");
+  require(!has_fetched || holds(fetched.slice(8, 8), repeated(8, 'x')), "a wrong byte in a get");
 }
 
 // Handles 1 and 2 are 64 bytes on each device, and 3 is an empty kernel's module on the first. Each
@@ -134,6 +161,9 @@ void feed_requests(std::string_view input, bool is_seed) {
                                            .cache_dir = cache.path("")},
                                .limits = {.client_memory_bytes = mib},
                                .allow_host_kernels = true});
+  static const pl::Runtime owner = node.connect();
+  static const std::uint64_t exposure =
+      pl::detail::Handles::id(owner.expose("x", owner.device(1).allocate(64), {.writable = true}));
   const auto pipe = pl::client::dial(node.url(), {.timeout = test_timeout});
   std::string requests;
   std::uint64_t serial = 0;
@@ -167,8 +197,10 @@ void feed_requests(std::string_view input, bool is_seed) {
       encoded(0, 1, "k", "__global__ void k(char*, int, float) {}", "k.cu", 0, 0, 0, 0, 0, "", 0));
   wait_for_the_last();
   for (Numbers in(input.substr(0, 1024)); !in.empty();) {
-    const auto type = static_cast<Type>(128 + in.byte() % 38);
+    const auto type = static_cast<Type>(128 + in.byte() % 45);
     std::string body = in.words(in.byte() % 48);
+    // No input could guess an exposure's id, so an access begins with that of another client's.
+    if (type == Type::get || type == Type::put) body.insert(0, encoded("", "x", exposure));
     // A huge grid is valid, and would take for ever; so is an indirect one.
     if (type == Type::launch && body.size() >= 8 * 16) {
       for (const std::size_t word : {3U, 4U, 5U})
@@ -225,7 +257,16 @@ Target frames_target() {
            send_bytes(state, 1, 1, 9, 0, {}, 0, 4) + send_bytes(unposted, 0, 1, 9) +
            send_bytes(ask, 3, 1, 0, 1) + receive_bytes(give) +
            send_bytes(ready, 4, 1, 0, 0, {}, 0, 2) + receive_bytes(relayed) +
-           send_bytes(drained, 0, 0, 0, 0, {0}) + send_bytes(pulled, 0, 1) + receive_bytes(held)}};
+           send_bytes(drained, 0, 0, 0, 0, {0}) + send_bytes(pulled, 0, 1) + receive_bytes(held),
+       on_socket + send_bytes(look_up, 0, 1, 0, 0, {'r'}) + receive_bytes(found) +
+           send_bytes(get, 0, 2, 1, 8, {0, 4, 1, 1, 0, 0, 2, 2, 4}) + receive_bytes(got) +
+           send_bytes(ready, 0, 3) + receive_bytes(data) + send_bytes(done, 0, 3) +
+           send_bytes(put, 0, 1, 2, 8, {0, 8}) + send_bytes(set, 0, 1) + receive_bytes(ready) +
+           input_of({data, 0, 0, 0, 1, 0, 0, 8}) + receive_bytes(done) +
+           send_bytes(put, 0, 2, 1, 8, {0, 8}) + receive_bytes(refuse),
+       on_socket + send_bytes(found, 0, 1, 9, 8) + receive_bytes(look_up) + receive_bytes(get) +
+           send_bytes(got, 0, 1, 2, 8) + send_bytes(set, 0, 1) + receive_bytes(ready) +
+           input_of({data, 0, 0, 0, 1, 0, 0, 8}) + receive_bytes(done)}};
 }
 
 Target requests_target() {
@@ -251,6 +292,10 @@ Target requests_target() {
                ask(Type::memory_usage, {0}) + ask(Type::trim, {1}) + ask(Type::stats),
            ask(Type::receive_message, {7, 0, ages, 0, 0}) +
                ask(Type::send_message, {7, 0, ages, 0, 8, 1}) + ask(Type::peers),
+           ask(Type::expose, {8, 1, 1, 1, 0, 64, 0}) + ask(Type::remote, {0, 8, 1, ages, 0}) +
+               ask(Type::get, {64, 1, 0, 0, 16, 8, 16, 0, 2, 0, 8, 0, ages, 0, 0, 0, 0, 0}) +
+               ask(Type::put, {64, 1, 0, 0, 16, 0, 8, 0, 2, 8, 8, 0, ages, 0, 0, 0, 0, 0}) +
+               ask(Type::on_peer, {1}) + ask(Type::unsubscribe, {1}) + ask(Type::withdraw, {0}),
            ask(Type::start_profile, {0}) +
                ask(Type::launch, {0, 3, 0,   1,  1, 1, 2, 1, 1, 0,   1, 1, 1, 0,   0, 0, 0,
                                   0, 3, 'p', 35, 1, 1, 1, 0, 8, 'I', 4, 8, 5, 'F', 4, 8, 0}) +

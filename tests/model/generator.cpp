@@ -122,12 +122,26 @@ class Generator {
     return view;
   }
 
+  Form listed_form() { return std::array{Form::blocks, Form::concat, Form::ranges}.at(pick(3)); }
+
+  /// Of an exposure, among so many cells from `first`.
+  View exposed_view(std::size_t first, std::size_t among, std::size_t count) {
+    if (count == 0 || !one_in(scattered_)) return span(first + pick(among - count + 1), count);
+    if (among == cells_per_allocation && one_in(3)) return strided(first, count, false);
+    View view;
+    view.form = listed_form();
+    for (const std::size_t cell : shuffled(among)) {
+      if (view.size() < count) view.add(static_cast<std::uint8_t>(first + cell));
+    }
+    return view;
+  }
+
   View any_view(std::size_t place, std::size_t count, bool written) {
     if (count == 0 || !one_in(scattered_)) return contiguous(place, count);
     const std::size_t base = some_allocation(place) * cells_per_allocation;
     if (one_in(3)) return strided(base, count, written);
     View view;
-    view.form = one_in(2) ? Form::blocks : Form::concat;
+    view.form = listed_form();
     const bool joins = view.form == Form::concat;  // The two allocations that are never pinned.
     const std::vector<std::size_t> order = shuffled((joins ? 2 : 1) * cells_per_allocation);
     for (std::size_t i = 0; i < count; ++i) {
@@ -148,6 +162,7 @@ class Generator {
   void act() {
     const std::size_t place = pick(program_.places.size());
     const std::size_t choice = pick(20);
+    if (!closes_ && one_in(accesses_)) return access(place);
     if (choice < 8) return post_half();
     if (choice < 16) return operate(place);
     if (choice == 16) {
@@ -204,6 +219,26 @@ class Generator {
     line.sends_ahead += sends ? 1 : -1;
   }
 
+  void access(std::size_t place) {
+    const std::size_t runtime = program_.places[place].runtime;
+    if (one_in(10) && !program_.withdrawal(runtime)) return void(begin(Kind::withdraw, place));
+    const std::size_t count = one_in(30) ? 0 : 1 + pick(6);
+    Step& step = begin(Kind::get, place);
+    step.remote = scope_.runtimes > 1 && !one_in(4);
+    step.on_stream = scope_.embedded && one_in(streams_);
+    step.notifies = one_in(3);
+    choose_options(step);
+    if (std::size_t& used = used_cells_.at(step.owner());
+        used + count <= exposed_cells && one_in(2)) {
+      step.kind = Kind::put;
+      step.reads = any_view(place, count, false);
+      step.exposed = exposed_view(std::exchange(used, used + count), count, count);
+    } else {
+      step.writes = any_view(place, count, true);
+      step.exposed = exposed_view(0, cells_per_allocation, count);
+    }
+  }
+
   void choose_options(Step& step) {
     step.staged = !step.remote && one_in(5);
     if (one_in(timeouts_)) step.timeout = std::chrono::microseconds(one_in(4) ? 0 : pick(1500));
@@ -234,8 +269,9 @@ class Generator {
     if (program_.size() == 0) return;
     const Step& target =
         program_[program_.size() - 1 - pick(std::min<std::size_t>(program_.size(), 8))];
-    const bool suits = kind == Kind::cancel ? target.is_half() || target.kind == Kind::copy
-                                            : target.is_operation() && !target.drops_future;
+    const bool suits = kind == Kind::cancel
+                           ? target.is_half() || target.is_access() || target.kind == Kind::copy
+                           : target.is_operation() && !target.drops_future;
     if (!suits) return;
     Step& step = begin(kind, place_on(target.runtime));
     step.target = target.label;
@@ -253,6 +289,8 @@ class Generator {
   const std::size_t cancels_ = habit(2);
   const std::size_t timeouts_ = habit(6);
   const std::size_t mismatches_ = habit(12);
+  const std::size_t accesses_ = habit(4);
+  std::array<std::size_t, 2> used_cells_{cells_per_allocation, cells_per_allocation};
   std::size_t races_ = 0;
   std::array<Line, ids> lines_;
   Program program_;

@@ -61,15 +61,14 @@ class Player::Performance {
       : player_(player), program_(program), timeout_(test_timeout), history_(history) {
     for (std::size_t i = 0; i < allocations_.size(); ++i) {
       if (!is_own(i / allocations_per_place)) continue;
-      std::vector<std::uint32_t> words(cells_per_allocation * program.grain);
-      for (std::size_t j = 0; j < words.size(); ++j)
-        words[j] = static_cast<std::uint32_t>(i * cells_per_allocation + j / program.grain);
+      const auto words = numbered(cells_per_allocation, i * cells_per_allocation);
       allocations_[i] = allocate(i);
       allocations_[i].device().write(allocations_[i], std::as_bytes(std::span(words)));
     }
   }
 
   void run() {
+    if (program_.has_exposures()) expose();
     std::map<std::size_t, std::vector<std::size_t>> by_thread;
     for (std::size_t at = 0; at < program_.size(); ++at) {
       if (program_[at].runtime == player_.number_) by_thread[program_[at].thread].push_back(at);
@@ -89,6 +88,8 @@ class Player::Performance {
     for (std::size_t at = 0; at < program_.size(); ++at) {
       if (await(at)) note_errors(at, futures_[at].get);
     }
+    if (program_.has_exposures()) meet();
+    if (program_.has_exposures() && !hung_) end_exposure();
     for (std::size_t place = 0; place < program_.places.size() && !hung_; ++place) {
       if (is_own(place)) history_.sync_failed[place] = throws([&] { device(place).sync(); });
     }
@@ -125,28 +126,93 @@ class Player::Performance {
         .slice(bytes(cell % cells_per_allocation), bytes(count));
   }
 
-  [[nodiscard]] pl::Buffer make(const View& view, std::size_t place) const {
-    if (view.size() == 0) return device(place).allocate(0);
-    const pl::Buffer& home = allocations_.at(view[0] / cells_per_allocation);
+  /// Of a buffer or a remote whose first cell is `first`.
+  template <class Whole>
+  [[nodiscard]] Whole part(const Whole& whole, std::size_t first, const View& view) const {
     std::vector<std::uint64_t> indices;
-    std::vector<pl::Buffer> parts;
+    std::vector<std::uint64_t> offsets;
+    std::vector<Whole> parts;
+    for (const std::size_t cell : view)
+      offsets.push_back(bytes(indices.emplace_back(cell - first)));
     switch (view.form) {
-      case View::Form::slice: return slice(view[0], view.size());
-      case View::Form::alias:
-        return home.device().wrap(slice(view[0], 1).address(), bytes(view.size()),
-                                  std::make_shared<pl::Buffer>(home));
       case View::Form::strided: {
         const std::int64_t stride = view.size() > view.run ? view[view.run] - view[0] : 0;
-        return home.strided({view.size() / view.run},
-                            {stride * static_cast<std::int64_t>(bytes(1))}, bytes(view.run),
-                            bytes(view[0] % cells_per_allocation));
+        return whole.strided({view.size() / view.run},
+                             {stride * static_cast<std::int64_t>(bytes(1))}, bytes(view.run),
+                             offsets[0]);
       }
-      case View::Form::blocks:
-        for (const std::size_t cell : view) indices.push_back(cell % cells_per_allocation);
-        return home.blocks(bytes(1), indices);
-      default:
-        for (const std::size_t cell : view) parts.push_back(slice(cell, 1));
+      case View::Form::blocks: return whole.blocks(bytes(1), indices);
+      case View::Form::ranges: return whole.ranges(offsets, std::vector(view.size(), bytes(1)));
+      case View::Form::concat:
+        for (const std::uint64_t offset : offsets) parts.push_back(whole.slice(offset, bytes(1)));
         return pl::concat(parts);
+      default: return whole.slice(offsets.empty() ? 0 : offsets[0], bytes(view.size()));
+    }
+  }
+
+  [[nodiscard]] pl::Buffer make(const View& view, std::size_t place) const {
+    if (view.size() == 0) return device(place).allocate(0);
+    const std::size_t allocation = view[0] / cells_per_allocation;
+    const pl::Buffer& home = allocations_.at(allocation);
+    if (view.form == View::Form::alias)
+      return home.device().wrap(slice(view[0], 1).address(), bytes(view.size()),
+                                std::make_shared<pl::Buffer>(home));
+    if (view.form != View::Form::concat) return part(home, allocation * cells_per_allocation, view);
+    std::vector<pl::Buffer> parts;
+    for (const std::size_t cell : view) parts.push_back(slice(cell, 1));
+    return pl::concat(parts);
+  }
+
+  [[nodiscard]] std::vector<std::uint32_t> numbered(std::size_t cells, std::size_t first) const {
+    std::vector<std::uint32_t> words(cells * program_.grain);
+    for (std::size_t j = 0; j < words.size(); ++j)
+      words[j] = static_cast<std::uint32_t>(first + j / program_.grain);
+    return words;
+  }
+
+  /// With the other runtime, if there is one.
+  void meet() const {
+    if (player_.peer_.empty()) return;
+    const pl::MessageOptions options{player_.peer_, 3 * timeout_};
+    player_.runtime_.send_message(player_.first_id_ + 1, {}, options);
+    player_.runtime_.receive_message(player_.first_id_ + 1, options).get();
+  }
+
+  void expose() {
+    std::size_t place = 0;
+    while (!is_own(place)) ++place;
+    const std::vector<std::uint32_t> words = numbered(exposed_cells, first_exposed_word);
+    exposed_ = device(place).allocate(std::as_bytes(std::span(words)));
+    if (program_.seed % 3 == 0)  // Its halves change places, so that it is scattered.
+      exposed_ = exposed_.blocks(bytes(exposed_cells / 2), {1, 0});
+    device(place).write(exposed_, std::as_bytes(std::span(words)));
+    exposure_ = player_.runtime_.expose("cells", exposed_, {.writable = true});
+    meet();
+    remotes_ = {player_.runtime_.remote("", "cells").get(),
+                player_.runtime_.remote(player_.peer_, "cells").get()};
+    meet();
+  }
+
+  void withdraw() {
+    if (exposed_.size() == 0 || std::exchange(is_withdrawn_, true)) return;
+    exposure_.withdraw().get();
+    const auto words = test::download<std::uint32_t>(exposed_);
+    for (std::size_t i = 0; i < exposed_cells; ++i)
+      history_.exposures.at(player_.number_).at(i) =
+          summarise(std::span(words).subspan(i * program_.grain, program_.grain));
+    exposed_.device().fill(exposed_, std::uint8_t{0x55}).get();
+  }
+
+  /// Once all accesses of both runtimes have settled.
+  void end_exposure() {
+    withdraw();
+    if (!test::holds(exposed_, test::repeated(exposed_.size(), 0x55)))
+      history_.complaint = text_of("a byte has landed after withdraw() had settled");
+    while (!throws([&] {
+      const pl::Message told =
+          player_.runtime_.receive_message(player_.first_id_, {pl::any_peer, 0s}).get();
+      history_.notified.at(player_.number_).set(told.as<std::size_t>()[0]);
+    })) {
     }
   }
 
@@ -203,8 +269,10 @@ class Player::Performance {
 
   void operate(std::size_t at) {
     const Step& step = program_[at];
-    const bool reads = step.kind >= Kind::add && step.kind != Kind::receive;
-    const bool writes = step.kind != Kind::read && step.kind != Kind::send;
+    const bool reads =
+        step.kind >= Kind::add && step.kind != Kind::receive && step.kind != Kind::get;
+    const bool writes =
+        step.kind != Kind::read && step.kind != Kind::send && step.kind != Kind::put;
     const pl::Buffer from = reads ? make(step.reads, step.place) : pl::Buffer();
     const pl::Buffer to = writes ? make(step.writes, step.place) : pl::Buffer();
     const pl::Device where = device(step.place);
@@ -214,6 +282,12 @@ class Player::Performance {
     if (step.staged) options.route = pl::Route::staged;
     const std::size_t count = to.size() / 4;
     const std::uint64_t id = player_.first_id_ + step.id;
+    if (step.is_access()) {
+      pl::AccessOptions access{stream, options.timeout, options.route};
+      if (step.notifies) access.notify = {player_.first_id_, std::as_bytes(std::span(&at, 1))};
+      const pl::Remote there = part(remotes_.at(step.remote ? 1 : 0), 0, step.exposed);
+      return keep(at, reads ? where.put(from, there, access) : where.get(there, to, access));
+    }
     switch (step.kind) {
       case Kind::write: {
         std::vector<std::uint32_t> words(count);
@@ -243,6 +317,7 @@ class Player::Performance {
     if (step.kind == Kind::pause)
       std::this_thread::sleep_for(std::chrono::microseconds(step.value));
     if (step.kind == Kind::close) player_.runtime_.close();
+    if (step.kind == Kind::withdraw) withdraw();
     bool& told = history_.steps[at].told_failure;
     if (step.kind == Kind::cancel && target) told = cancel(*target);
     if (step.kind != Kind::wait || !target || outlook_.needs[*target] >= at) return;
@@ -285,6 +360,10 @@ class Player::Performance {
   const Outlook outlook_ = foresee(program_);
   const bool closes_ = program_.closing().has_value();
   std::array<pl::Buffer, max_places * allocations_per_place> allocations_;
+  pl::Buffer exposed_;
+  pl::Exposure exposure_;
+  bool is_withdrawn_ = false;
+  std::array<pl::Remote, 2> remotes_;  ///< Its own, and the other's.
   std::array<Future, max_steps> futures_;
   std::array<std::atomic<bool>, max_steps> called_{};
   std::array<std::atomic<int>, max_steps> rivals_{};

@@ -8,13 +8,14 @@ namespace model {
 namespace {
 
 std::string describe(const View& view) {
-  constexpr std::array forms{"slice", "alias", "strided", "blocks", "concat"};
+  constexpr std::array forms{"slice", "alias", "strided", "blocks", "concat", "ranges"};
   return fmt::format("{}[{}]", forms.at(static_cast<std::size_t>(view.form)), fmt::join(view, " "));
 }
 
 std::string describe(const Step& step) {
-  constexpr std::array kinds{"write",   "fill",  "add",   "assign", "copy", "read",  "send",
-                             "receive", "clear", "renew", "cancel", "wait", "pause", "close"};
+  constexpr std::array kinds{"write",  "fill",    "add",   "assign", "copy",    "read",
+                             "send",   "receive", "get",   "put",    "clear",   "renew",
+                             "cancel", "wait",    "pause", "close",  "withdraw"};
   std::string text = fmt::format("#{} runtime {} thread {}: {}", step.label, step.runtime,
                                  step.thread, kinds.at(static_cast<std::size_t>(step.kind)));
   if (step.is_half()) text += fmt::format(" id {}", step.id);
@@ -22,12 +23,13 @@ std::string describe(const Step& step) {
     text += fmt::format(" #{}", step.target);
   if (step.reads.size() > 0) text += " from " + describe(step.reads);
   if (step.writes.size() > 0) text += " to " + describe(step.writes);
+  if (step.exposed.size() > 0) text += ", exposed " + describe(step.exposed);
   if (step.value != 0) text += fmt::format(" value {}", step.value);
   if (step.timeout) text += fmt::format(" within {} us", step.timeout->count());
   for (const auto& [is_set, word] :
        {std::pair{step.remote, ", remote"}, std::pair{step.staged, ", staged"},
         std::pair{step.on_stream, ", on a stream"}, std::pair{step.drops_future, ", dropped"},
-        std::pair{step.races, ", racing"}}) {
+        std::pair{step.notifies, ", notifying"}, std::pair{step.races, ", racing"}}) {
     if (is_set) text += word;
   }
   return text;
@@ -47,6 +49,16 @@ std::optional<std::size_t> Program::find(std::size_t label) const {
 
 std::optional<std::size_t> Program::closing() const {
   return position_in(*this, [](const Step& step) { return step.kind == Step::Kind::close; });
+}
+
+std::optional<std::size_t> Program::withdrawal(std::size_t runtime) const {
+  return position_in(*this, [&](const Step& step) {
+    return step.kind == Step::Kind::withdraw && step.runtime == runtime;
+  });
+}
+
+bool Program::has_exposures() const {
+  return std::any_of(begin(), end(), [](const Step& step) { return step.is_access(); });
 }
 
 bool Program::races(std::size_t position) const {
@@ -85,6 +97,8 @@ void History::merge(const History& other, const Program& program, std::size_t ru
   for (std::size_t i = 0; i < program.places.size(); ++i) {
     if (program.places[i].runtime == runtime) sync_failed[i] = other.sync_failed[i];
   }
+  exposures.at(runtime) = other.exposures.at(runtime);
+  notified.at(runtime) = other.notified.at(runtime);
   if (complaint[0] == '\0') complaint = other.complaint;
 }
 

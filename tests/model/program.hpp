@@ -23,6 +23,11 @@ inline constexpr std::size_t max_places = 4;
 inline constexpr std::size_t allocations_per_place = 3;
 inline constexpr std::size_t cells_per_allocation = 16;
 inline constexpr std::size_t cells_per_place = allocations_per_place * cells_per_allocation;
+// Each runtime also exposes an allocation on its first place. Gets read its first 16 cells, and
+// each put has cells of its own among the others.
+inline constexpr std::size_t exposed_cells = 64;
+/// What all words of exposed cell 0 are at the start; those of the next are one more.
+inline constexpr std::uint32_t first_exposed_word = 5000;
 inline constexpr std::size_t max_steps = 128;
 inline constexpr std::size_t ids = 6;
 /// So many programs in a row share their runtimes, which the last of them closes early.
@@ -46,7 +51,7 @@ struct List {
 
 struct View : List<std::uint8_t, cells_per_allocation> {
   /// How it is made. An `alias` is a slice that has been wrapped anew, by its address.
-  enum class Form : std::uint8_t { slice, alias, strided, blocks, concat };
+  enum class Form : std::uint8_t { slice, alias, strided, blocks, concat, ranges };
 
   Form form = Form::slice;
   std::size_t run = 1;  ///< Of a `strided` one, the cells of an element.
@@ -63,6 +68,8 @@ struct Step {
     read,
     send,
     receive,
+    get,  ///< that of `exposed`
+    put,  ///< It gives `exposed` the words of `reads`.
     // Other calls.
     clear,   ///< `clear_failure` of `writes`.
     renew,   ///< Drops the allocation of `writes`, and makes another.
@@ -70,9 +77,13 @@ struct Step {
     wait,    ///< For the same, unless that could last.
     pause,   ///< For `value` microseconds.
     close,
+    withdraw,  ///< Waits for that, and then overwrites the exposure.
   };
 
-  [[nodiscard]] bool is_operation() const { return kind <= Kind::receive; }
+  [[nodiscard]] bool is_operation() const { return kind <= Kind::put; }
+  [[nodiscard]] bool is_access() const { return kind == Kind::get || kind == Kind::put; }
+  /// Of an access: the runtime whose exposure it is.
+  [[nodiscard]] std::size_t owner() const { return remote ? 1 - runtime : runtime; }
   [[nodiscard]] bool is_half() const { return kind == Kind::send || kind == Kind::receive; }
 
   Kind kind = Kind::pause;
@@ -82,6 +93,7 @@ struct Step {
   std::size_t runtime = 0;  ///< That place's.
   View reads{};
   View writes{};
+  View exposed{};  ///< Of its own runtime, or if it is `remote` of the other.
   std::uint32_t value = 0;
   std::size_t id = 0;
   std::size_t target = 0;
@@ -90,6 +102,7 @@ struct Step {
   bool staged = false;
   bool on_stream = false;  ///< After stream 0; or of a `wait`, by `wait_on`.
   bool drops_future = false;
+  bool notifies = false;
   /// It is called at the same moment as the step labelled before it, in an order that nobody knows.
   bool races = false;
 };
@@ -108,6 +121,9 @@ struct Program : List<Step, max_steps> {
   [[nodiscard]] std::optional<std::size_t> find(std::size_t label) const;
   /// That of the step that closes a runtime.
   [[nodiscard]] std::optional<std::size_t> closing() const;
+  /// That of the step that withdraws the exposure of that runtime.
+  [[nodiscard]] std::optional<std::size_t> withdrawal(std::size_t runtime) const;
+  [[nodiscard]] bool has_exposures() const;
   [[nodiscard]] bool races(std::size_t position) const;
 
   std::uint64_t seed = 0;
@@ -166,7 +182,11 @@ struct History {
   std::array<Outcome, max_steps> steps{};
   /// Whether a last `sync()` threw.
   std::array<bool, max_places> sync_failed{};
-  /// A hang or a leak.
+  /// For each runtime: its exposure once that was withdrawn, and the accesses that have notified
+  /// it.
+  std::array<std::array<Cell, exposed_cells>, 2> exposures{};
+  std::array<Steps, 2> notified{};
+  /// A hang, a leak or a late byte.
   Text complaint{};
 };
 

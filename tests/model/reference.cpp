@@ -142,6 +142,10 @@ class Judge {
           failed_[at] ? (explained_[at] ? "" : "failed without that cause") : fault_of_success(at);
       if (!fault.empty()) return fmt::format("#{} {}", program_[at].label, fault);
     }
+    for (std::size_t at = 0; at < program_.size(); ++at) {
+      if (const char* const fault = program_[at].is_access() ? fault_at_owner(at) : nullptr)
+        return fmt::format("#{} {}", program_[at].label, fault);
+    }
     return fault_of_syncs();
   }
 
@@ -165,6 +169,18 @@ class Judge {
   [[nodiscard]] const Outcome* closing_of(std::size_t at) const {
     const bool own = close_ != nobody && program_[close_].runtime == program_[at].runtime;
     return own ? &history_.steps[close_] : nullptr;
+  }
+
+  /// The withdrawal of that access's exposure, if there was one.
+  [[nodiscard]] const Outcome* withdrawal_of(std::size_t at) const {
+    const auto found =
+        program_[at].is_access() ? program_.withdrawal(program_[at].owner()) : std::nullopt;
+    return found ? &history_.steps[*found] : nullptr;
+  }
+
+  [[nodiscard]] bool came_too_late(std::size_t at) const {
+    const Outcome* const withdrawal = withdrawal_of(at);
+    return withdrawal != nullptr && withdrawal->returned < history_.steps[at].called;
   }
 
   [[nodiscard]] bool was_cut_short(std::size_t at) const {
@@ -204,6 +220,8 @@ class Judge {
       case Errc::invalid_argument: return closed_cycle(at);
       case Errc::shutting_down: return was_cut_short(at);
       case Errc::peer_lost: return step.remote && close_ != nobody && closing_of(at) == nullptr;
+      case Errc::not_found:
+        return withdrawal_of(at) != nullptr && withdrawal_of(at)->called <= outcome.known_settled;
       default: return false;
     }
   }
@@ -233,6 +251,7 @@ class Judge {
         closing != nullptr && closing->returned < outcome.called)
       return "succeeded on a closed runtime";
     if (reads_from(at, failed_)) return "succeeded on the result of a failure";
+    if (came_too_late(at)) return "succeeded after its exposure had been withdrawn";
     if (step.is_half() && other == nobody) return "succeeded without a partner";
     if (sizes_differ(at)) return "succeeded with a partner of another size";
     if (step.is_half() && failed_[other] &&
@@ -242,7 +261,8 @@ class Judge {
       return "succeeded in a cycle";
     if (step.kind == Kind::read && outcome.cells.size() != step.reads.size())
       return "read another size";
-    if ((step.is_half() || step.kind == Kind::copy) && !is_truthful(outcome.report, at))
+    if ((step.is_half() || step.is_access() || step.kind == Kind::copy) &&
+        !is_truthful(outcome.report, at))
       return "has a false report";
     if (outcome.wait_on_threw) return "succeeded after wait_on() had thrown";
     for (std::size_t i = 0; step.kind == Kind::read && i < step.reads.size(); ++i) {
@@ -253,6 +273,31 @@ class Judge {
                          got.torn ? ", torn," : "", step.reads[i], expected->first, expected->last);
     }
     return {};
+  }
+
+  static Cell exposed_at_first(std::size_t cell) {
+    const auto word = first_exposed_word + static_cast<std::uint32_t>(cell);
+    return {word, word};
+  }
+
+  /// What the owner has seen of an access. A failed one may yet have landed, unless it never could.
+  const char* fault_at_owner(std::size_t at) {
+    const Step& step = program_[at];
+    const bool has_notified = history_.notified.at(step.owner())[at];
+    const bool never_could = reads_from(at, failed_) || came_too_late(at);
+    if (has_notified && (never_could || !step.notifies)) return "notified without cause";
+    if (step.notifies && !failed_[at] && !has_notified) return "succeeded, and did not notify";
+    for (std::size_t i = 0; i < step.exposed.size(); ++i) {
+      std::optional<Cell> expected;
+      if (step.kind == Kind::get || never_could) {
+        expected = exposed_at_first(step.exposed[i]);
+      } else if (!failed_[at] || has_notified) {
+        expected = contents(relations_.inputs[at][i]);
+      }
+      if (expected && *expected != history_.exposures.at(step.owner()).at(step.exposed[i]))
+        return "left other bytes in the exposure";
+    }
+    return nullptr;
   }
 
   /// Nothing where no promise says what it holds.
@@ -267,9 +312,11 @@ class Judge {
   std::optional<Cell> written(std::size_t at, std::uint32_t index) {
     const Step& step = program_[at];
     const std::size_t reader = step.is_half() ? relations_.partner[at] : at;
-    const bool could_move = reader != nobody && !sizes_differ(at) && !reads_from(reader, failed_);
+    const bool could_move =
+        reader != nobody && !sizes_differ(at) && !reads_from(reader, failed_) && !came_too_late(at);
     if (step.kind == Kind::renew || (was_stopped(at) && could_move)) return std::nullopt;
     if (failed_[at]) return contents(relations_.overwritten[at][index]);
+    if (step.kind == Kind::get) return exposed_at_first(step.exposed[index]);
     if (step.kind == Kind::fill) return Cell{step.value, step.value};
     if (step.kind == Kind::write) {
       const std::uint32_t first = step.value + 1000 * index;

@@ -124,6 +124,7 @@ int play(const std::vector<std::string>& words) {
     rt.add_peer("a", words[3]);
     rt.send_message(0, {}, {.peer = "a"}).get();
     if (words[1] == "model") play_programs(rt, words[0]);
+    if (words[1] == "owner" || words[1] == "user") play_one_sided(rt, words[1] == "owner");
 #ifdef PEERLANE_HAS_CUDA
     if (words[1] == "partner") do_tasks(rt);
 #endif

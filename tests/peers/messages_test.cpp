@@ -34,8 +34,8 @@ TEST_CASE_FIXTURE(Linked, "a receive_message that times out or is cancelled take
     CHECK(two.stats().failed_turns == 0);
     for (const unsigned seed : {1U, 2U})
       source.send_message(1, noise(9, seed), {.peer = "b"}).get();
-    const pl::Bytes first = receive(test_timeout).get();
-    pl::detail::Handles::service(two).put_back(1, sender, first, nullptr);
+    const pl::Message first = receive(test_timeout).get();
+    pl::detail::Handles::service(two).put_back(1, first, nullptr);
     for (const unsigned seed : {1U, 2U}) CHECK(equal(receive(test_timeout).get(), noise(9, seed)));
   }
 }

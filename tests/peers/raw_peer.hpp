@@ -43,7 +43,14 @@ enum Type : std::uint8_t {
   state,
   pushed,
   unable,
-  closed
+  closed,
+  look_up,
+  found,
+  get,
+  put,
+  got,
+  exposed,
+  withdrawn
 };
 
 inline std::string little(std::uint64_t value, std::size_t bytes) {
@@ -118,7 +125,7 @@ class Raw {
 
   /// As the runtime "0", whose name comes first. With a token, this is a data socket.
   void greet(std::uint64_t connection) const {
-    const std::string own = "peerlane" + little(3, 4) + little(0, 4) + std::string(32, 'c');
+    const std::string own = "peerlane" + little(4, 4) + little(0, 4) + std::string(32, 'c');
     send_bytes(own);
     const std::string said = own + receive_bytes(48);
     send_bytes(proof("D" + said));

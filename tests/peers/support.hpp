@@ -79,6 +79,10 @@ struct Parent {
   pl::Device device = rt.device(0);
 };
 
+/// The roles `owner`, which exposes "x" and then does nothing, and `user`, which gets from and puts
+/// into the parent's "x" until that fails. Both last until they are killed.
+[[noreturn]] void play_one_sided(const pl::Runtime& rt, bool is_owner);
+
 /// The role `model`: plays the second runtime of the parent's random programs, until it is killed.
 [[noreturn]] void play_programs(const pl::Runtime& rt, const std::string& device);
 
