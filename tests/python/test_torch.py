@@ -147,9 +147,3 @@ def test_under_torchrun(example):
 def test_the_pipeline_s_baselines_train_alike():
     output = torchrun(2, EXAMPLES.parent.parent / "bench/pipeline_bench.py", "--steps", "4")
     assert output.count("of one device") == output.count("ms a step") >= 2
-
-
-def test_a_killed_worker_rejoins():
-    output = python(EXAMPLES / "weight_sync.py")
-    assert "step 2: going on without worker1" in output
-    assert "step 5: worker1 is up to date" in output

@@ -1,0 +1,1 @@
+"""WeightSync. docs/weight-sync.md has its contracts."""
