@@ -1,0 +1,470 @@
+"""peerlane.vllm without vLLM: its tickets, leases and loads, on caches laid out as vLLM's are.
+
+tests/vllm runs the connector in real engines.
+"""
+
+import contextlib
+import dataclasses
+import itertools
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+
+import pytest
+import torch
+
+import peerlane as pl
+from peerlane.vllm import _loader, _pages
+from peerlane.vllm._borrower import Borrower
+from peerlane.vllm._cache import Cache, LayerSpec, layers_of
+from peerlane.vllm._lender import MAX_TERMS, Lender
+from peerlane.vllm._loader import Loader
+from peerlane.vllm._options import Network, Options
+from peerlane.vllm._pages import Shard
+from peerlane.vllm._tickets import Lease, Refused, Ticket
+
+SECRET = b"a secret of these tests"
+NETWORK = Network(SECRET)
+PAGE_TOKENS, CONTENT, LEASE = 4, 16, 30
+EMPTY = -1
+
+
+@dataclasses.dataclass(frozen=True)
+class Model:
+    """`layout` orders layers, blocks, heads, tokens and content, as in vLLM's KVCacheLayout."""
+
+    tp: int = 1
+    pp: int = 1
+    heads: int = 4
+    pages: int = 12
+    layout: str = "LBHNC"
+    kernel_blocks: int = 1
+    groups: tuple = (0, 0, 0, 0)  # Of each layer.
+    splits: bool = True
+    name: str = "model"
+    dtype: torch.dtype = torch.int32
+
+
+class Rank:
+    def __init__(self, model, stage, rank, device="cpu"):
+        self.model = model
+        count = max(1, model.heads // model.tp)
+        first = rank * model.heads // model.tp
+        self.heads = slice(first, first + count)
+        share = len(model.groups) // model.pp
+        self.layers = range(stage * share, (stage + 1) * share)
+        sizes = {
+            "L": share,
+            "B": model.pages * model.kernel_blocks,
+            "H": count,
+            "N": PAGE_TOKENS // model.kernel_blocks,
+            "C": CONTENT,
+        }
+        shape = [sizes[axis] for axis in model.layout]
+        self.memory = torch.full(shape, EMPTY, dtype=model.dtype, device=device)
+        views = self.memory.permute([model.layout.index(axis) for axis in "LBHNC"])
+        self.tensors = {f"layer.{it}": view for it, view in zip(self.layers, views, strict=True)}
+        specs = {f"layer.{it}": LayerSpec(model.groups[it], {}, model.splits) for it in self.layers}
+        layers = layers_of(self.tensors, specs, model.pages)
+        self.shard = Shard({"model": model.name}, rank, model.tp, layers)
+
+    def compute(self, tables, first=0):
+        """Writes numbers that are unique to the layer, place in the prompt, head and token."""
+        blocks = self.model.kernel_blocks
+        for layer, tensor in zip(self.layers, self.tensors.values(), strict=True):
+            for place, page in enumerate(tables[self.model.groups[layer]]):
+                if page and place >= first:
+                    values = torch.arange(self.model.heads * PAGE_TOKENS * CONTENT)
+                    values = values.view(self.model.heads, blocks, -1, CONTENT)[self.heads]
+                    values = values.transpose(0, 1) + (layer * 100 + place) * 10_000
+                    tensor[page * blocks : (page + 1) * blocks] = values.to(tensor)
+
+
+def ranks_of(model, device="cpu"):
+    places = itertools.product(range(model.pp), range(model.tp))
+    return [Rank(model, stage, rank, device) for stage, rank in places]
+
+
+def until(condition):
+    deadline = time.monotonic() + 60
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "it did not happen"
+        time.sleep(0.001)
+    return result
+
+
+class Prefiller:
+    def __init__(self, model, device="cpu", network=NETWORK):
+        self.now, self.ended, self.expired = 0.0, [], 0
+        self.ranks = ranks_of(model, device)
+        self.caches = [Cache(it.tensors, it.shard, network, lends=True) for it in self.ranks]
+        shards = [cache.shard for cache in self.caches]
+        self.lender = Lender(network, shards, model.pages, LEASE, lambda: self.now)
+
+    def prefill(self, request, tables):
+        for rank, cache in zip(self.ranks, self.caches, strict=True):
+            rank.compute(tables)
+            cache.finish_writes()
+        tokens = len(tables[0]) * PAGE_TOKENS - 1
+        return Ticket(self.lender.lend(request), "prompt", tokens, tables).sign(SECRET)
+
+    def step(self):
+        ended, expired = self.lender.take_ended()
+        self.ended += ended
+        self.expired += expired
+        return self.ended
+
+    def close(self):
+        self.lender.close()
+        for cache in self.caches:
+            cache.runtime.close()
+
+
+class Decoder:
+    def __init__(self, model, device="cpu", network=NETWORK, timeout=30):
+        self.now, self.model = 0.0, model
+        self.ranks = ranks_of(model, device)
+        self.caches = [Cache(it.tensors, it.shard, network, lends=False) for it in self.ranks]
+        self.loaders = [Loader(it, timeout, speaks=i == 0) for i, it in enumerate(self.caches)]
+        self.borrower = Borrower(SECRET, [PAGE_TOKENS] * len(set(model.groups)), lambda: self.now)
+
+    def step(self):
+        orders = self.borrower.take_orders()
+        for loader in self.loaders:
+            loader.submit(orders)
+
+    def start(self, request, ticket, tables, cached_pages=0, prompt="prompt"):
+        self.borrower.add(request, ticket, prompt, len(tables[0]) * PAGE_TOKENS - 1)
+        tokens = self.borrower.offer(request, cached_pages * PAGE_TOKENS)
+        self.borrower.start(request, tokens, tables)
+        self.step()
+
+    def finish(self, request):
+        """Each rank's outcome."""
+        outcomes = [one for it in self.loaders for one in until(it.take_outcomes)]
+        assert [outcome.request for outcome in outcomes] == [request] * len(self.ranks)
+        self.borrower.end(request)
+        self.step()
+        return outcomes
+
+    def load(self, ticket, tables, **options):
+        """The distinct failures of the ranks."""
+        self.start("request", ticket, tables, **options)
+        return "\n".join({outcome.failure for outcome in self.finish("request")})
+
+    def holds(self, tables, first=0):
+        """Whether those pages are right, and all others untouched."""
+        expected = ranks_of(self.model)
+        for rank in expected:
+            rank.compute(tables, first)
+        pairs = zip(self.ranks, expected, strict=True)
+        return all(torch.equal(rank.memory.cpu(), other.memory) for rank, other in pairs)
+
+    def close(self):
+        while self.loaders:
+            self.loaders.pop().close()
+        for cache in self.caches:
+            cache.runtime.close()
+
+
+@pytest.fixture
+def start():
+    with contextlib.ExitStack() as stack:
+
+        def start(kind, model=None, *arguments, **options):
+            engine = kind(model or Model(), *arguments, **options)
+            return stack.enter_context(contextlib.closing(engine))
+
+        yield start
+
+
+@pytest.fixture(params=["cpu", "cuda"])
+def device(request):
+    if request.param == "cuda":
+        request.getfixturevalue("needs_gpu")
+    return request.param
+
+
+THEIRS, OURS = [[7, 2, 3, 11]], [[1, 9, 4, 5]]
+LAYOUTS = ["LBHNC", "LBNHC", "LHBNC", "BLHNC", "BLNHC", "BHLNC"]
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_each_rank_gets_its_heads_whatever_the_two_splits(layout):
+    """Applies the plans by hand, which is quick enough for every combination."""
+    splits = [(4, 2, [1, 2, 4, 8]), (1, 2, [1, 2, 3]), (6, 1, [2, 3]), (2, 1, [4, 6])]
+    for heads, blocks, sizes in splits:
+        model = Model(heads=heads, layout=layout, groups=(0, 0), kernel_blocks=blocks)
+        for their_tp, our_tp in itertools.product(sizes, sizes):
+            theirs = ranks_of(dataclasses.replace(model, tp=their_tp))
+            shards = [dataclasses.replace(it.shard, peer=i) for i, it in enumerate(theirs)]
+            for rank in theirs:
+                rank.compute([[7, 2]])
+            for rank in ranks_of(dataclasses.replace(model, tp=our_tp, pages=5)):
+                to = rank.memory.numpy().reshape(-1).view("uint8")
+                for plan in _pages.plan(rank.shard, shards, spread=our_tp):
+                    source = theirs[plan.peer].memory.numpy().reshape(-1).view("uint8")
+                    for there, here, size in plan.pieces([[7, 2]], [(0, [4, 1])]).T.tolist():
+                        to[here : here + size] = source[there : there + size]
+                loaded = rank.memory.clone()
+                rank.memory.fill_(EMPTY)
+                rank.compute([[4, 1]])
+                assert torch.equal(loaded, rank.memory), (heads, their_tp, our_tp)
+
+
+@pytest.mark.parametrize(
+    "theirs, ours, gets",
+    [
+        ({}, {"pages": 10}, 1),
+        ({"tp": 2}, {}, 2),
+        ({"layout": "LBNHC"}, {"layout": "LBNHC", "tp": 2}, 1),
+        ({"layout": "BLHNC", "tp": 2}, {"layout": "BLHNC"}, 2),
+        ({"heads": 1, "tp": 2, "kernel_blocks": 2}, {"heads": 1, "kernel_blocks": 2}, 1),
+        ({"pp": 2}, {"tp": 2}, 2),
+        ({"dtype": torch.bfloat16}, {"dtype": torch.bfloat16, "pp": 2}, 1),
+    ],
+    ids=str,
+)
+def test_a_load_is_one_get_for_each_pair_of_ranks(start, device, theirs, ours, gets):
+    prefiller = start(Prefiller, Model(**theirs), device)
+    decoder = start(Decoder, Model(**ours), device)
+    decoder.start("request", prefiller.prefill("lent", THEIRS), OURS)
+    assert {(it.failure, it.gets) for it in decoder.finish("request")} == {("", gets)}
+    assert decoder.holds(OURS)
+    assert until(prefiller.step) == ["lent"] and prefiller.expired == 0
+
+
+def test_a_load_of_very_many_pieces_is_split(start, monkeypatch):
+    monkeypatch.setattr(_loader, "_MAX_PIECES", 5)
+    prefiller, decoder = start(Prefiller), start(Decoder)
+    decoder.start("request", prefiller.prefill("lent", THEIRS), OURS)
+    assert decoder.finish("request")[0].gets == 4
+    assert decoder.holds(OURS)
+
+
+def test_cached_pages_and_those_outside_a_window_are_left_alone(start, device):
+    model = Model(groups=(0, 1, 0, 1))
+    prefiller, decoder = start(Prefiller, model, device), start(Decoder, model, device)
+    ours = [[1, 9, 4, 5], [0, 0, 2, 3]]
+    ticket = prefiller.prefill("lent", [[7, 2, 3, 11], [0, 0, 0, 5]])
+    assert "left its attention window" in decoder.load(ticket, ours)
+    ticket = prefiller.prefill("lent", [[7, 2, 3, 11], [0, 8, 4, 5]])
+    assert decoder.load(ticket, ours, cached_pages=1) == ""
+    assert decoder.holds(ours, first=1)
+
+
+def test_a_load_comes_after_the_work_that_last_wrote_its_pages(start, needs_gpu):
+    prefiller, decoder = start(Prefiller, Model(), "cuda"), start(Decoder, Model(), "cuda")
+    assert decoder.load(prefiller.prefill("first", THEIRS), OURS) == ""
+    ticket = prefiller.prefill("second", THEIRS)
+    with torch.cuda.stream(torch.cuda.Stream()):
+        torch.cuda._sleep(1 << 29)
+        decoder.ranks[0].memory.fill_(EMPTY)
+        assert decoder.load(ticket, OURS) == ""
+    torch.cuda.synchronize()
+    assert decoder.holds(OURS)
+
+
+def test_a_prefiller_can_wait_for_its_late_writes(start, needs_gpu):
+    prefiller, decoder = start(Prefiller, Model(), "cuda"), start(Decoder, Model(), "cuda")
+    assert decoder.load(prefiller.prefill("first", THEIRS), OURS) == ""
+    ticket, memory = prefiller.prefill("second", THEIRS), prefiller.ranks[0].memory
+    right = memory.clone()
+    memory.zero_()
+    torch.cuda.synchronize()
+    with torch.cuda.stream(torch.cuda.Stream()):
+        torch.cuda._sleep(1 << 29)
+        memory.copy_(right)
+        prefiller.caches[0].finish_writes()
+    assert decoder.load(ticket, OURS) == ""
+    assert decoder.holds(OURS)
+
+
+@pytest.mark.parametrize(
+    "theirs, ours, message",
+    [
+        ({}, {"name": "other"}, "model is 'model' at the prefiller and 'other' here"),
+        ({}, {"dtype": torch.float32}, "dtype of layer 'layer.0' is 'torch.int32' at the pre"),
+        ({}, {"kernel_blocks": 2}, "kernel block size of layer 'layer.0' is 4 at the prefiller"),
+        ({}, {"groups": (0,) * 5}, "the prefiller has no layer 'layer.4'"),
+        ({}, {"heads": 2}, "4 KV heads on each of 1 ranks, and the decoder 2 on each of 1"),
+        ({"tp": 2}, {"splits": False}, "layer 'layer.0' cannot be split anew"),
+    ],
+    ids=str,
+)
+def test_a_mismatch_is_refused_by_name_and_ends_the_lease(start, theirs, ours, message):
+    prefiller, decoder = start(Prefiller, Model(**theirs)), start(Decoder, Model(**ours))
+    assert message in decoder.load(prefiller.prefill("lent", THEIRS), OURS)
+    assert decoder.holds([[]])
+    assert until(prefiller.step) == ["lent"]
+
+
+def test_a_load_counts_only_if_its_lease_held_until_it_landed(start, monkeypatch):
+    prefiller, decoder = start(Prefiller), start(Decoder)
+    ticket, pieces = prefiller.prefill("lent", THEIRS), _pages.Plan.pieces
+
+    def expire_and_reuse(*arguments):
+        prefiller.now += 2 * LEASE * MAX_TERMS
+        prefiller.step()
+        prefiller.prefill("next", [THEIRS[0][::-1]])  # It gets the same slot.
+        return pieces(*arguments)
+
+    monkeypatch.setattr(_pages.Plan, "pieces", expire_and_reuse)
+    assert decoder.load(ticket, OURS) == "its lease had ended when the pages landed"
+    assert (prefiller.ended, prefiller.expired) == (["lent"], 1)
+
+
+def test_a_waiting_decoder_renews_its_lease_but_not_for_ever(start):
+    prefiller, decoder = start(Prefiller), start(Decoder)
+    decoder.borrower.add("request", prefiller.prefill("renewed", THEIRS), "prompt", 15)
+    prefiller.prefill("forgotten", THEIRS)
+    for _ in range(2 * MAX_TERMS):
+        assert prefiller.ended == ["forgotten"] * (prefiller.now >= LEASE)
+        decoder.step()
+        until(lambda: prefiller.lender._notices)
+        prefiller.now += LEASE / 2
+        decoder.now += LEASE / 2
+        prefiller.step()
+    assert prefiller.ended == ["forgotten", "renewed"]
+
+
+def test_the_last_request_that_shares_a_ticket_ends_its_lease():
+    lease, borrower = Lease("prefiller", "", 0, 1, LEASE), Borrower(SECRET, [PAGE_TOKENS])
+    for request in "abc":
+        borrower.add(request, Ticket(lease, "prompt", 15, THEIRS).sign(SECRET), "prompt", 15)
+    borrower.abort("a")
+    borrower.start("b", 0, OURS)  # Its prefix cache had it all.
+    borrower.start("c", borrower.offer("c", 0), OURS)
+    assert borrower.offer("c", 0) == 0
+    orders = borrower.take_orders()
+    assert ([it.request for it in orders.loads], orders.aborted, orders.released) == (["c"], [], [])
+    borrower.abort("c")
+    borrower.end("c")
+    orders = borrower.take_orders()
+    assert (orders.aborted, orders.released) == (["c"], [lease])
+    assert not borrower.take_orders()
+
+
+def test_a_decoder_connects_nowhere_for_a_ticket_that_it_cannot_trust(start):
+    prefiller, decoder = start(Prefiller), start(Decoder)
+    good = prefiller.prefill("lent", THEIRS)
+    other = dataclasses.replace(Ticket.verify(good, SECRET), pages=[[1, 2, 3, 4]])
+    spliced = good.rsplit(".", 1)[0] + "." + other.sign(SECRET).rsplit(".", 1)[1]
+    for ticket, message in [
+        *((junk, "has no ticket") for junk in (None, 7, {}, [good], "", "1.é.", good + ".")),
+        ("0" + good, "another release"),
+        (spliced, "was changed"),
+        (other.sign(b"another secret"), "another secret"),
+    ]:
+        assert message in decoder.load(ticket, OURS)
+    assert decoder.caches[0].runtime.peers() == []
+    assert "another prompt" in decoder.load(good, OURS, prompt="another")
+    assert decoder.holds([[]])
+    assert until(prefiller.step) == ["lent"]
+
+
+def test_decoders_and_prefillers_come_and_go(start):
+    prefiller, first = start(Prefiller), start(Decoder)
+    assert first.load(prefiller.prefill("a", THEIRS), OURS) == ""
+    ticket = prefiller.prefill("b", THEIRS)
+    first.borrower.add("request", ticket, "prompt", 15)
+    first.step()
+    first.close()
+    second = start(Decoder, timeout=0.5)
+    assert second.load(ticket, OURS) == "" and second.holds(OURS)
+
+    stale, port = prefiller.prefill("c", THEIRS), int(prefiller.lender.address.split(":")[-1])
+    prefiller.close()
+    until(lambda: not second.caches[0].runtime.peers())
+    successor = start(Prefiller)
+    successor.lender.close()
+    shards = [successor.caches[0].shard]
+    successor.lender = Lender(Network(SECRET, port=port), shards, 12, LEASE)
+    fresh = successor.prefill("d", [[1, 2, 3, 4]])
+    assert "cannot be reached" in second.load(stale, OURS)
+    assert second.load(fresh, OURS) == "" and second.holds(OURS)
+
+
+def test_a_prefiller_that_stalls_or_dies_writes_nothing_late(start, device):
+    command = [sys.executable, __file__, device]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
+        try:
+            tickets = json.loads(process.stdout.readline())
+            decoder = start(Decoder, Model(), device)
+            runtime, memory = decoder.caches[0].runtime, decoder.ranks[0].memory
+            assert decoder.load(tickets[0], OURS) == "" and decoder.holds(OURS)
+            assert (runtime.stats().ipc_mappings > 0) == (device == "cuda")
+
+            def stall(request, ticket):
+                process.send_signal(signal.SIGSTOP)
+                os.waitpid(process.pid, os.WUNTRACED)
+                decoder.start(request, ticket, OURS)
+                until(lambda: any("get" in str(it) for it in runtime.pending()))
+
+            stall("aborted", tickets[1])
+            decoder.borrower.abort("aborted")
+            decoder.step()
+            assert decoder.finish("aborted")[0].is_aborted
+            memory.fill_(EMPTY)
+            process.send_signal(signal.SIGCONT)
+            assert decoder.load(tickets[2], [[2, 3, 6, 7]]) == ""
+            assert decoder.holds([[2, 3, 6, 7]])
+
+            stall("orphan", tickets[3])
+            process.kill()
+            (outcome,) = decoder.finish("orphan")
+            assert outcome.failure and not outcome.is_aborted
+            until(lambda: runtime.stats().ipc_mappings == 0)
+        finally:
+            process.kill()
+
+
+@pytest.mark.parametrize(
+    "given, message",
+    [
+        ({"leese": 1}, "no option 'leese'"),
+        ({"lease": 0}, "'lease' must be a positive"),
+        ({"timeout": "5"}, "'timeout' must be a positive"),
+        ({"timeout": float("nan")}, "'timeout' must be a positive"),
+        ({"on_failure": "retry"}, "'recompute' or 'fail'"),
+        ({"port": 70000}, "a port number"),
+    ],
+)
+def test_a_bad_option_is_named(given, message):
+    with pytest.raises(pl.InvalidArgument, match=message):
+        Options.parse(given)
+
+
+def test_only_a_given_secret_opens_the_network(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path))
+    monkeypatch.delenv("PEERLANE_SECRET", raising=False)
+
+    def network(**options):
+        return Network.of(Options(**options), lambda: "a host", 3)
+
+    own = network()
+    assert (own.host, own.port) == ("127.0.0.1", 0) and network() == own
+    (file,) = (tmp_path / "peerlane").iterdir()
+    assert network(secret_file=str(file), port=7000) == Network(own.secret, "a host", 7003)
+    file.chmod(0o644)
+    with pytest.raises(pl.InvalidArgument, match="others may know the secret"):
+        network()
+    monkeypatch.setenv("PEERLANE_SECRET", "short")
+    with pytest.raises(pl.InvalidArgument, match="fewer than 16 bytes"):
+        network()
+    with pytest.raises(Refused, match="another secret"):
+        Ticket.verify(Ticket(Lease("", "", 0, 1, 1), "", 1, []).sign(SECRET), own.secret)
+
+
+def test_importing_the_package_does_not_import_vllm():
+    code = "import peerlane.vllm, sys; sys.exit('vllm' in sys.modules or 'torch' in sys.modules)"
+    subprocess.run([sys.executable, "-c", code], check=True)
+
+
+if __name__ == "__main__":  # A prefiller in a process of its own.
+    engine = Prefiller(Model(tp=2), sys.argv[1])
+    print(json.dumps([engine.prefill(str(i), THEIRS) for i in range(4)]), flush=True)
+    sys.stdin.read()
