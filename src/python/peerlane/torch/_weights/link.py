@@ -19,9 +19,10 @@ from collections.abc import Callable
 from ..._errors import Cancelled, Error, PeerLost, from_native
 from ..._native import Buffer, Runtime, Transfer, _UnlessLost
 from .binding import Binding
-from .mailbox import Letter, overlook
+from .mailbox import Letter
 
 FORMAT = 1
+LOOK_SECONDS = 0.1  # How often a wait that cannot be cancelled looks whether it should end.
 OFFER = struct.Struct("<Qq?")  # The link's id, the version, and whether that is sent again.
 
 
@@ -49,7 +50,7 @@ def farewell(id: int, error: Error) -> Letter:
 def error_in(letter: Letter, peer: str) -> Error:
     """Of an "end" or a "lost"."""
     if letter["kind"] == "lost":
-        return PeerLost(f"{peer!r} is lost: {letter['reason']}")
+        return PeerLost(letter["reason"] or f"the peer {peer!r} was lost")
     return from_native(letter["code"], f"{peer!r} has ended the sync: {letter['text']}")
 
 
@@ -96,7 +97,8 @@ class Link:
     def clear(self) -> None:
         """After `end`. Once it returns, no transfer reads or writes the weights."""
         for transfer in self._transfers:
-            overlook(transfer)
+            with contextlib.suppress(Error):  # Nor may the application's `sync()` raise it.
+                transfer.get()
         self._transfers = []
         with contextlib.suppress(Error):
             self.runtime.forget(self.id, self.peer)

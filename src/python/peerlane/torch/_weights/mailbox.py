@@ -19,14 +19,11 @@ log = logging.getLogger("peerlane")
 Letter = dict[str, Any]
 """It has a "kind". The mailbox itself writes two: "lost" of a peer, and last of all, "closed"."""
 
+# A receive that waits for 30 s is logged, so one that may wait for good is renewed before that.
+RENEWAL_SECONDS = 20.0
+
 _HEADER = struct.Struct("<II")  # Which part of a letter this is, and of how many.
 _PART_BYTES = (1 << 20) - _HEADER.size
-
-
-def overlook(future: "_native.Future[Any]") -> None:
-    """Waits for it, and keeps its failure from the application's `sync()`."""
-    with contextlib.suppress(Error):
-        future.get()
 
 
 class Mailbox:
@@ -56,7 +53,6 @@ class Mailbox:
             for index, start in enumerate(starts):
                 part = _HEADER.pack(index, len(starts)) + data[start : start + _PART_BYTES]
                 sent = self._runtime.send_message(id, part, peer=peer, timeout=timeout)
-                sent.on_ready(overlook)
         return sent
 
     def tell(self, peer: str, id: int, letter: Letter) -> None:
@@ -74,6 +70,12 @@ class Mailbox:
         if self.is_closing:
             raise ShuttingDown("the WeightSync, or its runtime, has been closed; make a new one")
 
+    def check_runtime(self) -> None:
+        """As `check_open`, for a caller that may learn of the runtime's end before the thread."""
+        if self._is_runtime_closed():
+            self.is_closing = True
+        self.check_open()
+
     def join(self) -> None:
         self._thread.join()
 
@@ -82,21 +84,22 @@ class Mailbox:
             news = {"peer": peer.name, "incarnation": peer.incarnation, "reason": peer.reason}
             self.tell("", self.id, {"kind": "lost"} | news)
 
-    def is_runtime_closed(self) -> bool:
+    def _is_runtime_closed(self) -> bool:
+        """A `ShuttingDown` may be a peer's, but not that of a receive from nobody else."""
         try:
-            self._runtime.forget(self.id)
-        except ShuttingDown:
-            return True
+            self._runtime.receive_message(self.id ^ 1, timeout=0).get()
+        except Error as error:
+            return isinstance(error, ShuttingDown)
         return False
 
     def _run(self) -> None:
         while True:
             try:
                 message = self._runtime.receive_message(
-                    self.id, peer=any_peer, timeout=forever
+                    self.id, peer=any_peer, timeout=RENEWAL_SECONDS
                 ).get()
-            except Error:  # Else it is a sender's, which learns of it too.
-                if self.is_runtime_closed():
+            except Error:  # A renewal, or the error of a sender, which learns of it too.
+                if self._is_runtime_closed():
                     break
                 time.sleep(0.01)
                 continue
@@ -112,6 +115,7 @@ class Mailbox:
         with contextlib.suppress(Error):
             self._subscription.cancel()
         self._read({"kind": "closed"}, "", 0)
+        del self._read  # A cycle would keep the tensors until the garbage collector runs.
 
     def _assemble(self, peer: str, part: bytes) -> Letter | None:
         index, count = _HEADER.unpack_from(part)

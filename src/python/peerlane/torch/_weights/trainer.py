@@ -9,12 +9,20 @@ from typing import NamedTuple
 from ..._errors import Error, InvalidArgument, PeerLost, Timeout
 from ..._native import Buffer, Future, Runtime, Transfer
 from .binding import Binding
-from .link import FORMAT, OFFER, Link, Verdict, as_error, error_in, farewell, trainers_id
-from .mailbox import Letter, Mailbox, log, overlook
+from .link import (
+    FORMAT,
+    LOOK_SECONDS,
+    OFFER,
+    Link,
+    Verdict,
+    as_error,
+    error_in,
+    farewell,
+    trainers_id,
+)
+from .mailbox import Letter, Mailbox, log
 from .plan import Batch, batches_from, check_batches, check_unchanged
 from .shards import Weights
-
-_LOOK_SECONDS = 0.1
 
 # By runtime and id. Two on one queue would take each other's letters.
 _mailboxes: dict[tuple[int, int], Mailbox] = {}
@@ -71,14 +79,14 @@ class _Member(Link):
             self._owes_verdict, self.verdict = False, 0
 
     def wait(self, transfer: Transfer) -> None:
-        while not transfer.wait_for(_LOOK_SECONDS):
+        while not transfer.wait_for(LOOK_SECONDS):
             self._end_if_silent()
         super().wait(transfer)
 
     def wait_all(self) -> None:
         super().wait_all()
         for message in self._messages:
-            while not message.wait_for(_LOOK_SECONDS):
+            while not message.wait_for(LOOK_SECONDS):
                 self._end_if_silent()
                 if self.error:
                     raise self.error
@@ -92,9 +100,6 @@ class _Member(Link):
     def clear(self) -> None:
         with contextlib.suppress(Error):
             self.give_verdict(Verdict.void)
-        for message in self._messages:
-            message.on_ready(overlook)
-        self._messages = []
         super().clear()
 
 
@@ -296,7 +301,7 @@ class Trainer:
         updated = [member.peer for member in members if member.version == version]
         if len(updated) == len(members) and not self._missed:
             return Delivery(updated, {})
-        self.mailbox.check_open()
+        self.mailbox.check_runtime()
         with self._changed:
             missed = {peer: why for peer, why in self._missed.items() if peer not in updated}
             self._missed = {peer: why for peer, why in self._missed.items() if peer in updated}

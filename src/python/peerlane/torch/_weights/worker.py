@@ -11,11 +11,21 @@ from typing import Any, NamedTuple
 from ... import any_peer
 from ..._errors import Cancelled, Error, InvalidArgument, PeerLost, Timeout
 from ..._native import Buffer, Future, Runtime
-from ..._records import forever
 from .binding import Binding
 from .casts import Cast, make_slots, prepare_casts, run_casts, slot_bytes
-from .link import FORMAT, OFFER, Link, Verdict, as_error, error_in, farewell, id_from, trainers_id
-from .mailbox import Letter, Mailbox, overlook
+from .link import (
+    FORMAT,
+    LOOK_SECONDS,
+    OFFER,
+    Link,
+    Verdict,
+    as_error,
+    error_in,
+    farewell,
+    id_from,
+    trainers_id,
+)
+from .mailbox import RENEWAL_SECONDS, Letter, Mailbox
 from .plan import Batch, Layout, check_unchanged, layout_from, make_plan
 from .shards import Weights, check_disjoint
 
@@ -27,7 +37,8 @@ class _Source(Link):
         super().__init__(runtime, peer, id_from(os.urandom(16)), timeout)
         self.layout: Layout | None = None
         self.batches: list[Batch] = []
-        self.is_accepted = self.is_gone = False
+        self.is_accepted = False
+        self.is_gone = self.is_left = False  # Whether the trainer has ended it, or the worker.
         self.passed: int | None = None  # The last version that it began before it accepted.
         self.buffers: list[Buffer] = []
         self.casts: list[Cast] = []
@@ -48,6 +59,9 @@ class _Source(Link):
         if not self._verdict:
             return 0
         self.wait_all()
+        while not self._verdict.wait_for(LOOK_SECONDS):
+            if self.is_left and self.error:  # A trainer that has ended may have given it first.
+                raise self.error
         verdict: int = self._verdict.get()[0]
         if verdict & Verdict.void:
             raise self.error or PeerLost(f"{self.peer!r} has given up during the sync")
@@ -59,12 +73,10 @@ class _Source(Link):
 
     def clear(self) -> None:
         super().clear()
-        with contextlib.suppress(Error):
-            # The verdict on an offer that was never taken would stay queued for good.
-            if not self._verdict and self.is_accepted:
-                self._verdict = self.runtime.receive_message(self.id, peer=self.peer, timeout=10)
-            if self._verdict:
-                self._verdict.on_ready(overlook)
+        # The verdict on an offer that was never taken would stay queued for good.
+        if self.is_accepted and not self._verdict:
+            with contextlib.suppress(Error):
+                self.runtime.receive_message(self.id, peer=self.peer, timeout=RENEWAL_SECONDS)
 
 
 class _Offer(NamedTuple):
@@ -80,6 +92,7 @@ class _Membership:
         self.sources = {source.id: source for source in sources}
         self.is_decided = threading.Event()  # All have accepted, or there is an error.
         self.error: Error | None = None  # The first of any link's.
+        self.is_syncing = False  # One thread sets it and reads `error`, and the other the reverse.
         self.binding: Binding | None = None
         self.offers: collections.deque[_Offer] = collections.deque()  # For the next sync.
         self.passed: int | None = None  # The greatest of its sources'.
@@ -167,20 +180,20 @@ class Worker:
             self._runtime.send_message(self._inbox, b"")
 
     def _lose(self, membership: _Membership, source: _Source, error: Error) -> None:
-        """The other links last until `receive` sees it, since this one may have done its part."""
         source.is_gone = True
         source.end(error)
         membership.error = membership.error or error
-        membership.is_decided.set()
+        if not membership.is_syncing:  # Else this trainer may have done its part.
+            self._end_all(membership, PeerLost(str(error)))
         self._wake()
 
     def _end_all(self, membership: _Membership, error: Error) -> None:
         membership.error = membership.error or error
         for source in membership.sources.values():
             source.end(error)
-            if not source.is_gone:
-                source.is_gone = True
+            if not source.is_gone and not source.is_left:
                 self.mailbox.tell(source.peer, self._trainers_id, farewell(source.id, error))
+            source.is_left = True
         membership.is_decided.set()
 
     def leave(self, error: Error) -> None:
@@ -220,7 +233,11 @@ class Worker:
                     self._lose(membership, source, error)
 
             letter = hello | {"link": source.id}
-            self.mailbox.write(source.peer, self._trainers_id, letter, True).on_ready(check)
+            try:
+                self.mailbox.write(source.peer, self._trainers_id, letter, True).on_ready(check)
+            except BaseException as cause:
+                self.leave(as_error(cause))
+                raise
         return membership
 
     def join(self, deadline: float) -> _Membership:
@@ -282,7 +299,7 @@ class Worker:
     def _await_message(self) -> Future[Any]:
         if not self._next_message:
             self._next_message = self._runtime.receive_message(
-                self._inbox, peer=any_peer, timeout=forever
+                self._inbox, peer=any_peer, timeout=RENEWAL_SECONDS
             )
         return self._next_message
 
@@ -290,21 +307,21 @@ class Worker:
         """None if something else has happened, or at the deadline."""
         if membership.offers:
             return membership.offers.popleft()
-        message = self._await_message()
-        if not message.wait_for(max(deadline - time.monotonic(), 0)):
-            return None
-        self._next_message = None
-        try:
-            data = message.get().data
-        except Error:
-            if self.mailbox.is_runtime_closed():
-                raise
-            return None  # It is a trainer's error, and that ends its link.
-        if not data:
-            return self._next_offer(membership, 0)
-        id, version, again = OFFER.unpack(data)
-        source = membership.sources.get(id)
-        return _Offer(source, version, again) if source else self._next_offer(membership, 0)
+        while (message := self._await_message()).wait_for(max(deadline - time.monotonic(), 0)):
+            self._next_message = None
+            try:
+                data = message.get().data
+            except Error:  # A renewal, or the error of a trainer, which ends its link.
+                self.mailbox.check_runtime()
+                continue
+            if not data:
+                if membership.error:
+                    break
+                continue
+            id, version, again = OFFER.unpack(data)
+            if source := membership.sources.get(id):
+                return _Offer(source, version, again)
+        return None
 
     def receive(self, weights: Weights, timeout: float) -> int:
         deadline = time.monotonic() + timeout
@@ -318,9 +335,12 @@ class Worker:
                     if membership.binding is not binding:
                         self._prepare(membership, binding)
                     offer = self._next_offer(membership, deadline)
+                    membership.is_syncing = offer is not None
                     if offer and not membership.error:
                         if self._take(membership, offer, binding, weights):
-                            self.version = offer.version
+                            self.version, membership.is_syncing = offer.version, False
+                            if membership.error:
+                                self.leave(membership.error)
                             self._unmap()
                             return offer.version
                         self.leave(PeerLost("the worker had joined too late for this version"))
