@@ -224,7 +224,7 @@ def test_each_rank_gets_its_heads_whatever_the_two_splits(layout):
         ({"layout": "BLHNC", "tp": 2}, {"layout": "BLHNC"}, 2),
         ({"heads": 1, "tp": 2, "kernel_blocks": 2}, {"heads": 1, "kernel_blocks": 2}, 1),
         ({"pp": 2}, {"tp": 2}, 2),
-        ({"dtype": torch.bfloat16}, {"dtype": torch.bfloat16, "pp": 2}, 1),
+        ({"dtype": torch.float64}, {"dtype": torch.float64, "pp": 2}, 1),
     ],
     ids=str,
 )
@@ -398,13 +398,16 @@ def test_a_prefiller_that_stalls_or_dies_writes_nothing_late(start, device):
             assert decoder.load(tickets[0], OURS) == "" and decoder.holds(OURS)
             assert (runtime.stats().ipc_mappings > 0) == (device == "cuda")
 
+            def is_getting():
+                return any("get" in str(it) for it in runtime.pending())
+
             def stall(request, ticket):
                 process.send_signal(signal.SIGSTOP)
                 os.waitpid(process.pid, os.WUNTRACED)
                 decoder.start(request, ticket, OURS)
-                until(lambda: any("get" in str(it) for it in runtime.pending()))
 
             stall("aborted", tickets[1])
+            until(is_getting)
             decoder.borrower.abort("aborted")
             decoder.step()
             assert decoder.finish("aborted")[0].is_aborted
@@ -413,7 +416,13 @@ def test_a_prefiller_that_stalls_or_dies_writes_nothing_late(start, device):
             assert decoder.load(tickets[2], [[2, 3, 6, 7]]) == ""
             assert decoder.holds([[2, 3, 6, 7]])
 
-            stall("orphan", tickets[3])
+            decoder.loaders[0]._timeout = 0.05
+            stall("late", tickets[3])
+            assert decoder.finish("late")[0].failure
+            decoder.loaders[0]._timeout = 600
+
+            decoder.start("orphan", tickets[4], OURS)
+            until(is_getting)
             process.kill()
             (outcome,) = decoder.finish("orphan")
             assert outcome.failure and not outcome.is_aborted
@@ -466,5 +475,5 @@ def test_importing_the_package_does_not_import_vllm():
 
 if __name__ == "__main__":  # A prefiller in a process of its own.
     engine = Prefiller(Model(tp=2), sys.argv[1])
-    print(json.dumps([engine.prefill(str(i), THEIRS) for i in range(4)]), flush=True)
+    print(json.dumps([engine.prefill(str(i), THEIRS) for i in range(5)]), flush=True)
     sys.stdin.read()

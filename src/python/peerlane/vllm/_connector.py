@@ -7,28 +7,20 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
-import vllm
+from vllm.distributed import get_pp_group, get_tp_group
+from vllm.distributed.kv_transfer.kv_connector.v1.base import (
+    KVConnectorBase_V1,
+    KVConnectorHandshakeMetadata,
+    KVConnectorMetadata,
+    KVConnectorRole,
+    KVConnectorTransferResults,
+    SupportsHMA,
+)
+from vllm.utils.network_utils import get_ip
+from vllm.v1.metrics.cache_hit_source import CacheHitSource
+from vllm.v1.request import RequestStatus
 
-from .. import InvalidArgument, Unavailable
-
-try:
-    from vllm.distributed import get_pp_group, get_tp_group
-    from vllm.distributed.kv_transfer.kv_connector.v1.base import (
-        KVConnectorBase_V1,
-        KVConnectorHandshakeMetadata,
-        KVConnectorMetadata,
-        KVConnectorRole,
-        KVConnectorTransferResults,
-        SupportsHMA,
-    )
-    from vllm.utils.network_utils import get_ip
-    from vllm.v1.metrics.cache_hit_source import CacheHitSource
-    from vllm.v1.request import RequestStatus
-except ImportError as error:
-    raise Unavailable(
-        f"PeerlaneConnector needs vLLM 0.32 or later, and this is {vllm.__version__}: {error}"
-    ) from error
-
+from .. import InvalidArgument
 from . import _model
 from ._borrower import Borrower, Orders
 from ._cache import Cache, layers_of
