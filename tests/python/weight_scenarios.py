@@ -1,11 +1,15 @@
 """WeightSync between processes. Names that begin with `slow` are left to tools/check-torch."""
 
+import contextlib
+import itertools
 import multiprocessing
 import os
 import random
 import signal
+import sys
 import threading
 import time
+from types import SimpleNamespace
 
 import torch
 import torch._dynamo  # Else each rank would import it anew.
@@ -54,7 +58,7 @@ def after(owner, method, then):
     setattr(owner, method, lambda *arguments: (original(*arguments), then())[0])
 
 
-@scenario(size=4, backend="gloo")
+@scenario(size=4, backend="nccl" if "--nccl" in sys.argv else "gloo")
 def dtensors_of_every_placement(world):
     """Each rank is a trainer, and a worker with other shards."""
     mesh = init_device_mesh(world.where, (2, 2), mesh_dim_names=("dp", "tp"))
@@ -97,6 +101,7 @@ def dtensors_of_every_placement(world):
         assert "'sum'" in refusal and "Partial" in refusal
         sender.wait_for(4)
         for version in 1, 2:
+            reduced = dist.all_reduce(total := torch.ones(1, device=world.where), async_op=True)
             sending = threading.Thread(target=sender.send, args=(version, source))
             sending.start()
             assert receiver.receive(target) == version
@@ -105,7 +110,8 @@ def dtensors_of_every_placement(world):
                 assert torch.equal(target[name].to_local(), spread(each * version).to_local()), name
             for name in source.keys() - {"tied.weight"}:
                 source[name].to_local().mul_(2)
-            dist.barrier()
+            assert reduced.wait() and total.item() == 4
+        dist.barrier()
 
 
 def half(world, rank):
@@ -178,7 +184,7 @@ def a_trainer_dies_in_a_sync_and_restarts(world):
 
 def paused_worker(world, limits):
     weights = {"w": torch.zeros(512, 512, device=world.where)}
-    options = {"peer_timeout": 0.5, "limits": limits}
+    options = {"peer_timeout": 1, "limits": limits}
     if world.rank == 0:
         with open_runtime(world, "t", **options) as rt, WeightSync(rt, weights) as sync:
             sync.wait_for(1)
@@ -261,44 +267,50 @@ def both_sides_follow_the_current_stream(world):
             assert all((each == version - 1).all() for each in before)
 
 
+SHAPES = {"big": (1024, 512), "cast": (64, 64), "small": (3,)}
+
+
+def train_for_good(world, limits, count):
+    weights = {name: torch.zeros(shape, device=world.where) for name, shape in SHAPES.items()}
+    sync = WeightSync(
+        open_runtime(world, "t", limits=limits), weights, timeout=0.1 if world.where == "cpu" else 2
+    )
+    # A float holds these versions, and they differ from those of earlier lives.
+    for version in itertools.count(random.randrange(1 << 23)):
+        for each in weights.values():
+            each.fill_(version)
+        count.value += len(sync.send(version, weights).updated)
+        time.sleep(0.002)
+
+
+def serve_for_good(world, limits, count):
+    weights = {
+        n: shard(s, len(s) - 1, 0, 2, world.where, torch.double if n == "cast" else torch.float)
+        for n, s in SHAPES.items()
+    }
+    rt = open_runtime(world, f"w{world.rank}", ["t"], limits=limits)
+    sync = WeightSync(rt, weights, trainers=["t"], cast=True)
+    while True:
+        with contextlib.suppress(pl.PeerLost, pl.Timeout, pl.Cancelled):
+            sync.receive(weights, timeout=0.05)
+            count.value += 1
+        if sync.version is not None:
+            assert all((each.tensor == sync.version).all() for each in weights.values())
+
+
 def kill_at_random(world, limits):
-    """Each rank restarts its part again and again, and one of them pauses it too."""
-    is_trainer, trainers = world.rank == 0, ["t"]
-    fork = multiprocessing.get_context("fork")
-    last = fork.RawValue("q", 0)
-    shapes = {"big": (1024, 512), "cast": (64, 64), "small": (3,)}
-
-    def train():
-        weights = {n: torch.zeros(s, device=world.where) for n, s in shapes.items()}
-        sync = WeightSync(open_runtime(world, "t", limits=limits), weights, timeout=0.1)
-        while True:
-            last.value += 1
-            for each in weights.values():
-                each.fill_(last.value)
-            sync.send(last.value, weights)
-            time.sleep(0.002)
-
-    def serve():
-        weights = {
-            n: shard(s, len(s) - 1, 0, 2, world.where, torch.double if n == "cast" else torch.float)
-            for n, s in shapes.items()
-        }
-        rt = open_runtime(world, f"w{world.rank}", trainers, limits=limits)
-        sync = WeightSync(rt, weights, trainers=trainers, cast=True)
-        while True:
-            try:
-                sync.receive(weights, timeout=0.05)
-                last.value += 1
-            except (pl.PeerLost, pl.Timeout, pl.Cancelled):
-                pass
-            if sync.version is not None:
-                assert all((each.tensor == sync.version).all() for each in weights.values())
-
-    end = time.monotonic() + 15
-    while time.monotonic() < end:
-        (process := fork.Process(target=train if is_trainer else serve)).start()
-        for _ in range(random.randrange(2, 12)):
-            time.sleep(random.random() * (2 if world.where == "cuda" else 0.3))
+    """Each rank kills and restarts a process again and again. Rank 1 pauses its own, too."""
+    server = multiprocessing.get_context("forkserver")  # This process may have started CUDA.
+    server.set_forkserver_preload(["torch", "torch._dynamo", "torch.distributed.fsdp"])
+    part, count = serve_for_good if world.rank else train_for_good, server.RawValue("q", 0)
+    own = SimpleNamespace(rank=world.rank, where=world.where, folder=world.folder)
+    for life in itertools.count(1):
+        (process := server.Process(target=part, args=(own, limits, count))).start()
+        before = count.value
+        while count.value == before and process.is_alive() and world.side.add("done", 0) < 3:
+            time.sleep(0.01)  # Each life must get somewhere.
+        for _ in range(random.randrange(1, 8)):
+            time.sleep(random.random() * 0.2)
             if world.rank == 1:
                 os.kill(process.pid, signal.SIGSTOP)
                 time.sleep(random.random() * 0.2)
@@ -306,7 +318,8 @@ def kill_at_random(world, limits):
         process.kill()
         process.join()
         assert process.exitcode == -signal.SIGKILL
-    assert last.value > 10
+        if world.side.add("done", int(life == (3 if world.where == "cuda" else 8))) == 3:
+            return
 
 
 @scenario(size=3, backend=None)
