@@ -22,10 +22,9 @@ bool Completion::wait_for_any(std::uint32_t flags, Time deadline) noexcept {
   before_wait();
   const auto timeout = std::min(Spinner::limit(), deadline - Clock::now());
   if (timeout <= Clock::duration::zero()) return false;
-  for (Spinner spinner; spinner.pause() < timeout;) {
-    if (has(flags)) return true;
-  }
-  while (Clock::now() < deadline) {
+  for (Spinner spinner; !has(flags) && spinner.pause() < timeout;) while_spinning(false);
+  while_spinning(true);
+  while (!has(flags) && Clock::now() < deadline) {
     const std::uint32_t state = flags_.fetch_or(has_sleeper) | has_sleeper;
     if ((state & flags) != 0) return true;
     futex_wait(flags_, state, deadline);

@@ -74,6 +74,8 @@ class Completion {
  private:
   /// A thread is about to wait for it.
   virtual void before_wait() noexcept {}
+  /// That thread spins, and may do work in the meantime. The last call has `is_last`.
+  virtual void while_spinning(bool /*is_last*/) noexcept {}
   /// Its failure is about to be thrown to the application.
   virtual void before_throw() noexcept {}
 

@@ -190,9 +190,11 @@ bool Steps::queue_one(Lock& lock) {
   const std::uint64_t number = queued_ + 1;
   std::uint32_t blocks = kernels_->max_step_blocks();
   const bool parks = released_ < queued_ || !queue_.has_due() || !lane_has_room();
+  std::optional<StepOrder::Short> short_order;
   if (!parks) {
     ++queued_;
     blocks = give_to_lane(queue_.take([](const auto&) { return true; })->round, Clock::now());
+    short_order = on_lane_.back().order->as_short(lane_words_);
     dispatch(Clock::now());
   }
   kernels::StepArguments once = arguments(lane_slot_, number % lane_orders);
@@ -203,7 +205,7 @@ bool Steps::queue_one(Lock& lock) {
   const Failure refusal = attempt([&] {
     if (parks) lane_->wait_for_word(address_of(&lane_words_.go), once.first_round);
     is_parked = parks;
-    kernels_->step(*lane_, once, blocks);
+    short_order ? kernels_->short_step(*lane_, *short_order) : kernels_->step(*lane_, once, blocks);
   });
   lock.lock();
   if (is_parked) {

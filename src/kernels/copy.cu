@@ -104,7 +104,7 @@ struct Side {
           past = middle;
         }
       }
-      return places[hint] + (at - starts[hint]);
+      return origin + places[hint] + (at - starts[hint]);
     }
     U64 index = run.divide(at);
     at += origin;

@@ -9,7 +9,7 @@
 namespace peerlane::kernels {
 namespace {
 
-enum Entry : std::size_t { signalled, few, many, any_order, gather_bytes };
+enum Entry : std::size_t { signalled, few, many, any_order, short_order, gather_bytes };
 
 constexpr std::size_t few_copies = 16;
 constexpr std::uint64_t words_per_thread = 4;
@@ -28,8 +28,8 @@ std::span<const std::byte> bytes_of(const Arguments& arguments) {
 backend::Unit CopyKernels::unit() {
   return {{.source = std::string(embedded::copy).append(embedded::step), .name = "copy.cu"},
           {"copy_and_signal", fmt::format("copy_each<{}>", few_copies),
-           fmt::format("copy_each<{}>", max_copies), "step", "gather<char>", "gather<short>",
-           "gather<unsigned>", "gather<U64>", "gather<uint4>"}};
+           fmt::format("copy_each<{}>", max_copies), "step", "short_step", "gather<char>",
+           "gather<short>", "gather<unsigned>", "gather<U64>", "gather<uint4>"}};
 }
 
 CopyKernels::CopyKernels(backend::Context& context, const backend::Image& image,
@@ -45,6 +45,12 @@ void CopyKernels::step(backend::Stream& stream, const StepArguments& arguments,
   stream.launch({module_->functions[any_order].get(),
                  {{blocks, 1, 1}, {StepOrder::threads, 1, 1}},
                  bytes_of(arguments)});
+}
+
+void CopyKernels::short_step(backend::Stream& stream, const StepOrder::Short& arguments) const {
+  const std::uint32_t block = arguments.item.copy.bytes <= 16 << 10 ? 256 : StepOrder::threads;
+  stream.launch(
+      {module_->functions[short_order].get(), {{1, 1, 1}, {block, 1, 1}}, bytes_of(arguments)});
 }
 
 void CopyKernels::copy_and_signal(backend::Stream& stream, Copy copy, Signal signal) const {

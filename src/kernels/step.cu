@@ -210,3 +210,29 @@ __global__ void __launch_bounds__(step_threads, 2)
     if ((told & is_last) != 0) return;
   }
 }
+
+// One block, for an order of one tile that was known at the launch. With so little code and one
+// trip to the host, it ends sooner than `step`. It reads the order only to see whether that was
+// struck.
+__global__ void __launch_bounds__(step_threads)
+    short_step(Item item, volatile U64* activity, volatile StepWords* words,
+               const volatile Order* order, U64 tag) {
+  __shared__ bool works;
+  const unsigned round = static_cast<unsigned>(tag);
+  if (threadIdx.x == 0) {
+    words->begun = round;
+    if (activity != nullptr) *activity = tag;
+    __threadfence_system();
+    const U64 its_tag = order->tag, bytes = order->items[0].bytes;
+    const unsigned token = item.claim != nullptr ? *item.claim : item.token;
+    works = its_tag == tag && bytes != 0 && token == item.token;
+  }
+  __syncthreads();
+  if (works) copy_run(item.to, item.from, item.bytes, 0, 1);
+  __syncthreads();
+  if (threadIdx.x == 0) {
+    __threadfence_system();
+    if (activity != nullptr) *activity = 0;
+    words->ended = round;
+  }
+}

@@ -6,6 +6,7 @@
 #include <array>
 #include <atomic>
 #include <cstdint>
+#include <optional>
 
 #include "kernels/operands.hpp"
 
@@ -37,6 +38,21 @@ class alignas(16) StepOrder {
   static constexpr std::uint32_t threads = 512;
   static constexpr std::size_t max_runs = 128;
 
+  struct Item {
+    Copy copy;
+    Address claim;
+    std::uint32_t token;
+    std::uint32_t first_tile;
+  };
+  /// What a short step is launched with, for a round of the lane.
+  struct Short {
+    Item item;
+    Address activity;
+    Address words;
+    Address order;
+    std::uint64_t tag;
+  };
+
   /// Empties it. No copy takes more than `max_blocks`.
   void begin(Address activity, std::uint32_t max_blocks) noexcept;
   void add(Copy run, Claim claim) noexcept;
@@ -47,6 +63,11 @@ class alignas(16) StepOrder {
   std::uint32_t seal(std::uint64_t tag) noexcept;
 
   [[nodiscard]] std::uint32_t count() const noexcept { return count_; }
+  /// Of one that is sealed. Nothing unless it is one run, of one tile.
+  [[nodiscard]] std::optional<Short> as_short(const StepWords& words) const noexcept {
+    if (word_ != 0 || tiles_ != 1) return {};
+    return Short{items_[0], activity_, address_of(&words), address_of(this), tag_};
+  }
 
   // These count only if the round has not `begun` afterwards.
   void strike(std::uint32_t item) noexcept;
@@ -56,12 +77,6 @@ class alignas(16) StepOrder {
   void end_activity() const noexcept;
 
  private:
-  struct Item {
-    Copy copy;
-    Address claim;
-    std::uint32_t token;
-    std::uint32_t first_tile;
-  };
   struct Scatter {
     Item whole;
     Side to;

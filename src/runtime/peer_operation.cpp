@@ -2,6 +2,7 @@
 
 #include "scheduler/device_state.hpp"
 #include "transfer/peer/peer_transfer.hpp"
+#include "transfer/peer/poller.hpp"
 
 namespace peerlane::runtime {
 
@@ -43,6 +44,11 @@ std::shared_ptr<const void> PeerOperation::conclude(Time now) {
   }
   elapsed = now - (peer_transfer->access ? posted : peer_transfer->paired_at);
   return {};
+}
+
+void PeerOperation::while_spinning(bool is_last) noexcept {
+  if (transfer::Poller* const poller = peer_transfer->poller)
+    is_last ? poller->take_back() : poller->stand_in();
 }
 
 Report PeerOperation::report() const {

@@ -23,6 +23,9 @@ struct PeerOperation final : TransferOperation {
   [[nodiscard]] Message message() const override;
   [[nodiscard]] std::shared_ptr<const detail::Exposed> exposed() const override;
 
+  /// Takes the end of its own step, which spares two hops between cores.
+  void while_spinning(bool is_last) noexcept override;
+
   static PeerOperation* of(Operation& operation) noexcept {
     return operation.is_external ? static_cast<PeerOperation*>(&operation) : nullptr;
   }

@@ -71,7 +71,9 @@ Preparation Transfers::prepare_for_peer(PeerOperation& half, Stream stream, Tena
   if (preparation.failure || !server.steps) return preparation;
   const transfer::PeerTransferPtr& transfer = half.peer_transfer;
   attempt_step(preparation, [&] {
-    peers_.start_poller();
+    transfer::Poller& poller = peers_.start_poller();
+    // A pair's end needs the peer's answer too, so there it gains nothing.
+    if (transfer->access) transfer->poller = &poller;
     if (server.has_steps()) transfer->table = server.copier.tables().for_steps(half.view);
     if (!stream) return;
     ++transfer->gates;

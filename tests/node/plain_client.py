@@ -9,7 +9,7 @@ ANSWER, REFUSED, TAKEN, DATA, HEARTBEAT, GOODBYE = range(100, 106)
 REQUESTS = """hello describe allocate release strided blocks concat write read fill clear_failure
 compile load launch send receive copy cancel send_message receive_message forget keep open drop
 add_peer remove_peer route memory_usage trim tensor_map start_profile end_profile pending stats
-status close peers put_back""".split()
+status close peers put_back on_peer unsubscribe expose withdraw remote get put""".split()
 CODES = """success invalid_argument not_found out_of_memory resource_limit compile_failed
 size_mismatch timeout cancelled dependency_failed device_lost peer_lost unauthorized unavailable
 shutting_down""".split()
@@ -63,7 +63,7 @@ class Client:
             raise
 
     def greet(self, secret, version, beat_ms):
-        own = b"peerlane" + struct.pack("<II", 3, 0) + os.urandom(32)
+        own = b"peerlane" + struct.pack("<II", 4, 0) + os.urandom(32)
         self.socket.sendall(own)
         said = own + self.take(48)
         self.socket.sendall(hmac.digest(secret, b"D" + said, "sha256"))

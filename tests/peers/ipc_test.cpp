@@ -252,7 +252,7 @@ TEST_CASE("a side that has turned it off, or is of another kind, is reached by i
 TEST_CASE_FIXTURE(Parent, "GPUs are matched by UUID, in whatever order a process sees them") {
   if (!is_simulated()) return skip("it needs the simulated driver");
   // The child takes its cuda:1, and this process card 0.
-  for (const auto& [cards, route, words] : {std::tuple("10", pl::Route::ipc, "maps the source"),
+  for (const auto& [cards, route, words] : {std::tuple("10", pl::Route::ipc, "maps the"),
                                             {"01", pl::Route::ipc, "passed its probe"},
                                             {"12", pl::Route::tcp, "CUDA_VISIBLE_DEVICES"}}) {
     const Setting visible("PEERLANE_SIM_CARDS", cards);

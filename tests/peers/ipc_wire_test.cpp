@@ -21,7 +21,8 @@ struct Neighbour {
     channel = pl::net::Channel::welcome(invitation, Raw::token);
     REQUIRE(write(file.get(), std::string(page, 'x').data(), page) == static_cast<ssize_t>(page));
     send_bytes(one_host_device);
-    REQUIRE(receive_bytes(one_host_device.size()) == one_host_device);
+    // But for the token of its process.
+    REQUIRE(receive_bytes(one_host_device.size()).replace(16, 8, 8, '\0') == one_host_device);
   }
 
   void send_bytes(const std::string& bytes) const {

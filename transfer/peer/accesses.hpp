@@ -25,6 +25,8 @@ class Accesses {
   void abort(PeerTransfer& half, const Failure& cause);
   /// For one that has waited for this connection.
   void begin(PeerTransfer& half);
+  /// Once all have ended. The next connection numbers its requests anew.
+  void disconnect() noexcept { last_number_ = 0; }
   /// For one that is about to end so. True if it must not, since its notification is on its way.
   bool notifies(PeerTransfer& half, const Failure& outcome);
 

@@ -13,6 +13,7 @@
 namespace peerlane::transfer {
 
 class Peer;
+class Poller;
 class Session;
 struct Exposure;
 struct PeerTransfer;
@@ -113,7 +114,8 @@ struct PeerTransfer : Half, std::enable_shared_from_this<PeerTransfer> {
   PeerTransfer* notifies_of = nullptr;  ///< Of a notification: the access that ends with it.
   device::DeviceServer* server = nullptr;
   std::shared_ptr<device::StepTable> table;  ///< Of its view.
-  void* owner = nullptr;  ///< For `PeerContext::on_ended`. Without, it is not reported.
+  Poller* poller = nullptr;  ///< Set if a thread that waits for it should stand in for that.
+  void* owner = nullptr;     ///< For `PeerContext::on_ended`. Without, it is not reported.
   /// Finds the ranges that hold its view, by address; none unless a peer can map them all. It may
   /// call the driver, and only its call uses it.
   std::function<memory::Registrations()> find_segments;

@@ -74,7 +74,7 @@ class Peers {
   [[nodiscard]] std::uint64_t refused_logins() const noexcept { return refused_logins_; }
   void add_to(Stats& stats);
   /// Before the steps of a GPU are used.
-  void start_poller() { context_.poller.start(); }
+  Poller& start_poller() { return context_.poller.start(), context_.poller; }
   void shed_stages() noexcept { context_.transports.shed(); }
   /// Gives back what is idle. May wait for running kernels.
   void trim();

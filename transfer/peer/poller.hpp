@@ -41,8 +41,11 @@ class Poller {
   /// `serve` keeps the channel alive, and may still be called just after `remove`.
   void add(net::Channel& channel, Serve serve);
   void remove(const net::Channel& channel);
-  /// For a caller in a flood, under no lock: takes the ends of steps in the thread's place.
+  /// For a caller that is in a flood or waits, under no lock: takes the ends of steps in the
+  /// thread's place.
   void stand_in();
+  /// That caller will not come again soon.
+  void take_back() noexcept { lease_.end(); }
   /// Whether this thread is taking the ends of steps.
   static bool is_in_round() noexcept;
   /// For one that is: runs `task` once it has taken all that it has found.

@@ -160,6 +160,7 @@ void Session::disconnect(const Failure& cause) {
   abort_all(cause);
   receives.lose(cause);
   sends.postings.clear();
+  accesses.disconnect();
   serving.disconnect();
   state_ = State::disconnected;
   outbox = std::string();

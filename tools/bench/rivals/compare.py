@@ -6,6 +6,7 @@ each turn, and the slower rank's time to make them is given apart.
 
 import argparse
 import functools
+import math
 import statistics
 import sys
 import time
@@ -38,7 +39,9 @@ def randomize(tensors: list[torch.Tensor], seed: int) -> list[torch.Tensor]:
     return [each.random_(1, 256, generator=generator) for each in tensors]
 
 
-def time_turns(rank: ranks.Rank, prepare: Callable[[], Move], seconds: float) -> str:
+def time_turns(
+    rank: ranks.Rank, prepare: Callable[[], Move], seconds: float, is_timed: bool = True
+) -> str:
     now = time.perf_counter  # The same clock in both processes.
     stamps: list[tuple[float, float, float]] = []
     turns = WARM_UP
@@ -50,7 +53,7 @@ def time_turns(rank: ranks.Rank, prepare: Callable[[], Move], seconds: float) ->
         rank.meet()
         start = now()
         move()
-        stamps.append((prepared, start, now()))
+        stamps.append((prepared, start, now()) if is_timed else (0, math.inf, 0))
         rank.meet()
         if len(stamps) == WARM_UP:
             own = now() - before
@@ -86,7 +89,7 @@ def measure(contender: contenders.Contender, work: str, seconds: float) -> str:
             return move
 
     randomize(tensors, 2)
-    result = time_turns(rank, prepare, seconds)
+    result = time_turns(rank, prepare, seconds, contender.is_timed)
     randomize(tensors, 1) if contender.sends else torch._foreach_zero_(tensors)
     last = prepare()
     rank.drain()
@@ -120,7 +123,7 @@ def main() -> None:
         "names",
         nargs="*",
         default=[name for name, entry in entries.items() if not entry.needs_pack],
-        help=f"of {', '.join(entries)}; the last two need what `pack` makes",
+        help=f"of {', '.join(entries)}; the last three need what `pack` makes",
     )
     parser.add_argument("--works", nargs="+", choices=WORKS, default=WORKS)
     parser.add_argument("--seconds", type=float, default=0.3, help="for each row")

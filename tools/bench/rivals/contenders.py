@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import os
+import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -27,6 +28,8 @@ def as_blocks(tensor: torch.Tensor, block_bytes: int) -> torch.Tensor:
 
 class Contender:
     """A `Move` returns once the bytes are in place, as far as that rank is told."""
+
+    is_timed = True
 
     def __init__(self, rank: Rank) -> None:
         self.rank, self.sends = rank, rank.number == 0
@@ -75,6 +78,76 @@ class Peerlane(Contender):
         self.rank.exchange()
         wrapped = self._device.wrap(pool)
         return lambda source, to: self._move(wrapped.blocks(size, source if self.sends else to))
+
+
+class OneSided(Peerlane):
+    """One rank exposes its tensors, and the other gets or puts. The owner is told only if asked.
+
+    With `follows_stream` an access starts after PyTorch's current stream, as no rival's does.
+    """
+
+    def __init__(
+        self,
+        rank: Rank,
+        puts: bool = False,
+        notifies: bool = False,
+        follows_stream: bool = False,
+        route: str | None = None,
+        is_busy: bool = False,
+    ) -> None:
+        super().__init__(rank)
+        self._owns, self._follows_stream = self.sends != puts, follows_stream
+        self._route, self._notify = route, (1, b"done") if notifies else None
+        self._exposure: pl.Exposure | None = None
+        if is_busy and self._owns:
+            self.is_timed = False  # Its main thread waits for the GIL, and takes no part.
+            threading.Thread(target=self._hold_the_gil, daemon=True).start()
+
+    @staticmethod
+    def _hold_the_gil() -> None:
+        while True:
+            pass
+
+    def _share(self, tensors: list[torch.Tensor]) -> tuple[pl.Buffer, pl.Remote] | None:
+        if self._exposure:
+            self._exposure.withdraw().get()
+        if self._owns:
+            self._exposure = self._runtime.expose("x", tensors, writable=not self.sends)
+        self.rank.exchange()
+        if self._owns:
+            return None
+        device = self._device
+        device.trim()
+        parts = [
+            device.wrap(t) if self._follows_stream else device.wrap(t.data_ptr(), t.nbytes, t)
+            for t in tensors
+        ]
+        return pl.concat(parts), self._runtime.remote(str(self.rank.other), "x").get()
+
+    def _access(self, own: pl.Buffer, theirs: pl.Remote) -> Move:
+        route, notify, get, put = self._route, self._notify, self._device.get, self._device.put
+        if self.sends:
+            return lambda: put(own, theirs, route=route, notify=notify).get()
+        return lambda: get(theirs, own, route=route, notify=notify).get()
+
+    def _await(self) -> Move:
+        receive, peer = self._runtime.receive_message, str(self.rank.other)
+        return (lambda: receive(1, peer=peer).get()) if self._notify else lambda: None
+
+    def whole(self, tensors: list[torch.Tensor]) -> Move:
+        shared = self._share(tensors)
+        return self._access(*shared) if shared else self._await()
+
+    def blocks(self, pool: torch.Tensor, size: int) -> Callable[[Indices, Indices], Move]:
+        shared = self._share([pool])
+        if not shared:
+            return lambda *_: self._await()
+        own, theirs = shared
+        if self.sends:
+            return lambda source, to: self._access(
+                own.blocks(size, source), theirs.blocks(size, to)
+            )
+        return lambda source, to: self._access(own.blocks(size, to), theirs.blocks(size, source))
 
 
 class TorchIpc(Contender):
@@ -145,14 +218,15 @@ class Distributed(Contender):
 
 
 class Nixl(Contender):
-    """The receiver reads, from lists that were prepared once. The sender is not told."""
+    """The receiver reads, from lists that were prepared once. The sender is told only if asked."""
 
-    def __init__(self, rank: Rank) -> None:
+    def __init__(self, rank: Rank, notifies: bool = False) -> None:
         super().__init__(rank)
         from nixl_cu13 import nixl_agent
 
         self._agent = nixl_agent(str(rank.number))
         self._registered: Any = None
+        self._note = b"done" if notifies else b""
 
     def _prepare(self, tensors: list[torch.Tensor], size: int) -> Callable[[Any, Any], Move]:
         agent, peer = self._agent, str(self.rank.other)
@@ -168,8 +242,13 @@ class Nixl(Contender):
             for offset in range(0, each.nbytes, size or each.nbytes)
         ]
         metadata, theirs = self.rank.exchange((agent.get_agent_metadata(), own))
+
+        def await_note() -> None:
+            while self._note and not agent.get_new_notifs():
+                pass
+
         if self.sends:
-            return lambda *_: lambda: None
+            return lambda *_: await_note
         agent.add_remote_agent(metadata)
         kind = "VRAM" if self.rank.has_gpu else "DRAM"
         here = agent.prep_xfer_dlist("", np.array(own, np.uint64), kind)
@@ -185,7 +264,7 @@ class Nixl(Contender):
         return lambda source, to: functools.partial(
             move,
             agent.make_prepped_xfer(
-                "READ", here, to.astype(np.int32), there, source.astype(np.int32)
+                "READ", here, to.astype(np.int32), there, source.astype(np.int32), self._note
             ),
         )
 
@@ -242,26 +321,30 @@ class Entry:
 
 
 EXPANDABLE = {"PYTORCH_CUDA_ALLOC_CONF": "expandable_segments:True"}
+TUNED_UCX = {
+    "UCX_NET_DEVICES": "lo",
+    "UCX_TLS": "cuda_ipc,cuda_copy,sm,tcp,self",
+    "UCX_CUDA_IPC_ENABLE_GET_ZCOPY": "on",
+}
 ENTRIES = {
     "torch-ipc": Entry(TorchIpc),
     "wrapped": Entry(functools.partial(Peerlane, wraps=True)),
     "expandable": Entry(Peerlane, EXPANDABLE),
     "mem-pool": Entry(functools.partial(Peerlane, pooled=True)),
     "plain": Entry(Peerlane),
+    "get": Entry(OneSided),
+    "get-stream": Entry(functools.partial(OneSided, follows_stream=True)),
+    "get-notify": Entry(functools.partial(OneSided, notifies=True)),
+    "put": Entry(functools.partial(OneSided, puts=True)),
+    "get-tcp": Entry(functools.partial(OneSided, route="tcp")),
+    "get-busy": Entry(functools.partial(OneSided, route="tcp", is_busy=True)),
     "back-end": Entry(functools.partial(Distributed, backend="peerlane")),
     "nccl": Entry(
         functools.partial(Distributed, backend="nccl"),
         {"NCCL_SOCKET_NTHREADS": "2", "NCCL_NSOCKS_PERTHREAD": "2"},
     ),
-    "nixl": Entry(
-        Nixl,
-        {
-            "UCX_NET_DEVICES": "lo",
-            "UCX_TLS": "cuda_ipc,cuda_copy,sm,tcp,self",
-            "UCX_CUDA_IPC_ENABLE_GET_ZCOPY": "on",
-        },
-        needs_pack=True,
-    ),
+    "nixl": Entry(Nixl, TUNED_UCX, needs_pack=True),
+    "nixl-notify": Entry(functools.partial(Nixl, notifies=True), TUNED_UCX, needs_pack=True),
     "mooncake": Entry(
         functools.partial(Mooncake, protocol="nvlink_intra"),
         {"MC_INTRANODE_NVLINK": "1"},
