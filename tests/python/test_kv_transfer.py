@@ -245,6 +245,14 @@ def test_a_load_of_very_many_pieces_is_split(start, monkeypatch):
     assert decoder.holds(OURS)
 
 
+def test_a_load_over_tls(start):
+    prefiller = start(Prefiller, network=Network(SECRET, tls=True))
+    ticket = prefiller.prefill("lent", THEIRS)
+    decoder = start(Decoder, network=Network(SECRET, tls=True))
+    assert decoder.load(ticket, OURS) == "" and decoder.holds(OURS)
+    assert "cannot be reached" in start(Decoder, timeout=0.1).load(ticket, OURS)
+
+
 def test_cached_pages_and_those_outside_a_window_are_left_alone(start, device):
     model = Model(groups=(0, 1, 0, 1))
     prefiller, decoder = start(Prefiller, model, device), start(Decoder, model, device)
@@ -302,14 +310,17 @@ def test_a_mismatch_is_refused_by_name_and_ends_the_lease(start, theirs, ours, m
     assert until(prefiller.step) == ["lent"]
 
 
-def test_a_load_counts_only_if_its_lease_held_until_it_landed(start, monkeypatch):
+@pytest.mark.parametrize("reuses_slot", [False, True])
+def test_a_load_counts_only_if_its_lease_held_until_it_landed(start, monkeypatch, reuses_slot):
     prefiller, decoder = start(Prefiller), start(Decoder)
     ticket, pieces = prefiller.prefill("lent", THEIRS), _pages.Plan.pieces
 
     def expire_and_reuse(*arguments):
         prefiller.now += 2 * LEASE * MAX_TERMS
         prefiller.step()
-        prefiller.prefill("next", [THEIRS[0][::-1]])  # It gets the same slot.
+        prefiller.ranks[0].compute([THEIRS[0][::-1]])
+        if reuses_slot:
+            assert prefiller.lender.lend("next").slot == Ticket.verify(ticket, SECRET).lease.slot
         return pieces(*arguments)
 
     monkeypatch.setattr(_pages.Plan, "pieces", expire_and_reuse)

@@ -124,7 +124,8 @@ def _check_facts(theirs: Mapping[str, Any], ours: Mapping[str, Any], where: str)
         if theirs.get(key) != ours.get(key)
     ]
     if differences:
-        raise Refused("; ".join(differences))
+        rest = [f"and {len(differences) - 3} more"] if len(differences) > 3 else []
+        raise Refused("; ".join(differences[:3] + rest))
 
 
 def _check_layer(name: str, there: Layer, here: Layer) -> None:
