@@ -603,8 +603,9 @@ def test_on_a_gpu_it_works_beside_nccl(needs_gpu):
 
 
 @pytest.mark.slow
-def test_ranks_that_fail_at_random():
-    assert "all ran" in python(HERE / "weight_scenarios.py", "^slow")
+@pytest.mark.parametrize("scenarios", ["^slow.*failures$", "^slow.*tcp$"])
+def test_ranks_that_fail_at_random(scenarios):
+    assert "all ran" in python(HERE / "weight_scenarios.py", scenarios)
 
 
 @pytest.mark.slow

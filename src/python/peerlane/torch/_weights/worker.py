@@ -203,8 +203,8 @@ class Worker:
             self._end_all(membership, PeerLost(str(error)))
             for source in membership.sources.values():
                 source.clear()
+                self._must_unmap |= source.is_accepted
             self._membership = None
-            self._must_unmap |= membership.binding is not None
         self._unmap()
 
     def _unmap(self) -> None:
