@@ -38,7 +38,10 @@ Time Transfers::look_at_deadlines() {
   const Time now = Clock::now();
   for (auto due = deadlines.pop(now); due.half != nullptr; due = deadlines.pop(now)) {
     auto& half = static_cast<TransferOperation&>(*due.half);
-    if (!due.expired && now < quiet_until_) continue;
+    // A server may well wait long for its next request.
+    const PeerOperation* const remote = PeerOperation::of(half);
+    if (!due.expired && (now < quiet_until_ || (remote != nullptr && remote->is_from_any)))
+      continue;
     const std::string text =
         fmt::format("{} has waited {:.3g} s for {}", half.full_name(),
                     seconds((due.expired ? half.deadline : now) - half.posted), waits_for(half));

@@ -150,6 +150,42 @@ TEST_CASE_FIXTURE(Listening, "random frames never harm the runtime") {
   CHECK(arrives(rt, "a", bystander, "b"));
 }
 
+TEST_CASE_FIXTURE(Listening,
+                  "the owner checks each access, and answers with exactly these frames") {
+  const pl::Buffer x = upload(device, noise(24, 1));
+  rt.expose("r", x.slice(8, 8));
+  const Raw raw(path);
+  raw.join();
+  raw.send_bytes(header(look_up, 1, 1) + "r");
+  const std::string answer = raw.next_frame();
+  std::uint64_t id = 0;
+  answer.copy(reinterpret_cast<char*>(&id), 8, 16);
+  CHECK(answer == header(found, 0, 1, id, 8));
+  const auto view = [](std::uint64_t begin, std::uint64_t end) {
+    return little(begin, 8) + little(end, 8);
+  };
+  const auto is_refused = [&](const std::string& request, std::uint8_t type, const char* words) {
+    raw.send_bytes(request);
+    const std::string frame = raw.next_frame();
+    const std::string text = raw.receive_bytes(static_cast<std::uint8_t>(frame[4]));
+    return frame[0] == static_cast<char>(type) && frame[1] != 0 && text.find(words) != text.npos;
+  };
+  CHECK(is_refused(header(get, 16, 2, id, 8) + view(1, 9), found, "not within"));
+  CHECK(is_refused(header(get, 16, 3, id, 8) + view(4, 0), found, "not within"));
+  CHECK(is_refused(header(get, 16, 4, id, 16) + view(0, 16), found, "8 bytes"));
+  CHECK(is_refused(header(get, 16, 5, id + 1, 8) + view(0, 8), found, "withdrawn"));
+  CHECK(is_refused(header(put, 16, 1, id, 8) + view(0, 8), refuse, "read-only"));
+
+  raw.send_bytes(header(get, 16, 6, id, 8) + view(2, 6));
+  CHECK(raw.next_frame() == header(got, 0, 1, 6, 4));
+  CHECK(raw.next_frame() == header(set, 0, 1));
+  raw.send_bytes(header(ready, 0, 1));
+  CHECK(raw.next_frame() == header(data, 4, 1));
+  const std::string bytes = raw.receive_bytes(4);
+  CHECK(holds(x.slice(10, 4), std::as_bytes(std::span(bytes))));
+  CHECK(holds(x, noise(24, 1)));
+}
+
 TEST_CASE("another version, another protocol and silence are turned away") {
   const pl::ScratchDirectory scratch;
   const Setting level("PEERLANE_LOG", "warning");

@@ -109,12 +109,13 @@ void Poller::run() {
       had_news = true;
     }
     had_news |= lease_.is_held() || poll_steps();
-    const bool is_awaited = std::ranges::any_of(
-        steps_, [](const auto& steps) { return steps->is_busy() || steps->has_waiters(); });
     let_gather(under_way);
     if (had_news) spinner = {};
     // A GPU idles for as long as this is late, so then it spins through a stage of a pipeline.
     const auto waited = spinner.pause();
+    if (waited < Spinner::limit()) continue;
+    const bool is_awaited = std::ranges::any_of(
+        steps_, [](const auto& steps) { return steps->is_busy() || steps->has_waiters(); });
     if (waited >= (is_awaited ? 10 : 1) * Spinner::limit() && sleep(entries, waited)) spinner = {};
   }
 }

@@ -135,6 +135,7 @@ void ChunkPipeline::add(PeerTransferPtr send, Wire& wire) {
 }
 
 void ChunkPipeline::flush() {
+  if (wires_.empty() && inbound_.waiting.empty()) return;
   for (Supply* supply : {&inbound_, &outbound_}) {
     if (!supply->waiting.empty()) feed(*supply);
   }

@@ -23,6 +23,8 @@ int show_bytes(PyObject* self, Py_buffer* view, int flags) {
 nb::object result_of(const Future<void>& /*future*/) { return nb::none(); }
 nb::object result_of(const Future<Bytes>& future) { return memoryview_of(future.get()); }
 
+nb::object result_of(const Transfer& transfer) { return report_record(transfer.get()); }
+
 template <class T>
 nb::object result_of(const Future<T>& future) {
   return record(future.get());

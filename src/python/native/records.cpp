@@ -34,12 +34,41 @@ Struct filled(const char* what, nb::handle given) {
 
 }  // namespace
 
+namespace {
+
+nb::object checked(PyObject* made) {
+  if (made == nullptr) throw nb::python_error();
+  return nb::steal(made);
+}
+
+nb::object blank_object(nb::handle type) {
+  return checked(
+      PyBaseObject_Type.tp_new(reinterpret_cast<PyTypeObject*>(type.ptr()), nb::tuple().ptr(), {}));
+}
+
+}  // namespace
+
+nb::object report_record(const Report& report) {
+  static const nb::handle type = record_class<Report>();
+  static const nb::handle time = interned("time");
+  static Report last;
+  static auto& its_fields = *new nb::dict;
+  last.time = report.time;
+  if (its_fields.size() == 0 || fields_of(std::as_const(last)) != fields_of(report)) {
+    its_fields = nb::dict(record(report).attr("__dict__"));
+    last = report;
+  }
+  const nb::object fields = checked(PyDict_Copy(its_fields.ptr()));
+  fields[time] = record(report.time);
+  nb::object made = blank_object(type);
+  if (PyObject_GenericSetDict(made.ptr(), fields.ptr(), nullptr) != 0) throw nb::python_error();
+  return made;
+}
+
 nb::object make_record(nb::handle type, const nb::tuple& fields) {
   static const nb::handle in_order = interned("__match_args__");
   const nb::tuple names(type.attr(in_order));
-  nb::object made = nb::steal(
-      PyBaseObject_Type.tp_new(reinterpret_cast<PyTypeObject*>(type.ptr()), nb::tuple().ptr(), {}));
-  if (!made.is_valid()) throw nb::python_error();
+  nb::object made = blank_object(type);
   for (std::size_t i = 0; i < names.size(); ++i) {
     if (PyObject_GenericSetAttr(made.ptr(), names[i].ptr(), fields[i].ptr()) != 0)
       throw nb::python_error();

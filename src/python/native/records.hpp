@@ -59,6 +59,9 @@ nb::object record(const T& value) {
   }
 }
 
+/// The same for a report. Most differ from the last one only in their time.
+nb::object report_record(const Report& report);
+
 template <class T>
 nb::list records(const std::vector<T>& values) {
   return nb::list(record(values));

@@ -20,7 +20,7 @@ async def result_of(future: Future[T]) -> T:
     return future.get()
 
 
-async def message_of(receive: _Message) -> memoryview:
+async def message_of(receive: _Message[T]) -> T:
     """Cancelling the task leaves the message in its queue."""
     receive._add_waiter()
     try:

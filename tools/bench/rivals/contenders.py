@@ -97,7 +97,9 @@ class OneSided(Peerlane):
     ) -> None:
         super().__init__(rank)
         self._owns, self._follows_stream = self.sends != puts, follows_stream
-        self._route, self._notify = route, (1, b"done") if notifies else None
+        self._options: dict[str, object] = {"route": route} if route else {}
+        if notifies:
+            self._options["notify"] = (1, b"done")
         self._exposure: pl.Exposure | None = None
         if is_busy and self._owns:
             self.is_timed = False  # Its main thread waits for the GIL, and takes no part.
@@ -125,14 +127,14 @@ class OneSided(Peerlane):
         return pl.concat(parts), self._runtime.remote(str(self.rank.other), "x").get()
 
     def _access(self, own: pl.Buffer, theirs: pl.Remote) -> Move:
-        route, notify, get, put = self._route, self._notify, self._device.get, self._device.put
-        if self.sends:
-            return lambda: put(own, theirs, route=route, notify=notify).get()
-        return lambda: get(theirs, own, route=route, notify=notify).get()
+        post: Callable[..., pl.Transfer] = self._device.put if self.sends else self._device.get
+        ends = (own, theirs) if self.sends else (theirs, own)
+        start = functools.partial(post, *ends, **self._options)
+        return lambda: start().get()
 
     def _await(self) -> Move:
         receive, peer = self._runtime.receive_message, str(self.rank.other)
-        return (lambda: receive(1, peer=peer).get()) if self._notify else lambda: None
+        return (lambda: receive(1, peer=peer).get()) if "notify" in self._options else lambda: None
 
     def whole(self, tensors: list[torch.Tensor]) -> Move:
         shared = self._share(tensors)
