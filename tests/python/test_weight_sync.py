@@ -6,6 +6,8 @@ import math
 import os
 import random
 import re
+import signal
+import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -19,6 +21,7 @@ import peerlane as pl
 from peerlane.torch import Slice, WeightSync
 from peerlane.torch._weights import link, mailbox, plan
 from peerlane.torch._weights.placements import Cut, local_ranges
+from peerlane.torch._weights.worker import Worker
 from programs import python
 from weights import fill, shard, wrong_names
 
@@ -348,11 +351,12 @@ def test_bad_calls_are_refused(job):
         (lambda: trainer.receive(source), pl.InvalidArgument, "is for a worker"),
         (lambda: trainer.wait_for("w0"), TypeError, "a list"),
         (lambda: trainer.wait_for(2, timeout=0), pl.Timeout, r"joined are \['w0'\]"),
-        (lambda: job.trainer(source), pl.InvalidArgument, "already"),
+        (lambda: job.trainer(source), pl.InvalidArgument, "a trainer of .* already"),
+        (lambda: job.worker(target), pl.InvalidArgument, "a worker of .* already"),
         (lambda: job.trainer(source, cast=True), pl.InvalidArgument, "the worker that casts"),
         (lambda: job.worker(target, trainers=[]), pl.InvalidArgument, "empty"),
         (lambda: job.worker(target, trainers=["t0"] * 2), pl.InvalidArgument, "twice"),
-        (lambda: job.worker(target, trainers=["nobody"]), pl.NotFound, "nobody"),
+        (lambda: job.worker(target, "w1", trainers=["nobody"]), pl.NotFound, "nobody"),
         (lambda: job.worker(target, name="other", timeout=0.05), pl.Timeout, "'t0' has not"),
     ]:
         with pytest.raises(error, match=text):
@@ -539,13 +543,34 @@ def test_a_rank_may_hold_nothing(job):
     assert job.step(1, trainers, workers) == [(["w0", "w1"], {})] * 2
 
 
-def test_a_standing_receive_is_renewed(job, monkeypatch):
-    monkeypatch.setattr(mailbox, "RENEWAL_SECONDS", 0.01)
-    monkeypatch.setattr("peerlane.torch._weights.worker.RENEWAL_SECONDS", 0.01)
-    trainers, (worker, weights) = job.halves(), job.whole()
-    with pytest.raises(pl.Timeout, match="no trainer has begun"):
-        worker.receive(weights, timeout=0.1)
-    job.step(1, trainers, [(worker, weights), job.whole("w1")])
+def test_a_worker_that_has_polled_leaves_nothing_in_its_successor_s_way(job):
+    trainers = job.halves()
+    for version in 1, 2:
+        worker, weights = job.whole()
+        with pytest.raises(pl.Timeout, match="no trainer has begun"):
+            worker.receive(weights, timeout=0)
+        job.step(version, trainers, [(worker, weights)])
+        worker.close()
+
+
+def test_answers_to_workers_that_gave_up_do_not_pile_up(job, monkeypatch):
+    """Else they would fill `limits.message_bytes`, and no later worker could join."""
+    weights, answered, read = {"w": zeros(2)}, set(), Worker._read
+
+    def noted(self, letter, *sender):
+        if letter["kind"] == "layout":
+            answered.add(letter["link"])
+        read(self, letter, *sender)
+
+    monkeypatch.setattr(Worker, "_read", noted)
+    job.runtime("t0")
+    job.trainers.append("t0")
+    for _ in range(3):
+        with pytest.raises(pl.Timeout):
+            job.worker(weights, timeout=0)
+    job.trainer(weights)
+    job.worker(weights)
+    assert len(answered) == 4
 
 
 def test_one_runtime_has_several_syncs_and_both_sides(job):
@@ -575,6 +600,28 @@ def test_closing_ends_a_call_that_waits(job, side, closed):
         sync.send(2, weights) if side == "t0" else sync.receive(weights)
     (sync if closed == "sync" else job.runtimes[side]).close()
     assert isinstance(call.exception(), pl.ShuttingDown)
+
+
+@pytest.mark.parametrize("exits", [False, True])
+@pytest.mark.parametrize("side", ["trainer", "worker"])
+def test_a_signal_handler_may_close_the_call_that_it_interrupts(job, side, exits):
+    weights = {"w": zeros(2)}
+    trainer, worker = job.trainer(weights), job.worker(weights)
+    sync = trainer if side == "trainer" else worker
+
+    def handle(*_):
+        sync.close()
+        if exits:
+            sys.exit()
+
+    def interrupt():
+        wait_until(lambda: trainer.version or worker._side._next_message)
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGUSR1)
+
+    job.stack.callback(signal.signal, signal.SIGUSR1, signal.signal(signal.SIGUSR1, handle))
+    job.start(interrupt)
+    with pytest.raises(SystemExit if exits else pl.ShuttingDown):
+        sync.send(1, weights) if side == "trainer" else sync.receive(weights)
 
 
 def test_a_dropped_sync_leaves_and_keeps_nothing(job):

@@ -55,7 +55,7 @@ class Binding:
         if others:
             raise InvalidArgument(
                 f"{name!r} is on {where} and {others[0][1]!r} on {others[0][0]}; move them to one "
-                "device, or give each device a WeightSync"
+                "device, or give each device a WeightSync with a name of its own"
             )
         wanted = "host" if where.type == "cpu" else str(where)
         if wanted not in names:

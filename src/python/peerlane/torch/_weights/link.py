@@ -12,7 +12,6 @@ no later change reaches a receive that succeeds.
 
 import contextlib
 import enum
-import hashlib
 import struct
 from collections.abc import Callable
 
@@ -32,15 +31,6 @@ class Verdict(enum.IntEnum):
     void = 1  # The trainer has given up.
     stale = 2  # The sends were of the wrong bytes, and a second round is posted.
     unmap = 4  # Memory that the worker has mapped is of no more use.
-
-
-def id_from(seed: bytes) -> int:
-    """Far from the small ids that programs choose, and from the last ones, which ranks use."""
-    return 1 << 62 | int.from_bytes(hashlib.sha256(seed).digest()[:8], "little") >> 2
-
-
-def trainers_id(name: str) -> int:
-    return id_from(f"peerlane.torch.WeightSync {name}".encode())
 
 
 def farewell(id: int, error: Error) -> Letter:

@@ -53,6 +53,7 @@ class WeightSync:
     ) -> None:
         self._timeout = _seconds(timeout)
         self._in_use = threading.Lock()
+        self._user = 0  # The thread that took that last.
         self._side: Trainer | Worker
         if trainers is None:
             if cast:
@@ -117,10 +118,16 @@ class WeightSync:
             self._in_use.release()
 
     def close(self) -> None:
-        """Leaves, and lets go of the tensors. A call in another thread raises `ShuttingDown`."""
+        """Leaves, and lets go of the tensors. A call that is under way raises `ShuttingDown`.
+
+        It waits for such a call to end, unless it runs in a signal handler inside that call.
+        """
         self._side.mailbox.close()
+        if self._in_use.locked() and self._user == threading.get_ident():
+            return
         self._side.mailbox.join()
         with self._in_use:
+            self._user = threading.get_ident()
             if isinstance(self._side, Worker):
                 self._side.leave(ShuttingDown("the worker has closed its WeightSync"))
 
@@ -142,3 +149,4 @@ class WeightSync:
         self._side.mailbox.check_open()
         if not self._in_use.acquire(blocking=False):
             raise InvalidArgument("another thread is in a sync; let that return first")
+        self._user = threading.get_ident()

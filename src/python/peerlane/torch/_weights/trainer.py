@@ -9,23 +9,10 @@ from typing import NamedTuple
 from ..._errors import Error, InvalidArgument, PeerLost, Timeout
 from ..._native import Buffer, Future, Runtime, Transfer
 from .binding import Binding
-from .link import (
-    FORMAT,
-    LOOK_SECONDS,
-    OFFER,
-    Link,
-    Verdict,
-    as_error,
-    error_in,
-    farewell,
-    trainers_id,
-)
-from .mailbox import Letter, Mailbox, log
+from .link import FORMAT, LOOK_SECONDS, OFFER, Link, Verdict, as_error, error_in, farewell
+from .mailbox import Letter, Mailbox, log, queue_id
 from .plan import Batch, batches_from, check_batches, check_unchanged
 from .shards import Weights
-
-# By runtime and id. Two on one queue would take each other's letters.
-_mailboxes: dict[tuple[int, int], Mailbox] = {}
 
 
 class Delivery(NamedTuple):
@@ -40,9 +27,9 @@ class Delivery(NamedTuple):
 class _Member(Link):
     """A worker."""
 
-    def __init__(self, runtime: Runtime, peer: str, hello: Letter, timeout: float) -> None:
-        super().__init__(runtime, peer, hello["link"], timeout)
-        self.mailbox, self.inbox = hello["mailbox"], hello["inbox"]
+    def __init__(self, runtime: Runtime, peer: str, id: int, inbox: int, timeout: float) -> None:
+        super().__init__(runtime, peer, id, timeout)
+        self.inbox = inbox
         self.batches: list[Batch] = []  # Empty until it is accepted.
         self.version: int | None = None  # The last that it got.
         self.verdict = 0
@@ -114,20 +101,9 @@ class Trainer:
         self.version: int | None = None
         self._members: dict[str, _Member] = {}
         self._missed: dict[str, Error] = {}
-        self.mailbox = Mailbox(runtime, trainers_id(name), self._read)
-        self._key = id(runtime), self.mailbox.id
-        while (other := _mailboxes.setdefault(self._key, self.mailbox)) is not self.mailbox:
-            if not other.is_closing:
-                raise InvalidArgument(
-                    f"this runtime is a trainer of the WeightSync {name!r} already; close that, "
-                    "or give this one another name"
-                )
-            other.join()
-        try:
-            self.mailbox.start()
-        except BaseException:
-            del _mailboxes[self._key]
-            raise
+        self._inbox = queue_id("offers", name)
+        self.mailbox = Mailbox(runtime, "trainer", name, self._read)
+        self.mailbox.start()
 
     def _read(self, letter: Letter, peer: str, incarnation: int) -> None:
         kind = letter["kind"]
@@ -135,7 +111,6 @@ class Trainer:
             for each in list(self._members.values()):
                 self._drop(each, PeerLost("the trainer has closed its WeightSync"))
             self._binding = None
-            del _mailboxes[self._key]
             with self._changed:
                 self._changed.notify_all()
         elif kind == "hello":
@@ -161,7 +136,7 @@ class Trainer:
         )
 
     def _greet(self, hello: Letter, peer: str, incarnation: int) -> None:
-        member = _Member(self._runtime, peer, hello, self._timeout)
+        member = _Member(self._runtime, peer, hello["link"], self._inbox, self._timeout)
         member.incarnation = incarnation
         if not self._is_there(member):
             return
@@ -173,8 +148,7 @@ class Trainer:
         if hello["format"] != FORMAT:
             text = f"{peer!r} has another release of WeightSync; run one release on both sides"
             return self._drop(member, InvalidArgument(text))
-        letter = {"kind": "layout", "link": member.id, "layout": self._layout}
-        self.mailbox.tell(peer, member.mailbox, letter)
+        self.mailbox.tell(peer, {"kind": "layout", "link": member.id, "layout": self._layout})
 
     def _accept(self, member: _Member, letter: Letter) -> None:
         batches = batches_from(letter["batches"])
@@ -185,7 +159,7 @@ class Trainer:
         with self._changed:
             member.batches = batches
             answer = {"kind": "accept", "link": member.id, "passed": self.version}
-            self.mailbox.tell(member.peer, member.mailbox, answer)
+            self.mailbox.tell(member.peer, answer)
             self._changed.notify_all()
 
     def _drop(self, member: _Member, error: Error, tells: bool = True) -> None:
@@ -197,7 +171,7 @@ class Trainer:
                 self._changed.notify_all()
         member.end(error)
         if is_current and tells:
-            self.mailbox.tell(member.peer, member.mailbox, farewell(member.id, error))
+            self.mailbox.tell(member.peer, farewell(member.id, error))
 
     def wait_for(self, workers: int | Collection[str], timeout: float) -> list[str]:
         deadline = time.monotonic() + timeout

@@ -11,23 +11,16 @@ from typing import Any, NamedTuple
 from ... import any_peer
 from ..._errors import Cancelled, Error, InvalidArgument, PeerLost, Timeout
 from ..._native import Buffer, Future, Runtime
+from ..._records import forever
 from .binding import Binding
 from .casts import Cast, make_slots, prepare_casts, run_casts, slot_bytes
-from .link import (
-    FORMAT,
-    LOOK_SECONDS,
-    OFFER,
-    Link,
-    Verdict,
-    as_error,
-    error_in,
-    farewell,
-    id_from,
-    trainers_id,
-)
-from .mailbox import RENEWAL_SECONDS, Letter, Mailbox
+from .link import FORMAT, LOOK_SECONDS, OFFER, Link, Verdict, as_error, error_in, farewell
+from .mailbox import Letter, Mailbox, id_from, queue_id
 from .plan import Batch, Layout, check_unchanged, layout_from, make_plan
 from .shards import Weights, check_disjoint
+
+# How long a verdict that nobody needs is awaited. A receive from a peer is logged after 30 s.
+_DRAIN_SECONDS = 20.0
 
 
 class _Source(Link):
@@ -76,7 +69,7 @@ class _Source(Link):
         # The verdict on an offer that was never taken would stay queued for good.
         if self.is_accepted and not self._verdict:
             with contextlib.suppress(Error):
-                self.runtime.receive_message(self.id, peer=self.peer, timeout=RENEWAL_SECONDS)
+                self.runtime.receive_message(self.id, peer=self.peer, timeout=_DRAIN_SECONDS)
 
 
 class _Offer(NamedTuple):
@@ -118,7 +111,7 @@ class Worker:
         timeout: float,
         hold: bool,
     ) -> None:
-        self._runtime, self._trainers, self._trainers_id = runtime, trainers, trainers_id(name)
+        self._runtime, self._trainers = runtime, trainers
         self._cast, self._timeout, self._hold = cast, timeout, hold
         binding = Binding(runtime, weights)
         check_disjoint(binding.layout, binding.views)
@@ -128,9 +121,9 @@ class Worker:
         self._membership: _Membership | None = None
         self._must_unmap = False
         # Offers come straight to the thread that syncs. An empty message only wakes it.
-        self._inbox = id_from(os.urandom(16))
+        self._inbox = queue_id("offers", name)
         self._next_message: Future[Any] | None = None
-        self.mailbox = Mailbox(runtime, id_from(os.urandom(16)), self._read)
+        self.mailbox = Mailbox(runtime, "worker", name, self._read)
         self.mailbox.start()
 
     def _read(self, letter: Letter, peer: str, incarnation: int) -> None:
@@ -166,14 +159,14 @@ class Worker:
         if len(layouts) < len(sources):
             return
         try:
-            plan = make_plan(self._layout, layouts, self._cast, self._inbox)
+            plan = make_plan(self._layout, layouts, self._cast, seed=min(membership.sources))
         except InvalidArgument as error:
             return self._end_all(membership, error)
         for source in sources:
             source.batches = plan[source.peer]
             shapes = {p.name: self._layout[p.name].shape for b in source.batches for p in b.pieces}
             letter = {"kind": "plan", "link": source.id, "batches": source.batches}
-            self.mailbox.tell(source.peer, self._trainers_id, letter | {"shapes": shapes})
+            self.mailbox.tell(source.peer, letter | {"shapes": shapes})
 
     def _wake(self) -> None:
         with contextlib.suppress(Error):
@@ -192,7 +185,7 @@ class Worker:
         for source in membership.sources.values():
             source.end(error)
             if not source.is_gone and not source.is_left:
-                self.mailbox.tell(source.peer, self._trainers_id, farewell(source.id, error))
+                self.mailbox.tell(source.peer, farewell(source.id, error))
             source.is_left = True
         membership.is_decided.set()
 
@@ -218,12 +211,6 @@ class Worker:
         sources = [_Source(self._runtime, peer, self._timeout) for peer in self._trainers]
         self._membership = membership = _Membership(sources)
         self.mailbox.check_open()
-        hello = {
-            "kind": "hello",
-            "format": FORMAT,
-            "mailbox": self.mailbox.id,
-            "inbox": self._inbox,
-        }
         for source in sources:
 
             def check(sent: Future[None], source: _Source = source) -> None:
@@ -232,9 +219,9 @@ class Worker:
                 except Error as error:
                     self._lose(membership, source, error)
 
-            letter = hello | {"link": source.id}
+            hello = {"kind": "hello", "format": FORMAT, "link": source.id}
             try:
-                self.mailbox.write(source.peer, self._trainers_id, letter, True).on_ready(check)
+                self.mailbox.write(source.peer, hello).on_ready(check)
             except BaseException as cause:
                 self.leave(as_error(cause))
                 raise
@@ -299,7 +286,7 @@ class Worker:
     def _await_message(self) -> Future[Any]:
         if not self._next_message:
             self._next_message = self._runtime.receive_message(
-                self._inbox, peer=any_peer, timeout=RENEWAL_SECONDS
+                self._inbox, peer=any_peer, timeout=forever
             )
         return self._next_message
 
@@ -311,7 +298,7 @@ class Worker:
             self._next_message = None
             try:
                 data = message.get().data
-            except Error:  # A renewal, or the error of a trainer, which ends its link.
+            except Error:  # That of a trainer, which ends its link, or of the closed runtime.
                 self.mailbox.check_runtime()
                 continue
             if not data:
@@ -346,7 +333,8 @@ class Worker:
                         self.leave(PeerLost("the worker had joined too late for this version"))
                 except BaseException as cause:
                     self.leave(as_error(cause))
-                    self.mailbox.check_open()
+                    if isinstance(cause, Error):
+                        self.mailbox.check_open()
                     raise
                 if not offer and not membership.error and time.monotonic() >= deadline:
                     raise Timeout(f"no trainer has begun a sync in {timeout} s")
