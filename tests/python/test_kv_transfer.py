@@ -6,7 +6,7 @@ tests/vllm runs the connector in real engines.
 import contextlib
 import dataclasses
 import itertools
-import json
+import multiprocessing
 import os
 import signal
 import subprocess
@@ -124,10 +124,14 @@ class Prefiller:
 
 
 class Decoder:
-    def __init__(self, model, device="cpu", network=NETWORK, timeout=30):
+    def __init__(self, model, device="cpu", network=NETWORK, timeout=30, within=None):
+        """If it is `within` a prefiller, the two are one engine with the role kv_both."""
         self.now, self.model = 0.0, model
-        self.ranks = ranks_of(model, device)
-        self.caches = [Cache(it.tensors, it.shard, network, lends=False) for it in self.ranks]
+        if within:
+            self.ranks, self.caches = within.ranks, within.caches
+        else:
+            self.ranks = ranks_of(model, device)
+            self.caches = [Cache(it.tensors, it.shard, network, lends=False) for it in self.ranks]
         self.loaders = [Loader(it, timeout, speaks=i == 0) for i, it in enumerate(self.caches)]
         self.borrower = Borrower(SECRET, [PAGE_TOKENS] * len(set(model.groups)), lambda: self.now)
 
@@ -235,6 +239,19 @@ def test_a_load_is_one_get_for_each_pair_of_ranks(start, device, theirs, ours, g
     assert {(it.failure, it.gets) for it in decoder.finish("request")} == {("", gets)}
     assert decoder.holds(OURS)
     assert until(prefiller.step) == ["lent"] and prefiller.expired == 0
+
+
+def test_an_engine_decodes_its_own_prefill_also_in_pages_whose_load_has_failed(start, device):
+    prefiller = start(Prefiller, Model(tp=2), device)
+    decoder = start(Decoder, Model(tp=2), within=prefiller)
+    for cache in decoder.caches:
+        with pytest.raises(pl.Timeout):  # It marks the whole cache.
+            cache.buffer.device().receive(1, cache.buffer, timeout=0).get()
+    assert decoder.load(prefiller.prefill("lent", THEIRS), OURS) == ""
+    for rank in decoder.ranks:
+        rank.memory[:, THEIRS[0]] = EMPTY
+    assert decoder.holds(OURS)
+    assert until(prefiller.step) == ["lent"]
 
 
 def test_a_load_of_very_many_pieces_is_split(start, monkeypatch):
@@ -399,47 +416,63 @@ def test_decoders_and_prefillers_come_and_go(start):
     assert second.load(fresh, OURS) == "" and second.holds(OURS)
 
 
-def test_a_prefiller_that_stalls_or_dies_writes_nothing_late(start, device):
-    command = [sys.executable, __file__, device]
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
-        try:
-            tickets = json.loads(process.stdout.readline())
-            decoder = start(Decoder, Model(), device)
-            runtime, memory = decoder.caches[0].runtime, decoder.ranks[0].memory
-            assert decoder.load(tickets[0], OURS) == "" and decoder.holds(OURS)
-            assert (runtime.stats().ipc_mappings > 0) == (device == "cuda")
+def lend_five(device, pipe):
+    engine = Prefiller(Model(tp=2), device)
+    pipe.send([engine.prefill(str(i), THEIRS) for i in range(5)])
+    multiprocessing.parent_process().join()
 
-            def is_getting():
-                return any("get" in str(it) for it in runtime.pending())
 
-            def stall(request, ticket):
-                process.send_signal(signal.SIGSTOP)
-                os.waitpid(process.pid, os.WUNTRACED)
-                decoder.start(request, ticket, OURS)
+@pytest.fixture
+def other_process(device):
+    """That of a prefiller, and its tickets. A fork need not import PyTorch, but spoils CUDA."""
+    processes = multiprocessing.get_context("spawn" if torch.cuda.is_available() else "fork")
+    ours, theirs = processes.Pipe()
+    process = processes.Process(target=lend_five, args=(device, theirs))
+    process.start()
+    theirs.close()
+    try:
+        yield process, ours.recv()
+    finally:
+        process.kill()
+        process.join()
 
-            stall("aborted", tickets[1])
-            until(is_getting)
-            decoder.borrower.abort("aborted")
-            decoder.step()
-            assert decoder.finish("aborted")[0].is_aborted
-            memory.fill_(EMPTY)
-            process.send_signal(signal.SIGCONT)
-            assert decoder.load(tickets[2], [[2, 3, 6, 7]]) == ""
-            assert decoder.holds([[2, 3, 6, 7]])
 
-            decoder.loaders[0]._timeout = 0.05
-            stall("late", tickets[3])
-            assert decoder.finish("late")[0].failure
-            decoder.loaders[0]._timeout = 600
+def test_a_prefiller_that_stalls_or_dies_writes_nothing_late(start, device, other_process):
+    process, tickets = other_process
+    decoder = start(Decoder, Model(), device)
+    runtime, memory = decoder.caches[0].runtime, decoder.ranks[0].memory
+    assert decoder.load(tickets[0], OURS) == "" and decoder.holds(OURS)
+    assert (runtime.stats().ipc_mappings > 0) == (device == "cuda")
 
-            decoder.start("orphan", tickets[4], OURS)
-            until(is_getting)
-            process.kill()
-            (outcome,) = decoder.finish("orphan")
-            assert outcome.failure and not outcome.is_aborted
-            until(lambda: runtime.stats().ipc_mappings == 0)
-        finally:
-            process.kill()
+    def is_getting():
+        return any("get" in str(it) for it in runtime.pending())
+
+    def stall(request, ticket):
+        os.kill(process.pid, signal.SIGSTOP)
+        os.waitpid(process.pid, os.WUNTRACED)
+        decoder.start(request, ticket, OURS)
+
+    stall("aborted", tickets[1])
+    until(is_getting)
+    decoder.borrower.abort("aborted")
+    decoder.step()
+    assert decoder.finish("aborted")[0].is_aborted
+    memory.fill_(EMPTY)
+    os.kill(process.pid, signal.SIGCONT)
+    assert decoder.load(tickets[2], [[2, 3, 6, 7]]) == ""
+    assert decoder.holds([[2, 3, 6, 7]])
+
+    decoder.loaders[0]._timeout = 0.05
+    stall("late", tickets[3])
+    assert decoder.finish("late")[0].failure
+    decoder.loaders[0]._timeout = 600
+
+    decoder.start("orphan", tickets[4], OURS)
+    until(is_getting)
+    process.kill()
+    (outcome,) = decoder.finish("orphan")
+    assert outcome.failure and not outcome.is_aborted
+    until(lambda: runtime.stats().ipc_mappings == 0)
 
 
 @pytest.mark.parametrize(
@@ -482,9 +515,3 @@ def test_only_a_given_secret_opens_the_network(tmp_path, monkeypatch):
 def test_importing_the_package_does_not_import_vllm():
     code = "import peerlane.vllm, sys; sys.exit('vllm' in sys.modules or 'torch' in sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)
-
-
-if __name__ == "__main__":  # A prefiller in a process of its own.
-    engine = Prefiller(Model(tp=2), sys.argv[1])
-    print(json.dumps([engine.prefill(str(i), THEIRS) for i in range(5)]), flush=True)
-    sys.stdin.read()

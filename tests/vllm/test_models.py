@@ -1,11 +1,14 @@
 """Kinds of attention and of parallelism, on tiny models with random weights."""
 
 import random
+from types import SimpleNamespace
 
 import pytest
 import torch
 import transformers
 from engines import until
+
+import peerlane as pl
 
 SIZES = {
     "vocab_size": 512,
@@ -82,6 +85,23 @@ def test_latent_attention(start, model):
     options = {"block_size": 16, "compilation_config": {"custom_ops": ["none"]}}
     engines = [start(path, role, **options) for role in (None, "kv_producer", "kv_consumer")]
     check(*engines, lengths=(33, 100))
+
+
+def test_an_engine_decodes_its_own_prefill(start, model):
+    path = model("llama", num_key_value_heads=2)
+    single, both = start(path), start(path, "kv_both")
+    check(single, both, both, lengths=(20, 100))
+
+
+def test_a_scheduler_on_each_rank_is_refused():
+    from vllm.config import ParallelConfig
+
+    from peerlane.vllm._model import check_support
+
+    parallel = ParallelConfig(tensor_parallel_size=2)
+    parallel.distributed_executor_backend = "external_launcher"
+    with pytest.raises(pl.InvalidArgument, match="external_launcher with several ranks"):
+        check_support(SimpleNamespace(parallel_config=parallel), None)
 
 
 def test_recurrent_layers_are_refused_by_name(start, model):

@@ -196,7 +196,8 @@ class Loader:
             shards = runtime.remote(prefiller.name, SHARDS, timeout=min(timeout, _CONNECT_SECONDS))
             plans = plan(self._cache.shard, decode(await self._read(await shards)), self._spread)
             for each in plans:
-                connect(each.peer, each.address)
+                if each.peer != self._cache.shard.peer:  # An engine may decode its own prefill.
+                    connect(each.peer, each.address)
             remotes = [runtime.remote(each.peer, PAGES, timeout=timeout) for each in plans]
             prefiller.sources = [(it, await got) for it, got in zip(plans, remotes, strict=True)]
             prefiller.leases = await runtime.remote(prefiller.name, LEASES, timeout=timeout)

@@ -45,9 +45,14 @@ def check_support(config: Any, cache_config: Any) -> None:
     def refuse(what: str) -> None:
         raise InvalidArgument(f"PeerlaneConnector does not support {what}")
 
+    parallel = config.parallel_config
     for option in ("decode_context_parallel_size", "prefill_context_parallel_size"):
-        if getattr(config.parallel_config, option) > 1:
+        if getattr(parallel, option) > 1:
             refuse(f"context parallelism ({option})")
+    # Those schedulers must all decide alike, but loads and leases end at different steps.
+    ranks = parallel.tensor_parallel_size * parallel.pipeline_parallel_size
+    if parallel.distributed_executor_backend == "external_launcher" and ranks > 1:
+        refuse("external_launcher with several ranks, which gives each its own scheduler")
     if config.model_config.enable_sleep_mode:
         refuse("enable_sleep_mode, which takes away the memory that peers read")
     if not cache_config.kv_cache_groups:
