@@ -40,7 +40,9 @@ RouteChoice RouteChoice::of(RouteReason why) noexcept {
               "neither mapped nor staged whole",
               false, true};
     case RouteReason::served:
-      return {Route::ipc, "relayed through a shared buffer, because the exposure is not mapped",
+      return {Route::ipc,
+              "relayed through a shared buffer, because the exposed memory cannot be mapped, or "
+              "this runtime has mapped 2,048 of that peer's exposures",
               false, true};
     case RouteReason::mapping_refused:
       return relay("relayed through a shared buffer, because mapping the source was refused");

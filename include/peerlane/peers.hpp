@@ -56,7 +56,7 @@ class Subscription {
   /// Of nothing; `cancel` throws `invalid_argument`.
   Subscription() noexcept = default;
 
-  /// No call of the callback begins after this has returned. May be called again.
+  /// Ends the calls, but does not wait for one that is under way. May be called again.
   void cancel() const;
 
  private:

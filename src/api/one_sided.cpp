@@ -44,9 +44,16 @@ Remote Handles::remote(std::shared_ptr<Service> service, RemoteView view) {
   if (remote.size_ == 0) return remote;
   if (const Rows first = view.bytes.rows_at(0); first.width == remote.size_) {
     remote.offset_ = first.begin;
-  } else {
-    remote.layout_ = std::make_shared<const Layout>(std::move(view.bytes), nullptr);
+    return remote;
   }
+  // An access takes its table along, so a small part must not keep that of the whole.
+  if (const std::uint64_t listed = view.bytes.pattern->places.size();
+      view.bytes.runs() < listed / 2) {
+    ViewBuilder builder(listed);
+    builder.add(view.bytes, false);
+    view.bytes = std::move(builder).finish();
+  }
+  remote.layout_ = std::make_shared<const Layout>(std::move(view.bytes), nullptr);
   return remote;
 }
 
@@ -165,10 +172,7 @@ Transfer Handles::access(const Device& device, Side side, const Buffer& buffer, 
     if (side == Side::receive) {
       check_ends(theirs, remote.size_, own, buffer.size());
     } else {
-      if (!exposed.exposed->writable)
-        raise(Errc::invalid_argument,
-              "the exposure {} is read-only; its owner must expose it as writable",
-              quote(exposed.exposed->name));
+      if (!exposed.exposed->writable) raise(detail::read_only_failure(exposed.exposed->name));
       check_ends(own, buffer.size(), theirs, remote.size_);
       if (const auto twice = remote.layout_
                                  ? remote.layout_->footprint(service.piece_limit()).named_twice

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <map>
 #include <mutex>
 
@@ -18,6 +19,13 @@ class Halves {
     claims_.try_emplace(serial, node_.peer_ids, key, space);
   }
 
+  /// Before an access is posted: what its `Remote` lists, which no handle accounts for.
+  void count_pieces(std::uint64_t serial, std::uint64_t pieces) {
+    const std::lock_guard lock(mutex_);
+    if (pieces > 0 && pieces_of_.try_emplace(serial, pieces).second) pieces_ += pieces;
+  }
+  [[nodiscard]] std::uint64_t pieces() const noexcept { return pieces_; }
+
   /// It may have settled already.
   void add(std::uint64_t serial, detail::Completion& operation, bool has_peer) {
     operation.retain();
@@ -31,6 +39,7 @@ class Halves {
     const std::lock_guard lock(mutex_);
     open_.erase(serial);
     claims_.erase(serial);
+    if (const auto counted = pieces_of_.extract(serial)) pieces_ -= counted.mapped();
   }
 
   bool cancel(std::uint64_t serial) {
@@ -73,6 +82,8 @@ class Halves {
   std::mutex mutex_;
   std::map<std::uint64_t, Half> open_;
   std::map<std::uint64_t, PeerIds::Claim> claims_;
+  std::map<std::uint64_t, std::uint64_t> pieces_of_;
+  std::atomic<std::uint64_t> pieces_{0};
 };
 
 }  // namespace peerlane::node

@@ -25,6 +25,8 @@ class HandleTable {
 
   /// Before something is made: throws `resource_limit` if there is no room for one more.
   void check_room() const;
+  /// The same for so many pieces beside those of its views.
+  void check_pieces(std::uint64_t pieces) const;
   /// It counts against `account` while it lives, through queued work or `keep` too.
   const Buffer& allocate(std::uint64_t handle, const Device& device, std::uint64_t bytes,
                          const AllocateOptions& options, const AccountPtr& account);
@@ -57,7 +59,6 @@ class HandleTable {
  private:
   template <class Kind>
   const Kind& find(std::uint64_t handle, const char* kind) const;
-  void check_pieces(std::uint64_t pieces) const;
 
   NodeState& node_;
   const NodeLimits& limits_;

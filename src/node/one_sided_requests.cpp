@@ -12,6 +12,7 @@ void serve_expose(Request& request) {
   const ExposeOptions options{.writable = request.in.next<bool>()};
   const Buffer buffer = request.buffer();
   const Manifest manifest = Manifest::decode(request.text(), buffer.size());
+  request.responses.expect(request.header.serial, Request::Result::answered);
   request.answer(client::encoded(request.handles.expose(buffer, [&] {
     return Handles::expose(request.node.runtime, name, buffer, &manifest, options,
                            &request.responses);
@@ -42,6 +43,8 @@ void serve_access(Request& request) {
   if (view.exposed->size >> 62 != 0 || view.exposed->name.size() > 255)
     raise(Errc::invalid_argument, "no `remote` has given that exposure; see the node's protocol");
   view.bytes = transfer::decode_view(request.text(), view.exposed->size);
+  const std::uint64_t pieces = view.bytes.pattern ? view.bytes.pattern->places.size() : 0;
+  request.handles.check_pieces(request.halves.pieces() + pieces);
   const Manifest theirs = Manifest::decode(request.text(), view.bytes.size());
   const Remote remote = Handles::remote(request.node.hosting, std::move(view));
   const Buffer buffer = request.buffer();
@@ -55,6 +58,7 @@ void serve_access(Request& request) {
       request.node.accounts.check_message(*request.responses.account, request.responses.space);
   }
   const Side side = request.header.type == client::Type::put ? Side::send : Side::receive;
+  request.halves.count_pieces(request.header.serial, pieces);
   request.submit_half(Request::Result::counted_report, has_peer, [&](detail::Tenant* tenant) {
     return Handles::access(buffer.device(), side, buffer, &own, remote, &theirs, options, tenant);
   });

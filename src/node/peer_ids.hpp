@@ -1,5 +1,7 @@
 #pragma once
 
+#include <peerlane/peers.hpp>
+
 #include <cstdint>
 #include <map>
 #include <mutex>
@@ -38,13 +40,13 @@ class PeerIds {
     /// Throws `invalid_argument` if another space has one.
     Claim(PeerIds& ids, Key key, std::uint64_t space) : ids_(ids) {
       const std::lock_guard lock(ids.mutex_);
-      use_ = ids.uses_.try_emplace(std::move(key), Use{space}).first;
-      if (use_->second.space != space)
+      if (const Key* const taken = ids.rival_of(key, space))
         raise(Errc::invalid_argument,
-              "id {} with the peer {} is ambiguous: another client has an unfinished {} of it; "
+              "id {} with {} is ambiguous: another client has an unfinished {} of it; "
               "use another id, or give both clients one `.space`",
-              use_->first.id, quote(use_->first.peer),
-              use_->first.is_message ? "message" : "transfer");
+              key.id, taken->peer == any_peer ? "any peer" : "the peer " + quote(taken->peer),
+              key.is_message ? "message" : "transfer");
+      use_ = ids.uses_.try_emplace(std::move(key), Use{space}).first;
       ++use_->second.claims;
     }
     Claim(const Claim&) = delete;
@@ -60,6 +62,21 @@ class PeerIds {
   };
 
  private:
+  /// What another space has claimed that `key` overlaps; or null. `any_peer` overlaps every peer.
+  [[nodiscard]] const Key* rival_of(const Key& key, std::uint64_t space) const {
+    for (const std::string* peer : {&key.peer, &any_peer}) {
+      const auto use = uses_.find({key.id, key.is_message, *peer});
+      if (use != uses_.end()) return use->second.space != space ? &use->first : nullptr;
+      if (!key.is_message) break;
+    }
+    if (key.peer != any_peer) return nullptr;
+    for (auto use = uses_.lower_bound({key.id, true, ""});
+         use != uses_.end() && use->first.id == key.id; ++use) {
+      if (use->second.space != space) return &use->first;
+    }
+    return nullptr;
+  }
+
   std::mutex mutex_;
   Uses uses_;
 };

@@ -129,6 +129,7 @@ void ResponseWriter::answer(const Settled& note) {
   const detail::Ticket reference(node_.hosting, &operation);
   operation.mark_seen();
   const auto result = static_cast<Result>(note.tag & 7);
+  if (result == Result::answered) return;
   if (result != Result::nothing && result != Result::time) halves_.remove(serial);
 
   const Header header{.type = Type::answer, .serial = serial};

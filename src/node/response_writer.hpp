@@ -25,6 +25,7 @@ class ResponseWriter final : public scheduler::Tenant {
     message,
     time,
     exposure,
+    answered,  ///< Its request has had its answer, whatever becomes of it.
   };
 
   /// It says something at least each `beat`.

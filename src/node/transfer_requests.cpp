@@ -23,11 +23,10 @@ void serve_transfer(Request& request) {
   if (request.header.type == client::Type::copy) {
     const Buffer to = request.buffer();
     const Manifest to_manifest = Manifest::decode(request.text(), to.size());
-    return submit_claiming(request, Request::Result::counted_report, {},
-                           [&](detail::Tenant* tenant) {
-                             return detail::Handles::copy(request.node.runtime, buffer, &manifest,
-                                                          to, &to_manifest, options, tenant);
-                           });
+    return request.submit_half(Request::Result::counted_report, false, [&](detail::Tenant* tenant) {
+      return detail::Handles::copy(request.node.runtime, buffer, &manifest, to, &to_manifest,
+                                   options, tenant);
+    });
   }
   const Side side = request.header.type == client::Type::send ? Side::send : Side::receive;
   const bool is_counted = side == Side::send || !options.peer.empty();
@@ -43,8 +42,7 @@ void serve_message(Request& request) {
   MessageOptions options{request.peer_called(request.text())};
   request.in(options.timeout);
   const auto bytes = std::as_bytes(std::span(request.text()));
-  // Receives from any peer take this node's own messages too, which each space has for itself.
-  const PeerIds::Key key{id, true, options.peer != any_peer ? options.peer : ""};
+  const PeerIds::Key key{id, true, options.peer};
   if (request.header.type == client::Type::receive_message)
     return submit_claiming(request, Request::Result::message, key, [&](detail::Tenant* tenant) {
       return detail::Handles::message<MessageFuture>(request.node.runtime, Side::receive, id, {},

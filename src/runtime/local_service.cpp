@@ -343,9 +343,8 @@ class LocalService final : public Hosting, public std::enable_shared_from_this<L
   void close() override {
     std::call_once(closed_, [&] {
       kept_.close();
-      one_sided_.close();
       transfers_.close();
-      one_sided_.await_closed();
+      one_sided_.close();
       for (const auto& device : devices_) device->server.stop();
       peers_.close();
       peers_.trim();

@@ -13,15 +13,22 @@ using transfer::ExposurePtr;
 /// Waits for the work that is queued on an exposure's bytes, and then lets peers find it.
 struct ExposeOperation final : Operation {
   ExposeOperation(DeviceState& where, transfer::Peers& directory,
-                  const transfer::Exposure& exposure)
-      : Operation(where, Work::compute), peers(directory), id(exposure.id), name(exposure.name) {
+                  std::map<std::uint64_t, Operation*>& all, const transfer::Exposure& exposure)
+      : Operation(where, Work::compute),
+        peers(directory),
+        openings(all),
+        id(exposure.id),
+        name(exposure.name) {
     starts = Start::when_succeeded;
+    only_waits = true;
+    mark_seen();  // Its failure is that of earlier work, or its caller's own doing.
   }
   [[nodiscard]] std::string describe() const override { return "expose " + quote(name); }
   void drive(const device::Done& done) override {
     peers.post([done] { done({}); });
   }
   std::shared_ptr<const void> conclude(Time /*now*/) override {
+    openings.erase(id);
     for (const std::weak_ptr<transfer::Peer>& user : peers.exposures().open(id, failure)) {
       peers.post([user, exposure = id] {
         if (const transfer::PeerPtr peer = user.lock()) peer->note_open(exposure);
@@ -31,6 +38,7 @@ struct ExposeOperation final : Operation {
   }
 
   transfer::Peers& peers;
+  std::map<std::uint64_t, Operation*>& openings;
   const std::uint64_t id;
   const std::string name;
 };
@@ -108,7 +116,7 @@ ExposurePtr OneSidedCalls::with_memory(transfer::Exposure made, View view) {
 }
 
 std::uint64_t OneSidedCalls::expose(std::string_view name, View view, const ExposeOptions& options,
-                                    const Tenant* tenant) {
+                                    Tenant* tenant) {
   DeviceState& device = memory_of(view).state;
   peers_.start();
   transfer::Exposure made{.id = exposures_.next_id(),
@@ -123,14 +131,24 @@ std::uint64_t OneSidedCalls::expose(std::string_view name, View view, const Expo
                           .manifest = view.manifest != nullptr ? *view.manifest : Manifest{},
                           .segments = {}};
   view.manifest = nullptr;  // Puts of parts would not keep tied parts alike.
-  auto opening = store_.make<ExposeOperation>(device, peers_, made);
+  auto opening = store_.make<ExposeOperation>(device, peers_, openings_, made);
   touch(*opening, view, true, options.writable, view_pieces_);
-  Preparation preparation = scheduler_.prepare(device, options.stream, nullptr);
+  Preparation preparation = scheduler_.prepare(device, options.stream, tenant);
   if (exports_ && !view.extent.empty()) made.segments = exportable_ranges(view);
   const std::uint64_t id = made.id;
   exposures_.add(with_memory(std::move(made), view));
-  store_.release(scheduler_.submit(std::move(opening), std::move(preparation)));
-  return id;
+  Operation& operation = *scheduler_.submit(std::move(opening), std::move(preparation));
+  Failure failure;
+  {
+    Scheduler::Section section(scheduler_);
+    failure = operation.failure;
+    if (!operation.settled()) openings_[id] = &operation;
+    section.release(operation);
+  }
+  // That earlier work has failed is for `remote` to tell, whenever it happens.
+  if (!failure || failure->code() == Errc::dependency_failed) return id;
+  revoke(id);
+  raise(failure);
 }
 
 void OneSidedCalls::revoke(std::uint64_t id) {
@@ -139,7 +157,9 @@ void OneSidedCalls::revoke(std::uint64_t id) {
   }
   std::vector<LocalAccess*> accesses;
   {
-    const Scheduler::Section section(scheduler_);
+    Scheduler::Section section(scheduler_);
+    if (const auto opening = openings_.find(id); opening != openings_.end())
+      section.graph().fail(*opening->second, transfer::withdrawn_failure());
     const auto found = local_accesses_.find(id);
     if (found == local_accesses_.end()) return;
     for (LocalAccess* access : found->second) accesses.emplace_back(access)->retain();
@@ -239,11 +259,9 @@ Operation* OneSidedCalls::access_here(Side side, View own, const detail::RemoteV
 }
 
 void OneSidedCalls::close() {
-  for (const std::uint64_t id : exposures_.close()) revoke(id);
-}
-
-void OneSidedCalls::await_closed() {
-  for (const std::uint64_t id : exposures_.close()) {
+  const std::vector<std::uint64_t> all = exposures_.close();
+  for (const std::uint64_t id : all) revoke(id);
+  for (const std::uint64_t id : all) {
     const auto ended = std::make_shared<std::promise<void>>();
     if (exposures_.await_end(id, [ended] { ended->set_value(); })) ended->get_future().wait();
   }

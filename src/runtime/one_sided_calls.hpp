@@ -14,16 +14,14 @@ class OneSidedCalls {
 
   // As `Service` has them.
   std::uint64_t expose(std::string_view name, detail::View view, const ExposeOptions& options,
-                       const Tenant* tenant);
+                       Tenant* tenant);
   Operation* withdraw(std::uint64_t id, Tenant* tenant);
   Operation* look_up(std::string_view peer, std::string_view name, Timeout timeout, Tenant* tenant);
   Operation* access(Side side, detail::View own, detail::RemoteView remote,
                     const AccessOptions& options, Tenant* tenant);
 
-  /// Withdraws all, and refuses new ones.
+  /// Once all operations have settled: withdraws all, and waits until nothing touches them.
   void close();
-  /// Once all operations have settled too: waits until nothing touches any of them.
-  void await_closed();
 
  private:
   /// Holds the view's memory until nothing holds the result.
@@ -42,6 +40,9 @@ class OneSidedCalls {
   const Devices& devices_;
   const std::uint64_t view_pieces_;
   const bool exports_;
+
+  // Guarded by the scheduler's lock.
+  std::map<std::uint64_t, Operation*> openings_;  ///< By exposure: those that have not settled.
   LocalAccess::Open local_accesses_;
 };
 

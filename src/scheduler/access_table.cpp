@@ -81,9 +81,14 @@ void AccessTable::add(Access& access, std::vector<Conflict>& conflicts) {
   break_up_costly();
 }
 
-void AccessTable::add_with_layers(Access& access, std::vector<Conflict>& conflicts) {
-  Area area = access.area();
-  const Layers above = meet(writes_, area);
+void AccessTable::find_conflicts(const Access& access, std::vector<Conflict>& conflicts) {
+  note_conflicts(access, access.area(), false, conflicts);
+  break_up_costly();
+}
+
+AccessTable::Layers AccessTable::note_conflicts(const Access& access, const Area& area,
+                                                bool overtakes, std::vector<Conflict>& conflicts) {
+  Layers above = meet(writes_, area);
   for (std::size_t i = 0; i < above.size(); ++i) {
     if (above[i]->access == nullptr) continue;
     conflicts.push_back(
@@ -96,14 +101,21 @@ void AccessTable::add_with_layers(Access& access, std::vector<Conflict>& conflic
                                                           shows_through(area, {extent}, above)});
     return false;
   });
+  if (!access.writes) return above;
+  runs_.note_readers(area, overtakes, conflicts);
+  for (Layer* reader : meet(reads_, area)) {
+    conflicts.push_back({reader->access->operation, false});
+    if (overtakes && area.covers(reader->area)) drop(*reader);
+  }
+  return above;
+}
+
+void AccessTable::add_with_layers(Access& access, std::vector<Conflict>& conflicts) {
+  Area area = access.area();
+  const Layers above = note_conflicts(access, area, true, conflicts);
   if (!access.writes)
     return area.mask ? push(std::move(area), &access, {}) : runs_.add_reader(access);
 
-  runs_.overtake_readers(area, conflicts);
-  for (Layer* reader : meet(reads_, area)) {
-    conflicts.push_back({reader->access->operation, false});
-    if (area.covers(reader->area)) drop(*reader);
-  }
   bool layered = area.mask != nullptr;
   for (Layer* layer : above) {
     if (area.covers(layer->area)) {

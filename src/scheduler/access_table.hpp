@@ -32,6 +32,8 @@ class AccessTable {
   /// Enters the newest access, and appends what must come before it. A write takes the place of the
   /// marks and accesses that it covers: later work reaches those through it.
   void add(Access& access, std::vector<Conflict>& conflicts);
+  /// Appends the same, but enters nothing.
+  void find_conflicts(const Access& access, std::vector<Conflict>& conflicts);
   void remove(Access& access);
   /// Whether a later access can still meet it: no write has taken its place.
   [[nodiscard]] static bool has(const Access& access) noexcept;
@@ -47,6 +49,9 @@ class AccessTable {
  private:
   using Layers = std::vector<Layer*>;  ///< Newest first.
 
+  /// Returns the layers of writes that it meets. `overtakes` is as for `RunTable::note_readers`.
+  Layers note_conflicts(const Access& access, const Area& area, bool overtakes,
+                        std::vector<Conflict>& conflicts);
   void add_with_layers(Access& access, std::vector<Conflict>& conflicts);
   /// Those of `index` that have a byte of `area`.
   Layers meet(LayerIndex& index, const Area& area);

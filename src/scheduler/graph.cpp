@@ -74,7 +74,10 @@ void Graph::admit(Operation& operation, Operation* gate) {
   // Reads first, or the operation's own write could hide whose result it reads.
   for (const bool reads : {true, false}) {
     for (Access& access : operation.accesses) {
-      if (access.reads == reads) operation.device.accesses.add(access, conflicts_);
+      if (access.reads != reads) continue;
+      AccessTable& table = operation.device.accesses;
+      operation.only_waits ? table.find_conflicts(access, conflicts_)
+                           : table.add(access, conflicts_);
     }
   }
   for (std::size_t i = 0, count = conflicts_.size(); i < count; ++i) {
@@ -114,7 +117,8 @@ void Graph::admit(Operation& operation, Operation* gate) {
 void Graph::reject(Operation& operation, const Failure& cause) {
   const Failure mark = set_failure(operation, cause);
   for (const Access& access : operation.accesses) {
-    if (access.writes) operation.device.accesses.set_mark(access.area(), mark_for(access, mark));
+    if (access.writes && !operation.only_waits)
+      operation.device.accesses.set_mark(access.area(), mark_for(access, mark));
   }
   listener_.on_withdrawn(operation, cause);
   listener_.on_settled(operation);
@@ -238,7 +242,8 @@ void Graph::apply_failure(Operation& operation, const Failure& cause) {
   const Failure mark = set_failure(operation, cause);
   operation.is_failed.store(true, std::memory_order_release);
   for (Access& access : operation.accesses) {
-    if (access.writes) operation.device.accesses.mark_written(access, mark_for(access, mark));
+    if (access.writes && !operation.only_waits)
+      operation.device.accesses.mark_written(access, mark_for(access, mark));
   }
   if (operation.partner != nullptr) fail(*operation.partner, cause);
   if (operation.is_external) listener_.on_aborted(operation, cause);
@@ -249,6 +254,10 @@ void Graph::apply_failure(Operation& operation, const Failure& cause) {
   if (operation.stage_reached != Stage::held) return;
 
   operation.partner = nullptr;
+  // Only its writes hide earlier work.
+  for (Access& access : operation.accesses) {
+    if (!access.writes) operation.device.accesses.remove(access);
+  }
   // While it stays, tombstones behind it inherit only once they are met. Else, cancelling a chain
   // from its end would make each of them inherit from every one before it.
   const bool stays = is_visible(operation);

@@ -59,6 +59,8 @@ struct GraphNode {
   bool is_gate = false;  ///< Stands for what a caller's stream held. It has no future.
   /// Its listener starts and finishes it, and it may wait for something outside the runtime.
   bool is_external = false;
+  /// It waits as if it made its accesses, but makes none: nothing follows it, and it marks nothing.
+  bool only_waits = false;
   boost::container::small_vector<Access, 2> accesses;
 
   Stage stage_reached = Stage::held;

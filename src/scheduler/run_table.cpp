@@ -49,7 +49,7 @@ Failure RunTable::find_mark(Extent extent) const {
 
 void RunTable::add(Access& access, std::vector<Conflict>& conflicts) {
   if (access.writes) {
-    if (!readers_.empty()) overtake_readers({access.extent}, conflicts);
+    if (!readers_.empty()) note_readers({access.extent}, true, conflicts);
     return add_writer(access, conflicts);
   }
   for (auto at = first_from(segments_, access.extent.begin);
@@ -58,11 +58,11 @@ void RunTable::add(Access& access, std::vector<Conflict>& conflicts) {
   add_reader(access);
 }
 
-void RunTable::overtake_readers(const Area& area, std::vector<Conflict>& conflicts) {
+void RunTable::note_readers(const Area& area, bool overtakes, std::vector<Conflict>& conflicts) {
   readers_.visit(area, [&](Extent read, ExtentIndex::Group& readers) {
     for (auto& reader : readers)
       conflicts.push_back({static_cast<Access&>(reader).operation, false});
-    return area.covers({read});
+    return overtakes && area.covers({read});
   });
 }
 

@@ -33,8 +33,8 @@ class RunTable {
   // The halves of `add`, which leave the other side as it is.
   void add_reader(Access& access) { readers_.insert(access); }
   void add_writer(Access& access, std::vector<Conflict>& conflicts);
-  /// Appends the readers of bytes in `area`, and drops those that it covers.
-  void overtake_readers(const Area& area, std::vector<Conflict>& conflicts);
+  /// Appends the readers of bytes in `area`, and if it `overtakes` drops those that it covers.
+  void note_readers(const Area& area, bool overtakes, std::vector<Conflict>& conflicts);
 
   /// Calls `visit(extent, segment)` for each that has a byte of `area`, until that returns true.
   /// It skips those in the gaps.

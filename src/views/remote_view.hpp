@@ -4,6 +4,7 @@
 #include <memory>
 #include <string>
 
+#include "base/failure.hpp"
 #include "views/manifest.hpp"
 #include "views/selection.hpp"
 
@@ -25,5 +26,11 @@ struct RemoteView {
   std::shared_ptr<const Exposed> exposed;
   Selection bytes;  ///< Its addresses are offsets in the exposure, and lie within `exposed->size`.
 };
+
+inline Failure read_only_failure(std::string_view name) {
+  return make_failure(Errc::invalid_argument,
+                      "the exposure {} is read-only; its owner must expose it as writable",
+                      quote(name));
+}
 
 }  // namespace peerlane::detail

@@ -45,8 +45,8 @@ TEST_CASE_FIXTURE(Pair, "a get and a put move any view, on each route, and notif
     const pl::Message told = rt.receive_message(7, {pl::any_peer, 0s}).get();
     CHECK((equal(told, data) && told.peer.empty()));
 
-    b.put(y, pl::concat({remote.slice(4000, 24), remote.slice(0, 1000)}), {.route = way.route})
-        .get();
+    const pl::Route back = way.route == pl::Route::staged ? *way.route : rt.route(b, a).route;
+    b.put(y, pl::concat({remote.slice(4000, 24), remote.slice(0, 1000)}), {.route = back}).get();
     CHECK(holds(x.ranges({4000, 0}, {24, 1000}), download(y)));
     CHECK(holds(x.slice(1000, 3000), pieces_of(data, {1000}, {3000})));
     exposure.withdraw().get();
@@ -104,6 +104,44 @@ TEST_CASE_FIXTURE(Pair, "an exposure follows the earlier work on it, and no late
   CHECK(later.cancel());
   rt.expose("marked", x);
   CHECK_FAILS(rt.remote("", "marked").get(), dependency_failed, "cancelled");
+}
+
+TEST_CASE_FIXTURE(Pair,
+                  "a writable exposure waits for readers too, and its failure marks nothing") {
+  const Data data = noise(64, 3);
+  const pl::Buffer x = upload(a, data);
+  a.send(1, x.blocks(8, {0, 7, 2, 5, 4}));
+  rt.expose("x", x, {.writable = true});
+  const pl::Future<pl::Remote> found = rt.remote("", "x");
+  CHECK(!found.wait_for(a_while));
+  CHECK(holds(x, data));
+  b.receive(1, b.allocate(40));
+  CHECK(found.get().size() == 64);
+
+  const pl::Transfer receive = a.receive(2, x.slice(0, 4));
+  rt.expose("failed", x, {.writable = true});
+  CHECK(receive.cancel());
+  rt.expose("marked", x, {.writable = true});
+  for (const char* name : {"failed", "marked"})
+    CHECK_FAILS(rt.remote("", name).get(), dependency_failed, "cancelled");
+  CHECK_FAILS(download(x.slice(0, 4)), dependency_failed, "cancelled");
+  CHECK(holds(x.slice(4, 60), std::span(data).subspan(4)));
+}
+
+TEST_CASE("what has been withdrawn or cancelled leaves the queue, and a full one refuses expose") {
+  const Pair pair({.pending_operations = 8});
+  const pl::Buffer x = pair.a.allocate(8);
+  const pl::Buffer y = upload(pair.a, repeated(8, 1));
+  pair.a.receive(1, x);
+  for (std::uint64_t id = 2; id < 40; ++id) {
+    pair.rt.expose("x", x, {.writable = id % 2 == 0}).withdraw().get();
+    CHECK(pair.a.send(id, x).cancel());
+  }
+  for (int i = 0; i < 7; ++i) pair.rt.expose(std::to_string(i), x);
+  CHECK_FAILS(pair.rt.expose("y", y, {.writable = true}), resource_limit, "pending_operations");
+  pair.b.send(1, pair.b.allocate(8)).get();
+  pair.rt.expose("y", y);
+  CHECK(holds(y, repeated(8, 1)));
 }
 
 TEST_CASE_FIXTURE(Pair, "withdraw stops the accesses that wait, and gives the memory back") {

@@ -93,6 +93,11 @@ TEST_CASE("two clients cannot use one id with one peer at once, unless they shar
   CHECK_FAILS(other.forget(1, "peer"), invalid_argument, "ambiguous");
   const pl::Future<pl::Bytes> message = other.receive_message(1, {.peer = "peer"});
   CHECK_FAILS(one.receive_message(1, {.peer = "peer"}), invalid_argument, "ambiguous");
+  CHECK_FAILS(one.receive_message(1, {pl::any_peer}), invalid_argument, "ambiguous", "'peer'");
+  const std::array from_any{one.receive_message(2, {pl::any_peer}),
+                            mate.receive_message(2, {"peer"})};
+  for (const std::string& name : {pl::any_peer, std::string("peer")})
+    CHECK_FAILS(other.receive_message(2, {name}), invalid_argument, "ambiguous");
 
   for (std::uint64_t i = 0; i < 3; ++i)
     peer.device(0).send(1, upload(peer.device(0), noise(8, i)), {.peer = "node"});
@@ -105,6 +110,29 @@ TEST_CASE("two clients cannot use one id with one peer at once, unless they shar
   const pl::PeerInfo info = other.peers().at(0);
   CHECK((info.name == "peer" && info.state == pl::PeerState::connected && info.incarnation == 1));
   CHECK(info.route == pl::Route::ipc);
+}
+
+TEST_CASE("a client's waiting exposures and accesses count against its own limits") {
+  const LocalNode node(config_with({.client_pending_operations = 8, .client_view_pieces = 100}));
+  const pl::Runtime rt = node.connect();
+  const pl::Device device = rt.device(0);
+  rt.expose("source", device.allocate(1000));
+  std::vector<std::uint64_t> indices(40);
+  for (std::uint64_t i = 0; i < indices.size(); ++i) indices[i] = i * i % 997;
+  const pl::Remote scattered = rt.remote("", "source").get().blocks(1, indices);
+  const pl::Buffer x = device.allocate(40);
+  device.receive(1, x);
+  const pl::Transfer first = device.get(scattered, x);
+  device.get(scattered, x);
+  CHECK_FAILS(device.get(scattered, x).get(), resource_limit, "client_view_pieces");
+  CHECK(device.get(scattered.slice(1, 3), device.allocate(3)).get().bytes == 3);
+  CHECK(first.cancel());
+  CHECK(device.get(scattered, device.allocate(40)).get().bytes == 40);
+
+  const auto expose_many = [&] {
+    for (int i = 0; i < 8; ++i) rt.expose(std::to_string(i), x);
+  };
+  CHECK_FAILS(expose_many(), resource_limit, "client_pending_operations");
 }
 
 TEST_CASE("what a client leaves counts against its name, and against nobody else") {

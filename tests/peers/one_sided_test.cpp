@@ -247,12 +247,13 @@ TEST_CASE("a Remote lasts through a cut link, and accesses leave no turn") {
   pl::Runtime two(peer_options("b", 1));
   Proxy proxy(two.address());
   const pl::Device a = one.device(0);
-  const Data data = noise(mib, 1);
-  two.expose("x", upload(two.device(0), data), {.writable = true});
+  two.expose("x", two.device(0).allocate(3 * mib), {.writable = true});
   one.add_peer("b", proxy.address());
-  const pl::Remote remote = one.remote("b", "x").get();
-  const pl::Buffer source = upload(a, data);
-  for (int round = 0; round < 3; ++round) {
+  const pl::Remote whole = one.remote("b", "x").get();
+  for (std::uint64_t round = 0; round < 3; ++round) {
+    const Data data = noise(mib, round + 1);
+    const pl::Buffer source = upload(a, data);
+    const pl::Remote remote = whole.slice(round * mib, mib);
     for (int i = 0; i < 8; ++i) {
       a.put(source, remote);
       a.get(remote, a.allocate(mib));
@@ -261,12 +262,50 @@ TEST_CASE("a Remote lasts through a cut link, and accesses leave no turn") {
     const pl::Failure failure = pl::attempt([&] { a.sync(); });
     CHECK((!failure || failure->code() == pl::Errc::peer_lost));
     const pl::Buffer y = a.allocate(mib);
+    if (failure)
+      CHECK(eventually([&] { return !pl::attempt([&] { a.put(source, remote).get(); }); }));
     CHECK(eventually([&] { return !pl::attempt([&] { a.get(remote, y).get(); }); }));
     CHECK(holds(y, data));
   }
   CHECK((one.stats().failed_turns == 0 && two.stats().failed_turns == 0));
   two.close();
   CHECK(two.stats().bytes_in_use == 0);
+}
+
+TEST_CASE("an exposure of more segments than may be mapped is relayed, and says so") {
+  const Linked linked([](pl::RuntimeOptions& options) { options.limits.ipc_mappings = 2; });
+  std::vector<pl::Buffer> parts;
+  for (int i = 0; i < 4; ++i) parts.push_back(linked.b.allocate(70 * mib).slice(0, 4096));
+  const Data data = noise(4 * 4096, 1);
+  linked.b.write(pl::concat(parts), data);
+  linked.two.expose("x", pl::concat(parts));
+  const pl::Buffer y = linked.a.allocate(data.size());
+  for (int round = 0; round < 20; ++round) {
+    const pl::Report report = linked.a.get(linked.one.remote("b", "x").get(), y).get();
+    CHECK(holds(y, data));
+    if (report.route == pl::Route::ipc)
+      CHECK(report.reason.find("ipc_mappings") != std::string::npos);
+  }
+}
+
+TEST_CASE("look-ups that have given up take no room at the owner") {
+  const Linked linked([](pl::RuntimeOptions& options) { options.limits.pending_operations = 8; });
+  const pl::Buffer x = linked.b.allocate(8);
+  linked.b.receive(1, x);
+  linked.two.expose("x", x);
+  linked.one.send_message(1, {}, {"b"}).get();
+  for (int i = 0; i < 20; ++i)
+    CHECK_FAILS(linked.one.remote("b", "x", {1ms}).get(), timeout, "the work that 'b' had queued");
+}
+
+TEST_CASE_FIXTURE(Exposed, "a runtime's own accesses finish when it closes") {
+  const pl::Remote own = two.remote("", "x").get();
+  const pl::Buffer y = b.allocate(exposed_bytes);
+  b.send(1, y);  // Only the close ends this, so the get begins after that.
+  const pl::Transfer get = b.get(own, y);
+  two.close();
+  CHECK(get.get().bytes == exposed_bytes);
+  CHECK_FAILS(two.expose("y", y), shutting_down);
 }
 
 TEST_CASE("any_peer serves its senders in turn, and names them") {

@@ -83,7 +83,11 @@ Child::~Child() {
 }
 
 void Child::signal(int number) const {
-  if (pid_ != 0) kill(pid_, number);
+  if (pid_ == 0) return;
+  kill(pid_, number);
+  siginfo_t info{};  // Its threads stop some time after the call.
+  if (number == SIGSTOP)
+    waitid(P_PID, static_cast<id_t>(pid_), &info, WSTOPPED | WEXITED | WNOWAIT);
 }
 
 int Child::wait() {

@@ -1,6 +1,8 @@
 import asyncio
 import contextlib
 import queue
+import sys
+import time
 
 import numpy as np
 import pytest
@@ -60,7 +62,9 @@ def test_a_withdrawal_lets_go_of_the_array(rt):
     with pytest.raises(BufferError):
         array.clear()
     exposure.withdraw().get()
+    deadline = time.monotonic() + 20
     while array:  # Another thread lets go of it, and the next call releases it.
+        assert time.monotonic() < deadline
         rt.device(0).allocate(0)
         with contextlib.suppress(BufferError):
             array.clear()
@@ -76,7 +80,26 @@ def test_on_peer_tells_of_comings_and_goings(peers):
     subscription.cancel()
 
 
-def test_a_cancelled_await_leaves_the_message_of_any_peer_with_its_sender(peers):
+def test_a_callback_that_waits_for_the_interpreter_is_cancelled_too(peers):
+    a, _ = peers
+    calls, last = [], queue.Queue()
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(60)
+    try:
+        for _ in range(20):
+            subscription = a.on_peer(calls.append)
+            sum(range(100_000))  # The callback thread now wants the lock that this holds.
+            before = len(calls)
+            subscription.cancel()
+            flush = a.on_peer(last.put)
+            last.get(timeout=20)
+            flush.cancel()
+            assert len(calls) == before
+    finally:
+        sys.setswitchinterval(interval)
+
+
+def test_a_dropped_future_leaves_the_message_of_any_peer_with_its_sender(peers):
     a, b = peers
 
     async def main():

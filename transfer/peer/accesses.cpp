@@ -101,7 +101,11 @@ void Accesses::abort(PeerTransfer& half, const Failure& cause) {
       return half.side == Side::send ? session_.sends.abort(half, cause)
                                      : session_.receives.abort(half, cause);
     case Phase::notifying: return session_.abort(*half.access->notification, cause);
-    case Phase::asked: asked_.erase(half.serial); break;
+    case Phase::asked:
+      asked_.erase(half.serial);
+      if (half.is_look_up())
+        session_.send_frame({.type = Frame::Type::look_up, .serial = half.serial});
+      break;
     default: break;
   }
   session_.end(half, cause);

@@ -1,6 +1,7 @@
 #include "transfer/peer/exposures.hpp"
 
 #include "net/crypto.hpp"
+#include "views/remote_view.hpp"
 
 namespace peerlane::transfer {
 
@@ -9,16 +10,13 @@ Failure Exposure::refusal(std::uint64_t size, bool writes) const {
     return make_failure(Errc::invalid_argument,
                         "the exposure has {} bytes, and not {}; look it up with remote()",
                         view.size(), size);
-  if (writable || !writes) return {};
-  return make_failure(Errc::invalid_argument,
-                      "the exposure {} is read-only; its owner must expose it as writable",
-                      quote(name));
+  return writable || !writes ? nullptr : detail::read_only_failure(name);
 }
 
 Failure withdrawn_failure() {
   return make_failure(Errc::not_found,
-                      "the exposure has been withdrawn; once its owner exposes it again, get a new "
-                      "Remote from remote()");
+                      "the exposure has been withdrawn, or has ended with its runtime or its "
+                      "device; once it is exposed again, get a new Remote from remote()");
 }
 
 std::uint64_t Exposures::next_id() {

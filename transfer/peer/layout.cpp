@@ -42,19 +42,25 @@ std::optional<std::string> encode_layout(const Pattern& pattern,
   }
   const std::size_t pairs = pattern.is_table() ? pattern.runs() : 1 + pattern.dimensions.size();
   const std::size_t count = 2 + segments.size() + 2 * pairs;
-  if (segments.size() > max_segments || 8 * count > max_bytes) return {};
+  if (segments.size() > max_segments) return {};
+  // A table may list a long run as several equal ones, which its reader would rather keep.
+  const bool joins = 8 * count > max_bytes;
   std::vector<std::uint64_t> words{segments.size(), pattern.dimensions.size()};
-  words.reserve(count);
+  words.reserve(std::min(count, max_bytes / 8));
   for (const memory::Registration& segment : segments) words.push_back(segment.id);
   if (!pattern.is_table())
     words.insert(words.end(), {place_of(pattern.origin, segments), pattern.run_bytes});
   for (const Dimension& each : pattern.dimensions)
     words.insert(words.end(), {each.count, static_cast<std::uint64_t>(each.stride)});
-  for (std::size_t run = 0; run < pattern.places.size(); ++run) {
-    words.push_back(place_of(pattern.origin + pattern.places[run] * pattern.unit, segments));
-    words.push_back(pattern.run_bytes != 0 ? pattern.run_bytes
-                                           : pattern.starts[run + 1] - pattern.starts[run]);
+  for (std::size_t run = 0; run < pattern.places.size() && 8 * words.size() <= max_bytes; ++run) {
+    const std::uint64_t place =
+        place_of(pattern.origin + pattern.places[run] * pattern.unit, segments);
+    if (!joins || run == 0 || words.end()[-2] + words.back() != place)
+      words.insert(words.end(), {place, 0});
+    words.back() +=
+        pattern.run_bytes != 0 ? pattern.run_bytes : pattern.starts[run + 1] - pattern.starts[run];
   }
+  if (8 * words.size() > max_bytes) return {};
   return std::string(text_of(words));
 }
 

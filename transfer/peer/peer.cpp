@@ -151,7 +151,9 @@ std::string Peer::waits_for(const PeerTransfer& half) {
     return fmt::format("{}, which is silent and may be paused", who);
   if (half.is_message)
     return half.side == Side::send ? who : fmt::format("a message of id {} from {}", half.id, who);
-  if (half.access) return half.is_ready || half.is_look_up() ? who + ", or the device" : "";
+  if (half.is_look_up() && !half.is_ready)
+    return fmt::format("the work that {} had queued on those bytes when it exposed them", who);
+  if (half.access) return half.is_ready ? who + ", or the device" : "";
   if (!half.is_paired)
     return fmt::format("a {} of id {} on {}", name_of(opposite(half.side)), half.id, who);
   return half.is_ready ? fmt::format("its partner on {}, or the network", who) : "";

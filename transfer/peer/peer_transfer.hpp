@@ -76,6 +76,7 @@ struct Access {
   std::shared_ptr<const detail::Exposed> found{};  ///< By a look-up.
   Phase phase = Phase::posted;
   bool is_under_way = false;
+  RouteReason why_served = RouteReason::served;  ///< For its report, if the owner relays it.
 };
 
 /// This runtime's half of a transfer or a message with a peer. Its creator fills in the first group

@@ -21,6 +21,9 @@ void Serving::check_room() const {
 }
 
 void Serving::take_look_up(const Frame& frame, std::string_view name) {
+  if (const auto given_up = awaited_.extract(frame.serial))
+    waiting_.erase({given_up.mapped(), frame.serial});
+  if (name.empty()) return;
   or_refuse(frame.serial,
             [&] { answer(frame.serial, session_.exposures->find(name, session_.carrier)); });
 }
@@ -29,6 +32,7 @@ void Serving::answer(std::uint64_t number, const Exposures::Found& found) {
   const Exposure& exposure = *found.exposure;
   if (!found.is_open) {
     check_room();
+    awaited_[number] = exposure.id;
     return void(waiting_.emplace(exposure.id, number));
   }
   if (on_use) on_use(found.exposure);
@@ -42,7 +46,9 @@ void Serving::answer(std::uint64_t number, const Exposures::Found& found) {
 
 void Serving::answer_waiting(std::uint64_t id) {
   std::vector<std::uint64_t> numbers;
-  while (const auto waiting = waiting_.extract(id)) numbers.push_back(waiting.mapped());
+  for (auto at = waiting_.lower_bound({id, 0}); at != waiting_.end() && at->first == id;
+       at = waiting_.erase(at))
+    awaited_.erase(numbers.emplace_back(at->second));
   for (const std::uint64_t number : numbers)
     or_refuse(number, [&] { answer(number, session_.exposures->find(id, session_.carrier)); });
 }

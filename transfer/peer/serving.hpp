@@ -18,6 +18,7 @@ class Serving {
   explicit Serving(Session& session) : session_(session) {}
 
   // From the other side.
+  /// Without a name, it takes back the look-up of that number.
   void take_look_up(const Frame& frame, std::string_view name);
   void take_get(const Frame& frame, std::string_view body);
   /// The receive for a `put`. Throws what that is refused with.
@@ -29,7 +30,10 @@ class Serving {
   void withdraw(std::uint64_t id);
   /// For a half of its own that has ended.
   void forget(PeerTransfer& half);
-  void disconnect() noexcept { waiting_.clear(); }
+  void disconnect() noexcept {
+    waiting_.clear();
+    awaited_.clear();
+  }
 
   /// Unless it is empty, it is told of each exposure that the peer has found or accessed, before
   /// the peer is.
@@ -44,7 +48,10 @@ class Serving {
   PeerTransferPtr serve(Side side, const Frame& frame, std::string_view body);
 
   Session& session_;
-  std::multimap<std::uint64_t, std::uint64_t> waiting_;  ///< Look-ups' numbers, by exposure.
+  // The look-ups of exposures that are not open yet.
+  std::set<std::pair<std::uint64_t, std::uint64_t>> waiting_;  ///< Exposure and number.
+  std::map<std::uint64_t, std::uint64_t> awaited_;             ///< The exposure, by number.
+
   boost::unordered_flat_map<std::uint64_t, boost::unordered_flat_set<PeerTransfer*>> halves_;
   std::uint64_t half_count_ = 0;
 };

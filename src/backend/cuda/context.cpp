@@ -91,18 +91,17 @@ std::shared_ptr<ApplicationSegment> CudaContext::share(Extent extent, Sharing sh
   return share_memory(handle(), extent, sharing);
 }
 
+// Nothing may fail once it is registered, since undoing that waits for running kernels.
 std::shared_ptr<void> CudaContext::pin(Extent extent) {
+  if (!has_attribute(hold_.device, CU_DEVICE_ATTRIBUTE_CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM))
+    raise(Errc::unavailable, "the GPU sees host memory at other addresses");
   const Scope scope(handle());
   void* const start = pointer_to(extent.begin);
   PEERLANE_CU(cuMemHostRegister, start, extent.size(),
               CU_MEMHOSTREGISTER_PORTABLE | CU_MEMHOSTREGISTER_DEVICEMAP);
-  std::shared_ptr<void> pinned(start, [context = handle()](void* ended) {
-    run_or_defer(context, [ended] { driver().cuMemHostUnregister(ended); });
-  });
-  CUdeviceptr seen = 0;
-  PEERLANE_CU(cuMemHostGetDevicePointer, &seen, start, 0);
-  if (seen != extent.begin) raise(Errc::unavailable, "the GPU sees host memory at other addresses");
-  return pinned;
+  return {start, [context = handle()](void* ended) {
+            run_or_defer(context, [ended] { driver().cuMemHostUnregister(ended); });
+          }};
 }
 
 std::vector<CUdevice> CudaContext::writers() const {

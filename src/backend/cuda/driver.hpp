@@ -84,3 +84,13 @@ void in_scope_if_possible(CUcontext context, Action action) noexcept {
 #define PEERLANE_CU(name, ...)                 \
   (assert(::peerlane::HotLocks::holds_none()), \
    ::peerlane::backend::cuda::check(::peerlane::backend::cuda::driver().name(__VA_ARGS__), #name))
+
+namespace peerlane::backend::cuda {
+
+inline bool has_attribute(CUdevice device, CUdevice_attribute attribute) {
+  int value = 0;
+  PEERLANE_CU(cuDeviceGetAttribute, &value, attribute, device);
+  return value != 0;
+}
+
+}  // namespace peerlane::backend::cuda

@@ -15,12 +15,6 @@ namespace {
 
 constexpr auto by_descriptor = CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
 
-bool has_attribute(CUdevice device, CUdevice_attribute attribute) {
-  int value = 0;
-  PEERLANE_CU(cuDeviceGetAttribute, &value, attribute, device);
-  return value != 0;
-}
-
 bool has_host_vmm(CUdevice device) {
   // HOST_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED, which headers and drivers before 13.0 do not know.
   const auto attribute = static_cast<CUdevice_attribute>(145);

@@ -170,11 +170,25 @@ PyTransfer copy_buffer(const PyRuntime& self, const PyBuffer& from, const PyBuff
   });
 }
 
-Subscription on_peer(const PyRuntime& self, const nb::callable& callback) {
-  const auto tell = [function = owner_of(callback)](const PeerInfo& peer) {
-    call_back(function, [&] { return nb::make_tuple(record(peer)); });
+/// A call may have been waiting for the GIL while `cancel` held that.
+struct PySubscription {
+  void cancel() const {
+    *is_cancelled = true;
+    unlocked([&] { subscription.cancel(); });
+  }
+
+  Subscription subscription;
+  std::shared_ptr<bool> is_cancelled;  ///< Guarded by the GIL.
+};
+
+PySubscription on_peer(const PyRuntime& self, const nb::callable& callback) {
+  const auto is_cancelled = std::make_shared<bool>(false);
+  const auto tell = [function = owner_of(callback), is_cancelled](const PeerInfo& peer) {
+    with_gil([&] {
+      if (!*is_cancelled) call_back(function, [&] { return nb::make_tuple(record(peer)); });
+    });
   };
-  return unlocked([&] { return self->on_peer(tell); });
+  return {unlocked([&] { return self->on_peer(tell); }), is_cancelled};
 }
 
 MessageOptions message_options(std::string peer, nb::handle timeout) {
@@ -265,8 +279,8 @@ nb::handle bind_runtime(nb::module_& module) {
       .def("__repr__", runtime_repr)
       .def("__enter__", [](nb::object self) { return self; })
       .def("__exit__", [](const PyRuntime& self, const nb::args&) { self.session->close(); });
-  nb::class_<Subscription>(module, "Subscription", nb::is_final())
-      .def("cancel", &Subscription::cancel, without_gil);
+  nb::class_<PySubscription>(module, "Subscription", nb::is_final())
+      .def("cancel", &PySubscription::cancel);
   module.attr("_any_peer") = any_peer;
   nb::class_<UnlessLost>(module, "_UnlessLost", nb::is_final())
       .def("__init__", [](UnlessLost* self, nb::handle span) {

@@ -51,6 +51,7 @@ void attribute(Call& call, int* value, CUdevice_attribute which, CUdevice device
       {CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED, call.m.config.vmm},
       {static_cast<CUdevice_attribute>(145), call.m.config.host_vmm},  // By name only since 13.0.
       {CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED, 0},
+      {CU_DEVICE_ATTRIBUTE_CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM, 1},
       {CU_DEVICE_ATTRIBUTE_COOPERATIVE_LAUNCH, 1},
       {CU_DEVICE_ATTRIBUTE_CLUSTER_LAUNCH, architecture >= 90},
       {CU_DEVICE_ATTRIBUTE_TENSOR_MAP_ACCESS_SUPPORTED, architecture >= 90},

@@ -86,9 +86,6 @@ void register_host(Call& call, void* start, std::size_t bytes, unsigned flags) {
 void unregister_host(Call& call, void* start) {
   remove(call, Kind::registered, peerlane::address_of(start));
 }
-void device_pointer(Call& /*call*/, CUdeviceptr* seen, void* start, unsigned /*flags*/) {
-  *seen = peerlane::address_of(start);
-}
 
 // A pool's handle is its one allocation.
 void get_pool_access(Call& /*call*/, CUmemAccess_flags* flags, CUmemoryPool pool,
@@ -228,7 +225,6 @@ EntryPoints memory_entry_points() {
           SIM_EXPORT(cuMemFreeHost, 2000, free_pinned),
           SIM_EXPORT(cuMemHostRegister, 6050, register_host),
           SIM_EXPORT(cuMemHostUnregister, 4000, unregister_host),
-          SIM_EXPORT(cuMemHostGetDevicePointer, 3020, device_pointer),
           SIM_EXPORT(cuMemPoolGetAccess, 11020, get_pool_access),
           SIM_EXPORT(cuMemPoolSetAccess, 11020, set_pool_access),
           SIM_EXPORT(cuMemAllocAsync, 11020, allocate_from_pool),

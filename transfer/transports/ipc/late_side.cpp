@@ -62,7 +62,8 @@ bool LateSide::find_way(const PeerTransferPtr& half) {
     state.partner.reset();
     state.relayed = RouteReason::too_scattered;
   }
-  if (!state.relayed) return false;
+  // The imports that it has asked for still refer to it, whatever it has met since.
+  if (!state.relayed || state.awaited > 0) return false;
 
   state.layout = nullptr;
   state.segments.clear();
@@ -90,7 +91,7 @@ std::optional<Selection> LateSide::find_partner(const PeerTransferPtr& half) {
     if (state.layout->obstacle) return relay(*state.layout->obstacle);
     ids = state.layout->layout->segment_ids();
   } else if (place.kind != Place::Kind::segment) {
-    return relay(half->access ? RouteReason::served : RouteReason::unexportable);
+    return relay(half->access ? half->access->why_served : RouteReason::unexportable);
   }
 
   while (state.segments.size() < ids.size()) {

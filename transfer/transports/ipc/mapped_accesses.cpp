@@ -53,6 +53,7 @@ void MappedAccesses::start(const PeerTransferPtr& half) {
 
 void MappedAccesses::finish(PeerTransfer& half, bool has_landed) {
   forget(half);
+  if (const auto relayed = IpcState::of(half).relayed) half.access->why_served = *relayed;
   half.transport_state.reset();
   half.seats.clear();
   if (has_landed) return session_.end(half, {});
