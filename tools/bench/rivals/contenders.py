@@ -97,7 +97,7 @@ class OneSided(Peerlane):
     ) -> None:
         super().__init__(rank)
         self._owns, self._follows_stream = self.sends != puts, follows_stream
-        self._options: dict[str, object] = {"route": route} if route else {}
+        self._options: dict[str, Any] = {"route": route} if route else {}
         if notifies:
             self._options["notify"] = (1, b"done")
         self._exposure: pl.Exposure | None = None
@@ -127,14 +127,18 @@ class OneSided(Peerlane):
         return pl.concat(parts), self._runtime.remote(str(self.rank.other), "x").get()
 
     def _access(self, own: pl.Buffer, theirs: pl.Remote) -> Move:
-        post: Callable[..., pl.Transfer] = self._device.put if self.sends else self._device.get
-        ends = (own, theirs) if self.sends else (theirs, own)
-        start = functools.partial(post, *ends, **self._options)
+        device, options = self._device, self._options
+        if self.sends:
+            start = functools.partial(device.put, own, theirs, **options)
+        else:
+            start = functools.partial(device.get, theirs, own, **options)
         return lambda: start().get()
 
     def _await(self) -> Move:
         receive, peer = self._runtime.receive_message, str(self.rank.other)
-        return (lambda: receive(1, peer=peer).get()) if "notify" in self._options else lambda: None
+        if "notify" not in self._options:
+            return lambda: None
+        return lambda: receive(1, peer=peer).get()
 
     def whole(self, tensors: list[torch.Tensor]) -> Move:
         shared = self._share(tensors)
