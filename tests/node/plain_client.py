@@ -102,12 +102,13 @@ class Client:
         return self.serial
 
     def wait(self, serial):
-        """Returns its result, or the bytes that it read."""
+        """Returns the bytes that it has read or received, if any; or else its result."""
         while serial not in self.outcomes:
             self.hear()
         if isinstance(outcome := self.outcomes.pop(serial), NodeError):
             raise outcome
-        return outcome + b"".join(piece for *_, piece in sorted(self.data.pop(serial, [])))
+        pieces = sorted(self.data.pop(serial, []))
+        return b"".join(piece for *_, piece in pieces) if pieces else outcome
 
     def call(self, name, *fields, raw=b""):
         return self.wait(self.post(name, *fields, raw=raw))

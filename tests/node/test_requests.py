@@ -108,7 +108,7 @@ class Requests(NodeCase):
         client = self.connect(self.start().url)
         for data in (b"first", b"second"):
             client.message("send", 1, data=data)
-        client.call("put_back", 1, "", client.wait(client.message("receive", 1)))
+        client.call("put_back", 1, "", client.wait(client.message("receive", 1)), 0)
         for data in (b"first", b"second"):
             self.assertEqual(client.wait(client.message("receive", 1)), data)
 

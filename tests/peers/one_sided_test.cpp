@@ -226,7 +226,6 @@ TEST_CASE_FIXTURE(WithChild, "a user that is paused or killed holds up no withdr
   for (const int signal : {SIGSTOP, SIGKILL}) {
     const pl::Buffer x = upload(device, noise(exposed_bytes, 1));
     const pl::Exposure exposure = rt.expose("x", x, {.writable = true});
-    child = nullptr;
     child = start("b", "user");
     for (int i = 0; i < 3; ++i) rt.receive_message(7, {"b", test_timeout}).get();
     child->signal(signal);
@@ -239,6 +238,8 @@ TEST_CASE_FIXTURE(WithChild, "a user that is paused or killed holds up no withdr
     CHECK(holds(x, repeated(exposed_bytes, 0x55)));
     while (!pl::attempt([&] { rt.receive_message(7, {"b", 0s}).get(); })) {
     }
+    child = nullptr;
+    REQUIRE(becomes(rt, "b", pl::PeerState::lost));
   }
 }
 

@@ -60,6 +60,7 @@ TEST_CASE_FIXTURE(Linked, "a receive that is cancelled before its step leaves ot
   const pl::Buffer y = b.allocate(count);
   const pl::Buffer source = upload(b, noise(count, 2));
   const pl::Buffer target = b.allocate(count);
+  b.sync();  // Or the upload could lie behind a stall.
   std::vector<std::uint64_t> mine(count);
   std::vector<std::uint64_t> others(count);
   Data expected = noise(count, 2);
