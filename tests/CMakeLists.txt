@@ -59,7 +59,7 @@ peerlane_test(gpu.fault COMMAND gpu_fault)
 
 peerlane_test_program(peers peers/main.cpp peers/connections_test.cpp peers/ipc_test.cpp
   peers/ipc_wire_test.cpp peers/model_test.cpp peers/names_test.cpp peers/processes_test.cpp
-  peers/messages_test.cpp peers/one_sided_test.cpp peers/proxy.cpp peers/ranks_test.cpp peers/reconnection_test.cpp peers/support.cpp peers/transfers_test.cpp peers/ucx_test.cpp peers/wire_test.cpp)
+  peers/messages_test.cpp peers/one_sided_test.cpp peers/proxy.cpp peers/ranks_test.cpp peers/reconnection_test.cpp peers/scale_test.cpp peers/support.cpp peers/transfers_test.cpp peers/ucx_test.cpp peers/wire_test.cpp)
 target_link_libraries(peers PRIVATE OpenSSL::Crypto)
 set(any_route --source-file=*transfers_test*,*messages_test*,*processes_test*,*model_test*,*reconnection_test*,*one_sided_test*)
 # A machine may lack what these files need, so they are tests of their own.

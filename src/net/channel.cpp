@@ -1,6 +1,7 @@
 #include "net/channel.hpp"
 
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include <array>
 #include <cstring>
@@ -31,15 +32,13 @@ void require_counts(std::uint64_t ahead, std::uint64_t behind, std::uint64_t roo
 }  // namespace
 
 std::unique_ptr<Channel> Channel::join(std::uint64_t invitation, std::uint64_t token) {
-  std::unique_ptr<Channel> channel;
-  attempt([&] {
-    std::unique_ptr<SideSocket> socket = SideSocket::join(invitation);
-    if (!socket) return;
-    const Descriptor file = make_shared_file("peerlane-channel");
-    grow_shared_file(file, 2 * sizeof(Ring));
-    channel = std::make_unique<Channel>(std::move(socket), file, true);
-    if (!channel->socket().send(token, {&file, 1})) channel.reset();
-  });
+  std::unique_ptr<SideSocket> socket = SideSocket::join(invitation);
+  if (!socket) return {};
+  const Descriptor file = make_shared_file("peerlane-channel");
+  grow_shared_file(file, 2 * sizeof(Ring));
+  auto channel = std::make_unique<Channel>(std::move(socket), file, true);
+  if (!channel->socket().send(token, {&file, 1}))
+    raise(Errc::unavailable, "a descriptor cannot be passed; check `ulimit -n`");
   return channel;
 }
 
@@ -93,6 +92,18 @@ void Channel::read(std::string& bytes) {
   read_.store(end, std::memory_order_relaxed);
   in_.taken = end;
   if (in_.writer_is_short != 0) nudge();
+}
+
+void Channel::shrink_if_idle() noexcept {
+  const std::uint64_t written = written_.load(std::memory_order_relaxed);
+  const auto page = static_cast<std::uint64_t>(getpagesize());
+  if (std::exchange(written_at_look_, written) != written || written - written_at_shrink_ < page ||
+      out_.taken != written)
+    return;
+  written_at_shrink_ = written;
+  const Address begin = (address_of(out_.bytes.data()) + page - 1) / page * page;
+  const Address end = address_of(out_.bytes.data() + Ring::room) / page * page;
+  madvise(pointer_to(begin), end - begin, MADV_REMOVE);
 }
 
 void Channel::nudge() {

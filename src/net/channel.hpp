@@ -19,6 +19,7 @@ namespace peerlane::net {
 class Channel {
  public:
   /// Makes the memory, and leaves it with the inviter under `token`. Null if that is out of reach.
+  /// Throws `unavailable`.
   static std::unique_ptr<Channel> join(std::uint64_t invitation, std::uint64_t token);
   /// Once the other has joined. Throws `unavailable`.
   static std::unique_ptr<Channel> welcome(Invitation& invitation, std::uint64_t token);
@@ -29,6 +30,9 @@ class Channel {
   std::size_t write(std::string_view bytes);
   /// Appends all that has come.
   void read(std::string& bytes);
+  /// Gives the pages that it has written back to the system, if the other end has read them and it
+  /// has written nothing since the last call.
+  void shrink_if_idle() noexcept;
   SideSocket& socket() noexcept { return *socket_; }
 
   // Thread-safe.
@@ -53,7 +57,9 @@ class Channel {
   std::atomic<bool> is_short_{false};
   // A thread that watches for news keeps off this line.
   alignas(cache_line) std::atomic<std::uint64_t> written_{0};
-  std::uint64_t known_taken_ = 0;  ///< Of `out_`. It is looked up only when room runs short.
+  std::uint64_t known_taken_ = 0;      ///< Of `out_`. It is looked up only when room runs short.
+  std::uint64_t written_at_look_ = 0;  ///< By `shrink_if_idle`.
+  std::uint64_t written_at_shrink_ = 0;
 };
 
 }  // namespace peerlane::net

@@ -40,10 +40,20 @@ Failure failure_of(const error_code& error) {
                       refused ? "TLS: " : "", error.message());
 }
 
+bool is_out_of_descriptors(const error_code& error) {
+  return error == boost::system::errc::too_many_files_open ||
+         error == boost::system::errc::too_many_files_open_in_system;
+}
+
+std::string text_of(const error_code& error) {
+  if (!is_out_of_descriptors(error)) return error.message();
+  return fmt::format("this process is out of descriptors ({}); raise `ulimit -n`", error.message());
+}
+
 Failure failure_to_reach(const error_code& error) {
   return std::make_shared<const Unreachable>(
-      error.message(), error == asio::error::connection_refused ||
-                           error == boost::system::errc::no_such_file_or_directory);
+      text_of(error), error == asio::error::connection_refused ||
+                          error == boost::system::errc::no_such_file_or_directory);
 }
 
 Url url_of(const Protocol::endpoint& endpoint) {
@@ -377,14 +387,16 @@ class AsioNetwork final : public Network {
   void accept(Listener& listener) {
     auto socket = make_socket();
     const auto again = [this, &listener] { accept(listener); };
-    listener.acceptor.async_accept(socket->plain, listener.caller,
-                                   [this, &listener, socket, again](error_code error) {
-                                     // Most likely it is out of descriptors, and would spin.
-                                     if (error) return after(std::chrono::milliseconds(100), again);
-                                     const Failure refusal = socket->open(url_of(listener.caller));
-                                     again();
-                                     listener.on_call(refusal, refusal ? nullptr : socket);
-                                   });
+    listener.acceptor.async_accept(
+        socket->plain, listener.caller, [this, &listener, socket, again](error_code error) {
+          if (is_out_of_descriptors(error))
+            listener.on_call(make_failure(Errc::resource_limit, "{}", text_of(error)), nullptr);
+          // The call stays in its queue, so this would spin.
+          if (error) return after(std::chrono::milliseconds(100), again);
+          const Failure refusal = socket->open(url_of(listener.caller));
+          again();
+          listener.on_call(refusal, refusal ? nullptr : socket);
+        });
   }
 
   /// Tries each in turn, for `timeout`.

@@ -75,7 +75,8 @@ class Network {
   /// Gets a socket, or why there is none.
   using Opened = std::function<void(const Failure&, SocketPtr)>;
 
-  /// Returns the address, with its real port. Throws `unavailable`.
+  /// Returns the address, with its real port. Throws `unavailable`. `on_call` gets `resource_limit`
+  /// again and again while no call can be taken.
   virtual Url listen(const Url& url, Opened on_call) = 0;
   virtual void dial(const Url& url, std::chrono::nanoseconds timeout, Opened done) = 0;
   virtual void post(std::function<void()> task) = 0;

@@ -18,8 +18,15 @@ namespace {
 /// An honest peer has far fewer waiting.
 constexpr std::size_t max_arrived = 64;
 
+[[noreturn]] void refuse_socket() {
+  raise(Errc::unavailable, "no Unix socket can be opened: {}",
+        std::generic_category().message(errno));
+}
+
 Descriptor open_packet_socket() {
-  return Descriptor(socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
+  Descriptor opened(socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
+  if (!opened) refuse_socket();
+  return opened;
 }
 
 struct AbstractName {
@@ -106,8 +113,7 @@ std::vector<Descriptor> SideSocket::take(std::uint64_t word) {
 Invitation::Invitation() : number_(random_token()), socket_(open_packet_socket()) {
   const AbstractName name(number_);
   if (bind(socket_.get(), name.get(), name.size) != 0 || listen(socket_.get(), 8) != 0)
-    raise(Errc::unavailable, "no Unix socket can be opened: {}",
-          std::generic_category().message(errno));
+    refuse_socket();
 }
 
 std::unique_ptr<SideSocket> Invitation::next_guest() {

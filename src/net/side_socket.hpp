@@ -16,7 +16,7 @@ namespace peerlane::net {
 /// Used by one thread at a time.
 class SideSocket {
  public:
-  /// Null unless that invitation is open on this machine, and this user's.
+  /// Null unless that invitation is open on this machine, and this user's. Throws `unavailable`.
   static std::unique_ptr<SideSocket> join(std::uint64_t invitation);
 
   explicit SideSocket(Descriptor socket) : socket_(std::move(socket)) {}

@@ -100,9 +100,10 @@ void Connection::start(const Resumption& other) {
   };
   session.connect(other, terms.token, has_channel());
   read_frame(control());
-  if (channel_)
-    context.poller.add(channel_->rings(),
-                       [self = shared_from_this()](bool woken) { return self->serve(woken); });
+  const auto serve_it = [self = shared_from_this()](bool woken) { return self->serve(woken); };
+  if (const Failure refusal =
+          channel_ ? attempt([&] { context.poller.add(channel_->rings(), serve_it); }) : nullptr)
+    fail_soon(refusal, 0);
   beat();
   flush();
 }
@@ -235,7 +236,8 @@ void Connection::beat() {
   if (control_frames().empty()) control_frames() = Frame{}.text();
   owes_heartbeats_ = true;
   // A nudge is lost if the kernel refuses it, and no second one would come.
-  if (channel_ && channel_->rings().has_news()) context.poller.wake();
+  if (channel_ && channel_->rings().has_news()) context.poller.warm_up(channel_->rings());
+  if (channel_) channel_->rings().shrink_if_idle();
   context.network->after(terms.beat, [weak = weak_from_this()] {
     const auto self = weak.lock();
     if (!self) return;

@@ -9,6 +9,16 @@ namespace {
 
 constexpr std::chrono::milliseconds longest_pause{500};
 
+/// Runs a step towards shared memory. If that fails, the two go on without, and the log says why.
+template <class Step>
+bool try_sharing(const Peer& peer, Step step) {
+  const Failure failure = attempt(step);
+  if (failure)
+    log::warning(fmt::format("no memory can be shared with {}, since {}", quote(peer.name()),
+                             failure->what()));
+  return !failure;
+}
+
 }  // namespace
 
 Connector::Connector(Peer& peer, PeerContext& context) : peer_(peer), context_(context) {
@@ -175,7 +185,7 @@ Frame Connector::propose(Negotiation& negotiation) {
   negotiation.features = context_.transports.features & ~avoided_;
   const bool invites = (context_.transports.features & Frame::ipc) != 0 &&
                        !std::exchange(lost_channel_, false) &&
-                       !attempt([&] { negotiation.invitation.emplace(); });
+                       try_sharing(peer_, [&] { negotiation.invitation.emplace(); });
   return {.type = Frame::Type::propose,
           .serial = token_,
           .first = negotiation.features,
@@ -186,9 +196,11 @@ Frame Connector::propose(Negotiation& negotiation) {
 Frame Connector::accept_proposal(const Frame& proposal, Negotiation& negotiation) {
   negotiation.features = context_.transports.features & ~avoided_ & proposal.first;
   if ((negotiation.features & Frame::ipc) != 0 && proposal.second != 0)
-    negotiation.channel = net::Channel::join(proposal.second, proposal.serial);
-  if (negotiation.channel && attempt([&] { context_.expect_channel(); }))
-    negotiation.channel.reset();
+    try_sharing(peer_, [&] {
+      auto channel = net::Channel::join(proposal.second, proposal.serial);
+      if (channel) context_.expect_channel();
+      negotiation.channel = std::move(channel);
+    });
   return {.type = Frame::Type::accept,
           .first = negotiation.features | (negotiation.channel ? Frame::joined : std::uint64_t{0})};
 }
@@ -197,13 +209,11 @@ void Connector::take_acceptance(const Frame& acceptance, Negotiation& negotiatio
   negotiation.features &= acceptance.first;
   if ((acceptance.first & Frame::joined) == 0) return;
   require_frame(negotiation.invitation.has_value(), "joining without an invitation");
-  lost_channel_ = true;
-  if (const Failure failure = attempt([&] {
-        context_.expect_channel();
-        negotiation.channel = net::Channel::welcome(*negotiation.invitation, token_);
-      }))
-    raise(Errc::peer_lost, "{}", failure->what());
-  lost_channel_ = false;
+  lost_channel_ = !try_sharing(peer_, [&] {
+    context_.expect_channel();
+    negotiation.channel = net::Channel::welcome(*negotiation.invitation, token_);
+  });
+  if (lost_channel_) raise(Errc::peer_lost, "its shared memory cannot be used, as the log says");
 }
 
 void Connector::connect(PendingConnection& pending, bool dialled, Negotiation& negotiation) {

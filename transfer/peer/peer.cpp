@@ -144,6 +144,9 @@ bool Peer::is_responsive() {
 std::string Peer::waits_for(const PeerTransfer& half) {
   const Lock lock(*this);
   const std::string who = name().empty() ? "this runtime" : quote(name());
+  if (!session.is_connected() && !connector.address() && context.cannot_accept)
+    return fmt::format("a call from {} [this process is out of descriptors; raise `ulimit -n`]",
+                       who);
   if (const Failure& refusal = connector.refusal(); !session.is_connected())
     return fmt::format("a connection with {}{}", who,
                        refusal ? fmt::format(" [{}]", refusal->what()) : "");

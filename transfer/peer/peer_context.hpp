@@ -48,6 +48,7 @@ struct PeerContext {
   std::function<void(std::span<const PeerTransferPtr>)> on_ended;
   std::atomic<std::uint64_t> unreported{0};
   Poller poller;
+  std::atomic<bool> cannot_accept{false};  ///< Its last try found no descriptor.
   Watchers watchers;
   bool has_ranks = false;                 ///< As `Peers::expect_ranks` says.
   std::unique_ptr<net::Network> network;  ///< Set before there is a peer.

@@ -55,14 +55,22 @@ std::string Peers::bind(const std::string& address) {
 
 void Peers::note_refusal(std::string_view caller, const Failure& refusal) {
   if (refusal->code() == Errc::unauthorized) ++refused_logins_;
-  if (!is_refusal(refusal) || Clock::now() < quiet_until_) return;
+  if (is_refusal(refusal))
+    warn_rarely(fmt::format("a call from {} was refused: {}", caller, refusal->what()));
+}
+
+void Peers::warn_rarely(const std::string& text) {
+  if (Clock::now() < quiet_until_) return;
   quiet_until_ = Clock::now() + std::chrono::seconds(10);
-  log::warning(fmt::format("a call from {} was refused: {}", caller, refusal->what()));
+  log::warning(text);
 }
 
 void Peers::accept(const Failure& refusal, net::SocketPtr socket) {
   constexpr unsigned max_handshakes = 512;
   const std::lock_guard lock(mutex_);
+  const bool is_short = refusal && refusal->code() == Errc::resource_limit;
+  context_.cannot_accept = is_short;
+  if (is_short) return warn_rarely(fmt::format("no call can be taken: {}", refusal->what()));
   if (refusal) return note_refusal("this machine", refusal);
   if (closed_ || handshakes_ == max_handshakes) return;
   PendingConnection::begin(

@@ -98,6 +98,7 @@ class Peers {
   void check_open() const;
   void check_address(const net::Url& url) const;
   void admit(const Connector::PendingPtr& pending);
+  void warn_rarely(const std::string& text);
   void note_refusal(std::string_view caller, const Failure& refusal);
   Entry& enrol(std::string_view name);
   void make_room();

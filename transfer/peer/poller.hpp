@@ -2,6 +2,7 @@
 
 #include <atomic>
 #include <functional>
+#include <map>
 #include <mutex>
 #include <span>
 #include <thread>
@@ -17,6 +18,9 @@ namespace peerlane::transfer {
 /// One thread that watches all the shared memory that a runtime waits on: its channels, and the
 /// words of its GPUs' steps. It never calls the driver. It spins for a while after news, and then
 /// sleeps on the channels' sockets. Thread-safe.
+///
+/// It spins only on the *warm* channels: those in use, and the last few that were. The others doze,
+/// and so cost nothing until their sockets ring.
 class Poller {
  public:
   struct Served {
@@ -38,7 +42,8 @@ class Poller {
   void start();
   void stop();
 
-  /// `serve` keeps the channel alive, and may still be called just after `remove`.
+  /// `serve` keeps the channel alive, and may still be called just after `remove`. Throws
+  /// `resource_limit`.
   void add(net::Channel& channel, Serve serve);
   void remove(const net::Channel& channel);
   /// For a caller that is in a flood or waits, under no lock: takes the ends of steps in the
@@ -51,22 +56,30 @@ class Poller {
   /// For one that is: runs `task` once it has taken all that it has found.
   void after_round(std::function<void()> task) { deferred_.push_back(std::move(task)); }
   /// After reading a channel's socket, which may have taken the packet that was to wake it.
-  void wake();
+  void warm_up(const net::Channel& channel);
 
  private:
   struct Entry {
     net::Channel* channel = nullptr;
     Serve serve;
-    bool is_open = true;
+    bool is_warm = false;
+    std::uint64_t last_news = 0;  ///< As `sweeps_` was.
   };
 
-  template <class Change>
-  void change(Change apply);
+  void watch(int descriptor, const net::Channel* channel);
+  void ring_bell();
+  /// Runs it on the thread.
+  void change(std::function<void()> apply);
   void run();
   /// False if there was no news.
   bool poll_steps();
   /// False if it woke only to look at the words.
-  bool sleep(std::vector<Entry>& entries, std::chrono::nanoseconds waited);
+  bool sleep(std::chrono::nanoseconds waited);
+  /// Serves the channels whose sockets have rung. False if none has, nor the bell.
+  bool answer_sockets();
+  void note_news(Entry& entry);
+  /// Lets those doze that have been quiet for long, but for a few.
+  void sweep();
 
   std::vector<std::shared_ptr<device::Steps>> steps_;
   alignas(cache_line) Lease lease_;
@@ -74,11 +87,18 @@ class Poller {
   std::vector<std::function<void()>> deferred_;  ///< Guarded by `round_`.
   alignas(cache_line) std::once_flag started_;
   Descriptor bell_;
+  Descriptor epoll_;  ///< Of the bell and the channels' sockets.
   SpinMutex mutex_;
-  std::vector<Entry> entries_;
-  bool stopping_ = false;
+  std::vector<std::function<void()>> changes_;
   std::atomic<bool> changed_{false};
   std::atomic<bool> is_asleep_{false};
+
+  // The thread's.
+  alignas(cache_line) std::map<const net::Channel*, Entry> entries_;
+  std::vector<Entry*> warm_;
+  std::uint64_t sweeps_ = 0;
+  Time next_sweep_;
+  bool stopping_ = false;
   std::thread thread_;
 };
 

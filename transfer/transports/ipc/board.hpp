@@ -52,7 +52,7 @@ struct OwnBoard {
   /// handle.
   [[nodiscard]] bool is_released() const;
 
-  Descriptor file;
+  Descriptor file;  ///< It may be closed once it has been sent.
   MappedBoard mapped{file};
   std::shared_ptr<const Descriptor> peers_process{};  ///< Set before it is used.
 };

@@ -26,6 +26,7 @@ struct Running {
   Time given_up_at = never;
 
   void add_device(std::size_t device) {
+    if (!sender->can_push) return;
     for (const auto& word : sender->board->words().activity[device]) {
       if (const std::uint64_t value = word; value != 0) activity.emplace_back(&word, value);
     }

@@ -18,6 +18,7 @@ std::string gpus_of(std::span<const device::Site> sites) {
 
 IpcContext::IpcContext(std::span<const device::Site> sites, Worker& callback_thread)
     : gpus(gpus_of(sites)),
+      has_gpu(gpus.size() > sites.size()),
       can_push(std::ranges::any_of(
           sites, [](const device::Site& site) { return site.kernels != nullptr; })),
       loans(callback_thread) {

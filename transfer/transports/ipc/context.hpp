@@ -62,6 +62,7 @@ class IpcContext {
 
   /// Each device's GPU, as the `devices` frame has them.
   const std::string gpus;
+  const bool has_gpu;
   const bool can_push;
   Loans loans;
   /// Of all peers' segments, those that are mapped or on their way.

@@ -43,7 +43,7 @@ void Neighbour::greet(Link& link, std::string_view gpus, bool can_push, const Ow
 }
 
 Neighbour::Neighbour(const Frame& devices, std::string_view body, net::Channel& channel,
-                     std::shared_ptr<OwnBoard> own)
+                     std::shared_ptr<OwnBoard> own, bool has_gpu)
     : is_this_process(devices.first == process_token()) {
   for (std::size_t end = 0; (end = body.find('\n')) != std::string_view::npos;
        body.remove_prefix(end + 1))
@@ -52,7 +52,9 @@ Neighbour::Neighbour(const Frame& devices, std::string_view body, net::Channel& 
   if (files.size() != 2) return;
   auto peers = std::make_shared<const PeersBoard>(files[1]);
   if (!own) return;
-  own->peers_process = std::make_shared<const Descriptor>(std::move(files[0]));
+  // Only a GPU's work, and a mapping of its memory, outlast a connection.
+  own->peers_process = std::make_shared<const Descriptor>(
+      has_gpu || devices.pushes ? std::move(files[0]) : Descriptor());
   own_board = std::move(own);
   board = std::move(peers);
   can_push = devices.pushes;

@@ -15,15 +15,17 @@ struct Neighbour {
   /// made.
   static void greet(Link& link, std::string_view gpus, bool can_push, const OwnBoard* board);
 
+  /// `has_gpu` is of this end.
   Neighbour(const Frame& devices, std::string_view body, net::Channel& channel,
-            std::shared_ptr<OwnBoard> own);
+            std::shared_ptr<OwnBoard> own, bool has_gpu);
 
   /// Empty for a `host` device. Throws `peer_lost` if it has no such device.
   [[nodiscard]] const std::string& gpu_of(std::uint8_t device) const;
   [[nodiscard]] bool has_device(bool on_host) const;
   /// Whether it has a device on that context's GPU.
   [[nodiscard]] bool shares_gpu(const backend::Context& context) const;
-  /// With a `board`: whether it has exited, and so its GPU work has too. Any thread may ask.
+  /// With a `board`: whether it has exited, and so its GPU work has too. Any thread may ask. It is
+  /// never known if neither end has a GPU.
   [[nodiscard]] bool is_gone() const;
 
   std::vector<std::string> gpus;

@@ -20,6 +20,8 @@ void IpcTransport::greet() {
   if (shared_ == nullptr) return;
   attempt([&] { board_ = shared_->take_board(); });
   Neighbour::greet(link_, shared_->gpus, shared_->can_push, board_.get());
+  // Only a board that a GPU has pinned serves a later connection.
+  if (board_ && !shared_->has_gpu) board_->file = {};
 }
 
 bool IpcTransport::prepare(PeerTransfer& half) {
@@ -103,11 +105,11 @@ void IpcTransport::start(PeerTransferPtr send) {
 
 bool IpcTransport::handle(const Frame& frame, std::string_view body) {
   if (shared_ != nullptr && !neighbour_ && frame.type == Frame::Type::devices) {
-    neighbour_ =
-        std::make_shared<const Neighbour>(frame, body, *link_.channel(), std::move(board_));
+    neighbour_ = std::make_shared<const Neighbour>(frame, body, *link_.channel(), std::move(board_),
+                                                   shared_->has_gpu);
     late_.emplace(link_, *shared_, neighbour_, relays_);
     grants_.emplace(link_, *exporter_, claims_.emplace(link_, neighbour_));
-    link_.context.poller.wake();
+    link_.context.poller.warm_up(*link_.channel());
     return true;
   }
   if (!neighbour_) return false;
@@ -123,7 +125,7 @@ bool IpcTransport::handle(const Frame& frame, std::string_view body) {
     case Frame::Type::drained: relays_.take_drained(frame, body); break;
     case Frame::Type::give:
       late_->imports().take_reply(frame, body);
-      if (frame.kind == 1) link_.context.poller.wake();
+      if (frame.kind == 1) link_.context.poller.warm_up(*link_.channel());
       break;
     default: return false;
   }
