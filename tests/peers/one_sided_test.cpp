@@ -275,8 +275,8 @@ TEST_CASE("a Remote lasts through a cut link, and accesses leave no turn") {
 
 TEST_CASE("an exposure of more segments than may be mapped is relayed, and says so") {
   const Linked linked([](pl::RuntimeOptions& options) { options.limits.ipc_mappings = 2; });
-  std::vector<pl::Buffer> parts;
-  for (int i = 0; i < 4; ++i) parts.push_back(linked.b.allocate(70 * mib).slice(0, 4096));
+  std::vector<pl::Buffer> parts(4);
+  for (pl::Buffer& part : parts) part = linked.b.allocate(70 * mib).slice(0, 4096);
   const Data data = noise(4 * 4096, 1);
   linked.b.write(pl::concat(parts), data);
   linked.two.expose("x", pl::concat(parts));

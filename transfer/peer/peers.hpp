@@ -55,7 +55,9 @@ class Peers {
   void forget(std::uint64_t id, std::string_view name, std::uint64_t space);
   void put_back(std::uint64_t id, const Message& message, std::uint64_t space);
   // For a receive from any peer, under the scheduler's lock.
-  bool any_awaits(const PeerTransfer& receive) const { return context_.inbox->is_awaited(receive); }
+  [[nodiscard]] bool any_awaits(const PeerTransfer& receive) const {
+    return context_.inbox->is_awaited(receive);
+  }
   /// Returns the peer whose message it has taken, which must be flushed; or null if it waits.
   PeerPtr offer_to_any(const PeerTransferPtr& receive);
   /// False if it is over already.
