@@ -115,9 +115,12 @@ if(TARGET peerlane_cuda_headers)
   endforeach()
   # The other rigs differ in the route between their devices, on which these files do not depend.
   set(any_rig *arguments_test*,*compile_test*,*language_test*,*launch_kinds_test*,*tensor_map_test*)
-  foreach(rig same private one-way eight from-host)
+  foreach(rig same private one-way from-host)
     peerlane_test(sim.${rig} COMMAND simulated ${rig} --source-file-exclude=${any_rig},*cache_test*)
   endforeach()
+  # Each of its runtimes probes 56 pairs, so it also leaves out what concerns one device.
+  set(one_device *cache_test*,*launch_test*,*limits_test*,*memory_test*,*pools_test*)
+  peerlane_test(sim.eight COMMAND simulated eight --source-file-exclude=${any_rig},${one_device})
   # The cache has cases for two architectures.
   peerlane_test(sim.to-host COMMAND simulated to-host --source-file-exclude=${any_rig})
   set(simulated LD_LIBRARY_PATH=$<TARGET_FILE_DIR:simulated_driver> PEERLANE_NVRTC=libcuda.so.1 PEERLANE_SIM_GPUS=2)
@@ -131,7 +134,7 @@ if(TARGET peerlane_cuda_headers)
   target_sources(peers PRIVATE peers/beside_test.cpp peers/partner.cpp peers/shared_queues_test.cpp)
   set(beside --source-file=*beside_test*)
   peerlane_test(peers.beside COMMAND peers host,host ${beside})
-  set_tests_properties(sim.eight PROPERTIES COST 1000)  # The longest starts first.
+  set_tests_properties(sim.driver PROPERTIES COST 1000)  # The longest starts first.
   set(shared_queues "--test-case=*40 streams*,enqueue_wait*")
   foreach(queues 1 8 32)
     set(setting CUDA_DEVICE_MAX_CONNECTIONS=${queues})
