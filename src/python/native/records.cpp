@@ -54,7 +54,7 @@ nb::object report_record(const Report& report) {
   static Report last;
   static auto& its_fields = *new nb::dict;
   last.time = report.time;
-  if (its_fields.empty() || fields_of(std::as_const(last)) != fields_of(report)) {
+  if (nb::len(its_fields) == 0 || fields_of(std::as_const(last)) != fields_of(report)) {
     its_fields = nb::dict(record(report).attr("__dict__"));
     last = report;
   }
