@@ -47,10 +47,11 @@ void CopyKernels::step(backend::Stream& stream, const StepArguments& arguments,
                  bytes_of(arguments)});
 }
 
-void CopyKernels::short_step(backend::Stream& stream, const StepOrder::Short& arguments) const {
-  const std::uint32_t block = arguments.item.copy.bytes <= 16 << 10 ? 256 : StepOrder::threads;
-  stream.launch(
-      {module_->functions[short_order].get(), {{1, 1, 1}, {block, 1, 1}}, bytes_of(arguments)});
+void CopyKernels::short_step(backend::Stream& stream, const StepOrder::Short& copy) const {
+  const std::uint32_t block = copy.bytes <= 16 << 10 ? 256 : StepOrder::threads;
+  stream.launch({module_->functions[short_order].get(),
+                 {{1, 1, 1}, {block, 1, 1}},
+                 bytes_of(copy.arguments)});
 }
 
 void CopyKernels::copy_and_signal(backend::Stream& stream, Copy copy, Signal signal) const {

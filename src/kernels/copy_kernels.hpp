@@ -34,7 +34,7 @@ class CopyKernels {
   void fill(backend::Stream& stream, Operand to, std::uint64_t pattern) const;
   /// `blocks` is at most `max_step_blocks`.
   void step(backend::Stream& stream, const StepArguments& arguments, std::uint32_t blocks) const;
-  void short_step(backend::Stream& stream, const StepOrder::Short& arguments) const;
+  void short_step(backend::Stream& stream, const StepOrder::Short& copy) const;
 
   /// As many as can run at once.
   [[nodiscard]] std::uint32_t max_step_blocks() const noexcept { return max_step_blocks_; }

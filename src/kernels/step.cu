@@ -211,28 +211,28 @@ __global__ void __launch_bounds__(step_threads, 2)
   }
 }
 
-// One block, for an order of one tile that was known at the launch. With so little code and one
-// trip to the host, it ends sooner than `step`. It reads the order only to see whether that was
-// struck.
+// One block, for an order of one tile that was known at the launch. With so little code it ends
+// sooner than `step`. The memory of an order that was struck may be gone, its board too.
 __global__ void __launch_bounds__(step_threads)
-    short_step(Item item, volatile U64* activity, volatile StepWords* words,
-               const volatile Order* order, U64 tag) {
-  __shared__ bool works;
+    short_step(volatile StepWords* words, const Order* order, U64 tag) {
+  constexpr unsigned up_to_first_item = 5;
+  __shared__ Order own;
   const unsigned round = static_cast<unsigned>(tag);
   if (threadIdx.x == 0) {
     words->begun = round;
-    if (activity != nullptr) *activity = tag;
     __threadfence_system();
-    const U64 its_tag = order->tag, bytes = order->items[0].bytes;
-    const unsigned token = item.claim != nullptr ? *item.claim : item.token;
-    works = its_tag == tag && bytes != 0 && token == item.token;
   }
   __syncthreads();
+  copy_vectors(&own, order, 0, up_to_first_item);
+  const Item& item = own.items[0];
+  const bool works = own.tag == tag && item.bytes != 0;
+  const bool has_claim = works && own.activity != nullptr;
+  if (has_claim) take_claims(own);
   if (works) copy_run(item.to, item.from, item.bytes, 0, 1);
   __syncthreads();
   if (threadIdx.x == 0) {
     __threadfence_system();
-    if (activity != nullptr) *activity = 0;
+    if (has_claim) *own.activity = 0;
     words->ended = round;
   }
 }

@@ -46,11 +46,12 @@ class alignas(16) StepOrder {
   };
   /// What a short step is launched with, for a round of the lane.
   struct Short {
-    Item item;
-    Address activity;
-    Address words;
-    Address order;
-    std::uint64_t tag;
+    struct {
+      Address words;
+      Address order;
+      std::uint64_t tag;
+    } arguments;
+    std::uint64_t bytes;
   };
 
   /// Empties it. No copy takes more than `max_blocks`.
@@ -65,8 +66,8 @@ class alignas(16) StepOrder {
   [[nodiscard]] std::uint32_t count() const noexcept { return count_; }
   /// Of one that is sealed. Nothing unless it is one run, of one tile.
   [[nodiscard]] std::optional<Short> as_short(const StepWords& words) const noexcept {
-    if (word_ != 0 || tiles_ != 1) return {};
-    return Short{items_[0], activity_, address_of(&words), address_of(this), tag_};
+    if (word_ != 0 || tiles_ != 1 || count_ != 1) return {};
+    return Short{{address_of(&words), address_of(this), tag_}, items_[0].copy.bytes};
   }
 
   // These count only if the round has not `begun` afterwards.
