@@ -118,9 +118,9 @@ if(TARGET peerlane_cuda_headers)
   foreach(rig same private one-way from-host)
     peerlane_test(sim.${rig} COMMAND simulated ${rig} --source-file-exclude=${any_rig},*cache_test*)
   endforeach()
-  # Each of its runtimes probes 56 pairs, so it also leaves out what concerns one device.
-  set(one_device *cache_test*,*launch_test*,*limits_test*,*memory_test*,*pools_test*)
-  peerlane_test(sim.eight COMMAND simulated eight --source-file-exclude=${any_rig},${one_device})
+  # Each of its runtimes probes 56 pairs, so it runs only the files that depend most on routes.
+  peerlane_test(sim.eight COMMAND simulated eight
+    --source-file=*model_test*,*one_sided_test*,*random_views_test*,*small_transfers_test*,*order_test*)
   # The cache has cases for two architectures.
   peerlane_test(sim.to-host COMMAND simulated to-host --source-file-exclude=${any_rig})
   set(simulated LD_LIBRARY_PATH=$<TARGET_FILE_DIR:simulated_driver> PEERLANE_NVRTC=libcuda.so.1 PEERLANE_SIM_GPUS=2)
