@@ -228,7 +228,7 @@ TEST_CASE_FIXTURE(WithChild, "a user that is paused or killed holds up no withdr
     const pl::Exposure exposure = rt.expose("x", x, {.writable = true});
     child = start("b", "user");
     for (int i = 0; i < 3; ++i) rt.receive_message(7, {"b", test_timeout}).get();
-    child->signal(signal);
+    signal == SIGSTOP ? child->pause() : child->signal(signal);
     REQUIRE(exposure.withdraw().wait_for(test_timeout));
     device.fill(x, std::uint8_t{0x55}).get();
     child->signal(SIGCONT);

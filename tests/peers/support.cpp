@@ -5,8 +5,10 @@
 
 #include <csignal>
 #include <filesystem>
+#include <fstream>
 
 #include "base/environment.hpp"
+#include "tests/support/sim/sim.hpp"
 
 namespace test {
 namespace {
@@ -88,6 +90,22 @@ void Child::signal(int number) const {
   siginfo_t info{};  // Its threads stop some time after the call.
   if (number == SIGSTOP)
     waitid(P_PID, static_cast<id_t>(pid_), &info, WSTOPPED | WEXITED | WNOWAIT);
+}
+
+void Child::pause() const {
+  const auto runs_kernel = [](const std::filesystem::directory_entry& thread) {
+    std::string name;
+    std::ifstream(thread.path() / "comm") >> name;
+    return name == sim::busy_thread_name;
+  };
+  const std::string threads = "/proc/" + std::to_string(pid_) + "/task";
+  REQUIRE(eventually([&] {
+    signal(SIGSTOP);
+    if (std::ranges::none_of(std::filesystem::directory_iterator(threads), runs_kernel))
+      return true;
+    signal(SIGCONT);
+    return false;
+  }));
 }
 
 int Child::wait() {

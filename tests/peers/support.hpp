@@ -56,6 +56,9 @@ class Child {
   ~Child();
 
   void signal(int number) const;
+  /// SIGSTOP, for a child whose kernels are short. A GPU finishes the kernel of a stopped process,
+  /// but a simulated one would stop with it, so there this waits for a moment between kernels.
+  void pause() const;
   /// The exit status, or -1 after a signal.
   int wait();
 

@@ -1,4 +1,6 @@
 // Runs the streams' steps, one at a time, in an order that the seed decides.
+#include <pthread.h>
+
 #include <algorithm>
 #include <atomic>
 
@@ -13,6 +15,7 @@ using namespace std::chrono_literals;
 /// A step that lasts longer, as a spinning kernel does, no longer keeps the other streams waiting.
 constexpr auto turn = 2ms;
 constexpr std::size_t stream_depth = 1024;
+constexpr const char* idle_thread_name = "sim-gpu";
 
 bool shares_queue_with_older_step(const Machine& m, const CUstream_st& stream) {
   const auto queues = static_cast<std::uint64_t>(m.config.connections);
@@ -53,7 +56,7 @@ void serve(Machine& m);
 
 void keep_a_worker_idle(Machine& m) {
   if (m.busy_workers < m.workers.size()) return;
-  m.workers.push_back(peerlane::start_thread("sim-gpu", [&m] { serve(m); }));
+  m.workers.push_back(peerlane::start_thread(idle_thread_name, [&m] { serve(m); }));
 }
 
 void run_step(Machine& m, Lock& lock, CUstream_st& stream) {
@@ -66,7 +69,9 @@ void run_step(Machine& m, Lock& lock, CUstream_st& stream) {
     const peerlane::Time own_turn = m.turn_ends = peerlane::Clock::now() + turn;
     m.work.notify_one();
     lock.unlock();
+    pthread_setname_np(pthread_self(), busy_thread_name);
     const CUresult result = work();
+    pthread_setname_np(pthread_self(), idle_thread_name);
     lock.lock();
     if (m.turn_ends == own_turn) m.turn_ends = {};
     --m.busy_workers;

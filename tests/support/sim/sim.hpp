@@ -12,6 +12,9 @@
 
 namespace sim {
 
+/// A thread has this name while it runs a kernel or a copy, so that another process can tell.
+inline constexpr const char* busy_thread_name = "sim-gpu-busy";
+
 /// From one GPU's ordinal to another's.
 using Direction = std::pair<int, int>;
 
