@@ -59,7 +59,8 @@ peerlane_test(gpu.fault COMMAND gpu_fault)
 
 peerlane_test_program(peers peers/main.cpp peers/connections_test.cpp peers/ipc_test.cpp
   peers/ipc_wire_test.cpp peers/model_test.cpp peers/names_test.cpp peers/processes_test.cpp
-  peers/messages_test.cpp peers/one_sided_test.cpp peers/proxy.cpp peers/ranks_test.cpp peers/reconnection_test.cpp peers/scale_test.cpp peers/support.cpp peers/transfers_test.cpp peers/ucx_test.cpp peers/wire_test.cpp)
+  peers/messages_test.cpp peers/one_sided_test.cpp peers/proxy.cpp peers/ranks_test.cpp peers/reconnection_test.cpp peers/scale_test.cpp peers/support.cpp
+  peers/tcp_test.cpp peers/transfers_test.cpp peers/ucx_test.cpp peers/wire_test.cpp)
 target_link_libraries(peers PRIVATE OpenSSL::Crypto)
 set(any_route --source-file=*transfers_test*,*messages_test*,*processes_test*,*model_test*,*reconnection_test*,*one_sided_test*)
 # A machine may lack what these files need, so they are tests of their own.
@@ -126,7 +127,7 @@ if(TARGET peerlane_cuda_headers)
   set(simulated LD_LIBRARY_PATH=$<TARGET_FILE_DIR:simulated_driver> PEERLANE_NVRTC=libcuda.so.1 PEERLANE_SIM_GPUS=2)
   peerlane_test(sim.unloaded ENV ${simulated} COMMAND unit --no-skip --test-case=*no\ driver)
   peerlane_test(sim.sockets ENV ${simulated} PEERLANE_TEST_ROUTE=tcp
-    COMMAND peers cuda:0,cuda:1 --source-file=*transfers_test*,*one_sided_test*)
+    COMMAND peers cuda:0,cuda:1 --source-file=*transfers_test*,*one_sided_test*,*tcp_test*)
   peerlane_test(sim.ipc ENV ${simulated}
     COMMAND peers cuda:0,cuda:1 --source-file=*transfers_test*,*model_test*,*ipc_test*)
   peerlane_test(sim.losses ENV ${simulated}
@@ -155,6 +156,9 @@ if(PEERLANE_TOOLS)
     set(driver $<TARGET_SONAME_FILE:simulated_driver>)
   endif()
   peerlane_test(cut-link COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/programs/cut_link.sh $<TARGET_FILE:peerlane_program>)
+  peerlane_test(lossy-link COMMAND Python3::Interpreter ${PROJECT_SOURCE_DIR}/tools/bench/shaped_link.py
+    $<TARGET_FILE:peerlane_program> --round-trip 4 --loss 1 --rate 1000 --
+    blocks --sizes 8,256 --seconds 0 --devices host)
 
   add_executable(released_program released/program.cpp)
   peerlane_own_code(released_program)

@@ -7,7 +7,7 @@ peerlane_library(peerlane_bench
           bench/overlap.cpp bench/payload.cpp
           bench/pending.cpp bench/result.cpp bench/sizes.cpp bench/small.cpp bench/transfer.cpp
           bench/two_processes.cpp bench/views.cpp bench/baseline_pull.cpp bench/baseline_sockets.cpp
-  USES peerlane)
+  USES peerlane OpenSSL::SSL)
 if(TARGET peerlane_cuda_headers)
   target_sources(peerlane_bench PRIVATE
     bench/baseline_cuda.cpp bench/baseline_nccl.cpp bench/baseline_pull_cuda.cpp

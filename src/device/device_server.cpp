@@ -114,7 +114,11 @@ void DeviceServer::idle(Spinner& spinner) {
 
 void DeviceServer::move(Move move, Steps::Seat seat) {
   if (!has_steps()) return route_copies_.submit(std::move(move));
-  if (move.prefers_engines && !seat) {
+  // An engine's copy takes calls of the driver's of its own, while a step takes many at once.
+  constexpr std::size_t flood = 8;
+  const bool gathers = move.to.size() <= max_small_bytes && Round::lists(move) &&
+                       route_copies_.ahead_of(move) >= flood;
+  if (move.prefers_engines && !seat && !gathers) {
     const std::lock_guard lock(choosing_);
     if (!steps->holds_a_queue()) return route_copies_.submit(std::move(move));
   }

@@ -21,6 +21,10 @@ class RouteCopies final : private LaneListener {
 
   void submit(Move move);
   [[nodiscard]] bool is_busy() const noexcept;
+  /// How many unfinished copies the move would queue behind.
+  [[nodiscard]] std::size_t ahead_of(const Move& move) const noexcept {
+    return unfinished_[lane_for(move)];
+  }
 
  private:
   class MoveCommand;

@@ -1,6 +1,6 @@
 peerlane_library(peerlane_net
-  SOURCES address.cpp channel.cpp crypto.cpp handshake.cpp network.cpp pipe.cpp rdma_devices.cpp
-          side_socket.cpp socket_file.cpp uninherited.cpp
+  SOURCES address.cpp byte_stream.cpp channel.cpp crypto.cpp handshake.cpp network.cpp pipe.cpp rdma_devices.cpp
+          side_socket.cpp socket.cpp socket_file.cpp uninherited.cpp
   USES peerlane_base OpenSSL::SSL OpenSSL::Crypto)
 
 # Only UCX's headers are needed to build: it is loaded at run time.

@@ -26,14 +26,6 @@ namespace {
 
 constexpr std::size_t x25519_bytes = 32;
 
-std::string openssl_reason() {
-  const unsigned long error = ERR_get_error();
-  ERR_clear_error();
-  if (ERR_SYSTEM_ERROR(error)) return std::generic_category().message(ERR_GET_REASON(error));
-  const char* const reason = ERR_reason_error_string(error);
-  return reason != nullptr ? reason : "no reason was given";
-}
-
 void require_openssl(bool worked) {
   if (!worked) raise(Errc::unavailable, "OpenSSL failed: {}", openssl_reason());
 }
@@ -80,6 +72,14 @@ std::vector<std::string> validity_faults(const std::string& path) {
 }
 
 }  // namespace
+
+std::string openssl_reason() {
+  const unsigned long error = ERR_get_error();
+  ERR_clear_error();
+  if (ERR_SYSTEM_ERROR(error)) return std::generic_category().message(ERR_GET_REASON(error));
+  const char* const reason = ERR_reason_error_string(error);
+  return reason != nullptr ? reason : "no reason was given";
+}
 
 std::string random_bytes(std::size_t count) {
   std::string bytes(count, '\0');

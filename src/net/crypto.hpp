@@ -15,6 +15,9 @@ namespace peerlane::net {
 
 inline constexpr std::size_t proof_bytes = 32;
 
+/// Takes the first error of this thread, and drops the others.
+std::string openssl_reason();
+
 std::string random_bytes(std::size_t count);
 /// Never 0.
 std::uint64_t random_token();

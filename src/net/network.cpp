@@ -1,16 +1,13 @@
 #include "net/network.hpp"
 
-#include <netinet/tcp.h>
-
+#include <boost/asio/defer.hpp>
 #include <boost/asio/generic/stream_protocol.hpp>
 #include <boost/asio/ip/host_name.hpp>
 #include <boost/asio/ip/tcp.hpp>
 #include <boost/asio/local/stream_protocol.hpp>
-#include <boost/asio/read.hpp>
-#include <boost/asio/ssl/stream.hpp>
+#include <boost/asio/posix/basic_stream_descriptor.hpp>
 #include <boost/asio/steady_timer.hpp>
 #include <boost/asio/strand.hpp>
-#include <boost/asio/write.hpp>
 #include <cstring>
 #include <list>
 #include <vector>
@@ -31,15 +28,6 @@ using Strand = asio::strand<asio::io_context::executor_type>;
 using Plain = asio::basic_stream_socket<Protocol, Strand>;
 using Tcp = asio::ip::tcp;
 
-Failure failure_of(const error_code& error) {
-  if (!error) return {};
-  if (error == asio::error::eof || error == asio::ssl::error::stream_truncated)
-    return make_failure(Errc::peer_lost, "it closed the connection");
-  const bool refused = error.category() == asio::error::get_ssl_category();
-  return make_failure(refused ? Errc::unauthorized : Errc::peer_lost, "{}{}",
-                      refused ? "TLS: " : "", error.message());
-}
-
 bool is_out_of_descriptors(const error_code& error) {
   return error == boost::system::errc::too_many_files_open ||
          error == boost::system::errc::too_many_files_open_in_system;
@@ -56,6 +44,12 @@ Failure failure_to_reach(const error_code& error) {
                           error == boost::system::errc::no_such_file_or_directory);
 }
 
+[[noreturn]] void raise_unwatched(const error_code& error) {
+  raise(Errc::resource_limit,
+        "sockets cannot be watched: {}; check `ulimit -n` and fs.epoll.max_user_watches",
+        error.message());
+}
+
 Url url_of(const Protocol::endpoint& endpoint) {
   if (endpoint.protocol().family() == AF_UNIX) return {.path = "(a process of this machine)"};
   Tcp::endpoint tcp;
@@ -63,162 +57,37 @@ Url url_of(const Protocol::endpoint& endpoint) {
   return {.host = tcp.address().to_string(), .port = tcp.port()};
 }
 
-/// A firewall may drop a socket that is idle, as one is while this process is paused.
-void keep_alive(int socket) {
-  const auto set = [&](int level, int option, int value) {
-    setsockopt(socket, level, option, &value, sizeof value);
-  };
-  set(SOL_SOCKET, SO_KEEPALIVE, 1);
-  set(IPPROTO_TCP, TCP_KEEPIDLE, 10);
-  set(IPPROTO_TCP, TCP_KEEPINTVL, 10);
-  set(IPPROTO_TCP, TCP_KEEPCNT, 6);
-}
-
-class AsioSocket final : public Socket, public std::enable_shared_from_this<AsioSocket> {
+class AsioReactor final : public Reactor {
  public:
-  AsioSocket(asio::io_context& io, asio::ssl::context* tls)
-      : plain(asio::make_strand(io)), tls_(tls) {}
+  /// Throws `resource_limit`.
+  AsioReactor(asio::io_context& io, int descriptor) : executor_(io.get_executor()), watched_(io) {
+    error_code error;
+    watched_.assign(descriptor, error);
+    if (error) raise_unwatched(error);
+  }
+  ~AsioReactor() override { watched_.release(); }
 
-  /// Once it is connected.
-  Failure open(Url remote) {
-    remote_ = std::move(remote);
-    own_.emplace(plain.native_handle());
-    if (!remote_.is_unix()) keep_alive(plain.native_handle());
-    error_code ignored;
-    if (!remote_.is_unix()) plain.set_option(Tcp::no_delay(true), ignored);
-    return remote_.is_unix() ? check_user(plain.native_handle()) : nullptr;
+  void when(ByteStream::Need need, std::function<void()> task) override {
+    const std::lock_guard lock(mutex_);
+    if (need == ByteStream::Need::nothing) return asio::defer(executor_, std::move(task));
+    // Without a descriptor, Asio ends a wait at once.
+    watched_.async_wait(need == ByteStream::Need::input ? Watched::wait_read : Watched::wait_write,
+                        [task = std::move(task)](error_code) { task(); });
   }
 
-  void read(std::span<char> all, Done done) override {
-    asio::post(plain.get_executor(),
-               [self = shared_from_this(), all, done = std::move(done)]() mutable {
-                 self->fill(all, std::move(done));
-               });
+  void post(std::function<void()> task) override { asio::post(executor_, std::move(task)); }
+
+  void stop() override {
+    const std::lock_guard lock(mutex_);
+    watched_.release();
   }
-
-  void write(std::string_view head, std::string_view body, Done done) override {
-    asio::post(plain.get_executor(),
-               [self = shared_from_this(), head, body, done = std::move(done)]() mutable {
-                 const std::array buffers{asio::const_buffer(head.data(), head.size()),
-                                          asio::const_buffer(body.data(), body.size())};
-                 Handler handler = [self, done = std::move(done)](error_code error, std::size_t) {
-                   done(failure_of(error));
-                 };
-                 self->with_stream([&](auto& stream) {
-                   asio::async_write(stream, buffers, unlimited, std::move(handler));
-                 });
-               });
-  }
-
-  void secure(bool as_server, Done done) override {
-    asio::post(plain.get_executor(), [self = shared_from_this(), as_server,
-                                      done = std::move(done)] {
-      // The handshake's first bytes may have come with the last that were read.
-      const asio::const_buffer early(self->unread_.data(), self->unread_.size());
-      self->unread_ = {};
-      self->secure_.emplace(self->plain, *self->tls_)
-          .async_handshake(
-              as_server ? asio::ssl::stream_base::server : asio::ssl::stream_base::client, early,
-              Handler([self, done](error_code error, std::size_t) { done(failure_of(error)); }));
-    });
-  }
-
-  void close() override {
-    asio::post(plain.get_executor(), [self = shared_from_this()] {
-      error_code ignored;
-      self->own_.reset();
-      self->plain.close(ignored);
-      self->unread_ = {};
-    });
-  }
-
-  std::unique_ptr<Pipe> detach() override {
-    own_.reset();
-    return std::make_unique<Pipe>(Descriptor(plain.release()),
-                                  secure_ ? secure_->native_handle() : nullptr,
-                                  std::exchange(unread_, {}));
-  }
-
-  std::string binding() override {
-    constexpr std::string_view label = "EXPORTER-Channel-Binding";
-    std::string bytes(32, '\0');
-    if (SSL_export_keying_material(secure_->native_handle(),
-                                   reinterpret_cast<unsigned char*>(bytes.data()), bytes.size(),
-                                   label.data(), label.size(), nullptr, 0, 0) != 1)
-      raise(Errc::unauthorized, "the TLS session cannot be bound to the secret");
-    return bytes;
-  }
-
-  [[nodiscard]] std::uint64_t read_progress() const noexcept override {
-    return read_progress_.load(std::memory_order_relaxed);
-  }
-
-  // Against a full window the kernel sends probes instead, ever more rarely. One may be on its way,
-  // and a second follows only if that got no answer.
-  std::chrono::nanoseconds unacknowledged_for() override {
-    tcp_info info{};
-    socklen_t size = sizeof info;
-    if (remote_.is_unix() ||
-        getsockopt(plain.native_handle(), IPPROTO_TCP, TCP_INFO, &info, &size) != 0)
-      return {};
-    const bool is_owed =
-        info.tcpi_probes > 1 ||
-        (info.tcpi_unacked > 0 && info.tcpi_last_data_sent < info.tcpi_last_ack_recv);
-    return std::chrono::milliseconds(is_owed ? info.tcpi_last_ack_recv : 0);
-  }
-
-  [[nodiscard]] const Url& remote() const override { return remote_; }
-
-  Plain plain;
 
  private:
-  /// One type for all, which keeps Asio's templates few.
-  using Handler = std::function<void(error_code, std::size_t)>;
+  using Watched = asio::posix::basic_stream_descriptor<asio::io_context::executor_type>;
 
-  /// By default Asio moves 64 KiB a call.
-  static std::size_t unlimited(const error_code& error, std::size_t /*done*/) {
-    return error ? 0 : std::size_t{1} << 30;
-  }
-
-  template <class Use>
-  void with_stream(Use use) {
-    secure_ ? use(*secure_) : use(plain);
-  }
-
-  // Small reads go through a buffer, so that one system call serves many frames.
-  void fill(std::span<char> rest, Done done) {
-    const std::size_t taken = unread_.copy(rest.data(), rest.size());
-    unread_.remove_prefix(taken);
-    rest = rest.subspan(taken);
-    if (rest.empty()) return done({});
-
-    const bool direct = rest.size() >= buffer_.size();
-    Handler handler = [self = shared_from_this(), rest, direct, done = std::move(done)](
-                          error_code error, std::size_t count) mutable {
-      self->read_progress_.fetch_add(count, std::memory_order_relaxed);
-      if (error || direct) return done(failure_of(error));
-      self->unread_ = {self->buffer_.data(), count};
-      self->fill(rest, std::move(done));
-    };
-    const auto note_progress = [this](const error_code& error, std::size_t so_far) {
-      if (so_far > 0) read_progress_.fetch_add(1, std::memory_order_relaxed);
-      return unlimited(error, so_far);
-    };
-    with_stream([&](auto& stream) {
-      if (direct)
-        return asio::async_read(stream, asio::buffer(rest.data(), rest.size()), note_progress,
-                                std::move(handler));
-      stream.async_read_some(asio::buffer(buffer_), std::move(handler));
-    });
-  }
-
-  std::optional<Uninherited> own_;
-  asio::ssl::context* tls_;
-  std::optional<asio::ssl::stream<Plain&>> secure_;
-  Url remote_;
-  std::array<char, 16 << 10> buffer_{};
-  std::string_view unread_;
-  std::atomic<std::uint64_t> read_progress_{0};
+  const asio::io_context::executor_type executor_;
+  std::mutex mutex_;
+  Watched watched_;
 };
 
 /// Resolves each name on a thread of its own, which nobody waits for: `getaddrinfo` may take
@@ -270,7 +139,7 @@ class Resolver {
 class AsioNetwork final : public Network {
  public:
   AsioNetwork(unsigned threads, const std::optional<Tls>& tls) {
-    if (tls) tls_.emplace(make_tls_context(*tls).release());
+    if (tls) tls_.emplace(make_tls_context(*tls));
     start_reactor();
     const Failure failure = attempt([&] {
       while (threads_.size() < threads)
@@ -369,10 +238,7 @@ class AsioNetwork final : public Network {
     } catch (const boost::system::system_error& thrown) {
       error = thrown.code();
     }
-    if (error)
-      raise(Errc::resource_limit,
-            "sockets cannot be watched: {}; check `ulimit -n` and fs.epoll.max_user_watches",
-            error.message());
+    if (error) raise_unwatched(error);
   }
 
   void run() {
@@ -380,48 +246,57 @@ class AsioNetwork final : public Network {
       log::error(fmt::format("on a network thread: {}", failure->what()));
   }
 
-  std::shared_ptr<AsioSocket> make_socket() {
-    return std::make_shared<AsioSocket>(io_, tls_ ? &*tls_ : nullptr);
+  /// Takes a connected socket over, and gives it to `done`.
+  void open(Plain& plain, Url remote, const Opened& done) {
+    SocketPtr socket;
+    const Failure failure = attempt([&] {
+      auto stream = std::make_shared<ByteStream>(Descriptor(plain.release()));
+      if (const Failure refusal = remote.is_unix() ? check_user(stream->descriptor()) : nullptr)
+        raise(refusal);
+      auto reactor = std::make_unique<AsioReactor>(io_, stream->descriptor());
+      socket = std::make_shared<Socket>(std::move(stream), std::move(reactor), std::move(remote),
+                                        tls_ ? tls_->get() : nullptr);
+    });
+    done(failure, std::move(socket));
   }
 
   void accept(Listener& listener) {
-    auto socket = make_socket();
+    const auto plain = std::make_shared<Plain>(asio::make_strand(io_));
     const auto again = [this, &listener] { accept(listener); };
     listener.acceptor.async_accept(
-        socket->plain, listener.caller, [this, &listener, socket, again](error_code error) {
+        *plain, listener.caller, [this, &listener, plain, again](error_code error) {
           if (is_out_of_descriptors(error))
             listener.on_call(make_failure(Errc::resource_limit, "{}", text_of(error)), nullptr);
           // The call stays in its queue, so this would spin.
           if (error) return after(std::chrono::milliseconds(100), again);
-          const Failure refusal = socket->open(url_of(listener.caller));
-          again();
-          listener.on_call(refusal, refusal ? nullptr : socket);
+          open(*plain, url_of(listener.caller), [&](const Failure& failure, SocketPtr socket) {
+            again();
+            listener.on_call(failure, std::move(socket));
+          });
         });
   }
 
   /// Tries each in turn, for `timeout`.
   void connect(const Url& url, const std::vector<Protocol::endpoint>& endpoints,
                std::chrono::nanoseconds timeout, Opened done) {
-    const auto socket = make_socket();
-    asio::post(socket->plain.get_executor(), [this, socket, url, endpoints, timeout,
-                                              done = std::move(done)] {
-      auto timer = std::make_shared<asio::steady_timer>(socket->plain.get_executor(), timeout);
-      timer->async_wait([socket](error_code cancelled) {
-        if (!cancelled) socket->close();
+    const auto plain = std::make_shared<Plain>(asio::make_strand(io_));
+    asio::post(plain->get_executor(), [this, plain, url, endpoints, timeout,
+                                       done = std::move(done)] {
+      auto timer = std::make_shared<asio::steady_timer>(plain->get_executor(), timeout);
+      timer->async_wait([plain](error_code cancelled) {
+        if (error_code ignored; !cancelled) plain->close(ignored);
       });
-      socket->plain.async_connect(endpoints.front(), [=, this](error_code error) {
+      plain->async_connect(endpoints.front(), [=, this](error_code error) {
         if (timer->cancel() == 0) error = asio::error::timed_out;
         if (error && endpoints.size() > 1)
           return connect(url, std::vector(endpoints.begin() + 1, endpoints.end()), timeout, done);
-        const Failure failure = error
-                                    ? failure_to_reach(error)
-                                    : socket->open(url.is_unix() ? url : url_of(endpoints.front()));
-        done(failure, failure ? nullptr : socket);
+        error ? done(failure_to_reach(error), nullptr)
+              : open(*plain, url.is_unix() ? url : url_of(endpoints.front()), done);
       });
     });
   }
 
-  std::optional<asio::ssl::context> tls_;
+  std::optional<TlsContext> tls_;
   asio::io_context io_;
   asio::executor_work_guard<asio::io_context::executor_type> work_{io_.get_executor()};
   std::list<Listener> listeners_;

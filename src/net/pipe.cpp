@@ -1,48 +1,19 @@
 #include "net/pipe.hpp"
 
-#include <fcntl.h>
-#include <openssl/err.h>
-#include <openssl/ssl.h>
 #include <poll.h>
 #include <sys/socket.h>
 
 #include <cstring>
-#include <system_error>
 
 #include "base/clock.hpp"
-#include "base/extent.hpp"
 #include "base/failure.hpp"
 
 namespace peerlane::net {
 namespace {
 
-constexpr std::size_t usual_buffer = 64 << 10;
+using Need = ByteStream::Need;
 
-/// OpenSSL's own way to a socket would raise SIGPIPE in the application.
-const BIO_METHOD* quiet_sockets() {
-  static const BIO_METHOD* const method = [] {
-    BIO_METHOD* const made = BIO_meth_new(BIO_TYPE_SOURCE_SINK | BIO_get_new_index(), "peerlane");
-    static constexpr auto socket_of = [](BIO* bio) {
-      BIO_clear_retry_flags(bio);
-      return static_cast<int>(address_of(BIO_get_data(bio)));
-    };
-    BIO_meth_set_write(made, [](BIO* bio, const char* bytes, int count) {
-      const ssize_t moved =
-          send(socket_of(bio), bytes, static_cast<std::size_t>(count), MSG_NOSIGNAL);
-      if (moved < 0 && errno == EAGAIN) BIO_set_retry_write(bio);
-      return static_cast<int>(moved);
-    });
-    BIO_meth_set_read(made, [](BIO* bio, char* bytes, int count) {
-      const ssize_t moved = recv(socket_of(bio), bytes, static_cast<std::size_t>(count), 0);
-      if (moved < 0 && errno == EAGAIN) BIO_set_retry_read(bio);
-      return static_cast<int>(moved);
-    });
-    BIO_meth_set_ctrl(made,
-                      [](BIO*, int what, long, void*) { return what == BIO_CTRL_FLUSH ? 1L : 0L; });
-    return made;
-  }();
-  return method;
-}
+constexpr std::size_t usual_buffer = 64 << 10;
 
 // The time is counted in quarters, and one that has taken longer counts as no more. So a process
 // that was paused, perhaps together with the other end, still gives that time to be heard.
@@ -63,43 +34,19 @@ void await_socket(int socket, bool writes, std::chrono::nanoseconds timeout) {
 
 }  // namespace
 
-Pipe::Pipe(Descriptor socket, ssl_st* tls, std::string_view unread)
-    : socket_(std::move(socket)), tls_(tls), buffer_(unread), end_(unread.size()) {
-  fcntl(socket_.get(), F_SETFL, O_NONBLOCK);
-  if (tls_ == nullptr) return;
-  BIO* const bio = BIO_new(quiet_sockets());
-  if (bio == nullptr) throw std::bad_alloc();
-  BIO_set_data(bio, pointer_to(static_cast<Address>(socket_.get())));
-  BIO_set_init(bio, 1);
-  SSL_up_ref(tls_);
-  SSL_set_bio(tls_, bio, bio);
+template <class Step>
+void Pipe::complete(std::chrono::nanoseconds timeout, Step step) {
+  for (Need need{};; await_socket(stream_->descriptor(), need == Need::room, timeout)) {
+    if (const Failure failure = attempt([&] { need = step(); }))
+      raise(Errc::peer_lost, "{}", failure->what());
+    if (need == Need::nothing) return;
+  }
 }
 
-Pipe::~Pipe() { SSL_free(tls_); }
-
-std::size_t Pipe::move_some(char* bytes, std::size_t count, bool writes) {
-  while (true) {
-    bool waits_to_write = writes;
-    if (tls_ == nullptr) {
-      const ssize_t moved = writes ? send(socket_.get(), bytes, count, MSG_NOSIGNAL)
-                                   : recv(socket_.get(), bytes, count, 0);
-      if (moved > 0) return static_cast<std::size_t>(moved);
-      if (moved == 0 || errno == EPIPE || errno == ECONNRESET) break;
-      if (errno != EAGAIN) raise(Errc::peer_lost, "{}", std::generic_category().message(errno));
-    } else {
-      const std::lock_guard lock(tls_mutex_);
-      std::size_t moved = 0;
-      ERR_clear_error();
-      if ((writes ? SSL_write_ex(tls_, bytes, count, &moved)
-                  : SSL_read_ex(tls_, bytes, count, &moved)) == 1)
-        return moved;
-      const int error = SSL_get_error(tls_, 0);
-      if (error != SSL_ERROR_WANT_READ && error != SSL_ERROR_WANT_WRITE) break;
-      waits_to_write = error == SSL_ERROR_WANT_WRITE;
-    }
-    await_socket(socket_.get(), waits_to_write, writes ? write_timeout : read_timeout);
-  }
-  raise(Errc::peer_lost, "it closed the connection");
+std::size_t Pipe::read_some(std::span<char> room) {
+  std::span<char> rest = room;
+  complete(read_timeout, [&] { return stream_->read(rest); });
+  return room.size() - rest.size();
 }
 
 // It grows with what has come, and not with what the other end says will.
@@ -113,7 +60,7 @@ std::string_view Pipe::next(std::size_t count) {
     }
     while (end_ < count) {
       if (end_ == buffer_.size()) buffer_.resize(std::min(count, 2 * end_ + usual_buffer));
-      end_ += move_some(&buffer_[end_], buffer_.size() - end_, false);
+      end_ += read_some(std::span(buffer_).subspan(end_));
     }
   }
   return std::string_view(buffer_).substr(std::exchange(begin_, begin_ + count), count);
@@ -124,7 +71,7 @@ void Pipe::read(std::span<std::byte> all) {
   const std::size_t first =
       all.size() < usual_buffer / 4 ? all.size() : std::min(all.size(), buffered());
   for (std::size_t done = next(first).copy(bytes, first); done < all.size();)
-    done += move_some(bytes + done, all.size() - done, false);
+    done += read_some({bytes + done, all.size() - done});
 }
 
 void Pipe::skip(std::uint64_t count) {
@@ -132,24 +79,24 @@ void Pipe::skip(std::uint64_t count) {
 }
 
 void Pipe::write(std::string_view bytes) {
-  while (!bytes.empty())
-    bytes.remove_prefix(move_some(const_cast<char*>(bytes.data()), bytes.size(), true));
+  std::string_view none;
+  complete(write_timeout, [&] { return stream_->write(bytes, none); });
 }
 
 bool Pipe::is_congested() const noexcept {
-  pollfd watched{socket_.get(), POLLOUT, 0};
+  pollfd watched{stream_->descriptor(), POLLOUT, 0};
   return poll(&watched, 1, 0) == 0;
 }
 
 std::uint64_t Pipe::remote_pid() const noexcept {
   ucred other{};
   socklen_t size = sizeof other;
-  if (getsockopt(socket_.get(), SOL_SOCKET, SO_PEERCRED, &other, &size) != 0) return 0;
+  if (getsockopt(stream_->descriptor(), SOL_SOCKET, SO_PEERCRED, &other, &size) != 0) return 0;
   return static_cast<std::uint64_t>(other.pid);
 }
 
 void Pipe::shut(bool only_reading) noexcept {
-  shutdown(socket_.get(), only_reading ? SHUT_RD : SHUT_RDWR);
+  shutdown(stream_->descriptor(), only_reading ? SHUT_RD : SHUT_RDWR);
 }
 
 }  // namespace peerlane::net

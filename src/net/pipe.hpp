@@ -2,15 +2,11 @@
 
 #include <chrono>
 #include <memory>
-#include <mutex>
 #include <span>
 #include <string>
 #include <string_view>
 
-#include "base/descriptor.hpp"
-#include "net/uninherited.hpp"
-
-struct ssl_st;  // NOLINT(readability-identifier-naming): OpenSSL's name
+#include "net/byte_stream.hpp"
 
 namespace peerlane::net {
 
@@ -18,11 +14,7 @@ namespace peerlane::net {
 /// throw `peer_lost`, also if no byte moves for their patience.
 class Pipe {
  public:
-  /// It shares `tls`, which may be null. `unread` has come already.
-  Pipe(Descriptor socket, ssl_st* tls, std::string_view unread);
-  Pipe(const Pipe&) = delete;
-  Pipe& operator=(const Pipe&) = delete;
-  ~Pipe();
+  explicit Pipe(std::shared_ptr<ByteStream> stream) : stream_(std::move(stream)) {}
 
   /// The next bytes, which stay until the next call of the reader's.
   std::string_view next(std::size_t count);
@@ -45,13 +37,13 @@ class Pipe {
   std::chrono::nanoseconds write_timeout = std::chrono::nanoseconds::max();
 
  private:
-  /// Moves at least one byte.
-  std::size_t move_some(char* bytes, std::size_t count, bool writes);
+  /// Repeats a call of the stream's until that needs nothing.
+  template <class Step>
+  void complete(std::chrono::nanoseconds timeout, Step step);
+  /// Reads at least one byte.
+  std::size_t read_some(std::span<char> room);
 
-  Descriptor socket_;
-  Uninherited own_{socket_.get()};
-  ssl_st* const tls_;
-  std::mutex tls_mutex_;
+  const std::shared_ptr<ByteStream> stream_;
   std::string buffer_;
   std::size_t begin_ = 0;  ///< Of what is unread in it.
   std::size_t end_ = 0;

@@ -50,7 +50,9 @@ enum Type : std::uint8_t {
   put,
   got,
   exposed,
-  withdrawn
+  withdrawn,
+  retire,
+  reopen
 };
 
 inline std::string little(std::uint64_t value, std::size_t bytes) {

@@ -110,7 +110,9 @@ TEST_CASE_FIXTURE(Listening,
       header(data, 8, 1, 1024) + "12345678",
       header(data, 8, 1, ~0UL - 3) + "12345678",
       header(data, 8, 2) + "12345678",
-      header(offer, 0, 2, 6, 8) + header(data, 8, 2) + "12345678",
+      header(offer, 0, 2, 6, 8) + header(data, 4, 2) + "1234",
+      header(offer, 0, 2, 6, 1) + header(data, 1, 2) + "1" + header(data, 1, 2) + "1",
+      header(retire, 0),
       header(data, 8, 1) + "1234",
       "short"};
   for (std::size_t i = 0; i < faults.size(); ++i) {

@@ -2,6 +2,7 @@
 
 #include <barrier>
 #include <cstdint>
+#include <memory>
 #include <thread>
 #include <vector>
 
@@ -11,7 +12,7 @@ namespace peerlane::bench {
 /// in the cache. No GPU is involved, so it is a bound for any transport on them.
 class BareSockets {
  public:
-  explicit BareSockets(std::uint64_t connections);
+  BareSockets(std::uint64_t connections, bool uses_tls);
   BareSockets(const BareSockets&) = delete;
   BareSockets& operator=(const BareSockets&) = delete;
   ~BareSockets();
@@ -20,13 +21,17 @@ class BareSockets {
   /// is below 2 MiB in all takes one connection.
   void move(std::uint64_t bytes, std::uint64_t times);
 
+  const char* const name;
+
  private:
+  class End;
   struct Line {
-    int sender = -1;
-    int receiver = -1;
-    std::vector<char> out;
+    std::unique_ptr<End> sender;
+    std::unique_ptr<End> receiver;
+    std::vector<std::byte> out;
   };
 
+  static void read_batches(End& end);
   void send_share(Line& line) const;
 
   std::vector<Line> lines_;

@@ -155,7 +155,7 @@ class SenderRow {
   }
 
   void move_by_sockets(Result& result, BareSockets& sockets) const {
-    result.baseline = "bare loopback sockets";
+    result.baseline = sockets.name;
     const std::uint64_t count = rounds_.work.sustained ? views_.size() : 1;
     for (std::uint64_t done = 0; done < views_.size(); done += count)
       result.bare.add(time_of([&] { sockets.move(result.bytes, count); }), count);
@@ -244,7 +244,7 @@ std::string meet_receiver(const Runtime& runtime, Timeout timeout) {
 void run_as_sender(const Setup& setup, std::string_view name, bool wrapped) {
   const Other receiver{setup.runtime, receiver_name};
   const PayloadKernels kernels(setup.from());
-  BareSockets sockets(Limits{}.peer_connections);
+  BareSockets sockets(Limits{}.peer_connections, setup.uses_tls);
   for (const std::uint64_t bytes : setup.sizes) {
     const Order work = order_for(name, bytes, !setup.from().info().uuid.empty());
     receiver.tell(order, {work.bytes, work.slots, work.blocks ? 1U : 0U, work.sustained ? 1U : 0U});

@@ -163,6 +163,7 @@ int run_bench(const CommonOptions& common, const BenchOptions& options) {
   bench::Setup setup{
       runtime, sizes, route_of(options),
       time,    {},    [](const std::string& note) { fmt::print(stderr, "peerlane: {}\n", note); }};
+  setup.uses_tls = options.tls;
   if (!options.connect.empty()) {
     runtime.add_peer(bench::sender_name, options.connect);
     bench::run_as_receiver(setup);

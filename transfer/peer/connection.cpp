@@ -1,17 +1,13 @@
 #include "transfer/peer/connection.hpp"
 
 #include <algorithm>
-#include <boost/container/static_vector.hpp>
 
+#include "memory/host_copy.hpp"
 #include "transfer/peer/peer.hpp"
 #include "transfer/transports/stage.hpp"
 
 namespace peerlane::transfer {
 namespace {
-
-std::string_view text_of(const std::shared_ptr<std::byte>& memory, std::uint64_t bytes) {
-  return {reinterpret_cast<const char*>(memory.get()), bytes};
-}
 
 /// Takes all that are not over, also those that `take` adds. The list keeps its memory.
 template <class Take>
@@ -29,8 +25,10 @@ Connection::Connection(Peer& peer, const Terms& agreed, net::SocketPtr control_s
                        std::unique_ptr<net::Channel> channel, Events events)
     : Link(peer.context, peer.session, agreed),
       peer_(peer.shared_from_this()),
-      events_(std::move(events)) {
-  lines_.push_back({std::move(control_socket)});
+      events_(std::move(events)),
+      control_(std::move(control_socket)),
+      data_sockets_(*this, {events_.dial_data_sockets, [this] { end_silence(); },
+                            std::bind_front(&Connection::take_bulk, this)}) {
   if (channel) channel_.emplace(std::move(channel));
   transports_ = context.transports.open(*this);
 }
@@ -99,7 +97,6 @@ void Connection::start(const Resumption& other) {
     for (const auto& transport : transports_) transport->share(exposure);
   };
   session.connect(other, terms.token, has_channel());
-  read_frame(control());
   const auto serve_it = [self = shared_from_this()](bool woken) { return self->serve(woken); };
   if (const Failure refusal =
           channel_ ? attempt([&] { context.poller.add(channel_->rings(), serve_it); }) : nullptr)
@@ -109,22 +106,7 @@ void Connection::start(const Resumption& other) {
 }
 
 void Connection::add_data_socket(net::SocketPtr socket, const net::Done& on_abandoned) {
-  if (ended_ || lines_.size() + joining_.size() > max_data_sockets) return socket->close();
-  const auto line = joining_.insert(joining_.end(), Line{std::move(socket)});
-  const net::Done join = guarded([this, line, on_abandoned](const Failure& failure) {
-    if (failure) {
-      line->socket->close();
-      joining_.erase(line);
-      return on_abandoned(failure);
-    }
-    require_frame(line->in.type == Frame::Type::heartbeat && line->in.length == 0,
-                  "a data socket that does not begin with a heartbeat");
-    lines_.splice(lines_.end(), joining_, line);
-    read_frame(*line);
-  });
-  line->socket->write(line->out.frame.text(), {}, [line, join](const Failure& failure) {
-    failure ? join(failure) : line->socket->read(line->in.bytes(), join);
-  });
+  ended_ ? socket->close() : data_sockets_.add(std::move(socket), on_abandoned);
 }
 
 void Connection::close() {
@@ -132,9 +114,8 @@ void Connection::close() {
   session.serving.on_use = {};
   if (channel_) context.poller.remove(channel_->rings());
   for (const auto& transport : transports_) transport->close();
-  for (const Line& line : lines_) line.socket->close();
-  for (const Line& line : joining_) line.socket->close();
-  bulks_.clear();
+  control_->close();
+  data_sockets_.close();
 }
 
 // What has arrived on the control socket is still read for a while.
@@ -233,8 +214,9 @@ void Connection::trim() {
 }
 
 void Connection::beat() {
-  if (control_frames().empty()) control_frames() = Frame{}.text();
-  owes_heartbeats_ = true;
+  if (control_frames().empty()) std::string(Frame{}.text()).swap(control_frames());
+  writer_.shrink();
+  data_sockets_.beat(!liveness_.is_quiet());
   // A nudge is lost if the kernel refuses it, and no second one would come.
   if (channel_ && channel_->rings().has_news()) context.poller.warm_up(channel_->rings());
   if (channel_) channel_->rings().shrink_if_idle();
@@ -249,14 +231,10 @@ void Connection::beat() {
 }
 
 void Connection::check_liveness() {
-  boost::container::static_vector<Liveness::Sample, max_data_sockets + 1> samples;
-  for (const Line& line : lines_) {
-    samples.push_back(
-        {line.socket->read_progress(), line.is_paused,
-         liveness_.is_quiet() ? line.socket->unacknowledged_for() : std::chrono::nanoseconds{}});
-  }
+  std::vector samples{sample_of(*control_, !is_reading_, liveness_.is_quiet())};
+  data_sockets_.sample(samples, liveness_.is_quiet());
   const bool was_silent = liveness_.is_silent();
-  liveness_.check({samples.data(), samples.size()}, lines_.size() == 1 && !bulks_.empty());
+  liveness_.check(samples, data_sockets_.are_lacking());
   if (liveness_.is_silent() != was_silent) events_.on_silence(!was_silent);
 }
 
@@ -267,8 +245,8 @@ void Connection::end_silence() {
 }
 
 bool Connection::is_flushed() const noexcept {
-  return ended_ || (session.outbox.empty() && !lines_.front().is_writing &&
-                    (!channel_ || channel_->is_flushed()));
+  return ended_ ||
+         (session.outbox.empty() && !writer_.is_writing() && (!channel_ || channel_->is_flushed()));
 }
 
 // Its caller may be using the session, so the loss must wait.
@@ -294,17 +272,26 @@ void Connection::advance() {
       if (half->session != nullptr) transport->take_paired(half);
     }
   });
-  take_all(session.undecided,
-           [&](const PeerTransferPtr& receive) { choose(receive, transports_.begin(), {}); });
+  choose_routes();
   take_all(session.cleared, [&](PeerTransferPtr& send) {
     if (!send->choice) return;
     Transport& transport = **transport_of(send->choice->route);
     transport.start(std::move(send));
   });
+  take_all(session.uncleared, [&](const PeerTransferPtr& send) {
+    const auto transport = transport_of(send->insisted.value_or(route()));
+    if (!send->choice && transport != transports_.end()) (*transport)->send_eagerly(send);
+  });
   for (const auto& transport : transports_) transport->flush();
+  data_sockets_.flush();
   if (channel_) channel_->write(session.outbox);
-  write_control();
-  write_data_sockets();
+  writer_.write(control_frames());
+  if (!is_reading_ && std::ranges::none_of(transports_, &Transport::is_congested)) read_control();
+}
+
+void Connection::choose_routes() {
+  take_all(session.undecided,
+           [&](const PeerTransferPtr& receive) { choose(receive, transports_.begin(), {}); });
 }
 
 Route Connection::route() const noexcept {
@@ -329,56 +316,31 @@ void Connection::decline(Route by, const PeerTransferPtr& receive, RouteReason r
   choose(receive, std::next(transport_of(by)), reason);
 }
 
-void Connection::read(Line& line, std::span<char> bytes, std::function<void()> then) {
-  line.socket->read(bytes, guarded([this, &line, then = std::move(then)](const Failure& failure) {
-                      if (failure && &line != &control()) return fail_soon(failure, 0);
-                      // Its last frames tell how its halves have ended.
-                      if (failure && channel_) read_channel();
-                      if (failure) raise(failure);
-                      then();
-                    }));
+void Connection::read_control() {
+  control_->read_some([self = shared_from_this()](const Failure& failure, std::string_view bytes) {
+    const Peer::Lock lock(*self->peer_, Peer::Lock::reports_here);
+    self->carry_out([&] { self->take_control(failure, bytes); });
+  });
+  is_reading_ = true;
 }
 
-void Connection::read_frame(Line& line) {
-  read(line, line.in.bytes(), [this, &line] {
-    end_silence();
-    line.in.type == Frame::Type::data ? read_bulk(line) : read_body(line);
+void Connection::take_control(const Failure& failure, std::string_view bytes) {
+  is_reading_ = false;
+  // Its last frames tell how its halves have ended.
+  if (failure && channel_) read_channel();
+  if (failure) raise(failure);
+  reader_.take(bytes, [this](const Frame& frame, std::string_view body) {
+    require_frame(!channel_ || frame.type == Frame::Type::heartbeat ||
+                      frame.type == Frame::Type::data || frame.type >= Frame::first_optional,
+                  "a frame of type {} outside shared memory", static_cast<int>(frame.type));
+    require_frame(frame.type != Frame::Type::give, "a `give` on a socket");
+    handle(frame, body);
   });
 }
 
-void Connection::read_body(Line& line) {
-  const Frame& frame = line.in;
-  require_frame(&line == &control() || frame.type == Frame::Type::heartbeat,
-                "a frame of type {} on a data socket", static_cast<int>(frame.type));
-  require_frame(
-      !channel_ || frame.type == Frame::Type::heartbeat || frame.type >= Frame::first_optional,
-      "a frame of type {} outside shared memory", static_cast<int>(frame.type));
-  require_frame(frame.type != Frame::Type::give, "a `give` on a socket");
-  frame.check_length();
-  const auto finish = [this, &line] {
-    handle(line.in, std::exchange(line.body, {}));
-    read_frame(line);
-  };
-  line.body.resize(frame.length);
-  frame.length == 0 ? finish() : read(line, line.body, finish);
-}
-
-void Connection::read_bulk(Line& line) {
-  line.is_paused = true;
-  const Transport::ReadBody read_into = [this, &line](const std::shared_ptr<std::byte>& memory,
-                                                      std::function<void()> then) {
-    line.is_paused = false;
-    read(line, {reinterpret_cast<char*>(memory.get()), line.in.length},
-         [this, &line, memory, then = std::move(then)] {
-           read_frame(line);
-           then();
-         });
-  };
-  require_frame(std::ranges::any_of(transports_,
-                                    [&](const auto& each) {
-                                      return each->handle_bulk(line.in, &line == &control(),
-                                                               read_into);
-                                    }),
+void Connection::take_bulk(const Frame& frame, const Transport::ReadBody& read) {
+  require_frame(std::ranges::any_of(
+                    transports_, [&](const auto& each) { return each->handle_bulk(frame, read); }),
                 "data that no transport takes");
 }
 
@@ -390,51 +352,22 @@ void Connection::handle(const Frame& frame, std::string_view body) {
   is_slow_ = false;
   end_silence();
   if (session.handle(frame, body)) return;
+  if (frame.type == Frame::Type::reopen) return data_sockets_.open();
+  // Bytes that have come with their offer then land at once.
+  if (frame.type == Frame::Type::data && !channel_) choose_routes();
   require_frame(frame.type >= Frame::first_optional ||
                     std::ranges::any_of(
                         transports_, [&](const auto& each) { return each->handle(frame, body); }),
                 "a frame of type {}", static_cast<int>(frame.type));
 }
 
-void Connection::send_bulk(const Frame& frame, std::shared_ptr<std::byte> memory, bool on_control,
-                           std::function<void()> written) {
-  if (!on_control) return bulks_.push_back({frame, std::move(memory), std::move(written)});
-  control_frames().append(frame.text()).append(text_of(memory, frame.length));
-  when_written_.push_back(std::move(written));
-}
-
-void Connection::write_control() {
-  Line& line = control();
-  if (line.is_writing || control_frames().empty()) return;
-  line.is_writing = true;
-  being_written_ = std::exchange(control_frames(), {});
-  line.socket->write(
-      being_written_, {},
-      guarded([this, &line, waiting = std::exchange(when_written_, {})](const Failure& failure) {
-        if (failure) return fail_soon(failure, 0);
-        line.is_writing = false;
-        for (const auto& written : waiting) written();
-      }));
-}
-
-void Connection::write_data_sockets() {
-  const bool beats = std::exchange(owes_heartbeats_, false);
-  for (auto next = std::next(lines_.begin()); next != lines_.end() && (beats || !bulks_.empty());
-       ++next) {
-    Line& line = *next;
-    if (std::exchange(line.is_writing, true)) continue;
-    if (!bulks_.empty()) {
-      line.out = std::move(bulks_.front());
-      bulks_.pop_front();
-    }
-    line.socket->write(line.out.frame.text(), text_of(line.out.memory, line.out.frame.length),
-                       guarded([this, &line](const Failure& failure) {
-                         if (failure) return fail_soon(failure, 0);
-                         line.is_writing = false;
-                         if (const Bulk done = std::exchange(line.out, {}); done.written)
-                           done.written();
-                       }));
-  }
+void Connection::send_small(const Frame& frame, const Selection& bytes,
+                            std::function<void()> written) {
+  std::string& frames = control_frames();
+  frames.append(frame.text()).append(frame.length, '\0');
+  const Address end = address_of(frames.data()) + frames.size();
+  memory::copy_now({{end - frame.length, end}}, bytes);
+  if (written) writer_.after_next(std::move(written));
 }
 
 }  // namespace peerlane::transfer

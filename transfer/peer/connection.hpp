@@ -1,13 +1,11 @@
 #pragma once
 
-#include <deque>
-#include <list>
 #include <vector>
 
+#include "transfer/peer/control_writer.hpp"
+#include "transfer/peer/data_sockets.hpp"
 #include "transfer/peer/frame_channel.hpp"
-#include "transfer/peer/liveness.hpp"
 #include "transfer/peer/poller.hpp"
-#include "transfer/peer/transport.hpp"
 
 namespace peerlane::transfer {
 
@@ -21,23 +19,19 @@ class Peer;
 class Connection final : public Link, public std::enable_shared_from_this<Connection> {
  public:
   struct Events {
-    std::function<void()> on_first_bulk;          ///< Data sockets are needed. It may be empty.
+    std::function<void()> dial_data_sockets;      ///< Empty at the end that listens.
     std::function<void(bool)> on_silence;         ///< It has begun, or ended.
     std::function<void(std::uint64_t)> on_avoid;  ///< Features that the next one should lack.
     /// The last word. The session is the owner's to end.
     std::function<void(const Failure&)> on_lost;
   };
 
-  static constexpr std::size_t max_data_sockets = 16;
-
   /// `channel` may be null.
   Connection(Peer& peer, const Terms& agreed, net::SocketPtr control_socket,
              std::unique_ptr<net::Channel> channel, Events events);
 
   void start(const Resumption& other);
-  /// It uses the socket once the other end has taken it too, which that shows by a heartbeat. An
-  /// end that was paused may instead have given up on it: that costs nothing, and `on_abandoned` is
-  /// called under the lock.
+  /// As `DataSockets::add`.
   void add_data_socket(net::SocketPtr socket, const net::Done& on_abandoned);
   /// After anything that may have given the session something to send.
   void flush();
@@ -63,34 +57,23 @@ class Connection final : public Link, public std::enable_shared_from_this<Connec
   bool await(const std::function<bool()>& look) override;
   void decline(Route by, const PeerTransferPtr& receive, RouteReason reason) override;
   void fail_soon(const Failure& cause, std::uint64_t avoided) override;
-  void open_data_sockets() override {
-    if (const auto open = std::exchange(events_.on_first_bulk, {})) open();
+  void open_data_sockets() override { data_sockets_.open(); }
+  void send_bulk(const Frame& frame, std::shared_ptr<std::byte> memory,
+                 std::function<void()> written) override {
+    data_sockets_.send(frame, std::move(memory), std::move(written));
   }
-  void send_bulk(const Frame& frame, std::shared_ptr<std::byte> memory, bool on_control,
-                 std::function<void()> written) override;
-  [[nodiscard]] const net::Url& remote() const override { return lines_.front().socket->remote(); }
+  void send_small(const Frame& frame, const Selection& bytes,
+                  std::function<void()> written) override;
+  [[nodiscard]] std::size_t unwritten_bytes() const noexcept override {
+    return (channel_ ? beside_channel_ : session.outbox).size();
+  }
+  [[nodiscard]] const net::Url& remote() const override { return control_->remote(); }
   [[nodiscard]] net::Channel* channel() const noexcept override {
     return channel_ ? &channel_->rings() : nullptr;
   }
 
  private:
   using TransportList = std::vector<std::unique_ptr<Transport>>;
-  /// A frame for a data socket. By default it is a heartbeat.
-  struct Bulk {
-    Frame frame{};
-    std::shared_ptr<std::byte> memory{};
-    std::function<void()> written{};
-  };
-  /// A socket, and the frames that are under way on it.
-  struct Line {
-    net::SocketPtr socket;
-    Frame in{};
-    std::string body{};
-    bool is_paused = false;  ///< A transport has no room for the body yet.
-    Bulk out{};
-    bool is_writing = false;
-  };
-
   struct EndedCopy {
     PeerTransferPtr half;
     std::function<void()> then;
@@ -115,38 +98,34 @@ class Connection final : public Link, public std::enable_shared_from_this<Connec
   /// Offers it to the transports from `first` on.
   void choose(const PeerTransferPtr& receive, TransportList::iterator first,
               std::optional<RouteReason> reason);
+  void choose_routes();
   void beat();
   void check_liveness();
   void end_silence();
 
-  Line& control() { return lines_.front(); }
   std::string& control_frames() noexcept { return channel_ ? beside_channel_ : session.outbox; }
-  void read(Line& line, std::span<char> bytes, std::function<void()> then);
-  void read_frame(Line& line);
-  void read_body(Line& line);
-  void read_bulk(Line& line);
+  void read_control();
+  void take_control(const Failure& failure, std::string_view bytes);
+  void take_bulk(const Frame& frame, const Transport::ReadBody& read);
   void read_channel();
   void handle(const Frame& frame, std::string_view body);
-  void write_control();
-  void write_data_sockets();
 
   const std::shared_ptr<Peer> peer_;
   Events events_;
-  std::list<Line> lines_;
-  std::list<Line> joining_;  ///< Data sockets that have not yet brought a heartbeat.
+  const net::SocketPtr control_;
+  FrameReader reader_;
+  ControlWriter writer_{*this, *control_};
+  DataSockets data_sockets_;
   std::optional<FrameChannel> channel_;
   TransportList transports_;
   Liveness liveness_{terms.beat, terms.silence};
   bool ended_ = false;
-  bool owes_heartbeats_ = false;
-  bool is_slow_ = false;  ///< A call has given up, and no frame has come since.
+  bool is_reading_ = false;  ///< The control socket. If not, a transport has no room.
+  bool is_slow_ = false;     ///< A call has given up, and no frame has come since.
 
   std::vector<EndedCopy> ended_copies_;  ///< Of the poller's round.
 
   std::string beside_channel_;  ///< Heartbeats and small bodies, while that has the other frames.
-  std::vector<std::function<void()>> when_written_;  ///< For the bodies among `control_frames`.
-  std::string being_written_;
-  std::deque<Bulk> bulks_;  ///< Waiting for a data socket.
 };
 
 }  // namespace peerlane::transfer

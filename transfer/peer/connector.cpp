@@ -222,13 +222,13 @@ void Connector::connect(PendingConnection& pending, bool dialled, Negotiation& n
       std::min(context_.own.chunk_bytes, other.chunk_bytes),
       std::chrono::nanoseconds(std::min(context_.own.peer_timeout, other.peer_timeout)) / 5,
       context_.own.peer_timeout, negotiation.features, token_};
-  Connection::Events events{.on_first_bulk = {},
+  Connection::Events events{.dial_data_sockets = {},
                             .on_silence = [this](bool is_silent) { note_silence(is_silent); },
                             .on_avoid = [this](std::uint64_t features) { avoided_ |= features; },
                             .on_lost = [this](const Failure& cause) { lose(cause); }};
   // The other end has sent a frame by then, and so knows the token.
   if (dialled)
-    events.on_first_bulk = [this, url = pending.remote()] {
+    events.dial_data_sockets = [this, url = pending.remote()] {
       for (std::uint64_t socket = 0; socket < context_.limits.peer_connections; ++socket)
         open_data_socket(url, std::chrono::milliseconds(10));
     };

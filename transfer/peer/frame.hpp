@@ -64,7 +64,10 @@ struct Frame {
     got,
     // Only with `ipc`.
     exposed,
-    withdrawn
+    withdrawn,
+    // On every connection: data sockets that are idle.
+    retire,
+    reopen
   };
   enum class Ask : std::uint8_t { device, segment, layout, relay };
   /// What `propose` offers, and `accept` takes of that.
@@ -75,12 +78,13 @@ struct Frame {
   static constexpr std::uint32_t longest_name = 255;
   static constexpr std::uint32_t longest_text = 2048;
   static constexpr std::uint32_t longest_message = 1 << 20;
+  static constexpr std::uint32_t longest_small = 64 << 10;
   static constexpr std::uint32_t longest_layout = 16 << 20;
   /// Enough for as many pieces as a view has by default.
   static constexpr std::uint32_t longest_view = 65 << 20;
   static constexpr unsigned max_asks = 16;
 
-  /// Throws what ends the connection, if its body is too long. Not for `data`.
+  /// Throws what ends the connection, if its body is too long. Not for a data socket.
   void check_length() const;
 
   [[nodiscard]] std::span<char> bytes() noexcept {
@@ -148,6 +152,7 @@ inline void Frame::check_length() const {
       case Type::put: max = longest_view; break;
       case Type::found:
       case Type::offer: max = Manifest::max_encoded_bytes; break;
+      case Type::data: max = longest_small; break;
       case Type::message: max = longest_message; break;
       case Type::give: max = longest_layout; break;
       case Type::devices:

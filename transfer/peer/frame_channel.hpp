@@ -4,7 +4,7 @@
 #include <string>
 
 #include "net/channel.hpp"
-#include "transfer/peer/frame.hpp"
+#include "transfer/peer/frame_reader.hpp"
 
 namespace peerlane::transfer {
 
@@ -20,15 +20,7 @@ class FrameChannel {
   template <class Handle>
   void read(Handle handle) {
     rings_->read(in_);
-    std::string_view rest = in_;
-    for (Frame frame; rest.size() >= sizeof frame;
-         rest.remove_prefix(sizeof frame + frame.length)) {
-      rest.copy(frame.bytes().data(), sizeof frame);
-      frame.check_length();
-      if (rest.size() - sizeof frame < frame.length) break;
-      handle(frame, rest.substr(sizeof frame, frame.length));
-    }
-    in_.erase(0, in_.size() - rest.size());
+    in_.erase(0, in_.size() - take_frames(in_, handle).size());
     release_if_large(in_);
   }
 

@@ -1,6 +1,6 @@
 #include "transfer/peer/peer_context.hpp"
 
-#include "transfer/peer/connection.hpp"
+#include "transfer/peer/data_sockets.hpp"
 
 namespace peerlane::transfer {
 namespace {
@@ -13,9 +13,9 @@ Introduction introduction_of(const RuntimeOptions& options) {
     raise(Errc::invalid_argument, "peer_timeout is {} ns; give 10 ms or more",
           options.peer_timeout.count());
   if (const std::uint64_t sockets = options.limits.peer_connections;
-      sockets == 0 || sockets > Connection::max_data_sockets)
+      sockets == 0 || sockets > DataSockets::max_count)
     raise(Errc::invalid_argument, "limits.peer_connections is {}; give 1 to {}", sockets,
-          Connection::max_data_sockets);
+          DataSockets::max_count);
   const auto timeout = std::chrono::floor<std::chrono::milliseconds>(
       std::min<std::chrono::nanoseconds>(options.peer_timeout, 1000h));
   return {options.name, ChunkPipeline::chunk_bytes(options.limits), timeout};

@@ -35,6 +35,7 @@ struct Place {
 /// Memory that stands in for all of a half's view, so that its partner can finish without it.
 struct Stage {
   explicit operator bool() const noexcept { return memory != nullptr; }
+  [[nodiscard]] bool is_pinned() const noexcept { return memory && !on_device; }
 
   std::shared_ptr<std::byte> memory;
   bool on_device = false;  ///< Else it is pinned.
@@ -134,6 +135,7 @@ struct PeerTransfer : Half, std::enable_shared_from_this<PeerTransfer> {
   bool is_paired = false;
   bool is_cleared = false;  ///< The same of its partner.
   bool is_pulled = false;   ///< Its bytes are in place, if the source was held.
+  bool is_eager = false;    ///< Of a send: its bytes go by tcp, without waiting for the receiver.
   std::optional<RouteChoice> choice;
   Mover mover = Mover::copy;  ///< Of a receive that pulls from the source itself.
   Failure outcome;

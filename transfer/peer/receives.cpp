@@ -142,6 +142,7 @@ void Receives::forget_all() {
 void Receives::lose(const Failure& cause) {
   for (const auto& [serial, offer] : offers_) transfers_.withdraw(*offer, cause);
   offers_.clear();
+  eager_bytes_ = 0;
 }
 
 void Receives::restart() {
@@ -360,7 +361,7 @@ void Receives::take_withdrawal(const Frame& frame, std::string_view body) {
     return;
   }
   if (offer.receive) session_.end(*offer.receive, cause);
-  offers_.erase(found);
+  erase_offer(frame.serial);
 }
 
 void Receives::send_turns(bool is_message, std::uint64_t id) {
@@ -412,11 +413,48 @@ void Receives::go(PeerTransfer& receive, RouteReason why, std::uint64_t grant) {
               .relayed = choice.relayed,
               .pushes = receive.pushes,
               .serial = receive.serial};
-  if (choice.route != Route::tcp) frame.kind = number_of(choice.route);
+  if (choice.route != Route::tcp) {
+    frame.kind = number_of(choice.route);
+    if (eager_bytes_ > 0) take_eager(receive);
+  }
   if (why > RouteReason::behind_unix) frame.first = static_cast<std::uint64_t>(why);
   if (choice.route == Route::ipc)
     frame.second = receive.pushes ? grant : static_cast<std::uint64_t>(receive.mover);
   session_.send_frame(frame);
+}
+
+PeerTransferPtr Receives::take_small(std::uint64_t serial, std::string_view bytes,
+                                     std::uint64_t window) {
+  require_frame(serial <= last_offered_, "data that it never offered");
+  const auto found = offers_.find(serial);
+  if (found == offers_.end()) return {};
+  Offer& offer = *found->second;
+  require_frame(bytes.size() == offer.view.size() && !offer.eager,
+                "a chunk of {} bytes for a transfer of {}", bytes.size(), offer.view.size());
+  if (offer.receive && offer.receive->choice)
+    return offer.receive->choice->route == Route::tcp ? offer.receive : nullptr;
+  require_frame(!session_.shares_places() && eager_bytes_ + bytes.size() <= window,
+                "data that was not asked for");
+  offer.eager.emplace(bytes);
+  eager_bytes_ += bytes.size();
+  return {};
+}
+
+std::optional<std::string> Receives::take_eager(const PeerTransfer& receive) {
+  const auto found = offers_.find(receive.serial);
+  return found != offers_.end() ? take_eager(*found->second) : std::nullopt;
+}
+
+std::optional<std::string> Receives::take_eager(Offer& offer) {
+  if (offer.eager) eager_bytes_ -= offer.eager->size();
+  return std::exchange(offer.eager, {});
+}
+
+void Receives::erase_offer(std::uint64_t serial) {
+  const auto found = offers_.find(serial);
+  if (found == offers_.end()) return;
+  take_eager(*found->second);
+  offers_.erase(found);
 }
 
 PeerTransferPtr Receives::receive_of(std::uint64_t serial, Route route) {
@@ -441,7 +479,7 @@ void Receives::pulled(PeerTransfer& receive) {
 
 void Receives::landed(PeerTransfer& receive) {
   session_.send_frame({.type = Frame::Type::done, .serial = receive.serial});
-  offers_.erase(receive.serial);
+  erase_offer(receive.serial);
   session_.end(receive, {});
 }
 
@@ -454,7 +492,7 @@ void Receives::send_refusal(std::uint64_t serial, const Failure& cause, bool kee
 
 void Receives::refuse(Offer& offer, const Failure& cause, bool keeps_turn) {
   send_refusal(offer.serial, cause, keeps_turn);
-  offers_.erase(std::uint64_t{offer.serial});
+  erase_offer(offer.serial);
 }
 
 }  // namespace peerlane::transfer

@@ -63,6 +63,12 @@ class Receives {
   void take_withdrawal(const Frame& frame, std::string_view body);
   /// Tells the peer how many failed turns its sends of that id have here.
   void send_turns(bool is_message, std::uint64_t id);
+  /// For the bytes of a small transfer by tcp, which may have been sent before any route was
+  /// chosen. Returns their receive if that has chosen tcp. Until it chooses they are kept, `window`
+  /// in all.
+  PeerTransferPtr take_small(std::uint64_t serial, std::string_view bytes, std::uint64_t window);
+  /// After `go`: gives up the bytes that were kept for it, if any were.
+  std::optional<std::string> take_eager(const PeerTransfer& receive);
   /// The receive that a chunk is for, which came by `route`; null if it is over.
   PeerTransferPtr receive_of(std::uint64_t serial, Route route);
   /// The receive that the offer is paired with, or null.
@@ -92,6 +98,7 @@ class Receives {
     bool can_push = false;
     bool expects_partner = false;
     PeerTransferPtr receive;
+    std::optional<std::string> eager;  ///< Its bytes, until it has a route.
   };
   /// It counts against its sender for as long as it lasts.
   struct Message : Half {
@@ -121,6 +128,8 @@ class Receives {
   void deliver(Message& message, PeerTransfer& receive);
   void meet_failed_turn(PeerTransfer& receive, const Failure& turn, const Failure& refusal);
   void pair(Offer& offer, PeerTransfer& receive);
+  std::optional<std::string> take_eager(Offer& offer);
+  void erase_offer(std::uint64_t serial);
   void send_refusal(std::uint64_t serial, const Failure& cause, bool keeps_turn);
   void refuse(Offer& offer, const Failure& cause, bool keeps_turn = false);
 
@@ -134,6 +143,7 @@ class Receives {
   /// of them.
   boost::unordered_flat_set<std::uint64_t> forgotten_;
   boost::unordered_flat_map<std::uint64_t, std::unique_ptr<Offer>> offers_;  ///< By serial.
+  std::uint64_t eager_bytes_ = 0;                                            ///< Of them all.
   std::list<Message> kept_;
   boost::unordered_flat_set<std::uint64_t> in_inbox_;  ///< The ids that it knows of.
   Matcher transfers_;

@@ -105,15 +105,27 @@ void Sends::ready(PeerTransfer& send) {
   session_.set_ready(send);
 }
 
-void Sends::send_state(const PeerTransfer& send) {
+void Sends::send_state(PeerTransfer& send) {
   if (send.is_linked()) return;
   if (send.place.state == Place::State::ready) {
     session_.send_frame({.type = Frame::Type::set, .serial = send.serial});
+    if (!session_.shares_places() && !send.is_cleared)
+      session_.uncleared.push_back(send.shared_from_this());
   } else if (session_.shares_places()) {
     session_.send_frame({.type = Frame::Type::state,
                          .kind = static_cast<std::uint8_t>(send.place.state),
                          .serial = send.serial});
   }
+}
+
+bool Sends::make_eager(PeerTransfer& send, std::uint64_t window) {
+  send.is_eager = eager_bytes_ + send.view.size() <= window;
+  if (send.is_eager) eager_bytes_ += send.view.size();
+  return send.is_eager;
+}
+
+void Sends::release_window(const PeerTransfer& send) noexcept {
+  if (send.is_eager && !send.choice) eager_bytes_ -= send.view.size();
 }
 
 void Sends::take_state(const Frame& frame) {
@@ -235,6 +247,7 @@ void Sends::take_answer(const Frame& frame, std::string_view body) {
   require_frame(
       route >= Route::tcp && route <= Route::ucx && send.insisted.value_or(route) == route,
       "the route {}", frame.kind);
+  release_window(send);
   session_.set_choice(send, RouteChoice::of(route, frame.relayed, frame.first));
   if (route == Route::ipc && !send.pushes &&
       frame.second <= static_cast<std::uint64_t>(Mover::kernel))
@@ -278,6 +291,7 @@ void Sends::uncount(const PeerTransfer& send) {
 
 void Sends::end(PeerTransfer& send, const Failure& outcome) {
   uncount(send);
+  release_window(send);
   open_.erase(send.serial);
   message_bytes_ -= std::exchange(send.message, {}).size();
   session_.end(send, outcome);

@@ -29,13 +29,16 @@ class Sends {
   void offer(const PeerTransferPtr& send, Failure refusal);
   void ready(PeerTransfer& send);
   void abort(PeerTransfer& send, const Failure& cause);
-  void send_state(const PeerTransfer& send);
+  void send_state(PeerTransfer& send);
   void forget(std::uint64_t id);
   void forget_all();
   /// For a send that is open and ready, and takes no turn. `frame` is a `put` or a `got`.
   void offer_one_sided(PeerTransfer& send, Frame frame, std::string_view body);
   /// Asks the peer to refuse a send that is `closing`, unless its receive has come.
   void withdraw_if_unpaired(const PeerTransfer& send);
+
+  /// Makes it eager, unless the receiver would then have to keep more than `window` bytes.
+  bool make_eager(PeerTransfer& send, std::uint64_t window);
 
   /// Drops all that was meant for the peer's former incarnation.
   void restart();
@@ -96,6 +99,7 @@ class Sends {
   void announce_failed(const Half& send, bool is_message, const Failure& cause);
   void set_paired(PeerTransfer& send);
   void uncount(const PeerTransfer& send);
+  void release_window(const PeerTransfer& send) noexcept;
   void end(PeerTransfer& send, const Failure& outcome);
 
   Record& record_of(Key key, Account* account);
@@ -114,6 +118,7 @@ class Sends {
   boost::unordered_flat_map<std::uint64_t, PeerTransfer*> open_;  ///< By serial.
   boost::unordered_flat_map<std::uint64_t, Unpaired> unpaired_;
   std::uint64_t message_bytes_ = 0;
+  std::uint64_t eager_bytes_ = 0;  ///< Of the eager sends that have no route yet.
 
   boost::unordered_flat_map<Key, Record> records_;
   std::uint64_t recorded_turns_ = 0;

@@ -167,6 +167,7 @@ void Session::disconnect(const Failure& cause) {
   unstaged.clear();
   paired.clear();
   cleared.clear();
+  uncleared.clear();
   undecided.clear();
   accessing.clear();
 }

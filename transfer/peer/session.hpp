@@ -125,7 +125,9 @@ class Session {
   std::vector<PeerTransferPtr> paired;
   /// Sends that are ready on both sides. The connection takes them too.
   std::vector<PeerTransferPtr> cleared;
-  /// And receives that are ready, and paired, for a route.
+  /// Without `shares_places`, sends that have become ready before their receiver has said so.
+  std::vector<PeerTransferPtr> uncleared;
+  /// Receives that are ready, and paired, for a route.
   std::vector<PeerTransferPtr> undecided;
   /// Accesses that are new or have become ready, for a transport to map, or else to decline.
   std::vector<PeerTransferPtr> accessing;

@@ -59,13 +59,16 @@ class Transport {
   virtual bool serve(const PeerTransferPtr& receive, std::optional<RouteReason>& reason) = 0;
   /// A send is ready on both sides, and its receiver has chosen this route.
   virtual void start(PeerTransferPtr send) = 0;
+  /// A send is ready, and is likely to take this route, but its receiver has not chosen yet.
+  virtual void send_eagerly(const PeerTransferPtr& /*send*/) {}
 
   /// False unless the frame is one of its own.
   virtual bool handle(const Frame& /*frame*/, std::string_view /*body*/) { return false; }
-  /// The same for a frame whose body is still in its socket, which pauses until `read` is called.
-  virtual bool handle_bulk(const Frame& /*frame*/, bool /*on_control*/, const ReadBody& /*read*/) {
-    return false;
-  }
+  /// The same for a frame whose body is still in its data socket, which pauses until `read` is
+  /// called.
+  virtual bool handle_bulk(const Frame& /*frame*/, const ReadBody& /*read*/) { return false; }
+  /// Whether it holds bytes of the control socket that it has no room for. That pauses meanwhile.
+  [[nodiscard]] virtual bool is_congested() const noexcept { return false; }
 
   /// After anything has happened: starts what now has room.
   virtual void flush() = 0;
@@ -109,9 +112,15 @@ class Link {
   virtual void fail_soon(const Failure& cause, std::uint64_t avoided) = 0;
   /// For a transfer that will need them. Both ends call it, and the one that dialled opens them.
   virtual void open_data_sockets() = 0;
-  /// Sends a frame with `frame.length` bytes of `memory` on the control socket or a data socket.
-  virtual void send_bulk(const Frame& frame, std::shared_ptr<std::byte> memory, bool on_control,
+  /// Sends a frame with `frame.length` bytes of `memory` on a data socket.
+  virtual void send_bulk(const Frame& frame, std::shared_ptr<std::byte> memory,
                          std::function<void()> written) = 0;
+  /// Sends a frame on the control socket, with a copy of `bytes`, which the host reaches. `written`
+  /// may be empty.
+  virtual void send_small(const Frame& frame, const Selection& bytes,
+                          std::function<void()> written) = 0;
+  /// What waits for the control socket.
+  [[nodiscard]] virtual std::size_t unwritten_bytes() const noexcept = 0;
 
   [[nodiscard]] virtual const net::Url& remote() const = 0;
   /// Null unless the two ends share memory. Its rings are not for a transport.

@@ -5,8 +5,6 @@
 namespace peerlane::transfer {
 namespace {
 
-bool has_pinned_stage(const PeerTransfer& half) { return half.stage && !half.stage.on_device; }
-
 void place_in_stage(Chunk& chunk, const PeerTransfer& half) {
   chunk.memory = {half.stage.memory, half.stage.memory.get() + chunk.frame.first};
   chunk.is_in_stage = true;
@@ -146,7 +144,7 @@ void ChunkPipeline::flush() {
         [&](const PeerTransfer&) { return link_.terms.chunk_bytes; },
         [&](const PeerTransfer& send, std::uint64_t offset, std::uint64_t bytes) {
           return budget.allows(bytes) &&
-                 (send.session == nullptr || !has_pinned_stage(send) ||
+                 (send.session == nullptr || !send.stage.is_pinned() ||
                   send.stage.progress[offset / piece_bytes(link_, send)] != 0);
         },
         [&](const PeerTransferPtr& send, std::uint64_t offset, std::uint64_t bytes) {
@@ -165,7 +163,7 @@ void ChunkPipeline::start_chunk(const PeerTransferPtr& send, Chunk chunk) {
     budget.used -= bytes;
   };
   chunk.on_device = chunk.frame.length > 0 && wire.stages_on_device(*send);
-  if (has_pinned_stage(*send)) place_in_stage(chunk, *send);
+  if (send->stage.is_pinned()) place_in_stage(chunk, *send);
   give_memory(outbound_, std::move(chunk),
               [this, send, &wire, make_room](const Chunk& given, const Failure& failure) {
                 if (failure) link_.session.abort(*send, failure);
@@ -185,7 +183,7 @@ void ChunkPipeline::expect(Chunk chunk, Route route, Then fetch) {
                     waiting.expected.size() < std::size_t{1} << 24,
                 "a chunk of {} bytes", bytes);
   if (const PeerTransferPtr receive = link_.session.receives.receive_of(chunk.frame.serial, route);
-      receive && has_pinned_stage(*receive)) {
+      receive && receive->stage.is_pinned()) {
     take_note(*receive, chunk);
     place_in_stage(chunk, *receive);
     return fetch(chunk);

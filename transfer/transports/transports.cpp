@@ -27,7 +27,7 @@ std::vector<std::unique_ptr<Transport>> Transports::open(Link& link) {
   all.push_back(std::make_unique<IpcTransport>(
       link, link.channel() != nullptr ? ipc_.get() : nullptr, staging_));
   all.push_back(std::make_unique<UcxTransport>(link, *ucx_, chunks));
-  all.push_back(std::make_unique<TcpTransport>(link, chunks));
+  all.push_back(std::make_unique<TcpTransport>(link, staging_, chunks));
   return all;
 }
 
