@@ -57,6 +57,13 @@ ByteStream::ByteStream(Descriptor socket) : socket_(std::move(socket)), tls_(nul
   fcntl(socket_.get(), F_SETFL, O_NONBLOCK);
 }
 
+// Closing with input unread resets the connection, and that may cost the other end the last words,
+// such as this end's version.
+ByteStream::~ByteStream() {
+  std::array<char, 4096> unread{};
+  recv(socket_.get(), unread.data(), unread.size(), 0);
+}
+
 void ByteStream::begin_tls(ssl_ctx_st& context, bool as_server) {
   using Bio = std::unique_ptr<BIO, void (*)(BIO*)>;
   Bio buffer(BIO_new(BIO_f_buffer()), BIO_vfree);

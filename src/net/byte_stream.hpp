@@ -23,6 +23,9 @@ class ByteStream {
   enum class Need { nothing, input, room };
 
   explicit ByteStream(Descriptor socket);
+  ByteStream(const ByteStream&) = delete;
+  ByteStream& operator=(const ByteStream&) = delete;
+  ~ByteStream();
 
   /// Turns TLS on. A `handshake` must follow.
   void begin_tls(ssl_ctx_st& context, bool as_server);

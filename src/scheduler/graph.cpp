@@ -117,7 +117,7 @@ void Graph::admit(Operation& operation, Operation* gate) {
 void Graph::reject(Operation& operation, const Failure& cause) {
   const Failure mark = set_failure(operation, cause);
   for (const Access& access : operation.accesses) {
-    if (access.writes && !operation.only_waits)
+    if (operation.marks(access))
       operation.device.accesses.set_mark(access.area(), mark_for(access, mark));
   }
   listener_.on_withdrawn(operation, cause);
@@ -242,7 +242,7 @@ void Graph::apply_failure(Operation& operation, const Failure& cause) {
   const Failure mark = set_failure(operation, cause);
   operation.is_failed.store(true, std::memory_order_release);
   for (Access& access : operation.accesses) {
-    if (access.writes && !operation.only_waits)
+    if (operation.marks(access))
       operation.device.accesses.mark_written(access, mark_for(access, mark));
   }
   if (operation.partner != nullptr) fail(*operation.partner, cause);

@@ -54,6 +54,11 @@ struct GraphNode {
     }
   }
 
+  /// Whether its failure marks the bytes of that access.
+  [[nodiscard]] bool marks(const Access& access) const noexcept {
+    return access.writes && !only_waits;
+  }
+
   Role role = Role::alone;
   Start starts = Start::in_lane;
   bool is_gate = false;  ///< Stands for what a caller's stream held. It has no future.

@@ -272,9 +272,10 @@ void Connector::open_data_socket(const net::Url& url, std::chrono::milliseconds 
 }
 
 void Connector::lose(const Failure& cause) {
-  loss_ = make_failure(Errc::peer_lost, "the peer {} was lost: {}{}", quote(peer_.name()),
-                       cause->what(),
-                       context_.has_ranks ? "" : "; once it is back, post both halves again");
+  loss_ = make_failure(
+      Errc::peer_lost, "the peer {} was lost: {}{}", quote(peer_.name()), cause->what(),
+      context_.has_ranks ? ""
+                         : "; once it is back, repeat what has failed, a transfer on both sides");
   // At the end of a job, a rank may well go while another is taking its leave.
   const bool is_usual = peer_.session.is_idle() || context_.has_ranks;
   is_usual ? log::info(loss_->what()) : log::warning(loss_->what());

@@ -236,7 +236,7 @@ void Peer::put_back(std::uint64_t id, std::string_view bytes, std::uint64_t inca
   if (bytes.size() > Frame::longest_message)
     raise(Errc::invalid_argument, "{} bytes were never a message", bytes.size());
   const Lock lock(*this);
-  session.receives.put_back(id, bytes, incarnation);
+  session.receives.messages.put_back(id, bytes, incarnation);
 }
 
 }  // namespace peerlane::transfer

@@ -181,7 +181,7 @@ void Peers::make_room() {
     Peer& peer = *entry->second.peer;
     const Peer::Lock lock(peer);
     if (entry->second.was_added || is_in_use(peer)) continue;
-    const std::pair claim(peer.session.receives.has_messages(), peer.connector.lost_at());
+    const std::pair claim(!peer.session.receives.messages.empty(), peer.connector.lost_at());
     if (weakest != peers_.end() && claim >= weakest_claim) continue;
     weakest = entry;
     weakest_claim = claim;
@@ -192,7 +192,7 @@ void Peers::make_room() {
   const PeerPtr peer = weakest->second.peer;
   const Peer::Lock lock(*peer);
   if (is_in_use(*peer)) return;  // Since the look above.
-  if (peer->session.receives.has_messages())
+  if (!peer->session.receives.messages.empty())
     log::warning(fmt::format(
         "the lost peer {} is dropped with its messages, to make room within limits.peers",
         quote(weakest->first)));
@@ -252,7 +252,7 @@ bool Peers::end_space(std::uint64_t space, bool keep_messages) {
   const Peer::Lock own_lock(*self);
   self->session.sends.forget_all();
   self->session.receives.forget_all();
-  if (keep_messages && self->session.receives.has_messages()) return true;
+  if (keep_messages && !self->session.receives.messages.empty()) return true;
   selves_.erase(found);
   return false;
 }
@@ -304,7 +304,7 @@ std::vector<std::string> Peers::senders(bool is_message, std::uint64_t id) {
 std::vector<WaitingMessages> Peers::waiting_messages() {
   std::vector<WaitingMessages> all;
   for_each([&](const Peer& peer, std::uint64_t space) {
-    peer.session.receives.list_messages(space, all);
+    peer.session.receives.messages.list(space, all);
   });
   return all;
 }

@@ -1,73 +1,32 @@
 #include "transfer/peer/receives.hpp"
 
-#include <map>
-
 #include "base/prefetch.hpp"
 #include "transfer/coordinator.hpp"
 #include "transfer/peer/session.hpp"
 
 namespace peerlane::transfer {
 
-Receives::Message::Message(std::string_view text, Account& from)
-    : bytes(text), sender(from.shared_from_this()) {
-  ++sender->messages;
-  sender->message_bytes += bytes.size();
-}
-
-Receives::Message::~Message() {
-  --sender->messages;
-  sender->message_bytes -= bytes.size();
-}
-
 Receives::Receives(Session& session)
     : session_(session),
       transfers_(session.limits().failed_turns, session.own_account),
-      messages_(session.limits().failed_turns, session.own_account),
-      deferred_(session.limits().failed_turns, session.own_account) {}
-
-Receives::~Receives() {
-  for (const std::uint64_t id : in_inbox_) session_.inbox->strike(session_, id);
-}
+      deferred_(session.limits().failed_turns, session.own_account),
+      messages(session, *peers_account_) {}
 
 bool Receives::is_caught_up() const noexcept {
   return session_.state() == Session::State::connected;
 }
 
 bool Receives::is_awaited(const PeerTransfer& receive) const {
-  return receive.is_message ? messages_.is_awaited(receive)
+  return receive.is_message ? messages.is_awaited(receive)
                             : is_caught_up() && transfers_.is_awaited(receive);
 }
 
 void Receives::offer(const PeerTransferPtr& receive, const Failure& refusal) {
-  take_turn(receive, refusal);
-  if (receive->is_message) tell_inbox(receive->id);
-}
-
-void Receives::tell_inbox(std::uint64_t id) {
-  Half any;
-  any.side = Side::receive;
-  any.id = id;
-  while (messages_.is_awaited(any)) {
-    const PeerTransferPtr receive = session_.inbox->take_or_note(session_, id);
-    if (!receive) return void(in_inbox_.insert(id));
-    take_turn(receive, {});
-  }
-  if (in_inbox_.erase(id) > 0) session_.inbox->strike(session_, id);
-}
-
-void Receives::take_turn(const PeerTransferPtr& receive, const Failure& refusal) {
-  Matcher::Match match;
-  if (!receive->is_message) {
-    match = line_of_receives().offer(*receive);
-  } else if (!refusal) {
-    match = messages_.take_turn(*receive);
-  }
+  if (receive->is_message) return messages.offer(receive, refusal);
+  const Matcher::Match match = line_of_receives().offer(*receive);
   session_.open(receive);
   if (match.failed_turn) return meet_failed_turn(*receive, match.failed_turn, refusal);
-  if (match.partner == nullptr) {
-    return refusal ? abort(*receive, refusal) : post(*receive);
-  }
-  if (receive->is_message) return deliver(static_cast<Message&>(*match.partner), *receive);
+  if (match.partner == nullptr) return refusal ? abort(*receive, refusal) : post(*receive);
   auto& offer = static_cast<Offer&>(*match.partner);
   if (!refusal) return pair(offer, *receive);
   refuse(offer, refusal);
@@ -110,7 +69,7 @@ void Receives::ready(PeerTransfer& receive) {
 
 void Receives::abort(PeerTransfer& receive, const Failure& cause) {
   if (receive.is_message) {
-    if (receive.is_linked()) messages_.leave(receive);
+    messages.leave(receive);
   } else if (receive.is_linked()) {
     line_of_receives().withdraw(receive, cause);
   } else {
@@ -126,17 +85,15 @@ void Receives::forget(std::uint64_t id) {
 }
 
 void Receives::drop_failed_turns(std::uint64_t id) {
-  for (const bool is_message : {false, true}) {
-    const bool were_the_peers = matcher_for(is_message).failed_turns(Side::send, id) > 0;
-    matcher_for(is_message).forget(id);
-    if (were_the_peers) send_turns(is_message, id);
-  }
-  tell_inbox(id);
+  const bool were_the_peers = transfers_.failed_turns(Side::send, id) > 0;
+  transfers_.forget(id);
+  if (were_the_peers) send_turns(false, id);
+  messages.forget(id);
 }
 
 void Receives::forget_all() {
-  for (Matcher* matcher : {&transfers_, &messages_, &deferred_}) matcher->forget_all();
-  for (const std::uint64_t id : std::vector(in_inbox_.begin(), in_inbox_.end())) tell_inbox(id);
+  for (Matcher* matcher : {&transfers_, &deferred_}) matcher->forget_all();
+  messages.forget_all();
 }
 
 void Receives::lose(const Failure& cause) {
@@ -187,8 +144,7 @@ void Receives::take_next(const Frame& frame, std::string_view body) {
     require_frame(is_caught_up() || frame.error != 0, "a repeated send that has not failed");
     require_frame(peers_account_->turn_records <= max_peers_records_,
                   "more than {} records of failed turns", max_peers_records_);
-    frame.type == Frame::Type::message ? take_message(frame, body) : take_offer(frame, body);
-    if (frame.type == Frame::Type::message) tell_inbox(frame.first);
+    frame.type == Frame::Type::message ? messages.take(frame, body) : take_offer(frame, body);
   }
   ++last_offered_;
   if (!is_caught_up()) catch_up();
@@ -255,73 +211,6 @@ void Receives::take_offer(const Frame& frame, std::string_view body) {
   refuse(offer, failure, true);
 }
 
-void Receives::take_message(const Frame& frame, std::string_view body) {
-  Failure failure = frame.error != 0 ? session_.failure_in(frame, body) : nullptr;
-  const bool is_own = session_.peer().empty() && !failure;
-  Account& sender = is_own ? session_.sends.account_of(frame.serial) : *peers_account_;
-  // One that a receive waits for passes any limit.
-  if (!messages_.has_line(frame.first)) {
-    if (const PeerTransferPtr any = session_.inbox->take(session_, frame.first)) take_turn(any, {});
-  }
-  Message& message = keep(frame.first, failure ? "" : body, sender);
-  auto* const receive = static_cast<PeerTransfer*>(messages_.take_turn(message).partner);
-  if (receive == nullptr && on_unmatched) on_unmatched(true, message.id);
-  if (const Limits& limits = session_.limits(); !failure && receive == nullptr &&
-                                                (sender.messages > limits.pending_operations ||
-                                                 sender.message_bytes > limits.message_bytes)) {
-    failure = make_failure(Errc::resource_limit,
-                           "{} messages of this sender, with {} bytes, would wait to be received, "
-                           "which is past the receiver's limits.pending_operations or "
-                           "limits.message_bytes; receive them, or raise that",
-                           sender.messages.load(), sender.message_bytes.load());
-  }
-  if (failure) {
-    receive != nullptr ? session_.end(*receive, failure) : messages_.withdraw(message, failure);
-    kept_.erase(message.place);
-    return send_refusal(frame.serial, failure, receive == nullptr);
-  }
-  session_.send_frame({.type = Frame::Type::done, .serial = frame.serial});
-  if (receive != nullptr) deliver(message, *receive);
-}
-
-void Receives::put_back(std::uint64_t id, std::string_view bytes, std::uint64_t incarnation) {
-  Message& message = keep(id, bytes, *peers_account_);
-  message.incarnation = incarnation;
-  Half* const receive = messages_.take_turn(message).partner;
-  receive != nullptr ? deliver(message, static_cast<PeerTransfer&>(*receive))
-                     : messages_.move_to_front(message);
-  tell_inbox(id);
-}
-
-Receives::Message& Receives::keep(std::uint64_t id, std::string_view bytes, Account& sender) {
-  Message& message = kept_.emplace_back(bytes, sender);
-  message.place = std::prev(kept_.end());
-  message.id = id;
-  message.account = peers_account_.get();
-  message.posted = Clock::now();
-  message.incarnation = session_.peers_incarnation();
-  return message;
-}
-
-void Receives::deliver(Message& message, PeerTransfer& receive) {
-  receive.message = message.bytes;
-  receive.sender = session_.peer();
-  receive.incarnation = message.incarnation;
-  kept_.erase(message.place);
-  session_.end(receive, {});
-}
-
-void Receives::list_messages(std::uint64_t space, std::vector<WaitingMessages>& all) const {
-  const Time now = Clock::now();
-  std::map<std::uint64_t, std::size_t> places;
-  for (const Message& message : kept_) {
-    const auto [place, is_new] = places.try_emplace(message.id, all.size());
-    if (is_new) all.push_back({session_.peer(), space, message.id, 0, 0, now - message.posted});
-    ++all[place->second].count;
-    all[place->second].bytes += message.bytes.size();
-  }
-}
-
 void Receives::take_set(const Frame& frame) {
   const auto found = offers_.find(frame.serial);
   if (found == offers_.end()) return;
@@ -365,10 +254,11 @@ void Receives::take_withdrawal(const Frame& frame, std::string_view body) {
 }
 
 void Receives::send_turns(bool is_message, std::uint64_t id) {
-  session_.send_frame({.type = Frame::Type::turns,
-                       .kind = is_message ? std::uint8_t{1} : std::uint8_t{0},
-                       .first = id,
-                       .second = matcher_for(is_message).failed_turns(Side::send, id)});
+  session_.send_frame(
+      {.type = Frame::Type::turns,
+       .kind = is_message ? std::uint8_t{1} : std::uint8_t{0},
+       .first = id,
+       .second = is_message ? messages.failed_turns(id) : transfers_.failed_turns(Side::send, id)});
 }
 
 void Receives::pair(Offer& offer, PeerTransfer& receive) {

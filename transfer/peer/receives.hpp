@@ -3,26 +3,25 @@
 #include <boost/unordered/unordered_flat_map.hpp>
 #include <boost/unordered/unordered_flat_set.hpp>
 #include <functional>
-#include <list>
 #include <memory>
 #include <string>
 #include <vector>
 
 #include "transfer/matcher.hpp"
-#include "transfer/peer/client_handler.hpp"
 #include "transfer/peer/frame.hpp"
+#include "transfer/peer/messages.hpp"
 #include "transfer/peer/peer_transfer.hpp"
 
 namespace peerlane::transfer {
 
-/// The receiving side of a session: it pairs one peer's sends with this runtime's receives, keeps
-/// the turns of both, and holds that peer's messages. Guarded by its peer's lock.
+/// The receiving side of a session: it pairs one peer's sends with this runtime's receives, and
+/// keeps the turns of both. Guarded by its peer's lock.
 class Receives {
  public:
   explicit Receives(Session& session);
   Receives(const Receives&) = delete;
   Receives& operator=(const Receives&) = delete;
-  ~Receives();
+  ~Receives() = default;
 
   // As `Session` has them.
   void offer(const PeerTransferPtr& receive, const Failure& refusal);
@@ -31,11 +30,6 @@ class Receives {
   void send_state(const PeerTransfer& receive);
   void forget(std::uint64_t id);
   void forget_all();
-  /// Makes those bytes the next message of `id`.
-  void put_back(std::uint64_t id, std::string_view bytes, std::uint64_t incarnation);
-  /// After the messages of `id` have changed: gives them to the receives from any peer that wait,
-  /// and lets the inbox know whether some are left.
-  void tell_inbox(std::uint64_t id);
 
   /// Once its own halves have ended: the peer's sends that wait have failed, and keep their turns.
   void lose(const Failure& cause);
@@ -74,6 +68,10 @@ class Receives {
   /// The receive that the offer is paired with, or null.
   [[nodiscard]] PeerTransfer* find(std::uint64_t serial) const;
 
+  // For its messages too.
+  void meet_failed_turn(PeerTransfer& receive, const Failure& turn, const Failure& refusal);
+  void send_refusal(std::uint64_t serial, const Failure& cause, bool keeps_turn);
+
   [[nodiscard]] std::uint64_t last_offered() const noexcept { return last_offered_; }
   [[nodiscard]] bool is_awaited(const PeerTransfer& receive) const;
   /// Whether as many sends of that id have come as receives were posted.
@@ -83,9 +81,6 @@ class Receives {
   [[nodiscard]] std::uint64_t failed_turns() const noexcept {
     return transfers_.failed_turns(Side::receive) + deferred_.failed_turns(Side::receive);
   }
-  [[nodiscard]] bool has_messages() const noexcept { return !kept_.empty(); }
-  /// Appends one entry for each id.
-  void list_messages(std::uint64_t space, std::vector<WaitingMessages>& all) const;
 
   /// Unless it is empty, it is told of each send and message that has found no receive.
   std::function<void(bool is_message, std::uint64_t id)> on_unmatched;
@@ -100,37 +95,18 @@ class Receives {
     PeerTransferPtr receive;
     std::optional<std::string> eager;  ///< Its bytes, until it has a route.
   };
-  /// It counts against its sender for as long as it lasts.
-  struct Message : Half {
-    Message(std::string_view text, Account& from);
-    Message(const Message&) = delete;
-    Message& operator=(const Message&) = delete;
-    ~Message();
 
-    const std::string bytes;
-    const std::shared_ptr<Account> sender;
-    std::uint64_t incarnation = 0;
-    std::list<Message>::iterator place{};
-  };
-
-  Matcher& matcher_for(bool is_message) noexcept { return is_message ? messages_ : transfers_; }
   [[nodiscard]] bool is_caught_up() const noexcept;
   Matcher& line_of_receives() noexcept { return is_caught_up() ? transfers_ : deferred_; }
   void post(PeerTransfer& receive);
   void drop_failed_turns(std::uint64_t id);
   void catch_up();
-  void take_turn(const PeerTransferPtr& receive, const Failure& refusal);
   Offer& add_offer(const Frame& frame);
   void take_offer(const Frame& frame, std::string_view body);
   void take_one_sided(const Frame& frame, std::string_view body);
-  void take_message(const Frame& frame, std::string_view body);
-  Message& keep(std::uint64_t id, std::string_view bytes, Account& sender);
-  void deliver(Message& message, PeerTransfer& receive);
-  void meet_failed_turn(PeerTransfer& receive, const Failure& turn, const Failure& refusal);
   void pair(Offer& offer, PeerTransfer& receive);
   std::optional<std::string> take_eager(Offer& offer);
   void erase_offer(std::uint64_t serial);
-  void send_refusal(std::uint64_t serial, const Failure& cause, bool keeps_turn);
   void refuse(Offer& offer, const Failure& cause, bool keeps_turn = false);
 
   Session& session_;
@@ -144,13 +120,13 @@ class Receives {
   boost::unordered_flat_set<std::uint64_t> forgotten_;
   boost::unordered_flat_map<std::uint64_t, std::unique_ptr<Offer>> offers_;  ///< By serial.
   std::uint64_t eager_bytes_ = 0;                                            ///< Of them all.
-  std::list<Message> kept_;
-  boost::unordered_flat_set<std::uint64_t> in_inbox_;  ///< The ids that it knows of.
   Matcher transfers_;
-  Matcher messages_;  ///< A receive that fails leaves no turn there.
   /// Receives that were posted without a connection. They meet the turns above only if the next one
   /// is with the same incarnation.
   Matcher deferred_;
+
+ public:
+  Messages messages;
 };
 
 }  // namespace peerlane::transfer
