@@ -103,6 +103,7 @@ if(TARGET peerlane_cuda_headers)
     conformance/application_test.cpp conformance/enqueue_wait_test.cpp conformance/ready_code_test.cpp)
   peerlane_test_program(simulated simulated/main.cpp simulated/compiler_test.cpp simulated/refusal_test.cpp
     simulated/features_test.cpp simulated/ipc_test.cpp simulated/model_test.cpp simulated/movers_test.cpp
+    simulated/placement_test.cpp simulated/shared_pinned_test.cpp
     simulated/topology_test.cpp $<TARGET_OBJECTS:conformance_cases>)
   target_link_libraries(simulated PRIVATE test_workload simulated_driver)
   # What CI runs under sanitizers.
@@ -134,6 +135,10 @@ if(TARGET peerlane_cuda_headers)
   target_sources(peers PRIVATE peers/beside_test.cpp peers/partner.cpp peers/shared_queues_test.cpp)
   set(beside --source-file=*beside_test*)
   peerlane_test(peers.beside COMMAND peers host,host ${beside})
+  set(promise "--test-case=a partner finishes*")
+  peerlane_test(sim.beside-apart ENV ${simulated} PEERLANE_SIM_BLOCKING=1 PEERLANE_PEER_ACCESS=0
+    COMMAND peers cuda:0,cuda:1 ${promise})
+  peerlane_test(sim.beside-host ENV ${simulated} PEERLANE_SIM_BLOCKING=1 COMMAND peers cuda:0,host ${promise})
   set_tests_properties(sim.driver PROPERTIES COST 1000)  # The longest starts first.
   set(shared_queues "--test-case=*40 streams*,enqueue_wait*")
   foreach(queues 1 8 32)

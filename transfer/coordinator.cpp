@@ -41,8 +41,8 @@ Failure Coordinator::choose(const Half& send, const Half& receive, bool overlap,
                             RouteChoice& choice) const {
   if (Failure refusal = check_pair(send, receive, overlap)) return refusal;
   const auto insisted = send.insisted ? send.insisted : receive.insisted;
-  choice =
-      routes_.choose(send.device_index, receive.device_index, send.reach, receive.reach, insisted);
+  choice = routes_.choose(send.device_index, receive.device_index, send.reach, receive.reach,
+                          insisted, send.view.size());
   return choice.refusal(insisted);
 }
 

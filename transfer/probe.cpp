@@ -5,12 +5,16 @@
 #include <span>
 #include <thread>
 
+#include "backend/open.hpp"
 #include "base/clock.hpp"
 #include "base/log.hpp"
 #include "base/spin.hpp"
+#include "base/topology.hpp"
 
 namespace peerlane::transfer {
 namespace {
+
+constexpr int timed_copies = 8;
 
 std::span<std::uint64_t> words_at(Address host) {
   return {static_cast<std::uint64_t*>(pointer_to(host)), Probe::bytes / 8};
@@ -120,6 +124,40 @@ bool Probe::writes_by(Address mapped, const Make& make) {
   return std::ranges::equal(words.first(written_bytes / 8), words.last(written_bytes / 8));
 }
 
+// A try can only come out too long, as when this thread or the link was kept waiting.
+Probe::Duration Probe::time(Address to, Address from, backend::Ends ends, bool may_hang) {
+  Duration best = Duration::max();
+  for (int tries = 0; tries < 3; ++tries) {
+    std::shared_ptr<const backend::Timestamp> start;
+    std::shared_ptr<const backend::Timestamp> end;
+    const auto copies = [&] {
+      start = stream_->stamp();
+      for (int i = 0; i < timed_copies; ++i) stream_->copy(to, {from, from + bytes}, ends);
+      end = stream_->stamp();
+    };
+    complete(copies, may_hang ? Clock::now() + timeout : never);
+    best = std::min(best, end->since(*start));
+  }
+  return std::max(best, Duration(1));
+}
+
+bool are_across_host_bridges(const std::string& one, const std::string& other) {
+  const PciDistance distance =
+      Topology().distance(backend::pci_address(one), backend::pci_address(other));
+  return distance == PciDistance::node || distance == PciDistance::sys;
+}
+
+bool is_slower_than_staging(Probe::Duration direct, Probe::Duration staged,
+                            const std::string& way) {
+  const auto gigabytes_per_second = [](Probe::Duration time) {
+    return static_cast<double>(timed_copies * Probe::bytes) / static_cast<double>(time.count());
+  };
+  log::info(
+      fmt::format("{} crosses PCIe host bridges: {:.1f} GB/s by peer access, {:.1f} GB/s staged",
+                  way, gigabytes_per_second(direct), gigabytes_per_second(staged)));
+  return 2 * direct > 3 * staged;
+}
+
 std::shared_ptr<backend::Segment> allocate_like_pool(backend::Context& context, bool exports) {
   constexpr std::uint64_t bytes = backend::Segment::min_bytes;
   const auto segment = exports ? context.make_segment(bytes) : nullptr;
@@ -136,8 +174,17 @@ PeerAccess probe(const device::Site& site, backend::Context& to, Address in_vmm)
     return receiver.finds(at);
   };
   if (!arrives(receiver.scratch()) || (in_vmm != 0 && !arrives(in_vmm))) return {};
-  return {true, sender.reads(receiver.scratch(), site.kernels.get()) &&
-                    (in_vmm == 0 || sender.reads(in_vmm, site.kernels.get()))};
+  PeerAccess access{true, sender.reads(receiver.scratch(), site.kernels.get()) &&
+                              (in_vmm == 0 || sender.reads(in_vmm, site.kernels.get()))};
+  const DeviceInfo& from = site.context->info();
+  if (!are_across_host_bridges(from.uuid, to.info().uuid)) return access;
+  // A chunk's download overlaps the upload of the one before.
+  const bool is_slow =
+      is_slower_than_staging(sender.time_carry(receiver.scratch(), sender.scratch(), to),
+                             std::max(sender.time_download(), receiver.time_upload()),
+                             fmt::format("{} to {}", from.name, to.info().name));
+  access.speed = is_slow ? PeerAccess::Speed::slow : PeerAccess::Speed::fast;
+  return access;
 }
 
 }  // namespace peerlane::transfer

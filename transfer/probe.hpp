@@ -39,7 +39,16 @@ class Probe {
   static constexpr std::uint64_t written_bytes = 64;
   bool writes(Address mapped, const kernels::CopyKernels& kernels);
 
-  // The same two without its stream: `make` makes a copy, and returns once that has ended.
+  // By the GPU's own clock: the least time that a few tries take to copy the pattern some times.
+  using Duration = std::chrono::nanoseconds;
+  Duration time_download() { return time(pinned_.extent().begin, scratch(), {nullptr, &context_}); }
+  Duration time_upload() { return time(scratch(), pinned_.extent().begin, {&context_, nullptr}); }
+  /// Between its scratch and another GPU's memory. It may throw as `carry` does.
+  Duration time_carry(Address to, Address from, const backend::Context& target) {
+    return time(to, from, {&target, &context_}, true);
+  }
+
+  // `reads` and `writes` without its stream: `make` makes a copy, and returns once that has ended.
   using Make = std::function<void(kernels::Copy)>;
   bool reads_by(Address mapped, const Make& make);
   bool writes_by(Address mapped, const Make& make);
@@ -47,6 +56,7 @@ class Probe {
  private:
   template <class Step>
   void complete(Step step, Time deadline = never);
+  Duration time(Address to, Address from, backend::Ends ends, bool may_hang = false);
 
   backend::Context& context_;
   const memory::Block scratch_;
@@ -58,9 +68,20 @@ class Probe {
 /// GPU has none.
 std::shared_ptr<backend::Segment> allocate_like_pool(backend::Context& context, bool exports);
 
+/// Whether two GPUs, by UUID, are known to hang from different PCIe host bridges. Some processors
+/// pass peer access between those at a fraction of the bus's speed.
+bool are_across_host_bridges(const std::string& one, const std::string& other);
+
+/// Whether peer access is so much slower than staging that it is worth staging's longer delay and
+/// its work on the host. It logs both speeds.
+bool is_slower_than_staging(Probe::Duration direct, Probe::Duration staged, const std::string& way);
+
 struct PeerAccess {
+  enum class Speed { unmeasured, fast, slow };
+
   bool writes = false;
-  bool reads = false;  ///< Tried only if it writes.
+  bool reads = false;               ///< Tried only if it writes.
+  Speed speed = Speed::unmeasured;  ///< Of writes across host bridges, beside staging.
 };
 
 /// Whether the bytes that `site` moves to and from `to` really arrive: with its plain memory, and

@@ -5,6 +5,10 @@ namespace peerlane::transfer {
 RouteChoice RouteChoice::of(RouteReason why) noexcept {
   const auto sockets = [](const char* reason) { return RouteChoice{Route::tcp, reason, true}; };
   const auto relay = [](const char* reason) { return RouteChoice{Route::ipc, reason, true, true}; };
+  const auto through_host = [](const char* reason, bool fallback = true) {
+    return RouteChoice{
+        .route = Route::ipc, .reason = reason, .fallback = fallback, .through_host = true};
+  };
   switch (why) {
     case RouteReason::behind_tcp: return {Route::tcp, "the peer is another runtime, behind TCP"};
     case RouteReason::behind_unix:
@@ -14,15 +18,21 @@ RouteChoice RouteChoice::of(RouteReason why) noexcept {
       return sockets(
           "the two share no memory, which takes one machine, user and network namespace");
     case RouteReason::other_kind:
-      return sockets("a GPU and a host device cannot map each other's memory");
+      return through_host("through shared pinned memory, between a GPU and a host device", false);
     case RouteReason::no_peer_access:
-      return sockets("the receiver's GPU has no peer access to the sender's");
+      return through_host("through shared pinned memory, because the GPUs have no peer access");
     case RouteReason::gpu_out_of_reach:
-      return sockets(
-          "the receiver cannot map memory of the sender's GPU, which CUDA_VISIBLE_DEVICES may "
-          "hide");
+      return through_host(
+          "through shared pinned memory, because one side cannot map memory of the other's GPU, "
+          "which CUDA_VISIBLE_DEVICES may hide");
     case RouteReason::wrong_probe:
-      return sockets("a probe of the sender's GPU arrived with wrong bytes (check IOMMU and ACS)");
+      return through_host(
+          "through shared pinned memory, because a probe of peer access arrived with wrong bytes "
+          "(check IOMMU and ACS)");
+    case RouteReason::slow_probe:
+      return through_host(
+          "through shared pinned memory, because across PCIe host bridges a probe has measured "
+          "peer access as slower");
     case RouteReason::no_relay:
       return sockets("neither the source nor a buffer in its place could be mapped");
     case RouteReason::mapped: return {Route::ipc, "the receiver maps the source"};

@@ -36,6 +36,7 @@ enum class RouteReason : std::uint8_t {
   pushed_across,
   staged,
   served,
+  slow_probe,
 };
 
 /// How a pair's bytes go, and why. Within a runtime `RouteTable` says that, and with a peer the
@@ -59,6 +60,8 @@ struct RouteChoice {
   bool fallback = false;    ///< Slower than what such a pair could have.
   bool relayed = false;     ///< On `ipc`: in chunks, through a buffer that can be mapped.
   bool pulls = false;       ///< On `direct`: it is the receiver's GPU that copies.
+  /// On `ipc`: the early side's stage, or else a relay, is shared host memory.
+  bool through_host = false;
 };
 
 /// The slow ways that the log has told of, so that it tells of each once.

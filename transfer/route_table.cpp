@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "base/log.hpp"
+#include "device/move.hpp"
 #include "transfer/probe.hpp"
 
 namespace peerlane::transfer {
@@ -50,17 +51,24 @@ RouteTable::Way RouteTable::examine(const device::Site& site, backend::Context& 
                              failure->what()));
     obstacle = "peer access could not be probed, as the log says";
   }
-  if (obstacle == nullptr)
-    return {{Route::direct, "peer access is enabled and has passed its probe"},
+  if (obstacle == nullptr) {
+    const char* const reason = access.speed == PeerAccess::Speed::fast
+                                   ? "peer access has passed its probe, and across PCIe host "
+                                     "bridges has kept up with staging"
+                                   : "peer access is enabled and has passed its probe";
+    return {{Route::direct, reason},
             from.gpu_bit(),
             false,
-            access.reads};
+            access.reads,
+            access.speed == PeerAccess::Speed::slow};
+  }
   from.shun_peer(to);
   return {{Route::staged, obstacle, true}};
 }
 
 RouteChoice RouteTable::choose(std::size_t from, std::size_t to, backend::Reach source,
-                               backend::Reach target, std::optional<Route> insisted) const {
+                               backend::Reach target, std::optional<Route> insisted,
+                               std::uint64_t bytes) const {
   if (insisted > Route::staged) return {Route::staged, "it leads only to a peer"};
   if (insisted == Route::staged) return {Route::staged, "the caller asked for it"};
   const Way& way = ways_[from * size_ + to];
@@ -70,6 +78,10 @@ RouteChoice RouteTable::choose(std::size_t from, std::size_t to, backend::Reach 
     return {Route::staged,
             "a pinned buffer is copied directly only to or from its own context's memory", true};
   }
+  if (way.is_slow && !insisted && bytes > device::max_small_bytes)
+    return {Route::staged,
+            "across PCIe host bridges, the probe has measured peer access as slower than staging",
+            true};
   if ((way.writer & target.closed_to) != 0) {
     if (const Way& back = ways_[to * size_ + from];
         back.reads && (back.writer & source.closed_to) == 0)

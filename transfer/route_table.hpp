@@ -22,15 +22,16 @@ class RouteTable {
 
   /// It is the route that is `insisted` on, if the pair can have that.
   [[nodiscard]] RouteChoice choose(std::size_t from, std::size_t to, backend::Reach source = {},
-                                   backend::Reach target = {},
-                                   std::optional<Route> insisted = {}) const;
+                                   backend::Reach target = {}, std::optional<Route> insisted = {},
+                                   std::uint64_t bytes = ~std::uint64_t{0}) const;
 
  private:
   struct Way {
     RouteChoice choice;
     std::uint32_t writer = 0;  ///< The sender's `gpu_bit`, if it goes by peer access.
     bool one_context = false;
-    bool reads = false;  ///< The sender's GPU can also read the other's memory.
+    bool reads = false;    ///< The sender's GPU can also read the other's memory.
+    bool is_slow = false;  ///< Only small transfers take it unasked.
   };
 
   static Way examine(const device::Site& site, backend::Context& to, bool exports);

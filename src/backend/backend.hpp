@@ -176,7 +176,8 @@ class Context {
   /// One bit. GPUs may share theirs, which can only make `Reach` more cautious.
   [[nodiscard]] virtual std::uint32_t gpu_bit() const noexcept { return 0; }
 
-  /// Dedicates the calling thread, one of ours, to this context, which makes its calls cheaper.
+  /// Dedicates the calling thread, one of ours, to this context, which makes its calls cheaper,
+  /// and keeps it on the NUMA node of the GPU.
   virtual void adopt_thread() noexcept = 0;
   /// The same for any thread, for the length of `work`, which runs no user's code and throws
   /// nothing.
@@ -188,7 +189,8 @@ class Context {
   /// Only on a GPU: one whose kernels get the next free multiprocessor.
   virtual std::unique_ptr<Stream> make_urgent_stream() { return {}; }
 
-  /// Returns 0 if there is no memory. Pinned memory is pinned for every context.
+  /// Returns 0 if there is no memory. Pinned memory is pinned for every context, and lies on the
+  /// NUMA node of this one's GPU.
   virtual Address allocate(Space space, std::uint64_t bytes) = 0;
   /// A GPU's memory that is freed without waiting for running kernels, and so only once none uses
   /// it. Of other GPUs, those reach it that `enable_peer` has accepted so far; if it is pinned,
@@ -217,6 +219,12 @@ class Context {
   virtual std::shared_ptr<Segment> make_segment(std::uint64_t bytes) = 0;
   /// A segment of the same back end. A GPU may also write it.
   virtual std::unique_ptr<Mapping> map(const Export& memory) = 0;
+  // The same two for host memory, which every back end maps, and a GPU pins. Their end may wait for
+  // running kernels.
+  virtual std::shared_ptr<Segment> make_host_segment(std::uint64_t bytes) {
+    return make_segment(bytes);
+  }
+  virtual std::unique_ptr<Mapping> map_host_segment(const Export& memory) { return map(memory); }
   /// False if this GPU is known to have no access to that one. Of one that the process cannot see,
   /// only `map` tells.
   virtual bool may_reach(const std::string& /*uuid*/) { return true; }

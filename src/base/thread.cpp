@@ -5,12 +5,34 @@
 
 #include <array>
 #include <csignal>
+#include <optional>
 #include <utility>
 
 #include "base/failure.hpp"
 #include "base/log.hpp"
 
 namespace peerlane {
+namespace {
+
+/// Of a confined thread: the processors that it had before.
+thread_local std::optional<cpu_set_t> unconfined;
+
+std::optional<cpu_set_t> current_cpus() {
+  cpu_set_t set;
+  return sched_getaffinity(0, sizeof set, &set) == 0 ? std::optional(set) : std::nullopt;
+}
+
+std::optional<cpu_set_t> given_cpus() { return unconfined ? unconfined : current_cpus(); }
+
+cpu_set_t common_cpus(const cpu_set_t& given, std::span<const unsigned> cpus) {
+  cpu_set_t common{};
+  for (const unsigned cpu : cpus) {
+    if (CPU_ISSET(cpu, &given)) CPU_SET(cpu, &common);
+  }
+  return common;
+}
+
+}  // namespace
 
 std::thread start_thread(const std::string& name, std::function<void()> body) {
   log::note_setting();
@@ -24,7 +46,8 @@ std::thread start_thread(const std::string& name, std::function<void()> body) {
   pthread_sigmask(SIG_BLOCK, &blocked, &previous);
   std::thread thread;
   const Failure failure = attempt([&] {
-    thread = std::thread([label = name.substr(0, 15), run = std::move(body)] {
+    thread = std::thread([label = name.substr(0, 15), run = std::move(body), cpus = unconfined] {
+      if (cpus) sched_setaffinity(0, sizeof *cpus, &*cpus);
       pthread_setname_np(pthread_self(), label.c_str());
       log::use_noted_setting();
       run();
@@ -38,11 +61,38 @@ std::thread start_thread(const std::string& name, std::function<void()> body) {
   return thread;
 }
 
+void confine_thread(std::span<const unsigned> cpus, unsigned min_share) noexcept {
+  const auto given = cpus.empty() ? std::nullopt : given_cpus();
+  if (!given) return;
+  const cpu_set_t near = common_cpus(*given, cpus);
+  if (CPU_EQUAL(&near, &*given) ||
+      CPU_COUNT(&near) * static_cast<int>(min_share) < CPU_COUNT(&*given))
+    return;
+  if (sched_setaffinity(0, sizeof near, &near) == 0) unconfined = given;
+}
+
+void run_on_cpus(std::span<const unsigned> cpus, const std::function<void()>& work) {
+  const auto current = cpus.empty() ? std::nullopt : current_cpus();
+  if (!current) return work();
+  const cpu_set_t near = common_cpus(unconfined.value_or(*current), cpus);
+  if (CPU_COUNT(&near) == 0 || CPU_EQUAL(&near, &*current)) return work();
+
+  Failure failure;
+  std::thread thread;
+  attempt([&] {
+    thread = start_thread("pl-numa", [&] {
+      sched_setaffinity(0, sizeof near, &near);
+      failure = attempt(work);
+    });
+  });
+  thread.joinable() ? thread.join() : work();
+  if (failure) raise(failure);
+}
+
 unsigned usable_cores() noexcept {
   static const unsigned cores = [] {
-    cpu_set_t set;
-    if (sched_getaffinity(0, sizeof set, &set) != 0) return std::thread::hardware_concurrency();
-    return static_cast<unsigned>(CPU_COUNT(&set));
+    const auto set = given_cpus();
+    return set ? static_cast<unsigned>(CPU_COUNT(&*set)) : std::thread::hardware_concurrency();
   }();
   return cores > 0 ? cores : 1;
 }

@@ -29,7 +29,7 @@ Pool::Pool(const std::shared_ptr<backend::Context>& context, backend::Space spac
            std::uint64_t limit, std::uint64_t alignment, Backing backing,
            const std::shared_ptr<Registry>& registry)
     : Pool(context, space, limit, alignment, backing, registry,
-           std::unique_ptr<Pool>(context->is_host() || backing == Backing::plain
+           std::unique_ptr<Pool>(context->is_host() || backing >= Backing::plain
                                      ? nullptr
                                      : new Pool(context, space, no_limit, natural_alignment,
                                                 Backing::virtual_memory, registry, nullptr))) {}

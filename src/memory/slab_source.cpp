@@ -9,6 +9,12 @@ namespace peerlane::memory {
 
 Slab SlabSource::allocate(std::uint64_t bytes) {
   assert(HotLocks::holds_none());
+  if (backing_ == Backing::shared_host) {
+    const auto segment = context_->make_host_segment(bytes);
+    if (!segment) return {};
+    registry_->add(segment->extent(), segment, true);
+    return {{segment->extent().begin, segment->extent().begin + bytes}, true};
+  }
   for (;; std::this_thread::sleep_for(std::chrono::milliseconds(2))) {
     Address start = 0;
     // Whatever is wrong, the plain allocation either works or says it.

@@ -14,6 +14,7 @@ enum class Backing {
   exported,        ///< Segments, which other processes can map.
   virtual_memory,  ///< Of `Context::allocate_virtual`.
   plain,
+  shared_host,  ///< Of `Context::make_host_segment`, and no other.
 };
 
 struct Slab {

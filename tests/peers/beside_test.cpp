@@ -98,13 +98,22 @@ TEST_CASE_FIXTURE(
   const std::optional<Spinners> spinners =
       host.context ? std::optional<Spinners>(*this) : std::nullopt;
   // With one hardware queue, the probes between two GPUs would lie behind the first spinner.
-  for (int way = 0; way < 2 && pl::environment("CUDA_DEVICE_MAX_CONNECTIONS") == "1"; ++way) {
+  // Without peer access, it is the first transfers that find that out.
+  const bool through_host =
+      pl::environment("PEERLANE_PEER_ACCESS") == "0" || rig().devices[1] == "host";
+  const bool warms_up = through_host || pl::environment("CUDA_DEVICE_MAX_CONNECTIONS") == "1";
+  for (int way = 0; way < 2 && warms_up; ++way) {
     assign(rt, "b", {.side = way == 0 ? pl::Side::send : pl::Side::receive, .size = 1});
     post(way == 0 ? pl::Side::receive : pl::Side::send, upload(device, noise(1, 0))).get();
     REQUIRE(outcome(rt, "b").starts_with("ipc"));
   }
   for (std::uint64_t seed = 0; const Case& each : all_cases()) {
     if (++seed % static_cast<std::uint64_t>(10 / scaled(10)) != 0) continue;
+    const bool can_be_staged = each.size < unstaged;
+    if (spinners && through_host &&
+        (each.route == pl::Route::tcp || each.memory > Memory::unowned ||
+         (!can_be_staged && !each.waits)))
+      continue;
     INFO("sends ", each.side == pl::Side::send, ", early ", each.is_early, ", waits ", each.waits,
          ", memory ", static_cast<int>(each.memory), ", ", each.size, " bytes by ", each.route);
     const Data data = noise(each.size, seed);
@@ -142,7 +151,10 @@ TEST_CASE_FIXTURE(
     }
     REQUIRE(partners.starts_with(std::string(to_string(each.route)) + ": "));
     half.get();
-    if (each.route == pl::Route::ipc && spinners && each.is_early && each.memory != Memory::unowned)
+    if (spinners && through_host)
+      CHECK(partners.find("shared pinned memory") != std::string::npos);
+    else if (each.route == pl::Route::ipc && spinners && each.is_early &&
+             each.memory != Memory::unowned)
       CHECK(
           partners.find(each.side == pl::Side::send ? "maps the source" : "maps the destination") !=
           std::string::npos);

@@ -231,7 +231,7 @@ TEST_CASE_FIXTURE(Linked, "a source that changes once its send has failed reache
   CHECK(cancelled > 0);
 }
 
-TEST_CASE("a side that has turned it off, or is of another kind, is reached by its sockets") {
+TEST_CASE("a side that has turned it off is reached by its sockets") {
   const Linked closed([](pl::RuntimeOptions& options) {
     if (options.name == "a") options.limits.ipc_mappings = 0;
   });
@@ -240,26 +240,28 @@ TEST_CASE("a side that has turned it off, or is of another kind, is reached by i
   CHECK(carry(x, y).route == pl::Route::tcp);
   closed.a.send(1, x, {.peer = "b", .route = pl::Route::ipc});
   CHECK_FAILS(closed.b.receive(1, y, from_a).get(), unavailable, "ipc", "share no memory");
+}
 
-  if (rig().devices[0] == "host") return;
+TEST_CASE("a GPU and a host device share pinned memory") {
+  if (rig().devices[0] == "host") return skip("it needs a GPU");
   const Linked mixed([](pl::RuntimeOptions& options) {
     if (options.name == "a") options.devices = {"host"};
   });
   const pl::Report report = carry(upload(mixed.a, noise(mib, 1)), mixed.b.allocate(mib));
-  CHECK((report.route == pl::Route::tcp && says(report, "a GPU and a host device")));
+  CHECK((report.route == pl::Route::ipc && says(report, "a GPU and a host device")));
+  CHECK(arrives(mixed.two, "b", mixed.one, "a", mib, pl::Route::ipc));
 }
 
 TEST_CASE_FIXTURE(Parent, "GPUs are matched by UUID, in whatever order a process sees them") {
   if (!is_simulated()) return skip("it needs the simulated driver");
   // The child takes its cuda:1, and this process card 0.
-  for (const auto& [cards, route, words] : {std::tuple("10", pl::Route::ipc, "maps the"),
-                                            {"01", pl::Route::ipc, "passed its probe"},
-                                            {"12", pl::Route::tcp, "CUDA_VISIBLE_DEVICES"}}) {
+  for (const auto& [cards, words] :
+       {std::pair("10", "maps the"), {"01", "passed its probe"}, {"12", "CUDA_VISIBLE_DEVICES"}}) {
     const Setting visible("PEERLANE_SIM_CARDS", cards);
     const auto child = start(cards);
     const auto report = echoes(cards, noise(3 * mib, 1));
     REQUIRE(report);
-    CHECK((report->route == route && says(*report, words)));
+    CHECK((report->route == pl::Route::ipc && says(*report, words)));
     CHECK(says(*report, "probe") == (cards[0] == '0'));
   }
 }

@@ -45,20 +45,23 @@ TEST_SUITE("driver") {
     const std::vector<std::pair<sim::Config, std::string>> machines{
         {{}, "ipc: the receiver maps the source, by peer access"},
         {{.without_peer_access = {{0, 1}}}, "ipc: the receiver maps the source, by peer access"},
-        {{.without_peer_access = {{1, 0}}}, "tcp: the receiver's GPU has no peer access"},
-        {{.lying = {{1, 0}}}, "tcp: a probe"},
-        {{.lying = {{1, 0}}, .copies_bypass_peer_access = true}, "tcp: a probe"},
-        {{.exports = false}, "tcp: the receiver cannot map"}};
+        {{.without_peer_access = {{1, 0}}},
+         "ipc: through shared pinned memory, because the GPUs have no"},
+        {{.lying = {{1, 0}}}, "ipc: through shared pinned memory, because a probe"},
+        {{.lying = {{1, 0}}, .copies_bypass_peer_access = true},
+         "ipc: through shared pinned memory, because a probe"},
+        {{.exports = false}, "ipc: through shared pinned memory, because one side cannot map"}};
+    const Setting quiet("PEERLANE_LOG", "off");
     for (const auto& [machine, start] : machines) {
       simulate(machine);
       CHECK(Neighbours().reason_for_whole_arrival().substr(0, start.size()) == start);
     }
   }
 
-  TEST_CASE("a pull whose probe hangs takes another route, and both runtimes close") {
+  TEST_CASE("a pull whose probe hangs goes through the host, and both runtimes close") {
     simulate({.lying = {{1, 0}}, .lies_hang = true});
     const Setting quiet("PEERLANE_LOG", "off");
-    CHECK(Neighbours().reason_for_whole_arrival().starts_with("tcp: "));
+    CHECK(Neighbours().reason_for_whole_arrival().starts_with("ipc: through shared pinned"));
     sim::end_hangs();
     CHECK(eventually([] { return !pl::attempt([] { pl::Runtime({.devices = {"cuda:1"}}); }); }));
     CHECK(sim::live_objects() == 0);

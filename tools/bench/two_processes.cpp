@@ -106,9 +106,10 @@ class SenderRow {
                   .bytes = views_[0].size(),
                   .piece_bytes = rounds_.work.blocks ? rounds_.work.bytes : 0};
     repeat(setup_.time_per_row, {&result}, [&] {
-      const Route route = send_all(result).route;
-      result.route = to_string(route);
-      if (route != Route::ipc) {
+      const Report report = send_all(result);
+      result.route = to_string(report.route);
+      // A bare pull needs memory that the other device reaches.
+      if (report.route != Route::ipc || report.reason.starts_with("through shared pinned memory")) {
         move_by_sockets(result, sockets);
       } else if (rounds_.work.blocks) {
         move_within(result);

@@ -20,7 +20,7 @@ struct PeerTransfer;
 
 /// Where a half's bytes lie, as its partner is told. The wire has these numbers.
 struct Place {
-  enum class Kind : std::uint8_t { hidden, segment, layout, relay };
+  enum class Kind : std::uint8_t { hidden, segment, layout, relay, host_stage, host_relay };
   /// What keeps the half from being ready.
   enum class State : std::uint8_t { behind_stream, ready, held_back };
 

@@ -10,7 +10,8 @@ void copy_stage(Link& link, const PeerTransferPtr& half, std::uint64_t offset, s
                 std::function<void()> then) {
   const Address start = address_of(half->stage.memory.get()) + offset;
   half->stage.on_device
-      ? copy_on_device(link, half, offset, {{start, start + bytes}}, false, std::move(then))
+      ? copy_on_device(link, half, offset, {{start, start + bytes}},
+                       half->place.kind == Place::Kind::host_stage, std::move(then))
       : copy_with_host(link, half, offset, {start, start + bytes}, std::move(then));
 }
 

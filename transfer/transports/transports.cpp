@@ -10,7 +10,9 @@ Transports::Transports(const RuntimeOptions& options, std::span<const device::Si
                        Worker& callback_thread)
     : features((exports(options) ? Frame::ipc : std::uint64_t{0}) | UcxContext::features(options)),
       staging_(sites, options.limits),
-      ipc_(exports(options) ? std::make_unique<IpcContext>(sites, callback_thread) : nullptr),
+      ipc_(exports(options)
+               ? std::make_unique<IpcContext>(sites, staging_.max_stage_bytes, callback_thread)
+               : nullptr),
       ucx_(std::make_unique<UcxContext>(staging_)) {}
 
 Transports::~Transports() = default;

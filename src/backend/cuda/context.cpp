@@ -5,6 +5,7 @@
 
 #include "backend/cuda/callers_stream.hpp"
 #include "backend/cuda/gpus.hpp"
+#include "backend/cuda/host_segments.hpp"
 #include "backend/cuda/module.hpp"
 #include "backend/cuda/nvrtc.hpp"
 #include "backend/cuda/pointer.hpp"
@@ -12,7 +13,10 @@
 #include "backend/cuda/stream.hpp"
 #include "backend/cuda/stuck.hpp"
 #include "backend/cuda/tensor_map.hpp"
+#include "backend/open.hpp"
 #include "base/environment.hpp"
+#include "base/thread.hpp"
+#include "base/topology.hpp"
 
 namespace peerlane::backend::cuda {
 
@@ -41,6 +45,18 @@ CudaContext::CudaContext(int ordinal, DeviceInfo info, bool private_context)
       hold_(ordinal, private_context),
       idle_stream_(create_stream(handle())) {
   check_not_stuck();
+  const Topology topology;
+  numa_nodes_ = static_cast<unsigned>(topology.numa_nodes().size());
+  if (numa_nodes_ < 2) return;
+  if (const auto node = topology.numa_node(backend::pci_address(info_.uuid)))
+    near_cpus_ = topology.cpus(*node);
+}
+
+// Its threads spin, so they must not crowd onto a node of which the process has less than half of
+// an even share.
+void CudaContext::adopt_thread() noexcept {
+  confine_thread(near_cpus_, 2 * numa_nodes_);
+  Scope::adopt(handle());
 }
 
 std::unique_ptr<Stream> CudaContext::make_stream(std::function<void()> /*on_fence*/) {
@@ -52,20 +68,26 @@ std::unique_ptr<Stream> CudaContext::make_urgent_stream() {
 }
 
 Address CudaContext::allocate(Space space, std::uint64_t bytes) {
-  const Scope scope(handle());
   CUdeviceptr device = 0;
   void* pinned = nullptr;
-  const CUresult result = space == Space::device
-                              ? driver().cuMemAlloc(&device, bytes)
-                              : driver().cuMemHostAlloc(&pinned, bytes, CU_MEMHOSTALLOC_PORTABLE);
+  CUresult result = CUDA_SUCCESS;
+  const auto call = [&] {
+    const Scope scope(handle());
+    result = space == Space::device
+                 ? driver().cuMemAlloc(&device, bytes)
+                 : driver().cuMemHostAlloc(&pinned, bytes, CU_MEMHOSTALLOC_PORTABLE);
+  };
+  space == Space::device ? call() : run_on_cpus(near_cpus_, call);
   if (result == CUDA_ERROR_OUT_OF_MEMORY) return 0;
   cuda::check(result, space == Space::device ? "cuMemAlloc" : "cuMemHostAlloc");
   return space == Space::device ? device : address_of(pinned);
 }
 
 std::shared_ptr<Segment> CudaContext::allocate_virtual(Space space, std::uint64_t bytes) {
-  return space == Space::device ? vmm_.allocate(writers(), bytes, false)
-                                : vmm_.allocate_pinned(pinned_for_, bytes);
+  if (space == Space::device) return vmm_.allocate(writers(), bytes, false);
+  std::shared_ptr<Segment> pinned;
+  run_on_cpus(near_cpus_, [&] { pinned = vmm_.allocate_pinned(pinned_for_, bytes); });
+  return pinned;
 }
 
 void CudaContext::share_pinned_with(const Context& other) {
@@ -95,10 +117,12 @@ std::shared_ptr<ApplicationSegment> CudaContext::share(Extent extent, Sharing sh
 std::shared_ptr<void> CudaContext::pin(Extent extent) {
   if (!has_attribute(hold_.device, CU_DEVICE_ATTRIBUTE_CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM))
     raise(Errc::unavailable, "the GPU sees host memory at other addresses");
-  const Scope scope(handle());
   void* const start = pointer_to(extent.begin);
-  PEERLANE_CU(cuMemHostRegister, start, extent.size(),
-              CU_MEMHOSTREGISTER_PORTABLE | CU_MEMHOSTREGISTER_DEVICEMAP);
+  run_on_cpus(near_cpus_, [&] {
+    const Scope scope(handle());
+    PEERLANE_CU(cuMemHostRegister, start, extent.size(),
+                CU_MEMHOSTREGISTER_PORTABLE | CU_MEMHOSTREGISTER_DEVICEMAP);
+  });
   return {start, [context = handle()](void* ended) {
             run_or_defer(context, [ended] { driver().cuMemHostUnregister(ended); });
           }};
@@ -119,6 +143,14 @@ std::shared_ptr<Segment> CudaContext::make_segment(std::uint64_t bytes) {
 std::unique_ptr<Mapping> CudaContext::map(const Export& memory) {
   return memory.ipc_handle.empty() ? vmm_.map(hold_.device, memory)
                                    : open_ipc_handle(handle(), memory);
+}
+
+std::shared_ptr<Segment> CudaContext::make_host_segment(std::uint64_t bytes) {
+  return pin_segment(*this, arena_.make_segment(bytes));
+}
+
+std::unique_ptr<Mapping> CudaContext::map_host_segment(const Export& memory) {
+  return map_and_pin(*this, memory);
 }
 
 bool CudaContext::may_reach(const std::string& uuid) {

@@ -7,6 +7,7 @@
 #include "backend/cuda/owned.hpp"
 #include "backend/cuda/pointer.hpp"
 #include "backend/cuda/vmm.hpp"
+#include "backend/host/shared_arena.hpp"
 
 namespace peerlane::backend::cuda {
 
@@ -18,7 +19,7 @@ class CudaContext final : public Context {
 
   [[nodiscard]] const DeviceInfo& info() const noexcept override { return info_; }
   [[nodiscard]] std::uint32_t gpu_bit() const noexcept override { return bit_of(hold_.device); }
-  void adopt_thread() noexcept override { Scope::adopt(handle()); }
+  void adopt_thread() noexcept override;
   void as_own_thread(const std::function<void()>& work) noexcept override {
     Scope::adopt_during(handle(), work);
   }
@@ -33,6 +34,8 @@ class CudaContext final : public Context {
   std::shared_ptr<void> pin(Extent extent) override;
   std::shared_ptr<Segment> make_segment(std::uint64_t bytes) override;
   std::unique_ptr<Mapping> map(const Export& memory) override;
+  std::shared_ptr<Segment> make_host_segment(std::uint64_t bytes) override;
+  std::unique_ptr<Mapping> map_host_segment(const Export& memory) override;
   bool may_reach(const std::string& uuid) override;
   const char* enable_peer(Context& peer) override;
   void shun_peer(Context& peer) noexcept override;
@@ -72,10 +75,14 @@ class CudaContext final : public Context {
   int ordinal_;
   DeviceInfo info_;
   bool peer_access_is_off_;  ///< For machines where it hangs or faults.
+  unsigned numa_nodes_ = 0;
+  /// Of its NUMA node. None if that is unknown, or the only one.
+  std::vector<unsigned> near_cpus_;
   Hold hold_;
   std::vector<Peer> peers_;  ///< Constant once the routes are known.
   std::vector<CUdevice> pinned_for_{hold_.device};
   VirtualMemory vmm_{hold_.context};
+  host::SharedArena arena_;
   ClosedAllocations closed_;
   EventPool events_;
   OwnedStream idle_stream_;  ///< Never used, so that a query of it tells only of a fault.

@@ -11,6 +11,7 @@
   X(cuDeviceGet, 2000)                                 \
   X(cuDeviceGetName, 2000)                             \
   X(cuDeviceGetUuid, 11040)                            \
+  X(cuDeviceGetPCIBusId, 4010)                         \
   X(cuDeviceTotalMem, 3020)                            \
   X(cuDeviceGetAttribute, 2000)                        \
   X(cuDeviceCanAccessPeer, 4000)                       \

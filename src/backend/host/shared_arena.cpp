@@ -34,8 +34,8 @@ class ArenaSegment final : public Segment {
 };
 
 struct ArenaMapping final : Mapping {
-  explicit ArenaMapping(const Export& part)
-      : memory(part.files.front(), part.offset, part.bytes, SharedMemory::Access::read) {}
+  ArenaMapping(const Export& part, SharedMemory::Access access)
+      : memory(part.files.front(), part.offset, part.bytes, access) {}
   [[nodiscard]] Extent extent() const noexcept override { return memory.extent(); }
 
   SharedMemory memory;
@@ -70,9 +70,9 @@ void SharedArena::free(Extent part) noexcept {
               static_cast<off_t>(end - start));
 }
 
-std::unique_ptr<Mapping> map_segment(const Export& memory) {
-  if (memory.files.size() != 1) raise(Errc::unavailable, "it is no memory of a host device");
-  return std::make_unique<ArenaMapping>(memory);
+std::unique_ptr<Mapping> map_segment(const Export& memory, SharedMemory::Access access) {
+  if (memory.files.size() != 1) raise(Errc::unavailable, "it is no host memory");
+  return std::make_unique<ArenaMapping>(memory, access);
 }
 
 }  // namespace peerlane::backend::host

@@ -5,11 +5,12 @@
 #include <mutex>
 
 #include "backend/segment.hpp"
+#include "base/shared_memory.hpp"
 
 namespace peerlane::backend::host {
 
-/// Makes a host device's segments, all in one sparse file, so that they take one descriptor. No
-/// part of the file is used twice. Thread-safe, and it outlives them.
+/// Makes a context's segments of host memory, all in one sparse file, so that they take one
+/// descriptor. No part of the file is used twice. Thread-safe, and it outlives them.
 class SharedArena {
  public:
   /// Null for so few bytes that a page of their own would be waste. Throws `unavailable`.
@@ -28,6 +29,7 @@ class SharedArena {
 };
 
 /// Once its exporter has freed a segment, it reads as zeros here.
-std::unique_ptr<Mapping> map_segment(const Export& memory);
+std::unique_ptr<Mapping> map_segment(const Export& memory,
+                                     SharedMemory::Access access = SharedMemory::Access::read);
 
 }  // namespace peerlane::backend::host

@@ -35,6 +35,11 @@ void uuid(Call& call, CUuuid* id, CUdevice device) {
   std::memset(id->bytes, 0xa0 + card_of(checked(call, device)), sizeof id->bytes);
 }
 
+void pci_address(Call& call, char* text, int size, CUdevice device) {
+  std::snprintf(text, static_cast<std::size_t>(size), "5100:%02X:00.0",
+                card_of(checked(call, device)));
+}
+
 void total_memory(Call& call, std::size_t* bytes, CUdevice /*device*/) {
   *bytes = call.m.config.memory_bytes;
 }
@@ -220,6 +225,7 @@ EntryPoints context_entry_points() {
           SIM_EXPORT(cuDeviceGet, 2000, get),
           SIM_EXPORT(cuDeviceGetName, 2000, name),
           SIM_EXPORT(cuDeviceGetUuid, 11040, uuid),
+          SIM_EXPORT(cuDeviceGetPCIBusId, 4010, pci_address),
           SIM_EXPORT(cuDeviceTotalMem, 3020, total_memory),
           SIM_EXPORT(cuDeviceGetAttribute, 2000, attribute),
           SIM_EXPORT(cuDeviceCanAccessPeer, 4000, can_access_peer),

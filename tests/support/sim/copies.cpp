@@ -1,4 +1,5 @@
 // Copies and memsets.
+#include <cmath>
 #include <cstring>
 
 #include "tests/support/sim/machine.hpp"
@@ -25,6 +26,16 @@ bool is_dropped(CUcontext context, Address to, Address from) {
          (link_is_broken(context, to) || link_is_broken(context, from));
 }
 
+std::chrono::nanoseconds made_up_time(int gpu, Address to, Address from, std::size_t bytes) {
+  const Config& config = machine().config;
+  double speed = config.bus_speed;
+  for (const Allocation* end : {allocation_at(to), allocation_at(from)}) {
+    const auto found = config.peer_speeds.find({gpu, end->gpu});
+    if (!end->is_on_host() && found != config.peer_speeds.end()) speed = found->second;
+  }
+  return std::chrono::nanoseconds(std::llround(static_cast<double>(bytes) / speed));
+}
+
 void enqueue_copy(Call& call, CUstream handle, Address to, bool to_host, Address from,
                   bool from_host, std::size_t bytes) {
   CUstream stream = call.own_stream(handle);
@@ -33,6 +44,7 @@ void enqueue_copy(Call& call, CUstream handle, Address to, bool to_host, Address
   require(call, stream->context, target, to_host);
   require(call, stream->context, source, from_host);
   if (target.overlaps(source)) call.violate("a copy onto itself");
+  stream->made_up_time += made_up_time(stream->context->gpu, to, from, bytes);
   const bool dropped = is_dropped(stream->context, to, from);
   if (dropped && call.m.config.lies_hang) enqueue(call, stream, {.wait = call.m.hangs_ended});
   enqueue(call, stream, {.work = [=, context = stream->context] {

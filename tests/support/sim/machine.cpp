@@ -2,6 +2,7 @@
 #include "tests/support/sim/machine.hpp"
 
 #include <pthread.h>
+#include <sched.h>
 
 #include <algorithm>
 #include <array>
@@ -130,6 +131,15 @@ CUstream Call::own_stream(CUstream handle) const {
   return found;
 }
 
+void Call::note_pinning() const {
+  cpu_set_t allowed{};
+  sched_getaffinity(0, sizeof allowed, &allowed);
+  std::set<int>& cpus = m.cpus_of_pinning.emplace_back();
+  for (int cpu = 0; cpu < CPU_SETSIZE; ++cpu) {
+    if (CPU_ISSET(static_cast<std::size_t>(cpu), &allowed)) cpus.insert(cpu);
+  }
+}
+
 void Call::unsafe_during_capture() const {
   if (capture_mode() == CU_STREAM_CAPTURE_MODE_RELAXED) return;
   for (const auto& [handle, stream] : m.streams) {
@@ -169,6 +179,7 @@ void reset(const Config& config) {
   m.config = config;
   m.random.seed(config.seed);
   m.calls.clear();
+  m.cpus_of_pinning.clear();
   m.injection = {};
 }
 
@@ -197,6 +208,11 @@ void end_hangs() {
 std::string failed_call() {
   const Lock lock(machine().mutex);
   return machine().injection.failed;
+}
+
+std::vector<std::set<int>> cpus_of_pinning() {
+  const Lock lock(machine().mutex);
+  return machine().cpus_of_pinning;
 }
 
 std::uint64_t largest_grid() { return call_count("blocks"); }

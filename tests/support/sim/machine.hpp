@@ -57,6 +57,7 @@ struct CUstream_st {
   bool running = false;
   bool capturing = false;
   bool capture_spoiled = false;
+  std::chrono::nanoseconds made_up_time{};  ///< As `Config::peer_speeds` has it.
 };
 
 struct CUevent_st {
@@ -156,6 +157,7 @@ struct Machine {
   bool initialised = false;
   std::vector<std::string> violations;
   std::map<std::string, std::uint64_t, std::less<>> calls;
+  std::vector<std::set<int>> cpus_of_pinning;
 
   struct {
     std::string name;
@@ -214,6 +216,8 @@ class Call {
     return handle;
   }
 
+  /// For calls that make pinned memory.
+  void note_pinning() const;
   /// For calls that another thread's graph capture forbids, unless this thread is exempt.
   void unsafe_during_capture() const;
   /// For calls that wait for the context's running work, which no thread of peerlane's may make.

@@ -63,6 +63,7 @@ void allocate(Call& call, CUdeviceptr* start, std::size_t bytes) {
 void free_plain(Call& call, CUdeviceptr start) { remove(call, Kind::plain, start); }
 
 void allocate_pinned(Call& call, void** start, std::size_t bytes, unsigned flags) {
+  call.note_pinning();
   Allocation& allocation = add(call, Kind::pinned, bytes);
   allocation.portable = (flags & CU_MEMHOSTALLOC_PORTABLE) != 0;
   *start = pointer_to(allocation.extent.begin);
@@ -73,6 +74,7 @@ void free_pinned(Call& call, void* start) {
 
 void register_host(Call& call, void* start, std::size_t bytes, unsigned flags) {
   call.unsafe_during_capture();
+  call.note_pinning();
   const Extent extent{peerlane::address_of(start), peerlane::address_of(start) + bytes};
   if (allocation_at(extent.begin) != nullptr)
     throw Refusal{CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED};

@@ -5,6 +5,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <set>
 #include <string>
 #include <utility>
@@ -35,7 +36,7 @@ struct Config {
   bool copies_bypass_peer_access = false;
   /// Whether VMM memory can go to other processes.
   bool exports = true;
-  /// If not empty, which of the machine's GPUs each ordinal is.
+  /// If not empty, which of the machine's GPUs each ordinal is. Card N is at 5100:0N:00.0.
   std::vector<int> cards{};
   /// Of what crosses by `lying`, only that for VMM memory is dropped.
   bool lies_only_about_vmm = false;
@@ -48,6 +49,10 @@ struct Config {
   bool host_vmm = true;
   /// While a thread waits in a load or a free, the other threads' calls in that context wait too.
   bool loads_block_others = false;
+  /// If not empty, events tell a made-up time, in which only contiguous copies take any: between
+  /// GPUs by these GB/s, from the copier's to the other, and all others by `bus_speed`.
+  std::map<Direction, double> peer_speeds{};
+  double bus_speed = 20;
 };
 
 /// Starts afresh. What is still alive counts as a violation. Without a call, the environment's
@@ -74,6 +79,8 @@ void end_hangs();
 void close_to_peers(const void* address);
 
 std::uint64_t call_count(const std::string& name);
+/// The processors that the thread could run on, for each call that has made pinned memory.
+std::vector<std::set<int>> cpus_of_pinning();
 /// The most blocks that a launch has had.
 std::uint64_t largest_grid();
 /// Of device memory.

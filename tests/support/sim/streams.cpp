@@ -104,7 +104,9 @@ void record(Call& call, CUevent event, CUstream handle) {
   }
   event->recorded = std::make_shared<bool>(false);
   Step step{.signal = event->recorded};
-  if (event->time) {
+  if (event->time && !call.m.config.peer_speeds.empty()) {
+    *event->time = peerlane::Time(stream->made_up_time);
+  } else if (event->time) {
     step.work = [time = event->time] {
       *time = peerlane::Clock::now();
       return CUDA_SUCCESS;

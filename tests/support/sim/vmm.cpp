@@ -48,7 +48,7 @@ void create_handle(Call& call, CUmemGenericAllocationHandle* handle, std::size_t
   const int gpu = gpu_of(properties->location);
   if (!(gpu == host ? call.m.config.host_vmm : call.m.config.vmm))
     call.violate("memory that the device does not offer");
-  if (gpu != host) require_room(gpu, bytes);
+  gpu == host ? call.note_pinning() : require_room(gpu, bytes);
   peerlane::Descriptor file = peerlane::make_shared_file("simulated-gpu");
   const std::string fresh(256 << 10, '\xcd');
   const auto card = static_cast<char>(gpu == host ? host : card_of(gpu));

@@ -110,9 +110,10 @@ void Claims::flush() {
         sender_->gpu_of(receive.partners_place.device) != receive.server->context().info().uuid;
     receive.mover = Mover::kernel;
     link_.session.receives.go(receive,
-                              receive.place.is_staged ? RouteReason::staged
-                              : is_across             ? RouteReason::pushed_across
-                                                      : RouteReason::pushed,
+                              receive.place.is_staged
+                                  ? IpcState::of(receive).detour.value_or(RouteReason::staged)
+                              : is_across ? RouteReason::pushed_across
+                                          : RouteReason::pushed,
                               grant);
   }
 }

@@ -4,9 +4,12 @@
 
 #include "base/log.hpp"
 #include "device/steps.hpp"
+#include "memory/host_block.hpp"
 
 namespace peerlane::transfer {
 namespace {
+
+constexpr std::uint64_t max_unused_pinned_bytes = std::uint64_t{1} << 30;
 
 std::string gpus_of(std::span<const device::Site> sites) {
   std::string all;
@@ -16,7 +19,8 @@ std::string gpus_of(std::span<const device::Site> sites) {
 
 }  // namespace
 
-IpcContext::IpcContext(std::span<const device::Site> sites, Worker& callback_thread)
+IpcContext::IpcContext(std::span<const device::Site> sites, std::uint64_t max_stage_bytes,
+                       Worker& callback_thread)
     : gpus(gpus_of(sites)),
       has_gpu(gpus.size() > sites.size()),
       can_push(std::ranges::any_of(
@@ -25,6 +29,9 @@ IpcContext::IpcContext(std::span<const device::Site> sites, Worker& callback_thr
   for (const device::Site& site : sites) {
     backend::Context& context = *site.context;
     if (context.is_host() || probes_.contains(&context)) continue;
+    host_stages_[&context] =
+        std::make_shared<memory::Pool>(site.context, backend::Space::pinned, max_stage_bytes, 256,
+                                       memory::Backing::shared_host, site.registry);
     const Failure refusal = attempt([&] {
       Probes made{
           context.make_segment(backend::Segment::min_bytes), {}, std::make_unique<Probe>(context)};
@@ -71,8 +78,43 @@ void IpcContext::trim() {
     return true;
   });
   lock.unlock();
+  unused_pinned_bytes_ = 0;
   due.clear();
+  for (const auto& [gpu, pool] : host_stages_) pool->trim();
   Loans::end_orphans();
+}
+
+std::shared_ptr<std::byte> IpcContext::stage_on_host(const backend::Context& gpu,
+                                                     std::uint64_t bytes) {
+  const std::shared_ptr<memory::Pool>& pool = host_stages_.at(&gpu);
+  Address block = 0;
+  attempt([&] { block = pool->allocate(bytes); });
+  return memory::hold(pool, block != 0 ? block : pool->squeeze_in(bytes));
+}
+
+template <class Make>
+auto IpcContext::pinned_until_trim(const backend::Context& context, Make make) {
+  using Shared = decltype(make());
+  if (context.is_host()) return with_late_end(make());
+  if (unused_pinned_bytes_ >= max_unused_pinned_bytes)
+    raise(Errc::resource_limit, "{} bytes of earlier connections are still pinned; call trim()",
+          unused_pinned_bytes_.load());
+  const Shared memory = with_end_at_trim(make());
+  return Shared(memory.get(), [this, kept = memory](auto* unused) mutable {
+    unused_pinned_bytes_ += unused->extent().size();
+    kept.reset();
+  });
+}
+
+std::shared_ptr<const backend::Segment> IpcContext::make_host_relay(backend::Context& context,
+                                                                    std::uint64_t bytes) {
+  return pinned_until_trim(context, [&] { return context.make_host_segment(bytes); });
+}
+
+std::shared_ptr<const backend::Mapping> IpcContext::map_host_memory(backend::Context& context,
+                                                                    const backend::Export& memory) {
+  return pinned_until_trim(context,
+                           [&] { return std::shared_ptr(context.map_host_segment(memory)); });
 }
 
 std::shared_ptr<OwnBoard> IpcContext::take_board() {

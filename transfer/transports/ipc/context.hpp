@@ -7,6 +7,7 @@
 #include <span>
 
 #include "base/worker.hpp"
+#include "memory/pool.hpp"
 #include "transfer/probe.hpp"
 #include "transfer/transports/ipc/loans.hpp"
 
@@ -23,7 +24,8 @@ class IpcContext {
     std::unique_ptr<Probe> prober;  ///< The mapper's. Null once it has been stuck.
   };
 
-  IpcContext(std::span<const device::Site> sites, Worker& callback_thread);
+  IpcContext(std::span<const device::Site> sites, std::uint64_t max_stage_bytes,
+             Worker& callback_thread);
 
   /// Before the first connection.
   void start();
@@ -52,6 +54,16 @@ class IpcContext {
   /// Under no lock.
   void trim();
 
+  // Host memory that both ends map. Under no lock.
+  /// Null if there is no room.
+  std::shared_ptr<std::byte> stage_on_host(const backend::Context& gpu, std::uint64_t bytes);
+  // What a GPU has pinned for these two ends only at `trim`. They throw while too much waits for
+  // that.
+  std::shared_ptr<const backend::Segment> make_host_relay(backend::Context& context,
+                                                          std::uint64_t bytes);
+  std::shared_ptr<const backend::Mapping> map_host_memory(backend::Context& context,
+                                                          const backend::Export& memory);
+
   /// A board that is all zero, for a new connection. It calls no driver.
   std::shared_ptr<OwnBoard> take_board();
   /// Lets all GPUs reach it. Throws for a null one.
@@ -71,6 +83,12 @@ class IpcContext {
   std::atomic<std::uint64_t> open_files{0};
 
  private:
+  template <class Make>
+  auto pinned_until_trim(const backend::Context& context, Make make);
+
+  std::map<const backend::Context*, std::shared_ptr<memory::Pool>> host_stages_;
+  /// Of the pinned memory in `due_at_trim_`.
+  std::atomic<std::uint64_t> unused_pinned_bytes_{0};
   std::map<const backend::Context*, Probes> probes_;
   std::mutex mutex_;
   std::vector<std::shared_ptr<const void>> due_at_trim_;

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <bitset>
+#include <map>
 
 #include "transfer/transports/ipc/exporter.hpp"
 #include "transfer/transports/staging.hpp"
@@ -25,14 +25,18 @@ class EarlySide {
   /// In its place, for a send to a peer that is not connected yet, or for a put that the owner is
   /// to pull.
   static void prepare_unconnected(PeerTransfer& send);
-  /// Under the peer's lock, for a half that has ended: learns which route its device gets.
+
+  // Under the peer's lock. They learn whether a late side reaches the memory of the half's device.
+  /// For a half that has ended.
   void note_route(const PeerTransfer& half);
+  /// For a receive that was pushed to, or could not be. `reach` is as the sender's frame has it.
+  void note_push(const PeerTransfer& receive, std::uint8_t reach);
 
  private:
   /// What the peer's lock guards, as it is for one half.
   struct Look {
     const Neighbour* neighbour = nullptr;
-    bool is_out_of_reach = false;
+    std::optional<RouteReason> detour;
     bool is_awaited = false;
     bool has_pulled_on_shared_gpu = false;
     std::vector<Exporter::Item> lacking;
@@ -40,14 +44,16 @@ class EarlySide {
 
   Look look(PeerTransfer& half, bool is_fresh);
   bool open_all(PeerTransfer& half, const Look& seen);
-  bool stage(PeerTransfer& half);
+  bool stage(PeerTransfer& half, bool on_host);
+  void guess_detours(const PeerTransfer& half, RouteReason why);
 
   Link& link_;
   IpcContext& shared_;
   Staging& staging_;
   Exporter& exporter_;
   const std::shared_ptr<const Neighbour>& neighbour_;
-  std::bitset<256> out_of_reach_;  ///< Devices whose last transfer could not take this route.
+  /// For a device and its side: why the last partner could not reach its memory, or nothing.
+  std::map<std::pair<std::size_t, Side>, std::optional<RouteReason>> detours_;
   bool has_pulled_on_shared_gpu_ = false;  ///< Of the last receive.
 };
 

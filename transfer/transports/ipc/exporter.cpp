@@ -30,16 +30,21 @@ Exporter::Item Exporter::segment_of(memory::Registry& registry, const memory::Re
           [&registry, range] { return registry.segment_of(range); }};
 }
 
-Exporter::Item Exporter::relay_of(const PeerTransfer& half, bool shares_gpu) {
-  const std::uint64_t id = Relays::id_of(half.device_index, half.side == Side::receive);
+Exporter::Item Exporter::relay_of(const PeerTransfer& half, bool on_host, bool shares_gpu) {
+  const std::uint64_t id = Relays::id_of(half.device_index, half.side == Side::receive, on_host);
   const std::uint64_t usual = std::clamp(
       link_.context.limits.staging_bytes / min_segment * min_segment, min_segment, largest_relay);
   // Processes on one GPU get time slices, and a switch costs far more than the copies in it.
   const std::uint64_t wanted = shares_gpu ? std::min(8 * usual, largest_relay) : usual;
-  return {Ask::relay, id, true, [this, &context = half.server->context(), id, usual, wanted] {
+  return {Ask::relay, id, true,
+          [this, &context = half.server->context(), id, usual, wanted, on_host] {
             const std::lock_guard lock(making_);
             std::shared_ptr<const backend::Segment> segment = made_[id].lock();
             if (segment) return segment;
+            if (on_host) {
+              made_[id] = segment = shared_.make_host_relay(context, usual);
+              return segment;
+            }
             if (wanted > usual) attempt([&] { segment = context.make_segment(wanted); });
             if (!segment) segment = context.make_segment(usual);
             if (segment) made_[id] = segment = shared_.with_late_end(std::move(segment));
@@ -156,7 +161,10 @@ void Exporter::take_ask(const Frame& frame, const std::optional<Source>& source,
     }
     case Ask::relay:
       require_frame(half != nullptr, "an ask for the relay of an exposure");
-      return give(frame, relay_of(*half, asker.shares_gpu(server.context())), {}, registry);
+      return give(frame,
+                  relay_of(*half, (frame.first & Relays::host_bit) != 0,
+                           asker.shares_gpu(server.context())),
+                  {}, registry);
     case Ask::layout:
       require_frame(place.kind == Place::Kind::layout, "an ask for no layout");
       if (const auto encoded = encode_layout(*view.pattern, {segments.data(), segments.size()},

@@ -35,7 +35,7 @@ class Exporter {
 
   // What a half's place takes. Under no lock.
   static Item segment_of(memory::Registry& registry, const memory::Registration& range);
-  Item relay_of(const PeerTransfer& half, bool shares_gpu);
+  Item relay_of(const PeerTransfer& half, bool on_host, bool shares_gpu);
 
   /// Whether the peer may ask for it, and the answer would take a call of the driver's.
   [[nodiscard]] bool lacks(Frame::Ask kind, std::uint64_t id) const;

@@ -1,5 +1,6 @@
 #include "transfer/transports/ipc/imports.hpp"
 
+#include "backend/host/shared_arena.hpp"
 #include "base/log.hpp"
 #include "transfer/peer/peer_context.hpp"
 #include "transfer/transports/ipc/peer_probe.hpp"
@@ -178,6 +179,11 @@ void Imports::map_later(const ImportPtr& import, const Frame& reply, std::string
   require_frame((!is_handle || kind_of(*import) == Frame::Ask::segment) &&
                     (!import->is_across || memory->bytes >= 2 * Probe::bytes),
                 "a segment of {} bytes", memory->bytes);
+  const std::uint64_t relay = kind_of(*import) == Frame::Ask::relay ? std::get<1>(import->key) : 0;
+  if ((relay & Relays::host_bit) != 0 ||
+      (kind_of(*import) == Frame::Ask::segment &&
+       import->asker->partners_place.kind == Place::Kind::host_stage))
+    return map_host_later(import, memory, (relay & Relays::unpinned_bit) == 0);
   if (is_handle) import->sharing = backend::Sharing::ipc_handle;
   run_later(import,
             [this, asker = import->asker, import, memory,
@@ -200,6 +206,22 @@ void Imports::map_later(const ImportPtr& import, const Frame& reply, std::string
               import->mapping = {borrowed, borrowed->second.get()};
               return {};
             });
+}
+
+// A later push into a stage needs the board, and may have found no peer's GPU to pin that for.
+void Imports::map_host_later(const ImportPtr& import, std::shared_ptr<backend::Export> memory,
+                             bool pins) {
+  run_later(import, [this, import, memory = std::move(memory), pins,
+                     &context = import->asker->server->context()] {
+    const backend::Export taken = std::move(*memory);
+    if (taken.files.empty())
+      raise(Errc::resource_limit, "its descriptor was lost; check `ulimit -n`");
+    if (kind_of(*import) == Frame::Ask::segment && !context.is_host() && owner_->own_board)
+      shared_.pin(owner_->own_board, context);
+    import->mapping =
+        pins ? shared_.map_host_memory(context, taken) : backend::host::map_segment(taken);
+    return std::nullopt;
+  });
 }
 
 void Imports::run_later(const ImportPtr& import, std::function<std::optional<RouteReason>()> job) {

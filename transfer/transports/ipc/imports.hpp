@@ -69,6 +69,7 @@ class Imports {
   void ask_more();
   backend::Export read_export(const Frame& reply, std::string_view body);
   void map_later(const ImportPtr& import, const Frame& reply, std::string_view body);
+  void map_host_later(const ImportPtr& import, std::shared_ptr<backend::Export> memory, bool pins);
   /// Settles the import with what `job` returns on the mapper's thread.
   void run_later(const ImportPtr& import, std::function<std::optional<RouteReason>()> job);
   /// Tells the peer, once the result has ended, that it need no longer keep the segment.

@@ -1,26 +1,36 @@
 #include "transfer/transports/ipc/late_side.hpp"
 
 #include "transfer/transports/ipc/claims.hpp"
+#include "transfer/transports/ipc/place.hpp"
 #include "views/views.hpp"
 
 namespace peerlane::transfer {
 namespace {
 
-/// For its device, and for its relay.
+/// For its device.
 std::uint64_t id_of(const Place& partners, const PeerTransfer& half) {
   return Relays::id_of(partners.device, half.side == Side::send);
 }
 
+/// What a `pushed` or an `unable` tells the receiver of its GPU.
+std::uint8_t reach_of(const IpcState& state) {
+  return state.detour ? static_cast<std::uint8_t>(static_cast<int>(*state.detour) + 1) : 0;
+}
+
 /// For a half that has found its partner's device.
 bool shares_gpu(const PeerTransfer& half) {
-  return !half.server->context().is_host() && !IpcState::of(half).device->is_across;
+  const IpcState& state = IpcState::of(half);
+  return !half.server->context().is_host() && !state.device->is_across && !state.detour &&
+         !(half.side == Side::send && is_on_host(half.partners_place));
 }
 
 }  // namespace
 
 device::Move LateSide::plan_copy(PeerTransfer& half) {
   const IpcState& state = IpcState::of(half);
-  device::Move move = plan_on_device(half, half.view, *state.partner, state.device->is_across);
+  const bool on_host = is_on_host(half.partners_place);
+  device::Move move =
+      plan_on_device(half, half.view, *state.partner, state.device->is_across || on_host);
   half.mover =
       half.server->has_steps() || move.plan.shared_runs > 0 ? Mover::kernel : move.plan.mover;
   move.tables[half.side == Side::send ? 0 : 1] = state.partners_table;
@@ -44,10 +54,14 @@ bool LateSide::find_way(const PeerTransferPtr& half) {
       imports_.need(half, Frame::Ask::device, Relays::id_of(half->partners_place.device, true));
   }
   if (state.awaited > 0 || state.awaits_table) return false;
-  state.obstacle = state.device->obstacle;
+  const Place& place = half->partners_place;
+  const bool sends = half->side == Side::send;
+  state.detour = state.device->obstacle;
+  if (state.is_access || (sends && !is_on_host(place))) state.obstacle = state.detour;
   if (state.obstacle || state.partner || (half->view.size() == 0 && !half->is_look_up()))
     return true;
 
+  if (state.detour && place.kind != Place::Kind::host_stage) state.relayed = state.detour;
   if (!state.relayed) state.partner = find_partner(half);
   if (state.partner && half->is_look_up()) return true;
   if (state.partner && half->server->has_steps()) {
@@ -67,11 +81,17 @@ bool LateSide::find_way(const PeerTransferPtr& half) {
 
   state.layout = nullptr;
   state.segments.clear();
+  if (place.kind == Place::Kind::host_stage)
+    return (state.obstacle = RouteReason::no_relay).has_value();
   // The receiver expects the bytes in its place, so a push cannot take a relay of its own accord.
-  if (state.is_access ||
-      (half->side == Side::send && half->partners_place.kind != Place::Kind::relay))
+  if (state.is_access || (sends && !is_relay(place)))
     return (state.obstacle = state.relayed).has_value();
-  if (!state.relay) state.relay = imports_.need(half, Frame::Ask::relay, id);
+  const bool on_host = sends ? is_on_host(place) : state.detour.has_value();
+  const bool fills_stage = on_host && !sends && half->stage && !half->stage.on_device;
+  if (!state.relay)
+    state.relay = imports_.need(
+        half, Frame::Ask::relay,
+        Relays::id_of(place.device, sends, on_host) | (fills_stage ? Relays::unpinned_bit : 0));
   if (state.awaited > 0) return false;
   state.obstacle = state.relay->obstacle;
   return true;
@@ -90,7 +110,7 @@ std::optional<Selection> LateSide::find_partner(const PeerTransferPtr& half) {
     if (state.awaited > 0) return {};
     if (state.layout->obstacle) return relay(*state.layout->obstacle);
     ids = state.layout->layout->segment_ids();
-  } else if (place.kind != Place::Kind::segment) {
+  } else if (place.kind != Place::Kind::segment && place.kind != Place::Kind::host_stage) {
     return relay(half->access ? half->access->why_served : RouteReason::unexportable);
   }
 
@@ -132,18 +152,24 @@ void LateSide::pull(const PeerTransferPtr& receive) {
     return link_.decline(Route::ipc, receive, *state.obstacle);
   }
   if (state.relay) return session_.receives.go(*receive, *state.relayed);
-  const RouteReason why = receive->partners_place.is_staged ? RouteReason::staged
-                          : state.device->is_across         ? RouteReason::mapped_across
-                                                            : RouteReason::mapped;
+  const RouteReason why = state.detour                        ? *state.detour
+                          : receive->partners_place.is_staged ? RouteReason::staged
+                          : state.device->is_across           ? RouteReason::mapped_across
+                                                              : RouteReason::mapped;
   if (!state.partner) {
     session_.receives.go(*receive, why);
     return session_.receives.pulled(*receive);
   }
-  device::Move move = plan_copy(*receive);
-  move.done = link_.tracked(receive, [this, half = receive.get()] {
+  const auto then = [this, half = receive.get()] {
     if (half->session != nullptr) session_.receives.pulled(*half);
-  });
-  receive->submit(std::move(move), this);
+  };
+  if (is_on_host(receive->partners_place) && !receive->server->has_steps()) {
+    copy_with_host(link_, receive, 0, state.partner->range, then);
+  } else {
+    device::Move move = plan_copy(*receive);
+    move.done = link_.tracked(receive, then);
+    receive->submit(std::move(move), this);
+  }
   session_.receives.go(*receive, why);
 }
 
@@ -153,19 +179,22 @@ void LateSide::push(const PeerTransferPtr& send) {
     send->pushes = false;
     send->seats.clear();
     session_.unset_cleared(*send);
-    return session_.send_frame({.type = Frame::Type::unable, .serial = send->serial});
+    return session_.send_frame(
+        {.type = Frame::Type::unable, .kind = reach_of(state), .serial = send->serial});
   }
-  require_frame(send->choice->relayed == (state.relay != nullptr) && send->view.size() > 0,
+  require_frame(is_relayed(*send) == (state.relay != nullptr) &&
+                    send->choice->through_host == is_on_host(send->partners_place) &&
+                    send->view.size() > 0,
                 "a push to another place");
   if (state.relay)
     return relays_.add(send, {state.relay, state.relay->mapping.get()}, state.device->is_across,
                        shares_gpu(*send));
   device::Move move = plan_copy(*send);
   move.claim = Claims::read(send->grant, imports_.board(), send->device_index);
-  move.done = link_.tracked(send, [this, half = send.get()] {
+  move.done = link_.tracked(send, [this, half = send.get(), reach = reach_of(state)] {
     if (half->session == nullptr) return;
     ++half->chunks;
-    session_.send_frame({.type = Frame::Type::pushed, .serial = half->serial});
+    session_.send_frame({.type = Frame::Type::pushed, .kind = reach, .serial = half->serial});
   });
   send->submit(std::move(move), this);
 }
@@ -211,6 +240,7 @@ Transport::Rest LateSide::commit(const PeerTransferPtr& half, bool must_end,
   if (state.partner && !state.has_begun) half->reserve_seats(1);
   // A half that could have been neither mapped nor staged leaves its chunks to the server.
   if (state.relay && state.awaited == 0 &&
+      (std::get<1>(state.relay->key) & Relays::unpinned_bit) == 0 &&
       (half->view.size() <= max_stage_bytes || !half->segments.empty())) {
     const std::uint64_t chunks =
         (half->view.size() - 1) /

@@ -27,6 +27,17 @@ void copy_by_step(Link& link, const PeerTransferPtr& half, kernels::Copy copy) {
   if (!is_open) raise(Errc::cancelled, "the transfer that needed the probe is over");
 }
 
+/// The probe has read the pattern at `mapped`, and so writes there only what others expect. A stage
+/// is filled before it is read, and the peer's bus is taken to be like this one's.
+bool is_slower_than_host(Probe& probe, const backend::Context& context, Address mapped,
+                         const std::string& gpu, bool pushes) {
+  const Probe::Duration direct = pushes ? probe.time_carry(mapped, probe.scratch(), context)
+                                        : probe.time_carry(probe.scratch(), mapped, context);
+  return is_slower_than_staging(
+      direct, probe.time_download() + probe.time_upload(),
+      fmt::format("{} {} {}", context.info().name, pushes ? "to" : "from", gpu));
+}
+
 }  // namespace
 
 // A stream of its own can be abandoned if the link hangs, but may lie behind a parked one.
@@ -45,6 +56,7 @@ std::optional<RouteReason> probe_peer(Link& link, IpcContext& shared, const Peer
   const Address part = mapped.end - (1 + net::random_token() % parts) * Probe::written_bytes;
   Probe& probe = *probes->prober;
   bool works = false;
+  bool is_slow = false;
   const Failure failure = attempt([&] {
     if (server.has_steps() && server.steps->holds_a_queue()) {
       const auto make = [&](kernels::Copy copy) { copy_by_step(link, asker, copy); };
@@ -52,11 +64,14 @@ std::optional<RouteReason> probe_peer(Link& link, IpcContext& shared, const Peer
     } else {
       const kernels::CopyKernels* const kernels = server.copier.kernels();
       works = probe.reads(mapped.begin, kernels) && (!pushes || probe.writes(part, *kernels));
+      is_slow = works && are_across_host_bridges(context.info().uuid, gpu) &&
+                is_slower_than_host(probe, context, mapped.begin, gpu, pushes);
     }
   });
   if (failure && failure->code() == Errc::device_lost)
     shared.with_end_at_trim<Probe>(std::move(probes->prober));
   if (failure) raise(failure);
+  if (is_slow) return RouteReason::slow_probe;
   return works ? std::nullopt : std::optional(RouteReason::wrong_probe);
 }
 

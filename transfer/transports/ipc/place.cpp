@@ -18,6 +18,12 @@ Place place_of(const memory::Registrations& segments, const Selection& view) {
   return {.kind = Place::Kind::layout, .id = id, .offset = view.range.begin};
 }
 
+bool is_relayed(const PeerTransfer& half) {
+  if (!half.choice->through_host) return half.choice->relayed;
+  const Place& early = half.pushes == (half.side == Side::send) ? half.partners_place : half.place;
+  return early.kind != Place::Kind::host_stage && half.view.size() > 0;
+}
+
 bool needs_loan(const memory::Registrations& segments) {
   return std::ranges::any_of(segments, [](const auto& range) { return range.owner != nullptr; });
 }

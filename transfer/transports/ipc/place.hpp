@@ -8,6 +8,16 @@ namespace peerlane::transfer {
 /// `segments` hold `view`. With none, the place is hidden.
 Place place_of(const memory::Registrations& segments, const Selection& view);
 
+inline bool is_on_host(const Place& place) {
+  return place.kind == Place::Kind::host_stage || place.kind == Place::Kind::host_relay;
+}
+inline bool is_relay(const Place& place) {
+  return place.kind == Place::Kind::relay || place.kind == Place::Kind::host_relay;
+}
+
+/// Of a half whose route is chosen.
+bool is_relayed(const PeerTransfer& half);
+
 /// Whether they can be mapped only by IPC handles, which keep their owners.
 bool needs_loan(const memory::Registrations& segments);
 

@@ -11,6 +11,16 @@ std::size_t owners_device(const PeerTransfer& send) {
 
 }  // namespace
 
+// The copy engines cannot take a pinned view, and the host would leave the steps of its call
+// unused.
+void copy_shared(Link& link, const PeerTransferPtr& half, std::uint64_t offset, Selection shared,
+                 bool is_across, std::function<void()> then) {
+  const bool on_host = half->choice->through_host;
+  if (on_host && !(half->reach.is_pinned && half->server->has_steps()))
+    return copy_with_host(link, half, offset, shared.range, std::move(then));
+  copy_on_device(link, half, offset, std::move(shared), is_across || on_host, std::move(then));
+}
+
 std::uint64_t Relays::chunk_bytes(Extent relay, bool shares_gpu) {
   require_frame(relay.size() >= 2 * small_bytes, "a relay of {} bytes", relay.size());
   return (relay.size() - small_bytes) / (shares_gpu ? 1 : 4);
@@ -39,7 +49,9 @@ void Relays::add(PeerTransferPtr send, std::shared_ptr<const backend::Mapping> m
   require_frame(memory && send->view.size() > 0, "a relay that it never asked for");
   const std::uint64_t bytes = memory->extent().size();
   Relay& relay =
-      relays_.try_emplace(id_of(owners_device(*send), send->pushes), bytes).first->second;
+      relays_
+          .try_emplace(id_of(owners_device(*send), send->pushes, send->choice->through_host), bytes)
+          .first->second;
   require_frame(bytes == relay.large.places.end && chunk_bytes(memory->extent(), shares_gpu) > 0,
                 "a relay that has changed");
   // More of the small ones than fit there may as well wait with the large.
@@ -73,25 +85,27 @@ void Relays::start_chunk(Track& track, const std::shared_ptr<Send>& send, std::u
   track.slots.push_back({{place, place + round_up(bytes, slot_unit)}});
   const Address start = send->memory->extent().begin + place;
   ++send->half->chunks;
-  copy_on_device(link_, send->half, offset, {{start, start + bytes}}, send->is_across,
-                 [this, &track, send, offset, place] {
-                   const PeerTransfer& half = *send->half;
-                   if (half.session == nullptr) return void(track.free(place));
-                   link_.session.send_frame(
-                       {.type = Frame::Type::relayed,
-                        .kind = send->shares_gpu ? std::uint8_t{1} : std::uint8_t{0},
-                        .pushes = half.pushes,
-                        .serial = half.serial,
-                        .first = offset,
-                        .second = place},
-                       std::string(1, static_cast<char>(owners_device(half))));
-                 });
+  copy_shared(link_, send->half, offset, {{start, start + bytes}}, send->is_across,
+              [this, &track, send, offset, place] {
+                const PeerTransfer& half = *send->half;
+                if (half.session == nullptr) return void(track.free(place));
+                link_.session.send_frame(
+                    {.type = Frame::Type::relayed,
+                     .kind = send->shares_gpu ? std::uint8_t{1} : std::uint8_t{0},
+                     .pushes = half.pushes,
+                     .staged = half.choice->through_host,
+                     .serial = half.serial,
+                     .first = offset,
+                     .second = place},
+                    std::string(1, static_cast<char>(owners_device(half))));
+              });
 }
 
 void Relays::take_drained(const Frame& frame, std::string_view body) {
-  const auto found = body.size() == 1
-                         ? relays_.find(id_of(static_cast<std::uint8_t>(body[0]), frame.pushes))
-                         : relays_.end();
+  const auto found =
+      body.size() == 1
+          ? relays_.find(id_of(static_cast<std::uint8_t>(body[0]), frame.pushes, frame.staged))
+          : relays_.end();
   require_frame(found != relays_.end() &&
                     (frame.second < small_bytes ? found->second.small : found->second.large)
                         .free(frame.second),

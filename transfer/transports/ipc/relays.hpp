@@ -8,6 +8,11 @@
 
 namespace peerlane::transfer {
 
+/// Copies between the half's view, from `offset`, and memory that both ends map. If the half's
+/// route goes through the host, that is host memory.
+void copy_shared(Link& link, const PeerTransferPtr& half, std::uint64_t offset, Selection shared,
+                 bool is_across, std::function<void()> then);
+
 /// The sending side of one connection's relays. A relay is a buffer that both ends reach, for the
 /// transfers that can be neither mapped nor staged whole. The early side owns it, but it is always
 /// the sender that fills its slots, and the receiver that drains them. Guarded by its peer's lock.
@@ -20,10 +25,14 @@ class Relays {
   /// and each switch between them takes long, so for them it is all. Throws `peer_lost` if there is
   /// none.
   static std::uint64_t chunk_bytes(Extent relay, bool shares_gpu);
-  /// Names a relay on the wire: its owner's device, and whether that is the receiver.
-  static std::uint64_t id_of(std::size_t device, bool pushes) {
-    return device | (pushes ? 256U : 0U);
+  /// Names a relay on the wire: its owner's device, whether that is the receiver, and whether it
+  /// is shared host memory.
+  static std::uint64_t id_of(std::size_t device, bool pushes, bool on_host = false) {
+    return device | (pushes ? 256U : 0U) | (on_host ? host_bit : 0U);
   }
+  static constexpr std::uint64_t host_bit = 512;
+  /// In an ask only: no GPU will touch the asker's mapping.
+  static constexpr std::uint64_t unpinned_bit = 1024;
 
   explicit Relays(Link& link) : link_(link) {}
 

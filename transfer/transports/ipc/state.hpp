@@ -41,6 +41,9 @@ struct IpcState final : TransportState {
   /// Null until it is paired, since it may have been prepared for a connection that has ended.
   std::shared_ptr<IpcTransport> transport;
 
+  /// Why the two devices do not reach each other's memory, as far as this side knows.
+  std::optional<RouteReason> detour;
+
   // Of the early side.
   std::vector<std::shared_ptr<const void>> opened;  ///< Ahead of the peer's asks.
   std::vector<std::shared_ptr<const void>> uses;    ///< Of what the peer has mapped already.

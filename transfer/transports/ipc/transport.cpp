@@ -1,5 +1,6 @@
 #include "transfer/transports/ipc/transport.hpp"
 
+#include "memory/host_copy.hpp"
 #include "transfer/peer/peer_context.hpp"
 #include "transfer/transports/ipc/place.hpp"
 #include "transfer/transports/stage.hpp"
@@ -83,8 +84,9 @@ bool IpcTransport::serve(const PeerTransferPtr& receive, std::optional<RouteReas
   if (!receive->pushes) {
     IpcState::of(*receive).is_due = true;
     late_->advance(receive);
-  } else if (receive->place.kind == Place::Kind::relay) {
-    session_.receives.go(*receive, RouteReason::unexportable);
+  } else if (is_relay(receive->place)) {
+    session_.receives.go(*receive,
+                         IpcState::of(*receive).detour.value_or(RouteReason::unexportable));
   } else {
     claims_->grant(receive);
   }
@@ -96,9 +98,10 @@ void IpcTransport::start(PeerTransferPtr send) {
   if (send->pushes) {
     IpcState::of(*send).is_due = true;
     late_->advance(send);
-  } else if (send->choice->relayed) {
-    auto relay = exporter_->relay(Relays::id_of(send->device_index, false));
-    const bool shares_gpu = neighbour_->shares_gpu(send->server->context());
+  } else if (is_relayed(*send)) {
+    const bool on_host = send->choice->through_host;
+    auto relay = exporter_->relay(Relays::id_of(send->device_index, false, on_host));
+    const bool shares_gpu = !on_host && neighbour_->shares_gpu(send->server->context());
     relays_.add(std::move(send), std::move(relay), false, shares_gpu);
   }
 }
@@ -147,6 +150,7 @@ void IpcTransport::take_pushed(const Frame& frame) {
   if (!receive) return;
   require_frame(IpcState::of(*receive).claim.has_value(), "a push without a claim");
   claims_->end(*receive);
+  early_->note_push(*receive, frame.kind);
   if (receive->place.is_staged) drain_stage(link_, receive, 0, receive->view.size());
   session_.receives.landed(*receive);
 }
@@ -158,32 +162,48 @@ void IpcTransport::take_unable(const Frame& frame) {
   require_frame(receive->pushes && receive->arrived.empty(),
                 "the end of a push that was not asked for");
   claims_->end(*receive);
+  early_->note_push(*receive, frame.kind);
   receive->pushes = false;
   session_.unset_cleared(*receive);
   session_.set_cleared(*receive);
 }
 
 void IpcTransport::take_relayed(const Frame& frame, std::string_view body) {
-  const auto drained = [this, pushes = frame.pushes, place = frame.second,
+  const auto drained = [this, pushes = frame.pushes, on_host = frame.staged, place = frame.second,
                         device = std::string(body)] {
-    session_.send_frame({.type = Frame::Type::drained, .pushes = pushes, .second = place}, device);
+    session_.send_frame(
+        {.type = Frame::Type::drained, .pushes = pushes, .staged = on_host, .second = place},
+        device);
   };
   const PeerTransferPtr receive = session_.receives.receive_of(frame.serial, Route::ipc);
   if (!receive) return drained();
-  require_frame(receive->choice->relayed, "a chunk of what is not relayed");
+  require_frame(is_relayed(*receive), "a chunk of what is not relayed");
   const IpcState& state = IpcState::of(*receive);
-  const auto relay = receive->pushes ? exporter_->relay(Relays::id_of(receive->device_index, true))
-                                     : std::shared_ptr<const backend::Mapping>(
-                                           state.relay, state.relay->mapping.get());
+  const auto relay =
+      receive->pushes
+          ? exporter_->relay(
+                Relays::id_of(receive->device_index, true, receive->choice->through_host))
+          : std::shared_ptr<const backend::Mapping>(state.relay, state.relay->mapping.get());
   require_frame(relay != nullptr, "a chunk in a relay that it never asked for");
   const std::uint64_t bytes =
       note_arrival(*receive, frame.first, Relays::chunk_bytes(relay->extent(), frame.kind != 0));
-  copy_on_device(link_, receive, frame.first, part_of({relay->extent()}, frame.second, bytes),
-                 !receive->pushes && state.device->is_across,
-                 [this, half = receive.get(), drained, relay] {
-                   drained();
-                   if (completes(*half)) session_.receives.pulled(*half);
-                 });
+  const Selection chunk = part_of({relay->extent()}, frame.second, bytes);
+  const bool to_stage =
+      !receive->pushes && (std::get<1>(state.relay->key) & Relays::unpinned_bit) != 0;
+  const auto then = [this, receive, drained, relay, to_stage] {
+    drained();
+    if (!completes(*receive)) return;
+    if (to_stage) drain_stage(link_, receive, 0, receive->view.size());
+    session_.receives.pulled(*receive);
+  };
+  if (!to_stage)
+    return copy_shared(link_, receive, frame.first, chunk,
+                       !receive->pushes && state.device->is_across, then);
+  const Address place = address_of(receive->stage.memory.get()) + frame.first;
+  link_.context.network->post([chunk, place, done = link_.tracked(receive, then)] {
+    memory::copy_now({{place, place + chunk.size()}}, chunk);
+    done({});
+  });
 }
 
 void IpcTransport::stop(const PeerTransferPtr& half) {
