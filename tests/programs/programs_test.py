@@ -13,8 +13,11 @@ import tempfile
 import textwrap
 import unittest
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 from xml.etree import ElementTree
+
+from faulty_link import faulty_link
 
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ["PEERLANE_BUILD"])
@@ -55,6 +58,44 @@ class Devices(unittest.TestCase):
         self.assertEqual([r["route"] for r in found["routes"]], ["direct"] * 6)
         self.assertIn("probe", found["routes"][0]["reason"])
 
+    @needs_sim
+    def test_links_numa_nodes_and_adapters(self):
+        switch = "sys/devices/pci5100:10/5100:10:01.0/5100:11:00.0"
+        places = {
+            f"{switch}/5100:12:00.0/5100:00:00.0": 0,
+            f"{switch}/5100:12:01.0/5100:20:00.0": 0,
+            "sys/devices/pci5100:80/5100:80:01.0/5100:01:00.0": 1,
+        }
+        files = {f"{place}/numa_node": node for place, node in places.items()} | {
+            "sys/devices/system/node/online": "0-1",
+            "sys/devices/system/node/node0/cpulist": "0-3,8",
+            "sys/devices/system/node/node1/cpulist": "4-7",
+            "sys/class/infiniband/mlx5_0/ports/1/state": "4: ACTIVE",
+            "sys/class/infiniband/mlx5_0/ports/1/link_layer": "InfiniBand",
+            "sys/class/infiniband/mlx5_0/ports/1/rate": "400 Gb/sec (4X NDR)",
+        }
+        with tempfile.TemporaryDirectory() as root:
+            for name, text in files.items():
+                Path(root, name).parent.mkdir(parents=True, exist_ok=True)
+                Path(root, name).write_text(f"{text}\n")
+            pci = Path(root, "sys/bus/pci/devices")
+            pci.mkdir(parents=True)
+            for place in places:
+                (pci / Path(place).name).symlink_to(Path(root, place))
+            Path(root, "sys/class/infiniband/mlx5_0/device").symlink_to(pci / "5100:20:00.0")
+            text = run("peerlane", "devices", gpus=2, PEERLANE_TOPOLOGY_ROOT=root)
+            found = json.loads(
+                run("peerlane", "devices", "--json", gpus=2, PEERLANE_TOPOLOGY_ROOT=root)
+            )
+        self.assertEqual(
+            [(d["pci_address"], d["numa_node"]) for d in found["devices"] + found["adapters"]],
+            [("5100:00:00.0", 0), ("5100:01:00.0", 1), (None, None), ("5100:20:00.0", 0)],
+        )
+        self.assertEqual([node["cpus"] for node in found["numa_nodes"]], ["0-3,8", "4-7"])
+        self.assertIn({"from": "cuda:0", "to": "mlx5_0", "distance": "PIX"}, found["links"])
+        self.assertRegex(text, r"link +cuda:0 +cuda:1 +mlx5_0 *\ncuda:0 +- +SYS +PIX *\n")
+        self.assertIn("port 1 ACTIVE, InfiniBand, 400 Gb/s; this process cannot open it", text)
+
     def test_exit_status(self):
         self.assertIn("cuda:N", run("peerlane", "devices", "--devices", "gpu0", status=2))
         self.assertIn("cuda:0", run("peerlane", "devices", "--devices", "cuda:0", status=1))
@@ -81,6 +122,44 @@ class Selftest(unittest.TestCase):
             PEERLANE_HOST_CXX="false", PEERLANE_UCX="none", PEERLANE_CACHE_DIR="/dev/null"
         )
         run("peerlane", "selftest", "--devices=host", status=1, **broken)
+
+    def test_two_ends_need_one_secret_and_both_hear_of_a_wrong_byte(self):
+        secret = dict(PEERLANE_SECRET="of the two machines", PEERLANE_UCX="none")
+        start = partial(
+            subprocess.Popen,
+            env=os.environ | secret | {"CUDA_VISIBLE_DEVICES": ""},
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            text=True,
+        )
+        selftest = [BUILD / "peerlane", "selftest", "--json"]
+        with start([*selftest, "--listen=tcp://127.0.0.1:0"]) as listener:
+            try:
+                command = listener.stderr.readline().partition("run: ")[2].split()
+                self.assertIn("PEERLANE_SECRET", run(*command, status=2, PEERLANE_SECRET=""))
+                self.assertIn("secrets differ", run(*command, status=1, PEERLANE_SECRET="other"))
+                self.assertIn("--tls to both", run(*command, "--tls", status=1, **secret))
+                with faulty_link(command[-1]) as address, start([*selftest, address]) as caller:
+                    ends = (caller, listener)
+                    checks = [json.loads(end.communicate(timeout=200)[0])["checks"] for end in ends]
+            finally:
+                listener.kill()
+        self.assertEqual([end.returncode for end in ends], [1, 1])
+        self.assertEqual(checks[0], checks[1])
+        rows = {(row["check"], row["from"].split()[0]): row for row in checks[0]}
+        self.assertIn("WRONG BYTES", rows.pop(("tcp", "caller"))["detail"])
+        self.assertEqual(len(rows), 7)
+        for (check, _), row in rows.items():
+            self.assertEqual(row["result"], "absent" if check == "ucx" else "passed")
+            if check in ("ipc", "tcp"):
+                self.assertTrue(row["latency_us"] > 0 and row["gigabytes_per_second"] > 0)
+
+    def test_an_end_that_nobody_meets_says_what_to_do(self):
+        with tempfile.TemporaryDirectory() as folder:
+            error = run("peerlane", "selftest", f"unix:{folder}/a", "--wait=1", status=1)
+        self.assertIn("start `peerlane selftest --listen` there", error)
+        self.assertIn("tcp://", run("peerlane", "selftest", "node1:7000", status=2))
+        self.assertIn("two machines", run("peerlane", "selftest", "--tls", status=2))
 
 
 class Bench(unittest.TestCase):
@@ -125,6 +204,13 @@ class Bench(unittest.TestCase):
         self.assertEqual(list(Path("/dev/shm").glob("peerlane*")), [])
         for options in (["launch", "--processes=2"], ["transfer", "--listen=tcp://127.0.0.1:0"]):
             run("peerlane", "bench", *options, status=2)
+
+    @needs_sim
+    def test_two_processes_that_cannot_pull_are_compared_with_sockets(self):
+        options = ("transfer", "--sizes=1M", "--processes=2", "--devices=cuda:0,host")
+        (row,) = bench(*options, gpus=1)["results"]
+        self.assertEqual((row["route"], row["baseline"]), ("ipc", "bare loopback sockets"))
+        self.check_rows([row])
 
     def test_listen_and_connect(self):
         with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor() as pool:

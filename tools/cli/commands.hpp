@@ -1,12 +1,12 @@
 // Each command returns the exit status, or throws `Error`.
 #pragma once
 
-#include <peerlane/peers.hpp>
-
 #include <cstdint>
 #include <optional>
 #include <string>
 #include <vector>
+
+#include "tools/cli/login.hpp"
 
 namespace peerlane::cli {
 
@@ -36,15 +36,21 @@ struct ServeOptions {
 
 struct StatusOptions {
   std::string url;
-  std::string secret_file;
-  bool uses_tls = false;
-  Tls tls;
+  LoginOptions login;
+};
+
+/// With neither address, it tests this machine.
+struct SelftestOptions {
+  std::string url;
+  std::string listen;
+  std::optional<unsigned> wait_seconds;
+  LoginOptions login;
 };
 
 int run_serve(const CommonOptions& common, const ServeOptions& options);
 int run_status(const CommonOptions& common, const StatusOptions& options);
 int run_devices(const CommonOptions& common);
-int run_selftest(const CommonOptions& common);
+int run_selftest(const CommonOptions& common, const SelftestOptions& options);
 int run_bench(const CommonOptions& common, const BenchOptions& options);
 
 }  // namespace peerlane::cli

@@ -4,6 +4,7 @@
 
 #include "tools/cli/commands.hpp"
 #include "tools/cli/output.hpp"
+#include "tools/cli/topology_output.hpp"
 
 namespace peerlane::cli {
 
@@ -16,16 +17,19 @@ int run_devices(const CommonOptions& common) {
                    {"routes", Json::array()}};
 
   if (!common.json)
-    fmt::print("{:<8} {:<28} {:<8} {:>10}  {}\n", "name", "model", "target", "memory", "uuid");
+    fmt::print("{:<8} {:<28} {:<8} {:>10}  {:<13} {:<4} {}\n", "name", "model", "target", "memory",
+               "pci", "numa", "uuid");
   for (const DeviceInfo& device : devices()) {
     document["devices"].push_back(to_json(device));
     if (common.json) continue;
-    fmt::print("{:<8} {:<28} {:<8} {:>6.1f} GiB  {}\n", device.name, device.model,
+    fmt::print("{:<8} {:<28} {:<8} {:>6.1f} GiB  {} {}\n", device.name, device.model,
                device.architecture, static_cast<double>(device.memory_bytes) / (1 << 30),
-               device.uuid.empty() ? "-" : device.uuid);
+               place_columns(document["devices"].back()), device.uuid.empty() ? "-" : device.uuid);
   }
 
+  document.update(describe_topology(document["devices"]));
   if (!common.json) {
+    print_topology(document);
     fmt::print("\n");
     print_selection(selection);
     fmt::print("{:<18} {:<18} {:<7} {}\n", "from", "to", "route", "reason");

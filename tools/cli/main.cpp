@@ -3,6 +3,7 @@
 
 #include <CLI/CLI.hpp>
 #include <cstdio>
+#include <cstdlib>
 
 #include "base/failure.hpp"
 #include "base/log.hpp"
@@ -19,6 +20,17 @@ constexpr int wrong_usage = 2;
 void add_output(CLI::App& command, cli::CommonOptions& common, const std::string& examples) {
   command.add_flag("--json", common.json, "Print JSON");
   command.footer("Examples:\n" + examples);
+}
+
+void add_login(CLI::App& command, cli::LoginOptions& login) {
+  command.add_option("--secret-file", login.secret_file, "For TCP, in place of PEERLANE_SECRET")
+      ->type_name("FILE");
+  command.add_flag("--tls", login.uses_tls, "If the other end uses TLS");
+  command.add_option("--certificate-file", login.tls.certificate_file, "If it asks for one")
+      ->type_name("FILE");
+  command.add_option("--key-file", login.tls.key_file, "That certificate's")->type_name("FILE");
+  command.add_option("--authority-file", login.tls.authority_file, "To check the other end's by")
+      ->type_name("FILE");
 }
 
 CLI::App& add_serve(CLI::App& app, cli::CommonOptions& common, cli::ServeOptions& options) {
@@ -38,14 +50,7 @@ CLI::App& add_status(CLI::App& app, cli::CommonOptions& common, cli::StatusOptio
   CLI::App& status =
       *app.add_subcommand("status", "Show a node's devices, clients and peers, and what is stuck");
   status.add_option("url", options.url, "unix:PATH or tcp://HOST:PORT")->required();
-  status.add_option("--secret-file", options.secret_file, "For TCP, in place of PEERLANE_SECRET")
-      ->type_name("FILE");
-  status.add_flag("--tls", options.uses_tls, "If the node uses TLS");
-  status.add_option("--certificate-file", options.tls.certificate_file, "If it asks for one")
-      ->type_name("FILE");
-  status.add_option("--key-file", options.tls.key_file, "That certificate's")->type_name("FILE");
-  status.add_option("--authority-file", options.tls.authority_file, "To check the node's by")
-      ->type_name("FILE");
+  add_login(status, options.login);
   add_output(status, common,
              "  peerlane status unix:/tmp/peerlane-node.sock\n"
              "  peerlane status tcp://node1:7000 --secret-file secret --json");
@@ -64,6 +69,28 @@ void add_common(CLI::App& command, cli::CommonOptions& common, const std::string
                                         "the one GPU twice, else two host devices")
       ->type_name("NAMES");
   add_output(command, common, examples);
+}
+
+CLI::App& add_selftest(CLI::App& app, cli::CommonOptions& common, cli::SelftestOptions& options) {
+  CLI::App& selftest = *app.add_subcommand(
+      "selftest", "Check every route of this machine, or check and time those to another");
+  auto* const url =
+      selftest.add_option("address", options.url, "tcp://HOST:PORT of another machine's --listen");
+  selftest.add_option("--listen", options.listen, "Wait here for another machine's selftest")
+      ->type_name("ADDRESS")
+      ->excludes(url);
+  selftest
+      .add_option_function<unsigned>(
+          "--wait", [&](unsigned seconds) { options.wait_seconds = seconds; },
+          "For the other machine. Default: 30, or with --listen for ever")
+      ->type_name("SECONDS")
+      ->check(CLI::Range(1, 1 << 20));
+  add_login(selftest, options.login);
+  add_common(selftest, common,
+             "  peerlane selftest\n  peerlane selftest --devices cuda:0,cuda:3 --json\n"
+             "  peerlane selftest --listen tcp://0.0.0.0:7000 --secret-file secret  # on node1\n"
+             "  peerlane selftest tcp://node1:7000 --secret-file secret             # on node2");
+  return selftest;
 }
 
 void add_bench(CLI::App& app, cli::CommonOptions& common, cli::BenchOptions& options) {
@@ -125,15 +152,12 @@ int run(int argc, char** argv) {
   cli::CommonOptions common;
 
   CLI::App& devices =
-      *app.add_subcommand("devices", "List the devices, and the route for each pair");
+      *app.add_subcommand("devices", "List the devices, adapters and links, and each pair's route");
   add_common(devices, common,
              "  peerlane devices\n  peerlane devices --devices cuda:0,host --json");
 
-  CLI::App& selftest =
-      *app.add_subcommand("selftest", "Check every pair of devices on every route");
-  add_common(selftest, common,
-             "  peerlane selftest\n  peerlane selftest --devices cuda:0,cuda:3 --json");
-
+  cli::SelftestOptions testing;
+  const CLI::App& selftest = add_selftest(app, common, testing);
   cli::BenchOptions benching;
   add_bench(app, common, benching);
   cli::ServeOptions serving;
@@ -146,7 +170,7 @@ int run(int argc, char** argv) {
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? 0 : wrong_usage;
   }
-  if (selftest.parsed()) return cli::run_selftest(common);
+  if (selftest.parsed()) return cli::run_selftest(common, testing);
   if (serve.parsed()) return cli::run_serve(common, serving);
   if (status.parsed()) return cli::run_status(common, asking);
   return devices.parsed() ? cli::run_devices(common) : cli::run_bench(common, benching);
@@ -155,6 +179,7 @@ int run(int argc, char** argv) {
 }  // namespace
 
 int main(int argc, char** argv) {
+  setenv("UCX_LOG_FILE", "stderr", 0);  // It would write into the JSON.
   int status = failed;
   const Failure failure = attempt([&] { status = run(argc, argv); });
   if (failure) {

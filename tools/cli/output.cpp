@@ -4,15 +4,20 @@
 
 #include <nlohmann/json.hpp>
 
+#include "backend/open.hpp"
+#include "tools/cli/topology_output.hpp"
+
 namespace peerlane::cli {
 
 Json to_json(const DeviceInfo& device) {
-  return {{"name", device.name},
-          {"model", device.model},
-          {"uuid", device.uuid},
-          {"architecture", device.architecture},
-          {"memory_bytes", device.memory_bytes},
-          {"multiprocessors", device.multiprocessors}};
+  Json described = {{"name", device.name},
+                    {"model", device.model},
+                    {"uuid", device.uuid},
+                    {"architecture", device.architecture},
+                    {"memory_bytes", device.memory_bytes},
+                    {"multiprocessors", device.multiprocessors}};
+  add_place(described, backend::pci_address(device.uuid));
+  return described;
 }
 
 void print_json(const Json& document) {

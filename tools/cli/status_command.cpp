@@ -1,10 +1,7 @@
 #include <nlohmann/json.hpp>
 
-#include "base/environment.hpp"
 #include "base/failure.hpp"
 #include "client/remote_service.hpp"
-#include "net/handshake.hpp"
-#include "node/config.hpp"
 #include "tools/cli/commands.hpp"
 #include "tools/cli/output.hpp"
 
@@ -123,15 +120,8 @@ void print_status(const Json& status) {
 }  // namespace
 
 int run_status(const CommonOptions& common, const StatusOptions& options) {
-  ConnectOptions wanted{.secret = options.secret_file.empty()
-                                      ? environment("PEERLANE_SECRET")
-                                      : node::read_secret_file(options.secret_file)};
-  if (options.url.starts_with("tcp:") && net::Credentials(wanted.secret, false).secret.empty())
-    raise(Errc::invalid_argument,
-          "TCP needs the node's secret; give --secret-file, or set PEERLANE_SECRET");
-  const auto& [certificate, key, authority] = options.tls;
-  if (options.uses_tls || !certificate.empty() || !key.empty() || !authority.empty())
-    wanted.tls = options.tls;
+  const ConnectOptions wanted{.secret = options.login.secret_for(options.url),
+                              .tls = options.login.wanted_tls()};
   const Json status = Json::parse(client::fetch_status(options.url, wanted));
   common.json ? fmt::print("{}\n", status.dump(2, ' ', true)) : print_status(status);
   return 0;
