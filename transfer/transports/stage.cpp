@@ -9,9 +9,10 @@ namespace {
 void copy_stage(Link& link, const PeerTransferPtr& half, std::uint64_t offset, std::uint64_t bytes,
                 std::function<void()> then) {
   const Address start = address_of(half->stage.memory.get()) + offset;
-  half->stage.on_device
-      ? copy_on_device(link, half, offset, {{start, start + bytes}},
-                       half->place.kind == Place::Kind::host_stage, std::move(then))
+  // For a pinned view, `copy_with_host` would leave the step of the half's call unused.
+  const bool is_shared = half->place.kind == Place::Kind::host_stage;
+  half->stage.on_device && (!is_shared || half->reach.is_pinned)
+      ? copy_on_device(link, half, offset, {{start, start + bytes}}, is_shared, std::move(then))
       : copy_with_host(link, half, offset, {start, start + bytes}, std::move(then));
 }
 

@@ -62,7 +62,7 @@ bool EarlySide::open_all(PeerTransfer& half, const Look& seen) {
       seen.lacking, [&](const Exporter::Item& item) { return exporter_.open_ahead(half, item); });
 }
 
-// Only a kernel treats a stage in host memory as it does one on the device.
+// Without steps a stage would need the driver as a relay does, and the relay overlaps its copies.
 bool EarlySide::stage(PeerTransfer& half, bool on_host) {
   if (on_host && !half.server->has_steps()) return false;
   Stage made{on_host ? shared_.stage_on_host(half.server->context(), half.view.size())

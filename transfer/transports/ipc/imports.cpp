@@ -85,6 +85,12 @@ bool Imports::has(const PeerTransfer& half, Frame::Ask kind, std::uint64_t id) c
   return found != cache_.end() && !found->second->is_awaited && !found->second->obstacle;
 }
 
+bool Imports::knows(const PeerTransfer& half, Frame::Ask kind, std::uint64_t id) const {
+  const auto found = cache_.find({kind, id, &half.server->context()});
+  return found != cache_.end() && !found->second->is_awaited &&
+         found->second->retry_at > Clock::now() + std::chrono::seconds(1);
+}
+
 bool Imports::find_device(const ImportPtr& import, const PeerTransfer& half) {
   backend::Context& context = half.server->context();
   const std::string& gpu = owner_->gpu_of(half.partners_place.device);

@@ -50,6 +50,8 @@ class Imports {
   ImportPtr need(const PeerTransferPtr& half, Frame::Ask kind, std::uint64_t id);
   /// Whether `need` would find it there, and usable.
   [[nodiscard]] bool has(const PeerTransfer& half, Frame::Ask kind, std::uint64_t id) const;
+  /// Whether `need` would find it settled, either way, for a while yet.
+  [[nodiscard]] bool knows(const PeerTransfer& half, Frame::Ask kind, std::uint64_t id) const;
   /// Whether the mapper has work of this connection's.
   [[nodiscard]] bool is_mapping() const noexcept { return mapping_ > 0; }
   /// This end's. A GPU reaches it once the device of a push is there.

@@ -206,10 +206,13 @@ Transport::Rest LateSide::commit_unpaired(PeerTransfer& send, bool must_end) {
   if (!send.pushes || sends.is_answered(send) || !sends.postings.next(send.id)) return {};
   if (!send.expects_partner && !must_end) return {false};
   const Place* const guess = sends.guess_partner(send);
-  if (guess == nullptr || guess->kind != Place::Kind::segment ||
-      !imports_.has(send, Frame::Ask::device, id_of(*guess, send)) ||
-      !imports_.has(send, Frame::Ask::segment, guess->id))
-    return {must_end};
+  if (guess == nullptr) return {must_end};
+  const std::uint64_t device = id_of(*guess, send);
+  const bool has_way =
+      guess->kind == Place::Kind::host_stage
+          ? imports_.knows(send, Frame::Ask::device, device)
+          : guess->kind == Place::Kind::segment && imports_.has(send, Frame::Ask::device, device);
+  if (!has_way || !imports_.has(send, Frame::Ask::segment, guess->id)) return {must_end};
   const bool is_soon = send.is_ready && guess->state == Place::State::ready && !send.view.pattern;
   if (guess->state != Place::State::held_back) send.reserve_seats(1, is_soon ? this : nullptr);
   return {};
