@@ -3,6 +3,7 @@
 
 #include <filesystem>
 
+#include "base/failure.hpp"
 #include "base/thread.hpp"
 #include "tests/simulated/setup.hpp"
 #include "tests/support/fake_sysfs.hpp"
@@ -92,7 +93,8 @@ TEST_SUITE("driver") {
                                                   {"cuda:1", Cpus{first}, Cpus{first}},
                                                   {"cuda:3", both, both}}) {
       for (const bool host_vmm : {true, false}) {
-        INFO(std::string(device), " on ", given.size(), " processors");
+        const std::string where = fmt::format("{} on {} processors", device, given.size());
+        CAPTURE(where);
         simulate({.gpus = 4, .host_vmm = host_vmm});
         const Taskset taskset(given);
         const pl::Runtime rt({.devices = {device}});

@@ -1,4 +1,5 @@
 // Two runtimes whose devices cannot reach each other's memory.
+#include "base/failure.hpp"
 #include "base/files.hpp"
 #include "tests/simulated/setup.hpp"
 #include "tests/support/rig.hpp"
@@ -68,9 +69,9 @@ TEST_SUITE("driver") {
       pl::Limits limits{.staging_bytes = 256 * kib};
       limits.copy_sms = copy_sms;
       const Apart peers(sender, receiver, limits);
+      const std::string pair = fmt::format("{} to {}, copy_sms {}", sender, receiver, copy_sms);
       for (const pl::Side early : sides) {
-        INFO(std::string(sender), " to ", std::string(receiver), ", ", copy_sms, ", early send ",
-             early == pl::Side::send);
+        INFO(pair, ", early send ", early == pl::Side::send);
         for (const std::uint64_t size :
              {std::uint64_t{0}, std::uint64_t{1}, 300 * kib + 1, 2 * mib + 3}) {
           CAPTURE(size);

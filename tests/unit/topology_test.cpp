@@ -36,7 +36,8 @@ TEST_CASE("topology: the distance between PCI devices is what nvidia-smi calls i
                                         {"0000:ff:00.0", "unknown"},
                                         {"../..", "unknown"},
                                         {"", "unknown"}}) {
-    INFO(std::string(other));
+    const std::string address = other;
+    CAPTURE(address);
     CHECK(std::string(to_string(topology.distance("0000:0A:00.0", other))) == expected);
     CHECK(std::string(to_string(topology.distance(other, "0000:0A:00.0"))) == expected);
   }
