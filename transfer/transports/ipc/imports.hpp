@@ -50,6 +50,8 @@ class Imports {
   ImportPtr need(const PeerTransferPtr& half, Frame::Ask kind, std::uint64_t id);
   /// Whether `need` would find it there, and usable.
   [[nodiscard]] bool has(const PeerTransfer& half, Frame::Ask kind, std::uint64_t id) const;
+  /// Whether `need` would find it settled, either way, for a while yet.
+  [[nodiscard]] bool knows(const PeerTransfer& half, Frame::Ask kind, std::uint64_t id) const;
   /// Whether the mapper has work of this connection's.
   [[nodiscard]] bool is_mapping() const noexcept { return mapping_ > 0; }
   /// This end's. A GPU reaches it once the device of a push is there.
@@ -69,6 +71,7 @@ class Imports {
   void ask_more();
   backend::Export read_export(const Frame& reply, std::string_view body);
   void map_later(const ImportPtr& import, const Frame& reply, std::string_view body);
+  void map_host_later(const ImportPtr& import, std::shared_ptr<backend::Export> memory, bool pins);
   /// Settles the import with what `job` returns on the mapper's thread.
   void run_later(const ImportPtr& import, std::function<std::optional<RouteReason>()> job);
   /// Tells the peer, once the result has ended, that it need no longer keep the segment.
