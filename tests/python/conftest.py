@@ -1,9 +1,12 @@
+import contextlib
 import importlib
 import os
 
 import pytest
 
 import peerlane as pl
+
+pytest.register_assert_rewrite("kv_engines", "weight_jobs")
 
 
 def lacks(what):
@@ -53,6 +56,13 @@ def peers(tmp_path):
         b.send_message(0, b"", peer="a").get()
         a.receive_message(0, peer="b").get()
         yield a, b
+
+
+@pytest.fixture
+def job(tmp_path):
+    """For WeightSync. Only the tests that ask for it import PyTorch."""
+    with contextlib.ExitStack() as stack:
+        yield importlib.import_module("weight_jobs").Job(stack, tmp_path)
 
 
 @pytest.fixture(params=["one runtime", "copy", "ipc", "tcp"])

@@ -1,16 +1,10 @@
-"""Here each rank is a runtime and a thread. weight_scenarios.py has ranks that are processes."""
+"""What WeightSync moves, and what it refuses. weight_scenarios.py has ranks that are processes."""
 
-import contextlib
 import itertools
 import math
 import os
 import random
 import re
-import signal
-import sys
-import threading
-import time
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -20,81 +14,14 @@ from torch.multiprocessing.reductions import StorageWeakRef
 import peerlane as pl
 from peerlane.torch import Slice, WeightSync
 from peerlane.torch._weights import link, mailbox, plan
-from peerlane.torch._weights.placements import Cut, local_ranges
-from peerlane.torch._weights.worker import Worker
 from programs import python
+from waiting import until
+from weight_jobs import WHERE, zeros
 from weights import fill, shard, wrong_names
 
 HERE = Path(__file__).parent
 TOOLS = HERE.parent.parent / "tools"
-WHERE = "cuda:0" if torch.cuda.is_available() else "cpu"
 pytestmark = pytest.mark.usefixtures("prefers_gpu")
-
-
-def zeros(*shape, dtype=torch.float32):
-    return torch.zeros(shape, dtype=dtype, device=WHERE)
-
-
-class Job:
-    def __init__(self, stack, folder):
-        self.stack, self.folder, self.limits = stack, folder, {}
-        self.start = stack.enter_context(ThreadPoolExecutor(8)).submit
-        self.runtimes, self.trainers = {}, []
-
-    def runtime(self, name):
-        if name not in self.runtimes:
-            made = pl.Runtime(
-                [WHERE.replace("cpu", "host")],
-                name=name,
-                listen=f"unix:{self.folder}/{name}",
-                limits=self.limits,
-            )
-            self.runtimes[name] = self.stack.enter_context(made)
-        return self.runtimes[name]
-
-    def trainer(self, weights, rank="t0", **options):
-        self.trainers += [rank] * (rank not in self.trainers)
-        options = {"timeout": 60} | options
-        return self.stack.enter_context(WeightSync(self.runtime(rank), weights, **options))
-
-    def worker(self, weights, rank="w0", **options):
-        runtime = self.runtime(rank)
-        for trainer in set(self.trainers) - {rank}:
-            runtime.add_peer(trainer, f"unix:{self.folder}/{trainer}")
-        options = {"timeout": 60, "trainers": self.trainers} | options
-        return self.stack.enter_context(WeightSync(runtime, weights, **options))
-
-    def sync(self, version, trainers, workers, **options):
-        """Each is a sync and its weights. Returns the trainers' deliveries."""
-        sends = [self.start(s.send, version, w, **options) for s, w in trainers]
-        receives = [self.start(s.receive, w) for s, w in workers]
-        assert [each.result() for each in receives] == [version] * len(workers)
-        assert all(sync.version == version for sync, _ in workers)
-        return [each.result() for each in sends]
-
-    def step(self, version, trainers, workers, dtype=None, **options):
-        for _, weights in trainers:
-            fill(weights, version)
-        deliveries = self.sync(version, trainers, workers, **options)
-        assert [wrong_names(weights, version, dtype) for _, weights in workers] == [[]] * len(
-            workers
-        )
-        return deliveries
-
-    def halves(self, **options):
-        """Two trainers, each with half of a matrix."""
-        weights = [{"w": shard((8, 4), 0, rank, 2, WHERE)} for rank in range(2)]
-        return [(self.trainer(w, f"t{n}", **options), w) for n, w in enumerate(weights)]
-
-    def whole(self, rank="w0", **options):
-        weights = {"w": zeros(8, 4)}
-        return self.worker(weights, rank, **options), weights
-
-
-@pytest.fixture
-def job(tmp_path):
-    with contextlib.ExitStack() as stack:
-        yield Job(stack, tmp_path)
 
 
 @pytest.fixture
@@ -208,76 +135,6 @@ def test_columns_of_many_rows_stay_within_the_limit_on_pieces(job, monkeypatch):
     source = {name: zeros(*shape) for name, shape in shapes.items()}
     target = {name: shard(shape, 1, 1, 3, WHERE) for name, shape in shapes.items()}
     job.step(1, [(job.trainer(source), source)], [(job.worker(target), target)])
-
-
-def llama_70b(rank, ranks, is_worker):
-    shapes = {"q": (8192, 8192), "k": (1024, 8192), "v": (1024, 8192), "o": (8192, 8192)}
-    shapes |= {"gate": (28672, 8192), "up": (28672, 8192), "down": (8192, 28672)}
-    layout = {}
-    for layer, (name, shape) in itertools.product(range(80), shapes.items()):
-        own = shard(shape, int(is_worker and name in ("o", "down")), rank, ranks, "meta")
-        box = tuple((at, at + n) for at, n in zip(own.offset, own.tensor.shape, strict=True))
-        part = plan.Part(box, own.tensor.stride())
-        layout[f"{layer}.{name}"] = plan.Entry(shape, "bfloat16", 2, (part,), f"{layer}.{name}")
-    return layout
-
-
-@pytest.mark.parametrize("ranks,transfers", [(1, 161), (8, 1)])
-def test_the_plan_of_a_70b_model_lists_few_pieces(ranks, transfers):
-    worker = llama_70b(3, 8, True)
-    trainers = {str(rank): llama_70b(rank, ranks, False) for rank in range(ranks)}
-    elements = 0
-    for trainer, batches in plan.make_plan(worker, trainers, False).items():
-        assert len(batches) == transfers
-        for pieces, _ in batches:
-            runs = [
-                plan.count_runs(p.box, trainers[trainer][p.name].parts[0].strides) for p in pieces
-            ]
-            assert len(pieces) == 1 or 4 * sum(runs) < 2**20
-            elements += sum(math.prod(plan.sizes_of(piece.box)) for piece in pieces)
-    assert elements == sum(math.prod(entry.shape) for entry in worker.values()) // 8
-
-
-def test_replicas_share_the_work():
-    layout = llama_70b(0, 1, False)
-    shares = [
-        sum(math.prod(plan.sizes_of(piece.box)) for piece in batches[0].pieces)
-        for batches in plan.make_plan(layout, {"a": layout, "b": layout}, False).values()
-    ]
-    assert max(shares) < 1.02 * min(shares)
-
-
-def test_a_trainer_checks_what_it_is_asked_for():
-    layout = llama_70b(0, 2, False)
-    for name, box, shape in [
-        ("0.k", ((500, 513), (0, 8)), [1024, 8192]),
-        ("0.k", ((0, 8), (0, 8)), [1024, 8]),
-        ("absent", ((0, 8),), [8]),
-    ]:
-        batch = plan.Batch([plan.Piece(name, box, 0, 0)], False)
-        with pytest.raises(pl.InvalidArgument, match=f"of '{name}'"):
-            plan.check_batches([batch], {name: shape}, layout)
-
-
-def test_strided_shards_are_found_as_either_maker_cuts_them():
-    def chunk(indices, count, index):
-        return [*indices.chunk(count), *[indices[:0]] * count][index]
-
-    unknown = 0
-    for length, dp, tp in itertools.product(range(1, 26), (2, 3), (2, 4)):
-        indices = torch.arange(length)
-        for d, t in itertools.product(range(dp), range(tp)):
-            by_fsdp = chunk(chunk(indices, tp, t), dp, d).tolist()
-            strided = torch.cat([chunk(chunk(indices, tp, each), dp, d) for each in range(tp)])
-            in_order = chunk(strided, tp, t).tolist()
-            for held in by_fsdp, in_order:
-                found = local_ranges(length, [Cut(dp, d, tp), Cut(tp, t)], len(held))
-                if len(by_fsdp) == len(in_order) and by_fsdp != in_order:
-                    unknown += 1
-                    assert found is None
-                else:
-                    assert [index for each in found for index in range(*each)] == held
-    assert unknown < 20
 
 
 def tied_pair():
@@ -427,112 +284,7 @@ def test_without_hold_no_tensor_is_kept(job):
         job.step(version, [(trainer, source)], [(worker, target)])
         storages = [StorageWeakRef(each["w"].untyped_storage()) for each in (source, target)]
         source["w"], target["w"] = zeros(4), zeros(4)
-        wait_until(lambda storages=storages: all(each.expired() for each in storages))
-
-
-def wait_until(condition):
-    deadline = time.monotonic() + 60
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.005)
-
-
-def test_a_worker_that_does_not_come_is_dropped_and_rejoins(job):
-    trainers = job.halves()
-    busy, prompt = job.whole(), job.whole("w1")
-    job.step(1, trainers, [busy, prompt])
-    trainers[0][0]._side._members["w0"].timeout = 0.05  # Only the wait that is meant to fail.
-    for updated, missed in job.step(2, trainers, [prompt]):
-        assert updated == ["w1"] and "timed out" in str(missed["w0"])
-    assert job.step(3, trainers, [prompt]) == [(["w1"], {})] * 2
-    with pytest.raises(pl.Timeout):
-        busy[0].receive(busy[1], timeout=0)
-    assert busy[0].version == 1 and wrong_names(busy[1], 1) == []
-    for trainer, _ in trainers:
-        assert trainer.wait_for(2, timeout=60) == ["w0", "w1"]
-    assert job.step(3, trainers, [busy], again=True) == [(["w1", "w0"], {})] * 2
-    assert [rt.stats().failed_turns for rt in job.runtimes.values()] == [0] * 4
-    for runtime in job.runtimes.values():
-        runtime.device(0).sync()
-
-
-def test_part_of_a_version_is_no_version(job):
-    trainers = job.halves()
-    worker, weights = job.whole()
-    job.step(1, trainers, [(worker, weights)])
-    worker._side._timeout = 0.05
-    sent = job.start(trainers[0][0].send, 2, trainers[0][1])
-    with pytest.raises(pl.Timeout, match=r"\['t1'\] have not sent version 2"):
-        worker.receive(weights, timeout=60)
-    assert worker.version is None
-    sent.result()
-
-
-def test_two_trainers_steps_never_make_a_version(job):
-    trainers = job.halves()
-    worker, weights = job.whole()
-    for version, (trainer, own) in enumerate(trainers):
-        job.start(trainer.send, version, own)
-    with pytest.raises(pl.InvalidArgument, match=r"sends version \d and 't.' version \d"):
-        worker.receive(weights)
-    assert worker.version is None
-
-
-def test_a_trainer_that_is_ahead_waits_and_may_leave_first(job):
-    (ahead, first), (behind, second) = job.halves()
-    worker, weights = job.whole()
-    received = job.start(worker.receive, weights)
-    ahead.send(1, fill(first, 1))
-    sent = job.start(ahead.send, 2, fill(first, 2))
-    wait_until(lambda: any(each.side == "send" for each in job.runtimes["t0"].pending()))
-    behind.send(1, fill(second, 1))
-    assert received.result() == 1 and wrong_names(weights, 1) == []
-    received = job.start(worker.receive, weights)
-    assert sent.result().updated == ["w0"]
-    ahead.close()
-    job.runtimes["t0"].close()
-    behind.send(2, fill(second, 2))
-    assert received.result() == 2 and wrong_names(weights, 2) == []
-
-
-def test_a_worker_that_joins_within_a_version_waits_for_the_next(job):
-    trainers = (early, first), (late, second) = job.halves()
-    assert early.send(1, first) == ([], {})
-    worker, weights = job.whole()
-    received = job.start(worker.receive, weights)
-    assert "too late" in str(late.send(1, fill(second, 1)).missed["w0"])
-    assert not weights["w"].any()
-    late.wait_for(1)
-    wait_until(lambda: worker._side._membership and worker._side._membership.is_decided.is_set())
-    job.step(2, trainers, [])
-    assert received.result() == 2 and wrong_names(weights, 2) == []
-
-
-def test_a_new_trainer_may_shard_otherwise(job):
-    trainers = job.halves()
-    worker, weights = job.whole()
-    job.step(7, trainers, [(worker, weights)])
-    received = job.start(worker.receive, weights)
-    for trainer, _ in trainers:
-        trainer.close()
-    columns = [{"w": shard((8, 4), 1, rank, 2, WHERE)} for rank in range(2)]
-    trainers = [(job.trainer(w, f"t{n}"), w) for n, w in enumerate(columns)]
-    for trainer, _ in trainers:
-        trainer.wait_for(["w0"])
-    assert worker.version == 7
-    job.step(3, trainers, [])
-    assert received.result() == 3 and wrong_names(weights, 3) == []
-
-
-def test_a_worker_that_loses_one_trainer_keeps_its_version_and_stalls_no_other(job):
-    trainers = (first, _), (second, own) = job.halves(timeout=pl.forever)
-    worker, weights = job.whole()
-    job.step(1, trainers, [(worker, weights)])
-    first.close()
-    assert "'t0' has ended" in str(second.send(2, fill(own, 2)).missed["w0"])
-    with pytest.raises(pl.Timeout, match="'t0' has not answered"):
-        worker.receive(weights, timeout=0)
-    assert worker.version == 1 and wrong_names(weights, 1) == []
+        until(lambda storages=storages: all(each.expired() for each in storages))
 
 
 def test_a_rank_may_hold_nothing(job):
@@ -541,36 +293,6 @@ def test_a_rank_may_hold_nothing(job):
     trainers = [(job.trainer(w, f"t{n}"), w) for n, w in enumerate(sources)]
     workers = [(job.worker(w, f"w{n}"), w) for n, w in enumerate(targets)]
     assert job.step(1, trainers, workers) == [(["w0", "w1"], {})] * 2
-
-
-def test_a_worker_that_has_polled_leaves_nothing_in_its_successor_s_way(job):
-    trainers = job.halves()
-    for version in 1, 2:
-        worker, weights = job.whole()
-        with pytest.raises(pl.Timeout, match="no trainer has begun"):
-            worker.receive(weights, timeout=0)
-        job.step(version, trainers, [(worker, weights)])
-        worker.close()
-
-
-def test_answers_to_workers_that_gave_up_do_not_pile_up(job, monkeypatch):
-    """Else they would fill `limits.message_bytes`, and no later worker could join."""
-    weights, answered, read = {"w": zeros(2)}, set(), Worker._read
-
-    def noted(self, letter, *sender):
-        if letter["kind"] == "layout":
-            answered.add(letter["link"])
-        read(self, letter, *sender)
-
-    monkeypatch.setattr(Worker, "_read", noted)
-    job.runtime("t0")
-    job.trainers.append("t0")
-    for _ in range(3):
-        with pytest.raises(pl.Timeout):
-            job.worker(weights, timeout=0)
-    job.trainer(weights)
-    job.worker(weights)
-    assert len(answered) == 4
 
 
 def test_one_runtime_has_several_syncs_and_both_sides(job):
@@ -585,60 +307,6 @@ def test_one_runtime_has_several_syncs_and_both_sides(job):
 def test_a_plan_may_take_many_messages(job, monkeypatch):
     monkeypatch.setattr(mailbox, "_PART_BYTES", 16)
     job.step(1, job.halves(), [job.whole()])
-
-
-@pytest.mark.parametrize("closed", ["sync", "runtime"])
-@pytest.mark.parametrize("side", ["t0", "w0"])
-def test_closing_ends_a_call_that_waits(job, side, closed):
-    weights = {"w": zeros(2)}
-    syncs = {"t0": job.trainer(weights, timeout=pl.forever)}
-    syncs["w0"] = job.worker(weights, timeout=pl.forever)
-    sync = syncs[side]
-    call = job.start(sync.send, 1, weights) if side == "t0" else job.start(sync.receive, weights)
-    wait_until(sync._in_use.locked)
-    with pytest.raises(pl.InvalidArgument, match="another thread"):
-        sync.send(2, weights) if side == "t0" else sync.receive(weights)
-    (sync if closed == "sync" else job.runtimes[side]).close()
-    assert isinstance(call.exception(), pl.ShuttingDown)
-
-
-@pytest.mark.parametrize("exits", [False, True])
-@pytest.mark.parametrize("side", ["trainer", "worker"])
-def test_a_signal_handler_may_close_the_call_that_it_interrupts(job, side, exits):
-    weights = {"w": zeros(2)}
-    trainer, worker = job.trainer(weights), job.worker(weights)
-    sync = trainer if side == "trainer" else worker
-
-    def handle(*_):
-        sync.close()
-        if exits:
-            sys.exit()
-
-    def interrupt():
-        wait_until(lambda: trainer.version or worker._side._next_message)
-        signal.pthread_kill(threading.main_thread().ident, signal.SIGUSR1)
-
-    job.stack.callback(signal.signal, signal.SIGUSR1, signal.signal(signal.SIGUSR1, handle))
-    job.start(interrupt)
-    with pytest.raises(SystemExit if exits else pl.ShuttingDown):
-        sync.send(1, weights) if side == "trainer" else sync.receive(weights)
-
-
-def test_a_dropped_sync_leaves_and_keeps_nothing(job):
-    def threads():
-        return sum(each.name == "peerlane-weights" for each in threading.enumerate())
-
-    source, target = {"w": zeros(2)}, {"w": zeros(2)}
-    trainer, before = job.trainer(source), threads()
-    job.runtime("w0").add_peer("t0", job.runtimes["t0"].address())
-    worker = WeightSync(job.runtimes["w0"], target, trainers=["t0"])
-    job.step(1, [(trainer, source)], [(worker, target)])
-    storage = StorageWeakRef(target.pop("w").untyped_storage())
-    del worker
-    wait_until(lambda: threads() == before)
-    assert "has closed" in str(trainer.send(2, source).missed["w0"])
-    wait_until(storage.expired)
-    wait_until(lambda: not job.runtimes["w0"].pending())
 
 
 def test_ranks_that_are_processes():

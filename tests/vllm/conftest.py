@@ -2,6 +2,8 @@ import contextlib
 import os
 
 import pytest
+import torch
+import transformers
 from engines import SECRET, Engine
 
 os.environ.update(
@@ -14,6 +16,31 @@ os.environ.update(
     VLLM_HOST_IP="127.0.0.1",
     VLLM_NO_USAGE_STATS="1",
 )
+
+SIZES = {
+    "vocab_size": 512,
+    "hidden_size": 256,
+    "intermediate_size": 256,
+    "num_hidden_layers": 4,
+    "num_attention_heads": 4,
+    "max_position_embeddings": 512,
+    "initializer_range": 0.1,  # Large enough for every token to sway the output.
+    "tie_word_embeddings": False,
+}
+
+
+@pytest.fixture(scope="session")
+def model(tmp_path_factory):
+    """Saves a tiny model with random weights."""
+
+    def make(kind, seed=0, **options):
+        torch.manual_seed(seed)
+        path = tmp_path_factory.mktemp(kind)
+        config = transformers.AutoConfig.for_model(kind, **{**SIZES, **options})
+        transformers.AutoModelForCausalLM.from_config(config).save_pretrained(path)
+        return path
+
+    return make
 
 
 def _starter():

@@ -7,8 +7,9 @@ import logging
 import multiprocessing
 import os
 import signal
-import time
 import traceback
+
+from waiting import until
 
 SECRET = "the secret of these tests"
 PAGE_TOKENS = 32
@@ -18,14 +19,6 @@ _processes.set_forkserver_preload(
     ["vllm.entrypoints.llm", "vllm.v1.engine.core", "vllm.v1.worker.cpu_worker"]
 )
 _ids = itertools.count()
-
-
-def until(condition):
-    deadline = time.monotonic() + 120
-    while not (result := condition()):
-        assert time.monotonic() < deadline, "it did not happen"
-        time.sleep(0.01)
-    return result
 
 
 class _Host(logging.Handler):
@@ -71,7 +64,8 @@ class _Host(logging.Handler):
     def hold(self, is_held):
         self.is_held = is_held
 
-    def add(self, id, prompt, parameters, salt=None, **sampling):
+    def add(self, id, prompt, parameters, salt=None, adapter=None, **sampling):
+        from vllm.lora.request import LoRARequest
         from vllm.sampling_params import RequestOutputKind, SamplingParams
 
         sampling = SamplingParams(
@@ -80,7 +74,8 @@ class _Host(logging.Handler):
             output_kind=RequestOutputKind.FINAL_ONLY,
         )
         prompt = {"prompt_token_ids": prompt, **({"cache_salt": salt} if salt else {})}
-        self.engine.add_request(id, prompt, sampling)
+        lora = adapter and LoRARequest(**adapter)
+        self.engine.add_request(id, prompt, sampling, lora_request=lora)
 
     def abort(self, id):
         self.engine.abort_request([id])
@@ -109,6 +104,19 @@ class _Host(logging.Handler):
 
     def preempt_all(self):
         assert self.scheduler.reset_prefix_cache(reset_running_requests=True)
+
+    def reload(self, path):
+        self.engine.collective_rpc("reload_weights", kwargs={"weights_path": str(path)})
+
+    def apply(self, function):
+        self.engine.apply_model(function)
+
+    def apply_unannounced(self, function):
+        """As a trainer in the engine's own process may."""
+        function(self.engine.model_executor.driver_worker.get_model())
+
+    def reset_prefix_cache(self):
+        assert self.engine.reset_prefix_cache()
 
     def take_warnings(self):
         warnings, self.warnings = self.warnings, []

@@ -4,33 +4,9 @@ import random
 from types import SimpleNamespace
 
 import pytest
-import torch
-import transformers
-from engines import until
 
 import peerlane as pl
-
-SIZES = {
-    "vocab_size": 512,
-    "hidden_size": 256,
-    "intermediate_size": 256,
-    "num_hidden_layers": 4,
-    "num_attention_heads": 4,
-    "max_position_embeddings": 512,
-    "initializer_range": 0.1,  # Large enough for every token to sway the output.
-    "tie_word_embeddings": False,
-}
-
-
-@pytest.fixture
-def model(tmp_path):
-    def make(kind, **options):
-        torch.manual_seed(0)
-        config = transformers.AutoConfig.for_model(kind, **{**SIZES, **options})
-        transformers.AutoModelForCausalLM.from_config(config).save_pretrained(tmp_path / kind)
-        return tmp_path / kind
-
-    return make
+from waiting import until
 
 
 def check(single, prefiller, decoder, lengths=(33, 200)):

@@ -5,9 +5,10 @@ import random
 import signal
 
 import pytest
-from engines import PAGE_TOKENS, SECRET, until
+from engines import PAGE_TOKENS, SECRET
 
 from peerlane.vllm._tickets import Ticket
+from waiting import until
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 # Longer than a test waits, so pages that come back were not freed by an expiry.
@@ -70,9 +71,9 @@ def test_the_wrong_pages_give_other_tokens(single, prefiller, decoder, prompt):
     tokens, others = prompt(), prompt()
     right, wrong = prefiller.prefill(tokens), prefiller.prefill(others)
     secret = SECRET.encode()
-    ticket, other = (Ticket.verify(it["peerlane_ticket"], secret) for it in (right, wrong))
+    ticket, other = (Ticket.verify(it["peerlane"]["ticket"], secret) for it in (right, wrong))
     forged = dataclasses.replace(ticket, pages=other.pages).sign(secret)
-    result = decoder.generate(tokens, {**right, "peerlane_ticket": forged})
+    result = decoder.generate(tokens, {**right, "peerlane": {"ticket": forged}})
     assert result.computed == 1 and result.tokens != single.generate(tokens).tokens
     check(decoder.generate(others, wrong), single.generate(others), computed=1)
 
@@ -156,8 +157,8 @@ def test_a_request_is_aborted_during_its_load(single, prefiller, decoder, prompt
 
 def test_clients_cannot_misuse_tickets(single, prefiller, decoder, prompt):
     for change, message in [
-        (lambda it: {**it, "peerlane_ticket": it["peerlane_ticket"] + "A"}, "was changed"),
-        (lambda it: {**it, "peerlane_ticket": [1]}, "has no ticket"),
+        (lambda it: {**it, "peerlane": {"ticket": it["peerlane"]["ticket"] + "A"}}, "was changed"),
+        (lambda it: {**it, "peerlane": [1]}, "has no ticket"),
     ]:
         tokens = prompt()
         parameters = prefiller.prefill(tokens)

@@ -1,7 +1,7 @@
 """`PeerlaneConnector` moves KV caches from vLLM's prefillers to its decoders.
 
-vLLM is imported only once that class is asked for. Of the modules, only `_connector`, `_model` and
-`_metrics` need it.
+vLLM is imported only once that class is asked for. Of the modules, only `_connector`, `_engine`,
+`_model` and `_metrics` need it.
 """
 
 from typing import TYPE_CHECKING

@@ -5,6 +5,7 @@ import time
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 from ._pages import Wanted
 from ._tickets import Lease, Refused, Ticket
@@ -15,6 +16,7 @@ class Load:
     request: str
     ticket: Ticket | str  # Or why it was refused. Only ranks can fail a load.
     wanted: list[Wanted]
+    adapter: Any = None  # The request's LoRARequest.
 
 
 @dataclass
@@ -35,6 +37,7 @@ class _Claim:
     ticket: Ticket | str
     lease: Lease | None
     tokens: int
+    adapter: Any
     computed: int = 0
     is_loading: bool = False
 
@@ -51,7 +54,9 @@ class Borrower:
         self._next_renewal = math.inf
         self.orders = Orders()
 
-    def add(self, request: str, signed: object, prompt: str, tokens: int) -> None:
+    def add(
+        self, request: str, signed: object, prompt: str, tokens: int, adapter: Any = None
+    ) -> None:
         """`tokens` of the prompt with that digest are to be loaded."""
         ticket: Ticket | str
         lease = None
@@ -62,7 +67,7 @@ class Borrower:
                 raise Refused("the ticket is for another prompt, adapter or cache salt")
         except Refused as refusal:
             ticket = str(refusal)
-        self._claims[request] = _Claim(ticket, lease, tokens)
+        self._claims[request] = _Claim(ticket, lease, tokens, adapter)
         if lease:
             self._users[lease] += 1
             self._renew(lease)
@@ -89,7 +94,7 @@ class Borrower:
             first, end = claim.computed // size, -(-(claim.computed + tokens) // size)
             wanted.append(Wanted(first, list(table[first:end])))
         claim.is_loading = True
-        self.orders.loads.append(Load(request, claim.ticket, wanted))
+        self.orders.loads.append(Load(request, claim.ticket, wanted, claim.adapter))
 
     def abort(self, request: str) -> None:
         """The ranks still report a load that has started, once it writes no more."""

@@ -3,7 +3,7 @@
 import logging
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
@@ -14,6 +14,7 @@ from vllm.distributed.kv_transfer.kv_connector.v1.base import (
     KVConnectorMetadata,
     KVConnectorRole,
     KVConnectorTransferResults,
+    KVConnectorWorkerMetadata,
     SupportsHMA,
 )
 from vllm.utils.network_utils import get_ip
@@ -21,27 +22,40 @@ from vllm.v1.metrics.cache_hit_source import CacheHitSource
 from vllm.v1.request import RequestStatus
 
 from .. import InvalidArgument
-from . import _model
+from . import _engine, _model
 from ._borrower import Borrower, Orders
 from ._cache import Cache, layers_of
+from ._inspector import Inspector, Report
 from ._lender import Lender
 from ._loader import Loader
 from ._metrics import Metrics, Stats
 from ._options import Network, Options
 from ._pages import Shard
-from ._tickets import Ticket
-from ._windows import WindowEdges
+from ._prefills import Prefills, lent_tokens
 
-_TICKET = "peerlane_ticket"  # Its key in `kv_transfer_params`.
+_KEY = "peerlane"  # Of what `kv_transfer_params` has for a decoder: {"ticket": ...}.
 
 _log = logging.getLogger("vllm.peerlane")
 
 
 @dataclass
 class _Step(KVConnectorMetadata):  # type: ignore[misc]
+    number: int
     orders: Orders
-    ended_leases: list[str]  # The scheduler frees a request's pages once all ranks have named it.
-    ends_a_prefill: bool
+    suspects_weights: bool
+    computes_for_others: bool = False
+    # The scheduler frees a request's pages once all ranks have named it.
+    ended_leases: list[str] = field(default_factory=list)
+    # The requests that may finish with this step and lend their pages, each with its adapter.
+    prefills: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass
+class _Reports(KVConnectorWorkerMetadata):  # type: ignore[misc]
+    by_rank: dict[int, dict[str, Report]]
+
+    def aggregate(self, other: "_Reports") -> "_Reports":
+        return _Reports(self.by_rank | other.by_rank)
 
 
 @dataclass
@@ -52,11 +66,6 @@ class _Handshake(KVConnectorHandshakeMetadata):  # type: ignore[misc]
 def _asks(request: Any, flag: str) -> bool:
     parameters = request.kv_transfer_params
     return isinstance(parameters, dict) and bool(parameters.get(flag))
-
-
-def _lent_tokens(request: Any) -> int:
-    """The decoder computes the last token itself, to sample from it."""
-    return int(request.num_prompt_tokens) - 1
 
 
 class PeerlaneConnector(KVConnectorBase_V1, SupportsHMA):  # type: ignore[misc]
@@ -74,12 +83,15 @@ class PeerlaneConnector(KVConnectorBase_V1, SupportsHMA):  # type: ignore[misc]
 
         self._lender: Lender | None = None
         self._borrower: Borrower | None = None
-        self._prefills: dict[str, Any] = {}  # The unfinished requests whose pages will be lent.
+        self._prefills: Prefills | None = None
+        self._steps = 0
+        self._suspects_weights = False
 
         self._cache: Cache | None = None
         self._loader: Loader | None = None
         self._ended_leases: set[str] = set()
         self._must_finish_writes = False
+        self._reports: dict[str, Report] = {}
 
         process = parallel.data_parallel_index * (parallel.world_size + 1)
         if role == KVConnectorRole.SCHEDULER:
@@ -94,6 +106,8 @@ class PeerlaneConnector(KVConnectorBase_V1, SupportsHMA):  # type: ignore[misc]
             self._network = Network.of(self._options, get_ip, process + 1 + self._rank)
             # Later the groups also list layers that only borrow another's cache.
             self._specs = _model.layer_specs(vllm_config, kv_cache_config)
+            ranks = get_pp_group().world_size * tp.world_size
+            self._inspector = Inspector(*_engine.watch_rank(vllm_config), self._rank, ranks)
 
     @classmethod
     def get_required_kvcache_layout(cls, vllm_config: Any) -> str | None:
@@ -129,13 +143,16 @@ class PeerlaneConnector(KVConnectorBase_V1, SupportsHMA):  # type: ignore[misc]
         for part in (self._lender, self._loader, self._cache and self._cache.runtime):
             if part:
                 part.close()
-        self._lender = self._loader = self._cache = None
+        self._lender = self._prefills = self._loader = self._cache = None
 
     # The scheduler's side.
 
     def bind_kv_cache_manager(self, kv_cache_manager: Any) -> None:
         super().bind_kv_cache_manager(kv_cache_manager)
-        self._edges = WindowEdges(kv_cache_manager)
+        _engine.watch_scheduler(kv_cache_manager, self._suspect_weights)
+
+    def _suspect_weights(self) -> None:
+        self._suspects_weights = True
 
     def set_xfer_handshake_metadata_pp_aware(
         self, metadata: Mapping[tuple[int, int], _Handshake]
@@ -146,18 +163,27 @@ class PeerlaneConnector(KVConnectorBase_V1, SupportsHMA):  # type: ignore[misc]
         # Each request has a page of its own, so there are no more leases than pages.
         slots = self._kv_cache_config.num_blocks
         self._lender = Lender(self._network, shards, slots, self._options.lease)
+        self._prefills = Prefills(
+            self._lender,
+            self._kv_cache_manager,
+            _model.page_tokens(self._kv_cache_config),
+            len(shards),
+            self._network.secret,
+        )
         _log.info("Decoders reach this prefiller at %s", self._lender.address)
 
     def on_new_request(self, request: Any) -> None:
         if self._borrower and _asks(request, "do_remote_prefill"):
+            ours = request.kv_transfer_params.get(_KEY)
             self._borrower.add(
                 request.request_id,
-                request.kv_transfer_params.get(_TICKET),
+                ours.get("ticket") if isinstance(ours, dict) else None,
                 _model.prompt_digest(request),
-                _lent_tokens(request),
+                lent_tokens(request),
+                request.lora_request,
             )
-        if self._lender and _asks(request, "do_remote_decode") and _lent_tokens(request) > 0:
-            self._prefills[request.request_id] = request
+        if self._prefills and _asks(request, "do_remote_decode") and lent_tokens(request) > 0:
+            self._prefills.add(request, _model.prompt_digest(request))
 
     def may_load_async(self, request: Any) -> bool:
         return self._borrower is not None and self._borrower.is_waiting(request.request_id)
@@ -165,33 +191,39 @@ class PeerlaneConnector(KVConnectorBase_V1, SupportsHMA):  # type: ignore[misc]
     def get_num_new_matched_tokens(
         self, request: Any, num_computed_tokens: int
     ) -> tuple[int, bool]:
+        if self._prefills:
+            self._prefills.note_cached(request.request_id, num_computed_tokens)
         if not self._borrower:
             return 0, False
         tokens = self._borrower.offer(request.request_id, num_computed_tokens)
         return tokens, tokens > 0
 
     def update_state_after_alloc(self, request: Any, blocks: Any, num_external_tokens: int) -> None:
+        if self._prefills:
+            self._prefills.admit(request.request_id, blocks.get_block_ids())
         if self._borrower and self._borrower.is_waiting(request.request_id):
             self._borrower.start(request.request_id, num_external_tokens, blocks.get_block_ids())
 
     def build_connector_meta(self, scheduler_output: Any) -> _Step:
-        step = _Step(self._borrower.take_orders() if self._borrower else Orders(), [], False)
-        if not self._lender:
+        self._steps += 1
+        orders = self._borrower.take_orders() if self._borrower else Orders()
+        step = _Step(self._steps, orders, self._suspects_weights)
+        self._suspects_weights = False
+        if not self._lender or not self._prefills:
             return step
-        for id, tokens in scheduler_output.num_scheduled_tokens.items():
-            if request := self._prefills.get(id):
-                computed = request.num_computed_tokens  # Before this step.
-                if computed < request.num_prompt_tokens <= computed + tokens:
-                    self._edges.keep(id, request.num_prompt_tokens)
-                    step.ends_a_prefill = True
+        step.computes_for_others = bool(scheduler_output.num_scheduled_tokens)
+        step.prefills = self._prefills.schedule(scheduler_output, step.number)
         step.ended_leases, expired = self._lender.take_ended()
         if expired:
             self._counts["expired_leases"] += expired
         return step
 
     def update_connector_output(self, connector_output: Any) -> None:
-        for id in connector_output.finished_sending or ():
-            self._edges.free(id)
+        if self._prefills:
+            reports = connector_output.kv_connector_worker_meta
+            self._prefills.write_tickets(reports.by_rank if reports else {})
+            for id in connector_output.finished_sending or ():
+                self._prefills.free(id)
         if self._borrower:
             for id in connector_output.finished_recving or ():
                 self._borrower.end(id)
@@ -208,26 +240,16 @@ class PeerlaneConnector(KVConnectorBase_V1, SupportsHMA):  # type: ignore[misc]
     def request_finished_all_groups(
         self, request: Any, block_ids: Sequence[list[int]]
     ) -> tuple[bool, dict[str, Any] | None]:
-        id, tokens = request.request_id, _lent_tokens(request)
-        if self._borrower:
-            self._borrower.abort(id)  # vLLM keeps its pages until the ranks report the load.
-        if not self._lender or self._prefills.pop(id, None) is None:
-            return False, None
-        is_whole = request.num_computed_tokens > tokens and request.status in (
+        if self._borrower:  # vLLM keeps its pages until the ranks report the load.
+            self._borrower.abort(request.request_id)
+        is_whole = request.num_computed_tokens > lent_tokens(request) and request.status in (
             RequestStatus.FINISHED_LENGTH_CAPPED,
             RequestStatus.FINISHED_STOPPED,
         )
-        lease = self._lender.lend(id) if is_whole else None
-        if lease is None:
-            self._edges.free(id)
+        envelope = self._prefills and self._prefills.finish(request.request_id, block_ids, is_whole)
+        if envelope is None:
             return False, None
-        pages = self._edges.completed(id, block_ids)
-        ticket = Ticket(lease, _model.prompt_digest(request), tokens, pages)
-        return True, {
-            "do_remote_prefill": True,
-            "do_remote_decode": False,
-            _TICKET: ticket.sign(self._network.secret),
-        }
+        return True, {"do_remote_prefill": True, "do_remote_decode": False, _KEY: envelope}
 
     # A rank's side.
 
@@ -256,13 +278,18 @@ class PeerlaneConnector(KVConnectorBase_V1, SupportsHMA):  # type: ignore[misc]
     def bind_connector_metadata(self, connector_metadata: _Step) -> None:
         """Loads start here, beside this step's forward pass; `start_load_kv` comes after that."""
         super().bind_connector_metadata(connector_metadata)
+        step, inspector = connector_metadata, self._inspector
+        if step.suspects_weights:
+            inspector.weights.suspect()
+        inspector.begin(step.number, computes=step.computes_for_others)
+        self._reports = inspector.reports(step.prefills)
         if self._loader:
-            self._loader.submit(connector_metadata.orders)
-        self._ended_leases.update(connector_metadata.ended_leases)
+            self._loader.submit(inspector.screened(step.orders))
+        self._ended_leases.update(step.ended_leases)
         # A ticket is written once the sampled token is on the host, and so once the model's pages
         # are complete. Only a drafter writes pages after that token.
         has_drafter = self._vllm_config.speculative_config is not None
-        self._must_finish_writes = connector_metadata.ends_a_prefill and has_drafter
+        self._must_finish_writes = bool(step.prefills) and has_drafter
 
     def start_load_kv(self, forward_context: Any, **kwargs: Any) -> None:
         """See `bind_connector_metadata`."""
@@ -279,10 +306,15 @@ class PeerlaneConnector(KVConnectorBase_V1, SupportsHMA):  # type: ignore[misc]
         if self._cache and self._must_finish_writes:
             self._cache.finish_writes()
 
+    def build_connector_worker_meta(self) -> _Reports | None:
+        reports, self._reports = self._reports, {}
+        return _Reports({self._rank: reports}) if reports else None
+
     def get_transfer_results(self, finished_req_ids: set[str]) -> Any:
         results = KVConnectorTransferResults(finished_sending=self._ended_leases)
         self._ended_leases = set()
-        for outcome in self._loader.take_outcomes() if self._loader else ():
+        outcomes = self._loader.take_outcomes() if self._loader else []
+        for outcome in map(self._inspector.confirmed, outcomes):
             results.finished_recving.add(outcome.request)
             if not outcome.failure:
                 self._counts["loads"] += 1

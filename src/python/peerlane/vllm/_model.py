@@ -86,7 +86,7 @@ def layer_specs(config: Any, cache_config: Any) -> dict[str, LayerSpec]:
 
 
 def engine_facts(config: Any, cache_config: Any, model_name: str) -> dict[str, Any]:
-    """All that decides a page's bytes, but for the weights themselves."""
+    """All that decides a page's bytes, but for the weights, which may change."""
     model = config.model_config
     facts = {
         "vLLM's version": vllm.__version__,

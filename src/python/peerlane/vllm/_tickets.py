@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 # Engines that differ in this refuse each other's tickets. It covers all that they exchange.
-_VERSION = "1"
+_VERSION = "2"
 
 
 class Refused(Exception):
@@ -28,15 +28,24 @@ class Lease(NamedTuple):
     seconds: float
 
 
+class Fingerprint(NamedTuple):
+    """Of what a rank computes a request's pages with."""
+
+    weights: str
+    adapter: str = ""
+
+
 @dataclass(frozen=True)
 class Ticket:
     lease: Lease
     prompt: str  # A digest of all that the pages were computed from.
     tokens: int
     pages: list[list[int]]  # The block table of each KV group.
+    # Of each rank, or one for all. There is none if the weights changed between the pages.
+    fingerprints: list[Fingerprint]
 
     def sign(self, secret: bytes) -> str:
-        fields = [self.lease, self.prompt, self.tokens, self.pages]
+        fields = [self.lease, self.prompt, self.tokens, self.pages, self.fingerprints]
         body = base64.urlsafe_b64encode(json.dumps(fields, separators=(",", ":")).encode()).decode()
         return f"{_VERSION}.{_signature(secret, body)}.{body}"
 
@@ -50,8 +59,8 @@ class Ticket:
             raise Refused("the ticket is from another release of peerlane")
         if not hmac.compare_digest(signature, _signature(secret, body)):
             raise Refused("the ticket was changed, or its prefiller has another secret")
-        lease, prompt, tokens, pages = json.loads(base64.urlsafe_b64decode(body))
-        return Ticket(Lease(*lease), prompt, tokens, pages)
+        lease, prompt, tokens, pages, ranks = json.loads(base64.urlsafe_b64decode(body))
+        return Ticket(Lease(*lease), prompt, tokens, pages, [Fingerprint(*it) for it in ranks])
 
 
 def _signature(secret: bytes, body: str) -> str:
