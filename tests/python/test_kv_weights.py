@@ -126,9 +126,9 @@ class Engine:
 
     def refusal(self, ticket, adapter=None, midway=lambda: None):
         orders = Orders([Load("id", Ticket.verify(ticket, SECRET), [], adapter)])
-        tickets = [inspector.screened(orders).loads[0].ticket for inspector in self.inspectors]
+        loads = [inspector.screened(orders).loads[0] for inspector in self.inspectors]
         midway()
-        outcomes = [Outcome("id", it if isinstance(it, str) else "") for it in tickets]
+        outcomes = [Outcome("id", it.other_weights) for it in loads]
         pairs = zip(self.inspectors, outcomes, strict=True)
         return "".join(inspector.confirmed(outcome).failure for inspector, outcome in pairs)
 

@@ -17,6 +17,7 @@ class Load:
     ticket: Ticket | str  # Or why it was refused. Only ranks can fail a load.
     wanted: list[Wanted]
     adapter: Any = None  # The request's LoRARequest.
+    other_weights: str = ""  # How a rank has found the pages' weights to differ from its own.
 
 
 @dataclass

@@ -46,13 +46,11 @@ class Inspector:
         return reports
 
     def screened(self, orders: Orders) -> Orders:
-        """Each load from other weights has a refusal in place of its ticket."""
+        """With each load from other weights marked, for the loader to refuse."""
         if not orders.loads:
             return orders
         self._loads.update({load.request: load for load in orders.loads})
-        loads = [
-            dataclasses.replace(it, ticket=self._refusal(it) or it.ticket) for it in orders.loads
-        ]
+        loads = [dataclasses.replace(it, other_weights=self._refusal(it)) for it in orders.loads]
         return dataclasses.replace(orders, loads=loads)
 
     def confirmed(self, outcome: Outcome) -> Outcome:
@@ -68,7 +66,7 @@ class Inspector:
 
     def _refusal(self, load: Load) -> str:
         if not isinstance(load.ticket, Ticket):
-            return load.ticket
+            return ""
         ranks = load.ticket.fingerprints
         if not ranks:
             return "the prefiller computed some of its pages before its weights or adapter changed"

@@ -139,6 +139,8 @@ class Loader:
         await prefiller.is_known.wait()
         if prefiller.failure or prefiller.leases is None:
             raise Refused(prefiller.failure)
+        if load.other_weights:  # Only now, since another model's name says more.
+            raise Refused(load.other_weights)
         cache, leases = self._cache, prefiller.leases
         gets: list[Transfer] = []
         size = 0
