@@ -10,6 +10,7 @@ from waiting import until
 
 
 def check(single, prefiller, decoder, lengths=(33, 200)):
+    until(decoder.is_idle)  # It may take longer to start than a lease lasts.
     for length in lengths:
         tokens = random.Random(length).choices(range(3, 512), k=length)
         expected = single.generate(tokens)
