@@ -26,7 +26,7 @@ peerlane_test_program(unit unit/main.cpp unit/access_table_test.cpp unit/graph_t
   unit/disk_cache_test.cpp unit/failing_files.cpp
   unit/matcher_test.cpp unit/open_test.cpp unit/planner_test.cpp unit/pool_test.cpp unit/registry_test.cpp
   unit/reference_test.cpp unit/liveness_test.cpp unit/manifest_test.cpp
-  unit/late_side_model_test.cpp unit/step_queue_test.cpp)
+  unit/late_side_model_test.cpp unit/step_queue_test.cpp unit/topology_test.cpp)
 peerlane_test(unit COMMAND unit)
 peerlane_test(unit.no-gpu ENV CUDA_VISIBLE_DEVICES= COMMAND unit --no-skip --test-case=*GPU\ that\ is\ not\ there*)
 peerlane_test(runner COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/programs/runner_test.sh $<TARGET_FILE:peers>)
