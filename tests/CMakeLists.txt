@@ -64,18 +64,17 @@ target_link_libraries(peers PRIVATE OpenSSL::Crypto)
 set(any_route --source-file=*transfers_test*,*messages_test*,*processes_test*,*model_test*,*reconnection_test*,*one_sided_test*)
 # A machine may lack what these files need, so they are tests of their own.
 set(self_contained --source-file-exclude=*names_test*,*ucx_test*,*beside_test*)
-set(on_loopback UCX_NET_DEVICES=lo UCX_TLS=tcp)
+# Shared memory stands in for RDMA.
+set(no_adapter PEERLANE_UCX_TLS=posix UCX_POSIX_ERROR_HANDLING=y)
 peerlane_test(peers COMMAND peers host,host ${self_contained})
 peerlane_test(peers.names COMMAND peers host,host --source-file=*names_test*)
 peerlane_test(peers.tcp ENV PEERLANE_TEST_ROUTE=tcp COMMAND peers host,host ${any_route})
-peerlane_test(peers.ucx ENV ${on_loopback} COMMAND peers host,host --source-file=*ucx_test*)
-peerlane_test(peers.ucx-tcp ENV PEERLANE_TEST_ROUTE=ucx ${on_loopback}
+peerlane_test(peers.ucx ENV ${no_adapter} COMMAND peers host,host --source-file=*ucx_test*)
+peerlane_test(peers.ucx-shm ENV PEERLANE_TEST_ROUTE=ucx ${no_adapter}
   COMMAND peers host,host ${any_route} --test-case-exclude=*16\ processes*)
-peerlane_test(peers.ucx-shm ENV PEERLANE_TEST_ROUTE=ucx UCX_TLS=posix UCX_POSIX_ERROR_HANDLING=y
-  COMMAND peers host,host --source-file=*transfers_test*,*messages_test* --test-case-exclude=*GiB*)
 peerlane_test(gpu.peers COMMAND peers cuda:0,cuda:0 ${self_contained})
 peerlane_test(gpu.peers.tcp ENV PEERLANE_TEST_ROUTE=tcp COMMAND peers cuda:0,cuda:0 ${any_route})
-peerlane_test(gpu.peers.ucx ENV PEERLANE_TEST_ROUTE=ucx ${on_loopback},cuda_copy
+peerlane_test(gpu.peers.ucx ENV PEERLANE_TEST_ROUTE=ucx ${no_adapter}
   COMMAND peers cuda:0,cuda:0 ${any_route},*ucx_test*)
 
 peerlane_library(test_workload USES test_support SOURCES faults/workload.cpp)
@@ -132,6 +131,20 @@ if(TARGET peerlane_cuda_headers)
   peerlane_test(sim.losses ENV ${simulated}
     COMMAND peers cuda:0,cuda:1 --source-file=*processes_test*,*reconnection_test*,*one_sided_test*)
   target_sources(peers PRIVATE peers/beside_test.cpp peers/partner.cpp peers/shared_queues_test.cpp)
+  find_library(PEERLANE_UCP_LIBRARY ucp)
+  if(PEERLANE_UCX AND PEERLANE_UCX_INCLUDE_DIR AND PEERLANE_UCP_LIBRARY)
+    add_library(ucx_tap SHARED rdma/tap.cpp)
+    peerlane_own_code(ucx_tap)
+    target_include_directories(ucx_tap SYSTEM PRIVATE ${PEERLANE_UCX_INCLUDE_DIR})
+    target_link_libraries(ucx_tap PRIVATE ${PEERLANE_UCP_LIBRARY})
+    target_link_options(ucx_tap PRIVATE LINKER:--no-as-needed)
+    peerlane_test_program(rdma rdma/main.cpp rdma/faults_test.cpp rdma/gpu_test.cpp
+      rdma/memory_test.cpp peers/support.cpp)
+    target_link_libraries(rdma PRIVATE ucx_tap simulated_driver)
+    target_link_options(rdma PRIVATE LINKER:--disable-new-dtags)
+    target_compile_definitions(rdma PRIVATE PEERLANE_TEST_TAP="$<TARGET_FILE:ucx_tap>")
+    peerlane_test(rdma ENV TAP_TLS=posix,self UCX_POSIX_ERROR_HANDLING=y COMMAND rdma)
+  endif()
   set(beside --source-file=*beside_test*)
   peerlane_test(peers.beside COMMAND peers host,host ${beside})
   set_tests_properties(sim.driver PROPERTIES COST 1000)  # The longest starts first.

@@ -11,4 +11,8 @@ peerlane_engine_sources(transports transports/ipc/claims.cpp transports/ipc/cont
   transports/ipc/neighbour.cpp transports/ipc/peer_probe.cpp transports/ipc/relays.cpp
   transports/ipc/transport.cpp
   transports/chunk_pipeline.cpp transports/stage.cpp transports/staging.cpp
-  transports/transports.cpp transports/ucx/transport.cpp)
+  transports/transports.cpp)
+peerlane_engine_sources(ucx transports/ucx/adapters.cpp transports/ucx/context.cpp
+  transports/ucx/gpu_direct.cpp transports/ucx/lender.cpp transports/ucx/path.cpp
+  transports/ucx/place.cpp transports/ucx/reader.cpp transports/ucx/regions.cpp
+  transports/ucx/transport.cpp)

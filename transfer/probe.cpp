@@ -16,8 +16,6 @@ std::span<std::uint64_t> words_at(Address host) {
   return {static_cast<std::uint64_t*>(pointer_to(host)), Probe::bytes / 8};
 }
 
-std::uint64_t probe_word(std::size_t index) { return (index + 1) * 0x9e3779b97f4a7c15U; }
-
 backend::Context& unless_stuck(backend::Context& context) {
   context.check_not_stuck();
   return context;
@@ -54,7 +52,7 @@ void Probe::complete(Step step, Time deadline) {
 
 void Probe::write(Address to, bool on_device) {
   for (std::size_t i = 0; std::uint64_t & word : words_at(on_device ? pinned_.extent().begin : to))
-    word = probe_word(i++);
+    word = Probe::word(i++);
   if (on_device) complete([&] { stream_->copy(to, pinned_.extent(), {&context_, nullptr}); });
 }
 
@@ -72,7 +70,7 @@ bool Probe::finds(Address at, bool on_device) {
   }
   std::size_t index = 0;
   return std::ranges::all_of(words_at(host),
-                             [&](std::uint64_t word) { return word == probe_word(index++); });
+                             [&](std::uint64_t word) { return word == Probe::word(index++); });
 }
 
 // Only this step can meet a broken link. The others wait for as long as the application keeps the

@@ -18,6 +18,11 @@ class Probe {
   /// Of `carry`, which takes microseconds.
   static constexpr std::chrono::seconds timeout{10};
 
+  /// The pattern's, of 8 bytes.
+  static constexpr std::uint64_t word(std::size_t index) noexcept {
+    return (index + 1) * 0x9e3779b97f4a7c15U;
+  }
+
   /// Throws `unavailable` while an earlier one is stuck in that context.
   explicit Probe(backend::Context& context);
 

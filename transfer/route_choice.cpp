@@ -52,10 +52,21 @@ RouteChoice RouteChoice::of(RouteReason why) noexcept {
     case RouteReason::too_scattered:
       return relay("relayed through a shared buffer, because the source has too many pieces");
     case RouteReason::asked_for_ucx: return {Route::ucx, "the caller asked for it"};
-    case RouteReason::rdma: return {Route::ucx, "both ends have an RDMA device"};
-    case RouteReason::without_ucx: return sockets("a runtime uses TLS, or was built without UCX");
+    case RouteReason::rdma: return {Route::ucx, "both ends have an RDMA adapter"};
+    case RouteReason::no_adapter:
+      return {Route::tcp, "one of the two has no active RDMA adapter, or has PEERLANE_RDMA=0"};
+    case RouteReason::ucx_with_tls: return sockets("the two use TLS, and RDMA does not encrypt");
+    case RouteReason::ucx_not_built: return sockets("one of the two was built without UCX");
+    case RouteReason::ucx_not_loaded:
+      return sockets("one of the two cannot load UCX 1.13 or later, as its log says");
+    case RouteReason::ucx_not_started:
+      return sockets("the UCX of one of the two cannot use its RDMA adapter, as its log says");
+    case RouteReason::ucx_silent_probe:
+      return sockets("a probe has not crossed by RDMA in time (check that the two share a fabric)");
+    case RouteReason::ucx_wrong_probe:
+      return sockets("a probe has crossed by RDMA with wrong bytes (check IOMMU and ACS)");
     case RouteReason::ucx_failed:
-      return sockets("UCX does not work between the two, as the log says");
+      return sockets("UCX has failed between the two, as the log says, and will be tried again");
   }
   return {Route::tcp, "the receiver chose it"};
 }

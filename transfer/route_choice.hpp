@@ -30,12 +30,18 @@ enum class RouteReason : std::uint8_t {
   too_scattered,
   asked_for_ucx,
   rdma,
-  without_ucx,
+  ucx_not_built,
   ucx_failed,
   pushed,
   pushed_across,
   staged,
   served,
+  no_adapter,
+  ucx_with_tls,
+  ucx_not_loaded,
+  ucx_not_started,
+  ucx_silent_probe,
+  ucx_wrong_probe,
 };
 
 /// How a pair's bytes go, and why. Within a runtime `RouteTable` says that, and with a peer the

@@ -162,6 +162,9 @@ struct Inspection {
   std::shared_ptr<ApplicationSegment> segment{};
 };
 
+/// What a GPU's kernels need to see the bytes that an RDMA adapter has written to its memory.
+enum class RdmaWrites { unsupported, ordered, need_flush };
+
 /// One device's address space and driver state. Thread-safe. It outlives its streams, fences,
 /// functions and memory.
 class Context {
@@ -220,6 +223,10 @@ class Context {
   /// False if this GPU is known to have no access to that one. Of one that the process cannot see,
   /// only `map` tells.
   virtual bool may_reach(const std::string& /*uuid*/) { return true; }
+
+  virtual RdmaWrites rdma_writes() { return RdmaWrites::unsupported; }
+  /// Makes those that have ended visible, even to work that is queued already.
+  virtual void flush_rdma_writes() {}
 
   /// Lets this context write to `peer`, another one of the same back end. Returns null, or why not.
   virtual const char* enable_peer(Context& peer) = 0;

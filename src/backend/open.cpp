@@ -68,4 +68,10 @@ std::vector<DeviceInfo> list() {
   return devices;
 }
 
+std::string pci_address(const std::string& uuid) {
+  std::string address;
+  if (!uuid.empty()) attempt([&] { address = cuda::pci_address(uuid); });
+  return address;
+}
+
 }  // namespace peerlane::backend

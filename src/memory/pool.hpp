@@ -62,6 +62,8 @@ class Pool {
   [[nodiscard]] Extent block_at(Address address) const;
   [[nodiscard]] PoolUsage usage() const;
   [[nodiscard]] std::uint64_t limit() const noexcept { return limit_; }
+  /// The one that knows its slabs.
+  [[nodiscard]] Registry& registry() const noexcept { return source_.registry(); }
 
  private:
   struct Block {

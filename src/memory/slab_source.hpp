@@ -34,6 +34,7 @@ class SlabSource {
   /// Empty if the device has no room.
   Slab allocate(std::uint64_t bytes);
   void free(Extent slab) noexcept;
+  [[nodiscard]] Registry& registry() const noexcept { return *registry_; }
 
  private:
   Address allocate_preferred(std::uint64_t bytes);

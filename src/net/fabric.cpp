@@ -1,15 +1,19 @@
 #include "net/fabric.hpp"
 
-#include <poll.h>
+#include <sys/epoll.h>
 #include <sys/eventfd.h>
 
+#include <array>
+#include <future>
 #include <map>
+#include <set>
+#include <span>
 #include <thread>
-#include <vector>
 
 #include "base/descriptor.hpp"
 #include "base/spin.hpp"
-#include "base/worker.hpp"
+#include "base/thread.hpp"
+#include "net/ucp_context.hpp"
 #include "net/ucx_worker.hpp"
 
 namespace peerlane::net {
@@ -17,27 +21,57 @@ namespace {
 
 class UcxFabric final : public Fabric {
  public:
-  explicit UcxFabric(std::function<void()> prepare) {
-    if (!bell_) raise(Errc::resource_limit, "no descriptor is free; raise `ulimit -n`");
-    thread_ = start_thread("pl-ucx", [this, prepare = std::move(prepare)] {
-      prepare();
-      run();
+  explicit UcxFabric(const Setup& setup) {
+    if (!bell_ || !events_ || !watch(bell_.get(), bell_number, EPOLLIN, EPOLL_CTL_ADD))
+      raise(Errc::resource_limit, "no descriptor is free; raise `ulimit -n`");
+    on_registrar([&] {
+      registrars_id_ = std::this_thread::get_id();
+      context_ = std::make_shared<UcpContext>(setup, registrar_);
     });
+    thread_ = start_thread("pl-ucx", [this] { run(); });
   }
 
-  ~UcxFabric() override {
+  ~UcxFabric() override { stop(); }
+
+  void stop() override {
+    if (!thread_.joinable()) return;
+    registrar_->stop();
     post([this] { stopping_ = true; });
     thread_.join();
   }
 
-  std::unique_ptr<Port> open(std::shared_ptr<Opened> opened, Done done) override {
+  [[nodiscard]] const Found& found() const noexcept override { return context_->found(); }
+
+  RdmaRegionPtr register_host(Extent extent) override {
+    RdmaRegionPtr region;
+    on_registrar([&] { region = context_->register_memory(extent, false); });
+    return region;
+  }
+
+  RdmaRegionPtr register_gpu(Extent extent) override {
+    return context_->register_memory(extent, true);
+  }
+
+  void post(std::function<void()> task) override {
+    const std::lock_guard lock(mutex_);
+    tasks_.push_back(std::move(task));
+    if (std::exchange(is_asleep_, false)) eventfd_write(bell_.get(), 1);
+  }
+
+  void post_registration(std::function<void()> task) override { registrar_->post(std::move(task)); }
+
+  std::unique_ptr<Port> open(std::function<void(const Failure&, std::string)> opened) override {
     const std::uint64_t number = ++last_port_;
-    post([this, number, opened = std::move(opened), done = std::move(done)] {
-      done(attempt([&] {
-        start_ucx();
-        *opened = {workers_.try_emplace(number, context_).first->second.address(),
-                   takes_gpu_memory_};
-      }));
+    post([this, number, opened = std::move(opened)] {
+      std::string address;
+      const Failure failure = attempt([&] {
+        UcxWorker& worker = workers_.try_emplace(number, context_->handle()).first->second;
+        awake_.insert(number);
+        address = worker.address();
+        if (!watch(worker.descriptor(), number, EPOLLONESHOT, EPOLL_CTL_ADD))
+          raise(Errc::resource_limit, "a UCX worker cannot be watched");
+      });
+      opened(failure, std::move(address));
     });
     return std::make_unique<UcxPort>(*this, number);
   }
@@ -47,28 +81,39 @@ class UcxFabric final : public Fabric {
    public:
     UcxPort(UcxFabric& fabric, std::uint64_t number) : fabric_(fabric), number_(number) {}
     ~UcxPort() override {
-      with_worker([](UcxWorker& worker) { worker.close(); });
+      with_worker([](UcxWorker* worker) {
+        if (worker != nullptr) worker->close(stopped());
+      });
     }
 
     void connect(std::string address) override {
-      with_worker([address = std::move(address)](UcxWorker& worker) { worker.connect(address); });
-    }
-    void send(std::uint64_t tag, Bytes bytes, Done done) override {
-      with_worker([tag, bytes = std::move(bytes), done = std::move(done)](UcxWorker& worker) {
-        worker.send(tag, bytes, done);
+      with_worker([address = std::move(address)](UcxWorker* worker) {
+        if (worker != nullptr) worker->connect(address);
       });
     }
-    void receive(std::uint64_t tag, Bytes bytes, Done done) override {
-      with_worker([tag, bytes = std::move(bytes), done = std::move(done)](UcxWorker& worker) {
-        worker.receive(tag, bytes, done);
+    void read(Read read, Done done) override {
+      with_worker([read = std::move(read), done = std::move(done)](UcxWorker* worker) mutable {
+        worker != nullptr ? worker->read(std::move(read), std::move(done))
+                          : done(make_failure(Errc::unavailable, "the UCX link has failed"));
+      });
+    }
+    void keep(std::shared_ptr<void> kept) override {
+      with_worker([kept = std::move(kept)](UcxWorker* worker) {
+        if (worker != nullptr) worker->keep(kept);
       });
     }
 
    private:
+    static Failure stopped() { return make_failure(Errc::cancelled, "the UCX link was closed"); }
+
+    /// `use` gets null if it has stopped.
     template <class Use>
     void with_worker(Use use) {
-      fabric_.post([&workers = fabric_.workers_, number = number_, use = std::move(use)] {
-        if (const auto found = workers.find(number); found != workers.end()) use(found->second);
+      fabric_.post([&fabric = fabric_, number = number_, use = std::move(use)]() mutable {
+        const auto found = fabric.workers_.find(number);
+        if (found == fabric.workers_.end()) return use(nullptr);
+        fabric.awake_.insert(number);
+        use(&found->second);
       });
     }
 
@@ -76,83 +121,104 @@ class UcxFabric final : public Fabric {
     std::uint64_t number_;
   };
 
-  void post(std::function<void()> task) {
-    const std::lock_guard lock(mutex_);
-    tasks_.push_back(std::move(task));
-    if (std::exchange(is_asleep_, false)) eventfd_write(bell_.get(), 1);
+  static constexpr std::uint64_t bell_number = 0;
+
+  void on_registrar(const std::function<void()>& work) {
+    if (std::this_thread::get_id() == registrars_id_) return work();
+    const auto outcome = std::make_shared<std::promise<Failure>>();
+    std::future<Failure> ended = outcome->get_future();
+    registrar_->post([&work, outcome] { outcome->set_value(attempt(work)); });
+    if (const Failure failure = ended.get()) raise(failure);
   }
 
-  void start_ucx() {
-    if (context_ != nullptr) return;
-    ucp_params_t params{};
-    params.field_mask = UCP_PARAM_FIELD_FEATURES;
-    params.features = UCP_FEATURE_TAG | UCP_FEATURE_WAKEUP;
-    ucp_config_t* config = nullptr;
-    Failure failure =
-        ucx_failure(ucp().ucp_config_read(nullptr, nullptr, &config), "ucp_config_read");
-    if (failure) raise(failure);
-    // Or a port that a firewall hides would hold this thread, and all links, for minutes.
-    ucp().ucp_config_modify(config, "CONN_NB", "y");
-    failure = ucx_failure(
-        ucp().ucp_init_version(UCP_API_MAJOR, UCP_API_MINOR, &params, config, &context_),
-        "ucp_init");
-    ucp().ucp_config_release(config);
-    if (failure) raise(failure);
-    ucp_context_attr_t found{};
-    found.field_mask = UCP_ATTR_FIELD_MEMORY_TYPES;
-    takes_gpu_memory_ = ucp().ucp_context_query(context_, &found) == UCS_OK &&
-                        (found.memory_types >> UCS_MEMORY_TYPE_CUDA & 1) != 0;
+  bool watch(int descriptor, std::uint64_t number, std::uint32_t events, int operation) {
+    epoll_event event{events, {.u64 = number}};
+    return epoll_ctl(events_.get(), operation, descriptor, &event) == 0;
   }
 
   void run() {
+    Time next_look;
     for (Spinner spinner; !stopping_ || !workers_.empty();) {
-      std::unique_lock lock(mutex_);
-      const auto tasks = std::exchange(tasks_, {});
-      lock.unlock();
-      for (const auto& task : tasks) Worker::run(task);
-      bool moved = !tasks.empty();
-      for (auto& [number, worker] : workers_) moved |= worker.progress();
-      std::erase_if(workers_, [](const auto& entry) { return entry.second.is_over(); });
-      if (moved || stopping_) {
+      const bool has_run = run_tasks();
+      const bool has_moved = progress();
+      if (has_run || has_moved) {
         spinner = {};
       } else if (const auto waited = spinner.pause(); waited >= Spinner::limit()) {
-        sleep(std::chrono::ceil<std::chrono::milliseconds>(
-            std::min<Clock::duration>(waited / 32, std::chrono::minutes(1))));
+        sleep(std::chrono::ceil<std::chrono::milliseconds>(waited / 32));
+      }
+      if (awake_.size() < workers_.size() && Clock::now() >= next_look) {
+        take_events(0);
+        next_look = Clock::now() + std::chrono::microseconds(200);
       }
     }
-    if (context_ != nullptr) ucp().ucp_cleanup(context_);
+    while (run_tasks()) {
+    }
   }
 
-  // Not every transport has an event for every step, so it looks again while any is under way.
-  void sleep(std::chrono::milliseconds if_busy) {
-    std::vector<pollfd> watched{{bell_.get(), POLLIN, 0}};
-    bool is_busy = false;
-    for (const auto& [number, worker] : workers_) {
-      watched.push_back({worker.arm(), POLLIN, 0});
-      if (watched.back().fd < 0) return;
-      is_busy |= worker.is_busy();
-    }
+  bool run_tasks() {
     std::unique_lock lock(mutex_);
-    if (!tasks_.empty()) return;
+    const auto tasks = std::exchange(tasks_, {});
+    lock.unlock();
+    for (const auto& task : tasks) Worker::run(task);
+    return !tasks.empty();
+  }
+
+  bool progress() {
+    bool has_moved = false;
+    std::erase_if(awake_, [&](std::uint64_t number) {
+      UcxWorker& worker = workers_.at(number);
+      has_moved |= worker.progress();
+      if (!worker.is_over()) return worker.is_idle() && arm(number);
+      watch(worker.descriptor(), number, 0, EPOLL_CTL_DEL);
+      return workers_.erase(number) > 0;
+    });
+    return has_moved;
+  }
+
+  /// False if the worker has an event already.
+  bool arm(std::uint64_t number) {
+    const UcxWorker& worker = workers_.at(number);
+    return worker.arm() &&
+           watch(worker.descriptor(), number, EPOLLIN | EPOLLONESHOT, EPOLL_CTL_MOD);
+  }
+
+  // Not every transport has an event for every step, so it looks again while any worker is awake.
+  void sleep(std::chrono::milliseconds if_awake) {
+    if (!std::ranges::all_of(awake_, [this](std::uint64_t number) { return arm(number); })) return;
+    std::unique_lock lock(mutex_);
+    if (!tasks_.empty() || (stopping_ && workers_.empty())) return;
     is_asleep_ = true;
     lock.unlock();
-    poll(watched.data(), watched.size(), is_busy ? static_cast<int>(if_busy.count()) : -1);
-    eventfd_t rings = 0;
-    eventfd_read(bell_.get(), &rings);
+    take_events(awake_.empty() ? -1 : static_cast<int>(std::min<long>(if_awake.count(), 50)));
     lock.lock();
     is_asleep_ = false;
   }
 
+  void take_events(int milliseconds) {
+    std::array<epoll_event, 64> events{};
+    const int count = epoll_wait(events_.get(), events.data(), events.size(), milliseconds);
+    for (const epoll_event& event : std::span(events).first(count > 0 ? unsigned(count) : 0)) {
+      const std::uint64_t number = event.data.u64;
+      eventfd_t rings = 0;
+      number == bell_number ? void(eventfd_read(bell_.get(), &rings)) : void(awake_.insert(number));
+    }
+  }
+
   const Descriptor bell_{eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)};
-  std::atomic<std::uint64_t> last_port_{0};
+  const Descriptor events_{epoll_create1(EPOLL_CLOEXEC)};
+  /// Like `thread_`, it has no CUDA context. With one, UCX would set that context's flags as it
+  /// starts, and also pin host memory with the driver, whose undoing waits for running kernels.
+  const std::shared_ptr<Worker> registrar_ = std::make_shared<Worker>("pl-ucx-memory");
+  std::thread::id registrars_id_;
+  std::shared_ptr<UcpContext> context_;
+  std::atomic<std::uint64_t> last_port_{bell_number};
   SpinMutex mutex_;
   std::vector<std::function<void()>> tasks_;
   bool is_asleep_ = false;
 
   // Confined to the thread.
-  ucp_context_h context_ = nullptr;
-  bool takes_gpu_memory_ = false;
   std::map<std::uint64_t, UcxWorker> workers_;
+  std::set<std::uint64_t> awake_;  ///< The others cost nothing until they have an event.
   bool stopping_ = false;
 
   std::thread thread_;
@@ -162,8 +228,10 @@ class UcxFabric final : public Fabric {
 
 bool Fabric::is_built() noexcept { return true; }
 
-std::unique_ptr<Fabric> Fabric::start(std::function<void()> prepare) {
-  return std::make_unique<UcxFabric>(std::move(prepare));
+void Fabric::load() { ucp(); }
+
+std::unique_ptr<Fabric> Fabric::start(const Setup& setup) {
+  return std::make_unique<UcxFabric>(setup);
 }
 
 }  // namespace peerlane::net

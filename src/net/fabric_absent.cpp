@@ -5,9 +5,13 @@ namespace peerlane::net {
 
 bool Fabric::is_built() noexcept { return false; }
 
-// NOLINTNEXTLINE(performance-unnecessary-value-param): the real one keeps it
-std::unique_ptr<Fabric> Fabric::start(std::function<void()> /*prepare*/) {
+void Fabric::load() {
   raise(Errc::unavailable, "peerlane was built without UCX; install libucx-dev, and build again");
+}
+
+std::unique_ptr<Fabric> Fabric::start(const Setup& /*setup*/) {
+  load();
+  return {};
 }
 
 }  // namespace peerlane::net

@@ -1,9 +1,14 @@
 #include "net/ucp.hpp"
 
+#include <dlfcn.h>
+#include <glob.h>
+#include <link.h>
+#include <ucm/api/ucm.h>
 #include <unistd.h>
 
 #include <array>
 #include <csignal>
+#include <filesystem>
 #include <list>
 #include <optional>
 #include <vector>
@@ -58,19 +63,69 @@ class WithoutMemoryHooks {
   char** own_ = nullptr;
 };
 
-Ucp load_ucp() {
+/// The system's, and then those of the wheels that lie beside peerlane's own. NIXL's comes first,
+/// since it has the modules for RDMA, which `libucx` lacks.
+std::vector<std::string> candidates() {
+  if (const std::string named = environment("PEERLANE_UCX"); !named.empty()) return {named};
+  std::vector<std::string> all{"libucp.so.0"};
+  Dl_info own{};
+  if (dladdr(reinterpret_cast<const void*>(&candidates), &own) == 0) return all;
+  const auto packages = std::filesystem::path(own.dli_fname).parent_path().parent_path();
+  if (!packages.is_absolute()) return all;
+  for (const char* pattern : {"nixl*.libs/libucp-*.so*", "libucx/lib/libucp.so.0"}) {
+    glob_t found{};
+    if (glob((packages / pattern).c_str(), 0, nullptr, &found) == 0)
+      all.emplace_back(found.gl_pathv[0]);
+    globfree(&found);
+  }
+  return all;
+}
+
+/// The objects of this process that are UCX's library of memory hooks.
+int count_hook_libraries() {
+  int count = 0;
+  dl_iterate_phdr(
+      [](dl_phdr_info* object, std::size_t, void* total) {
+        const std::string name = std::filesystem::path(object->dlpi_name).filename();
+        *static_cast<int*>(total) += name.starts_with("libucm.") || name.starts_with("libucm-");
+        return 0;
+      },
+      &count);
+  return count;
+}
+
+SharedLibrary& open_first(std::optional<SharedLibrary>& library) {
   const KeptHandlers handlers;
   const WithoutMemoryHooks no_hooks;
-  std::optional<SharedLibrary> library;
-  if (const Failure failure =
-          attempt([&] { library.emplace(environment("PEERLANE_UCX", "libucp.so.0")); }))
-    raise(Errc::unavailable, "UCX cannot be loaded ({}); install it, or name it in PEERLANE_UCX",
-          failure->what());
-  library->pin();
+  std::string reasons;
+  for (const std::string& path : candidates()) {
+    const Failure failure = attempt([&] { library.emplace(path); });
+    if (!failure) return *library;
+    reasons += fmt::format("{}{}", reasons.empty() ? "" : "; ", failure->what());
+  }
+  raise(Errc::unavailable, "UCX cannot be loaded ({}); install it, or name it in PEERLANE_UCX",
+        reasons);
+}
+
+Ucp load_ucp() {
+  constexpr unsigned oldest = 13;
+  const int loaded_before = count_hook_libraries();
+  std::optional<SharedLibrary> opened;
+  SharedLibrary& library = open_first(opened);
+  library.pin();
   Ucp api;
-#define PEERLANE_RESOLVE_UCP(name) api.name = library->symbol<decltype(api.name)>(#name);
+  if (count_hook_libraries() > loaded_before && environment("UCX_MEM_EVENTS").empty()) {
+    api.allows_hooks = &library.symbol<ucm_global_config_t*>("ucm_global_opts")->enable_events;
+    *api.allows_hooks = 1;
+  }
+#define PEERLANE_RESOLVE_UCP(name) api.name = library.symbol<decltype(api.name)>(#name);
   PEERLANE_UCP_SYMBOLS(PEERLANE_RESOLVE_UCP)
 #undef PEERLANE_RESOLVE_UCP
+  unsigned major = 0;
+  api.ucp_get_version(&major, &api.minor_version, &api.release);
+  if (major != 1 || api.minor_version < oldest)
+    raise(Errc::unavailable, "UCX has the version {}.{}; install 1.{} or a later one", major,
+          api.minor_version, oldest);
   return api;
 }
 
@@ -81,10 +136,23 @@ const Ucp& ucp() {
   return api;
 }
 
+WithoutNewHooks::WithoutNewHooks() {
+  const std::lock_guard lock(mutex);
+  if (count++ == 0 && allows_hooks_ != nullptr) *allows_hooks_ = 0;
+}
+
+WithoutNewHooks::~WithoutNewHooks() {
+  const std::lock_guard lock(mutex);
+  if (--count == 0 && allows_hooks_ != nullptr) *allows_hooks_ = 1;
+}
+
 Failure ucx_failure(ucs_status_t status, const char* call) {
   if (status == UCS_OK) return {};
-  return make_failure(Errc::unavailable, "{} failed: {}; check UCX_TLS and UCX_NET_DEVICES", call,
-                      ucp().ucs_status_string(status));
+  return make_failure(Errc::unavailable, "{} failed: {}", call, ucp().ucs_status_string(status));
+}
+
+void check_ucx(ucs_status_t status, const char* call) {
+  if (status != UCS_OK) raise(ucx_failure(status, call));
 }
 
 }  // namespace peerlane::net

@@ -135,6 +135,7 @@ std::uint64_t OneSidedCalls::expose(std::string_view name, View view, const Expo
   touch(*opening, view, true, options.writable, view_pieces_);
   Preparation preparation = scheduler_.prepare(device, options.stream, tenant);
   if (exports_ && !view.extent.empty()) made.segments = exportable_ranges(view);
+  peers_.prepare(made);
   const std::uint64_t id = made.id;
   exposures_.add(with_memory(std::move(made), view));
   Operation& operation = *scheduler_.submit(std::move(opening), std::move(preparation));

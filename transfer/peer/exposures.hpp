@@ -12,6 +12,10 @@
 #include "device/device_server.hpp"
 #include "views/manifest.hpp"
 
+namespace peerlane::net {
+struct RdmaRegion;
+}
+
 namespace peerlane::transfer {
 
 class Peer;
@@ -32,7 +36,8 @@ struct Exposure {
   Selection view;
   backend::Reach reach;
   Manifest manifest;
-  memory::Registrations segments;  ///< None unless a peer can map them all.
+  memory::Registrations segments;                   ///< None unless a peer can map them all.
+  std::shared_ptr<const net::RdmaRegion> region{};  ///< If an RDMA adapter can reach it.
 };
 
 using ExposurePtr = std::shared_ptr<const Exposure>;

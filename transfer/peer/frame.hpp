@@ -64,7 +64,10 @@ struct Frame {
     got,
     // Only with `ipc`.
     exposed,
-    withdrawn
+    withdrawn,
+    // On every connection, and then only with `ucx`.
+    ucx_state,
+    ucx_fetched
   };
   enum class Ask : std::uint8_t { device, segment, layout, relay };
   /// What `propose` offers, and `accept` takes of that.
@@ -151,6 +154,7 @@ inline void Frame::check_length() const {
       case Type::message: max = longest_message; break;
       case Type::give: max = longest_layout; break;
       case Type::devices:
+      case Type::ucx_data:
       case Type::ucx_address: max = 64 << 10; break;
       case Type::look_up:
       case Type::place:

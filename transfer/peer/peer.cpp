@@ -31,6 +31,7 @@ Peer::Lock::~Lock() {
       }
       half->transport_state.reset();
       half->stage = {};
+      half->region.reset();
       half->segments.clear();
       half->exposure.reset();
       return half->owner == nullptr;

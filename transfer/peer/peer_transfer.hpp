@@ -10,6 +10,10 @@
 #include "transfer/route_choice.hpp"
 #include "views/remote_view.hpp"
 
+namespace peerlane::net {
+struct RdmaRegion;
+}
+
 namespace peerlane::transfer {
 
 class Peer;
@@ -154,6 +158,8 @@ struct PeerTransfer : Half, std::enable_shared_from_this<PeerTransfer> {
   Place partners_place;
   memory::Registrations segments;  ///< Of `place`.
   Stage stage;
+  /// Holds its view or its stage, if an RDMA adapter can reach that.
+  std::shared_ptr<const net::RdmaRegion> region;
   boost::container::small_vector<device::Steps::Seat, 1> seats;
   std::unique_ptr<TransportState> transport_state;
 

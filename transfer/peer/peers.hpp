@@ -77,6 +77,8 @@ class Peers {
   void add_to(Stats& stats);
   /// Before the steps of a GPU are used.
   Poller& start_poller() { return context_.poller.start(), context_.poller; }
+  /// As `Transports` has it.
+  void prepare(Exposure& exposure) const { context_.transports.prepare(exposure); }
   void shed_stages() noexcept { context_.transports.shed(); }
   /// Gives back what is idle. May wait for running kernels.
   void trim();

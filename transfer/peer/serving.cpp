@@ -66,6 +66,7 @@ PeerTransferPtr Serving::serve(Side side, const Frame& frame, std::string_view b
   half->device_index = exposure->device_index;
   half->reach = exposure->reach;
   half->server = exposure->server;
+  half->region = exposure->region;
   half->posted = coarse_now();
   half->is_served = true;
   half->is_in_call = false;

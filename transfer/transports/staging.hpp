@@ -2,6 +2,7 @@
 
 #include <peerlane/limits.hpp>
 
+#include <array>
 #include <map>
 #include <memory>
 #include <mutex>
@@ -38,6 +39,11 @@ class Staging {
   std::shared_ptr<std::byte> stage_on_device(const device::DeviceServer& server,
                                              std::uint64_t bytes) {
     return stage_in(device_stages_.at(&server.context()), bytes);
+  }
+
+  /// Of the pinned memory of chunks, and of stages.
+  [[nodiscard]] std::array<memory::Registry*, 2> pinned_registries() const noexcept {
+    return {&pinned_->registry(), &pinned_stages_->registry()};
   }
 
   /// Once nothing posts any more.

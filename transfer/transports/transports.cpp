@@ -8,10 +8,10 @@ namespace peerlane::transfer {
 
 Transports::Transports(const RuntimeOptions& options, std::span<const device::Site> sites,
                        Worker& callback_thread)
-    : features((exports(options) ? Frame::ipc : std::uint64_t{0}) | UcxContext::features(options)),
-      staging_(sites, options.limits),
+    : staging_(sites, options.limits),
       ipc_(exports(options) ? std::make_unique<IpcContext>(sites, callback_thread) : nullptr),
-      ucx_(std::make_unique<UcxContext>(staging_)) {}
+      ucx_(std::make_unique<UcxContext>(options, sites, staging_)),
+      features((exports(options) ? Frame::ipc : std::uint64_t{0}) | ucx_->features()) {}
 
 Transports::~Transports() = default;
 
@@ -19,6 +19,12 @@ void Transports::expect_channel() { ipc_->start(); }
 
 void Transports::prepare_unconnected(PeerTransfer& half) const {
   if (ipc_ && half.side == Side::send) EarlySide::prepare_unconnected(half);
+  if ((features & Frame::rdma) != 0 && half.insisted.value_or(Route::ucx) == Route::ucx)
+    half.region = ucx_->regions().of_half(half);
+}
+
+void Transports::prepare(Exposure& exposure) const {
+  if ((features & Frame::ucx) != 0) exposure.region = ucx_->regions().of_exposure(exposure);
 }
 
 std::vector<std::unique_ptr<Transport>> Transports::open(Link& link) {
@@ -43,6 +49,7 @@ void Transports::stop() {
 }
 
 void Transports::trim() {
+  ucx_->trim();
   staging_.trim();
   if (ipc_) ipc_->trim();
 }

@@ -10,7 +10,7 @@
 namespace peerlane::transfer {
 
 class IpcContext;
-struct UcxContext;
+class UcxContext;
 
 /// The list of transports to peers, and what each keeps for the whole runtime. A new transport
 /// is a folder, and an entry here. Thread-safe.
@@ -32,6 +32,8 @@ class Transports {
   void expect_channel();
   /// In place of `Transport::prepare`, for a half that is posted without a connection.
   void prepare_unconnected(PeerTransfer& half) const;
+  /// Within the call that makes it.
+  void prepare(Exposure& exposure) const;
   /// Those of one connection, the fastest first.
   std::vector<std::unique_ptr<Transport>> open(Link& link);
 
@@ -43,12 +45,13 @@ class Transports {
   /// Once all connections are closed: ends the threads.
   void stop();
 
-  const std::uint64_t features;  ///< What this runtime offers, as `Frame::Feature`.
-
  private:
   Staging staging_;
   const std::unique_ptr<IpcContext> ipc_;  ///< Null if it has no such route.
   const std::unique_ptr<UcxContext> ucx_;
+
+ public:
+  const std::uint64_t features;  ///< What this runtime offers, as `Frame::Feature`.
 };
 
 }  // namespace peerlane::transfer

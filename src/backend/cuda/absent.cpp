@@ -13,6 +13,8 @@ namespace {
 
 std::vector<DeviceInfo> list_gpus() { refuse(); }
 
+std::string pci_address(const std::string& /*uuid*/) { return {}; }
+
 std::shared_ptr<Context> open_gpu(int /*ordinal*/, const DeviceInfo& /*info*/,
                                   bool /*private_context*/) {
   refuse();

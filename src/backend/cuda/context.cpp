@@ -138,6 +138,28 @@ bool CudaContext::can_access(CUdevice other) const {
   return possible != 0;
 }
 
+RdmaWrites CudaContext::rdma_writes() {
+  const Scope scope(nullptr);
+  const auto get = [&](CUdevice_attribute attribute) {
+    int value = 0;
+    PEERLANE_CU(cuDeviceGetAttribute, &value, attribute, hold_.device);
+    return value;
+  };
+  if (get(CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_SUPPORTED) == 0) return RdmaWrites::unsupported;
+  if (get(CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WRITES_ORDERING) >=
+      CU_GPU_DIRECT_RDMA_WRITES_ORDERING_OWNER)
+    return RdmaWrites::ordered;
+  const int flushes = get(CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_FLUSH_WRITES_OPTIONS);
+  return (flushes & CU_FLUSH_GPU_DIRECT_RDMA_WRITES_OPTION_HOST) != 0 ? RdmaWrites::need_flush
+                                                                      : RdmaWrites::unsupported;
+}
+
+void CudaContext::flush_rdma_writes() {
+  const Scope scope(handle());
+  PEERLANE_CU(cuFlushGPUDirectRDMAWrites, CU_FLUSH_GPU_DIRECT_RDMA_WRITES_TARGET_CURRENT_CTX,
+              CU_FLUSH_GPU_DIRECT_RDMA_WRITES_TO_ALL_DEVICES);
+}
+
 // Access is never disabled again: the driver keeps no count, and the application may rely on it.
 const char* CudaContext::enable_peer(Context& peer) {
   auto& other = static_cast<CudaContext&>(peer);

@@ -34,6 +34,8 @@ class CudaContext final : public Context {
   std::shared_ptr<Segment> make_segment(std::uint64_t bytes) override;
   std::unique_ptr<Mapping> map(const Export& memory) override;
   bool may_reach(const std::string& uuid) override;
+  RdmaWrites rdma_writes() override;
+  void flush_rdma_writes() override;
   const char* enable_peer(Context& peer) override;
   void shun_peer(Context& peer) noexcept override;
   std::string recipe(const KernelSource& source) override;

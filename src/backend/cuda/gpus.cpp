@@ -1,6 +1,8 @@
 #include "backend/cuda/gpus.hpp"
 
+#include <algorithm>
 #include <array>
+#include <cctype>
 
 #include "backend/cuda/context.hpp"
 #include "backend/cuda/driver.hpp"
@@ -86,6 +88,21 @@ std::vector<DeviceInfo> list_gpus() {
   gpus.reserve(static_cast<std::size_t>(count));
   for (int ordinal = 0; ordinal < count; ++ordinal) gpus.push_back(describe(ordinal));
   return gpus;
+}
+
+std::string pci_address(const std::string& uuid) {
+  int count = 0;
+  PEERLANE_CU(cuDeviceGetCount, &count);
+  std::array<char, 32> address{};
+  for (int ordinal = 0; ordinal < count; ++ordinal) {
+    CUdevice device = 0;
+    PEERLANE_CU(cuDeviceGet, &device, ordinal);
+    if (uuid_of(device) != uuid) continue;
+    PEERLANE_CU(cuDeviceGetPCIBusId, address.data(), static_cast<int>(address.size() - 1), device);
+  }
+  std::ranges::transform(address, address.begin(),
+                         [](char letter) { return static_cast<char>(std::tolower(letter)); });
+  return address.data();
 }
 
 std::shared_ptr<Context> open_gpu(int ordinal, const DeviceInfo& info, bool private_context) {

@@ -12,6 +12,9 @@ namespace peerlane::backend::cuda {
 /// By ordinal. Opens no context. Throws `unavailable`.
 std::vector<DeviceInfo> list_gpus();
 
+/// Empty if the process sees no such GPU.
+std::string pci_address(const std::string& uuid);
+
 std::shared_ptr<Context> open_gpu(int ordinal, const DeviceInfo& info, bool private_context);
 
 }  // namespace peerlane::backend::cuda

@@ -11,6 +11,7 @@
   X(cuDeviceGet, 2000)                                 \
   X(cuDeviceGetName, 2000)                             \
   X(cuDeviceGetUuid, 11040)                            \
+  X(cuDeviceGetPCIBusId, 4010)                         \
   X(cuDeviceTotalMem, 3020)                            \
   X(cuDeviceGetAttribute, 2000)                        \
   X(cuDeviceCanAccessPeer, 4000)                       \
@@ -64,6 +65,7 @@
   X(cuMemSetAccess, 10020)                             \
   X(cuMemExportToShareableHandle, 10020)               \
   X(cuMemImportFromShareableHandle, 10020)             \
+  X(cuFlushGPUDirectRDMAWrites, 11030)                 \
   X(cuPointerGetAttribute, 4000)                       \
   X(cuPointerGetAttributes, 7000)                      \
   X(cuMemcpyDtoDAsync, 3020)                           \

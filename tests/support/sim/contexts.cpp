@@ -35,6 +35,11 @@ void uuid(Call& call, CUuuid* id, CUdevice device) {
   std::memset(id->bytes, 0xa0 + card_of(checked(call, device)), sizeof id->bytes);
 }
 
+void pci_address(Call& call, char* text, int size, CUdevice device) {
+  std::snprintf(text, static_cast<std::size_t>(size), "5100:%02X:00.0",
+                card_of(checked(call, device)));
+}
+
 void total_memory(Call& call, std::size_t* bytes, CUdevice /*device*/) {
   *bytes = call.m.config.memory_bytes;
 }
@@ -51,6 +56,14 @@ void attribute(Call& call, int* value, CUdevice_attribute which, CUdevice device
       {CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED, call.m.config.vmm},
       {static_cast<CUdevice_attribute>(145), call.m.config.host_vmm},  // By name only since 13.0.
       {CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED, 0},
+      {CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_SUPPORTED,
+       !call.m.config.without_gpu_direct.contains(device)},
+      {CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WRITES_ORDERING,
+       call.m.config.with_unordered_rdma.contains(device)
+           ? CU_GPU_DIRECT_RDMA_WRITES_ORDERING_NONE
+           : CU_GPU_DIRECT_RDMA_WRITES_ORDERING_OWNER},
+      {CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_FLUSH_WRITES_OPTIONS,
+       CU_FLUSH_GPU_DIRECT_RDMA_WRITES_OPTION_HOST},
       {CU_DEVICE_ATTRIBUTE_CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM, 1},
       {CU_DEVICE_ATTRIBUTE_COOPERATIVE_LAUNCH, 1},
       {CU_DEVICE_ATTRIBUTE_CLUSTER_LAUNCH, architecture >= 90},
@@ -198,6 +211,12 @@ void pop(Call& call, CUcontext* context) {
   context_stack().pop_back();
 }
 
+void flush_rdma_writes(Call& call, CUflushGPUDirectRDMAWritesTarget /*target*/,
+                       CUflushGPUDirectRDMAWritesScope /*scope*/) {
+  if (!call.m.config.with_unordered_rdma.contains(call.context()->gpu))
+    call.violate("a flush of a GPU that needs none");
+}
+
 void exchange_mode(Call& /*call*/, CUstreamCaptureMode* mode) { std::swap(*mode, capture_mode()); }
 
 }  // namespace
@@ -220,6 +239,7 @@ EntryPoints context_entry_points() {
           SIM_EXPORT(cuDeviceGet, 2000, get),
           SIM_EXPORT(cuDeviceGetName, 2000, name),
           SIM_EXPORT(cuDeviceGetUuid, 11040, uuid),
+          SIM_EXPORT(cuDeviceGetPCIBusId, 4010, pci_address),
           SIM_EXPORT(cuDeviceTotalMem, 3020, total_memory),
           SIM_EXPORT(cuDeviceGetAttribute, 2000, attribute),
           SIM_EXPORT(cuDeviceCanAccessPeer, 4000, can_access_peer),
@@ -238,6 +258,7 @@ EntryPoints context_entry_points() {
           SIM_EXPORT(cuGreenCtxCreate, 12040, create_green),
           SIM_EXPORT(cuCtxFromGreenCtx, 12040, from_green),
           SIM_EXPORT(cuGreenCtxDestroy, 12040, destroy_green),
+          SIM_EXPORT(cuFlushGPUDirectRDMAWrites, 11030, flush_rdma_writes),
           SIM_EXPORT(cuCtxPushCurrent, 4000, push),
           SIM_EXPORT(cuCtxPopCurrent, 4000, pop),
           SIM_EXPORT(cuThreadExchangeStreamCaptureMode, 10010, exchange_mode)};

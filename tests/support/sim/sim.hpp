@@ -46,6 +46,9 @@ struct Config {
   /// Whether there is VMM memory on the GPUs, and on the host.
   bool vmm = true;
   bool host_vmm = true;
+  /// The GPUs that have no GPUDirect RDMA, and those whose adapters' writes need a flush.
+  std::set<int> without_gpu_direct{};
+  std::set<int> with_unordered_rdma{};
   /// While a thread waits in a load or a free, the other threads' calls in that context wait too.
   bool loads_block_others = false;
 };

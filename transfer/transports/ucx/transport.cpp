@@ -1,203 +1,135 @@
 #include "transfer/transports/ucx/transport.hpp"
 
-#include "base/environment.hpp"
-#include "base/log.hpp"
 #include "transfer/peer/peer_context.hpp"
 
 namespace peerlane::transfer {
 
-namespace {
+UcxTransport::UcxTransport(Link& link, UcxContext& shared, std::shared_ptr<ChunkPipeline> chunks)
+    : link_(link),
+      shared_(shared),
+      chunks_(std::move(chunks)),
+      path_(link, shared,
+            {.on_closing = [this] { return lender_.lent_memory(); },
+             .on_open = [this] { choose_again(); },
+             .on_interruption = [this] { reader_.forgive(); },
+             .on_failure =
+                 [this](const Failure& cause) {
+                   reader_.give_up(cause);
+                   choose_again();
+                 }}) {}
 
-// Without RDMA, UCX would take GPU memory through the host itself, and slowly.
-bool stages_on_gpu(const Staging& staging, const net::Fabric::Opened& ucx) {
-  static const std::string wanted = environment("PEERLANE_UCX_STAGING");
-  static const bool pays = wanted.empty() ? net::Fabric::has_rdma_device() : wanted == "device";
-  return pays && ucx.takes_gpu_memory && !staging.context.is_host();
-}
-
-}  // namespace
-
-/// A probe in each direction, in the memory that chunks will be staged in. Its calls block, and are
-/// for the fabric's thread.
-struct UcxTransport::Sample {
-  void prepare(UcxContext& shared) {
-    if (!shared.probe) shared.probe = std::make_unique<Probe>(shared.staging.context);
-    on_gpu = stages_on_gpu(shared.staging, opened);
-    for (net::Fabric::Bytes* each : {&out, &in}) {
-      *each = {shared.staging.allocate(Probe::bytes, on_gpu), Probe::bytes};
-      if (!each->memory) raise(Errc::out_of_memory, "there is no room for a probe");
-    }
-    shared.probe->write(address_of(out.memory.get()), on_gpu);
-    shared.probe->clear(address_of(in.memory.get()), on_gpu);
+bool UcxTransport::prepare(PeerTransfer& half) {
+  bool is_likely = has(Frame::ucx) && (half.insisted || has(Frame::rdma));
+  if (is_likely && !half.insisted) link_.locked(false, [&] { is_likely = is_default(); });
+  if (!is_likely || half.view.size() == 0) return is_likely;
+  half.region = shared_.regions().of_half(half);
+  if (half.region) return true;
+  const GpuDirect* const gpu =
+      half.reach.is_pinned ? nullptr : shared_.gpu_direct(half.server->context());
+  if (gpu != nullptr) half.stage = {gpu->stage(half.view.size()), true};
+  if (half.stage) {
+    half.region = gpu->stages();
+    return true;
   }
-
-  void check(UcxContext& shared) const {
-    if (!shared.probe->finds(address_of(in.memory.get()), on_gpu))
-      raise(Errc::unavailable, "a probe arrived with wrong bytes (check IOMMU and ACS)");
-  }
-
-  net::Fabric::Opened opened;
-  bool on_gpu = false;
-  net::Fabric::Bytes out;
-  net::Fabric::Bytes in;
-};
-
-// UCX does not encrypt.
-std::uint64_t UcxContext::features(const RuntimeOptions& options) {
-  if (!net::Fabric::is_built() || options.tls || options.name.empty()) return 0;
-  return Frame::ucx | (net::Fabric::has_rdma_device() ? Frame::rdma : std::uint64_t{0});
+  half.stage = {};
+  chunks_->prepare(half);
+  // UCX asks the driver about all that it registers. If it refuses, the first chunk will say so.
+  const Address stage = address_of(half.stage.memory.get());
+  if (half.stage) attempt([&] { shared_.regions().of_staging({stage, stage + half.view.size()}); });
+  return true;
 }
 
-net::Fabric& UcxContext::fabric() {
-  const std::lock_guard lock(mutex_);
-  if (!fabric_)
-    fabric_ = net::Fabric::start([&context = staging.context] { context.adopt_thread(); });
-  return *fabric_;
+void UcxTransport::greet() {
+  if (!shared_.has_adapter()) return;
+  const auto obstacle = static_cast<std::uint8_t>(shared_.obstacle().value_or(RouteReason::rdma));
+  link_.session.outbox += Frame{.type = Frame::Type::ucx_state, .kind = obstacle}.text();
+  if (link_.channel() == nullptr) shared_.log_obstacle();
 }
 
-void UcxContext::stop() {
-  fabric_.reset();
-  probe.reset();
+std::optional<RouteReason> UcxTransport::obstacle(bool is_insisted) {
+  if (!is_insisted && !shared_.has_adapter() && !peer_has_adapter_) return {};
+  if (!is_insisted && shared_.has_adapter() != peer_has_adapter_) return RouteReason::no_adapter;
+  shared_.log_obstacle();
+  return shared_.obstacle().value_or(peers_obstacle_.value_or(RouteReason::no_adapter));
 }
 
 bool UcxTransport::serve(const PeerTransferPtr& receive, std::optional<RouteReason>& reason) {
-  const bool can = receive->insisted ? is_agreed() : is_default();
+  const bool can = has(Frame::ucx) && (receive->insisted || has(Frame::rdma));
   if (can) choose(receive);
-  if (!can && receive->insisted) reason = RouteReason::without_ucx;
+  if (!can && !reason) reason = obstacle(receive->insisted.has_value());
   return can;
 }
 
+// After a failure, only a receive that insists waits for the next try.
 void UcxTransport::choose(const PeerTransferPtr& receive) {
-  if (works_ && !*works_) return link_.decline(route(), receive, RouteReason::ucx_failed);
-  if (works_)
+  if (path_.is_open())
     return link_.session.receives.go(
         *receive, receive->insisted ? RouteReason::asked_for_ucx : RouteReason::rdma);
-  waiting_.push_back(receive);
+  const bool tries = !path_.setback() || path_.may_retry();
+  if (tries) path_.open();
+  if (path_.setback() && !(tries && receive->insisted))
+    return link_.decline(route(), receive, *path_.setback());
+  undecided_.push_back(receive);
   link_.session.send_frame({.type = Frame::Type::paired, .serial = receive->serial});
-  open();
 }
 
-void UcxTransport::open() {
-  if (std::exchange(was_opened_, true)) return;
-  sample_ = std::make_shared<Sample>();
-  const net::Done announce = [this](const Failure& failure) {
-    if (failure) {
-      link_.session.send_failure({.type = Frame::Type::ucx_address}, failure);
-      return conclude(failure);
-    }
-    own_ = sample_->opened;
-    link_.session.send_frame({.type = Frame::Type::ucx_address}, own_->address);
-    probe();
-  };
-  if (const Failure failure = attempt([&] {
-        port_ = shared_.fabric().open(
-            {sample_, &sample_->opened}, [&shared = shared_, sample = sample_,
-                                          then = link_.guarded(announce)](const Failure& refusal) {
-              then(refusal ? refusal : attempt([&] { sample->prepare(shared); }));
-            });
-      }))
-    return announce(failure);
-
-  const auto timeout =
-      std::max<std::chrono::nanoseconds>(link_.terms.silence, std::chrono::seconds(10));
-  deadline_ = std::make_shared<net::Done>(link_.guarded([this, timeout](const Failure&) {
-    conclude(make_failure(Errc::timeout, "no probe came within {:.3g} s; check UCX_NET_DEVICES",
-                          seconds(timeout)));
-  }));
-  link_.context.network->after(timeout, [weak = std::weak_ptr(deadline_)] {
-    if (const auto expire = weak.lock()) (*expire)({});
-  });
-}
-
-void UcxTransport::take_address(const Frame& frame, std::string_view body) {
-  require_frame(!other_ && !body.empty(), "a UCX address out of turn");
-  if (frame.error != 0)
-    return conclude(make_failure(Errc::unavailable, "on its side: {}", quote(body, 1000)));
-  other_ = body;
-  own_ ? probe() : open();
-}
-
-void UcxTransport::probe() {
-  if (!is_connected()) return;
-  port_->connect(*other_);
-  const std::shared_ptr<Sample> sample = std::exchange(sample_, {});
-  const net::Done judge = link_.guarded([this](const Failure& outcome) { conclude(outcome); });
-  port_->receive(link_.terms.token, sample->in,
-                 [&shared = shared_, sample, judge](const Failure& failure) {
-                   judge(failure ? failure : attempt([&] { sample->check(shared); }));
-                 });
-  port_->send(link_.terms.token, sample->out, [judge](const Failure& failure) {
-    if (failure) judge(failure);
-  });
-}
-
-void UcxTransport::conclude(const Failure& failure) {
-  if (works_) return;
-  works_ = !failure;
-  if (failure)
-    log::warning(
-        fmt::format("UCX does not work with {}: {}", quote(link_.session.peer()), failure->what()));
-  for (const PeerTransferPtr& receive : std::exchange(waiting_, {})) {
+void UcxTransport::choose_again() {
+  for (const PeerTransferPtr& receive : std::exchange(undecided_, {})) {
     if (receive->session != nullptr) choose(receive);
   }
 }
 
-bool UcxTransport::stages_on_device(const PeerTransfer& half) const {
-  return stages_on_gpu(shared_.staging, *own_) && !half.reach.is_pinned &&
-         &half.server->context() == &shared_.staging.context;
-}
-
-net::Done UcxTransport::or_fail(std::function<void()> then) {
-  return link_.guarded([this, then = std::move(then)](const Failure& failure) {
-    failure ? link_.fail_soon(failure, Frame::rdma) : then();
-  });
-}
-
 void UcxTransport::start(PeerTransferPtr send) {
-  require_frame(is_connected(), "the route ucx, which the two do not have");
-  chunks_->add(std::move(send), *this);
-}
-
-void UcxTransport::send(const Chunk& chunk, std::function<void()> written) {
-  link_.session.send_frame({.type = Frame::Type::ucx_data,
-                            .kind = chunk.is_small ? std::uint8_t{0} : std::uint8_t{1},
-                            .serial = chunk.frame.serial,
-                            .first = chunk.frame.first,
-                            .second = chunk.frame.length});
-  port_->send(++last_sent_, {chunk.memory, chunk.frame.length}, or_fail(std::move(written)));
+  require_frame(has(Frame::ucx), "the route ucx, which the two do not have");
+  lender_.start(std::move(send));
 }
 
 bool UcxTransport::handle(const Frame& frame, std::string_view body) {
-  if (!is_agreed() ||
-      (frame.type != Frame::Type::ucx_address && frame.type != Frame::Type::ucx_data))
-    return false;
-  frame.type == Frame::Type::ucx_data ? take_chunk(frame) : take_address(frame, body);
+  if (frame.type == Frame::Type::ucx_state) {
+    peer_has_adapter_ = true;
+    for (const RouteReason known : {RouteReason::ucx_with_tls, RouteReason::ucx_not_built,
+                                    RouteReason::ucx_not_loaded, RouteReason::ucx_not_started}) {
+      if (frame.kind == static_cast<std::uint8_t>(known)) peers_obstacle_ = known;
+    }
+    return true;
+  }
+  if (!has(Frame::ucx)) return false;
+  switch (frame.type) {
+    case Frame::Type::ucx_address: path_.take_address(frame, body); break;
+    case Frame::Type::ucx_data: reader_.take_chunk(frame, body); break;
+    case Frame::Type::ucx_fetched: lender_.take_fetched(frame); break;
+    default: return false;
+  }
   return true;
 }
 
-// Even that of a receive that is over is fetched, or its sender would keep it for good.
-void UcxTransport::take_chunk(const Frame& frame) {
-  require_frame(is_connected() && frame.second >> 32 == 0, "a chunk of {} bytes on UCX",
-                frame.second);
-  const PeerTransferPtr receive = link_.session.receives.receive_of(frame.serial, route());
-  Chunk announced{frame, frame.kind == 0,
-                  receive && frame.second > 0 && stages_on_device(*receive)};
-  announced.frame.length = static_cast<std::uint32_t>(frame.second);
-  chunks_->expect(std::move(announced), route(),
-                  [this, tag = ++last_announced_](const Chunk& chunk) {
-                    // UCX may have read the sender's staging memory, which that takes back when it
-                    // gives up. So the sender has the last word.
-                    port_->receive(tag, {chunk.memory, chunk.frame.length}, or_fail([this, chunk] {
-                                     chunks_->land(chunk, route(), &Receives::pulled);
-                                   }));
-                  });
+void UcxTransport::flush() {
+  if (!has(Frame::ucx)) return;
+  lender_.flush();
+  chunks_->flush();
+  reader_.flush();
+  if (!undecided_.empty()) path_.open();
+  if (lender_.lends_views() || reader_.fills_views()) watch();
+}
+
+void UcxTransport::watch() {
+  constexpr std::chrono::milliseconds period{25};
+  if (std::exchange(is_watching_, true)) return;
+  link_.context.network->after(period, [look = link_.guarded([this](const Failure&) {
+                                 is_watching_ = false;
+                                 const bool is_send_overdue = lender_.is_overdue();
+                                 if (!reader_.is_overdue() && !is_send_overdue) return;
+                                 path_.close(false);
+                                 lender_.recall();
+                               })] { look({}); });
 }
 
 void UcxTransport::close() {
   chunks_->close();
-  port_.reset();
-  waiting_.clear();
-  deadline_.reset();
+  path_.drop();
+  lender_.close();
+  reader_.close();
+  undecided_.clear();
 }
 
 }  // namespace peerlane::transfer

@@ -1,0 +1,76 @@
+#pragma once
+
+#include <list>
+
+#include "transfer/transports/chunk_pipeline.hpp"
+#include "transfer/transports/ucx/path.hpp"
+#include "transfer/transports/ucx/place.hpp"
+
+namespace peerlane::transfer {
+
+/// The receiving side of `ucx`: reads each chunk that the peer lends, into its place or into
+/// staging memory. A read changes nothing at its source, so one that was stopped is made again.
+/// Guarded by its peer's lock.
+class UcxReader {
+ public:
+  UcxReader(Link& link, UcxContext& shared, UcxPath& path, ChunkPipeline& chunks)
+      : link_(link), shared_(shared), path_(path), chunks_(chunks) {}
+
+  void take_chunk(const Frame& frame, std::string_view body);
+  /// Makes the reads that wait, or has the path opened for them.
+  void flush();
+  /// Counts no failure so far against its chunk.
+  void forgive();
+  /// Fails the receives that have reads to make.
+  void give_up(const Failure& cause);
+
+  /// Whether the adapter may be writing to the view of a receive.
+  [[nodiscard]] bool fills_views() const noexcept { return reads_into_views_ > 0; }
+  /// Whether such a receive was over at the last call already.
+  bool is_overdue();
+  void close();
+
+ private:
+  /// A chunk at its sender.
+  struct Source {
+    std::uint64_t number = 0;
+    std::vector<Extent> runs{};
+    std::string key{};
+  };
+  struct Fetch {
+    std::uint64_t number = 0;
+    PeerTransferPtr receive;
+    net::Fabric::Read read;
+    std::shared_ptr<void> memory;  ///< Null if it is the view.
+    /// Follows once it has been read, or its receive is over.
+    std::function<void()> then;
+    bool has_failed = false;
+    bool was_over = false;
+  };
+  using Fetches = std::list<Fetch>;
+
+  static net::Fabric::Read plan(const Source& source, const Selection& to, net::RdmaRegionPtr into);
+  Source decode(const Frame& frame, std::string_view body);
+  void fetch_in_place(const PeerTransferPtr& receive, const RdmaPlace& place, const Frame& frame,
+                      const Source& source);
+  void fetch_staged(const PeerTransferPtr& receive, const Chunk& chunk, const Source& source);
+  void issue(Fetches::iterator fetch);
+  void take_outcome(Fetches::iterator fetch, std::uint64_t generation, const Failure& failure);
+  void finish(Fetches& list, Fetches::iterator fetch);
+  /// For a receive whose chunks are all in its place.
+  void complete(const PeerTransferPtr& receive, bool is_view);
+
+  Link& link_;
+  UcxContext& shared_;
+  UcxPath& path_;
+  ChunkPipeline& chunks_;
+  Fetches waiting_;
+  Fetches issued_;
+  std::uint64_t last_number_ = 0;
+  std::size_t reads_into_views_ = 0;
+  /// The last that it has read, for the chunks that follow.
+  std::weak_ptr<PeerTransfer> placed_;
+  std::optional<RdmaPlace> place_;
+};
+
+}  // namespace peerlane::transfer
