@@ -143,7 +143,12 @@ if(TARGET peerlane_cuda_headers)
     target_link_libraries(rdma PRIVATE ucx_tap simulated_driver)
     target_link_options(rdma PRIVATE LINKER:--disable-new-dtags)
     target_compile_definitions(rdma PRIVATE PEERLANE_TEST_TAP="$<TARGET_FILE:ucx_tap>")
-    peerlane_test(rdma ENV TAP_TLS=posix,self UCX_POSIX_ERROR_HANDLING=y COMMAND rdma)
+    set(tapped TAP_TLS=posix,self UCX_POSIX_ERROR_HANDLING=y)
+    peerlane_test(rdma ENV ${tapped} COMMAND rdma)
+    add_dependencies(peers ucx_tap)
+    peerlane_test(sim.ucx ENV ${simulated} ${tapped} PEERLANE_UCX=$<TARGET_FILE:ucx_tap>
+      PEERLANE_TEST_ROUTE=ucx PEERLANE_SIM_BLOCKING=1 COMMAND peers cuda:0,cuda:1
+      "--test-case=a partner finishes*,work behind enqueue_wait*,a stream that waits for one*")
   endif()
   set(beside --source-file=*beside_test*)
   peerlane_test(peers.beside COMMAND peers host,host ${beside})

@@ -8,12 +8,14 @@
 
 #include <array>
 #include <csignal>
+#include <cstdio>
 #include <filesystem>
 #include <list>
 #include <optional>
 #include <vector>
 
 #include "base/environment.hpp"
+#include "base/log.hpp"
 #include "base/shared_library.hpp"
 
 namespace peerlane::net {
@@ -63,15 +65,16 @@ class WithoutMemoryHooks {
   char** own_ = nullptr;
 };
 
-/// The system's, and then those of the wheels that lie beside peerlane's own. NIXL's comes first,
-/// since it has the modules for RDMA, which `libucx` lacks.
+/// The system's, and then those of the wheels that lie beside the Python package. NIXL's comes
+/// first, since it has the modules for RDMA, which `libucx` lacks.
 std::vector<std::string> candidates() {
   if (const std::string named = environment("PEERLANE_UCX"); !named.empty()) return {named};
   std::vector<std::string> all{"libucp.so.0"};
   Dl_info own{};
   if (dladdr(reinterpret_cast<const void*>(&candidates), &own) == 0) return all;
-  const auto packages = std::filesystem::path(own.dli_fname).parent_path().parent_path();
-  if (!packages.is_absolute()) return all;
+  const std::filesystem::path module = own.dli_fname;
+  if (!module.is_absolute() || !module.filename().string().starts_with("_native.")) return all;
+  const std::filesystem::path packages = module.parent_path().parent_path();
   for (const char* pattern : {"nixl*.libs/libucp-*.so*", "libucx/lib/libucp.so.0"}) {
     glob_t found{};
     if (glob((packages / pattern).c_str(), 0, nullptr, &found) == 0)
@@ -129,6 +132,23 @@ Ucp load_ucp() {
   return api;
 }
 
+thread_local std::string* threads_complaints = nullptr;
+
+ucs_log_func_rc_t take_complaint(const char* /*file*/, unsigned /*line*/, const char* /*function*/,
+                                 ucs_log_level_t level, const ucs_log_component_config_t* /*part*/,
+                                 const char* format, va_list arguments) {
+  if (threads_complaints == nullptr ||
+      (level != UCS_LOG_LEVEL_ERROR && level != UCS_LOG_LEVEL_WARN))
+    return UCS_LOG_FUNC_RC_CONTINUE;
+  std::array<char, 400> line{};
+  std::vsnprintf(line.data(), line.size(), format, arguments);
+  if (threads_complaints->size() < line.size())
+    attempt([&] {
+      threads_complaints->append(threads_complaints->empty() ? "" : "; ").append(line.data());
+    });
+  return UCS_LOG_FUNC_RC_STOP;
+}
+
 }  // namespace
 
 const Ucp& ucp() {
@@ -146,9 +166,24 @@ WithoutNewHooks::~WithoutNewHooks() {
   if (--count == 0 && allows_hooks_ != nullptr) *allows_hooks_ = 1;
 }
 
+UcxComplaints::UcxComplaints() : outer_(std::exchange(threads_complaints, &text_)) {
+  const std::lock_guard lock(mutex);
+  if (count++ == 0) ucp().ucs_log_push_handler(take_complaint);
+}
+
+UcxComplaints::~UcxComplaints() {
+  threads_complaints = outer_;
+  if (!text_.empty()) attempt([&] { log::info("UCX says: " + text_); });
+  const std::lock_guard lock(mutex);
+  if (--count == 0) ucp().ucs_log_pop_handler();
+}
+
 Failure ucx_failure(ucs_status_t status, const char* call) {
   if (status == UCS_OK) return {};
-  return make_failure(Errc::unavailable, "{} failed: {}", call, ucp().ucs_status_string(status));
+  const std::string said =
+      threads_complaints != nullptr ? std::exchange(*threads_complaints, {}) : "";
+  return make_failure(Errc::unavailable, "{} failed: {}{}", call, ucp().ucs_status_string(status),
+                      said.empty() ? "" : " (" + said + ')');
 }
 
 void check_ucx(ucs_status_t status, const char* call) {

@@ -2,13 +2,17 @@
 #pragma once
 
 #include <ucp/api/ucp.h>
+#include <ucs/debug/log_def.h>
 
 #include <mutex>
+#include <string>
 
 #include "base/failure.hpp"
 
 #define PEERLANE_UCP_SYMBOLS(X) \
   X(ucs_status_string)          \
+  X(ucs_log_push_handler)       \
+  X(ucs_log_pop_handler)        \
   X(ucp_get_version)            \
   X(ucp_config_read)            \
   X(ucp_config_modify)          \
@@ -68,6 +72,23 @@ class WithoutNewHooks {
   static inline unsigned count = 0;
 
   int* const allows_hooks_ = ucp().allows_hooks;
+};
+
+/// While it lasts, it takes the errors and warnings of this thread, which UCX would print to the
+/// application's standard output. They go into the next `ucx_failure`, or else to the log.
+class UcxComplaints {
+ public:
+  UcxComplaints();
+  UcxComplaints(const UcxComplaints&) = delete;
+  UcxComplaints& operator=(const UcxComplaints&) = delete;
+  ~UcxComplaints();
+
+ private:
+  static inline std::mutex mutex;
+  static inline unsigned count = 0;
+
+  std::string text_;
+  std::string* const outer_;
 };
 
 /// Null for `UCS_OK`.

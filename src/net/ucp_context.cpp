@@ -18,10 +18,6 @@ void configure(ucp_config_t* config, const Fabric::Setup& setup) {
   const auto set = [&](const char* name, const std::string& value) {
     check_ucx(ucp().ucp_config_modify(config, name, value.c_str()), name);
   };
-  // For settings that only some versions have.
-  const auto suggest = [&](const char* name, const char* value) {
-    ucp().ucp_config_modify(config, name, value);
-  };
   // `srd` is Amazon's EFA. `cuda_copy` moves nothing here: it is how UCX knows GPU memory.
   const bool is_rdma = setup.transports.empty();
   set("TLS", (is_rdma ? "rc,srd" : setup.transports) +
@@ -31,11 +27,23 @@ void configure(ucp_config_t* config, const Fabric::Setup& setup) {
   set("WARN_INVALID_CONFIG", "n");
   set("PROTO_ENABLE", uses_given_registration() ? "y" : "n");
   set("RCACHE_ENABLE", "n");
-  if (is_rdma) suggest("PROTO_EMULATION_ENABLE", "n");
+  set("KEEPALIVE_INTERVAL", "inf");  // It would take a peer that is paused for dead.
+  if (!is_rdma) return;
+  if (ucp().minor_version >= 21) set("PROTO_EMULATION_ENABLE", "n");
+  // A UCX without the module for RDMA refuses these names, and says so better when it starts.
+  const auto suggest = [&](const char* name, const char* value) {
+    ucp().ucp_config_modify(config, name, value);
+  };
+  // Each link has its own buffers for messages, of which it sends only the few that set it up.
+  for (const char* name : {"IB_RX_QUEUE_LEN", "IB_RX_BUFS_GROW", "IB_TX_BUFS_GROW"})
+    suggest(name, "64");
+  // UCX 1.13 aborts when it gives up setting a link up, so the link's owner must give up first.
+  suggest("UD_TIMEOUT", "100000m");
 }
 
 std::shared_ptr<ucp_context> make_context(const Fabric::Setup& setup) {
   const WithoutNewHooks no_hooks;
+  const UcxComplaints complaints;
   ucp_config_t* config = nullptr;
   check_ucx(ucp().ucp_config_read(nullptr, nullptr, &config), "ucp_config_read");
   const std::shared_ptr<ucp_config_t> released(config, ucp().ucp_config_release);
@@ -101,6 +109,7 @@ RdmaRegionPtr UcpContext::register_memory(Extent extent, bool on_gpu) {
   {
     // The first look at an address would set up UCX's cache of memory types, with hooks.
     std::optional<WithoutNewHooks> no_hooks;
+    const UcxComplaints complaints;
     if (!has_registered_.test_and_set()) no_hooks.emplace();
     check_ucx(ucp().ucp_mem_map(handle(), &params, &memory), "ucp_mem_map");
   }

@@ -5,6 +5,7 @@ namespace peerlane::net {
 using namespace std::chrono_literals;
 
 UcxWorker::UcxWorker(ucp_context_h context) {
+  const UcxComplaints complaints;
   ucp_worker_params_t params{};
   params.field_mask = UCP_WORKER_PARAM_FIELD_THREAD_MODE;
   params.thread_mode = UCS_THREAD_MODE_SINGLE;
@@ -13,6 +14,7 @@ UcxWorker::UcxWorker(ucp_context_h context) {
 }
 
 UcxWorker::~UcxWorker() {
+  const UcxComplaints complaints;
   for (Pending& each : pending_) release(each);
   if (closing_ != nullptr) ucp().ucp_request_free(closing_);
   ucp().ucp_worker_destroy(worker_);
@@ -35,6 +37,7 @@ std::string UcxWorker::address() const {
 }
 
 void UcxWorker::connect(const std::string& address) {
+  const UcxComplaints complaints;
   ucp_ep_params_t params{};
   params.field_mask = UCP_EP_PARAM_FIELD_REMOTE_ADDRESS | UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE |
                       UCP_EP_PARAM_FIELD_ERR_HANDLER;
@@ -116,8 +119,8 @@ bool UcxWorker::is_idle() const noexcept {
 
 bool UcxWorker::arm() const { return ucp().ucp_worker_arm(worker_) == UCS_OK; }
 
-// UCX 1.13 aborts if either end goes while the two are still introducing themselves, which takes
-// milliseconds. That is over once a read has succeeded.
+// The two ends take milliseconds to set a link up, and one that goes meanwhile leaves the other
+// with errors. That is over once a read has succeeded.
 void UcxWorker::close(const Failure& cause) {
   if (state_ != State::open) return;
   if (!failure_) failure_ = cause;
@@ -127,8 +130,9 @@ void UcxWorker::close(const Failure& cause) {
 
 void UcxWorker::disconnect() {
   state_ = State::closing;
-  end_ = Clock::now() + 250ms;
-  if (endpoint_ == nullptr) return;
+  // UCX 1.13 aborts if an endpoint is closed that is not set up, but the worker's end is safe.
+  end_ = Clock::now() + (has_read_ ? 250ms : 0ms);
+  if (!has_read_) return;
   ucp_request_param_t params{};
   params.op_attr_mask = UCP_OP_ATTR_FIELD_FLAGS;
   params.flags = UCP_EP_CLOSE_FLAG_FORCE;

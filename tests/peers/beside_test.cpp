@@ -58,6 +58,11 @@ struct Spinners {
   pl::Buffer flags;
 };
 
+std::vector<pl::Route> routes() {
+  if (usual_route() == pl::Route::ucx) return {pl::Route::ucx};
+  return {pl::Route::ipc, pl::Route::tcp};
+}
+
 struct Case {
   pl::Side side;
   bool is_early;
@@ -69,7 +74,7 @@ struct Case {
 
 std::vector<Case> all_cases() {
   std::vector<Case> cases;
-  for (const pl::Route route : {pl::Route::ipc, pl::Route::tcp}) {
+  for (const pl::Route route : routes()) {
     for (const auto& [memory, size] : {std::pair{Memory::own, 100 * kib},
                                        {Memory::unowned, 4 * kib},
                                        {Memory::unowned, mib + 3},
@@ -162,7 +167,7 @@ TEST_CASE_FIXTURE(Application,
   const app::Kernel assign_words(*host.context, kernel_text, "assign");
   const std::size_t count = 70'000;
   const pl::Buffer copy = device.allocate(4 * count);
-  for (std::uint64_t seed = 0; const pl::Route route : {pl::Route::ipc, pl::Route::tcp}) {
+  for (std::uint64_t seed = 0; const pl::Route route : routes()) {
     for (const Memory memory : {Memory::own, Memory::unowned}) {
       const Bytes bytes(device, memory, copy.size());
       const pl::Transfer got = post(pl::Side::receive, bytes.buffer, route);
@@ -191,7 +196,7 @@ TEST_CASE_FIXTURE(Application,
 TEST_CASE_FIXTURE(Application,
                   "a stream that waits for one transfer holds up no other that was posted before") {
   if (!host.context) return skip("it needs a GPU's streams");
-  for (const pl::Route route : {pl::Route::ipc, pl::Route::tcp}) {
+  for (const pl::Route route : routes()) {
     const Bytes first(device, Memory::unowned, unstaged);
     const Bytes second(device, Memory::unowned, unstaged);
     device.write(first.buffer, noise(unstaged, 1)).get();

@@ -113,6 +113,7 @@ TEST_CASE("a UCX without RDMA leaves the sockets, and never takes its own TCP") 
     CHECK(takes_tcp(peers, "cannot use its RDMA adapter"));
     CHECK_FAILS(post(peers, by_ucx).get(), unavailable, "cannot use its RDMA adapter");
   });
+  CHECK(log.find("no usable transports") != std::string::npos);
   CHECK(log.find("ucx_info") != std::string::npos);
 }
 

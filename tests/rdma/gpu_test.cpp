@@ -62,6 +62,31 @@ TEST_CASE("a fine view too large for the GPU's stages goes through pinned memory
   CHECK((log.registrations.size() == 2 && count_on_gpu(log) == 0));
 }
 
+TEST_CASE("either half may insist on ucx where the two share memory") {
+  sim::reset({});
+  const OnUcx peers([](pl::RuntimeOptions& options) {
+    on_both_gpus(options);
+    options.limits.ipc_mappings = pl::Limits().ipc_mappings;
+  });
+  for (unsigned bits = 0; bits < 16; ++bits) {
+    CAPTURE(bits);
+    const auto view = [](const pl::Device& device, bool is_fine) {
+      return is_fine ? comb(device.allocate(2 * mib)) : device.allocate(mib);
+    };
+    const pl::Buffer x = view(peers.a, (bits & 1) != 0);
+    const pl::Buffer y = view(peers.b, (bits & 2) != 0);
+    pl::TransferOptions sending = to_b;
+    pl::TransferOptions receiving = from_a;
+    ((bits & 4) != 0 ? sending : receiving).route = pl::Route::ucx;
+    peers.a.write(x, noise(mib, bits));
+    if ((bits & 8) != 0) peers.a.send(1, x, sending);
+    const pl::Transfer received = peers.b.receive(1, y, receiving);
+    if ((bits & 8) == 0) peers.a.send(1, x, sending);
+    CHECK(received.get().route == pl::Route::ucx);
+    CHECK(holds(y, noise(mib, bits)));
+  }
+}
+
 TEST_CASE("a receive fails if its flush does") {
   sim::reset({.with_unordered_rdma = {0}});
   const OnUcx peers(on_both_gpus);

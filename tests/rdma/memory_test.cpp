@@ -109,5 +109,17 @@ TEST_CASE("the bytes cross the adapter, and no socket" * doctest::skip()) {
   CHECK(beside < x.size() / 100);
 }
 
+TEST_CASE("a link pins little memory" * doctest::skip()) {
+  const auto pinned = [] {
+    const std::string status = pl::read_file("/proc/self/status");
+    return kib * std::stoull(status.substr(status.find("VmPin:") + 6));
+  };
+  const std::uint64_t before = pinned();
+  const OnUcx peers;
+  const std::uint64_t each = (pinned() - before) / 2;
+  fmt::print("each end of a link pins {} KiB, with its first slab\n", each / kib);
+  CHECK((each > 0 && each < 8 * mib));
+}
+
 }  // namespace
 }  // namespace test::memory

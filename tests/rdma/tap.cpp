@@ -66,7 +66,8 @@ ucs_status_t ucp_config_modify(ucp_config_t* config, const char* name, const cha
   if (key == "PROTO_ENABLE" && real_minor_version() < first_for_gpus) return UCS_OK;
   if (key == "TLS") passed = passed.substr(0, passed.find(",cuda_copy"));
   if (const char* instead = std::getenv("TAP_TLS"); instead != nullptr) {
-    if (key == "PROTO_EMULATION_ENABLE") return UCS_OK;
+    if (key == "PROTO_EMULATION_ENABLE" || key.starts_with("IB_") || key.starts_with("UD_"))
+      return UCS_OK;
     if (key == "TLS") passed = instead;
   }
   return REAL(ucp_config_modify)(config, name, passed.c_str());

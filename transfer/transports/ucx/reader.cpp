@@ -91,25 +91,22 @@ void UcxReader::flush() {
 
 void UcxReader::issue(Fetches::iterator fetch) {
   issued_.splice(issued_.end(), waiting_, fetch);
+  fetch->generation = path_.generation();
   std::shared_ptr<void> kept = fetch->memory;
   if (!kept) {
     kept = hold_unsettled(link_, shared_.fabric(), fetch->receive);
     ++reads_into_views_;
   }
-  path_.port().read(
-      fetch->read,
-      link_.guarded([this, fetch, kept, generation = path_.generation()](const Failure& failure) {
-        take_outcome(fetch, generation, failure);
-      }));
+  path_.port().read(fetch->read, link_.guarded([this, fetch, kept](const Failure& failure) {
+    take_outcome(fetch, failure);
+  }));
 }
 
-void UcxReader::take_outcome(Fetches::iterator fetch, std::uint64_t generation,
-                             const Failure& failure) {
+void UcxReader::take_outcome(Fetches::iterator fetch, const Failure& failure) {
   if (!fetch->memory) --reads_into_views_;
   if (!failure) return finish(issued_, fetch);
   waiting_.splice(waiting_.end(), issued_, fetch);
-  if (failure->code() == Errc::cancelled || generation != path_.generation() || !path_.is_open())
-    return;
+  if (!is_current(*fetch)) return;
   // All reads of a generation fail together, and the first to say so stands for them.
   const bool is_again =
       std::exchange(fetch->has_failed, true) || std::ranges::any_of(issued_, &Fetch::has_failed);
@@ -126,6 +123,8 @@ void UcxReader::finish(Fetches& list, Fetches::iterator fetch) {
 
 // The sender has the last word, since only it knows that its source has stayed as it was.
 void UcxReader::complete(const PeerTransferPtr& receive, bool is_view) {
+  placed_.reset();
+  place_.reset();
   backend::Context& device = receive->server->context();
   const auto flush_then = [&](net::Done flushed) {
     shared_.staging.post([&device, flushed = std::move(flushed)] {
@@ -160,7 +159,7 @@ void UcxReader::give_up(const Failure& cause) {
 bool UcxReader::is_overdue() {
   bool is_any = false;
   for (Fetch& fetch : issued_) {
-    if (!fetch.memory && fetch.receive->session == nullptr)
+    if (!fetch.memory && fetch.receive->session == nullptr && is_current(fetch))
       is_any |= std::exchange(fetch.was_over, true);
   }
   return is_any;
@@ -169,6 +168,7 @@ bool UcxReader::is_overdue() {
 void UcxReader::close() {
   waiting_.clear();
   issued_.clear();
+  place_.reset();
   reads_into_views_ = 0;
 }
 

@@ -44,6 +44,7 @@ class UcxReader {
     std::shared_ptr<void> memory;  ///< Null if it is the view.
     /// Follows once it has been read, or its receive is over.
     std::function<void()> then;
+    std::uint64_t generation = 0;
     bool has_failed = false;
     bool was_over = false;
   };
@@ -55,7 +56,11 @@ class UcxReader {
                       const Source& source);
   void fetch_staged(const PeerTransferPtr& receive, const Chunk& chunk, const Source& source);
   void issue(Fetches::iterator fetch);
-  void take_outcome(Fetches::iterator fetch, std::uint64_t generation, const Failure& failure);
+  void take_outcome(Fetches::iterator fetch, const Failure& failure);
+  /// Whether the generation of the path on which it was issued is still open.
+  [[nodiscard]] bool is_current(const Fetch& fetch) const noexcept {
+    return path_.is_open() && fetch.generation == path_.generation();
+  }
   void finish(Fetches& list, Fetches::iterator fetch);
   /// For a receive whose chunks are all in its place.
   void complete(const PeerTransferPtr& receive, bool is_view);
@@ -68,7 +73,7 @@ class UcxReader {
   Fetches issued_;
   std::uint64_t last_number_ = 0;
   std::size_t reads_into_views_ = 0;
-  /// The last that it has read, for the chunks that follow.
+  /// The receive of the last chunk, and its place, which takes a walk over its view to find.
   std::weak_ptr<PeerTransfer> placed_;
   std::optional<RdmaPlace> place_;
 };
