@@ -9,7 +9,9 @@ namespace peerlane::transfer {
 Transports::Transports(const RuntimeOptions& options, std::span<const device::Site> sites,
                        Worker& callback_thread)
     : staging_(sites, options.limits),
-      ipc_(exports(options) ? std::make_unique<IpcContext>(sites, callback_thread) : nullptr),
+      ipc_(exports(options)
+               ? std::make_unique<IpcContext>(sites, staging_.max_stage_bytes, callback_thread)
+               : nullptr),
       ucx_(std::make_unique<UcxContext>(options, sites, staging_)),
       features((exports(options) ? Frame::ipc : std::uint64_t{0}) | ucx_->features()) {}
 
