@@ -2,7 +2,9 @@
 #include <sys/mman.h>
 
 #include <cstring>
+#include <random>
 
+#include "base/environment.hpp"
 #include "tests/rdma/support.hpp"
 
 namespace test::faults {
@@ -60,6 +62,40 @@ TEST_CASE("a half that is read in place stops on a stalled fabric, and the other
     CHECK(peers.moves(peers.a.allocate(mib), peers.b.allocate(mib)));
     CHECK(bytes_within(tap::take_log(), stops_send ? x : y) == 0);
     if (!stops_send) CHECK(std::memcmp(pages.start, repeated(y.size(), 7).data(), y.size()) == 0);
+  }
+}
+
+// PEERLANE_TEST_KILLS sets how many rounds.
+TEST_CASE_FIXTURE(OnUcx, "halves that are cancelled at random moments harm no other") {
+  const int rounds = std::stoi(pl::environment("PEERLANE_TEST_KILLS", "8"));
+  std::mt19937 random(1);
+  const Data data = noise(Pages::size, 1);
+  const pl::Buffer x = upload(b, data);
+  const pl::Buffer y = a.allocate(x.size());
+  for (int round = 0; round < rounds; ++round) {
+    const Pages source;
+    const Pages target;
+    std::memcpy(source.start, data.data(), data.size());
+    a.fill(y, std::uint8_t{0});
+    b.send(2, x, from_a);
+    const pl::Transfer bystander = a.receive(2, y, to_b);
+    const std::array halves{a.send(1, a.wrap(source.start, Pages::size), to_b),
+                            b.receive(1, b.wrap(target.start, Pages::size), from_a)};
+    std::this_thread::sleep_for(random() % 3000 * 1us);
+    tap::set({.is_stalled = random() % 4 != 0});
+    const std::size_t side = random() % 2;
+    halves[side].cancel();
+    REQUIRE(halves[side].wait_for(test_timeout));
+    if (side == 0) mprotect(source.start, Pages::size, PROT_NONE);
+    const bool has_failed = side == 1 && pl::attempt([&] { halves[1].get(); });
+    if (has_failed) mprotect(target.start, Pages::size, PROT_NONE);
+    tap::set({});
+    REQUIRE(halves[1 - side].wait_for(test_timeout));
+    if (!pl::attempt([&] { halves[1].get(); }))
+      CHECK(std::memcmp(target.start, data.data(), data.size()) == 0);
+    if (round % 2 == 0) continue;  // So the next one may meet a link that is being set up.
+    CHECK(bystander.get().route == pl::Route::ucx);
+    CHECK(holds(y, data));
   }
 }
 

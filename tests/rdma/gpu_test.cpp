@@ -87,6 +87,22 @@ TEST_CASE("either half may insist on ucx where the two share memory") {
   }
 }
 
+TEST_CASE("a get and a put move fine views of a GPU") {
+  sim::reset({});
+  const OnUcx peers(on_both_gpus);
+  const pl::Buffer x = peers.b.allocate(mib);
+  const pl::Buffer y = comb(peers.a.allocate(2 * mib));
+  const pl::Exposure exposure = peers.two.expose("x", x, {.writable = true});
+  const pl::Remote remote = peers.one.remote("b", "x").get();
+  for (std::uint64_t round = 0; round < 8; ++round) {
+    peers.a.write(y, noise(mib, round));
+    peers.a.put(y, remote).get();
+    peers.a.fill(y, std::uint8_t{0});
+    peers.a.get(remote, y).get();
+    CHECK((holds(x, noise(mib, round)) && holds(y, noise(mib, round))));
+  }
+}
+
 TEST_CASE("a receive fails if its flush does") {
   sim::reset({.with_unordered_rdma = {0}});
   const OnUcx peers(on_both_gpus);

@@ -10,14 +10,6 @@ bool has_pinned_stage(const PeerTransfer& half) { return half.stage && !half.sta
 void place_in_stage(Chunk& chunk, const PeerTransfer& half) {
   chunk.memory = {half.stage.memory, half.stage.memory.get() + chunk.frame.first};
   chunk.is_in_stage = true;
-  chunk.on_device = false;
-}
-
-void copy_chunk(Link& link, const PeerTransferPtr& half, const Chunk& chunk,
-                std::function<void()> then) {
-  chunk.on_device
-      ? copy_on_device(link, half, chunk.frame.first, {chunk.extent()}, false, std::move(then))
-      : copy_with_host(link, half, chunk.frame.first, chunk.extent(), std::move(then));
 }
 
 }  // namespace
@@ -54,7 +46,7 @@ void ChunkPipeline::prepare(PeerTransfer& half) {
   link_.locked(false, [&] { blocks.resize(reserve_chunks - supply.reserve.size()); });
   if (blocks.empty()) return;
   attempt([&] {
-    for (auto& block : blocks) block = staging_.allocate(link_.terms.chunk_bytes, false);
+    for (auto& block : blocks) block = staging_.allocate(link_.terms.chunk_bytes);
   });
   link_.locked(false, [&] {
     for (auto& block : blocks) {
@@ -78,9 +70,9 @@ void ChunkPipeline::give_memory(Supply& supply, Chunk chunk, Given then) {
 void ChunkPipeline::feed(Supply& supply) {
   while (!supply.waiting.empty()) {
     Chunk& first = supply.waiting.front().first;
-    if (!first.memory) first.memory = staging_.reuse(first.frame.length, first.on_device);
+    if (!first.memory) first.memory = staging_.reuse(first.frame.length);
     if (!first.memory) grow(supply);
-    if (!first.memory && !first.on_device) first.memory = borrow(supply);
+    if (!first.memory) first.memory = borrow(supply);
     if (!first.memory) return;
     const auto [chunk, then] = std::move(supply.waiting.front());
     supply.waiting.pop_front();
@@ -111,16 +103,12 @@ void ChunkPipeline::grow(Supply& supply) {
       return then(chunk, failure);
     }
     Chunk& first = supply.waiting.front().first;
-    if (first.frame.length > given.frame.length || (given.on_device && !first.on_device)) return;
-    first.memory = given.memory;
-    first.on_device = given.on_device;
+    if (first.frame.length <= given.frame.length) first.memory = given.memory;
   });
   staging_.post([&staging = staging_, made, give] {
     give(attempt([&] {
       const std::uint64_t bytes = made->frame.length;
-      if (made->on_device) made->memory = staging.allocate(bytes, true);
-      made->on_device = made->memory != nullptr;
-      if (!made->memory) made->memory = staging.allocate(bytes, false);
+      made->memory = staging.allocate(bytes);
       if (!made->memory)
         raise(Errc::out_of_memory, "{} bytes cannot be pinned for staging; free host memory",
               bytes);
@@ -164,7 +152,6 @@ void ChunkPipeline::start_chunk(const PeerTransferPtr& send, Chunk chunk) {
   const auto make_room = [&budget = queues(chunk.is_small).out, bytes = chunk.frame.length] {
     budget.used -= bytes;
   };
-  chunk.on_device = chunk.frame.length > 0 && wire.stages_on_device(*send);
   if (has_pinned_stage(*send)) place_in_stage(chunk, *send);
   give_memory(outbound_, std::move(chunk),
               [this, send, &wire, make_room](const Chunk& given, const Failure& failure) {
@@ -172,9 +159,11 @@ void ChunkPipeline::start_chunk(const PeerTransferPtr& send, Chunk chunk) {
                 if (send->session == nullptr) return make_room();
                 ++send->chunks;
                 if (given.is_in_stage) return wire.send(given, make_room);
-                copy_chunk(link_, send, given, [send, &wire, make_room, given] {
-                  send->session != nullptr ? wire.send(given, make_room) : make_room();
-                });
+                copy_with_host(link_, send, given.frame.first, given.extent(),
+                               [send, &wire, make_room, given] {
+                                 send->session != nullptr ? wire.send(given, make_room)
+                                                          : make_room();
+                               });
               });
 }
 
@@ -230,10 +219,11 @@ void ChunkPipeline::land(const Chunk& chunk, Route route,
   };
   if (!receive) return make_room();
   take_note(*receive, chunk);
-  copy_chunk(link_, receive, chunk, [count, make_room, kept = chunk.memory] {
-    count();
-    make_room();
-  });
+  copy_with_host(link_, receive, chunk.frame.first, chunk.extent(),
+                 [count, make_room, kept = chunk.memory] {
+                   count();
+                   make_room();
+                 });
 }
 
 void ChunkPipeline::note_staged(const PeerTransferPtr& receive, std::uint64_t offset) {

@@ -11,15 +11,14 @@
 
 namespace peerlane::transfer {
 
-/// A part of a transfer, in staging memory.
+/// A part of a transfer, in pinned staging memory.
 struct Chunk {
   [[nodiscard]] Extent extent() const noexcept {
     return {address_of(memory.get()), address_of(memory.get()) + frame.length};
   }
 
-  Frame frame;            ///< With its transfer's serial, its offset as `first`, and its length.
-  bool is_small = false;  ///< Of a transfer that does not queue behind large ones.
-  bool on_device = false;
+  Frame frame;               ///< With its transfer's serial, its offset as `first`, and its length.
+  bool is_small = false;     ///< Of a transfer that does not queue behind large ones.
   bool is_in_stage = false;  ///< Its memory is a part of its half's stage.
   std::shared_ptr<std::byte> memory{};
 };
@@ -42,10 +41,6 @@ class ChunkPipeline {
   /// What carries the chunks of a route.
   class Wire {
    public:
-    /// Whether a half's chunks are better staged in its GPU's memory than in pinned memory.
-    [[nodiscard]] virtual bool stages_on_device(const PeerTransfer& /*half*/) const {
-      return false;
-    }
     /// It calls `written` once it no longer needs the chunk's memory.
     virtual void send(const Chunk& chunk, std::function<void()> written) = 0;
 

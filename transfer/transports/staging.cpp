@@ -20,7 +20,6 @@ Staging::Staging(std::span<const device::Site> sites, const Limits& limits)
     : home_(home_of(sites)),
       max_stage_bytes(8 * std::min(limits.staging_bytes, no_limit)),
       pinned_(std::make_shared<memory::Pool>(home_, Space::pinned, no_limit, alignment)),
-      device_(std::make_shared<memory::Pool>(home_, Space::device, no_limit, alignment)),
       pinned_stages_(
           std::make_shared<memory::Pool>(home_, Space::pinned, max_stage_bytes, alignment)) {
   for (const device::Site& site : sites) {
@@ -51,7 +50,7 @@ std::shared_ptr<std::byte> Staging::stage_in(const PoolPtr& pool, std::uint64_t 
 }
 
 void Staging::trim() noexcept {
-  for (const PoolPtr& each : {pinned_, device_, pinned_stages_}) each->trim();
+  for (const PoolPtr& each : {pinned_, pinned_stages_}) each->trim();
   for (const auto& [gpu, each] : device_stages_) each->trim();
 }
 

@@ -22,12 +22,12 @@ class Staging {
 
   // For chunks.
   /// Null unless the pool has room as it is. It calls no driver, so any lock may be held.
-  std::shared_ptr<std::byte> reuse(std::uint64_t bytes, bool on_device) {
-    return memory::hold(pool(on_device), pool(on_device)->allocate_reserved(bytes));
+  std::shared_ptr<std::byte> reuse(std::uint64_t bytes) {
+    return memory::hold(pinned_, pinned_->allocate_reserved(bytes));
   }
   /// Null if the driver has no more. Under no lock.
-  std::shared_ptr<std::byte> allocate(std::uint64_t bytes, bool on_device) {
-    return memory::hold(pool(on_device), pool(on_device)->allocate(bytes));
+  std::shared_ptr<std::byte> allocate(std::uint64_t bytes) {
+    return memory::hold(pinned_, pinned_->allocate(bytes));
   }
   /// Runs `task` on a thread that may wait for the driver.
   void post(std::function<void()> task);
@@ -58,9 +58,6 @@ class Staging {
   using PoolPtr = std::shared_ptr<memory::Pool>;
 
   static std::shared_ptr<std::byte> stage_in(const PoolPtr& pool, std::uint64_t bytes);
-  [[nodiscard]] const PoolPtr& pool(bool on_device) const noexcept {
-    return on_device ? device_ : pinned_;
-  }
 
   const std::shared_ptr<backend::Context> home_;
 
@@ -72,7 +69,6 @@ class Staging {
 
  private:
   const PoolPtr pinned_;
-  const PoolPtr device_;
   const PoolPtr pinned_stages_;
   std::map<const backend::Context*, PoolPtr> device_stages_;
   std::mutex mutex_;

@@ -26,7 +26,9 @@ bool UcxTransport::prepare(PeerTransfer& half) {
   if (half.region) return true;
   const GpuDirect* const gpu =
       half.reach.is_pinned ? nullptr : shared_.gpu_direct(half.server->context());
-  if (gpu != nullptr) half.stage = {gpu->stage(half.view.size()), true};
+  // A put is ready before its stage is filled, which only a pinned one allows for.
+  const bool is_put = half.access && half.side == Side::send;
+  if (gpu != nullptr && !is_put) half.stage = {gpu->stage(half.view.size()), true};
   if (half.stage) {
     half.region = gpu->stages();
     return true;
