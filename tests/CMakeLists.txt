@@ -145,7 +145,8 @@ if(TARGET peerlane_cuda_headers)
     target_link_options(rdma PRIVATE LINKER:--disable-new-dtags)
     target_compile_definitions(rdma PRIVATE PEERLANE_TEST_TAP="$<TARGET_FILE:ucx_tap>")
     set(tapped TAP_TLS=posix,self UCX_POSIX_ERROR_HANDLING=y)
-    peerlane_test(rdma ENV ${tapped} COMMAND rdma)
+    # It links UCX, whose memory hooks would clash with a sanitizer's.
+    peerlane_test(rdma ENV ${tapped} UCX_MEM_EVENTS=no COMMAND rdma)
     add_dependencies(peers ucx_tap)
     peerlane_test(sim.ucx ENV ${simulated} ${tapped} PEERLANE_UCX=$<TARGET_FILE:ucx_tap>
       PEERLANE_TEST_ROUTE=ucx PEERLANE_SIM_BLOCKING=1 COMMAND peers cuda:0,cuda:1

@@ -65,7 +65,7 @@ class UcxFabric final : public Fabric {
     post([this, number, opened = std::move(opened)] {
       std::string address;
       const Failure failure = attempt([&] {
-        UcxWorker& worker = workers_.try_emplace(number, context_->handle()).first->second;
+        UcxWorker& worker = workers_.try_emplace(number, *context_).first->second;
         awake_.insert(number);
         address = worker.address();
         if (!watch(worker.descriptor(), number, EPOLLONESHOT, EPOLL_CTL_ADD))

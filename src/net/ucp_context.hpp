@@ -19,6 +19,11 @@ class UcpContext : public std::enable_shared_from_this<UcpContext> {
   [[nodiscard]] ucp_context_h handle() const noexcept { return context_.get(); }
   [[nodiscard]] const Fabric::Found& found() const noexcept { return found_; }
 
+  /// UCX 1.13 aborts if an RDMA endpoint is closed before it is set up. Its worker's end is safe.
+  [[nodiscard]] bool may_close_early() const noexcept {
+    return found_.transports.find("rc_") == std::string::npos;
+  }
+
   /// Throws `unavailable`, also for GPU memory that no adapter has taken.
   RdmaRegionPtr register_memory(Extent extent, bool on_gpu);
 

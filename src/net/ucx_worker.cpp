@@ -4,12 +4,12 @@ namespace peerlane::net {
 
 using namespace std::chrono_literals;
 
-UcxWorker::UcxWorker(ucp_context_h context) {
+UcxWorker::UcxWorker(const UcpContext& context) : may_close_early_(context.may_close_early()) {
   const UcxComplaints complaints;
   ucp_worker_params_t params{};
   params.field_mask = UCP_WORKER_PARAM_FIELD_THREAD_MODE;
   params.thread_mode = UCS_THREAD_MODE_SINGLE;
-  check_ucx(ucp().ucp_worker_create(context, &params, &worker_), "ucp_worker_create");
+  check_ucx(ucp().ucp_worker_create(context.handle(), &params, &worker_), "ucp_worker_create");
   ucp().ucp_worker_get_efd(worker_, &descriptor_);
 }
 
@@ -130,9 +130,9 @@ void UcxWorker::close(const Failure& cause) {
 
 void UcxWorker::disconnect() {
   state_ = State::closing;
-  // UCX 1.13 aborts if an endpoint is closed that is not set up, but the worker's end is safe.
-  end_ = Clock::now() + (has_read_ ? 250ms : 0ms);
-  if (!has_read_) return;
+  end_ = Clock::now();
+  if (endpoint_ == nullptr || (!has_read_ && !may_close_early_)) return;
+  end_ += 250ms;
   ucp_request_param_t params{};
   params.op_attr_mask = UCP_OP_ATTR_FIELD_FLAGS;
   params.flags = UCP_EP_CLOSE_FLAG_FORCE;

@@ -7,8 +7,7 @@
 
 #include "base/clock.hpp"
 #include "base/ownership.hpp"
-#include "net/fabric.hpp"
-#include "net/ucp.hpp"
+#include "net/ucp_context.hpp"
 
 namespace peerlane::net {
 
@@ -17,7 +16,7 @@ namespace peerlane::net {
 class UcxWorker {
  public:
   /// Throws `unavailable`.
-  explicit UcxWorker(ucp_context_h context);
+  explicit UcxWorker(const UcpContext& context);
   UcxWorker(const UcxWorker&) = delete;
   UcxWorker& operator=(const UcxWorker&) = delete;
   /// Fails the reads that have not succeeded.
@@ -59,6 +58,7 @@ class UcxWorker {
   static void release(Pending& pending);
 
   OwningThread thread_;
+  const bool may_close_early_;
   ucp_worker_h worker_ = nullptr;
   int descriptor_ = -1;
   ucp_ep_h endpoint_ = nullptr;
