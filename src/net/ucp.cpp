@@ -1,7 +1,6 @@
 #include "net/ucp.hpp"
 
 #include <dlfcn.h>
-#include <glob.h>
 #include <link.h>
 #include <ucm/api/ucm.h>
 #include <unistd.h>
@@ -65,22 +64,16 @@ class WithoutMemoryHooks {
   char** own_ = nullptr;
 };
 
-/// The system's, and then those of the wheels that lie beside the Python package. NIXL's comes
-/// first, since it has the modules for RDMA, which `libucx` lacks.
+/// The system's, and then that of NVIDIA's wheel beside the Python package, which has no RDMA so
+/// far.
 std::vector<std::string> candidates() {
   if (const std::string named = environment("PEERLANE_UCX"); !named.empty()) return {named};
   std::vector<std::string> all{"libucp.so.0"};
   Dl_info own{};
   if (dladdr(reinterpret_cast<const void*>(&candidates), &own) == 0) return all;
   const std::filesystem::path module = own.dli_fname;
-  if (!module.is_absolute() || !module.filename().string().starts_with("_native.")) return all;
-  const std::filesystem::path packages = module.parent_path().parent_path();
-  for (const char* pattern : {"nixl*.libs/libucp-*.so*", "libucx/lib/libucp.so.0"}) {
-    glob_t found{};
-    if (glob((packages / pattern).c_str(), 0, nullptr, &found) == 0)
-      all.emplace_back(found.gl_pathv[0]);
-    globfree(&found);
-  }
+  if (module.is_absolute() && module.filename().string().starts_with("_native."))
+    all.push_back(module.parent_path().parent_path() / "libucx/lib/libucp.so.0");
   return all;
 }
 

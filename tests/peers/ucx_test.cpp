@@ -2,6 +2,7 @@
 #include <dlfcn.h>
 
 #include <csignal>
+#include <filesystem>
 #include <thread>
 
 #include "net/fabric.hpp"
@@ -123,6 +124,41 @@ TEST_CASE("a fabric that carries nothing leaves the sockets" * doctest::skip()) 
   for (const auto end = std::chrono::steady_clock::now() + 50s;
        std::chrono::steady_clock::now() < end; std::this_thread::sleep_for(500ms))
     REQUIRE(takes_tcp(peers, "share a fabric"));
+}
+
+// For tools/check-rdma too, which has two adapters on the ends of a virtual cable.
+TEST_CASE("a fabric that is cut fails what it carries, and is used again" * doctest::skip()) {
+  const auto set_cut = [](bool is_cut) {
+    const std::string command =
+        fmt::format("tc qdisc {} dev veth1 root blackhole", is_cut ? "add" : "del");
+    REQUIRE(std::system(command.c_str()) == 0);  // NOLINT(cert-env33-c)
+  };
+  REQUIRE(std::filesystem::exists("/sys/class/infiniband/rxe2"));
+  const Setting restored("UCX_NET_DEVICES", "");
+  const Linked peers([](pl::RuntimeOptions& options) {
+    apart(options);
+    setenv("UCX_NET_DEVICES", options.name == "a" ? "rxe1:1" : "rxe2:1", 1);
+  });
+  REQUIRE(arrives(peers.one, "a", peers.two, "b", mib, pl::Route::ucx));
+  set_cut(true);
+
+  const pl::Buffer x = upload(peers.a, noise(4 * mib, 1));
+  const pl::Buffer y = upload(peers.b, repeated(x.size(), 0));
+  peers.a.send(1, x, to_b);
+  const pl::Transfer hurried = peers.b.receive(1, y, {.peer = "a", .timeout = 1s});
+  REQUIRE(hurried.wait_for(5s));
+  CHECK_FAILS(hurried.get(), timeout);
+  set_cut(false);
+  REQUIRE(arrives(peers.one, "a", peers.two, "b", mib, pl::Route::ucx));
+  y.clear_failure();
+  CHECK(holds(y, repeated(y.size(), 0)));  // The adapter has not tried its read again.
+
+  set_cut(true);
+  peers.a.send(1, x, {.peer = "b"});
+  CHECK_FAILS(peers.b.receive(1, y, {.peer = "a", .timeout = 40s}).get(), unavailable, "UCX");
+  CHECK(takes_tcp(peers, "share a fabric"));
+  set_cut(false);
+  CHECK(eventually([&] { return post(peers, to_b).get().route == pl::Route::ucx; }));
 }
 
 }  // namespace

@@ -45,6 +45,6 @@ struct Faults {
 Log take_log();
 /// Those that it has logged since the program began, and that are not undone.
 std::size_t live_gpu_registrations();
-void set(Faults faults);
+void set(Faults next);
 
 }  // namespace tap

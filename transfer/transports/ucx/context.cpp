@@ -100,7 +100,7 @@ void UcxContext::log_obstacle() {
   warn_once(obstacle_ == RouteReason::ucx_not_loaded
                 ? cause_->what()
                 : fmt::format("UCX cannot use RDMA: {}; check that `ucx_info -d` lists rc_verbs or "
-                              "rc_mlx5, which the UCX of the libucx wheels never has",
+                              "rc_mlx5, which NVIDIA's libucx wheel lacks",
                               cause_->what()));
 }
 

@@ -17,7 +17,7 @@ namespace peerlane::transfer {
 /// Thread-safe.
 class UcxContext {
  public:
-  UcxContext(const RuntimeOptions& options, std::span<const device::Site> sites, Staging& staging);
+  UcxContext(const RuntimeOptions& options, std::span<const device::Site> sites, Staging& memory);
 
   /// The `Frame::Feature`s that it offers.
   [[nodiscard]] std::uint64_t features() const noexcept;

@@ -93,14 +93,13 @@ void UcxPath::probe() {
     read(attempt([&] { *region = fabric.register_host(room); }));
   });
 
-  const auto timeout = std::max<std::chrono::nanoseconds>(link_.terms.silence, Probe::timeout);
-  deadline_ = std::make_shared<net::Done>(while_current([this, timeout](const Failure&) {
+  deadline_ = std::make_shared<net::Done>(while_current([this](const Failure&) {
     if (is_open_) return;
     fail(RouteReason::ucx_silent_probe,
-         make_failure(Errc::timeout, "no probe has crossed in {:.3g} s on {}", seconds(timeout),
+         make_failure(Errc::timeout, "no probe has crossed in {:.3g} s on {}", seconds(timeout()),
                       shared_.fabric().found().transports));
   }));
-  link_.context.network->after(timeout, [weak = std::weak_ptr(deadline_)] {
+  link_.context.network->after(timeout(), [weak = std::weak_ptr(deadline_)] {
     if (const auto expire = weak.lock()) (*expire)({});
   });
 }

@@ -34,6 +34,11 @@ class UcxPath {
   /// Whether the pause after a failure has passed.
   [[nodiscard]] bool may_retry() const noexcept { return Clock::now() >= retry_at_; }
 
+  /// How long a probe or a read may take.
+  [[nodiscard]] std::chrono::nanoseconds timeout() const noexcept {
+    return std::max<std::chrono::nanoseconds>(link_.terms.silence, Probe::timeout);
+  }
+
   /// Unless it is open or opening.
   void open();
   /// Stops the reads of both ends, and tells the peer. `is_broken` if a read has failed.

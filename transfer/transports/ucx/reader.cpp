@@ -90,28 +90,41 @@ void UcxReader::flush() {
 }
 
 void UcxReader::issue(Fetches::iterator fetch) {
+  if (issued_.empty() || !is_current(issued_.back())) last_progress_ = Clock::now();
   issued_.splice(issued_.end(), waiting_, fetch);
   fetch->generation = path_.generation();
-  std::shared_ptr<void> kept = fetch->memory;
-  if (!kept) {
-    kept = hold_unsettled(link_, shared_.fabric(), fetch->receive);
-    ++reads_into_views_;
-  }
+  const std::shared_ptr<void> kept =
+      fetch->memory ? fetch->memory : hold_unsettled(link_, shared_.fabric(), fetch->receive);
   path_.port().read(fetch->read, link_.guarded([this, fetch, kept](const Failure& failure) {
     take_outcome(fetch, failure);
   }));
 }
 
 void UcxReader::take_outcome(Fetches::iterator fetch, const Failure& failure) {
-  if (!fetch->memory) --reads_into_views_;
-  if (!failure) return finish(issued_, fetch);
+  if (!failure) {
+    last_progress_ = Clock::now();
+    return finish(issued_, fetch);
+  }
+  if (is_current(*fetch)) break_path(failure);
   waiting_.splice(waiting_.end(), issued_, fetch);
-  if (!is_current(*fetch)) return;
-  // All reads of a generation fail together, and the first to say so stands for them.
-  const bool is_again =
-      std::exchange(fetch->has_failed, true) || std::ranges::any_of(issued_, &Fetch::has_failed);
-  for (Fetch& other : issued_) other.has_failed = true;
-  is_again ? path_.fail(RouteReason::ucx_failed, failure) : path_.close(true);
+}
+
+// All reads of a generation fail together.
+void UcxReader::break_path(const Failure& cause) {
+  bool is_again = false;
+  for (Fetch& fetch : issued_) {
+    if (is_current(fetch)) is_again |= std::exchange(fetch.has_failed, true);
+  }
+  is_again ? path_.fail(RouteReason::ucx_failed, cause) : path_.close(true);
+}
+
+// An adapter may be told to retry for ever, and Soft-RoCE does.
+void UcxReader::check_progress() {
+  if (issued_.empty() || !is_current(issued_.back()) ||
+      Clock::now() - last_progress_ < path_.timeout())
+    return;
+  break_path(
+      make_failure(Errc::timeout, "no RDMA read has ended in {:.3g} s", seconds(path_.timeout())));
 }
 
 void UcxReader::finish(Fetches& list, Fetches::iterator fetch) {
@@ -169,7 +182,6 @@ void UcxReader::close() {
   waiting_.clear();
   issued_.clear();
   place_.reset();
-  reads_into_views_ = 0;
 }
 
 }  // namespace peerlane::transfer

@@ -24,9 +24,10 @@ class UcxReader {
   /// Fails the receives that have reads to make.
   void give_up(const Failure& cause);
 
-  /// Whether the adapter may be writing to the view of a receive.
-  [[nodiscard]] bool fills_views() const noexcept { return reads_into_views_ > 0; }
-  /// Whether such a receive was over at the last call already.
+  [[nodiscard]] bool is_reading() const noexcept { return !issued_.empty(); }
+  /// Takes reads that have stalled for failed.
+  void check_progress();
+  /// Whether a receive whose view the adapter may be writing to was over at the last call already.
   bool is_overdue();
   void close();
 
@@ -61,6 +62,7 @@ class UcxReader {
   [[nodiscard]] bool is_current(const Fetch& fetch) const noexcept {
     return path_.is_open() && fetch.generation == path_.generation();
   }
+  void break_path(const Failure& cause);
   void finish(Fetches& list, Fetches::iterator fetch);
   /// For a receive whose chunks are all in its place.
   void complete(const PeerTransferPtr& receive, bool is_view);
@@ -72,7 +74,7 @@ class UcxReader {
   Fetches waiting_;
   Fetches issued_;
   std::uint64_t last_number_ = 0;
-  std::size_t reads_into_views_ = 0;
+  Time last_progress_;
   /// The receive of the last chunk, and its place, which takes a walk over its view to find.
   std::weak_ptr<PeerTransfer> placed_;
   std::optional<RdmaPlace> place_;

@@ -59,7 +59,7 @@ class RdmaRegions {
             net::RdmaRegionPtr region);
   /// Null, and the log says why, if the adapters refuse it.
   net::RdmaRegionPtr try_registering(Extent extent, const GpuDirect* gpu);
-  std::pair<memory::Registry*, memory::Registration> staging_slab(Extent bytes) const;
+  [[nodiscard]] std::pair<memory::Registry*, memory::Registration> staging_slab(Extent bytes) const;
   /// Drops the allocations that have been freed. False if none is left.
   bool sweep() noexcept;
 

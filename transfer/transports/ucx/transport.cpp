@@ -111,19 +111,21 @@ void UcxTransport::flush() {
   chunks_->flush();
   reader_.flush();
   if (!undecided_.empty()) path_.open();
-  if (lender_.lends_views() || reader_.fills_views()) watch();
+  if (lender_.lends_views() || reader_.is_reading()) watch();
 }
 
 void UcxTransport::watch() {
   constexpr std::chrono::milliseconds period{25};
   if (std::exchange(is_watching_, true)) return;
-  link_.context.network->after(period, [look = link_.guarded([this](const Failure&) {
-                                 is_watching_ = false;
-                                 const bool is_send_overdue = lender_.is_overdue();
-                                 if (!reader_.is_overdue() && !is_send_overdue) return;
-                                 path_.close(false);
-                                 lender_.recall();
-                               })] { look({}); });
+  const net::Done look = link_.guarded([this](const Failure&) {
+    is_watching_ = false;
+    reader_.check_progress();
+    const bool is_send_overdue = lender_.is_overdue();
+    if (!reader_.is_overdue() && !is_send_overdue) return;
+    path_.close(false);
+    lender_.recall();
+  });
+  link_.context.network->after(period, [look] { look({}); });
 }
 
 void UcxTransport::close() {
