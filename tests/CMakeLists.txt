@@ -64,8 +64,10 @@ target_link_libraries(peers PRIVATE OpenSSL::Crypto)
 set(any_route --source-file=*transfers_test*,*messages_test*,*processes_test*,*model_test*,*reconnection_test*,*one_sided_test*)
 # A machine may lack what these files need, so they are tests of their own.
 set(self_contained --source-file-exclude=*names_test*,*ucx_test*,*beside_test*)
-# Shared memory stands in for RDMA.
-set(no_adapter PEERLANE_UCX_TLS=posix UCX_POSIX_ERROR_HANDLING=y)
+# Shared memory stands in for RDMA. UCX emulates reads there, and 1.13 cancels the answer to one by a
+# field that it has never set, so malloc must give zeros.
+set(emulated_reads UCX_POSIX_ERROR_HANDLING=y MALLOC_PERTURB_=255)
+set(no_adapter PEERLANE_UCX_TLS=posix ${emulated_reads})
 peerlane_test(peers COMMAND peers host,host ${self_contained})
 peerlane_test(peers.names COMMAND peers host,host --source-file=*names_test*)
 peerlane_test(peers.tcp ENV PEERLANE_TEST_ROUTE=tcp COMMAND peers host,host ${any_route})
@@ -144,7 +146,7 @@ if(TARGET peerlane_cuda_headers)
     target_link_libraries(rdma PRIVATE ucx_tap simulated_driver)
     target_link_options(rdma PRIVATE LINKER:--disable-new-dtags)
     target_compile_definitions(rdma PRIVATE PEERLANE_TEST_TAP="$<TARGET_FILE:ucx_tap>")
-    set(tapped TAP_TLS=posix,self UCX_POSIX_ERROR_HANDLING=y)
+    set(tapped TAP_TLS=posix,self ${emulated_reads})
     # It links UCX, whose memory hooks would clash with a sanitizer's.
     peerlane_test(rdma ENV ${tapped} UCX_MEM_EVENTS=no COMMAND rdma)
     add_dependencies(peers ucx_tap)
