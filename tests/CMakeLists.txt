@@ -65,18 +65,19 @@ target_link_libraries(peers PRIVATE OpenSSL::Crypto)
 set(any_route --source-file=*transfers_test*,*messages_test*,*processes_test*,*model_test*,*reconnection_test*,*one_sided_test*)
 # A machine may lack what these files need, so they are tests of their own.
 set(self_contained --source-file-exclude=*names_test*,*ucx_test*,*beside_test*)
-set(on_loopback UCX_NET_DEVICES=lo UCX_TLS=tcp)
+# Shared memory stands in for RDMA. UCX emulates reads there, and 1.13 cancels the answer to one by a
+# field that it has never set, so malloc must give zeros.
+set(emulated_reads UCX_POSIX_ERROR_HANDLING=y MALLOC_PERTURB_=255)
+set(no_adapter PEERLANE_UCX_TLS=posix ${emulated_reads})
 peerlane_test(peers COMMAND peers host,host ${self_contained})
 peerlane_test(peers.names COMMAND peers host,host --source-file=*names_test*)
 peerlane_test(peers.tcp ENV PEERLANE_TEST_ROUTE=tcp COMMAND peers host,host ${any_route})
-peerlane_test(peers.ucx ENV ${on_loopback} COMMAND peers host,host --source-file=*ucx_test*)
-peerlane_test(peers.ucx-tcp ENV PEERLANE_TEST_ROUTE=ucx ${on_loopback}
+peerlane_test(peers.ucx ENV ${no_adapter} COMMAND peers host,host --source-file=*ucx_test*)
+peerlane_test(peers.ucx-shm ENV PEERLANE_TEST_ROUTE=ucx ${no_adapter}
   COMMAND peers host,host ${any_route} --test-case-exclude=*16\ processes*)
-peerlane_test(peers.ucx-shm ENV PEERLANE_TEST_ROUTE=ucx UCX_TLS=posix UCX_POSIX_ERROR_HANDLING=y
-  COMMAND peers host,host --source-file=*transfers_test*,*messages_test* --test-case-exclude=*GiB*)
 peerlane_test(gpu.peers COMMAND peers cuda:0,cuda:0 ${self_contained})
 peerlane_test(gpu.peers.tcp ENV PEERLANE_TEST_ROUTE=tcp COMMAND peers cuda:0,cuda:0 ${any_route})
-peerlane_test(gpu.peers.ucx ENV PEERLANE_TEST_ROUTE=ucx ${on_loopback},cuda_copy
+peerlane_test(gpu.peers.ucx ENV PEERLANE_TEST_ROUTE=ucx ${no_adapter}
   COMMAND peers cuda:0,cuda:0 ${any_route},*ucx_test*)
 
 peerlane_library(test_workload USES test_support SOURCES faults/workload.cpp)
@@ -134,6 +135,26 @@ if(TARGET peerlane_cuda_headers)
   peerlane_test(sim.losses ENV ${simulated}
     COMMAND peers cuda:0,cuda:1 --source-file=*processes_test*,*reconnection_test*,*one_sided_test*)
   target_sources(peers PRIVATE peers/beside_test.cpp peers/partner.cpp peers/shared_queues_test.cpp)
+  find_library(PEERLANE_UCP_LIBRARY ucp)
+  if(PEERLANE_UCX AND PEERLANE_UCX_INCLUDE_DIR AND PEERLANE_UCP_LIBRARY)
+    add_library(ucx_tap SHARED rdma/tap.cpp)
+    peerlane_own_code(ucx_tap)
+    target_include_directories(ucx_tap SYSTEM PRIVATE ${PEERLANE_UCX_INCLUDE_DIR})
+    target_link_libraries(ucx_tap PRIVATE ${PEERLANE_UCP_LIBRARY})
+    target_link_options(ucx_tap PRIVATE LINKER:--no-as-needed)
+    peerlane_test_program(rdma rdma/main.cpp rdma/faults_test.cpp rdma/gpu_test.cpp
+      rdma/memory_test.cpp peers/support.cpp)
+    target_link_libraries(rdma PRIVATE ucx_tap simulated_driver)
+    target_link_options(rdma PRIVATE LINKER:--disable-new-dtags)
+    target_compile_definitions(rdma PRIVATE PEERLANE_TEST_TAP="$<TARGET_FILE:ucx_tap>")
+    set(tapped TAP_TLS=posix,self ${emulated_reads})
+    # It links UCX, whose memory hooks would clash with a sanitizer's.
+    peerlane_test(rdma ENV ${tapped} UCX_MEM_EVENTS=no COMMAND rdma)
+    add_dependencies(peers ucx_tap)
+    peerlane_test(sim.ucx ENV ${simulated} ${tapped} PEERLANE_UCX=$<TARGET_FILE:ucx_tap>
+      PEERLANE_TEST_ROUTE=ucx PEERLANE_SIM_BLOCKING=1 COMMAND peers cuda:0,cuda:1
+      "--test-case=a partner finishes*,work behind enqueue_wait*,a stream that waits for one*")
+  endif()
   set(beside --source-file=*beside_test*)
   peerlane_test(peers.beside COMMAND peers host,host ${beside})
   set(promise "--test-case=a partner finishes*")

@@ -2,6 +2,7 @@
 
 #include <peerlane/limits.hpp>
 
+#include <array>
 #include <map>
 #include <memory>
 #include <mutex>
@@ -21,12 +22,12 @@ class Staging {
 
   // For chunks.
   /// Null unless the pool has room as it is. It calls no driver, so any lock may be held.
-  std::shared_ptr<std::byte> reuse(std::uint64_t bytes, bool on_device) {
-    return memory::hold(pool(on_device), pool(on_device)->allocate_reserved(bytes));
+  std::shared_ptr<std::byte> reuse(std::uint64_t bytes) {
+    return memory::hold(pinned_, pinned_->allocate_reserved(bytes));
   }
   /// Null if the driver has no more. Under no lock.
-  std::shared_ptr<std::byte> allocate(std::uint64_t bytes, bool on_device) {
-    return memory::hold(pool(on_device), pool(on_device)->allocate(bytes));
+  std::shared_ptr<std::byte> allocate(std::uint64_t bytes) {
+    return memory::hold(pinned_, pinned_->allocate(bytes));
   }
   /// Runs `task` on a thread that may wait for the driver.
   void post(std::function<void()> task);
@@ -38,6 +39,11 @@ class Staging {
   std::shared_ptr<std::byte> stage_on_device(const device::DeviceServer& server,
                                              std::uint64_t bytes) {
     return stage_in(device_stages_.at(&server.context()), bytes);
+  }
+
+  /// Of the pinned memory of chunks, and of stages.
+  [[nodiscard]] std::array<memory::Registry*, 2> pinned_registries() const noexcept {
+    return {&pinned_->registry(), &pinned_stages_->registry()};
   }
 
   /// Once nothing posts any more.
@@ -52,9 +58,6 @@ class Staging {
   using PoolPtr = std::shared_ptr<memory::Pool>;
 
   static std::shared_ptr<std::byte> stage_in(const PoolPtr& pool, std::uint64_t bytes);
-  [[nodiscard]] const PoolPtr& pool(bool on_device) const noexcept {
-    return on_device ? device_ : pinned_;
-  }
 
   const std::shared_ptr<backend::Context> home_;
 
@@ -66,7 +69,6 @@ class Staging {
 
  private:
   const PoolPtr pinned_;
-  const PoolPtr device_;
   const PoolPtr pinned_stages_;
   std::map<const backend::Context*, PoolPtr> device_stages_;
   std::mutex mutex_;

@@ -37,6 +37,8 @@ class CudaContext final : public Context {
   std::shared_ptr<Segment> make_host_segment(std::uint64_t bytes) override;
   std::unique_ptr<Mapping> map_host_segment(const Export& memory) override;
   bool may_reach(const std::string& uuid) override;
+  RdmaWrites rdma_writes() override;
+  void flush_rdma_writes() override;
   const char* enable_peer(Context& peer) override;
   void shun_peer(Context& peer) noexcept override;
   std::string recipe(const KernelSource& source) override;

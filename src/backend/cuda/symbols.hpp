@@ -65,6 +65,7 @@
   X(cuMemSetAccess, 10020)                             \
   X(cuMemExportToShareableHandle, 10020)               \
   X(cuMemImportFromShareableHandle, 10020)             \
+  X(cuFlushGPUDirectRDMAWrites, 11030)                 \
   X(cuPointerGetAttribute, 4000)                       \
   X(cuPointerGetAttributes, 7000)                      \
   X(cuMemcpyDtoDAsync, 3020)                           \
