@@ -1,6 +1,7 @@
 #include "transfer/transports/ipc/claims.hpp"
 
 #include "transfer/peer/peer_context.hpp"
+#include "transfer/transports/ipc/place.hpp"
 
 namespace peerlane::transfer {
 namespace {
@@ -46,6 +47,11 @@ void await_end(net::Network& network, Running running) {
   network.after(200us, [&network, running = std::move(running)] { await_end(network, running); });
 }
 
+/// For a caller under the peer's lock, which `done` takes.
+void post_await_end(net::Network& network, Running running) {
+  network.post([&network, running = std::move(running)] { await_end(network, running); });
+}
+
 }  // namespace
 
 std::uint32_t Claims::index_of(std::uint64_t grant) {
@@ -89,8 +95,7 @@ void Claims::withdraw_lasting(std::uint64_t grant, std::shared_ptr<const void> e
   running.done = [kept = std::move(exposure), then = link_.guarded(give_back)](const Failure&) {
     then({});
   };
-  net::Network& network = *link_.context.network;
-  network.post([&network, running] { await_end(network, running); });
+  post_await_end(*link_.context.network, std::move(running));
 }
 
 void Claims::grant(const PeerTransferPtr& receive) {
@@ -112,8 +117,7 @@ void Claims::flush() {
     link_.session.receives.go(receive,
                               receive.place.is_staged
                                   ? IpcState::of(receive).detour.value_or(RouteReason::staged)
-                              : is_across ? RouteReason::pushed_across
-                                          : RouteReason::pushed,
+                                  : why_mapped(true, is_across),
                               grant);
   }
 }
@@ -134,8 +138,7 @@ void Claims::withdraw(const PeerTransferPtr& receive) {
   running.add_device(receive->partners_place.device);
   if (running.has_ended()) return;
   running.done = link_.tracked(receive, [] {});
-  net::Network& network = *link_.context.network;
-  network.post([&network, running] { await_end(network, running); });
+  post_await_end(*link_.context.network, std::move(running));
 }
 
 }  // namespace peerlane::transfer

@@ -152,10 +152,10 @@ void LateSide::pull(const PeerTransferPtr& receive) {
     return link_.decline(Route::ipc, receive, *state.obstacle);
   }
   if (state.relay) return session_.receives.go(*receive, *state.relayed);
-  const RouteReason why = state.detour                        ? *state.detour
-                          : receive->partners_place.is_staged ? RouteReason::staged
-                          : state.device->is_across           ? RouteReason::mapped_across
-                                                              : RouteReason::mapped;
+  const RouteReason why = state.detour ? *state.detour
+                          : receive->partners_place.is_staged
+                              ? RouteReason::staged
+                              : why_mapped(false, state.device->is_across);
   if (!state.partner) {
     session_.receives.go(*receive, why);
     return session_.receives.pulled(*receive);

@@ -2,6 +2,7 @@
 
 #include "transfer/transports/ipc/claims.hpp"
 #include "transfer/transports/ipc/late_side.hpp"
+#include "transfer/transports/ipc/place.hpp"
 
 namespace peerlane::transfer {
 namespace {
@@ -37,10 +38,7 @@ void MappedAccesses::start(const PeerTransferPtr& half) {
   const bool puts = half->side == Side::send;
   if (!puts) state.reading.emplace(owner_->own_board, Claims::index_of(half->grant));
   if (!holds_claim(*half)) return finish(*half, false);
-  const bool is_across = state.device->is_across;
-  half->choice = RouteChoice::of(puts ? is_across ? RouteReason::pushed_across : RouteReason::pushed
-                                 : is_across ? RouteReason::mapped_across
-                                             : RouteReason::mapped);
+  half->choice = RouteChoice::of(why_mapped(puts, state.device->is_across));
   if (!state.partner) return finish(*half, true);
   device::Move move = LateSide::plan_copy(*half);
   if (puts)

@@ -15,6 +15,12 @@ inline bool is_relay(const Place& place) {
   return place.kind == Place::Kind::relay || place.kind == Place::Kind::host_relay;
 }
 
+/// The reason of a copy that maps the other side's own memory, on this GPU or `across` two.
+inline RouteReason why_mapped(bool pushes, bool is_across) {
+  if (pushes) return is_across ? RouteReason::pushed_across : RouteReason::pushed;
+  return is_across ? RouteReason::mapped_across : RouteReason::mapped;
+}
+
 /// Of a half whose route is chosen.
 bool is_relayed(const PeerTransfer& half);
 
