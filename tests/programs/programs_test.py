@@ -160,6 +160,8 @@ class Selftest(unittest.TestCase):
         self.assertIn("start `peerlane selftest --listen` there", error)
         self.assertIn("tcp://", run("peerlane", "selftest", "node1:7000", status=2))
         self.assertIn("two machines", run("peerlane", "selftest", "--tls", status=2))
+        self.assertIn("empty", run("peerlane", "selftest", "", status=2))
+        self.assertIn("empty", run("peerlane", "selftest", "--listen", "", status=2))
 
 
 class Bench(unittest.TestCase):

@@ -74,10 +74,16 @@ void add_common(CLI::App& command, cli::CommonOptions& common, const std::string
 CLI::App& add_selftest(CLI::App& app, cli::CommonOptions& common, cli::SelftestOptions& options) {
   CLI::App& selftest = *app.add_subcommand(
       "selftest", "Check every route of this machine, or check and time those to another");
+  // An unset variable of the shell must not turn it into a test of one machine, which would pass.
+  const auto is_given = [](const std::string& address) {
+    return std::string(address.empty() ? "it is empty; give one like tcp://node1:7000" : "");
+  };
   auto* const url =
-      selftest.add_option("address", options.url, "tcp://HOST:PORT of another machine's --listen");
+      selftest.add_option("address", options.url, "tcp://HOST:PORT of another machine's --listen")
+          ->check(is_given);
   selftest.add_option("--listen", options.listen, "Wait here for another machine's selftest")
       ->type_name("ADDRESS")
+      ->check(is_given)
       ->excludes(url);
   selftest
       .add_option_function<unsigned>(
