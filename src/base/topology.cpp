@@ -112,6 +112,11 @@ std::vector<unsigned> Topology::numa_nodes() const {
   return expand(first_line(root_ + "/sys/devices/system/node/online"));
 }
 
+unsigned Topology::nodes_with_cpus() const {
+  return static_cast<unsigned>(
+      std::ranges::count_if(numa_nodes(), [this](unsigned node) { return !cpus(node).empty(); }));
+}
+
 std::vector<unsigned> Topology::cpus(unsigned numa_node) const {
   return expand(
       first_line(fmt::format("{}/sys/devices/system/node/node{}/cpulist", root_, numa_node)));

@@ -51,6 +51,8 @@ class Topology {
   [[nodiscard]] std::optional<unsigned> numa_node(std::string_view pci_address) const;
   /// The nodes that are online, in order.
   [[nodiscard]] std::vector<unsigned> numa_nodes() const;
+  /// How many of those have processors. The memory of a GPU or a CXL device may be a node too.
+  [[nodiscard]] unsigned nodes_with_cpus() const;
   /// A node's processors, in order, whether or not this process may use them.
   [[nodiscard]] std::vector<unsigned> cpus(unsigned numa_node) const;
   [[nodiscard]] PciDistance distance(std::string_view one, std::string_view other) const;

@@ -54,6 +54,7 @@ TEST_CASE("topology: a node's processors come from its list, and a damaged list 
   }
   const Topology topology(sysfs.root());
   CHECK(topology.numa_nodes() == Numbers{0, 1, 2, 3});
+  CHECK(topology.nodes_with_cpus() == 1);
   CHECK(topology.cpus(0) == Numbers{0, 1, 2, 8, 10, 11});
   for (const unsigned other : {1U, 2U, 3U, 4U}) CHECK(topology.cpus(other).empty());
 }

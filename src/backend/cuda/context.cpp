@@ -46,7 +46,7 @@ CudaContext::CudaContext(int ordinal, DeviceInfo info, bool private_context)
       idle_stream_(create_stream(handle())) {
   check_not_stuck();
   const Topology topology;
-  numa_nodes_ = static_cast<unsigned>(topology.numa_nodes().size());
+  numa_nodes_ = topology.nodes_with_cpus();
   if (numa_nodes_ < 2) return;
   if (const auto node = topology.numa_node(backend::pci_address(info_.uuid)))
     near_cpus_ = topology.cpus(*node);
