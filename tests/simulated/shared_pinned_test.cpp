@@ -1,4 +1,6 @@
 // Two runtimes whose devices cannot reach each other's memory.
+#include <random>
+
 #include "base/failure.hpp"
 #include "base/files.hpp"
 #include "tests/simulated/setup.hpp"
@@ -8,13 +10,17 @@ namespace test::shared_pinned {
 namespace {
 
 struct Apart {
+  using Names = std::vector<std::string>;
+
   explicit Apart(const char* sender = "cuda:0", const char* receiver = "cuda:1",
                  const pl::Limits& limits = {.staging_bytes = 256 * kib})
-      : one({.devices = {sender},
+      : Apart(Names{sender}, Names{receiver}, limits) {}
+  Apart(const Names& senders, const Names& receivers, const pl::Limits& limits)
+      : one({.devices = senders,
              .limits = limits,
              .name = "a",
              .listen = "unix:" + scratch.path("a")}),
-        two({.devices = {receiver}, .limits = limits, .name = "b"}) {
+        two({.devices = receivers, .limits = limits, .name = "b"}) {
     connect();
   }
 
@@ -84,6 +90,25 @@ TEST_SUITE("driver") {
         CHECK(is_shared(peers.carry(peers.a.allocate(5000, {.pinned = true}),
                                     peers.b.allocate(5000, {.pinned = true}), early)));
       }
+    }
+  }
+
+  TEST_CASE("the early side may guess wrongly which of its peer's devices will be its partner") {
+    simulate({.gpus = 3, .without_peer_access = {{0, 2}, {2, 0}, {1, 0}}});
+    Apart peers({"cuda:0", "cuda:1", "host"}, {"cuda:0", "cuda:1", "cuda:2", "host"},
+                {.staging_bytes = 64 * kib});
+    constexpr std::array sizes{std::uint64_t{1}, 70 * kib + 1, 600 * kib + 3};
+    std::mt19937 random(1);  // NOLINT(cert-msc32-c,cert-msc51-cpp): the same in each run.
+    for (int round = 0; round < 200; ++round) {
+      CAPTURE(round);
+      peers.a = peers.one.device(random() % 3);
+      peers.b = peers.two.device(random() % 4);
+      const std::uint64_t size = sizes[random() % 3];
+      const pl::Buffer x = peers.a.allocate(size, {.pinned = random() % 4 == 0});
+      const pl::Buffer y = peers.b.allocate(size, {.pinned = random() % 4 == 0});
+      const std::string outcome = peers.carry(x, y, sides[random() % 2]);
+      CAPTURE(outcome);
+      CHECK(outcome.starts_with("ipc: "));
     }
   }
 

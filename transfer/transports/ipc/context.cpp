@@ -97,7 +97,7 @@ auto IpcContext::pinned_until_trim(const backend::Context& context, Make make) {
   using Shared = decltype(make());
   if (context.is_host()) return with_late_end(make());
   if (unused_pinned_bytes_ >= max_unused_pinned_bytes)
-    raise(Errc::resource_limit, "{} bytes of earlier connections are still pinned; call trim()",
+    raise(Errc::resource_limit, "{} bytes that peers no longer use are still pinned; call trim()",
           unused_pinned_bytes_.load());
   const Shared memory = with_end_at_trim(make());
   return Shared(memory.get(), [this, kept = memory](auto* unused) mutable {
