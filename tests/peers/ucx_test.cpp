@@ -80,6 +80,21 @@ TEST_CASE("UCX starts with the runtime, and leaves the process as it was") {
   CHECK(options[1] == 1);
 }
 
+TEST_CASE("eager bytes are dropped for a receive that insists on ucx") {
+  if (!pl::net::Fabric::is_built()) return missing("this build has no UCX");
+  const Linked peers(apart);
+  // In all, they are more than a receiver would keep.
+  for (std::uint64_t round = 0; round < 100; ++round) {
+    const Data data = noise(64 << 10, round);
+    const pl::Buffer y = peers.b.allocate(data.size());
+    const pl::Transfer sent = peers.a.send(1, upload(peers.a, data), to_b);
+    if (round % 4 != 0) peers.one.send_message(1, {}, {"b"}).get();
+    peers.b.receive(1, y, {.peer = "a", .route = pl::Route::ucx}).get();
+    REQUIRE((sent.get().route == pl::Route::ucx && holds(y, data)));
+  }
+  CHECK(arrives(peers.one, "a", peers.two, "b", 64 << 10));
+}
+
 TEST_CASE("with TLS, no data takes UCX") {
   const Setting quiet("PEERLANE_LOG", "off");
   const Setting rdma("PEERLANE_RDMA", "1");
