@@ -1,4 +1,6 @@
 // What is particular to the `tcp` route: eager sends, and the life of data sockets.
+#include <atomic>
+#include <cstdlib>
 #include <cstring>
 #include <numeric>
 #include <random>
@@ -148,3 +150,40 @@ TEST_CASE("idle data sockets are closed, and come back for a transfer in either 
 
 }  // namespace
 }  // namespace test::wire
+
+// A sanitizer needs its own `operator new`.
+#if !defined(__SANITIZE_ADDRESS__) && !defined(__SANITIZE_THREAD__)
+namespace test::wire {
+namespace {
+
+constexpr std::size_t scarce_bytes = 60'000;
+/// The next allocation of a little more than that fails.
+std::atomic<bool> is_scarce{false};
+
+TEST_CASE("a frame that finds no memory for its body ends the connection, and is never sent") {
+  if (rig().devices[0] != "host" || rig().devices[1] != "host") return skip("one rig is enough");
+  const Linked linked([](pl::RuntimeOptions& options) { options.limits.ipc_mappings = 0; });
+  const pl::Buffer x = upload(linked.a, noise(scarce_bytes, 1));
+  linked.a.sync();
+  linked.one.send_message(0, {}, {.peer = "b"}).get();
+  const pl::Transfer got = linked.b.receive(1, linked.b.allocate(scarce_bytes), from_a);
+  is_scarce = true;
+  const pl::Transfer sent = linked.a.send(1, x, to_b);
+  CHECK_FAILS(got.get(), peer_lost);
+  CHECK_FAILS(sent.get(), peer_lost);
+  CHECK(!is_scarce.exchange(false));
+}
+
+}  // namespace
+}  // namespace test::wire
+
+// NOLINTNEXTLINE(misc-new-delete-overloads): the library's `delete` calls `free`
+[[gnu::noinline]] void* operator new(std::size_t bytes) {
+  using namespace test::wire;
+  const bool fails =
+      bytes > scarce_bytes && bytes < scarce_bytes + 1000 && is_scarce.exchange(false);
+  void* const memory = fails ? nullptr : std::malloc(std::max<std::size_t>(bytes, 1));
+  if (memory == nullptr) throw std::bad_alloc();
+  return memory;
+}
+#endif

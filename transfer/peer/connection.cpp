@@ -251,14 +251,15 @@ bool Connection::is_flushed() const noexcept {
 
 // Its caller may be using the session, so the loss must wait.
 void Connection::flush() {
-  if (const Failure broken = attempt([&] { advance(); }))
-    context.network->post(
-        [lose = guarded([](const Failure& cause) { raise(cause); }), broken] { lose(broken); });
+  if (broken_) return;
+  broken_ = attempt([&] { advance(); });
+  if (broken_) context.network->post([lose = guarded([](const Failure&) {})] { lose({}); });
 }
 
 void Connection::advance() {
   assert(HotLocks::holds(HotLock::peer) && !HotLocks::holds(HotLock::scheduler));
   if (ended_) return;
+  if (broken_) raise(broken_);
   take_all(session.accessing, [&](const PeerTransferPtr& half) {
     const Access::Phase phase = half->access->phase;
     const auto maps = [&](const auto& transport) { return transport->map(half); };

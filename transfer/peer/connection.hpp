@@ -119,6 +119,8 @@ class Connection final : public Link, public std::enable_shared_from_this<Connec
   std::optional<FrameChannel> channel_;
   TransportList transports_;
   Liveness liveness_{terms.beat, terms.silence};
+  /// What a `flush` has met. A frame may be cut, so that the next would pass for the rest of it.
+  Failure broken_;
   bool ended_ = false;
   bool is_reading_ = false;  ///< The control socket. If not, a transport has no room.
   bool is_slow_ = false;     ///< A call has given up, and no frame has come since.

@@ -31,6 +31,7 @@ Session::Session(std::string name, std::string peer, const Limits& limits,
 void Session::send_frame(Frame frame, std::string_view body) {
   if (!is_connected()) return;
   frame.length = static_cast<std::uint32_t>(body.size());
+  outbox.reserve(outbox.size() + sizeof frame + body.size());  // All of it, or nothing.
   outbox.append(frame.text()).append(body);
 }
 
