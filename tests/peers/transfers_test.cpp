@@ -113,6 +113,7 @@ TEST_CASE_FIXTURE(Linked, "a half that fails fails its partner, and pairs do not
   }
   SUBCASE("a cancelled send") {
     CHECK(a.send(99, x, to_b).cancel());
+    one.send_message(0, {}, {.peer = "b"}).get();  // Else its eager bytes may still be received.
     CHECK_FAILS(b.receive(99, fits, from_a).get(), cancelled, "'a'");
   }
   SUBCASE("a receive that timed out") {
