@@ -168,6 +168,47 @@ TEST_CASE_FIXTURE(
   }
 }
 
+TEST_CASE_FIXTURE(Application, "a partner finishes while an earlier get waits for the driver") {
+  if (!host.context) return skip("it needs a GPU's streams");
+  const Spinners spinners(*this);
+  pl::RuntimeOptions options = peer_options("c");
+  options.devices = {"host"};
+  options.limits.ipc_mappings = 0;
+  const pl::Runtime other(options);
+  other.add_peer("a", rt.address());
+  rt.add_peer("c");
+  const pl::Device c = other.device(0);
+  const Data exposed = noise(8 * kib, 1);
+  const pl::Exposure exposure = rt.expose("x", upload(device, exposed));
+  const pl::Remote remote = other.remote("a", "x").get();
+  const pl::Buffer copy = c.allocate(exposed.size());
+  c.get(remote, copy).get();  // It leaves pinned memory, with which the next one is eager.
+
+  const Data data = noise(64, 2);
+  // Being pinned, it queues no step that could make the get's copy too.
+  const pl::Buffer x = device.allocate(data.size(), {.pinned = true});
+  device.write(x, data).get();
+  const pl::Buffer y = c.allocate(data.size());
+  const pl::Transfer got = c.receive(1, y, {.peer = "a", .timeout = 2 * test_timeout});
+  spinners.start(*this, 0);
+  const pl::Transfer sent = device.send(1, x, {.stream = host.stream(), .peer = "c"});
+  for (int i = 0; i < 2; ++i) spinners.start(*this, 1);
+  const std::future<void> stuck = std::async(std::launch::async, [&] {
+    const app::Context context(host.context->gpu());
+    app::load(spinners.code);
+  });
+  CHECK(stuck.wait_for(5ms) == std::future_status::timeout);
+  const pl::Transfer read = c.get(remote, copy);
+  (void)read.wait_for(a_while);
+  spinners.word(0) = 1;
+  CHECK(got.wait_for(test_timeout));
+  spinners.word(1) = 1;
+  sent.get();
+  CHECK(holds(y, data));
+  CHECK(holds(copy, exposed));
+  host.synchronise();
+}
+
 TEST_CASE_FIXTURE(Application,
                   "work behind enqueue_wait sees the bytes, and a failure lets it go on") {
   if (!host.context) return skip("it needs a GPU's streams");

@@ -42,6 +42,7 @@ struct Stage {
   bool has_begun = false;  ///< Of a send: its copies have been submitted.
   /// For each piece. Of a send, 1 once it is filled; of a receive, the chunks that have come.
   std::vector<std::uint32_t> progress{};
+  std::function<void()> on_piece{};  ///< Unless it is empty, it is called as one is filled.
 };
 
 /// What a transport keeps with a transfer, for as long as anything touches it.

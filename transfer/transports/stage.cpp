@@ -75,6 +75,7 @@ void fill_stage(Link& link, const PeerTransferPtr& send) {
                [&link, half = send.get(), index = offset / piece] {
                  if (half->session == nullptr) return;
                  half->stage.progress[index] = 1;
+                 if (half->stage.on_piece) half->stage.on_piece();
                  if (half->stage.on_device) link.session.ready(*half);
                });
   }

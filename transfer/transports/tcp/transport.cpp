@@ -48,7 +48,15 @@ void TcpTransport::send_eagerly(const PeerTransferPtr& send) {
     send->stage = {std::move(memory)};
     fill_stage(link_, send);
   }
-  small_sends_.push_back(send);
+  queue_small(*send);
+}
+
+// Its copy may wait for a driver that is busy, and must not hold the others up meanwhile.
+void TcpTransport::queue_small(PeerTransfer& send) {
+  const auto queue = [this, &send] { small_sends_.push_back(send.shared_from_this()); };
+  const std::vector<std::uint32_t>& filled = send.stage.progress;
+  if (host_reaches(send) || (!filled.empty() && filled.front() != 0)) return queue();
+  send.stage.on_piece = queue;
 }
 
 void TcpTransport::start(PeerTransferPtr send) {
@@ -57,8 +65,7 @@ void TcpTransport::start(PeerTransferPtr send) {
     send->choice->reason = RouteChoice::of(usual_reason()).reason;
   if (send->is_eager) return;
   const bool is_small = chunks_->is_small(send->view.size());
-  if (is_small && (host_reaches(*send) || send->stage.is_pinned()))
-    return small_sends_.push_back(std::move(send));
+  if (is_small && (host_reaches(*send) || send->stage.is_pinned())) return queue_small(*send);
   if (!is_small) link_.open_data_sockets();
   chunks_->add(std::move(send), *this);
 }
@@ -69,7 +76,6 @@ void TcpTransport::flush() {
     PeerTransfer& send = *small_sends_.front();
     if (send.session == nullptr || (send.choice && send.choice->route != Route::tcp)) continue;
     const bool is_staged = !host_reaches(send);
-    if (is_staged && send.stage.progress.front() == 0) break;
     ++send.chunks;
     link_.send_small(data_frame(send),
                      is_staged ? span_of(send.stage.memory.get(), send.view.size()) : send.view,

@@ -42,12 +42,14 @@ class TcpTransport final : public Transport, private ChunkPipeline::Wire {
   [[nodiscard]] std::uint64_t eager_window() const noexcept { return 4 * link_.terms.chunk_bytes; }
 
   void send(const Chunk& chunk, std::function<void()> written) override;
+  /// Once the host reaches its bytes.
+  void queue_small(PeerTransfer& send);
   void land_small(const PeerTransferPtr& receive, std::string_view bytes);
 
   Link& link_;
   Staging& staging_;
   const std::shared_ptr<ChunkPipeline> chunks_;
-  /// Small sends whose bytes the host reaches, or soon will, in the view or in a stage.
+  /// Small sends whose bytes the host reaches, in the view or in a stage.
   std::deque<PeerTransferPtr> small_sends_;
   std::size_t without_room_ = 0;  ///< Small transfers that have come, and wait for staging memory.
 };
