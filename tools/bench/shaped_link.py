@@ -94,7 +94,8 @@ def run(options: argparse.Namespace, far: int) -> int:
         return 1
     for row in json.loads(output)["results"]:
         fill = 8 * row["bytes"] / row["p50_us"] / options.rate
-        print(f"{row['case']} of {row['bytes']} bytes: {row['p50_us']:.1f} us, {fill:.1%} of the link")
+        work = f"{row['case']} of {row['bytes']} bytes"
+        print(f"{work}: {row['p50_us']:.1f} us, {fill:.1%} of the link")
     print(f"{sum(each.lost for each in both)} packets were lost")
     return 0
 
@@ -114,7 +115,8 @@ def main() -> int:
         if subprocess.run(trial, capture_output=True, check=False).returncode != 0:
             print("SKIPPED: network namespaces with TUN devices cannot be made")
             return SKIPPED
-        os.execvp("unshare", ["unshare", "-rn", sys.executable, __file__, "--inside", *sys.argv[1:]])
+        again = [sys.executable, __file__, "--inside", *sys.argv[1:]]
+        os.execvp("unshare", ["unshare", "-rn", *again])
     # It speaks once it has its namespace, and ends with its input.
     holder = ["unshare", "-n", "sh", "-c", "echo && exec cat"]
     with subprocess.Popen(holder, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as far:
