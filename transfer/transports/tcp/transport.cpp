@@ -71,10 +71,10 @@ void TcpTransport::start(PeerTransferPtr send) {
 }
 
 void TcpTransport::flush() {
-  for (; !small_sends_.empty() && link_.unwritten_bytes() < max_unwritten_bytes;
-       small_sends_.pop_front()) {
+  for (; !small_sends_.empty(); small_sends_.pop_front()) {
     PeerTransfer& send = *small_sends_.front();
     if (send.session == nullptr || (send.choice && send.choice->route != Route::tcp)) continue;
+    if (link_.unwritten_bytes() >= max_unwritten_bytes) break;
     const bool is_staged = !host_reaches(send);
     ++send.chunks;
     link_.send_small(data_frame(send),
