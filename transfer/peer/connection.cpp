@@ -100,7 +100,7 @@ void Connection::start(const Resumption& other) {
   const auto serve_it = [self = shared_from_this()](bool woken) { return self->serve(woken); };
   if (const Failure refusal =
           channel_ ? attempt([&] { context.poller.add(channel_->rings(), serve_it); }) : nullptr)
-    fail_soon(refusal, 0);
+    fail_soon(refusal);
   beat();
   flush();
 }
@@ -119,8 +119,7 @@ void Connection::close() {
 }
 
 // What has arrived on the control socket is still read for a while.
-void Connection::fail_soon(const Failure& cause, std::uint64_t avoided) {
-  events_.on_avoid(avoided);
+void Connection::fail_soon(const Failure& cause) {
   context.network->after(std::chrono::milliseconds(500), [weak = weak_from_this(), cause] {
     if (const auto self = weak.lock())
       self->guarded([](const Failure& failure) { raise(failure); })(cause);

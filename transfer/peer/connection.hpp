@@ -19,9 +19,8 @@ class Peer;
 class Connection final : public Link, public std::enable_shared_from_this<Connection> {
  public:
   struct Events {
-    std::function<void()> dial_data_sockets;      ///< Empty at the end that listens.
-    std::function<void(bool)> on_silence;         ///< It has begun, or ended.
-    std::function<void(std::uint64_t)> on_avoid;  ///< Features that the next one should lack.
+    std::function<void()> dial_data_sockets;  ///< Empty at the end that listens.
+    std::function<void(bool)> on_silence;     ///< It has begun, or ended.
     /// The last word. The session is the owner's to end.
     std::function<void(const Failure&)> on_lost;
   };
@@ -56,7 +55,7 @@ class Connection final : public Link, public std::enable_shared_from_this<Connec
   bool locked(bool is_fresh, const std::function<void()>& look) override;
   bool await(const std::function<bool()>& look) override;
   void decline(Route by, const PeerTransferPtr& receive, RouteReason reason) override;
-  void fail_soon(const Failure& cause, std::uint64_t avoided) override;
+  void fail_soon(const Failure& cause) override;
   void open_data_sockets() override { data_sockets_.open(); }
   void send_bulk(const Frame& frame, std::shared_ptr<std::byte> memory,
                  std::function<void()> written) override {

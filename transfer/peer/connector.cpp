@@ -182,7 +182,7 @@ void Connector::agree(const PendingPtr& pending, bool dialled, const net::Done& 
 }
 
 Frame Connector::propose(Negotiation& negotiation) {
-  negotiation.features = context_.transports.features & ~avoided_;
+  negotiation.features = context_.transports.features;
   const bool invites = (context_.transports.features & Frame::ipc) != 0 &&
                        !std::exchange(lost_channel_, false) &&
                        try_sharing(peer_, [&] { negotiation.invitation.emplace(); });
@@ -194,7 +194,7 @@ Frame Connector::propose(Negotiation& negotiation) {
 
 // Only a process of this machine finds the invitation, so that need not be asked.
 Frame Connector::accept_proposal(const Frame& proposal, Negotiation& negotiation) {
-  negotiation.features = context_.transports.features & ~avoided_ & proposal.first;
+  negotiation.features = context_.transports.features & proposal.first;
   if ((negotiation.features & Frame::ipc) != 0 && proposal.second != 0)
     try_sharing(peer_, [&] {
       auto channel = net::Channel::join(proposal.second, proposal.serial);
@@ -224,7 +224,6 @@ void Connector::connect(PendingConnection& pending, bool dialled, Negotiation& n
       context_.own.peer_timeout, negotiation.features, token_};
   Connection::Events events{.dial_data_sockets = {},
                             .on_silence = [this](bool is_silent) { note_silence(is_silent); },
-                            .on_avoid = [this](std::uint64_t features) { avoided_ |= features; },
                             .on_lost = [this](const Failure& cause) { lose(cause); }};
   // The other end has sent a frame by then, and so knows the token.
   if (dialled)
@@ -259,7 +258,7 @@ void Connector::open_data_socket(const net::Url& url, std::chrono::milliseconds 
   };
   const auto retry = [this, url, pause, is_current](const Failure& failure) {
     if (is_refusal(failure) || pause > context_.own.peer_timeout)
-      return connection_->fail_soon(failure, 0);
+      return connection_->fail_soon(failure);
     const auto next = is_responsive() ? 2 * pause : pause;  // A paused peer gets its time.
     context_.network->after(pause, while_open([this, url, next, is_current] {
                               if (is_current()) open_data_socket(url, next);

@@ -73,8 +73,7 @@ class Connector {
   PeerContext& context_;
   std::optional<net::Url> address_;
   std::shared_ptr<Connection> connection_;
-  std::uint64_t token_ = 0;    ///< Of the connection, or of the one that is being agreed on.
-  std::uint64_t avoided_ = 0;  ///< Features that have ended a connection.
+  std::uint64_t token_ = 0;  ///< Of the connection, or of the one that is being agreed on.
   bool is_dialling_ = false;
   bool lost_channel_ = false;  ///< The next connection is made without one.
   bool is_awaited_ = false;    ///< Halves wait for it to come back, and their time runs.

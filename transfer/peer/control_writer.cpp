@@ -27,7 +27,7 @@ void ControlWriter::write(std::string& frames) {
   const auto make_done = [this] {
     net::Done done =
         link_.guarded([this, waiting = std::exchange(after_next_, {})](const Failure& failure) {
-          if (failure) return link_.fail_soon(failure, 0);
+          if (failure) return link_.fail_soon(failure);
           is_writing_ = false;
           last_end_ = Clock::now();
           for (const auto& written : waiting) written();

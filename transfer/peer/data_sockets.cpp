@@ -85,7 +85,7 @@ void DataSockets::write(LineAt line, Bulk bulk) {
   line->socket->write(out.frame.text(),
                       {reinterpret_cast<const char*>(out.memory.get()), out.frame.length},
                       link_.guarded([this, line](const Failure& failure) {
-                        if (failure) return link_.fail_soon(failure, 0);
+                        if (failure) return link_.fail_soon(failure);
                         line->is_writing = false;
                         const Bulk done = std::exchange(line->out, {});
                         if (done.written) done.written();
@@ -97,7 +97,7 @@ void DataSockets::write(LineAt line, Bulk bulk) {
 
 void DataSockets::read(Line& line, std::span<char> bytes, std::function<void()> then) {
   line.socket->read(bytes, link_.guarded([this, then = std::move(then)](const Failure& failure) {
-    failure ? link_.fail_soon(failure, 0) : then();
+    failure ? link_.fail_soon(failure) : then();
   }));
 }
 

@@ -210,8 +210,7 @@ void Peer::flush_locked() {
     return;
   connector.connection()->fail_soon(
       make_failure(Errc::peer_lost, "{} has not taken {} bytes of frames; check that it runs",
-                   quote(name()), outbox.size()),
-      0);
+                   quote(name()), outbox.size()));
 }
 
 void Peer::forget(std::uint64_t id) {

@@ -108,8 +108,8 @@ class Link {
 
   /// Passes a receive that `by` has taken on to the slower transports.
   virtual void decline(Route by, const PeerTransferPtr& receive, RouteReason reason) = 0;
-  /// Ends the connection, once what has arrived is read. The next ones lack the `avoided` features.
-  virtual void fail_soon(const Failure& cause, std::uint64_t avoided) = 0;
+  /// Ends the connection, once what has arrived is read.
+  virtual void fail_soon(const Failure& cause) = 0;
   /// For a transfer that will need them. Both ends call it, and the one that dialled opens them.
   virtual void open_data_sockets() = 0;
   /// Sends a frame with `frame.length` bytes of `memory` on a data socket.

@@ -42,7 +42,7 @@ void TcpTransport::send_eagerly(const PeerTransferPtr& send) {
   const std::uint64_t size = send->view.size();
   if (!chunks_->is_small(size) || send->stage.on_device) return;
   const bool lacks_stage = !host_reaches(*send) && !send->stage;
-  std::shared_ptr<std::byte> memory = lacks_stage ? staging_.reuse(size, false) : nullptr;
+  std::shared_ptr<std::byte> memory = lacks_stage ? staging_.reuse(size) : nullptr;
   if ((lacks_stage && !memory) || !link_.session.sends.make_eager(*send, eager_window())) return;
   if (lacks_stage) {
     send->stage = {std::move(memory)};
