@@ -116,7 +116,7 @@ void DeviceServer::move(Move move, Steps::Seat seat) {
   if (!has_steps()) return route_copies_.submit(std::move(move));
   // An engine's copy takes calls of the driver's of its own, while a step takes many at once.
   constexpr std::size_t flood = 8;
-  const bool gathers = move.to.size() <= max_small_bytes && Round::lists(move) &&
+  const bool gathers = move.may_gather && steps->is_polled && Round::lists(move) &&
                        route_copies_.ahead_of(move) >= flood;
   if (move.prefers_engines && !seat && !gathers) {
     const std::lock_guard lock(choosing_);

@@ -28,6 +28,7 @@ struct Move {
   /// Of a chunk of staging, which has a lane of its own and ends by itself.
   std::optional<Direction> direction{};
   bool prefers_engines = false;  ///< It takes a step only with a seat, or if `holds_a_queue`.
+  bool may_gather = false;       ///< Then it also takes one in a flood, if the steps are polled.
 
   // For a step.
   bool crosses_link = false;  ///< If so, a few multiprocessors are as fast as all.

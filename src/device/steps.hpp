@@ -81,6 +81,8 @@ class Steps {
   // Set before the first use. They are called under any lock.
   std::function<void()> wake_poller;  ///< Somebody must call `poll` while this `is_busy`.
   std::function<void()> ask_server;   ///< Somebody must call `tend`.
+  /// Set once somebody answers `wake_poller`. Until then, no step would be seen to end.
+  std::atomic<bool> is_polled{false};
 
   [[nodiscard]] bool can_copy() const noexcept { return kernels_ != nullptr; }
   [[nodiscard]] bool has_waiters() const noexcept { return waiter_count_ > 0; }

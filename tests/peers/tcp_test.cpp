@@ -115,6 +115,23 @@ TEST_CASE("more small sends than the window holds meet their receives in any ord
   }
 }
 
+TEST_CASE("an owner that has posted no transfer serves a flood of small accesses") {
+  const Linked linked([](pl::RuntimeOptions& options) { options.limits.ipc_mappings = 0; });
+  constexpr std::uint64_t count = 500;
+  const Data bytes = noise(count * 8, 1);
+  linked.two.expose("x", linked.b.allocate(bytes.size()), {.writable = true});
+  const pl::Remote remote = linked.one.remote("b", "x").get();
+  const pl::Buffer x = upload(linked.a, bytes);
+  const pl::Buffer y = linked.a.allocate(bytes.size());
+  const pl::AccessOptions options{.timeout = test_timeout};
+  for (std::uint64_t at = 0; at < bytes.size(); at += 8)
+    linked.a.put(x.slice(at, 8), remote.slice(at, 8), options);
+  linked.a.sync();
+  for (std::uint64_t at = 0; at < bytes.size(); at += 8)
+    linked.a.get(remote.slice(at, 8), y.slice(at, 8), options);
+  CHECK(holds(y, bytes));
+}
+
 TEST_CASE("idle data sockets are closed, and come back for a transfer in either direction") {
   const auto options = [](const char* name, std::size_t device) {
     pl::RuntimeOptions made = peer_options(name, device);

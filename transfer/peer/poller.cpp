@@ -54,6 +54,7 @@ void Poller::start() {
     if (!bell_ || !epoll_) raise(Errc::resource_limit, "no descriptor is free; raise `ulimit -n`");
     watch(bell_.get(), nullptr);
     thread_ = start_thread("pl-poller", [this] { run(); });
+    for (const auto& steps : steps_) steps->is_polled = true;
   });
 }
 

@@ -47,11 +47,13 @@ void copy_with_host(Link& link, const PeerTransferPtr& half, std::uint64_t offse
   net::Done done = link.tracked(half, std::move(then));
   const bool sends = half->side == Side::send;
   const Selection part = half->view.part(offset, pinned.size());
-  if (!half->reach.is_pinned && part.size() > 0)
-    return half->submit(
+  if (!half->reach.is_pinned && part.size() > 0) {
+    device::Move move =
         half->server->staging_move(sends ? device::Direction::download : device::Direction::upload,
-                                   part, pinned.begin, std::move(done)),
-        half->view.size() == part.size() ? &link : nullptr);
+                                   part, pinned.begin, std::move(done));
+    move.may_gather = half->view.size() <= device::max_small_bytes;
+    return half->submit(std::move(move), half->view.size() == part.size() ? &link : nullptr);
+  }
   link.context.network->post([part, pinned, sends, done = std::move(done)] {
     sends ? memory::copy_now({pinned}, part) : memory::copy_now(part, {pinned});
     done({});
