@@ -4,6 +4,8 @@
 #include <netinet/tcp.h>
 #include <sys/socket.h>
 
+#include <array>
+
 namespace peerlane::net {
 namespace {
 
@@ -83,8 +85,8 @@ void Socket::read_some(Taken taken) {
 }
 
 void Socket::take_some(Taken taken) {
-  thread_local const auto buffer = std::make_unique_for_overwrite<char[]>(max_some);
-  std::span rest(buffer.get(), max_some);
+  thread_local const auto buffer = std::make_unique_for_overwrite<std::array<char, max_some>>();
+  std::span<char> rest(*buffer);
   Need need = Need::nothing;
   const Failure failure = attempt([&] { need = stream()->read(rest); });
   if (need != Need::nothing) {
@@ -93,7 +95,7 @@ void Socket::take_some(Taken taken) {
     });
   }
   read_progress_.fetch_add(1, std::memory_order_relaxed);
-  taken(failure, {buffer.get(), max_some - rest.size()});
+  taken(failure, {buffer->data(), max_some - rest.size()});
 }
 
 void Socket::write(std::string_view head, std::string_view body, Done done) {
