@@ -27,6 +27,8 @@ std::string eager_send(std::uint64_t serial, std::uint64_t id, const Data& bytes
 TEST_CASE_FIXTURE(Listening, "a small send needs no answer before its bytes, within a window") {
   const Raw raw(path);
   raw.join();
+  // A GPU's send that is posted without a connection is staged for `ipc`, and is not eager.
+  REQUIRE(becomes(rt, "0", pl::PeerState::connected));
   const Data bytes = noise(chunk, 1);
   const pl::Buffer x = upload(device, bytes);
   std::uint64_t serial = 0;
