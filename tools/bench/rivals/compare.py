@@ -123,14 +123,15 @@ def main() -> None:
         "names",
         nargs="*",
         default=[name for name, entry in entries.items() if not entry.needs_pack],
-        help=f"of {', '.join(entries)}; the last three need what `pack` makes",
+        help=f"of {', '.join(entries)}; the last four need what `pack` makes",
     )
     parser.add_argument("--works", nargs="+", choices=WORKS, default=WORKS)
     parser.add_argument("--seconds", type=float, default=0.3, help="for each row")
     options = parser.parse_args()
     if unknown := set(options.names) - set(entries):
         parser.error(f"there is no contender {unknown.pop()}")
-    if "mooncake" in options.names:  # It listens on every interface, for anybody.
+    # Mooncake listens on every interface, for anybody.
+    if any(name.startswith("mooncake") for name in options.names):
         ranks.leave_the_network()
     failed = [
         name

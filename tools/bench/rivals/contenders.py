@@ -47,7 +47,9 @@ class Contender:
 
 
 class Peerlane(Contender):
-    def __init__(self, rank: Rank, wraps: bool = False, pooled: bool = False) -> None:
+    def __init__(
+        self, rank: Rank, wraps: bool = False, pooled: bool = False, route: str | None = None
+    ) -> None:
         super().__init__(rank)
         self._runtime = pl.Runtime(
             [rank.device.replace("cpu", "host")],
@@ -58,6 +60,7 @@ class Peerlane(Contender):
         self._runtime.add_peer(str(rank.other), address if self.sends else "")
         self._device, self._wraps = self._runtime.device(0), wraps
         self._post = self._device.send if self.sends else self._device.receive
+        self._options: dict[str, Any] = {"route": route} if route else {}
         self._pool = peerlane.torch.mem_pool() if pooled and rank.has_gpu else None
 
     def allocating(self) -> contextlib.AbstractContextManager[Any]:
@@ -65,7 +68,8 @@ class Peerlane(Contender):
 
     def _move(self, data: Any) -> Move:
         post, peer = self._post, str(self.rank.other)
-        return lambda: post(1, data, peer=peer).get()
+        start = functools.partial(post, 1, data, peer=peer, **self._options)
+        return lambda: start().get()
 
     def whole(self, tensors: list[torch.Tensor]) -> Move:
         self._device.trim()
@@ -95,9 +99,8 @@ class OneSided(Peerlane):
         route: str | None = None,
         is_busy: bool = False,
     ) -> None:
-        super().__init__(rank)
+        super().__init__(rank, route=route)
         self._owns, self._follows_stream = self.sends != puts, follows_stream
-        self._options: dict[str, Any] = {"route": route} if route else {}
         if notifies:
             self._options["notify"] = (1, b"done")
         self._exposure: pl.Exposure | None = None
@@ -342,6 +345,8 @@ ENTRIES = {
     "get-stream": Entry(functools.partial(OneSided, follows_stream=True)),
     "get-notify": Entry(functools.partial(OneSided, notifies=True)),
     "put": Entry(functools.partial(OneSided, puts=True)),
+    "tcp": Entry(functools.partial(Peerlane, route="tcp")),
+    "put-tcp": Entry(functools.partial(OneSided, puts=True, route="tcp")),
     "get-tcp": Entry(functools.partial(OneSided, route="tcp")),
     "get-busy": Entry(functools.partial(OneSided, route="tcp", is_busy=True)),
     "back-end": Entry(functools.partial(Distributed, backend="peerlane")),
@@ -354,6 +359,11 @@ ENTRIES = {
     "mooncake": Entry(
         functools.partial(Mooncake, protocol="nvlink_intra"),
         {"MC_INTRANODE_NVLINK": "1"},
+        needs_pack=True,
+    ),
+    "mooncake-tcp": Entry(
+        functools.partial(Mooncake, protocol="tcp"),
+        {"MC_FORCE_TCP": "1", "MC_TCP_ENABLE_CONNECTION_POOL": "1"},
         needs_pack=True,
     ),
 }
