@@ -10,6 +10,7 @@ if(TARGET peerlane_cuda_headers)
   # It has the real driver's name, so a program that links it, or finds it through
   # LD_LIBRARY_PATH, runs the real back end on it.
   add_library(simulated_driver SHARED
+    sim/captures.cpp
     sim/contexts.cpp sim/copies.cpp sim/entry_points.cpp sim/executor.cpp sim/graphs.cpp sim/ipc_handles.cpp
     sim/kernels.cpp sim/launch_attributes.cpp sim/machine.cpp sim/memory.cpp sim/nvrtc.cpp
     sim/streams.cpp sim/tensor_maps.cpp sim/vmm.cpp)

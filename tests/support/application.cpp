@@ -61,6 +61,39 @@ bool capture(void* stream, const std::function<void()>& action) {
   });
 }
 
+Graph::Graph(void* stream, const std::function<void()>& action) {
+  auto* const captured = static_cast<CUstream>(stream);
+  PEERLANE_CU_UNLISTED(cuStreamBeginCapture, 10010, captured, CU_STREAM_CAPTURE_MODE_GLOBAL);
+  const peerlane::Failure failure = peerlane::attempt(action);
+  CUgraph graph = nullptr;
+  PEERLANE_CU_UNLISTED(cuStreamEndCapture, 10000, captured, &graph);
+  const Handle ended(graph, driver().cuGraphDestroy);
+  if (failure) peerlane::raise(failure);
+  CUgraphExec executable = nullptr;
+  PEERLANE_CU(cuGraphInstantiateWithFlags, &executable, graph, 0);
+  executable_ = {executable, driver().cuGraphExecDestroy};
+}
+
+void Graph::replay(void* stream) const {
+  PEERLANE_CU(cuGraphLaunch, static_cast<CUgraphExec>(executable_.get()),
+              static_cast<CUstream>(stream));
+}
+
+void follow(void* stream, void* other) {
+  CUcontext context = nullptr;
+  PEERLANE_CU(cuStreamGetCtx, static_cast<CUstream>(other), &context);
+  CUevent event = nullptr;
+  {
+    const cuda::Scope scope(context);
+    PEERLANE_CU(cuEventCreate, &event, CU_EVENT_DISABLE_TIMING);
+    PEERLANE_CU(cuEventRecord, event, static_cast<CUstream>(other));
+  }
+  const Handle ended(event, driver().cuEventDestroy);
+  PEERLANE_CU(cuStreamGetCtx, static_cast<CUstream>(stream), &context);
+  const cuda::Scope scope(context);
+  PEERLANE_CU(cuStreamWaitEvent, static_cast<CUstream>(stream), event, 0);
+}
+
 namespace {
 
 constexpr std::uint64_t unit = 2 << 20;

@@ -40,6 +40,22 @@ void synchronise(void* stream);
 /// spoiled the capture.
 bool capture(void* stream, const std::function<void()>& action);
 
+/// Captures as `capture` does, and keeps only the executable, as PyTorch does. Throws if the
+/// capture is spoiled.
+class Graph {
+ public:
+  Graph() = default;
+  Graph(void* stream, const std::function<void()>& action);
+
+  void replay(void* stream) const;
+
+ private:
+  Handle executable_;
+};
+
+/// Makes `stream` wait for what `other` holds, which may bring it into the other's capture.
+void follow(void* stream, void* other);
+
 /// `exportable` is VMM memory that other processes can map.
 enum class Memory { plain, pool, vmm, exportable };
 

@@ -151,7 +151,12 @@ void create_context(Call& call, CUcontext* context, unsigned /*flags*/, CUdevice
   context_stack().push_back(*context);
 }
 
-void synchronise_context(Call& call) { call.synchronise(call.context(), false); }
+void synchronise_context(Call& call) {
+  for (const auto& [handle, stream] : call.m.streams) {
+    if (stream->context == call.context()) call.illegal_in(stream->capture);
+  }
+  call.synchronise(call.context(), false);
+}
 
 void destroy_context(Call& call, CUcontext context) {
   if (call.live(call.m.contexts, context)->retains > 0) call.violate("a primary context");

@@ -75,6 +75,7 @@ void require_owners(Call& call, Address to, CUcontext to_context, Address from,
 
 void copy_peer(Call& call, CUdeviceptr to, CUcontext to_context, CUdeviceptr from,
                CUcontext from_context, std::size_t bytes, CUstream stream) {
+  call.illegal_in(call.stream(stream)->capture);
   require_owners(call, to, to_context, from, from_context);
   copy(call, to, from, bytes, stream);
 }
@@ -83,6 +84,7 @@ void upload(Call& call, CUdeviceptr to, const void* from, std::size_t bytes, CUs
   if (allocation_at(address_of(from)) != nullptr)
     return enqueue_copy(call, stream, to, false, address_of(from), true, bytes);
   // From pageable memory it blocks, which an application may do and a server may not.
+  call.illegal_in(call.stream(stream)->capture);
   call.synchronise(call.own_stream(stream)->context, false);
   require(call, call.context(), {to, to + bytes}, false);
   std::memcpy(pointer_to(to), from, bytes);
@@ -132,6 +134,7 @@ void copy_rows(Call& call, const CUDA_MEMCPY2D* rows, CUstream stream) {
 }
 
 void copy_box_to_peer(Call& call, const CUDA_MEMCPY3D_PEER* box, CUstream stream) {
+  call.illegal_in(call.stream(stream)->capture);
   require_owners(call, box->dstDevice, box->dstContext, box->srcDevice, box->srcContext);
   copy_box(call, box, stream);
 }

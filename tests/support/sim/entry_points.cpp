@@ -12,10 +12,11 @@ CUresult cuGetProcAddress_v2(const char* symbol, void** pfn, int cudaVersion, cu
                              CUdriverProcAddressQueryResult* /*symbolStatus*/) {
   *pfn = nullptr;
   if (cudaVersion > CUDA_VERSION) return CUDA_ERROR_INVALID_VALUE;
-  for (const auto list : {sim::context_entry_points, sim::stream_entry_points,
-                          sim::memory_entry_points, sim::vmm_entry_points, sim::ipc_entry_points,
-                          sim::copy_entry_points, sim::kernel_entry_points, sim::graph_entry_points,
-                          sim::attribute_entry_points, sim::tensor_map_entry_points}) {
+  for (const auto list :
+       {sim::context_entry_points, sim::stream_entry_points, sim::memory_entry_points,
+        sim::vmm_entry_points, sim::ipc_entry_points, sim::copy_entry_points,
+        sim::kernel_entry_points, sim::graph_entry_points, sim::capture_entry_points,
+        sim::attribute_entry_points, sim::tensor_map_entry_points}) {
     // Any other version might have other arguments.
     for (const sim::EntryPoint& entry : list()) {
       if (entry.name == std::string_view(symbol) && entry.version == cudaVersion)

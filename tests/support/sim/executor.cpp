@@ -111,6 +111,7 @@ CUstream create_stream(CUcontext context) {
 }
 
 void enqueue(Call& call, CUstream stream, Step step) {
+  if (stream->capture) return capture_step(stream, std::move(step));
   Machine& m = call.m;
   m.progress.wait(call.lock, [&] { return stream->steps.size() < stream_depth; });
   step.number = m.next_number++;

@@ -152,13 +152,18 @@ void launch(Call& call, CUfunction handle, unsigned grid_x, unsigned grid_y, uns
 
 }  // namespace
 
-CUfunc_st& own(const Call& call, CUfunction function) {
-  for (const auto& [handle, module] : call.m.modules) {
+bool is_loaded(CUfunction function) {
+  for (const auto& [handle, module] : machine().modules) {
     for (const auto& [name, each] : module->functions) {
-      if (&each == function && without_green(module->context) == without_green(call.context()))
-        return *function;
+      if (&each == function) return true;
     }
   }
+  return false;
+}
+
+CUfunc_st& own(const Call& call, CUfunction function) {
+  if (is_loaded(function) && without_green(function->context) == without_green(call.context()))
+    return *function;
   call.violate("a function that is unloaded, or of another context", CUDA_ERROR_INVALID_HANDLE);
 }
 
@@ -177,12 +182,15 @@ Step launch_step(const Call& call, const CUDA_KERNEL_NODE_PARAMS& launch) {
   largest = std::max(largest, std::uint64_t{launch.gridDimX} * launch.gridDimY * launch.gridDimZ);
   const std::vector<std::byte> arguments =
       take_arguments(call, *function.code, launch.kernelParams, launch.extra);
-  return {.work = [geometry, code = function.code, context = function.context, arguments,
-                   addresses = addresses_in(*function.code, arguments)] {
-    if (const std::optional<CUresult> obstacle = obstacle_to(context, addresses)) return *obstacle;
-    const char* const fault = machine().runner.run(code->entry, geometry, arguments);
-    return fault == nullptr ? CUDA_SUCCESS : CUDA_ERROR_LAUNCH_FAILED;
-  }};
+  return {.work =
+              [geometry, code = function.code, context = function.context, arguments,
+               addresses = addresses_in(*function.code, arguments)] {
+                if (const std::optional<CUresult> obstacle = obstacle_to(context, addresses))
+                  return *obstacle;
+                const char* const fault = machine().runner.run(code->entry, geometry, arguments);
+                return fault == nullptr ? CUDA_SUCCESS : CUDA_ERROR_LAUNCH_FAILED;
+              },
+          .function = launch.func};
 }
 
 EntryPoints kernel_entry_points() {

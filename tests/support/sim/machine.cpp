@@ -50,6 +50,7 @@ Machine::Machine() {
 
 // A program that only loads the driver has nobody to ask for violations.
 Machine::~Machine() {
+  destructors.reset();
   {
     const Lock lock(mutex);
     stopping = true;
@@ -85,9 +86,11 @@ Call::Call(const char* name) : name_(name) {
   }
   thread_local const std::string caller = thread_name();
   // The last holder of an event destroys it, on whichever thread that is.
-  if ((caller == "pl-poller" || caller.starts_with("pl-net")) && text != "cuEventDestroy" &&
-      !passes_blockers(text))
+  if ((caller == "pl-poller" || caller == "pl-replays" || caller.starts_with("pl-net")) &&
+      text != "cuEventDestroy" && !passes_blockers(text))
     m.violations.push_back(std::string(name) + ": a call on the thread " + caller);
+  if (caller == destructor_thread_name)
+    m.violations.push_back(std::string(name) + ": a call in a user object's destructor");
   if (m.config.loads_block_others && !context_stack().empty() && !passes_blockers(text)) {
     m.progress.wait(lock, [&, current = context_stack().back()] {
       return !m.contexts.contains(current) || without_green(current)->blockers == 0;
@@ -126,8 +129,8 @@ CUstream Call::own_stream(CUstream handle) const {
   CUstream found = stream(handle);
   if (found->context != context())
     violate("a stream of another context", CUDA_ERROR_INVALID_HANDLE);
-  if (found->capturing)
-    violate("work in a capturing stream", CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
+  if (found->capture && found->capture->is_invalidated)
+    throw Refusal{CUDA_ERROR_STREAM_CAPTURE_INVALIDATED};
   return found;
 }
 
@@ -143,10 +146,19 @@ void Call::note_pinning() const {
 void Call::unsafe_during_capture() const {
   if (capture_mode() == CU_STREAM_CAPTURE_MODE_RELAXED) return;
   for (const auto& [handle, stream] : m.streams) {
-    if (!stream->capturing) continue;
-    stream->capture_spoiled = true;
-    violate("it spoiled a graph capture", CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
+    const std::shared_ptr<Capture>& capture = stream->capture;
+    if (!capture || capture->mode == CU_STREAM_CAPTURE_MODE_RELAXED) continue;
+    if (capture->thread == std::this_thread::get_id() ||
+        (capture->mode == CU_STREAM_CAPTURE_MODE_GLOBAL &&
+         capture_mode() == CU_STREAM_CAPTURE_MODE_GLOBAL))
+      illegal_in(capture);
   }
+}
+
+void Call::illegal_in(const std::shared_ptr<Capture>& capture, CUresult result) const {
+  if (!capture) return;
+  capture->is_invalidated = true;
+  violate("it spoiled a graph capture", result);
 }
 
 void Call::synchronise(CUcontext context, bool blocks_others) {
@@ -234,8 +246,8 @@ std::size_t live_objects() {
   Machine& m = machine();
   const Lock lock(m.mutex);
   return m.streams.size() - m.contexts.size() + m.events.size() + m.modules.size() +
-         m.graphs.size() + m.executables.size() + m.allocations.size() + m.physical.size() +
-         m.reservations.size();
+         m.graphs.size() + m.executables.size() + m.user_objects.size() + m.allocations.size() +
+         m.physical.size() + m.reservations.size();
 }
 
 }  // namespace sim

@@ -10,6 +10,7 @@
 #include <map>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <random>
 #include <set>
 #include <string>
@@ -21,6 +22,7 @@
 #include "base/clock.hpp"
 #include "base/descriptor.hpp"
 #include "base/extent.hpp"
+#include "base/worker.hpp"
 #include "tests/support/sim/sim.hpp"
 
 namespace sim {
@@ -36,6 +38,21 @@ struct Step {
   peerlane::Address word = 0;
   std::uint32_t awaited = 0;
   std::uint64_t number = 0;
+  CUfunction function = nullptr;  ///< Of a launch.
+  std::shared_ptr<void> keeps{};
+};
+
+/// Nodes of a graph, by index.
+using Nodes = std::set<std::size_t>;
+
+/// A stream capture, which other streams join by waiting for its events.
+struct Capture {
+  std::uint64_t id = 0;
+  CUgraph graph = nullptr;
+  CUstream origin = nullptr;
+  CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_GLOBAL;
+  std::thread::id thread;
+  bool is_invalidated = false;
 };
 
 }  // namespace sim
@@ -55,8 +72,8 @@ struct CUstream_st {
   std::uint64_t id = 0;
   std::deque<sim::Step> steps;  ///< The first may be running.
   bool running = false;
-  bool capturing = false;
-  bool capture_spoiled = false;
+  std::shared_ptr<sim::Capture> capture;
+  sim::Nodes captured;                      ///< What its next node follows.
   std::chrono::nanoseconds made_up_time{};  ///< As `Config::peer_speeds` has it.
 };
 
@@ -64,6 +81,9 @@ struct CUevent_st {
   CUcontext context = nullptr;
   sim::Mark recorded;
   std::shared_ptr<peerlane::Time> time;  ///< Null for an event without timing.
+  // If its last record was captured.
+  std::shared_ptr<sim::Capture> capture;
+  sim::Nodes captured;
 };
 
 struct CUfunc_st {
@@ -87,18 +107,24 @@ struct CUlib_st {
 };
 
 struct CUgraphNode_st {
-  CUfunction function = nullptr;
   sim::Step step;
+  sim::Nodes after;
 };
 
-/// Only a row of kernels.
+/// Its destructor is called with the last of these pointers.
+struct CUuserObject_st {
+  std::shared_ptr<void> reference;
+};
+
 struct CUgraph_st {
   std::deque<CUgraphNode_st> nodes;
+  std::vector<std::shared_ptr<void>> user_objects;
 };
 
 struct CUgraphExec_st {
-  std::map<CUgraphNode, CUgraphNode_st> nodes;
-  CUgraph graph = nullptr;
+  CUgraph_st copy;
+  CUgraph graph = nullptr;  ///< It may be gone.
+  sim::Mark last_replay;
 };
 
 namespace sim {
@@ -174,6 +200,7 @@ struct Machine {
   Registry<CUlib_st> libraries;
   Registry<CUgraph_st> graphs;
   Registry<CUgraphExec_st> executables;
+  Registry<CUuserObject_st> user_objects;
   std::map<peerlane::Address, Allocation> allocations;
   std::map<peerlane::Address, peerlane::Extent> reservations;
   std::map<CUmemGenericAllocationHandle, std::shared_ptr<Physical>> physical;
@@ -189,6 +216,7 @@ struct Machine {
   peerlane::Time turn_ends;
   bool stopping = false;
   peerlane::backend::host::GridRunner runner{"sim-blocks"};
+  std::optional<peerlane::Worker> destructors;  ///< Of user objects.
 };
 
 Machine& machine();
@@ -220,6 +248,9 @@ class Call {
   void note_pinning() const;
   /// For calls that another thread's graph capture forbids, unless this thread is exempt.
   void unsafe_during_capture() const;
+  /// For calls that no thread may make on a stream or an event of `capture`, unless that is null.
+  void illegal_in(const std::shared_ptr<Capture>& capture,
+                  CUresult result = CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED) const;
   /// For calls that wait for the context's running work, which no thread of peerlane's may make.
   /// Meanwhile they keep other threads out of most calls.
   void synchronise(CUcontext context, bool blocks_others = true);
@@ -254,9 +285,18 @@ int architecture_of(int gpu);
 /// The number that all processes know the GPU by.
 int card_of(int gpu);
 
+// captures.cpp
+/// The thread that calls the destructors of user objects has this name.
+inline constexpr const char* destructor_thread_name = "sim-destructors";
+/// Makes the step a node, for a stream that is being captured.
+void capture_step(CUstream stream, Step step);
+/// For a wait of which the stream or the event is captured.
+void capture_wait(const Call& call, CUstream stream, CUevent event);
+
 // executor.cpp
 CUstream create_stream(CUcontext context);
-/// Blocks, as the real driver does, while the stream is full.
+/// Blocks, as the real driver does, while the stream is full. One that is being captured gets a
+/// node instead.
 void enqueue(Call& call, CUstream stream, Step step);
 
 // memory.cpp
@@ -276,6 +316,8 @@ void check_not_borrowed(const Call& call, const Allocation& memory);
 // kernels.cpp
 /// A function that is loaded in the current context.
 CUfunc_st& own(const Call& call, CUfunction function);
+/// Whether any context has it loaded.
+bool is_loaded(CUfunction function);
 /// Checks a launch, and takes its arguments.
 Step launch_step(const Call& call, const CUDA_KERNEL_NODE_PARAMS& launch);
 
@@ -294,6 +336,7 @@ EntryPoints ipc_entry_points();
 EntryPoints copy_entry_points();
 EntryPoints kernel_entry_points();
 EntryPoints graph_entry_points();
+EntryPoints capture_entry_points();
 EntryPoints attribute_entry_points();
 EntryPoints tensor_map_entry_points();
 

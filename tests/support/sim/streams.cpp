@@ -1,4 +1,4 @@
-// Streams, events and graph capture.
+// Streams and events.
 #include <atomic>
 
 #include "tests/support/sim/machine.hpp"
@@ -39,6 +39,7 @@ void write_value(Call& call, CUstream handle, CUdeviceptr word, cuuint32_t value
 }
 
 void drain(Call& call, CUstream stream) {
+  call.illegal_in(stream->capture);
   call.m.progress.wait(call.lock, [&] { return stream->steps.empty(); });
 }
 
@@ -50,6 +51,7 @@ void destroy_stream(Call& call, CUstream stream) {
 void query_stream(Call& call, CUstream handle) {
   call.unsafe_during_capture();
   CUstream stream = call.stream(handle);
+  call.illegal_in(stream->capture);
   check_health(stream->context);
   if (!stream->steps.empty()) throw Refusal{CUDA_ERROR_NOT_READY};
 }
@@ -66,24 +68,8 @@ void stream_context(Call& call, CUstream stream, CUcontext* context) {
 }
 
 void stream_id(Call& call, CUstream stream, unsigned long long* id) {
+  call.illegal_in(call.stream(stream)->capture);
   *id = call.stream(stream)->id;
-}
-
-void is_capturing(Call& call, CUstream stream, CUstreamCaptureStatus* status) {
-  *status = call.stream(stream)->capturing ? CU_STREAM_CAPTURE_STATUS_ACTIVE
-                                           : CU_STREAM_CAPTURE_STATUS_NONE;
-}
-
-void begin_capture(Call& call, CUstream stream, CUstreamCaptureMode /*mode*/) {
-  call.own_stream(stream)->capturing = true;
-}
-
-void end_capture(Call& call, CUstream handle, CUgraph* graph) {
-  CUstream stream = call.stream(handle);
-  stream->capturing = false;
-  if (std::exchange(stream->capture_spoiled, false))
-    throw Refusal{CUDA_ERROR_STREAM_CAPTURE_INVALIDATED};
-  *graph = create(call.m.graphs);
 }
 
 void new_event(Call& call, CUevent* event, unsigned flags) {
@@ -102,6 +88,9 @@ void record(Call& call, CUevent event, CUstream handle) {
   if (call.live(call.m.events, event)->context != stream->context) {
     call.violate("an event of another context", CUDA_ERROR_INVALID_HANDLE);
   }
+  event->capture = stream->capture;
+  event->captured = stream->captured;
+  if (event->capture) return;
   event->recorded = std::make_shared<bool>(false);
   Step step{.signal = event->recorded};
   if (event->time && !call.m.config.peer_speeds.empty()) {
@@ -117,12 +106,16 @@ void record(Call& call, CUevent event, CUstream handle) {
 
 /// The latest record, which is what a wait or a query binds to.
 Mark latest_record(const Call& call, CUevent event) {
-  if (!call.live(call.m.events, event)->recorded) call.violate("an event that was never recorded");
+  call.illegal_in(call.live(call.m.events, event)->capture, CUDA_ERROR_CAPTURED_EVENT);
+  if (!event->recorded) call.violate("an event that was never recorded");
   return event->recorded;
 }
 
-void wait_event(Call& call, CUstream stream, CUevent event, unsigned /*flags*/) {
-  enqueue(call, call.own_stream(stream), {.wait = latest_record(call, event)});
+void wait_event(Call& call, CUstream handle, CUevent event, unsigned /*flags*/) {
+  CUstream stream = call.own_stream(handle);
+  if (stream->capture || call.live(call.m.events, event)->capture)
+    return capture_wait(call, stream, event);
+  enqueue(call, stream, {.wait = latest_record(call, event)});
 }
 
 void query_event(Call& call, CUevent event) {
@@ -159,9 +152,6 @@ EntryPoints stream_entry_points() {
           SIM_EXPORT(cuStreamSynchronize, 2000, synchronise_stream),
           SIM_EXPORT(cuStreamGetCtx, 9020, stream_context),
           SIM_EXPORT(cuStreamGetId, 12000, stream_id),
-          SIM_EXPORT(cuStreamIsCapturing, 10000, is_capturing),
-          SIM_EXPORT(cuStreamBeginCapture, 10010, begin_capture),
-          SIM_EXPORT(cuStreamEndCapture, 10000, end_capture),
           SIM_EXPORT(cuStreamWaitEvent, 3020, wait_event),
           SIM_EXPORT(cuEventCreate, 2000, new_event),
           SIM_EXPORT(cuEventDestroy, 4000, destroy_event),
