@@ -165,6 +165,26 @@ struct Inspection {
 /// What a GPU's kernels need to see the bytes that an RDMA adapter has written to its memory.
 enum class RdmaWrites { unsupported, ordered, need_flush };
 
+/// One of the caller's streams that is being captured into a CUDA graph, for the length of a call.
+class Capture {
+ public:
+  Capture() = default;
+  Capture(const Capture&) = delete;
+  Capture& operator=(const Capture&) = delete;
+  virtual ~Capture() = default;
+
+  /// The same for all streams of one capture, and never used again in the process.
+  [[nodiscard]] virtual std::uint64_t id() const noexcept = 0;
+  /// Whether the stream belongs to `context`, one of the same back end.
+  [[nodiscard]] virtual bool is_of(const Context& context) const noexcept = 0;
+  /// Its work becomes nodes of the graph. Its fences order only streams of the same capture, and
+  /// must not be polled. It copies only within its context.
+  virtual Stream& stream() noexcept = 0;
+  /// Calls `on_end` once the graph, its copies and its executables are gone and their replays have
+  /// ended. That may be on any thread, and must neither block nor call the driver.
+  virtual void at_end(std::function<void()> on_end) = 0;
+};
+
 /// One device's address space and driver state. Thread-safe. It outlives its streams, fences,
 /// functions and memory.
 class Context {
@@ -256,7 +276,7 @@ class Context {
   virtual TensorMap::Encoded encode(Address /*start*/, const TensorMapSpec& /*spec*/) { return {}; }
 
   // The caller's streams. These run on the caller's thread, which gives a default stream its
-  // meaning, and throw `invalid_argument` for one that is being captured.
+  // meaning. All but `capture` throw `invalid_argument` for one that is being captured.
   virtual void check(peerlane::Stream stream) = 0;
   /// A fence behind what `stream` holds, or null if there can be nothing to wait for.
   virtual FencePtr record(peerlane::Stream stream) = 0;
@@ -266,6 +286,10 @@ class Context {
   /// `work` records no fence.
   virtual void borrow(peerlane::Stream /*stream*/,
                       const std::function<void(Stream&, bool)>& /*work*/) {}
+
+  /// Null unless `stream` is being captured. The result is confined to this thread, and has the
+  /// stream's context current there. Throws `invalid_argument` if the capture is invalidated.
+  virtual std::unique_ptr<Capture> capture(peerlane::Stream /*stream*/) { return {}; }
 
   /// Only on a GPU: waits for all of its work, the application's too.
   virtual void synchronize() noexcept {}

@@ -1,5 +1,7 @@
 #include "runtime/transfers.hpp"
 
+#include "runtime/captured_pairs.hpp"
+
 namespace peerlane::runtime {
 namespace {
 
@@ -115,11 +117,13 @@ Operation* Transfers::submit_local(Draft<TransferOperation> draft, Preparation p
   const auto [waiting, failed_turn] =
       section.admission().is_closed() ? transfer::Matcher::Match{} : matcher.offer(*draft);
   TransferOperation& half = publish(draft);
-  auto* const partner = static_cast<TransferOperation*>(waiting);
+  const bool meets_captured = waiting != nullptr && waiting->is_captured;
+  auto* const partner = meets_captured ? nullptr : static_cast<TransferOperation*>(waiting);
 
   if (!failure) failure = section.refusal(half, preparation.failure);
   if (!failure && failed_turn) failure = transfer::late_partner(failed_turn, half.id);
   if (!failure && partner != nullptr) failure = plan(section, half, *partner);
+  if (meets_captured) failure = static_cast<LocalCapturedHalf*>(waiting)->refuse(half);
   section.enter(half, failure, preparation);
   if (partner != nullptr)
     failure ? section.graph().fail(*partner, failure) : section.graph().pair(half, *partner);

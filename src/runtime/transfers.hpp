@@ -64,6 +64,8 @@ class Transfers final : private Scheduler::Pairer {
   [[nodiscard]] const transfer::RouteTable& routes() const noexcept {
     return coordinator_.routes();
   }
+  /// Guarded by the scheduler's lock, but for its routes.
+  transfer::Coordinator& coordinator() noexcept { return coordinator_; }
   void add_to(Stats& stats);
   /// Refuses all later calls, fails the unpaired halves, and waits until everything has settled.
   void close();

@@ -70,7 +70,10 @@ struct Frame {
     reopen,
     // On every connection, and then only with `ucx`.
     ucx_state,
-    ucx_fetched
+    ucx_fetched,
+    // Only with `ipc`: captured pairs.
+    bind,
+    unbound
   };
   enum class Ask : std::uint8_t { device, segment, layout, relay };
   /// What `propose` offers, and `accept` takes of that.
@@ -107,7 +110,7 @@ struct Frame {
   bool is_late : 1 = false;
   bool of_exposure : 1 = false;
   bool writable : 1 = false;
-  std::uint8_t unused : 1 = 0;
+  bool captured : 1 = false;
   std::uint32_t length = 0;  ///< Of the body that follows.
   std::uint64_t serial = 0;  ///< The sender's number for a transfer or a message.
   std::uint64_t first = 0;

@@ -10,6 +10,10 @@
 #include "transfer/route_choice.hpp"
 #include "views/remote_view.hpp"
 
+namespace peerlane::device {
+class CapturedHalf;
+}
+
 namespace peerlane::net {
 struct RdmaRegion;
 }
@@ -114,6 +118,9 @@ struct PeerTransfer : Half, std::enable_shared_from_this<PeerTransfer> {
   bool awaits_lost_peer = false;  ///< As its `Timeout` says.
   std::string message;
   std::optional<Access> access;
+  /// If it `is_captured`. Such a half is never ready, and lasts until its pair fails or either
+  /// graph is gone.
+  std::shared_ptr<device::CapturedHalf> captured;
   /// The library has made it, as the partner of a peer's access. It has `exposure` until no copy
   /// touches that any more.
   bool is_served = false;

@@ -34,7 +34,8 @@ void Receives::offer(const PeerTransferPtr& receive, const Failure& refusal) {
 }
 
 void Receives::post(PeerTransfer& receive) {
-  if (receive.place.kind == Place::Kind::hidden || !session_.shares_places() || !is_caught_up())
+  if (receive.place.kind == Place::Kind::hidden || !session_.shares_places() || !is_caught_up() ||
+      receive.is_captured)
     return;
   receive.posting = ++last_posting_;
   session_.send_place(receive.place, receive.device_index);
@@ -187,6 +188,7 @@ void Receives::take_offer(const Frame& frame, std::string_view body) {
                   "a malformed manifest");
   Offer& offer = add_offer(frame);
   offer.manifest = std::move(manifest);
+  offer.is_captured = frame.captured;
 
   const auto [partner, failed_turn] = transfers_.take_turn(offer);
   if (failed_turn) return refuse(offer, late_partner(failed_turn, offer.id));

@@ -76,6 +76,7 @@ void Sends::announce(PeerTransfer& send) {
                     .only_if_awaited = send.only_if_awaited,
                     .pushes = send.pushes,
                     .is_late = send.expects_partner,
+                    .captured = send.is_captured,
                     .serial = send.serial,
                     .first = send.id,
                     .second = send.view.size()};

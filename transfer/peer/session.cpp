@@ -1,6 +1,7 @@
 #include "transfer/peer/session.hpp"
 
 #include "base/log.hpp"
+#include "device/captured_half.hpp"
 
 namespace peerlane::transfer {
 namespace {
@@ -269,6 +270,7 @@ void Session::end(PeerTransfer& half, const Failure& outcome) {
   if (half.side == Side::receive && half.posting != 0 && !half.is_paired)
     send_frame({.type = Frame::Type::unposted, .serial = half.posting, .first = half.id});
   half.outcome = outcome;
+  if (half.is_captured) half.captured->end(outcome);
   open_.erase(ended.emplace_back(half.shared_from_this()));
   if (half.notifies_of != nullptr)
     end(*half.notifies_of, outcome ? notification_failure(outcome) : nullptr);

@@ -17,7 +17,7 @@ bool current_context_is_of(CUdevice gpu) {
 }  // namespace
 
 // It is on the path of every call with a stream, so it pushes no context that is current already.
-CallersStream::CallersStream(peerlane::Stream given, CUcontext own, CUdevice gpu)
+CallersStream::CallersStream(peerlane::Stream given, CUcontext own, CUdevice gpu, bool may_capture)
     : handle_(static_cast<CUstream>(given.handle())) {
   CUcontext current = nullptr;
   PEERLANE_CU(cuCtxGetCurrent, &current);
@@ -34,9 +34,13 @@ CallersStream::CallersStream(peerlane::Stream given, CUcontext own, CUdevice gpu
   CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
   const CUresult result = driver().cuStreamIsCapturing(handle_, &status);
   if (result == CUDA_ERROR_STREAM_CAPTURE_IMPLICIT || status != CU_STREAM_CAPTURE_STATUS_NONE) {
-    raise(Errc::invalid_argument,
-          "the stream is part of a graph capture, and a replay would not repeat this operation; "
-          "call it outside the capture");
+    if (status == CU_STREAM_CAPTURE_STATUS_INVALIDATED)
+      raise(Errc::invalid_argument,
+            "the stream's graph capture has been invalidated by an earlier call; end it");
+    if (!may_capture || result != CUDA_SUCCESS)
+      raise(Errc::invalid_argument,
+            "the stream is part of a graph capture, and a replay would not repeat this operation; "
+            "call it outside the capture");
   }
   check(result, "cuStreamIsCapturing");
   PEERLANE_CU(cuStreamGetCtx, handle_, &context_);

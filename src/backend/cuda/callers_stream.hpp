@@ -12,8 +12,8 @@ namespace peerlane::backend::cuda {
 class CallersStream {
  public:
   /// `own`, a context of `gpu`, gives a default stream its meaning where the thread does not.
-  /// Throws `invalid_argument` for a stream that is being captured.
-  CallersStream(peerlane::Stream given, CUcontext own, CUdevice gpu);
+  /// Throws `invalid_argument` for a stream that is being captured, unless it `may_capture`.
+  CallersStream(peerlane::Stream given, CUcontext own, CUdevice gpu, bool may_capture = false);
 
   [[nodiscard]] CUstream handle() const noexcept { return handle_; }
   [[nodiscard]] CUcontext context() const noexcept { return context_; }

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "backend/cuda/callers_stream.hpp"
+#include "backend/cuda/capture.hpp"
 #include "backend/cuda/gpus.hpp"
 #include "backend/cuda/host_segments.hpp"
 #include "backend/cuda/module.hpp"
@@ -270,6 +271,11 @@ void CudaContext::borrow(peerlane::Stream stream, const std::function<void(Strea
     refusal = attempt([&] { work(borrowed, callers.context() == handle()); });
   });
   if (refusal) raise(refusal);
+}
+
+std::unique_ptr<Capture> CudaContext::capture(peerlane::Stream stream) {
+  auto capture = std::make_unique<CudaCapture>(stream, handle(), hold_.device, events_);
+  return capture->is_active() ? std::move(capture) : nullptr;
 }
 
 Failure CudaContext::fault() {

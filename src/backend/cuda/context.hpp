@@ -51,6 +51,7 @@ class CudaContext final : public Context {
   FencePtr record(peerlane::Stream stream) override;
   void order(peerlane::Stream stream, const Fence& fence) override;
   void borrow(peerlane::Stream stream, const std::function<void(Stream&, bool)>& work) override;
+  std::unique_ptr<Capture> capture(peerlane::Stream stream) override;
   void synchronize() noexcept override {
     in_scope_if_possible(handle(), driver().cuCtxSynchronize);
   }

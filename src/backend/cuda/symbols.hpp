@@ -37,6 +37,10 @@
   X(cuStreamGetCtx, 9020)                              \
   X(cuStreamGetId, 12000)                              \
   X(cuStreamIsCapturing, 10000)                        \
+  X(cuStreamGetCaptureInfo, 11030)                     \
+  X(cuUserObjectCreate, 11030)                         \
+  X(cuUserObjectRelease, 11030)                        \
+  X(cuGraphRetainUserObject, 11030)                    \
   X(cuEventCreate, 2000)                               \
   X(cuEventDestroy, 4000)                              \
   X(cuEventRecord, 2000)                               \

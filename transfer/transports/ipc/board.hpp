@@ -6,14 +6,17 @@
 
 #include <array>
 #include <atomic>
+#include <memory>
 
 #include "base/shared_memory.hpp"
+#include "kernels/replay_words.hpp"
 
 namespace peerlane::transfer {
 
 /// As docs/protocol.md has it.
 struct Board {
   static constexpr std::uint32_t claim_count = 4096;
+  static constexpr std::uint32_t gate_count = 4096;
   /// A multiple of every size of page.
   static constexpr std::uint64_t bytes = 64 << 10;
 
@@ -26,6 +29,8 @@ struct Board {
   std::atomic<std::uint64_t> is_released;
   /// For each claim of an exposure: this end's gets that have begun and not ended.
   std::array<std::atomic<std::uint32_t>, claim_count> readers;
+  /// Of this end's captured halves.
+  std::array<kernels::Gate, gate_count> gates;
 };
 
 static_assert(sizeof(Board) <= Board::bytes);
@@ -58,11 +63,16 @@ struct OwnBoard {
 };
 
 /// The peer's, which its end releases.
-struct PeersBoard : MappedBoard {
-  using MappedBoard::MappedBoard;
+struct PeersBoard {
+  explicit PeersBoard(const Descriptor& file) : mapped(std::make_shared<MappedBoard>(file)) {}
   PeersBoard(const PeersBoard&) = delete;
   PeersBoard& operator=(const PeersBoard&) = delete;
   ~PeersBoard() { words().is_released = 1; }
+
+  [[nodiscard]] Board& words() const noexcept { return mapped->words(); }
+
+  /// A GPU that has pinned it keeps it mapped for longer.
+  const std::shared_ptr<const MappedBoard> mapped;
 };
 
 }  // namespace peerlane::transfer

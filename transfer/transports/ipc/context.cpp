@@ -17,10 +17,17 @@ std::string gpus_of(std::span<const device::Site> sites) {
   return all;
 }
 
+std::shared_ptr<std::byte> take_from(const std::shared_ptr<memory::Pool>& pool,
+                                     std::uint64_t bytes) {
+  Address block = 0;
+  attempt([&] { block = pool->allocate(bytes); });
+  return memory::hold(pool, block != 0 ? block : pool->squeeze_in(bytes));
+}
+
 }  // namespace
 
 IpcContext::IpcContext(std::span<const device::Site> sites, std::uint64_t max_stage_bytes,
-                       Worker& callback_thread)
+                       std::uint64_t max_captured_bytes, Worker& callback_thread)
     : gpus(gpus_of(sites)),
       has_gpu(gpus.size() > sites.size()),
       can_push(std::ranges::any_of(
@@ -29,9 +36,13 @@ IpcContext::IpcContext(std::span<const device::Site> sites, std::uint64_t max_st
   for (const device::Site& site : sites) {
     backend::Context& context = *site.context;
     if (context.is_host() || probes_.contains(&context)) continue;
-    host_stages_[&context] =
-        std::make_shared<memory::Pool>(site.context, backend::Space::pinned, max_stage_bytes, 256,
-                                       memory::Backing::shared_host, site.registry);
+    const auto pool = [&](bool on_host, std::uint64_t limit) {
+      return std::make_shared<memory::Pool>(
+          site.context, on_host ? backend::Space::pinned : backend::Space::device, limit, 256,
+          on_host ? memory::Backing::shared_host : memory::Backing::exported, site.registry);
+    };
+    const std::uint64_t captured = std::min(max_captured_bytes, context.info().memory_bytes);
+    stages_[&context] = {pool(true, max_stage_bytes), pool(false, captured), pool(true, captured)};
     const Failure refusal = attempt([&] {
       Probes made{
           context.make_segment(backend::Segment::min_bytes), {}, std::make_unique<Probe>(context)};
@@ -80,16 +91,21 @@ void IpcContext::trim() {
   lock.unlock();
   unused_pinned_bytes_ = 0;
   due.clear();
-  for (const auto& [gpu, pool] : host_stages_) pool->trim();
   Loans::end_orphans();
+  for (const auto& [gpu, each] : stages_) {
+    for (const auto& pool : {each.on_host, each.captured, each.captured_on_host}) pool->trim();
+  }
 }
 
 std::shared_ptr<std::byte> IpcContext::stage_on_host(const backend::Context& gpu,
                                                      std::uint64_t bytes) {
-  const std::shared_ptr<memory::Pool>& pool = host_stages_.at(&gpu);
-  Address block = 0;
-  attempt([&] { block = pool->allocate(bytes); });
-  return memory::hold(pool, block != 0 ? block : pool->squeeze_in(bytes));
+  return take_from(stages_.at(&gpu).on_host, bytes);
+}
+
+std::shared_ptr<std::byte> IpcContext::captured_stage(const backend::Context& gpu,
+                                                      std::uint64_t bytes, bool on_host) {
+  const Stages& stages = stages_.at(&gpu);
+  return take_from(on_host ? stages.captured_on_host : stages.captured, bytes);
 }
 
 template <class Make>
@@ -129,9 +145,9 @@ std::shared_ptr<OwnBoard> IpcContext::take_board() {
   return std::shared_ptr<OwnBoard>(new OwnBoard{std::move(file)});
 }
 
-// Only the mapper calls it.
 void IpcContext::pin(const std::shared_ptr<const OwnBoard>& board, backend::Context& context) {
   if (!board) raise(Errc::unavailable, "the two share no board; check `ulimit -n`");
+  const std::lock_guard turn(pinning_);
   std::unique_lock lock(mutex_);
   if (std::ranges::any_of(pinned_boards_, [&](const auto& entry) { return entry.first == board; }))
     return;

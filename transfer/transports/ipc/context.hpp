@@ -25,7 +25,7 @@ class IpcContext {
   };
 
   IpcContext(std::span<const device::Site> sites, std::uint64_t max_stage_bytes,
-             Worker& callback_thread);
+             std::uint64_t max_captured_bytes, Worker& callback_thread);
 
   /// Before the first connection.
   void start();
@@ -54,6 +54,11 @@ class IpcContext {
   /// Under no lock.
   void trim();
 
+  /// For a captured pair, which keeps it for long, and so takes none of the other stages' room.
+  /// Null if there is no room. Under no lock.
+  std::shared_ptr<std::byte> captured_stage(const backend::Context& gpu, std::uint64_t bytes,
+                                            bool on_host);
+
   // Host memory that both ends map. Under no lock.
   /// Null if there is no room.
   std::shared_ptr<std::byte> stage_on_host(const backend::Context& gpu, std::uint64_t bytes);
@@ -66,7 +71,7 @@ class IpcContext {
 
   /// A board that is all zero, for a new connection. It calls no driver.
   std::shared_ptr<OwnBoard> take_board();
-  /// Lets all GPUs reach it. Throws for a null one.
+  /// Lets all GPUs reach it. Throws for a null one. Under no lock.
   void pin(const std::shared_ptr<const OwnBoard>& board, backend::Context& context);
 
   /// Null if that context has none.
@@ -86,10 +91,17 @@ class IpcContext {
   template <class Make>
   auto pinned_until_trim(const backend::Context& context, Make make);
 
-  std::map<const backend::Context*, std::shared_ptr<memory::Pool>> host_stages_;
+  struct Stages {
+    std::shared_ptr<memory::Pool> on_host;
+    std::shared_ptr<memory::Pool> captured;
+    std::shared_ptr<memory::Pool> captured_on_host;
+  };
+
+  std::map<const backend::Context*, Stages> stages_;
   /// Of the pinned memory in `due_at_trim_`.
   std::atomic<std::uint64_t> unused_pinned_bytes_{0};
   std::map<const backend::Context*, Probes> probes_;
+  std::mutex pinning_;  ///< Held across the driver's call, around the lock below.
   std::mutex mutex_;
   std::vector<std::shared_ptr<const void>> due_at_trim_;
   /// With their pins, whose end waits for running kernels. So later connections use them again.

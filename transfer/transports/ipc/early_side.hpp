@@ -27,6 +27,11 @@ class EarlySide {
   static void prepare_unconnected(PeerTransfer& send);
 
   // Under the peer's lock. They learn whether a late side reaches the memory of the half's device.
+  /// Whether the last one could not.
+  [[nodiscard]] bool expects_detour(const PeerTransfer& half) const {
+    const auto found = detours_.find({half.device_index, half.side});
+    return found != detours_.end() && found->second;
+  }
   /// For a half that has ended.
   void note_route(const PeerTransfer& half);
   /// For a receive that was pushed to, or could not be. `reach` is as the sender's frame has it.

@@ -10,13 +10,16 @@ namespace peerlane::transfer {
 /// are ready. A receive pulls, and a send pushes. Guarded by its peer's lock.
 class LateSide {
  public:
+  /// `resume_captured` is as for `Imports`, for the halves that are not this side's to advance.
   LateSide(Link& link, IpcContext& shared, std::shared_ptr<const Neighbour> partners,
-           Relays& relays)
+           Relays& relays, std::function<void(const PeerTransferPtr&)> resume_captured)
       : link_(link),
         relays_(relays),
         accesses_(link, partners),
         imports_(link, shared, std::move(partners),
-                 [this](const PeerTransferPtr& each) { advance(each); }) {}
+                 [this, resume = std::move(resume_captured)](const PeerTransferPtr& each) {
+                   each->is_captured ? resume(each) : advance(each);
+                 }) {}
 
   static bool is_late(const PeerTransfer& half) noexcept {
     return half.is_paired && half.pushes == (half.side == Side::send) &&

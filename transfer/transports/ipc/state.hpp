@@ -8,6 +8,7 @@
 
 namespace peerlane::transfer {
 
+struct Binding;
 struct Import;
 class IpcTransport;
 
@@ -66,6 +67,8 @@ struct IpcState final : TransportState {
   /// Its partner's place is an exposure, which it maps.
   bool is_access = false;
   std::optional<Reading> reading;
+
+  std::shared_ptr<Binding> binding;  ///< Of a captured half.
 };
 
 }  // namespace peerlane::transfer

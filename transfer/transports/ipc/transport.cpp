@@ -27,6 +27,11 @@ void IpcTransport::greet() {
 
 bool IpcTransport::prepare(PeerTransfer& half) {
   if (!early_) return false;
+  if (half.is_captured) {
+    if (!link_.await([&] { return bindings_.has_value(); }))
+      raise(Errc::unavailable, "{} does not answer; check that it runs", quote(session_.peer()));
+    return bindings_->prepare(half), true;
+  }
   if (!half.access) return early_->prepare(half);
   bool is_pulled = half.side == Side::send;
   if (is_pulled)
@@ -66,6 +71,7 @@ void IpcTransport::unshare(std::uint64_t exposure) {
 void IpcTransport::take_paired(const PeerTransferPtr& half) {
   require_frame(late_.has_value(), "a half ahead of its devices");
   adopt(*half);
+  if (half->is_captured) return bindings_->take_paired(half);
   if (!LateSide::is_late(*half)) return;
   if (half->side == Side::receive && half->stage.on_device) {
     half->stage = {};
@@ -110,7 +116,9 @@ bool IpcTransport::handle(const Frame& frame, std::string_view body) {
   if (shared_ != nullptr && !neighbour_ && frame.type == Frame::Type::devices) {
     neighbour_ = std::make_shared<const Neighbour>(frame, body, *link_.channel(), std::move(board_),
                                                    shared_->has_gpu);
-    late_.emplace(link_, *shared_, neighbour_, relays_);
+    late_.emplace(link_, *shared_, neighbour_, relays_,
+                  [this](const PeerTransferPtr& half) { bindings_->map_stage(half); });
+    bindings_.emplace(link_, *shared_, neighbour_, *exporter_, late_->imports(), *early_);
     grants_.emplace(link_, *exporter_, claims_.emplace(link_, neighbour_));
     link_.context.poller.warm_up(*link_.channel());
     return true;
@@ -120,6 +128,8 @@ bool IpcTransport::handle(const Frame& frame, std::string_view body) {
     case Frame::Type::ask: take_ask(frame); break;
     case Frame::Type::exposed: late_->accesses().take_exposed(frame); break;
     case Frame::Type::withdrawn: late_->accesses().take_withdrawn(frame); break;
+    case Frame::Type::bind: bindings_->take_bind(frame); break;
+    case Frame::Type::unbound: bindings_->take_unbound(frame); break;
     case Frame::Type::closed: exporter_->take_closed(frame); break;
     case Frame::Type::release: late_->imports().take_release(frame); break;
     case Frame::Type::pushed: take_pushed(frame); break;
@@ -225,6 +235,7 @@ void IpcTransport::close() {
   relays_.close();
   if (exporter_) exporter_->close();
   if (late_) late_->imports().close();
+  if (bindings_) bindings_->close();
   if (grants_) grants_->close();
   if (claims_) claims_->close();
 }

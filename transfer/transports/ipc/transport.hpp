@@ -1,5 +1,6 @@
 #pragma once
 
+#include "transfer/transports/ipc/bindings.hpp"
 #include "transfer/transports/ipc/claims.hpp"
 #include "transfer/transports/ipc/early_side.hpp"
 #include "transfer/transports/ipc/grants.hpp"
@@ -19,6 +20,7 @@ class IpcTransport final : public Transport {
 
   bool prepare(PeerTransfer& half) override;
   Rest commit(const PeerTransferPtr& half, bool must_end) override {
+    if (half->is_captured) return bindings_ ? bindings_->commit(*half, must_end) : Rest{};
     return late_ ? late_->commit(half, must_end, staging_.max_stage_bytes) : Rest{};
   }
   void greet() override;
@@ -56,6 +58,7 @@ class IpcTransport final : public Transport {
   std::optional<LateSide> late_;
   std::optional<Claims> claims_;
   std::optional<Grants> grants_;
+  std::optional<Bindings> bindings_;
 };
 
 }  // namespace peerlane::transfer

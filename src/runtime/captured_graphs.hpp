@@ -1,0 +1,57 @@
+#pragma once
+
+#include <map>
+
+#include "memory/periodic_task.hpp"
+#include "runtime/captured_graph.hpp"
+
+namespace peerlane::runtime {
+
+/// The caller's CUDA graphs that hold operations of one runtime. It follows their lives, and
+/// watches the replays of their halves. Thread-safe.
+class CapturedGraphs {
+ public:
+  CapturedGraphs(Scheduler& scheduler, scheduler::OperationStore& store, Worker& callback_thread);
+
+  [[nodiscard]] bool empty() const noexcept { return count_.load(std::memory_order_relaxed) == 0; }
+
+  /// That of the capture. A new one keeps `service`, this runtime, until the graph is gone.
+  std::shared_ptr<CapturedGraph> of(backend::Capture& capture,
+                                    std::shared_ptr<detail::Service> service);
+  /// Once a graph has got a half. Throws `resource_limit`.
+  void watch();
+
+  /// Throws unless eager work may touch the view so. Nothing would order it against a replay
+  /// without a `stream`.
+  void check_eager(detail::View view, bool reads, bool writes, Stream stream,
+                   std::uint64_t piece_limit);
+  /// Throws a failure of the device's graphs that it has not thrown before.
+  void sync(const DeviceState& device);
+  void list_parked(std::vector<Pending>& list);
+  /// As `RankCalls` has it.
+  void abandon(IdRange ids, std::string_view peer, const Failure& cause);
+  void close();
+
+  /// Lets go of what graphs have kept that ended after their runtime was closed, any runtime. That
+  /// may wait for running kernels, so no thread does it in the background.
+  static void trim();
+
+ private:
+  std::vector<std::shared_ptr<CapturedGraph>> all();
+  void remove(std::uint64_t id);
+
+  Scheduler& scheduler_;
+  scheduler::OperationStore& store_;
+  Worker& callback_thread_;
+  std::atomic<std::size_t> count_{0};
+  std::atomic<bool> any_failed_{false};
+
+  std::mutex mutex_;
+  std::map<std::uint64_t, std::shared_ptr<CapturedGraph>> graphs_;
+  std::map<const DeviceState*, Failure> unseen_;  ///< Of graphs that are gone.
+  bool is_closed_ = false;
+
+  memory::PeriodicTask watcher_;
+};
+
+}  // namespace peerlane::runtime
