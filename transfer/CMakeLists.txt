@@ -13,6 +13,7 @@ peerlane_engine_sources(transports transports/ipc/claims.cpp transports/ipc/cont
   transports/ipc/transport.cpp transports/tcp/transport.cpp
   transports/chunk_pipeline.cpp transports/stage.cpp transports/staging.cpp
   transports/transports.cpp)
+peerlane_engine_sources(capture transports/ipc/bindings.cpp)
 peerlane_engine_sources(ucx transports/ucx/adapters.cpp transports/ucx/context.cpp
   transports/ucx/gpu_direct.cpp transports/ucx/lender.cpp transports/ucx/path.cpp
   transports/ucx/place.cpp transports/ucx/reader.cpp transports/ucx/regions.cpp

@@ -3,6 +3,13 @@
 namespace peerlane::transfer {
 
 Failure check_pair(const Half& send, const Half& receive, bool overlap) {
+  if (send.is_captured != receive.is_captured) {
+    return make_failure(Errc::invalid_argument,
+                        "the {} was captured into a CUDA graph, and the {} was not; capture both "
+                        "or neither",
+                        send.is_captured ? "send" : "receive",
+                        send.is_captured ? "receive" : "send");
+  }
   if (Failure refusal =
           check_fit(send.manifest, send.view.size(), receive.manifest, receive.view.size()))
     return refusal;

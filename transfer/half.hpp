@@ -24,6 +24,7 @@ struct Turn : boost::intrusive::list_base_hook<> {
 
 /// One side of a transfer, as the coordinator sees it.
 struct Half : Turn {
+  bool is_captured = false;  ///< It is part of a CUDA graph, and pairs for all its replays.
   Side side = Side::send;
   std::uint64_t id = 0;
   /// Within one runtime, only halves of one space pair. A node gives its clients theirs.

@@ -97,13 +97,14 @@ class Future {
   }
 
   /// Returns once `stream` is ordered after the operation, and throws a failure known by then.
-  /// Only `get()` proves success. A capturing stream is refused.
+  /// Only `get()` proves success. A stream that is being captured can wait only for the operations
+  /// of that capture.
   void wait_on(Stream stream) const { ticket_.wait_on(stream); }
 
   /// Orders `stream` after a transfer and returns at once, even before its partner is posted. If
   /// the transfer fails, the stream goes on, and only `get()` and `sync()` tell. For other
   /// operations, also those that a transfer depends on, and on `host`, it may block as `wait_on`
-  /// does. A capturing stream is refused.
+  /// does. Captures are as for `wait_on`.
   void enqueue_wait(Stream stream) const { ticket_.enqueue_wait(stream); }
 
  protected:

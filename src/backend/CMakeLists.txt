@@ -17,7 +17,8 @@ set_source_files_properties(host/block_runner.cpp PROPERTIES COMPILE_OPTIONS -fn
 
 if(TARGET peerlane_cuda_headers)
   target_sources(peerlane_backend PRIVATE
-    cuda/callers_stream.cpp cuda/context.cpp cuda/driver.cpp cuda/fence.cpp cuda/function.cpp cuda/gpus.cpp
+    cuda/callers_stream.cpp cuda/capture.cpp
+    cuda/context.cpp cuda/driver.cpp cuda/fence.cpp cuda/function.cpp cuda/gpus.cpp
     cuda/host_segments.cpp cuda/launch_chain.cpp cuda/module.cpp cuda/nvrtc.cpp cuda/pointer.cpp
     cuda/sharing.cpp cuda/stream.cpp cuda/stuck.cpp cuda/tensor_map.cpp cuda/toolkit.cpp cuda/vmm.cpp)
   target_link_libraries(peerlane_backend PRIVATE $<BUILD_INTERFACE:peerlane_cuda_headers>)

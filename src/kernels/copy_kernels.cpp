@@ -9,7 +9,7 @@
 namespace peerlane::kernels {
 namespace {
 
-enum Entry : std::size_t { signalled, few, many, any_order, short_order, gather_bytes };
+enum Entry : std::size_t { signalled, few, many, any_order, short_order, replayed, gather_bytes };
 
 constexpr std::size_t few_copies = 16;
 constexpr std::uint64_t words_per_thread = 4;
@@ -26,9 +26,10 @@ std::span<const std::byte> bytes_of(const Arguments& arguments) {
 }  // namespace
 
 backend::Unit CopyKernels::unit() {
-  return {{.source = std::string(embedded::copy).append(embedded::step), .name = "copy.cu"},
+  return {{.source = std::string(embedded::copy).append(embedded::step).append(embedded::replay),
+           .name = "copy.cu"},
           {"copy_and_signal", fmt::format("copy_each<{}>", few_copies),
-           fmt::format("copy_each<{}>", max_copies), "step", "short_step", "gather<char>",
+           fmt::format("copy_each<{}>", max_copies), "step", "short_step", "replay", "gather<char>",
            "gather<short>", "gather<unsigned>", "gather<U64>", "gather<uint4>"}};
 }
 
@@ -52,6 +53,23 @@ void CopyKernels::short_step(backend::Stream& stream, const StepOrder::Short& co
   stream.launch({module_->functions[short_order].get(),
                  {{1, 1, 1}, {block, 1, 1}},
                  bytes_of(copy.arguments)});
+}
+
+// Reads of one word across the bus take turns, at a microsecond each. So a copy of many blocks gets
+// what it needs from a launch before it.
+void CopyKernels::replay(backend::Stream& stream, ReplayArguments arguments) const {
+  using Part = ReplayArguments;
+  const auto launch = [&](std::uint32_t parts, std::uint32_t blocks, std::uint32_t block) {
+    arguments.parts = parts;
+    stream.launch(
+        {module_->functions[replayed].get(), {{blocks, 1, 1}, {block, 1, 1}}, bytes_of(arguments)});
+  };
+  const std::uint64_t words = arguments.bytes / arguments.word;
+  if (words <= 2 * words_per_thread * Part::threads)
+    return launch(Part::begins | Part::copies | Part::ends, 1, Part::threads);
+  launch(Part::begins, 1, 3 * 32);
+  launch(Part::copies, blocks_for(words, Part::threads, max_blocks_), Part::threads);
+  launch(Part::ends, 1, 1);
 }
 
 void CopyKernels::copy_and_signal(backend::Stream& stream, Copy copy, Signal signal) const {

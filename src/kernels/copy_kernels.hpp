@@ -5,6 +5,7 @@
 #include <span>
 
 #include "backend/backend.hpp"
+#include "kernels/replay_words.hpp"
 #include "kernels/step_order.hpp"
 
 namespace peerlane::kernels {
@@ -35,6 +36,8 @@ class CopyKernels {
   /// `blocks` is at most `max_step_blocks`.
   void step(backend::Stream& stream, const StepArguments& arguments, std::uint32_t blocks) const;
   void short_step(backend::Stream& stream, const StepOrder::Short& copy) const;
+  /// One replay of a captured half, which may be empty.
+  void replay(backend::Stream& stream, ReplayArguments arguments) const;
 
   /// As many as can run at once.
   [[nodiscard]] std::uint32_t max_step_blocks() const noexcept { return max_step_blocks_; }

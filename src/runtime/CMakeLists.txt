@@ -3,3 +3,5 @@ peerlane_engine_sources(hot launch_calls.cpp local_memory.cpp
   stream_waits.cpp streaming_read_operation.cpp streaming_write.cpp transfer_operation.cpp
   transfer_stops.cpp transfers.cpp)
 peerlane_engine_sources(peer local_access.cpp one_sided_calls.cpp)
+peerlane_engine_sources(capture capture_calls.cpp captured_graph.cpp captured_graphs.cpp
+  captured_pairs.cpp)

@@ -9,6 +9,7 @@
 #include "backend/open.hpp"
 #include "base/log.hpp"
 #include "jit/tensor_map_check.hpp"
+#include "runtime/capture_calls.hpp"
 #include "runtime/launch_calls.hpp"
 #include "runtime/one_sided_calls.hpp"
 #include "runtime/pending.hpp"
@@ -94,6 +95,7 @@ class LocalService final : public Hosting, public std::enable_shared_from_this<L
     return {devices_[device]->server.pool.usage(), devices_[device]->server.pinned->usage()};
   }
   void trim(std::size_t device) override {
+    CapturedGraphs::trim();
     scheduler_.finish_started();
     devices_[device]->server.trim();
     devices_[device]->stager.trim();
@@ -174,25 +176,30 @@ class LocalService final : public Hosting, public std::enable_shared_from_this<L
 
   Completion* write(std::size_t device, std::span<const detail::Written> parts,
                     Stream stream) override {
+    for (const auto& part : parts) captures_.check_eager(part.to, Side::receive, stream);
     return memory_.write(*devices_[device], parts, stream);
   }
 
   Completion* read(std::size_t device, std::span<const View> parts, Stream stream) override {
+    for (const View& part : parts) captures_.check_eager(part, Side::send, stream);
     return memory_.read(*devices_[device], parts, stream);
   }
 
   Completion* read_into(View from, std::byte* to, Stream stream) override {
+    captures_.check_eager(from, Side::send, stream);
     return memory_.read_into(from, to, stream);
   }
 
   Completion* fill(View to, std::span<const std::byte> pattern, Stream stream,
                    Tenant* tenant) override {
-    return memory_.fill(to, pattern, stream, tenant);
+    return captures_.fill(to, pattern, stream,
+                          [&] { return memory_.fill(to, pattern, stream, tenant); });
   }
 
   Completion* launch(std::size_t device, const detail::LaunchRequest& request,
                      Tenant* tenant) override {
-    return launches_.launch(*devices_[device], request, tenant);
+    LocalDevice& on = *devices_[device];
+    return captures_.launch(on, request, [&] { return launches_.launch(on, request, tenant); });
   }
 
   TensorMap::Encoded tensor_map(View buffer, const TensorMapSpec& spec) override {
@@ -213,11 +220,13 @@ class LocalService final : public Hosting, public std::enable_shared_from_this<L
 
   Completion* transfer(Side side, std::uint64_t id, View view, const TransferOptions& options,
                        Tenant* tenant) override {
-    return transfers_.transfer(side, id, view, options, tenant);
+    return captures_.transfer(side, id, view, options,
+                              [&] { return transfers_.transfer(side, id, view, options, tenant); });
   }
 
   Completion* copy(View from, View to, const TransferOptions& options, Tenant* tenant) override {
-    return transfers_.copy(from, to, options, tenant);
+    return captures_.copy(from, to, options,
+                          [&] { return transfers_.copy(from, to, options, tenant); });
   }
 
   Completion* message(Side side, std::uint64_t id, std::span<const std::byte> bytes,
@@ -252,12 +261,15 @@ class LocalService final : public Hosting, public std::enable_shared_from_this<L
   }
   Completion* access(Side side, View own, detail::RemoteView remote, const Manifest* /*theirs*/,
                      const AccessOptions& options, Tenant* tenant) override {
+    captures_.check_eager(own, side, options.stream);
     return one_sided_.access(side, own, std::move(remote), options, tenant);
   }
 
   Completion* observe(View view, Stream stream) override { return memory_.observe(view, stream); }
 
   bool wait_on(Completion& completion, Stream stream, Time deadline) override {
+    if (auto* const captured = CapturedOperation::of(completion))
+      return CaptureCalls::wait_on(*captured, stream), true;
     auto& operation = static_cast<Operation&>(completion);
     backend::Context& context = *operation.device.context;
     if (const Failure refusal = attempt([&] { context.check(stream); })) {
@@ -271,12 +283,15 @@ class LocalService final : public Hosting, public std::enable_shared_from_this<L
 
   bool enqueue_wait(Completion& completion, Stream stream, Time deadline,
                     const std::function<void(const Failure&)>& before_release) override {
+    if (auto* const captured = CapturedOperation::of(completion))
+      return CaptureCalls::enqueue_wait(*captured, stream, before_release), true;
     return stream_waits_.enqueue(static_cast<Operation&>(completion), stream, deadline,
                                  before_release);
   }
 
   bool cancel(Completion& half) override {
-    return transfers_.cancel(static_cast<TransferOperation&>(half));
+    return CapturedOperation::of(half) == nullptr &&
+           transfers_.cancel(static_cast<TransferOperation&>(half));
   }
   void dispose(Completion* completion) noexcept override {
     auto* const operation = static_cast<Operation*>(completion);
@@ -284,7 +299,10 @@ class LocalService final : public Hosting, public std::enable_shared_from_this<L
     store_.destroy({&operation, 1});
   }
 
-  void sync(std::size_t device) override { scheduler_.sync(*devices_[device]); }
+  void sync(std::size_t device) override {
+    scheduler_.sync(*devices_[device]);
+    captures_.graphs.sync(*devices_[device]);
+  }
   void forget(std::uint64_t id, std::string_view peer, Tenant* tenant) override {
     transfers_.forget(id, peer, space_of(tenant));
   }
@@ -293,7 +311,9 @@ class LocalService final : public Hosting, public std::enable_shared_from_this<L
   }
   std::vector<Pending> pending() override { return some_pending(~std::size_t{0}); }
   std::vector<Pending> some_pending(std::size_t max) override {
-    return list_pending(Scheduler::Section(scheduler_).journals(), max);
+    std::vector<Pending> list = list_pending(Scheduler::Section(scheduler_).journals(), max);
+    captures_.graphs.list_parked(list);
+    return list;
   }
   Stats stats() override {
     Stats stats = scheduler_.stats();
@@ -343,6 +363,7 @@ class LocalService final : public Hosting, public std::enable_shared_from_this<L
   void close() override {
     std::call_once(closed_, [&] {
       kept_.close();
+      captures_.graphs.close();
       transfers_.close();
       one_sided_.close();
       for (const auto& device : devices_) device->server.stop();
@@ -401,7 +422,15 @@ class LocalService final : public Hosting, public std::enable_shared_from_this<L
   StreamWaits stream_waits_{scheduler_, peers_, devices_};
   MemoryCalls memory_{scheduler_, store_, view_pieces_};
   LaunchCalls launches_{scheduler_, store_, memory_, view_pieces_};
-  RankCalls ranks_{peers_, transfers_};
+  CaptureCalls captures_{[this] { return shared_from_this(); },
+                         scheduler_,
+                         store_,
+                         transfers_.coordinator(),
+                         peers_,
+                         devices_,
+                         callback_thread_,
+                         view_pieces_};
+  RankCalls ranks_{peers_, transfers_, captures_.graphs};
   std::once_flag closed_;
 };
 

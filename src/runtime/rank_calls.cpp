@@ -2,9 +2,15 @@
 
 #include <algorithm>
 
+#include "runtime/captured_graphs.hpp"
 #include "runtime/transfers.hpp"
 
 namespace peerlane::runtime {
+
+bool is_captured(const detail::Completion& operation) noexcept {
+  return operation.settled() && operation.failure &&
+         dynamic_cast<const CapturedOperation*>(&operation) != nullptr;
+}
 
 void RankCalls::expect_ranks() { peers_.expect_ranks(); }
 
@@ -31,6 +37,10 @@ bool RankCalls::is_level(std::string_view peer, std::span<const std::uint64_t> i
 }
 
 void RankCalls::expire_in(detail::Completion& half, std::chrono::nanoseconds span) {
+  if (const CapturedOperation* const captured = CapturedOperation::of(half)) {
+    if (const auto graph = captured->graph.lock()) graph->expire_in(*captured, span);
+    return;
+  }
   TransferOperation* const found = TransferOperation::of(static_cast<Operation&>(half));
   if (found == nullptr) raise(Errc::invalid_argument, "only a transfer or a message can time out");
   transfers_.expire_in(*found, span);
@@ -38,6 +48,7 @@ void RankCalls::expire_in(detail::Completion& half, std::chrono::nanoseconds spa
 
 void RankCalls::abandon(IdRange ids, std::string_view peer, const Failure& cause,
                         bool even_paired) {
+  graphs_.abandon(ids, peer, cause);
   transfers_.abandon_ids(ids, peer, cause, even_paired);
 }
 

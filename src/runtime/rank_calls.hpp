@@ -16,7 +16,11 @@ class Peers;
 
 namespace peerlane::runtime {
 
+class CapturedGraphs;
 class Transfers;
+
+/// Whether it is part of a CUDA graph, and so has no outcome of its own.
+bool is_captured(const detail::Completion& operation) noexcept;
 
 struct IdRange {
   std::uint64_t begin = 0;
@@ -27,7 +31,8 @@ struct IdRange {
 /// group has a range of ids. Thread-safe.
 class RankCalls {
  public:
-  RankCalls(transfer::Peers& peers, Transfers& transfers) : peers_(peers), transfers_(transfers) {}
+  RankCalls(transfer::Peers& peers, Transfers& transfers, CapturedGraphs& graphs)
+      : peers_(peers), transfers_(transfers), graphs_(graphs) {}
 
   // As `Peers` has them.
   void expect_ranks();
@@ -39,7 +44,8 @@ class RankCalls {
   void watch(bool is_message, std::uint64_t id, transfer::Watchers::Callback callback);
   /// Whether, of each id, the next receive from that peer would meet the next send that comes.
   bool is_level(std::string_view peer, std::span<const std::uint64_t> ids);
-  /// A half or a message times out after `span` from now, unless it does sooner.
+  /// A half or a message times out after `span` from now, unless it does sooner. For a
+  /// captured half, that counts from when each replay begins to wait.
   void expire_in(detail::Completion& half, std::chrono::nanoseconds span);
   /// As `Hosting::abandon`, for the halves and messages of those ids with `peer`, or with any if
   /// that is empty. With `even_paired`, those that it has failed have settled when it returns.
@@ -48,6 +54,7 @@ class RankCalls {
  private:
   transfer::Peers& peers_;
   Transfers& transfers_;
+  CapturedGraphs& graphs_;
 };
 
 }  // namespace peerlane::runtime

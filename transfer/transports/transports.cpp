@@ -10,7 +10,8 @@ Transports::Transports(const RuntimeOptions& options, std::span<const device::Si
                        Worker& callback_thread)
     : staging_(sites, options.limits),
       ipc_(exports(options)
-               ? std::make_unique<IpcContext>(sites, staging_.max_stage_bytes, callback_thread)
+               ? std::make_unique<IpcContext>(sites, staging_.max_stage_bytes,
+                                              options.limits.device_pool_bytes, callback_thread)
                : nullptr),
       ucx_(std::make_unique<UcxContext>(options, sites, staging_)),
       features((exports(options) ? Frame::ipc : std::uint64_t{0}) | ucx_->features()) {}

@@ -4,6 +4,7 @@
 
 #include "base/clock.hpp"
 #include "python/native/records.hpp"
+#include "runtime/rank_calls.hpp"
 
 namespace peerlane::python {
 namespace {
@@ -107,6 +108,7 @@ std::string PyFuture::repr() const {
   attempt([&] {
     const detail::Completion& outcome = completion();
     state = !outcome.settled() ? "pending"
+            : is_captured()    ? "captured"
             : outcome.failure  ? fmt::format("failed: {}", to_string(outcome.failure->code()))
                                : "succeeded";
   });
@@ -114,11 +116,18 @@ std::string PyFuture::repr() const {
                      std::holds_alternative<Transfer>(future_) ? "Transfer" : "Future", state);
 }
 
+bool PyFuture::is_captured() const { return runtime::is_captured(completion()); }
+
+void PyFuture::note_unconfirmed() const {
+  if (!std::exchange(was_unconfirmed_, true) && !is_captured())
+    place_->unconfirmed.add(ticket(), completion());
+}
+
 void PyFuture::order(Stream stream) const {
   wait_until([&] {
     return detail::Handles::wait_on_until(ticket(), stream, coarse_now() + signal_interval);
   });
-  if (!std::exchange(was_unconfirmed_, true)) place_->unconfirmed.add(ticket(), completion());
+  note_unconfirmed();
 }
 
 void PyFuture::wait() const {
@@ -146,19 +155,21 @@ void PyFuture::enqueue(Stream stream,
 
 void PyFuture::enqueue_wait(nb::handle stream) const {
   enqueue(stream_from(stream, *place_).stream, {});
-  if (!std::exchange(was_unconfirmed_, true)) place_->unconfirmed.add(ticket(), completion());
+  note_unconfirmed();
 }
 
 void PyFuture::enqueue_wait_or_exit(const std::shared_ptr<std::atomic<bool>>& is_fatal) const {
-  if (completion().settled() || !ordering_.current()) return settle();
-  enqueue(stream_now(ordering_.current(), *place_).stream, [is_fatal](const Failure& failure) {
+  if (!ordering_.current() || (completion().settled() && !is_captured())) return settle();
+  const HeldStream now = stream_now(ordering_.current(), *place_);
+  if (is_captured()) order(now.stream);  // It throws a failure that is known.
+  enqueue(now.stream, [is_fatal, can_raise = !is_captured()](const Failure& failure) {
     if (!*is_fatal) return;
     // No handler may run: the main thread may be waiting for that very stream.
     std::fprintf(
         stderr,
-        "peerlane: %s\npeerlane: a stream waits for that transfer, so this process ends. To get "
-        "an exception from wait() instead, set PEERLANE_BLOCKING_WAIT=1.\n",
-        failure->what());
+        "peerlane: %s\npeerlane: a stream waits for that transfer, so this process ends.%s\n",
+        failure->what(),
+        can_raise ? " To get an exception from wait() instead, set PEERLANE_BLOCKING_WAIT=1." : "");
     std::_Exit(1);
   });
 }
@@ -184,6 +195,7 @@ void bind_future(nb::module_& module) {
 
   nb::class_<PyFuture>(module, "Future", nb::is_generic())
       .def("__repr__", &PyFuture::repr)
+      .def_prop_ro("_is_captured", &PyFuture::is_captured)
       .def("get", &PyFuture::get)
       .def("wait", &PyFuture::wait)
       .def("wait_on", &PyFuture::wait_on, "stream"_a)

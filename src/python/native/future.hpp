@@ -29,6 +29,8 @@ class PyFuture {
   /// ends, and that stream never goes on.
   void enqueue_wait_or_exit(const std::shared_ptr<std::atomic<bool>>& is_fatal) const;
   [[nodiscard]] const detail::Ticket& ticket() const;
+  /// Whether it is part of a CUDA graph, and so has no outcome of its own.
+  [[nodiscard]] bool is_captured() const;
 
  protected:
   [[nodiscard]] const detail::Completion& completion() const;
@@ -38,6 +40,7 @@ class PyFuture {
 
  private:
   void order(Stream stream) const;
+  void note_unconfirmed() const;
   void enqueue(Stream stream, const std::function<void(const Failure&)>& before_release) const;
 
   PlacePtr place_;

@@ -53,6 +53,8 @@ _Hook: TypeAlias = Callable[[int], object] | None
 class Future(Generic[_T]):
     """The outcome of an operation. Dropping it neither blocks nor cancels."""
 
+    @property
+    def _is_captured(self) -> bool: ...
     def get(self) -> _T:
         """Waits, then returns the result or raises the failure."""
     def wait(self) -> None:
