@@ -8,6 +8,7 @@ import torch
 
 from .. import Device, PeerLost, Timeout
 from ._communicator import Communicator
+from ._stream_waits import refuse_capture
 from ._work import ChainedWork, Steps, Tensors, TransferWork, settle
 
 
@@ -35,6 +36,7 @@ class AnySource:
         self.is_in_use = True
         id, stream = communicator.id_of(tag), None
         if tensors[0].is_cuda:
+            refuse_capture("a receive from any rank")
             # It starts after what the current stream holds now, and not after what follows.
             stream = torch.cuda.Stream(tensors[0].device, priority=-1)
             stream.wait_stream(torch.cuda.current_stream(tensors[0].device))

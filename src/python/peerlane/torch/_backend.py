@@ -20,6 +20,7 @@ from ._communicator import FIRST_BARRIER, Communicator
 from ._gaps import close_gaps, untraced
 from ._profiling import Event, ProfiledWork, collective_event
 from ._shared_runtime import SharedRuntime
+from ._stream_waits import refuse_capture
 from ._subclasses import plain_tensors
 from ._work import ChainedWork, Tensors, TransferWork
 
@@ -163,6 +164,7 @@ class ProcessGroup(dist.ProcessGroup):
         if asked is None or asked <= timedelta(0):
             asked = timedelta(seconds=communicator.seconds)
         if communicator.shared.gpu and torch.cuda.is_initialized():
+            refuse_capture("a barrier")
             torch.cuda.current_stream(communicator.shared.gpu).synchronize()  # As NCCL's does.
         event = Event("barrier", []) if profiler._is_profiler_enabled else None
         barrier = Barrier(communicator, next(self._barriers), self._collectives.earlier(asked))

@@ -34,7 +34,8 @@ class Communicator:
         self.shared, self.calls = shared, shared.calls
         self.rank, self.names, self.seconds = rank, names, seconds
         self.others = [other for other in range(len(names)) if other != rank]
-        self.streams = StreamWaits() if shared.gpu and not blocks_host() else None
+        self.streams = StreamWaits(shared.gpu) if shared.gpu else None
+        self.blocks_host = blocks_host()
         self.gone: dict[int, str] = {}
         """Why a rank can no longer take part. It never comes back."""
         self.end = ""
@@ -85,7 +86,15 @@ class Communicator:
         transfer = half(device, id, data, stream=stream, peer=name, timeout=NO_TIMEOUT)
         if rank not in self._reached:
             self._abandon_late(rank)
+        if transfer._is_captured and half is Device.send:
+            self.wait_in_graph(transfer, self.seconds)  # It holds its stream already.
         return transfer
+
+    def wait_in_graph(self, transfer: Transfer, seconds: float) -> None:
+        """For one that is captured. No replay can raise, so a failure always ends the process."""
+        assert self.streams
+        self.calls.expire_in(transfer, seconds)
+        self.streams.add_captured(transfer)
 
     def reach(self, rank: int) -> str:
         """Connects if need be: a GPU transfer can do without the driver only if it is connected."""

@@ -6,7 +6,9 @@ import sys
 from collections import deque
 from typing import Any
 
-from .. import Future, forever
+import torch
+
+from .. import Future, InvalidArgument, forever
 from .._native import _FatalFailures
 
 
@@ -16,10 +18,17 @@ def blocks_host() -> bool:
     return any(os.environ.get(name, "").lower() in ("1", "y", "yes", "true") for name in names)
 
 
+def refuse_capture(what: str) -> None:
+    """For work that would invalidate a capture of the current stream, or that no replay repeats."""
+    if torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing():
+        raise InvalidArgument(f"{what} cannot be part of a CUDA graph; call it outside the capture")
+
+
 class StreamWaits:
     """A stream cannot be told of a failure, so one that comes after `add` ends the process."""
 
-    def __init__(self) -> None:
+    def __init__(self, gpu: str) -> None:
+        self._gpu, self._has_graphs = gpu, False
         self._fatal = _FatalFailures()
         self._unsettled: deque[Future[Any]] = deque()
         self._process = os.getpid()
@@ -36,11 +45,18 @@ class StreamWaits:
             if oldest is not None and not oldest.wait_for(0):
                 unsettled.append(oldest)
 
+    def add_captured(self, transfer: Future[Any]) -> None:
+        """The same for each replay of the graph that is being captured."""
+        self._fatal.enqueue_wait(transfer)
+        self._has_graphs = True
+
     def finish(self) -> None:
         """Waits for them all, since the program takes them for done."""
         try:
             while (oldest := self._take()) is not None:
                 oldest.wait_for(forever)
+            if self._has_graphs:  # Only the driver knows of their replays.
+                torch.cuda.synchronize(self._gpu)
         finally:
             self.abandon()
 
@@ -48,6 +64,7 @@ class StreamWaits:
         """From now on, a failure lets its stream go on."""
         self._fatal.end()
         self._unsettled.clear()
+        self._has_graphs = False
         atexit.unregister(self._finish_at_exit)
 
     def _take(self) -> Future[Any] | None:

@@ -65,13 +65,18 @@ class TransferWork(Work):
 
     def wait(self, timeout: timedelta | None = None) -> bool:
         transfer, communicator = self._transfer, self._communicator
+        if transfer._is_captured:
+            communicator.wait_in_graph(
+                transfer, timeout.total_seconds() if timeout else communicator.seconds
+            )
+            return True
         if timeout:
             if not transfer.wait_for(timeout):
                 name = communicator.names[self._rank]
                 raise Timeout(f"the transfer with {name} has not ended after {timeout}; it goes on")
         else:
             communicator.calls.expire_in(transfer, communicator.seconds)
-            if communicator.streams and self._tensors[0].is_cuda:
+            if communicator.streams and not communicator.blocks_host and self._tensors[0].is_cuda:
                 communicator.streams.add(transfer)
                 return True
             transfer.wait_for(forever)
@@ -83,6 +88,8 @@ class TransferWork(Work):
 
     def exception(self) -> Error | None:
         try:
+            if self._transfer._is_captured:
+                self._transfer.get()  # It says why there is no result.
             if self._transfer.wait_for(0):
                 self._transfer.wait()
         except Error as error:
