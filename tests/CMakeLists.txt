@@ -26,6 +26,7 @@ peerlane_test_program(unit unit/main.cpp unit/access_table_test.cpp unit/graph_t
   unit/disk_cache_test.cpp unit/failing_files.cpp
   unit/matcher_test.cpp unit/open_test.cpp unit/planner_test.cpp unit/pool_test.cpp unit/registry_test.cpp
   unit/reference_test.cpp unit/liveness_test.cpp unit/manifest_test.cpp
+  unit/captured_pair_model_test.cpp
   unit/late_side_model_test.cpp unit/step_queue_test.cpp unit/topology_test.cpp)
 peerlane_test(unit COMMAND unit)
 peerlane_test(unit.no-gpu ENV CUDA_VISIBLE_DEVICES= COMMAND unit --no-skip --test-case=*GPU\ that\ is\ not\ there*)
@@ -64,7 +65,7 @@ peerlane_test_program(peers peers/main.cpp peers/connections_test.cpp peers/ipc_
 target_link_libraries(peers PRIVATE OpenSSL::Crypto)
 set(any_route --source-file=*transfers_test*,*messages_test*,*processes_test*,*model_test*,*reconnection_test*,*one_sided_test*)
 # A machine may lack what these files need, so they are tests of their own.
-set(self_contained --source-file-exclude=*names_test*,*ucx_test*,*beside_test*)
+set(self_contained --source-file-exclude=*names_test*,*ucx_test*,*beside_test*,*capture_test*)
 # Shared memory stands in for RDMA. UCX emulates reads there, and 1.13 cancels the answer to one by a
 # field that it has never set, so malloc must give zeros.
 set(emulated_reads UCX_POSIX_ERROR_HANDLING=y MALLOC_PERTURB_=255)
@@ -102,7 +103,8 @@ if(TARGET peerlane_cuda_headers)
     set_source_files_properties(gpu/runtime_api_test.cpp PROPERTIES COMPILE_DEFINITIONS PEERLANE_CUDART="${PEERLANE_CUDART}")
   endif()
   target_sources(conformance_cases PRIVATE
-    conformance/application_test.cpp conformance/enqueue_wait_test.cpp conformance/ready_code_test.cpp)
+    conformance/application_test.cpp conformance/capture_test.cpp
+    conformance/enqueue_wait_test.cpp conformance/ready_code_test.cpp)
   peerlane_test_program(simulated simulated/main.cpp simulated/compiler_test.cpp simulated/refusal_test.cpp
     simulated/features_test.cpp simulated/ipc_test.cpp simulated/model_test.cpp simulated/movers_test.cpp
     simulated/placement_test.cpp simulated/shared_pinned_test.cpp
@@ -134,7 +136,8 @@ if(TARGET peerlane_cuda_headers)
     COMMAND peers cuda:0,cuda:1 --source-file=*transfers_test*,*model_test*,*ipc_test*)
   peerlane_test(sim.losses ENV ${simulated}
     COMMAND peers cuda:0,cuda:1 --source-file=*processes_test*,*reconnection_test*,*one_sided_test*)
-  target_sources(peers PRIVATE peers/beside_test.cpp peers/partner.cpp peers/shared_queues_test.cpp)
+  target_sources(peers PRIVATE peers/beside_test.cpp peers/capture_test.cpp peers/partner.cpp
+    peers/shared_queues_test.cpp)
   find_library(PEERLANE_UCP_LIBRARY ucp)
   if(PEERLANE_UCX AND PEERLANE_UCX_INCLUDE_DIR AND PEERLANE_UCP_LIBRARY)
     add_library(ucx_tap SHARED rdma/tap.cpp)
@@ -161,6 +164,15 @@ if(TARGET peerlane_cuda_headers)
   peerlane_test(sim.beside-apart ENV ${simulated} PEERLANE_SIM_BLOCKING=1 PEERLANE_PEER_ACCESS=0
     COMMAND peers cuda:0,cuda:1 ${promise})
   peerlane_test(sim.beside-host ENV ${simulated} PEERLANE_SIM_BLOCKING=1 COMMAND peers cuda:0,host ${promise})
+  set(capture --source-file=*capture_test*)
+  peerlane_test(sim.capture ENV ${simulated} PEERLANE_SIM_BLOCKING=1 CUDA_DEVICE_MAX_CONNECTIONS=1
+    COMMAND peers cuda:0,cuda:1 ${capture})
+  peerlane_test(sim.capture-apart ENV ${simulated} PEERLANE_PEER_ACCESS=0
+    COMMAND peers cuda:0,cuda:1 "--test-case=two processes that each capture*")
+  foreach(queues 1 8)
+    peerlane_test(gpu.capture-${queues} ENV CUDA_DEVICE_MAX_CONNECTIONS=${queues}
+      COMMAND peers cuda:0,cuda:0 ${capture})
+  endforeach()
   set_tests_properties(sim.driver PROPERTIES COST 1000)  # The longest starts first.
   set(shared_queues "--test-case=*40 streams*,enqueue_wait*")
   foreach(queues 1 8 32)

@@ -205,13 +205,13 @@ TEST_CASE("a receive and a kernel on each of 40 streams, with the sends in rever
   }
 }
 
-TEST_CASE("a capturing stream is refused, and work beside a capture does not spoil it") {
+TEST_CASE("work beside a capture does not spoil it") {
   if (!shares_contexts()) return;
   const Application s;
   const app::Handle other = app::make_stream();
   CHECK(app::capture(s.stream.get(), [&] {
     for (int i = 0; i < 20; ++i) s.rt.copy(s.x, s.y, {.stream = other.get()}).wait_on(other.get());
-    CHECK_FAILS(s.a.send(1, s.x, {.stream = s.stream.get()}), invalid_argument, "capture");
+    CHECK_FAILS(s.a.read(s.x, {.stream = s.stream.get()}), invalid_argument, "capture");
     CHECK_FAILS(s.a.read(s.x).wait_on(s.stream.get()), invalid_argument, "capture");
     const pl::Buffer fresh = upload(s.a, noise(9 * mib, 1));
     const pl::Buffer target = s.b.allocate(fresh.size());

@@ -13,6 +13,10 @@ std::string words(const std::vector<std::uint64_t>& numbers) {
   return {reinterpret_cast<const char*>(numbers.data()), 8 * numbers.size()};
 }
 
+constexpr char pushes_flag = 1 << 2;
+
+std::string with_flags(std::string frame, char flags) { return frame.replace(3, 1, 1, flags); }
+
 /// A host device with one segment, number 3, full of `x`.
 struct Neighbour {
   explicit Neighbour(const std::string& path) : raw(path) {
@@ -99,6 +103,12 @@ TEST_CASE_FIXTURE(ListeningHost,
   }
 }
 
+TEST_CASE_FIXTURE(ListeningHost, "what is lent for a pair that is over is given back at once") {
+  Neighbour other(path);
+  other.send_bytes(with_flags(header(bind_frame, 0, 7, 1), pushes_flag));
+  CHECK(other.receive_bytes() == header(unbound, 0, 7));
+}
+
 TEST_CASE_FIXTURE(ListeningHost, "a source that lies outside its segments closes that connection") {
   const auto layout = [](std::vector<std::uint64_t> numbers, bool is_read = true) {
     return [numbers = std::move(numbers), is_read](Neighbour& other) {
@@ -143,6 +153,7 @@ TEST_CASE_FIXTURE(ListeningHost, "a source that lies outside its segments closes
       frames(header(pushed, 0, 1)),
       frames(header(unable, 0, 1)),
       frames(header(closed, 0, 0, 3)),
+      frames(with_flags(header(bind_frame, 0, 1), pushes_flag)),
       [](Neighbour& other) {
         other.send_bytes(header(place, 1) + '\1' + header(offer, 0, 1, 5, 8));
       },

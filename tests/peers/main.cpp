@@ -127,6 +127,7 @@ int play(const std::vector<std::string>& words) {
     if (words[1] == "owner" || words[1] == "user") play_one_sided(rt, words[1] == "owner");
 #ifdef PEERLANE_HAS_CUDA
     if (words[1] == "partner") do_tasks(rt);
+    if (words[1] == "replayer") replay_exchanges(rt);
 #endif
     return echo(rt);
   }

@@ -50,6 +50,9 @@ struct Task {
 /// The role `partner`.
 [[noreturn]] void do_tasks(const pl::Runtime& rt);
 
+/// The role `replayer`, which captures and replays what capture_test.cpp tells it to.
+[[noreturn]] void replay_exchanges(const pl::Runtime& rt);
+
 /// Returns once the child has posted. Its id is 1.
 void assign(const pl::Runtime& rt, const std::string& child, const Task& task);
 /// What came of the child's last task: its route and reason if the bytes were right, else the

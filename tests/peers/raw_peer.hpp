@@ -52,7 +52,9 @@ enum Type : std::uint8_t {
   exposed,
   withdrawn,
   retire,
-  reopen
+  reopen,
+  bind_frame = 46,
+  unbound
 };
 
 inline std::string little(std::uint64_t value, std::size_t bytes) {

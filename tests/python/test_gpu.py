@@ -41,7 +41,7 @@ def test_cupy_arrays_and_views_of_buffers(gpu, cupy):
     assert cupy.from_dlpack(buffer).view("int32").tolist() == [11, 9, 7, 5, 3, 1]
 
 
-def test_captures_go_on_and_refuse_our_calls(gpu):
+def test_captures_go_on_beside_eager_calls(gpu):
     x, y, z = (
         torch.ones(1 << 26, device="cuda"),
         torch.zeros(1 << 26, device="cuda"),
@@ -57,12 +57,33 @@ def test_captures_go_on_and_refuse_our_calls(gpu):
             graph.capture_begin()
             z.add_(1)
             with pytest.raises(pl.InvalidArgument, match="capture"):
-                gpu.send(2, z)
+                gpu.read(z)
             got.get()
             graph.capture_end()
             graph.replay()
         side.synchronize()
     assert z.item() == 100 and torch.equal(x, y)
+
+
+def test_calls_on_tensors_join_a_capture(gpu):
+    x, y = torch.zeros(2, 300, 500, device="cuda")
+    source = "__global__ void add(float* x, int n) { for (int i = 0; i < n; ++i) x[i] += 1; }"
+    add, side = gpu.compile(source, "add"), torch.cuda.Stream()
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        x.add_(1)
+        gpu.launch(add, pl.Shape(), x, 500).wait()
+        got = gpu.receive(1, (z := torch.empty(500, 300, device="cuda")).T)
+        side.wait_stream(torch.cuda.current_stream())
+        with torch.cuda.stream(side):
+            sent = gpu.send(1, 2 * x)
+        torch.empty_like(x).fill_(-1)
+        sent.wait()
+        got.wait()
+        y.copy_(z.T)
+    for _ in range(5):
+        graph.replay()
+    assert y[0].eq(20).all() and y[1:].eq(10).all()
+    gpu.sync()
 
 
 def test_expandable_segments():

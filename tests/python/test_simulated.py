@@ -40,6 +40,11 @@ def test_an_application_s_kernels_and_streams():
     assert "all ran" in python(program, env={**ENV, "PEERLANE_NVRTC": "libcuda.so.1"})
 
 
+def test_an_application_s_graphs():
+    program = Path(__file__).parent / "replays.py"
+    assert "all ran" in python(program, env={**ENV, "PEERLANE_NVRTC": "libcuda.so.1"})
+
+
 def test_a_framework_s_streams_and_views():
     program = Path(__file__).parent / "framework.py"
     assert "all ran" in python(program, env={**ENV, "PEERLANE_NVRTC": "libcuda.so.1"})

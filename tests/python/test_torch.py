@@ -97,6 +97,18 @@ def test_on_a_gpu_the_back_end_s_wait_orders_a_stream(needs_gpu):
     assert "all ran" in python(HERE / "stream_waits.py")
 
 
+@pytest.mark.parametrize("expandable", [False, True])
+def test_on_a_gpu_the_back_end_s_transfers_are_captured(needs_gpu, expandable):
+    env = os.environ | {"PYTORCH_CUDA_ALLOC_CONF": f"expandable_segments:{expandable}"}
+    assert "all ran" in python(HERE / "captures.py", env=env)
+
+
+def test_captured_pipeline_stages_give_the_eager_values(needs_gpu):
+    captured = EXAMPLES.parent.parent / "bench/rivals/captured.py"
+    output = python(captured, "--ways", "eager", "captured", "--steps", "20")
+    assert output.count(" 0 of 20 steps differ") == 6
+
+
 def test_the_comparison_with_rivals_checks_its_bytes():
     compare = EXAMPLES.parent.parent / "bench/rivals/compare.py"
     output = python(compare, "wrapped", "--works", "4K", "blocks", "--seconds", "0")
