@@ -30,6 +30,11 @@ struct Move {
   bool prefers_engines = false;  ///< It takes a step only with a seat, or if `holds_a_queue`.
   bool may_gather = false;       ///< Then it also takes one in a flood, if the steps are polled.
 
+  /// Set if a copy engine may be tried first, for a download of one run. If that is late, a step
+  /// repeats the copy and this is called, under no lock. What it returns hears when the engine,
+  /// too, has stopped touching both ends.
+  std::function<Done()> await_engine{};
+
   // For a step.
   bool crosses_link = false;  ///< If so, a few multiprocessors are as fast as all.
   kernels::Claim claim{};

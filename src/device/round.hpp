@@ -31,6 +31,10 @@ class Round {
   std::vector<Move> take_struck();
   std::vector<Move> take_all();
   [[nodiscard]] bool is_last_for(std::uint64_t waiter) const noexcept;
+  /// Whether it is one move, which may try a copy engine first.
+  [[nodiscard]] bool suits_engine() const noexcept {
+    return entries_.size() == 1 && entries_.front().move.await_engine;
+  }
   [[nodiscard]] bool empty() const noexcept { return entries_.empty(); }
 
  private:

@@ -16,6 +16,8 @@ constexpr std::size_t max_on_lane = 2;
 constexpr auto overdue = 100us;
 /// Longer than a GPU takes to come back from another process, which a spinning waiter would starve.
 constexpr auto long_overdue = 500us;
+/// A caller waits so long for a copy engine, which takes about 10 us if nothing is ahead of it.
+constexpr auto engine_wait = 60us;
 /// A fault writes no word, so the driver is asked this often while nothing ends.
 constexpr auto fault_interval = 20ms;
 
@@ -49,12 +51,14 @@ Steps::Steps(std::shared_ptr<backend::Context> context,
               kernels_ ? (lane_orders + 1) * sizeof(StepOrder) : 0),
       scratch_(*context_, backend::Space::device,
                kernels_ ? 2 * sizeof(StepOrder) +
-                              StreamWords::slots * kernels::StepArguments::counts_bytes
+                              (StreamWords::slots + 1) * kernels::StepArguments::counts_bytes
                         : 0) {
   if (!kernels_) return;
   for (std::size_t i = 0; i <= lane_orders; ++i) new (&order(i)) StepOrder;
   lane_ = context_->make_urgent_stream();
+  downloads_ = context_->make_stream({});
   lane_->fill(scratch_.extent(), 0);
+  lane_->fill(gone_word(), ~std::uint64_t{0});
   const backend::FencePtr zeroed = lane_->record();
   for (Failure fault; !zeroed->poll(fault);) std::this_thread::sleep_for(50us);
 }
@@ -63,6 +67,10 @@ Steps::~Steps() { lane_words_.go = static_cast<std::uint32_t>(queued_); }
 
 StepOrder& Steps::order(std::size_t index) const noexcept {
   return static_cast<StepOrder*>(pointer_to(orders_.extent().begin))[index];
+}
+
+Extent Steps::gone_word() const noexcept {
+  return {scratch_.extent().end - sizeof StepWords::gone, scratch_.extent().end};
 }
 
 kernels::StepArguments Steps::arguments(StreamWords::Slot slot,
@@ -180,9 +188,49 @@ void Steps::queue() noexcept {
   if (const std::lock_guard lock(mutex_); !wants_step()) return;
   const std::lock_guard turn(queueing_);
   Lock lock(mutex_);
+  try_engine(lock);
   for (dispatch(Clock::now()); wants_step(); dispatch(Clock::now())) {
     if (!queue_one(lock)) return void(dispatch(Clock::now()));
   }
+}
+
+// An engine needs no multiprocessor, and no switch where processes share the GPU. But its queue may
+// hold work of the application's that waits for the peer, and only a call is sure to get a step.
+void Steps::try_engine(Lock& lock) {
+  if (!on_lane_.empty() || released_ < queued_ || has_waiters() || engine_is_late_ || fault_)
+    return;
+  auto due = queue_.take([](const auto& each) { return each.round.suits_engine(); });
+  if (!due) return;
+  lock.unlock();
+  Move move = std::move(due->round.take_all().front());
+  const auto await_engine = std::exchange(move.await_engine, {});
+  bool has_ended = false;
+  attempt([&] {
+    const StreamWords::Slot slot = words_.take();
+    std::atomic<std::uint32_t>& ended = words_[slot].ended;
+    const Failure refusal = attempt([&] {
+      downloads_->copy(move.to.range.begin, move.from.range, move.ends);
+      downloads_->copy(address_of(&ended), gone_word(), move.ends);
+    });
+    if (refusal) {
+      const backend::FencePtr fence = downloads_->record();
+      for (Failure fault; !fence->poll(fault);) std::this_thread::sleep_for(50us);
+      ended = StepWords::gone;
+    }
+    for (Spinner spinner; ended != StepWords::gone && spinner.pause() < engine_wait;) {
+    }
+    const bool is_late = engine_is_late_ = ended != StepWords::gone;
+    has_ended = !is_late && !refusal;
+    if (!is_late) return words_.watch(slot, {});
+    words_.watch(slot, [this, idle = await_engine()](const Failure& fault) {
+      engine_is_late_ = false;
+      idle(fault);
+    });
+    wake_poller();
+  });
+  if (has_ended) move.done({});
+  lock.lock();
+  if (!has_ended) queue_.add(std::move(move), Clock::now());
 }
 
 // A round that is due needs no wait, and only as many blocks as it keeps busy.

@@ -139,8 +139,13 @@ class Steps {
   static constexpr std::size_t lane_orders = 4;
 
   [[nodiscard]] kernels::StepOrder& order(std::size_t index) const noexcept;
+  /// Device memory that holds `StepWords::gone`. An engine tells its end soonest by copying that.
+  [[nodiscard]] Extent gone_word() const noexcept;
   [[nodiscard]] kernels::StepArguments arguments(StreamWords::Slot slot,
                                                  std::size_t order_index) const noexcept;
+  /// Makes the move that is due by a copy engine, if it may be and is alone. Leaves it for a step
+  /// if that takes more than moments.
+  void try_engine(Lock& lock);
   /// False if the driver has refused.
   bool queue_one(Lock& lock);
   void look(Time now);
@@ -163,11 +168,13 @@ class Steps {
   StreamWords words_;
   /// The lane's orders, and then the one that all waiters share.
   const memory::Block orders_;
-  /// A shared order for the lane, one for the waiters, and the counts of each slot.
+  /// A shared order for the lane, one for the waiters, the counts of each slot, and `gone_word`.
   const memory::Block scratch_;
   const StreamWords::Slot lane_slot_ = words_.take();
   kernels::StepWords& lane_words_ = words_[lane_slot_];
   std::unique_ptr<backend::Stream> lane_;
+  std::unique_ptr<backend::Stream> downloads_;  ///< For `try_engine`.
+  std::atomic<bool> engine_is_late_{false};
   std::mutex queueing_;  ///< Held across the driver's calls, around the lock below.
 
   alignas(cache_line) std::atomic<Time> look_at_{never};

@@ -3,6 +3,7 @@
 #include <future>
 #include <thread>
 
+#include "base/environment.hpp"
 #include "tests/peers/partner.hpp"
 
 namespace test::shared_queues {
@@ -181,6 +182,35 @@ TEST_CASE_FIXTURE(Linked, "the first transfer between two GPUs is probed while a
   b.send(2, y, from_a);
   CHECK(holds(back, noise(64, 1)));
   for (const app::Handle& stream : streams) app::synchronise(stream.get());
+}
+
+TEST_CASE_FIXTURE(Linked, "a small send whose copy engine is held up arrives by a step") {
+  if (!is_apt()) return;
+  if (pl::environment("CUDA_DEVICE_MAX_CONNECTIONS") != "8") return skip("it counts on 8 queues");
+  const Host host(a);
+  const app::Kernel kernel(*host.context, kernel_text, "stall");
+  REQUIRE(arrives(one, "a", two, "b", 64, pl::Route::tcp));
+  const pl::Buffer y = b.allocate(64);
+  bool has_met_lane = false;
+  int late_engines = 0;
+  for (std::uint64_t seed = 0; const app::Handle& stream : many_streams()) {
+    const pl::Buffer x = upload(a, noise(64, ++seed));
+    a.sync();
+    const pl::Transfer got = b.receive(1, y, from_a);
+    {
+      const Stall stall(a, kernel, stream.get());
+      const pl::Transfer sent = a.send(1, x, {.peer = "b", .route = pl::Route::tcp});
+      // One of the streams shares its queue with the steps.
+      if (!got.wait_for(has_met_lane ? test_timeout : 2s)) {
+        REQUIRE(!std::exchange(has_met_lane, true));
+      } else if (!sent.wait_for(20ms)) {
+        ++late_engines;
+      }
+    }
+    a.sync();
+    CHECK(holds(y, noise(64, seed)));
+  }
+  CHECK(late_engines > 0);
 }
 
 TEST_CASE("a stream goes on only once a local transfer that has timed out is no longer copied") {

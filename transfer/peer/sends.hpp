@@ -64,6 +64,8 @@ class Sends {
 
   /// That of a send which is not over.
   [[nodiscard]] Account& account_of(std::uint64_t serial) const;
+  /// Those that have been offered, and are not over.
+  [[nodiscard]] std::size_t open_count() const noexcept { return open_.size(); }
   [[nodiscard]] std::uint64_t last_sent() const noexcept { return last_sent_; }
   [[nodiscard]] bool awaits_answer() const noexcept { return !unanswered_.empty(); }
   [[nodiscard]] std::uint64_t failed_turns() const noexcept;

@@ -1,7 +1,7 @@
 #include "transfer/transports/stage.hpp"
 
 #include "memory/host_copy.hpp"
-#include "transfer/peer/peer_context.hpp"
+#include "transfer/peer/peer.hpp"
 
 namespace peerlane::transfer {
 namespace {
@@ -52,6 +52,14 @@ void copy_with_host(Link& link, const PeerTransferPtr& half, std::uint64_t offse
         half->server->staging_move(sends ? device::Direction::download : device::Direction::upload,
                                    part, pinned.begin, std::move(done));
     move.may_gather = half->view.size() <= device::max_small_bytes;
+    // The call waits for the engine, which would slow a stream of sends.
+    if (sends && move.may_gather && half->is_in_call && !part.pattern &&
+        link.session.sends.open_count() == 1) {
+      move.await_engine = [&link, half] {
+        const Peer::Lock lock(*half->carrier.lock());
+        return link.tracked(half, [] {});
+      };
+    }
     return half->submit(std::move(move), half->view.size() == part.size() ? &link : nullptr);
   }
   link.context.network->post([part, pinned, sends, done = std::move(done)] {

@@ -16,10 +16,6 @@ bool host_reaches(const PeerTransfer& half) {
   return half.reach.is_pinned || half.server->context().is_host() || half.view.size() == 0;
 }
 
-Selection span_of(const void* start, std::uint64_t bytes) {
-  return {{address_of(start), address_of(start) + bytes}};
-}
-
 Frame data_frame(const PeerTransfer& half) {
   return {.type = Frame::Type::data,
           .length = static_cast<std::uint32_t>(half.view.size()),
@@ -78,7 +74,7 @@ void TcpTransport::flush() {
     const bool is_staged = !host_reaches(send);
     ++send.chunks;
     link_.send_small(data_frame(send),
-                     is_staged ? span_of(send.stage.memory.get(), send.view.size()) : send.view,
+                     is_staged ? packed(send.view, address_of(send.stage.memory.get())) : send.view,
                      {});
   }
   chunks_->flush();
@@ -102,7 +98,7 @@ bool TcpTransport::handle(const Frame& frame, std::string_view body) {
 
 void TcpTransport::land_small(const PeerTransferPtr& receive, std::string_view bytes) {
   if (host_reaches(*receive)) {
-    memory::copy_now(receive->view, span_of(bytes.data(), bytes.size()));
+    memory::copy_now(receive->view, packed(receive->view, address_of(bytes.data())));
     return link_.session.receives.landed(*receive);
   }
   const auto land = [this](const Chunk& chunk, std::string_view from) {
