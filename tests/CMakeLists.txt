@@ -38,7 +38,8 @@ add_library(conformance_cases OBJECT
   conformance/example_test.cpp conformance/failure_test.cpp conformance/guest_test.cpp
   conformance/language_test.cpp conformance/launch_test.cpp conformance/lifetime_test.cpp
   conformance/limits_test.cpp conformance/memory_test.cpp conformance/model_test.cpp
-  conformance/one_sided_test.cpp conformance/order_test.cpp conformance/pairing_test.cpp conformance/pools_test.cpp
+  conformance/one_sided_test.cpp conformance/order_test.cpp conformance/pairing_test.cpp
+  conformance/plans_test.cpp conformance/pools_test.cpp
   conformance/progress_test.cpp conformance/random_views_test.cpp
   conformance/small_transfers_test.cpp conformance/views_test.cpp)
 peerlane_own_code(conformance_cases)

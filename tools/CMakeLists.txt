@@ -5,7 +5,7 @@ peerlane_library(peerlane_bench
   SOURCES bench/baseline_host.cpp bench/cases.cpp bench/compile.cpp bench/idle.cpp bench/kernels.cpp
           bench/launch.cpp bench/matrix.cpp bench/memory.cpp bench/node.cpp
           bench/overlap.cpp bench/payload.cpp
-          bench/pending.cpp bench/result.cpp bench/sizes.cpp bench/small.cpp bench/transfer.cpp
+          bench/pending.cpp bench/plans.cpp bench/result.cpp bench/sizes.cpp bench/small.cpp bench/transfer.cpp
           bench/two_processes.cpp bench/views.cpp bench/baseline_pull.cpp bench/baseline_sockets.cpp
   USES peerlane OpenSSL::SSL)
 if(TARGET peerlane_cuda_headers)

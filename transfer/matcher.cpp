@@ -27,6 +27,13 @@ bool Matcher::is_awaited(const Half& half) const {
   return line != lines_.end() && line->second.side != half.side;
 }
 
+bool Matcher::has_any_line(const Ids& ids) const {
+  if (ids.size() < lines_.size())
+    return std::ranges::any_of(ids, [&](std::uint64_t id) { return has_line(id); });
+  return !lines_.empty() &&
+         std::ranges::any_of(lines_, [&](const auto& line) { return ids.contains(line.first); });
+}
+
 std::uint64_t Matcher::failed_turns(Side side, std::uint64_t id) const {
   const auto line = lines_.find(id);
   return line != lines_.end() && line->second.side == side ? line->second.failed : 0;

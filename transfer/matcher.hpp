@@ -2,6 +2,7 @@
 
 #include <boost/intrusive/list.hpp>
 #include <boost/unordered/unordered_flat_map.hpp>
+#include <boost/unordered/unordered_flat_set.hpp>
 #include <cstdint>
 #include <functional>
 #include <memory>
@@ -28,6 +29,8 @@ class Matcher {
     Failure failed_turn;  ///< What the partner failed with, before this half came.
   };
 
+  using Ids = boost::unordered_flat_set<std::uint64_t>;
+
   /// `own` is for halves that name no account.
   explicit Matcher(std::uint64_t record_limit,
                    std::shared_ptr<Account> own = std::make_shared<Account>())
@@ -39,6 +42,8 @@ class Matcher {
   /// Whether `offer` would find a turn of the other side.
   [[nodiscard]] bool is_awaited(const Half& half) const;
   [[nodiscard]] bool has_line(std::uint64_t id) const { return lines_.contains(id); }
+  /// Of any of them. It looks through the fewer: those, or its lines.
+  [[nodiscard]] bool has_any_line(const Ids& ids) const;
 
   /// Takes the half's turn. Throws, and takes none, for an ambiguous send or past the limit.
   Match offer(Half& half);

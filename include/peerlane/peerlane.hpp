@@ -16,6 +16,7 @@
 #include <peerlane/memory.hpp>
 #include <peerlane/one_sided.hpp>
 #include <peerlane/peers.hpp>
+#include <peerlane/plan.hpp>
 #include <peerlane/profile.hpp>
 #include <peerlane/runtime.hpp>
 #include <peerlane/shapes.hpp>

@@ -7,6 +7,7 @@
 #include <peerlane/memory.hpp>
 #include <peerlane/one_sided.hpp>
 #include <peerlane/peers.hpp>
+#include <peerlane/plan.hpp>
 #include <peerlane/status.hpp>
 #include <peerlane/transfer.hpp>
 
@@ -65,6 +66,11 @@ class Runtime {
   /// A send of `from` and a receive into `to`, paired with each other alone.
   // NOLINTNEXTLINE(modernize-use-nodiscard): a future may be dropped
   Transfer copy(const Buffer& from, const Buffer& to, const TransferOptions& options = {}) const;
+
+  /// Calls `post`, and makes a plan of the launches, fills, copies, sends, receives, gets and puts
+  /// that this thread posts to this runtime meanwhile. None of them runs, so their futures are
+  /// empty. Other operations throw `invalid_argument` there.
+  [[nodiscard]] Plan record(const std::function<void()>& post) const;
 
   /// The route that allocated memory takes from one device to another.
   [[nodiscard]] RouteInfo route(const Device& from, const Device& to) const;

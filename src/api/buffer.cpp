@@ -169,7 +169,7 @@ std::span<std::byte> Buffer::in_place() const {
 void Buffer::clear_failure() const {
   named("clear_failure", [&] {
     const detail::View view = Handles::view(*this);
-    view.memory->service->clear_failure(view);
+    detail::Recording::refused_by(*view.memory->service).clear_failure(view);
   });
 }
 

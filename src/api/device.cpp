@@ -24,6 +24,9 @@ Transfer Handles::transfer(const Device& device, Side side, std::uint64_t id, co
     View bytes = view(buffer, device);
     bytes.manifest = manifest;
     check(options);
+    if (Recording* const recording = Recording::of(*device.service_))
+      return recording->add<Transfer>(
+          {Call::Half{side, id}, device.index_, {held(buffer, manifest)}, options});
     return future<Transfer>(device.service_,
                             device.service_->transfer(side, id, bytes, options, tenant));
   });
@@ -37,6 +40,10 @@ Transfer Device::receive(std::uint64_t id, const Buffer& to, const TransferOptio
   return Handles::transfer(*this, Side::receive, id, to, nullptr, options);
 }
 
-void Device::sync() const { usable(service_, "Device").sync(index_); }
+void Device::sync() const {
+  detail::Service& service = usable(service_, "Device");
+  named("sync", [&] { detail::Recording::refused_by(service); });
+  service.sync(index_);
+}
 
 }  // namespace peerlane

@@ -19,6 +19,10 @@ Ticket::~Ticket() {
 }
 
 Completion& Ticket::checked() const {
+  if (!service_)
+    raise(Errc::invalid_argument,
+          "the Future is empty: default-constructed, moved from, or that of a recorded call; wait "
+          "for the plan's run() instead");
   usable(service_, "Future");
   return *completion_;
 }

@@ -5,6 +5,7 @@
 #include <memory>
 #include <utility>
 
+#include "api/recording.hpp"
 #include "base/completion.hpp"
 #include "base/failure.hpp"
 #include "runtime/service.hpp"
@@ -56,6 +57,9 @@ inline void check_slice(std::uint64_t offset, std::uint64_t bytes, std::uint64_t
         "size()",
         bytes, offset, size);
 }
+
+/// Throws unless `touched`, which a launch declares, lies within the buffer that it passes.
+void check_within(View touched, Extent passed);
 
 /// Opens and builds the public handles.
 struct Handles {
@@ -137,8 +141,9 @@ struct Handles {
                         Tenant* tenant) {
     return named(side == Side::send ? "send_message" : "receive_message", [&] {
       check({.timeout = options.timeout});
-      return future<Result>(runtime.service_,
-                            service(runtime).message(side, id, bytes, options, tenant));
+      return future<Result>(
+          runtime.service_,
+          Recording::refused_by(service(runtime)).message(side, id, bytes, options, tenant));
     });
   }
   static Future<void> fill(const Device& device, const Buffer& to,
@@ -160,6 +165,16 @@ struct Handles {
                          const Remote& remote, const Manifest* theirs, const AccessOptions& options,
                          Tenant* tenant = nullptr);
 
+  /// Throws if it names a byte twice.
+  static void check_destination(const Remote& remote);
+
+  // The two steps of `Runtime::record`.
+  static std::vector<Call> record(const Runtime& runtime, const std::function<void()>& post);
+  static Plan plan(const Runtime& runtime, std::vector<Call> calls);
+  /// `request` has the streams to replace; and its changes, unless `options` has views.
+  static Run run(const Plan& plan, const RunOptions& options, RunRequest request, Tenant* tenant);
+  static const Planned& planned(const Plan& plan) { return *plan.planned_; }
+
   static Remote remote(std::shared_ptr<Service> service, RemoteView view);
   /// Throws if it is empty.
   static RemoteView view(const Remote& remote);
@@ -180,6 +195,12 @@ struct Handles {
       return {buffer.memory_.get(), buffer.layout_->selection.range, buffer.layout_.get()};
     const Address start = buffer.memory_->extent.begin + buffer.offset_;
     return {buffer.memory_.get(), {start, start + buffer.size_}};
+  }
+
+  /// `manifest` may be null.
+  static HeldView held(const Buffer& buffer, const Manifest* manifest = nullptr) {
+    return {buffer.memory_, view(buffer).extent, buffer.layout_,
+            manifest != nullptr ? *manifest : Manifest{}};
   }
 
   /// Throws unless the buffer belongs to `service`.

@@ -33,17 +33,46 @@ void resolve(const detail::Argument& argument, const Device& device, detail::Ope
   // The passed buffer's memory is what stays alive, even if the view came through another wrap.
   operand.touched = Handles::view(*argument.touched, device);
   operand.touched.memory = passed.memory;
-  const detail::Layout* const layout = operand.touched.layout;
-  if (!operand.touched.extent.empty() &&
-      !passed.extent.contains(
-          layout != nullptr ? layout->footprint(passed.memory->service->piece_limit()).area.bounds
-                            : operand.touched.extent)) {
-    raise(Errc::invalid_argument, "the view lies outside the buffer; make it of that buffer");
-  }
+  detail::check_within(operand.touched, passed.extent);
   operand.tensor = argument.tensor;
 }
 
+detail::Call recorded(const Device& device, detail::Call::Launch launch, const Buffer* grid,
+                      std::span<const detail::Argument> arguments,
+                      std::span<const detail::Operand> operands) {
+  const auto own = std::make_shared<detail::Call::Launch::Arguments>();
+  own->operands.assign(operands.begin(), operands.end());
+  own->values.reserve(operands.size());
+  own->tensors.reserve(operands.size());
+  launch.arguments = own;
+  const Stream stream = launch.shape.stream;
+  detail::Call call{std::move(launch), device.index(), {}, {stream}};
+  for (const detail::Argument& argument : arguments) {
+    detail::Operand& operand = own->operands[call.views.size()];
+    detail::HeldView& view = call.views.emplace_back();
+    if (operand.value != nullptr)
+      operand.value =
+          own->values.emplace_back(static_cast<const char*>(operand.value), operand.size).data();
+    if (operand.tensor != nullptr) operand.tensor = &own->tensors.emplace_back(*operand.tensor);
+    if (argument.passed == nullptr) continue;
+    view = Handles::held(*argument.touched);
+    view.memory = Handles::memory(*argument.passed);
+  }
+  if (grid != nullptr) call.views.push_back(Handles::held(*grid));
+  return call;
+}
+
 }  // namespace
+
+void detail::check_within(View touched, Extent passed) {
+  if (touched.extent.empty() ||
+      passed.contains(
+          touched.layout != nullptr
+              ? touched.layout->footprint(touched.memory->service->piece_limit()).area.bounds
+              : touched.extent))
+    return;
+  raise(Errc::invalid_argument, "the view lies outside the buffer; make it of that buffer");
+}
 
 Future<void> Handles::launch(const Device& device, const Kernel& kernel, const Buffer* grid,
                              const Shape& shape, std::span<const Argument> arguments,
@@ -67,6 +96,10 @@ Future<void> Handles::launch(const Device& device, const Kernel& kernel, const B
               grid->size());
       }
     }
+    if (Recording* const recording = Recording::of(*device.service_))
+      return recording->add<Future<void>>(
+          recorded(device, {kernel.program_, kernel.entry_, shape, {}}, grid, arguments,
+                   {operands.data(), operands.size()}));
     return Handles::future<Future<void>>(
         device.service_, device.service_->launch(device.index_,
                                                  {program,
@@ -101,7 +134,8 @@ Profile Device::start_profile() const { return Handles::start_profile(*this, nul
 Profile Handles::start_profile(const Device& device, Tenant* tenant) {
   return named("start_profile", [&] {
     Profile profile;
-    profile.stopwatch_ = usable(device.service_, "Device").start_profile(device.index_, tenant);
+    profile.stopwatch_ = Recording::refused_by(usable(device.service_, "Device"))
+                             .start_profile(device.index_, tenant);
     return profile;
   });
 }
@@ -110,7 +144,8 @@ Future<std::chrono::nanoseconds> Profile::end() const {
   return named("end", [&] {
     const auto service = stopwatch_ ? stopwatch_->service : nullptr;
     return Handles::future<Future<std::chrono::nanoseconds>>(
-        service, usable(service, "Profile").end_profile(*stopwatch_));
+        service,
+        detail::Recording::refused_by(usable(service, "Profile")).end_profile(*stopwatch_));
   });
 }
 

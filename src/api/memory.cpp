@@ -10,6 +10,7 @@ namespace {
 
 using detail::Handles;
 using detail::named;
+using detail::Recording;
 using detail::usable;
 using detail::View;
 
@@ -121,8 +122,8 @@ Future<void> Device::write(const Buffer& to, std::span<const std::byte> bytes,
   return named("write", [&] {
     const detail::Written part{Handles::view(to, *this), bytes};
     check_size(to, bytes.size());
-    return Handles::future<Future<void>>(service_,
-                                         service_->write(index_, {&part, 1}, options.stream));
+    return Handles::future<Future<void>>(
+        service_, Recording::refused_by(*service_).write(index_, {&part, 1}, options.stream));
   });
 }
 
@@ -134,15 +135,16 @@ Future<void> Device::write(const std::vector<WritePart>& parts, const Options& o
       check_size(part.to, part.bytes.size());
       return written;
     });
-    return Handles::future<Future<void>>(service_, service.write(index_, resolved, options.stream));
+    return Handles::future<Future<void>>(
+        service_, Recording::refused_by(service).write(index_, resolved, options.stream));
   });
 }
 
 Future<Bytes> Device::read(const Buffer& from, const Options& options) const {
   return named("read", [&] {
     const View view = Handles::view(from, *this);
-    return Handles::future<Future<Bytes>>(service_,
-                                          service_->read(index_, {&view, 1}, options.stream));
+    return Handles::future<Future<Bytes>>(
+        service_, Recording::refused_by(*service_).read(index_, {&view, 1}, options.stream));
   });
 }
 
@@ -152,8 +154,8 @@ Future<std::vector<Bytes>> Device::read(const std::vector<Buffer>& parts,
     detail::Service& service = usable(service_, "Device");
     const auto views = resolve_each(std::span(parts),
                                     [&](const Buffer& part) { return Handles::view(part, *this); });
-    return Handles::future<Future<std::vector<Bytes>>>(service_,
-                                                       service.read(index_, views, options.stream));
+    return Handles::future<Future<std::vector<Bytes>>>(
+        service_, Recording::refused_by(service).read(index_, views, options.stream));
   });
 }
 
@@ -162,8 +164,8 @@ Future<void> Device::read_into(const Buffer& from, std::span<std::byte> to,
   return named("read_into", [&] {
     const View view = Handles::view(from, *this);
     check_size(from, to.size());
-    return Handles::future<Future<void>>(service_,
-                                         service_->read_into(view, to.data(), options.stream));
+    return Handles::future<Future<void>>(
+        service_, Recording::refused_by(*service_).read_into(view, to.data(), options.stream));
   });
 }
 
@@ -182,6 +184,12 @@ Future<void> Handles::fill(const Device& device, const Buffer& to,
             "size",
             pattern.size(), to.size());
     }
+    if (Recording* const recording = Recording::of(*device.service_))
+      return recording->add<Future<void>>(
+          {Call::Fill{{reinterpret_cast<const char*>(pattern.data()), pattern.size()}},
+           device.index_,
+           {held(to)},
+           {stream}});
     return Handles::future<Future<void>>(device.service_,
                                          device.service_->fill(view, pattern, stream, tenant));
   });

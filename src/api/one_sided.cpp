@@ -124,7 +124,7 @@ Exposure Handles::expose(const Runtime& runtime, std::string_view name, const Bu
     bytes.manifest = manifest;
     check_shared_name(name);
     Exposure exposure;
-    exposure.id_ = service(runtime).expose(name, bytes, options, tenant);
+    exposure.id_ = Recording::refused_by(service(runtime)).expose(name, bytes, options, tenant);
     exposure.service_ = runtime.service_;
     return exposure;
   });
@@ -138,7 +138,8 @@ Exposure Runtime::expose(std::string_view name, const Buffer& buffer,
 Future<void> Exposure::withdraw() const {
   return named("withdraw", [&] {
     return Handles::future<Future<void>>(
-        service_, detail::usable(service_, "Exposure").withdraw(id_, nullptr));
+        service_,
+        detail::Recording::refused_by(detail::usable(service_, "Exposure")).withdraw(id_, nullptr));
   });
 }
 
@@ -155,6 +156,16 @@ Future<Remote> Handles::remote(const Runtime& runtime, std::string_view peer, st
 Future<Remote> Runtime::remote(std::string_view peer, std::string_view name,
                                const RemoteOptions& options) const {
   return Handles::remote(*this, peer, name, options, nullptr);
+}
+
+void Handles::check_destination(const Remote& remote) {
+  if (const auto twice = remote.layout_
+                             ? remote.layout_->footprint(remote.service_->piece_limit()).named_twice
+                             : std::nullopt)
+    raise(Errc::invalid_argument,
+          "the destination names byte {} of the exposure twice; make its strides, indices or parts "
+          "disjoint",
+          *twice);
 }
 
 Transfer Handles::access(const Device& device, Side side, const Buffer& buffer, const Manifest* own,
@@ -174,13 +185,20 @@ Transfer Handles::access(const Device& device, Side side, const Buffer& buffer, 
     } else {
       if (!exposed.exposed->writable) raise(detail::read_only_failure(exposed.exposed->name));
       check_ends(own, buffer.size(), theirs, remote.size_);
-      if (const auto twice = remote.layout_
-                                 ? remote.layout_->footprint(service.piece_limit()).named_twice
-                                 : std::nullopt)
-        raise(Errc::invalid_argument,
-              "the destination names byte {} of the exposure twice; make its strides, indices or "
-              "parts disjoint",
-              *twice);
+      check_destination(remote);
+    }
+    if (Recording* const recording = Recording::of(service)) {
+      Call::Access access{
+          side, std::move(exposed), theirs != nullptr ? *theirs : Manifest{}, {}, {}};
+      if (const auto& notify = options.notify) {
+        access.notify_id = notify->id;
+        access.notification.assign(reinterpret_cast<const char*>(notify->bytes.data()),
+                                   notify->bytes.size());
+      }
+      return recording->add<Transfer>({std::move(access),
+                                       device.index_,
+                                       {held(buffer, own)},
+                                       {options.stream, {}, options.timeout, options.route}});
     }
     return future<Transfer>(
         device.service_, service.access(side, bytes, std::move(exposed), theirs, options, tenant));

@@ -50,6 +50,11 @@ Transfer Handles::copy(const Runtime& runtime, const Buffer& from, const Manifes
     View target = view(to, own);
     source.manifest = from_manifest;
     target.manifest = to_manifest;
+    if (Recording* const recording = Recording::of(own))
+      return recording->add<Transfer>({Call::Copy{},
+                                       target.memory->device,
+                                       {held(from, from_manifest), held(to, to_manifest)},
+                                       options});
     return future<Transfer>(runtime.service_, own.copy(source, target, options, tenant));
   });
 }
@@ -131,7 +136,9 @@ void Runtime::drop(std::string_view name) const {
 std::vector<Pending> Runtime::pending() const { return usable(service_, "Runtime").pending(); }
 
 void Runtime::forget(std::uint64_t id, std::string_view peer) const {
-  named("forget", [&] { usable(service_, "Runtime").forget(id, peer, nullptr); });
+  named("forget", [&] {
+    detail::Recording::refused_by(usable(service_, "Runtime")).forget(id, peer, nullptr);
+  });
 }
 
 Stats Runtime::stats() const { return usable(service_, "Runtime").stats(); }

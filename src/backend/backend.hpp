@@ -90,6 +90,20 @@ struct Launch {
   std::span<const std::byte> arguments;
 };
 
+class Stream;
+
+/// Launches in a row, which the driver has prepared together. It keeps their modules loaded.
+class LaunchGraph {
+ public:
+  LaunchGraph() = default;
+  LaunchGraph(const LaunchGraph&) = delete;
+  LaunchGraph& operator=(const LaunchGraph&) = delete;
+  virtual ~LaunchGraph() = default;
+
+  /// In a stream of its context, from one thread at a time. It also waits for its last launch.
+  virtual void launch(Stream& stream) = 0;
+};
+
 /// Whose memory a copy writes and reads; null is pinned host memory. One is the stream's context;
 /// another can only be `to`, once `enable_peer` has accepted it.
 struct Ends {
@@ -191,6 +205,11 @@ class Context {
   virtual std::unique_ptr<Stream> make_stream(std::function<void()> on_fence) = 0;
   /// Only on a GPU: one whose kernels get the next free multiprocessor.
   virtual std::unique_ptr<Stream> make_urgent_stream() { return {}; }
+
+  /// Only on a GPU, of launches that are `plain` and need no cluster.
+  virtual std::unique_ptr<LaunchGraph> make_graph(std::span<const Launch> /*launches*/) {
+    return {};
+  }
 
   /// Returns 0 if there is no memory. Pinned memory is pinned for every context, and lies on the
   /// NUMA node of this one's GPU.

@@ -42,16 +42,28 @@ void put_operand(Link& link, const detail::Operand& operand, Encoder body, Encod
 
 }  // namespace
 
-RequestPtr RemoteProgram::launch(RequestPtr request, const detail::LaunchRequest& launch) {
-  thread_local std::string body;
-  thread_local std::string form;
+void RemoteProgram::encode(std::size_t device, const detail::LaunchRequest& launch,
+                           std::string& body, std::string& form) const {
   form.clear();
-  Encoder{form}(request->device, handle_.number, launch.entry, launch.shape,
+  Encoder{form}(device, handle_.number, launch.entry, launch.shape,
                 launch.grid != nullptr ? ref_of(link_, *launch.grid) : Ref{},
                 launch.operands.size());
   body = form;
   for (const detail::Operand& operand : launch.operands)
     put_operand(link_, operand, Encoder(body), Encoder(form));
+}
+
+std::string RemoteProgram::body_of(std::size_t device, const detail::LaunchRequest& launch) const {
+  std::string body;
+  std::string form;
+  encode(device, launch, body, form);
+  return body;
+}
+
+RequestPtr RemoteProgram::launch(RequestPtr request, const detail::LaunchRequest& launch) {
+  thread_local std::string body;
+  thread_local std::string form;
+  encode(request->device, launch, body, form);
 
   std::unique_lock lock(mutex_);
   const bool is_known = forms_.contains(form);

@@ -18,8 +18,13 @@ class RemoteProgram final : public detail::Program {
 
   /// `request` has its type and device.
   RequestPtr launch(RequestPtr request, const detail::LaunchRequest& launch);
+  /// That of a `launch` request.
+  [[nodiscard]] std::string body_of(std::size_t device, const detail::LaunchRequest& launch) const;
 
  private:
+  void encode(std::size_t device, const detail::LaunchRequest& launch, std::string& body,
+              std::string& form) const;
+
   Link& link_;
   const Handle handle_;
   SpinMutex mutex_;

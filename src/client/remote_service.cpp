@@ -3,9 +3,10 @@
 #include <unistd.h>
 
 #include "base/files.hpp"
+#include "client/bodies.hpp"
 #include "client/dial.hpp"
 #include "client/launches.hpp"
-#include "transfer/peer/layout.hpp"
+#include "client/remote_plan.hpp"
 
 namespace peerlane::client {
 namespace {
@@ -13,21 +14,8 @@ namespace {
 using detail::Completion;
 using detail::View;
 
-[[noreturn]] void refuse_on_node(const char* what, const char* remedy) {
-  raise(Errc::invalid_argument, "{} cannot reach a node, which is another process; {}", what,
-        remedy);
-}
-
-void refuse_stream(Stream stream) {
-  if (stream) refuse_on_node("a stream", "synchronise it, and leave `.stream` out");
-}
-
 void refuse_hooks(const ModuleHooks& hooks) {
   if (hooks.after_load || hooks.before_unload) refuse_on_node("module hooks", "leave them out");
-}
-
-std::string manifest_of(View view) {
-  return view.manifest != nullptr ? view.manifest->encoded() : "";
 }
 
 RequestPtr describe(Link& link, const ConnectOptions& options) {
@@ -169,9 +157,10 @@ class RemoteService final : public detail::Service,
 
   Completion* fill(View to, std::span<const std::byte> pattern, Stream stream,
                    detail::Tenant* /*tenant*/) override {
-    refuse_stream(stream);
-    return post(Type::fill, to.memory->device, to.layout != nullptr, ref_of(link_, to),
-                text_of(pattern));
+    return link_
+        .post(operation(Type::fill, to.memory->device), fill_body(link_, to, pattern, stream),
+              to.layout != nullptr)
+        .release();
   }
 
   Completion* launch(std::size_t device, const detail::LaunchRequest& request,
@@ -203,23 +192,24 @@ class RemoteService final : public detail::Service,
 
   Completion* transfer(Side side, std::uint64_t id, View view, const TransferOptions& options,
                        detail::Tenant* /*tenant*/) override {
-    refuse_stream(options.stream);
-    return post(side == Side::send ? Type::send : Type::receive, view.memory->device, true, id,
-                options.peer, options.timeout, options.route, ref_of(link_, view),
-                manifest_of(view));
+    return link_
+        .post(operation(side == Side::send ? Type::send : Type::receive, view.memory->device),
+              half_body(link_, id, view, options), true)
+        .release();
   }
 
   Completion* copy(View from, View to, const TransferOptions& options,
                    detail::Tenant* /*tenant*/) override {
-    refuse_stream(options.stream);
     RequestPtr request = operation(Type::copy, to.memory->device);
-    request->other_device = from.memory->device;
+    if (from.memory->device != to.memory->device) request->other_devices = {from.memory->device};
     return link_
-        .post(std::move(request),
-              encoded(0, options.peer, options.timeout, options.route, ref_of(link_, from),
-                      manifest_of(from), ref_of(link_, to), manifest_of(to)),
+        .post(std::move(request), copy_body(link_, from, to, options),
               from.layout != nullptr || to.layout != nullptr || !options.peer.empty())
         .release();
+  }
+
+  std::shared_ptr<detail::Planned> plan(std::vector<detail::Call> calls) override {
+    return make_plan(shared_from_this(), link_, std::move(calls));
   }
 
   Completion* message(Side side, std::uint64_t id, std::span<const std::byte> bytes,
@@ -243,13 +233,7 @@ class RemoteService final : public detail::Service,
   }
   Completion* access(Side side, View own, detail::RemoteView remote, const Manifest* theirs,
                      const AccessOptions& options, detail::Tenant* /*tenant*/) override {
-    refuse_stream(options.stream);
-    const Notification notify = options.notify.value_or(Notification{});
-    const std::string body =
-        encoded_exposure(*remote.exposed, nullptr) +
-        encoded(transfer::encode_view(remote.bytes), theirs != nullptr ? theirs->encoded() : "",
-                ref_of(link_, own), manifest_of(own), options.timeout, options.route,
-                options.notify.has_value(), notify.id, text_of(notify.bytes));
+    const std::string body = access_body(link_, own, remote, theirs, options);
     return link_
         .post(operation(side == Side::send ? Type::put : Type::get, own.memory->device), body, true)
         .release();

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <boost/container/small_vector.hpp>
 #include <boost/intrusive/list_hook.hpp>
 #include <memory>
 #include <span>
@@ -41,8 +42,9 @@ struct Request final : detail::Completion, boost::intrusive::list_base_hook<> {
   bool is_confirmed = false;
   bool was_refused = false;  ///< And so had no effect.
   std::uint64_t serial = 0;
-  std::size_t device = no_device;        ///< Whose `sync` covers it.
-  std::size_t other_device = no_device;  ///< That of a copy's source does too.
+  std::size_t device = no_device;  ///< Whose `sync` covers it.
+  /// Theirs do too: that of a copy's source, and the others of a run.
+  boost::container::small_vector<std::size_t, 1> other_devices;
   std::unique_ptr<Landing> landing;
   std::string answer;
 };

@@ -2,20 +2,12 @@
 
 namespace peerlane::client {
 
-namespace {
-
-std::uint32_t books_holding(const Request& failed) {
-  return failed.other_device != Request::no_device && failed.other_device != failed.device ? 2 : 1;
-}
-
-}  // namespace
-
 void RequestTable::add(Request& request) {
   open_.emplace(request.serial, &request);
   request.share();
   books_[request.device].open.push_back(request);
-  if (request.other_device != Request::no_device)
-    books_[request.other_device].copies_from.insert(request.serial);
+  for (const std::size_t device : request.other_devices)
+    books_[device].shared.insert(request.serial);
 }
 
 Request* RequestTable::find(std::uint64_t serial) const {
@@ -30,8 +22,7 @@ RequestPtr RequestTable::take(std::uint64_t serial) {
   open_.erase(found);
   auto& list = books_[request->device].open;
   list.erase(list.iterator_to(*request));
-  if (request->other_device != Request::no_device)
-    books_[request->other_device].copies_from.erase(serial);
+  for (const std::size_t device : request->other_devices) books_[device].shared.erase(serial);
   return request;
 }
 
@@ -44,9 +35,8 @@ std::vector<RequestPtr> RequestTable::take_all() {
 }
 
 void RequestTable::note_failure(Request& request) {
-  for (const std::size_t device : {request.device, request.other_device}) {
-    if (device != Request::no_device) note_failure(books_[device], request);
-  }
+  if (request.device != Request::no_device) note_failure(books_[request.device], request);
+  for (const std::size_t device : request.other_devices) note_failure(books_[device], request);
 }
 
 // Of the failures whose futures are gone, `sync` can throw only the first.
@@ -54,8 +44,9 @@ void RequestTable::note_failure(Book& book, Request& request) {
   if (book.failed.size() >= book.compact_at) {
     bool is_first = true;
     std::erase_if(book.failed, [&](const auto& entry) {
-      return entry.second->seen() || (entry.second->references() <= books_holding(*entry.second) &&
-                                      !std::exchange(is_first, false));
+      return entry.second->seen() ||
+             (entry.second->references() <= 1 + entry.second->other_devices.size() &&
+              !std::exchange(is_first, false));
     });
     book.compact_at = 2 * book.failed.size() + 64;
   }
@@ -63,8 +54,8 @@ void RequestTable::note_failure(Book& book, Request& request) {
 }
 
 RequestPtr RequestTable::unanswered(std::size_t device, std::uint64_t serial) {
-  if (const auto& copies = books_[device].copies_from; !copies.empty() && *copies.begin() <= serial)
-    return shared(*find(*copies.begin()));
+  if (const auto& others = books_[device].shared; !others.empty() && *others.begin() <= serial)
+    return shared(*find(*others.begin()));
   auto& list = books_[device].open;
   if (list.empty() || list.front().serial > serial) return {};
   return shared(list.back().serial <= serial ? list.back() : list.front());

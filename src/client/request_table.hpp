@@ -31,7 +31,7 @@ class RequestTable {
  private:
   struct Book {
     boost::intrusive::list<Request> open;
-    std::set<std::uint64_t> copies_from;  ///< Open ones of other books.
+    std::set<std::uint64_t> shared;  ///< Open ones of other books.
     std::map<std::uint64_t, RequestPtr> failed;
     std::size_t compact_at = 64;
   };

@@ -9,7 +9,7 @@
 
 namespace peerlane::client {
 
-inline constexpr std::uint64_t protocol_version = 3;
+inline constexpr std::uint64_t protocol_version = 4;
 
 enum class Type : std::uint8_t {
   // The node's.
@@ -66,6 +66,8 @@ enum class Type : std::uint8_t {
   remote,
   get,
   put,
+  record,
+  run,
 };
 
 struct Header {

@@ -45,7 +45,7 @@ class CopyKernels {
               unsigned word) const;
   [[nodiscard]] std::uint32_t threads() const noexcept { return rationed_ ? 1024 : 256; }
 
-  std::unique_ptr<backend::Module> module_;
+  std::shared_ptr<backend::Module> module_;
   bool rationed_;
   std::uint64_t max_blocks_;
   std::uint32_t max_step_blocks_;

@@ -8,7 +8,7 @@
 
 namespace peerlane::node {
 
-/// One client's transfers and messages that have not settled, by serial. Thread-safe.
+/// One client's transfers, messages and runs that have not settled, by serial. Thread-safe.
 class Halves {
  public:
   explicit Halves(NodeState& node) : node_(node) {}
@@ -16,7 +16,8 @@ class Halves {
   /// Before a half with a peer is posted. Throws as `PeerIds::Claim` does.
   void claim(std::uint64_t serial, const PeerIds::Key& key, std::uint64_t space) {
     const std::lock_guard lock(mutex_);
-    claims_.try_emplace(serial, node_.peer_ids, key, space);
+    claims_.emplace(std::piecewise_construct, std::tuple(serial),
+                    std::forward_as_tuple(node_.peer_ids, key, space));
   }
 
   /// Before an access is posted: what its `Remote` lists, which no handle accounts for.
@@ -81,7 +82,7 @@ class Halves {
   NodeState& node_;
   std::mutex mutex_;
   std::map<std::uint64_t, Half> open_;
-  std::map<std::uint64_t, PeerIds::Claim> claims_;
+  std::multimap<std::uint64_t, PeerIds::Claim> claims_;
   std::map<std::uint64_t, std::uint64_t> pieces_of_;
   std::atomic<std::uint64_t> pieces_{0};
 };

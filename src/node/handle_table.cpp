@@ -17,7 +17,7 @@ constexpr std::size_t max_subscriptions = 256;
 }
 
 /// What a view lists, or may have to once it is used.
-std::uint64_t pieces_of(const Buffer& buffer) {
+std::uint64_t listed_pieces(const Buffer& buffer) {
   const detail::Layout* const layout = Handles::view(buffer).layout;
   return layout != nullptr ? layout->selection.pattern->places.size() : 0;
 }
@@ -46,12 +46,16 @@ Kernel HandleTable::kernel(std::uint64_t handle, std::uint64_t entry) const {
   return found->second[entry];
 }
 
-void HandleTable::check_room() const {
-  if (held_.size() >= limits_.client_handles)
+Plan HandleTable::plan(std::uint64_t handle) const { return find<HeldPlan>(handle, "plan").plan; }
+
+void HandleTable::check_room(std::uint64_t count) const {
+  if (const std::uint64_t held = held_.size() + planned_calls_;
+      held + count > limits_.client_handles)
     raise(Errc::resource_limit,
-          "this client holds {} buffers, views and profiles, which is limits.client_handles; drop "
-          "some",
-          held_.size());
+          "this client holds {} buffers, views, profiles and recorded calls and asks for {} more, "
+          "and "
+          "limits.client_handles is {}; drop some",
+          held, count, limits_.client_handles);
 }
 
 const Buffer& HandleTable::allocate(std::uint64_t handle, const Device& device, std::uint64_t bytes,
@@ -82,7 +86,7 @@ void HandleTable::check_pieces(std::uint64_t pieces) const {
 }
 
 std::uint64_t HandleTable::expose(const Buffer& buffer, const std::function<Exposure()>& make) {
-  const std::uint64_t pieces = pieces_of(buffer);
+  const std::uint64_t pieces = listed_pieces(buffer);
   check_pieces(pieces);
   const Exposure exposure = make();
   exposures_[Handles::id(exposure)] = {exposure, pieces};
@@ -114,11 +118,39 @@ void HandleTable::unsubscribe(std::uint64_t number) {
 
 const Buffer& HandleTable::add(std::uint64_t handle, Buffer buffer) {
   check_room();
-  const std::uint64_t pieces = pieces_of(buffer);
+  const std::uint64_t pieces = listed_pieces(buffer);
   check_pieces(pieces);
   view_pieces_ += pieces;
   ++handle_count;
   return std::get<Buffer>(held_[handle] = std::move(buffer));
+}
+
+std::uint64_t HandleTable::pieces_of(const detail::Call& call) {
+  const auto count = [](const Selection& view) -> std::uint64_t {
+    if (!view.pattern) return 0;
+    return view.pattern->is_table() ? view.pattern->places.size()
+                                    : std::min(view.runs(), detail::Call::max_fused_pieces);
+  };
+  const auto* const access = std::get_if<detail::Call::Access>(&call.kind);
+  std::uint64_t pieces = access != nullptr ? count(access->remote.bytes) : 0;
+  for (const detail::HeldView& view : call.views) pieces += count(view.view().selection());
+  return pieces;
+}
+
+void HandleTable::add(std::uint64_t handle, Plan plan) {
+  const std::vector<detail::Call>& calls = Handles::planned(plan).calls;
+  HeldPlan held{std::move(plan), calls.size()};
+  boost::unordered_flat_set<const detail::Program*> modules;
+  for (const detail::Call& call : calls) {
+    held.pieces += pieces_of(call);
+    if (const auto* const launch = std::get_if<detail::Call::Launch>(&call.kind))
+      modules.insert(launch->program.get());
+  }
+  reserve_kernels(held.modules = modules.size());
+  view_pieces_ += held.pieces;
+  planned_calls_ += held.calls;
+  handle_count += held.calls + 1;
+  held_[handle] = std::move(held);
 }
 
 void HandleTable::start_profile(std::uint64_t handle, const Device& device,
@@ -156,7 +188,13 @@ void HandleTable::add(std::uint64_t handle, Kernels kernels) {
 void HandleTable::release(std::uint64_t handle) {
   if (const auto found = held_.find(handle); found != held_.end()) {
     if (const Buffer* const buffer = std::get_if<Buffer>(&found->second))
-      view_pieces_ -= pieces_of(*buffer);
+      view_pieces_ -= listed_pieces(*buffer);
+    if (const HeldPlan* const plan = std::get_if<HeldPlan>(&found->second)) {
+      release_kernels(plan->modules);
+      view_pieces_ -= plan->pieces;
+      planned_calls_ -= plan->calls;
+      handle_count -= plan->calls;
+    }
     held_.erase(found);
     open_profiles_.erase(handle);
     --handle_count;

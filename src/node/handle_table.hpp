@@ -22,15 +22,21 @@ class HandleTable {
   /// These throw `not_found` for what it does not hold, and `invalid_argument` for a range outside.
   [[nodiscard]] Buffer buffer(const client::Ref& ref) const;
   [[nodiscard]] Kernel kernel(std::uint64_t handle, std::uint64_t entry) const;
+  [[nodiscard]] Plan plan(std::uint64_t handle) const;
 
-  /// Before something is made: throws `resource_limit` if there is no room for one more.
-  void check_room() const;
+  /// Before something is made: throws `resource_limit` if there is no room for so many more.
+  void check_room(std::uint64_t count = 1) const;
   /// The same for so many pieces beside those of its views.
   void check_pieces(std::uint64_t pieces) const;
   /// It counts against `account` while it lives, through queued work or `keep` too.
   const Buffer& allocate(std::uint64_t handle, const Device& device, std::uint64_t bytes,
                          const AllocateOptions& options, const AccountPtr& account);
   const Buffer& add(std::uint64_t handle, Buffer buffer);
+  /// Each call counts as a handle. The views and the modules that it holds count once more, since
+  /// their own handles may go.
+  void add(std::uint64_t handle, Plan plan);
+  /// What a plan may list for it.
+  static std::uint64_t pieces_of(const detail::Call& call);
 
   /// Returns the id of what `make` exposes. The view counts against the client until
   /// `forget_exposure`; until then, `release_all` withdraws it.
@@ -57,17 +63,25 @@ class HandleTable {
   std::atomic<std::uint64_t> kernel_count{0};
 
  private:
+  struct HeldPlan {
+    Plan plan;
+    std::uint64_t calls = 0;
+    std::uint64_t pieces = 0;
+    std::uint64_t modules = 0;
+  };
+
   template <class Kind>
   const Kind& find(std::uint64_t handle, const char* kind) const;
 
   NodeState& node_;
   const NodeLimits& limits_;
-  boost::unordered_flat_map<std::uint64_t, std::variant<Buffer, Profile>> held_;
+  boost::unordered_flat_map<std::uint64_t, std::variant<Buffer, Profile, HeldPlan>> held_;
   boost::unordered_flat_set<std::uint64_t> open_profiles_;
   /// With the pieces of their views.
   boost::unordered_flat_map<std::uint64_t, std::pair<Exposure, std::uint64_t>> exposures_;
   boost::unordered_flat_map<std::uint64_t, Subscription> subscriptions_;
   std::uint64_t view_pieces_ = 0;
+  std::uint64_t planned_calls_ = 0;
   mutable SpinMutex kernels_mutex_;
   boost::unordered_flat_map<std::uint64_t, Kernels> kernels_;
 };

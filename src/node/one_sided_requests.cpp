@@ -58,7 +58,7 @@ void serve_access(Request& request) {
       request.node.accounts.check_message(*request.responses.account, request.responses.space);
   }
   const Side side = request.header.type == client::Type::put ? Side::send : Side::receive;
-  request.halves.count_pieces(request.header.serial, pieces);
+  if (!request.is_recorded) request.halves.count_pieces(request.header.serial, pieces);
   request.submit_half(Request::Result::counted_report, has_peer, [&](detail::Tenant* tenant) {
     return Handles::access(buffer.device(), side, buffer, &own, remote, &theirs, options, tenant);
   });

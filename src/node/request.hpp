@@ -26,6 +26,7 @@ struct Request {
   /// `step` gets the tenant to submit for.
   template <class Submit>
   auto submit(Result result, Submit step) const {  // NOLINT(modernize-use-nodiscard)
+    if (is_recorded) return step(nullptr);
     responses.expect(header.serial, result);
     auto future = step(&responses);
     if ((header.flags & client::Header::wants_taken) != 0)
@@ -36,6 +37,7 @@ struct Request {
   /// The same for a half, which `cancel` can then find.
   template <class Submit>
   void submit_half(Result result, bool has_peer, Submit step) const {
+    if (is_recorded) return void(step(nullptr));
     try {
       halves.add(header.serial, detail::Handles::completion(submit(result, step)), has_peer);
     } catch (...) {
@@ -69,6 +71,8 @@ struct Request {
   ResponseWriter& responses;
   SideJobs& side_jobs;
   BulkInput& bulk;
+  /// It is a call within a `record` or a `run`, which takes it. It has no answer of its own.
+  bool is_recorded = false;
 };
 
 // memory_requests.cpp
@@ -89,6 +93,10 @@ void serve_transfer(Request& request);
 void serve_message(Request& request);
 void serve_put_back(Request& request);
 void serve_forget(Request& request);
+
+// plan_requests.cpp
+void serve_record(Request& request);
+void serve_run(Request& request);
 
 // one_sided_requests.cpp
 void serve_expose(Request& request);

@@ -24,14 +24,16 @@ ResponseWriter::ResponseWriter(NodeState& node, net::Pipe& pipe, Halves& halves,
       pipe_(pipe),
       halves_(halves),
       beat_(beat),
-      thread_(start_thread("pl-answers", [this] { run(); })) {}
+      thread_(start_thread("pl-answers", [this] { run(); })) {
+  member_tag = static_cast<std::uint64_t>(Result::answered);
+}
 
 ResponseWriter::~ResponseWriter() {
   if (thread_.joinable()) join();
 }
 
 void ResponseWriter::settled(detail::Completion& operation, std::uint64_t its_tag) {
-  const bool is_plain = !operation.failure && (its_tag & 7) == 0;
+  const bool is_plain = !operation.failure && ((its_tag & 7) == 0 || its_tag == member_tag);
   if (!is_plain) operation.retain();
   if (!operation.failure && static_cast<Result>(its_tag & 7) == Result::message)
     backlog_ += operation.bytes().front().size();
@@ -124,7 +126,7 @@ void ResponseWriter::run() {
 
 void ResponseWriter::answer(const Settled& note) {
   const std::uint64_t serial = note.tag >> 3;
-  if (note.operation == nullptr) return append_success(serial);
+  if (note.operation == nullptr) return note.tag != member_tag ? append_success(serial) : void();
   detail::Completion& operation = *note.operation;
   const detail::Ticket reference(node_.hosting, &operation);
   operation.mark_seen();
@@ -135,7 +137,7 @@ void ResponseWriter::answer(const Settled& note) {
   const Header header{.type = Type::answer, .serial = serial};
   if (operation.failure) return append_failure(header, operation.failure);
   if (result == Result::time) return append(header, client::encoded(operation.device_time()));
-  if (result == Result::sent_message) return append_success(serial);
+  if (result == Result::nothing_of_half) return append_success(serial);
   if (result == Result::message) {
     const Message message = operation.message();
     append({.type = Type::data, .serial = serial}, client::text_of(message));

@@ -20,8 +20,8 @@ class ResponseWriter final : public scheduler::Tenant {
   enum class Result : std::uint64_t {
     nothing,
     report,
-    counted_report,  ///< The one of a transfer's that the metrics take.
-    sent_message,
+    counted_report,   ///< The one of a transfer's that the metrics take.
+    nothing_of_half,  ///< Of a `send_message`, or a run.
     message,
     time,
     exposure,

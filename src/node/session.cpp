@@ -140,6 +140,8 @@ void Session::dispatch(Request& request) {
     case Type::remote: return serve_remote(request);
     case Type::get:
     case Type::put: return serve_access(request);
+    case Type::record: return serve_record(request);
+    case Type::run: return serve_run(request);
     case Type::peers: return request.answer(encoded(runtime.peers()));
     case Type::cancel: return request.answer(encoded(halves_.cancel(request.in.next())));
     case Type::open: return serve_open(request);

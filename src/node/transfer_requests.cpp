@@ -8,7 +8,8 @@ namespace {
 template <class Submit>
 void submit_claiming(const Request& request, Request::Result result, const PeerIds::Key& key,
                      Submit step) {
-  if (!key.peer.empty()) request.halves.claim(request.header.serial, key, request.responses.space);
+  if (!key.peer.empty() && !request.is_recorded)
+    request.halves.claim(request.header.serial, key, request.responses.space);
   request.submit_half(result, !key.peer.empty(), step);
 }
 
@@ -50,7 +51,7 @@ void serve_message(Request& request) {
     });
   if (options.peer.empty())
     request.node.accounts.check_message(*request.responses.account, request.responses.space);
-  submit_claiming(request, Request::Result::sent_message, key, [&](detail::Tenant* tenant) {
+  submit_claiming(request, Request::Result::nothing_of_half, key, [&](detail::Tenant* tenant) {
     return detail::Handles::message<Future<void>>(request.node.runtime, Side::send, id, bytes,
                                                   options, tenant);
   });

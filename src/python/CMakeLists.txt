@@ -8,7 +8,7 @@ find_path(PEERLANE_DLPACK_INCLUDE_DIR dlpack/dlpack.h REQUIRED
 nanobind_add_module(_native NB_STATIC NOMINSIZE NB_SUPPRESS_WARNINGS
   native/array.cpp native/buffer.cpp native/builtins.cpp native/device.cpp native/export.cpp
   native/foreign.cpp native/future.cpp native/indices.cpp native/interpreter.cpp native/kernel.cpp
-  native/launch.cpp native/loan.cpp native/message.cpp native/module.cpp native/one_sided.cpp
+  native/launch.cpp native/loan.cpp native/message.cpp native/module.cpp native/one_sided.cpp native/plan.cpp
   native/ranks.cpp native/records.cpp
   native/runtime.cpp native/stream.cpp native/tensor_map.cpp native/torch_allocator.cpp
   native/traits.cpp native/unconfirmed.cpp)

@@ -41,26 +41,34 @@ struct LocalStopwatch final : detail::Stopwatch {
 
 }  // namespace
 
+bool LaunchCalls::prepare(LaunchOperation& launch, const detail::LaunchRequest& request) {
+  const bool is_checked = launch.device.server.launcher.prepare(
+      launch.prepared, *static_cast<LocalProgram&>(request.program).program, request.entry,
+      request.shape, request.grid != nullptr, request.operands);
+  launch.overlaps = launch.prepared.geometry.programmatic;
+  return is_checked;
+}
+
+void LaunchCalls::declare(LaunchOperation& launch, const detail::LaunchRequest& request,
+                          std::uint64_t view_pieces) {
+  const Dim3& grid = request.shape.grid;
+  if (grid.x == 0 || grid.y == 0 || grid.z == 0) return;
+  for (const detail::Operand& operand : request.operands) {
+    // A grid from a buffer may turn out empty, and leave even an output as it was.
+    if (operand.touched.memory != nullptr)
+      touch(launch, operand.touched, operand.reads || request.grid != nullptr, operand.writes,
+            view_pieces);
+  }
+}
+
 Operation* LaunchCalls::launch(LocalDevice& device, const detail::LaunchRequest& request,
                                Tenant* tenant) {
   auto launch = store_.make<LaunchOperation>(device);
-  const Shape& shape = request.shape;
-  Preparation preparation = scheduler_.prepare(device, shape.stream, tenant);
+  Preparation preparation = scheduler_.prepare(device, request.shape.stream, tenant);
   attempt_step(preparation, [&] {
-    if (device.server.launcher.prepare(
-            launch->prepared, *static_cast<LocalProgram&>(request.program).program, request.entry,
-            shape, request.grid != nullptr, request.operands))
-      add_bounds_checks(*launch);
-    launch->overlaps = launch->prepared.geometry.programmatic;
+    if (prepare(*launch, request)) add_bounds_checks(*launch);
   });
-  if (shape.grid.x != 0 && shape.grid.y != 0 && shape.grid.z != 0) {
-    for (const detail::Operand& operand : request.operands) {
-      // A grid from a buffer may turn out empty, and leave even an output as it was.
-      if (operand.touched.memory != nullptr)
-        touch(*launch, operand.touched, operand.reads || request.grid != nullptr, operand.writes,
-              view_pieces_);
-    }
-  }
+  declare(*launch, request, view_pieces_);
   const auto open = device.profiles.hold([&](Profile& profile) {
     if (profile.tenant == tenant) profile.cover(*launch);
   });

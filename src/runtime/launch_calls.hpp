@@ -28,6 +28,13 @@ class LaunchCalls {
                                                    LocalDevice& device, Tenant* tenant);
   Operation* end_profile(detail::Stopwatch& stopwatch);
 
+  // The steps of a launch, for plans.
+  /// Checks it against its kernel. Returns whether it has checked arguments.
+  static bool prepare(LaunchOperation& launch, const detail::LaunchRequest& request);
+  /// Adds the bytes that it touches.
+  static void declare(LaunchOperation& launch, const detail::LaunchRequest& request,
+                      std::uint64_t view_pieces);
+
  private:
   void add_bounds_checks(LaunchOperation& launch);
   Operation* submit_after_read(Draft<LaunchOperation> launch, detail::View grid,

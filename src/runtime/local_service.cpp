@@ -10,6 +10,7 @@
 #include "base/log.hpp"
 #include "jit/tensor_map_check.hpp"
 #include "runtime/launch_calls.hpp"
+#include "runtime/local_plan.hpp"
 #include "runtime/one_sided_calls.hpp"
 #include "runtime/pending.hpp"
 #include "runtime/rank_calls.hpp"
@@ -220,6 +221,10 @@ class LocalService final : public Hosting, public std::enable_shared_from_this<L
     return transfers_.copy(from, to, options, tenant);
   }
 
+  std::shared_ptr<detail::Planned> plan(std::vector<detail::Call> calls) override {
+    return make_plan(shared_from_this(), plans_, std::move(calls));
+  }
+
   Completion* message(Side side, std::uint64_t id, std::span<const std::byte> bytes,
                       const MessageOptions& options, Tenant* tenant) override {
     return transfers_.message(*devices_.front(), side, id, bytes, options, tenant);
@@ -259,6 +264,12 @@ class LocalService final : public Hosting, public std::enable_shared_from_this<L
 
   bool wait_on(Completion& completion, Stream stream, Time deadline) override {
     auto& operation = static_cast<Operation&>(completion);
+    if (operation.is_group) {
+      const auto wait = [&](Operation& member) {
+        return member.is_group ? (member.rethrow(), true) : wait_on(member, stream, deadline);
+      };
+      return for_each_member(plans_, operation, wait);
+    }
     backend::Context& context = *operation.device.context;
     if (const Failure refusal = attempt([&] { context.check(stream); })) {
       if (operation.settled()) operation.rethrow();
@@ -271,12 +282,16 @@ class LocalService final : public Hosting, public std::enable_shared_from_this<L
 
   bool enqueue_wait(Completion& completion, Stream stream, Time deadline,
                     const std::function<void(const Failure&)>& before_release) override {
-    return stream_waits_.enqueue(static_cast<Operation&>(completion), stream, deadline,
-                                 before_release);
+    return for_each_member(plans_, completion, [&](Operation& operation) {
+      return stream_waits_.enqueue(operation, stream, deadline, before_release);
+    });
   }
 
-  bool cancel(Completion& half) override {
-    return transfers_.cancel(static_cast<TransferOperation&>(half));
+  bool cancel(Completion& completion) override {
+    bool has_stopped = false;
+    for_each_half(plans_, completion,
+                  [&](TransferOperation& half) { has_stopped |= transfers_.cancel(half); });
+    return has_stopped;
   }
   void dispose(Completion* completion) noexcept override {
     auto* const operation = static_cast<Operation*>(completion);
@@ -298,6 +313,10 @@ class LocalService final : public Hosting, public std::enable_shared_from_this<L
   Stats stats() override {
     Stats stats = scheduler_.stats();
     transfers_.add_to(stats);
+    {
+      const Scheduler::Section section(scheduler_);
+      stats.direct_bytes += plans_.fused_bytes;
+    }
     stats.compiles = compiler_.compiles();
     stats.cache_hits = compiler_.cache_hits();
     for (const auto& device : devices_)
@@ -331,8 +350,9 @@ class LocalService final : public Hosting, public std::enable_shared_from_this<L
                              std::function<void(StreamingRead&)> opened, Tenant* tenant) override {
     return memory_.read_streaming(*devices_[device], parts, std::move(opened), tenant);
   }
-  void abandon(Completion& half, const Failure& cause, bool even_paired) override {
-    transfers_.abandon(static_cast<TransferOperation&>(half), cause, even_paired);
+  void abandon(Completion& completion, const Failure& cause, bool even_paired) override {
+    for_each_half(plans_, completion,
+                  [&](TransferOperation& half) { transfers_.abandon(half, cause, even_paired); });
   }
   void drain(const Failure& cause) override {
     Scheduler::Section(scheduler_).admission().drain(cause);
@@ -401,6 +421,7 @@ class LocalService final : public Hosting, public std::enable_shared_from_this<L
   StreamWaits stream_waits_{scheduler_, peers_, devices_};
   MemoryCalls memory_{scheduler_, store_, view_pieces_};
   LaunchCalls launches_{scheduler_, store_, memory_, view_pieces_};
+  PlanContext plans_{scheduler_, store_, transfers_, peers_, devices_, view_pieces_};
   RankCalls ranks_{peers_, transfers_};
   std::once_flag closed_;
 };

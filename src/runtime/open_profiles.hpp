@@ -24,6 +24,8 @@ class OpenProfiles {
     return lock;
   }
 
+  [[nodiscard]] bool empty() const noexcept { return !any_.load(std::memory_order_acquire); }
+
   void open(std::shared_ptr<Profile> profile) {
     const std::lock_guard lock(mutex_);
     if (profiles_.size() == max_open)

@@ -65,6 +65,8 @@ class Stopwatch {
   const std::shared_ptr<Service> service;
 };
 
+struct Call;
+
 struct Written {
   View to;
   std::span<const std::byte> bytes;
@@ -126,6 +128,9 @@ class Service {
                                const TransferOptions& options, Tenant* tenant) = 0;
   virtual Completion* copy(View from, View to, const TransferOptions& options, Tenant* tenant) = 0;
 
+  /// Checks and plans the calls.
+  virtual std::shared_ptr<Planned> plan(std::vector<Call> calls) = 0;
+
   virtual Completion* message(Side side, std::uint64_t id, std::span<const std::byte> bytes,
                               const MessageOptions& options, Tenant* tenant) = 0;
   /// Returns a message that was received and never used to the front of its queue.
@@ -157,7 +162,7 @@ class Service {
   /// An operation that counts as reading `view` after what `stream` holds, and does nothing; or
   /// null, if there is none such.
   virtual Completion* observe(View /*view*/, Stream /*stream*/) { return nullptr; }
-  /// For a half, an access, or a `receive_message`.
+  /// For a half, an access, a `receive_message` or a run.
   virtual bool cancel(Completion& half) = 0;
   /// Destroys an operation whose last reference is gone.
   virtual void dispose(Completion* operation) noexcept = 0;

@@ -49,7 +49,7 @@ struct TransferOperation : Operation, transfer::Half {
   /// Null unless it is a send, a receive or a message.
   static TransferOperation* of(Operation& operation) noexcept {
     const bool is_half = operation.role != scheduler::Role::alone || operation.is_external;
-    return is_half ? static_cast<TransferOperation*>(&operation) : nullptr;
+    return is_half && !operation.is_fused ? static_cast<TransferOperation*>(&operation) : nullptr;
   }
 
   bool of_copy = false;

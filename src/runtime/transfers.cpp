@@ -97,7 +97,7 @@ Operation* Transfers::message(DeviceState& any, Side side, std::uint64_t id,
       any, side, id, backend::Reach{true}, Selection{},
       TransferOptions{.peer = options.peer, .timeout = options.timeout}, tenant);
   half->is_message = half->peer_transfer->is_message = true;
-  half->message_bytes = bytes.size();
+  half->message_bytes = static_cast<std::uint32_t>(bytes.size());
   half->peer_transfer->message.assign(reinterpret_cast<const char*>(bytes.data()), bytes.size());
   if (side == Side::receive && options.peer == any_peer)
     return submit_to_any(std::move(half), scheduler_.prepare(any, {}, tenant));
@@ -127,10 +127,14 @@ Operation* Transfers::submit_local(Draft<TransferOperation> draft, Preparation p
   return &half;
 }
 
-Operation* Transfers::copy(View from, View to, const TransferOptions& options, Tenant* tenant) {
-  if (!peers_.is_self(options.peer))
+void Transfers::check_copy(const transfer::Peers& peers, const TransferOptions& options) {
+  if (!peers.is_self(options.peer))
     raise(Errc::invalid_argument,
           "both buffers are this runtime's, and `.peer` is {}; leave it out", quote(options.peer));
+}
+
+Operation* Transfers::copy(View from, View to, const TransferOptions& options, Tenant* tenant) {
+  check_copy(peers_, options);
   auto send_draft = make_half(Side::send, 0, from, options, tenant);
   auto receive_draft = make_half(Side::receive, 0, to, options, tenant);
   Preparation preparation = scheduler_.prepare(

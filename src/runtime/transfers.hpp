@@ -29,7 +29,8 @@ class Transfers final : private Scheduler::Pairer {
                      std::span<const std::byte> bytes, const MessageOptions& options,
                      Tenant* tenant);
 
-  // The steps of those, for one-sided access.
+  // The steps of those, for one-sided access and for plans.
+  static void check_copy(const transfer::Peers& peers, const TransferOptions& options);
   template <class Kind = TransferOperation>
   Draft<Kind> make_half(Side side, std::uint64_t id, detail::View view,
                         const TransferOptions& options, const Tenant* tenant) {
@@ -61,6 +62,8 @@ class Transfers final : private Scheduler::Pairer {
   bool end_space(std::uint64_t space, bool keep_messages);
   void forget(std::uint64_t id, std::string_view peer, std::uint64_t space);
 
+  /// Guarded by the scheduler's lock, but for what is constant.
+  transfer::Coordinator& coordinator() noexcept { return coordinator_; }
   [[nodiscard]] const transfer::RouteTable& routes() const noexcept {
     return coordinator_.routes();
   }

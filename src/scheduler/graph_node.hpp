@@ -66,11 +66,14 @@ struct GraphNode {
   bool is_external = false;
   /// It waits as if it made its accesses, but makes none: nothing follows it, and it marks nothing.
   bool only_waits = false;
+  /// It does the work of several calls. If it has a role, it is still no half of a transfer.
+  bool is_fused = false;
   boost::container::small_vector<Access, 2> accesses;
 
   Stage stage_reached = Stage::held;
   bool retired = false;
   bool severed = false;  ///< Its stream was lost, so its end does not prove that its waits passed.
+  bool is_sure = false;  ///< It is known to start without a further call, and without a peer.
   std::uint8_t lane_gap = 255;   ///< As `Placement::gap`.
   std::uint32_t blockers = 0;    ///< Edges with a stage awaited.
   std::uint32_t live_edges = 0;  ///< Edges from operations that have not retired.

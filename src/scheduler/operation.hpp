@@ -9,6 +9,7 @@
 namespace peerlane::scheduler {
 
 struct DeviceState;
+struct Group;
 class Tenant;
 
 /// What a call becomes: a future's outcome, a device's command and a node of the graph, in one
@@ -43,7 +44,7 @@ struct Operation : detail::Completion, device::Command, GraphNode {
   }
 
   /// The application knows that it has failed, and so may have written its wrapped memory again.
-  void end_own_mark() const noexcept { end_mark(own_mark); }
+  virtual void end_own_mark() const noexcept { end_mark(own_mark); }
 
   /// It failed before it started. It stays only to lead later work to what it was waiting for.
   [[nodiscard]] bool is_tombstone() const noexcept {
@@ -57,13 +58,15 @@ struct Operation : detail::Completion, device::Command, GraphNode {
 
   // Guarded by the scheduler's lock.
   Tenant* tenant = nullptr;
-  std::uint64_t tag = 0;  ///< The tenant's.
+  std::uint64_t tag = 0;   ///< The tenant's.
+  Group* group = nullptr;  ///< Until it has settled.
   boost::intrusive::list_member_hook<> journal_hook;
   std::uint32_t journal_entries = 0;
   bool runs_for_tenant = false;
   bool watched = false;       ///< Somebody waits in `wait_on`.
   bool is_parked_on = false;  ///< A caller's stream waits until it has settled.
 
+  bool is_group = false;
   bool is_message = false;    ///< It belongs to no device, whatever `device` says.
   bool is_streaming = false;  ///< It lasts as long as somebody outside the runtime takes.
 

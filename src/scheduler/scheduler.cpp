@@ -95,6 +95,13 @@ void Scheduler::Section::enter(Operation& operation, const Failure& refusal,
   }
 }
 
+void Scheduler::Section::join(Group& group, Operation& member) {
+  group.members.push_back({member.sequence, &member});
+  if (member.settled()) return group.take_outcome(member);
+  member.group = &group;
+  ++group.unsettled;
+}
+
 void Scheduler::prefetch_for(const Operation& operation) const noexcept {
   prefetch(&mutex_, &admission_ + 1);
   operation.device.prefetch_guarded();
@@ -355,7 +362,7 @@ void Scheduler::on_start(Operation& operation) {
   bool is_independent = operation.live_edges == 0;
   if (Operation* const partner = operation.partner) {
     Admission::started(*partner);
-    pairer_->on_start(*section_, operation);
+    if (!operation.is_fused) pairer_->on_start(*section_, operation);
     is_independent &= partner->live_edges == 0;
   }
   if (operation.starts == Start::in_lane)
@@ -383,7 +390,8 @@ void Scheduler::on_aborted(Operation& operation, const Failure& cause) {
 }
 
 void Scheduler::on_withdrawn(Operation& operation, const Failure& cause) {
-  if (operation.role != Role::alone) pairer_->on_failed(*section_, operation, cause);
+  if (operation.role != Role::alone && !operation.is_fused)
+    pairer_->on_failed(*section_, operation, cause);
   admission_.notify();
 }
 
@@ -399,11 +407,24 @@ void Scheduler::on_settled(Operation& operation) {
 
   --pending_;
   ++(operation.failure ? failed_ : succeeded_);
-  if (!operation.failure && (operation.role == Role::lead || operation.is_external))
+  if (!operation.failure && !operation.is_fused &&
+      (operation.role == Role::lead || operation.is_external))
     pairer_->on_succeeded(operation);
   if (operation.settle()) wake(operation);
   if (operation.is_parked_on) pairer_->on_release(operation);
   admission_.settled(operation);
+  if (Group* const group = operation.group) {
+    group->take_outcome(operation);
+    count_settled(*group);
+  }
+}
+
+void Scheduler::count_settled(Group& group) {
+  if (--group.unsettled > 0) return;
+  group.failure = group.members.empty() ? admission_.closure() : group.first_failure();
+  if (group.settle()) wake(group);
+  admission_.settled(group);
+  on_retired(group);
 }
 
 void Scheduler::on_retired(Operation& operation) {

@@ -14,7 +14,7 @@
 #include "scheduler/admission.hpp"
 #include "scheduler/device_state.hpp"
 #include "scheduler/graph.hpp"
-#include "scheduler/operation_store.hpp"
+#include "scheduler/group.hpp"
 
 namespace peerlane::scheduler {
 
@@ -60,6 +60,12 @@ class Scheduler final : public device::Reporter, private Graph::Listener {
     /// there.
     void enter(Operation& operation, const Failure& refusal, Preparation& preparation);
 
+    /// A group counts against its tenant from `open` on, and can settle after `close`.
+    void open(Group& group, Tenant* tenant) { admission().entered(group, tenant); }
+    /// `member` is newer than the others, and the group has room for it.
+    static void join(Group& group, Operation& member);
+    void close(Group& group) { scheduler_.count_settled(group); }
+
     // These happen once the lock is released.
     void defer(std::function<void()> task) { extras().tasks.push_back(std::move(task)); }
     void warn(std::string text);
@@ -89,7 +95,7 @@ class Scheduler final : public device::Reporter, private Graph::Listener {
     Time now_;
   };
 
-  /// Whoever pairs operations. It hears of those that have a role or are external, under the lock.
+  /// Whoever pairs operations. It hears of halves and of external ones, under the lock.
   class Pairer {
    public:
     /// Of a pair, only the lead. For an external operation, this is all that starts it.
@@ -179,6 +185,7 @@ class Scheduler final : public device::Reporter, private Graph::Listener {
   template <class Pick>
   void wait_for_each(Pick pick);
   void wake(Operation& operation);
+  void count_settled(Group& group);
 
   void on_start(Operation& operation) override;
   void on_fenced(Operation& operation) override;

@@ -40,6 +40,8 @@ class Tenant {
   std::shared_ptr<TenantAccount> account = std::make_shared<TenantAccount>();
   /// What its next operation gets.
   std::uint64_t tag = 0;
+  /// In its place, for the members of a group.
+  std::uint64_t member_tag = 0;
   std::atomic<std::uint64_t> entered{0};
 
   // The scheduler's.

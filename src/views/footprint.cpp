@@ -144,12 +144,15 @@ struct SortedRuns {
                                             [&](Extent run) { return run.end <= window.begin; });
     return found != runs.end() ? *found : Extent{};
   }
-  [[nodiscard]] static bool avoids(const SortedRuns& /*other*/) { return false; }
+  [[nodiscard]] bool avoids(const SortedRuns& other) const {
+    return family && family == other.family && this != &other;
+  }
 
-  bool operator==(const SortedRuns&) const = default;
+  bool operator==(const SortedRuns& other) const { return runs == other.runs; }
 
   std::uint64_t pieces = 0;
   std::vector<Extent> runs{};
+  std::shared_ptr<const void> family{};  ///< Of those that `disjoint_areas` has made together.
 };
 
 /// Of a whole lattice; nothing if its dimensions interleave.
@@ -262,6 +265,18 @@ std::optional<Footprint> of_blocks(const Selection& view) {
 }
 
 }  // namespace
+
+std::vector<Area> disjoint_areas(std::vector<std::vector<Extent>> sets) {
+  const auto family = std::make_shared<const char>();
+  std::vector<Area> areas;
+  for (std::vector<Extent>& runs : sets) {
+    const Extent bounds = runs.empty() ? Extent{} : Extent{runs.front().begin, runs.back().end};
+    const std::uint64_t count = runs.size();
+    areas.push_back(count <= 1 ? Area{bounds}
+                               : area_of(bounds, SortedRuns{count, std::move(runs), family}));
+  }
+  return areas;
+}
 
 Footprint footprint_of(const Selection& view, std::uint64_t piece_limit) {
   if (!view.pattern) return {{view.range}};

@@ -19,4 +19,8 @@ struct Footprint {
 /// view's.
 Footprint footprint_of(const Selection& view, std::uint64_t piece_limit);
 
+/// An area for each set of runs. The runs of a set ascend, and no two sets share a byte, which
+/// their areas can then tell each other at once.
+std::vector<Area> disjoint_areas(std::vector<std::vector<Extent>> sets);
+
 }  // namespace peerlane

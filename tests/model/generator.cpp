@@ -163,6 +163,8 @@ class Generator {
     const std::size_t place = pick(program_.places.size());
     const std::size_t choice = pick(20);
     if (!closes_ && one_in(accesses_)) return access(place);
+    if (has_plans_ && program_.size() < 60 && one_in(5))
+      return plan(program_.places[place].runtime);
     if (choice < 8) return post_half();
     if (choice < 16) return operate(place);
     if (choice == 16) {
@@ -201,7 +203,7 @@ class Generator {
   }
 
   void post_half() {
-    const std::size_t id = pick(ids);
+    const std::size_t id = pick(first_plan_id);
     Line& line = lines_.at(id);
     const bool sends = line.sends_ahead == 0 || one_in(5) ? one_in(2) : line.sends_ahead < 0;
     const std::size_t place = sends ? line.sender : place_on(line.runtime);
@@ -217,6 +219,68 @@ class Generator {
     Step& rival = race(step);
     (sends ? rival.reads : rival.writes) = any_view(place, size, !sends);
     line.sends_ahead += sends ? 1 : -1;
+  }
+
+  /// Two views of one size that share no cell.
+  std::pair<View, View> ends(std::size_t from, std::size_t to) {
+    for (const std::size_t count = 1 + pick(4);;) {
+      const std::pair views{any_view(from, count, false), any_view(to, count, true)};
+      if (std::ranges::find_first_of(views.first, views.second) == views.first.end()) return views;
+    }
+  }
+
+  /// One call of a plan, or a pair. Returns the partner of a half that needs one outside.
+  std::optional<Step> add_call(std::vector<Step>& calls, std::size_t runtime, bool may_be_open) {
+    const std::size_t from = place_on(runtime);
+    const std::size_t to = place_on(runtime);
+    const auto [reads, writes] = ends(from, to);
+    Step send{.kind = Kind::send, .place = from, .runtime = runtime, .reads = reads};
+    Step receive{.kind = Kind::receive, .place = to, .runtime = runtime, .writes = writes};
+    const std::size_t choice = pick(8);
+    if (choice < 4) {
+      Step& step = calls.emplace_back(receive);
+      step.kind = choice == 0 ? Kind::fill : Kind::add;
+      step.value = static_cast<std::uint32_t>(random_());
+      if (step.kind == Kind::add) step.reads = step.writes = contiguous(to, 1 + pick(4));
+    } else if (choice == 4) {
+      calls.emplace_back(send).kind = Kind::copy;
+      calls.back().writes = writes;
+    } else {
+      const bool is_open = may_be_open && choice == 5;
+      send.id = receive.id = first_plan_id + (is_open ? 1 : 0);
+      if (one_in(2)) std::swap(send, receive);
+      calls.push_back(send);
+      if (is_open) return receive;
+      calls.push_back(receive);
+    }
+    return {};
+  }
+
+  void plan(std::size_t runtime) {
+    std::vector<Step> calls;
+    std::optional<Step> partner;
+    for (const std::size_t length = 2 + pick(9); calls.size() < length;) {
+      if (const std::optional<Step> outside = add_call(calls, runtime, !partner)) partner = outside;
+    }
+    for (std::size_t i = 0; Step & call : calls) {
+      call.recorded_as = program_.size() + i++;
+      call.on_stream = scope_.embedded && one_in(streams_);
+      call.drops_future = true;
+    }
+    const auto add = [&](Step step, std::size_t thread, std::size_t run) {
+      step.label = program_.size();
+      step.thread = thread;
+      step.run = run;
+      program_.add(step);
+    };
+    for (std::size_t runs = 1 + pick(3); runs > 0; --runs) {
+      const std::size_t thread = pick(threads_);
+      for (const std::size_t run = program_.size() + 1; const Step& call : calls)
+        add(call, thread, run);
+      if (one_in(2)) one_in(2) ? post_half() : operate(place_on(runtime));
+      if (one_in(2)) follow_up(Kind::wait);
+      if (partner) add(*partner, pick(threads_), 0);
+    }
   }
 
   void access(std::size_t place) {
@@ -290,9 +354,11 @@ class Generator {
   const std::size_t timeouts_ = habit(6);
   const std::size_t mismatches_ = habit(12);
   const std::size_t accesses_ = habit(4);
+  /// Fused calls fail together if a transfer that they wait for is stopped, which is not modelled.
+  const bool has_plans_ = !closes_ && cancels_ > max_steps&& timeouts_ > max_steps;
   std::array<std::size_t, 2> used_cells_{cells_per_allocation, cells_per_allocation};
   std::size_t races_ = 0;
-  std::array<Line, ids> lines_;
+  std::array<Line, first_plan_id> lines_;
   Program program_;
 };
 

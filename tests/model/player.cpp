@@ -4,6 +4,7 @@
 
 #include <atomic>
 #include <map>
+#include <mutex>
 #include <thread>
 #include <vector>
 
@@ -29,6 +30,7 @@ std::uint64_t claims_of(const Program& program, const Step& step) {
   for (const View* view : {&step.reads, &step.writes}) {
     for (const std::size_t cell : *view) claims |= std::uint64_t{1} << cell / cells_per_allocation;
   }
+  if (step.is_half() && step.id >= first_plan_id) claims |= std::uint64_t{3} << (32 + 2 * step.id);
   if (step.is_half())
     claims |= std::uint64_t{1} << (32 + 2 * step.id + (step.kind == Step::Kind::send ? 1 : 0));
   return claims;
@@ -79,6 +81,7 @@ class Player::Performance {
       for (const auto& entry : by_thread) callers.emplace_back([&] { call_all(entry.second); });
     }
     allocations_ = {};
+    plans_.clear();
     for (std::size_t at = 0; at < program_.size(); ++at) {
       if (outlook_.needs[at] != Outlook::never) await(at);
     }
@@ -87,6 +90,14 @@ class Player::Performance {
     }
     for (std::size_t at = 0; at < program_.size(); ++at) {
       if (await(at)) note_errors(at, futures_[at].get);
+    }
+    for (const auto& [at, run] : runs_) {
+      if (run.wait_for(hung_ ? 0s : timeout_)) {
+        history_.steps[at].run_failed = throws([&outcome = run] { outcome.get(); });
+      } else if (!hung_.exchange(true)) {
+        history_.complaint =
+            text_of(fmt::format("the run of #{} did not settle", program_[at].label));
+      }
     }
     if (program_.has_exposures()) meet();
     if (program_.has_exposures() && !hung_) end_exposure();
@@ -220,6 +231,7 @@ class Player::Performance {
     for (const std::size_t at : positions) {
       for (std::size_t before = 0; before + (program_.races(at) ? 1 : 0) < at; ++before) {
         if (program_[before].runtime == player_.number_ &&
+            (program_[at].run == 0 || program_[before].run != program_[at].run) &&
             must_follow(program_, program_[at], program_[before]))
           called_[before].wait(false);
       }
@@ -227,12 +239,33 @@ class Player::Performance {
         std::atomic<int>& arrived = rivals_[program_.races(at) ? at : at + 1];
         for (++arrived; arrived < 2;) std::this_thread::yield();
       }
-      history_.steps[at].called = now();
-      note_errors(at, [&] { program_[at].is_operation() ? operate(at) : call(at); });
-      history_.steps[at].returned = now();
-      called_[at] = true;
-      called_[at].notify_all();
+      const bool is_run = program_[at].run != 0;
+      if (is_run && !program_.ends_run(at)) continue;
+      const Time called = now();
+      note_errors(at, [&] {
+        is_run ? run_plan(at) : program_[at].is_operation() ? operate(at) : call(at);
+      });
+      for (std::size_t each = is_run ? program_.start_of_run(at) : at; each <= at; ++each) {
+        history_.steps[each].called = called;
+        history_.steps[each].returned = now();
+        called_[each] = true;
+        called_[each].notify_all();
+      }
     }
+  }
+
+  void run_plan(std::size_t last) {
+    const std::size_t first = program_.start_of_run(last);
+    std::vector<std::size_t> key;
+    for (std::size_t at = first; at <= last; ++at) key.push_back(program_[at].recorded_as);
+    const std::lock_guard lock(plans_mutex_);
+    const auto [plan, is_new] = plans_.try_emplace(key);
+    if (is_new) {
+      plan->second = player_.runtime_.record([&] {
+        for (std::size_t at = first; at <= last; ++at) operate(at);
+      });
+    }
+    runs_[last] = plan->second.run();
   }
 
   void note_errors(std::size_t at, const std::function<void()>& action) {
@@ -365,6 +398,9 @@ class Player::Performance {
   bool is_withdrawn_ = false;
   std::array<pl::Remote, 2> remotes_;  ///< Its own, and the other's.
   std::array<Future, max_steps> futures_;
+  std::mutex plans_mutex_;
+  std::map<std::vector<std::size_t>, pl::Plan> plans_;
+  std::map<std::size_t, pl::Run> runs_;  ///< By the position of the last step.
   std::array<std::atomic<bool>, max_steps> called_{};
   std::array<std::atomic<int>, max_steps> rivals_{};
   std::atomic<bool> hung_{false};

@@ -29,7 +29,9 @@ inline constexpr std::size_t exposed_cells = 64;
 /// What all words of exposed cell 0 are at the start; those of the next are one more.
 inline constexpr std::uint32_t first_exposed_word = 5000;
 inline constexpr std::size_t max_steps = 128;
-inline constexpr std::size_t ids = 6;
+inline constexpr std::size_t ids = 8;
+/// The last two are those of plans: for pairs within one, and for halves whose partner is outside.
+inline constexpr std::size_t first_plan_id = ids - 2;
 /// So many programs in a row share their runtimes, which the last of them closes early.
 inline constexpr std::uint64_t programs_per_world = 16;
 
@@ -105,6 +107,11 @@ struct Step {
   bool notifies = false;
   /// It is called at the same moment as the step labelled before it, in an order that nobody knows.
   bool races = false;
+  /// If not 0, it is posted by a plan's run, with its neighbours that have the same. The run has
+  /// the future.
+  std::size_t run = 0;
+  /// Runs whose steps have the same of these are of one plan.
+  std::size_t recorded_as = 0;
 };
 
 /// Steps that share an allocation, or an id and a side, are called in this order, unless they race.
@@ -125,6 +132,14 @@ struct Program : List<Step, max_steps> {
   [[nodiscard]] std::optional<std::size_t> withdrawal(std::size_t runtime) const;
   [[nodiscard]] bool has_exposures() const;
   [[nodiscard]] bool races(std::size_t position) const;
+  [[nodiscard]] bool ends_run(std::size_t at) const {
+    return items[at].run != 0 && (at + 1 == count || items[at + 1].run != items[at].run);
+  }
+  /// Of the run that has the step at that position.
+  [[nodiscard]] std::size_t start_of_run(std::size_t at) const {
+    while (at > 0 && items[at - 1].run == items[at].run) --at;
+    return at;
+  }
 
   std::uint64_t seed = 0;
   std::size_t grain = 1;
@@ -168,6 +183,7 @@ struct Outcome {
   Time known_settled = Time::max();
   bool cancelled = false;  ///< `cancel()` said so.
   bool wait_on_threw = false;
+  bool run_failed = false;    ///< Of the last step of a run.
   bool told_failure = false;  ///< Of a `cancel` that succeeded, or a `wait` that threw.
   std::optional<peerlane::Errc> error{};
   Report report{};

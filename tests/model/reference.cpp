@@ -127,6 +127,13 @@ class Judge {
       errors_[at] = history.steps[at].error;
       if (program[at].drops_future && !errors_[at] && reads_from(at, failed_))
         errors_[at] = Errc::dependency_failed;
+      // Within a runtime, two halves end alike.
+      if (const std::size_t other = relations_.partner[at];
+          program[at].drops_future && other != nobody && !errors_[at]) {
+        errors_[at] = history.steps[other].error;
+        if (program[other].drops_future && reads_from(other, failed_))
+          errors_[at] = Errc::dependency_failed;
+      }
       failed_[at] = errors_[at].has_value();
     }
   }
@@ -146,6 +153,10 @@ class Judge {
       if (const char* const fault = program_[at].is_access() ? fault_at_owner(at) : nullptr)
         return fmt::format("#{} {}", program_[at].label, fault);
     }
+    for (std::size_t at = 0; at < program_.size(); ++at) {
+      if (program_.ends_run(at) && history_.steps[at].run_failed != has_run_failed(at))
+        return fmt::format("the run of #{} did not fail just if a step did", program_[at].label);
+    }
     return fault_of_syncs();
   }
 
@@ -155,6 +166,13 @@ class Judge {
     return std::any_of(inputs.begin(), inputs.end(), [&](const Origin& input) {
       return input.writer != nobody && !input.excused && writers[input.writer];
     });
+  }
+
+  [[nodiscard]] bool has_run_failed(std::size_t last) const {
+    for (std::size_t at = program_.start_of_run(last); at <= last; ++at) {
+      if (failed_[at]) return true;
+    }
+    return false;
   }
 
   [[nodiscard]] bool sizes_differ(std::size_t at) const {
@@ -261,7 +279,7 @@ class Judge {
       return "succeeded in a cycle";
     if (step.kind == Kind::read && outcome.cells.size() != step.reads.size())
       return "read another size";
-    if ((step.is_half() || step.is_access() || step.kind == Kind::copy) &&
+    if ((step.is_half() || step.is_access() || step.kind == Kind::copy) && !step.drops_future &&
         !is_truthful(outcome.report, at))
       return "has a false report";
     if (outcome.wait_on_threw) return "succeeded after wait_on() had thrown";
@@ -330,7 +348,8 @@ class Judge {
   [[nodiscard]] std::string fault_of_syncs() const {
     std::array<bool, max_places> unseen{};
     for (std::size_t at = 0; at < program_.size(); ++at) {
-      if (failed_[at] && program_[at].drops_future) unseen.at(program_[at].place) = true;
+      if (failed_[at] && program_[at].drops_future && program_[at].run == 0)
+        unseen.at(program_[at].place) = true;
     }
     return unseen == history_.sync_failed ? ""
                                           : "sync() did not throw just where a failure was unseen";

@@ -49,7 +49,7 @@ def open_socket(url):
 
 
 class Client:
-    def __init__(self, url, secret=b"", version=3, name="", space="", beat_ms=0):
+    def __init__(self, url, secret=b"", version=4, name="", space="", beat_ms=0):
         self.socket = open_socket(url)
         self.serial = 0
         self.outcomes = {}

@@ -69,6 +69,32 @@ class LaunchBaseline {
   virtual void wait() = 0;
 };
 
+/// The buffers of a loop whose step adds `seed` to `x`, copies that to `y`, and adds `y` to `sum`.
+struct StepBuffers {
+  static constexpr unsigned words = 1024;
+  static constexpr unsigned block = 256;
+  /// `accumulate` is both of those additions.
+  static constexpr const char* source = R"(
+    __global__ void accumulate(unsigned* to, const unsigned* from) {
+      const unsigned i = blockIdx.x * blockDim.x + threadIdx.x;
+      to[i] += from[i];
+    }
+    __global__ void copy(uint4* to, const uint4* from) { to[threadIdx.x] = from[threadIdx.x]; })";
+
+  Buffer seed;
+  Buffer x;
+  Buffer y;
+  Buffer sum;
+};
+
+/// Runs that loop, whose buffers are all of one context.
+struct StepsBaseline {
+  std::string name;
+  std::function<void()> start;
+  std::function<void()> wait;
+};
+StepsBaseline steps_baseline(const StepBuffers& buffers, unsigned steps);
+
 /// The device's own allocator, and its own copy from pageable memory.
 class MemoryBaseline {
  public:
@@ -101,6 +127,8 @@ std::unique_ptr<CopyBaseline> cuda_copy_baseline(const Buffer& source, const Buf
                                                  Route route);
 std::unique_ptr<LaunchBaseline> cuda_launch_baseline(const KernelSource& kernel,
                                                      const Buffer& counter);
+
+StepsBaseline cuda_steps_baseline(const StepBuffers& buffers, unsigned steps);
 
 inline bool is_on_host(const Buffer& buffer) { return buffer.device().info().name == "host"; }
 

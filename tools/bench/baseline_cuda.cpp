@@ -128,6 +128,55 @@ class BareLaunch final : public LaunchBaseline {
   OwnedStream stream_ = create_stream(context_);
 };
 
+/// Kernels in a row, which the driver launches faster than copy nodes or branches.
+class BareGraph {
+ public:
+  BareGraph(const StepBuffers& buffers, unsigned steps)
+      : context_(context_of(buffers.x)),
+        accumulate_({.source = StepBuffers::source, .entry = "accumulate"}, buffers.x),
+        copy_({.source = StepBuffers::source, .entry = "copy"}, buffers.x) {
+    CUgraph graph = nullptr;
+    PEERLANE_CU(cuGraphCreate, &graph, 0);
+    graph_ = {context_, graph};
+    constexpr unsigned blocks = StepBuffers::words / StepBuffers::block;
+    for (unsigned step = 0; step < steps; ++step) {
+      append(accumulate_, blocks, buffers.x, buffers.seed);
+      append(copy_, 1, buffers.y, buffers.x);
+      append(accumulate_, blocks, buffers.sum, buffers.y);
+    }
+    CUgraphExec executable = nullptr;
+    PEERLANE_CU(cuGraphInstantiateWithFlags, &executable, graph, 0);
+    executable_ = {context_, executable};
+  }
+
+  void start() const { PEERLANE_CU(cuGraphLaunch, executable_.get(), stream_.get()); }
+  void wait() const { PEERLANE_CU(cuStreamSynchronize, stream_.get()); }
+
+ private:
+  void append(const BareKernel& kernel, unsigned blocks, const Buffer& to, const Buffer& from) {
+    std::array pointers{to.address(), from.address()};
+    std::array<void*, 2> arguments{pointers.data(), &pointers[1]};
+    CUDA_KERNEL_NODE_PARAMS node{};
+    node.func = kernel.function;
+    node.gridDimX = blocks;
+    node.blockDimX = StepBuffers::block;
+    node.gridDimY = node.gridDimZ = node.blockDimY = node.blockDimZ = 1;
+    node.kernelParams = arguments.data();
+    CUgraphNode before = last_;
+    PEERLANE_CU(cuGraphAddKernelNode, &last_, graph_.get(), before != nullptr ? &before : nullptr,
+                before != nullptr ? 1 : 0, &node);
+  }
+
+  CUcontext context_;
+  Scope scope_{context_};
+  BareKernel accumulate_;
+  BareKernel copy_;
+  OwnedStream stream_ = create_stream(context_);
+  CUgraphNode last_ = nullptr;
+  Owned<CUgraph, &Driver::cuGraphDestroy> graph_;
+  Owned<CUgraphExec, &Driver::cuGraphExecDestroy> executable_;
+};
+
 class BareMemory final : public MemoryBaseline {
  public:
   explicit BareMemory(const Buffer& target)
@@ -158,6 +207,11 @@ class BareMemory final : public MemoryBaseline {
 
 std::unique_ptr<MemoryBaseline> cuda_memory_baseline(const Buffer& target) {
   return std::make_unique<BareMemory>(target);
+}
+
+StepsBaseline cuda_steps_baseline(const StepBuffers& buffers, unsigned steps) {
+  const auto graph = std::make_shared<BareGraph>(buffers, steps);
+  return {"a hand-built CUDA graph", [graph] { graph->start(); }, [graph] { graph->wait(); }};
 }
 
 std::unique_ptr<CopyBaseline> cuda_copy_baseline(const Buffer& source, const Buffer& target,

@@ -104,6 +104,26 @@ ViewBaseline rows_baseline(const Buffer& source, const Buffer& target, std::uint
           }};
 }
 
+StepsBaseline steps_baseline(const StepBuffers& buffers, unsigned steps) {
+#ifdef PEERLANE_HAS_CUDA
+  if (!is_on_host(buffers.x)) return cuda_steps_baseline(buffers, steps);
+#endif
+  const auto accumulate = [](const Buffer& to, const Buffer& from) {
+    auto* const sums = static_cast<unsigned*>(to.address());
+    const auto* const terms = static_cast<const unsigned*>(from.address());
+    for (unsigned i = 0; i < StepBuffers::words; ++i) sums[i] += terms[i];
+  };
+  return {"a loop",
+          [=] {
+            for (unsigned step = 0; step < steps; ++step) {
+              accumulate(buffers.x, buffers.seed);
+              std::memcpy(buffers.y.address(), buffers.x.address(), buffers.x.size());
+              accumulate(buffers.sum, buffers.y);
+            }
+          },
+          [] {}};
+}
+
 #ifndef PEERLANE_HAS_CUDA
 std::unique_ptr<CopyBaseline> nccl_baseline(const Buffer& /*source*/, const Buffer& /*target*/) {
   throw Error(Errc::unavailable, "this program was built without the CUDA Toolkit");

@@ -9,6 +9,8 @@ std::span<const Case> cases() {
       Case{"transfer", "one at a time, from the first device to the second", run_transfer, true,
            "4K:1G", "4K:64M"},
       Case{"small", "independent transfers, sustained", run_small, true, "4K"},
+      Case{"plan", "a plan of 1,024 transfers, and one of 64 steps with launches", run_plan, true,
+           "4K"},
       Case{"blocks", "8,192 scattered blocks of each size", run_blocks, true, "4K"},
       Case{"strided", "128 MiB (8 on host) in rows of each size", run_strided, true,
            "16,64,512,4K,64K,1M"},

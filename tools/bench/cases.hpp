@@ -44,6 +44,7 @@ struct Case {
 std::span<const Case> cases();
 
 void run_small(const Setup& setup);
+void run_plan(const Setup& setup);
 void run_blocks(const Setup& setup);
 void run_strided(const Setup& setup);
 void run_pending(const Setup& setup);

@@ -19,6 +19,7 @@ struct Order {
   std::uint64_t slots = 0;
   bool blocks = false;
   bool sustained = false;
+  bool planned = false;
 };
 
 struct Rounds : Slots {
@@ -67,6 +68,8 @@ Setup on_first_device(Setup setup) {
 Order order_for(std::string_view name, std::uint64_t bytes, bool on_gpu) {
   // A GPU is through 256 MiB so soon that the way there and back would count for much.
   if (name == "small") return {bytes, burst_slots(on_gpu ? (bytes + 7) / 8 : bytes), false, true};
+  if (name == "plan")
+    return {bytes, std::min<std::uint64_t>(burst_slots(bytes), 256), false, true, true};
   if (name != "blocks") return {bytes, single_slots(bytes)};
   if (bytes % 8 != 0)
     raise(Errc::invalid_argument, "a block has {} bytes; give a multiple of 8", bytes);
@@ -144,9 +147,20 @@ class SenderRow {
     const Device device = setup_.from();
     const TransferOptions options{.peer = receiver_name, .route = setup_.route};
     Transfer last;
+    if (rounds_.work.planned && !plan_) {
+      plan_ = setup_.runtime.record([&] {
+        for (std::uint64_t i = 0; i < views_.size(); ++i) device.send(i, views_[i], options);
+      });
+    }
     serialized(result, receive_all, [&] {
       // Here the sender copies, and in the baseline the receiver. Each starts with the GPU its own.
       device.fill(scratch_, std::uint32_t{1}).get();
+      if (plan_) {
+        result.own.add(time_of([&] { plan_->run().get(); }), views_.size());
+        // A run has no report, so a transfer like its own tells the route.
+        last = device.send(0, views_[0], options);
+        return;
+      }
       time_each(
           result.own, views_.size(), rounds_.work.sustained,
           [&](std::uint64_t i) { last = device.send(i, views_[i], options); },
@@ -191,6 +205,7 @@ class SenderRow {
   const Other receiver_{setup_.runtime, receiver_name};
   Rounds rounds_;
   std::optional<BarePull> pull_;
+  std::optional<Plan> plan_;
   bool is_open_ = false;
   Buffer bare_source_;
   Buffer scratch_ = setup_.from().allocate(4096);
@@ -204,9 +219,15 @@ void serve_row(const Setup& setup, const PayloadKernels& kernels, Order work) {
   Rounds rounds(on_first_device(setup), kernels, work);
   const std::vector<Buffer> views = rounds.views(rounds.target(), Side::receive);
   std::optional<BarePull> pull;
-  const auto receive_each = [&] {
+  const auto post_each = [&] {
     for (std::uint64_t i = 0; i < views.size(); ++i)
       device.receive(i, views[i], {.peer = sender_name});
+  };
+  const Plan plan = work.planned ? setup.runtime.record(post_each) : Plan();
+  const Buffer spare = device.allocate(work.planned ? work.bytes : 0);
+  const auto receive_each = [&] {
+    work.planned ? void(plan.run()) : post_each();
+    if (work.planned) device.receive(0, spare, {.peer = sender_name});
     sender.tell(posted);
     device.sync();
   };
@@ -232,7 +253,7 @@ void serve_row(const Setup& setup, const PayloadKernels& kernels, Order work) {
 }  // namespace
 
 bool runs_between_processes(std::string_view name) {
-  return name == "transfer" || name == "small" || name == "blocks";
+  return name == "transfer" || name == "small" || name == "plan" || name == "blocks";
 }
 
 std::string meet_receiver(const Runtime& runtime, Timeout timeout) {
@@ -248,7 +269,8 @@ void run_as_sender(const Setup& setup, std::string_view name, bool wrapped) {
   BareSockets sockets(Limits{}.peer_connections, setup.uses_tls);
   for (const std::uint64_t bytes : setup.sizes) {
     const Order work = order_for(name, bytes, !setup.from().info().uuid.empty());
-    receiver.tell(order, {work.bytes, work.slots, work.blocks ? 1U : 0U, work.sustained ? 1U : 0U});
+    receiver.tell(order, {work.bytes, work.slots, work.blocks ? 1U : 0U, work.sustained ? 1U : 0U,
+                          work.planned ? 1U : 0U});
     setup.report(SenderRow(setup, kernels, work, wrapped).measure(name, sockets));
   }
   receiver.tell(order);
@@ -261,8 +283,9 @@ void run_as_receiver(const Setup& setup) {
   const std::string uuid = device.info().uuid;
   setup.runtime.send_message(hello, std::as_bytes(std::span(uuid)), {.peer = sender_name}).get();
   for (auto numbers = sender.receive(order); !numbers.empty(); numbers = sender.receive(order))
-    serve_row(setup, kernels,
-              {numbers.at(0), numbers.at(1), numbers.at(2) != 0, numbers.at(3) != 0});
+    serve_row(
+        setup, kernels,
+        {numbers.at(0), numbers.at(1), numbers.at(2) != 0, numbers.at(3) != 0, numbers.at(4) != 0});
 }
 
 }  // namespace peerlane::bench

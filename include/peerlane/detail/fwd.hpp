@@ -6,6 +6,7 @@ namespace peerlane::detail {
 class Completion;
 class Layout;
 class Memory;
+class Planned;
 class Program;
 class Service;
 class Stopwatch;

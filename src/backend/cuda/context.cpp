@@ -63,6 +63,10 @@ std::unique_ptr<Stream> CudaContext::make_stream(std::function<void()> /*on_fenc
   return std::make_unique<CudaStream>(create_stream(handle()), events_);
 }
 
+std::unique_ptr<LaunchGraph> CudaContext::make_graph(std::span<const Launch> launches) {
+  return std::make_unique<LaunchChain>(handle(), launches);
+}
+
 std::unique_ptr<Stream> CudaContext::make_urgent_stream() {
   return std::make_unique<CudaStream>(create_stream(handle(), true), events_);
 }

@@ -25,6 +25,7 @@ class CudaContext final : public Context {
   }
   std::unique_ptr<Stream> make_stream(std::function<void()> on_fence) override;
   std::unique_ptr<Stream> make_urgent_stream() override;
+  std::unique_ptr<LaunchGraph> make_graph(std::span<const Launch> launches) override;
   Address allocate(Space space, std::uint64_t bytes) override;
   std::shared_ptr<Segment> allocate_virtual(Space space, std::uint64_t bytes) override;
   void share_pinned_with(const Context& other) override;

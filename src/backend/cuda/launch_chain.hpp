@@ -1,27 +1,25 @@
 #pragma once
 
-#include <array>
 #include <memory>
 #include <span>
+#include <vector>
 
 #include "backend/backend.hpp"
 #include "backend/cuda/owned.hpp"
 
 namespace peerlane::backend::cuda {
 
-/// A graph of kernels in a row, rewritten for each use. Rewriting a node costs a fraction of a
-/// launch, whatever the kernel, and does not affect the graph's launches that are still queued.
+/// A graph of kernels in a row. Rewriting a node costs a fraction of a launch, whatever the kernel,
+/// and does not affect the graph's launches that are still queued.
 ///
-/// One graph cannot run beside itself, so each stream has its own.
-class LaunchChain {
+/// One graph cannot run beside itself, so each stream has its own for the launches that it chains.
+class LaunchChain final : public LaunchGraph {
  public:
-  using Launches = std::span<const Launch, Stream::chain_length>;
+  LaunchChain(CUcontext context, std::span<const Launch> launches);
 
-  /// `context` is current, here and in `run`.
-  LaunchChain(CUcontext context, Launches launches);
-
-  /// If it throws, nothing was launched.
-  void run(Launches launches, CUstream stream);
+  /// With as many as it has. Its context is current.
+  void rewrite(std::span<const Launch> launches);
+  void launch(Stream& stream) override;
 
  private:
   // No module may be unloaded while a node names its kernel.
@@ -31,7 +29,7 @@ class LaunchChain {
     std::shared_ptr<const Module> latest;
   };
 
-  std::array<Node, Stream::chain_length> nodes_;
+  std::vector<Node> nodes_;
   Owned<CUgraph, &Driver::cuGraphDestroy> graph_;
   Owned<CUgraphExec, &Driver::cuGraphExecDestroy> executable_;
 };

@@ -205,7 +205,7 @@ bool CudaStream::is_idle() {
   return driver().cuStreamQuery(stream_) == CUDA_SUCCESS;
 }
 
-bool CudaStream::launch_chain(LaunchChain::Launches launches) {
+bool CudaStream::launch_chain(std::span<const Launch, chain_length> launches) {
   const auto chains = [](const Launch& launch) {
     // Attributes belong to a node, and a rewrite leaves them as they were.
     return launch.geometry.plain() && static_cast<const CudaFunction*>(launch.function)->chains();
@@ -213,7 +213,8 @@ bool CudaStream::launch_chain(LaunchChain::Launches launches) {
   return std::all_of(launches.begin(), launches.end(), chains) && !attempt([&] {
            const Scope scope(context_);
            if (!chain_) chain_.emplace(context_, launches);
-           chain_->run(launches, stream_);
+           chain_->rewrite(launches);
+           chain_->launch(*this);
          });
 }
 

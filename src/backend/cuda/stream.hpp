@@ -32,7 +32,9 @@ class CudaStream final : public Stream {
   void wait_for_word(Address word, std::uint32_t value) override;
   bool is_idle() override;
   void abandon() override { mark_stuck(context_, own_.release()); }
-  bool launch_chain(LaunchChain::Launches launches) override;
+  bool launch_chain(std::span<const Launch, chain_length> launches) override;
+
+  [[nodiscard]] CUstream handle() const noexcept { return stream_; }
 
  private:
   void fill_aligned(Extent to, std::uint64_t pattern, unsigned period);

@@ -1,5 +1,7 @@
 #include "python/native/array.hpp"
 
+#include "python/native/recorder.hpp"
+
 #include <algorithm>
 #include <string_view>
 
@@ -19,7 +21,7 @@ Buffer wrap_foreign(Foreign& array, const Place& place, Use use, Buffer* storage
   // An array that is only passed to a call is let go once that has settled.
   const auto wrap = [&](Address start, std::uint64_t bytes) {
     return detail::Handles::wrap(place.device, pointer_to(start), bytes, std::move(array.owner),
-                                 use == Use::keep);
+                                 use == Use::keep || Recorder::of(place) != nullptr);
   };
   if (array.contiguous()) return wrap(array.first, array.size());
 

@@ -50,6 +50,14 @@ struct PyTransfer : PyFuture {
   using PyFuture::PyFuture;
 };
 
+struct PyRun : PyFuture {
+  using PyFuture::PyFuture;
+};
+
+/// `order_writes_after`, for a copy to another GPU: now, or before each run of the plan that is
+/// being recorded. `any` is a place of its runtime.
+void order_copy_after(const Buffer& destination, const Place& any, int ordinal, Stream stream);
+
 nb::object memoryview_of(Bytes bytes);
 
 /// `Future.on_ready`. `self` is the object that holds `future`.

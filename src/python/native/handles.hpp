@@ -128,6 +128,7 @@ nb::class_<PyDevice> bind_device(nb::module_& module);
 void bind_kernel(nb::module_& module, nb::class_<PyDevice>& device);
 void bind_launch(nb::module_& module, nb::class_<PyDevice>& device);
 void bind_one_sided(nb::module_& module, nb::handle runtime, nb::class_<PyDevice>& device);
+void bind_plan(nb::module_& module, nb::handle runtime);
 void bind_tensor_map(nb::module_& module, nb::class_<PyDevice>& device);
 
 }  // namespace peerlane::python

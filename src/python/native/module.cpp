@@ -37,5 +37,6 @@ NB_MODULE(_native, module) {  // NOLINT(performance-unnecessary-value-param)
   bind_builtins(module);
   auto runtime = bind_runtime(module);
   bind_one_sided(module, runtime, device);
+  bind_plan(module, runtime);
   bind_ranks(module);
 }

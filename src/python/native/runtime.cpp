@@ -161,7 +161,7 @@ PyTransfer copy_buffer(const PyRuntime& self, const PyBuffer& from, const PyBuff
     ordering.follow(to.traits, target);
     // The copy itself starts after just one stream.
     if (stream.is_none() && ordering.start())
-      unlocked([&] { order_writes_after(to.buffer, target.ordinal, ordering.start()); });
+      order_copy_after(to.buffer, target, target.ordinal, ordering.start());
     if (blocks) ordering = {};
   }
   return submit<PyTransfer>(to.place, ordering, [&] {

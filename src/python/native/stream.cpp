@@ -2,6 +2,7 @@
 
 #include "base/binding.hpp"
 #include "base/extent.hpp"
+#include "python/native/recorder.hpp"
 
 namespace peerlane::python {
 namespace {
@@ -57,6 +58,12 @@ HeldStream stream_now(const CurrentStream& current, const Place& place) {
   return {stream_at(address_of(handle), place)};
 }
 
+Ordering::Ordering(nb::handle stream, const Place& place)
+    : start_(stream_from(stream, place)), chosen_(static_cast<bool>(start_.stream)) {
+  if (Recorder* const recorder = chosen_ ? Recorder::of(place) : nullptr)
+    recorder->streams.named.push_back(start_);
+}
+
 void Ordering::follow(const CurrentStream& current, const Place& place) {
   if (current == current_) return;
   if (!current_) current_ = current;
@@ -68,6 +75,8 @@ void Ordering::follow(const CurrentStream& current, const Place& place) {
           "other, and pass it as `stream`");
   }
   start_ = std::move(now);
+  if (Recorder* const recorder = Recorder::of(place))
+    placeholder_ = recorder->placeholder_for(current, place);
 }
 
 }  // namespace peerlane::python

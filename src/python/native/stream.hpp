@@ -25,21 +25,22 @@ class Ordering {
  public:
   Ordering() = default;
   /// `stream` is the call's argument.
-  Ordering(nb::handle stream, const Place& place)
-      : start_(stream_from(stream, place)), chosen_(static_cast<bool>(start_.stream)) {}
+  Ordering(nb::handle stream, const Place& place);
 
   /// Takes note of one of the operation's arrays. Throws if that leaves two streams to follow.
   void follow(const Traits& traits, const Place& place) {
     for (const CurrentStream& current : traits.streams) follow(current, place);
   }
 
-  [[nodiscard]] Stream start() const { return start_.stream; }
+  void follow(const CurrentStream& current, const Place& place);
+
+  /// Of a call that is being recorded, it may stand for the stream that is current at each run.
+  [[nodiscard]] Stream start() const { return placeholder_ ? placeholder_ : start_.stream; }
   [[nodiscard]] const CurrentStream& current() const { return current_; }
 
  private:
-  void follow(const CurrentStream& current, const Place& place);
-
   HeldStream start_;
+  Stream placeholder_;
   bool chosen_ = false;
   CurrentStream current_;
 };

@@ -107,6 +107,20 @@ class Transfer(Future[Report]):
     def cancel(self) -> bool:
         """Fails this half and its partner. False if it came too late."""
 
+class Run(Future[None]):
+    def cancel(self) -> bool:
+        """Cancels the transfers that wait for a partner or a peer. False if it has stopped none."""
+
+@final
+class Plan:
+    def run(
+        self,
+        *,
+        stream: _Stream = None,
+        views: Sequence[tuple[Buffer, Buffer] | tuple[Remote, Remote]] = (),
+    ) -> Run:
+        """Posts the calls again. Those with the first view of a pair take the second."""
+
 @final
 class _Message(Future[_T]):
     def _add_waiter(self) -> None: ...
@@ -393,6 +407,8 @@ class Runtime:
         timeout: _Seconds | None = None,
         route: str | None = None,
     ) -> Transfer: ...
+    def record(self, post: Callable[[], object]) -> Plan:
+        """Makes a plan of the operations that `post` posts. None of them runs."""
     def route(self, source: Device, to: Device) -> RouteInfo: ...
     def address(self) -> str: ...
     def add_peer(self, name: str, address: str = "") -> None: ...

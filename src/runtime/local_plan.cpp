@@ -1,0 +1,194 @@
+#include "runtime/local_plan.hpp"
+
+#include <ranges>
+
+#include "runtime/fused_part.hpp"
+
+namespace peerlane::runtime {
+namespace {
+
+using detail::Call;
+using detail::RunRequest;
+using scheduler::Group;
+
+using Members = std::vector<std::unique_ptr<Operation, std::function<void(Operation*)>>>;
+
+Members members_of(PlanContext& context, Group& group) {
+  Members members;
+  members.reserve(group.members.size());
+  const Scheduler::Section section(context.scheduler);
+  for (const Group::Member& member : group.members) {
+    if (member.operation == nullptr) continue;
+    member.operation->retain();
+    members.emplace_back(member.operation,
+                         [&store = context.store](Operation* each) { store.release(each); });
+  }
+  return members;
+}
+
+/// A group while its members are being posted.
+class OpenGroup {
+ public:
+  OpenGroup(PlanContext& context, std::size_t max_members, Tenant* tenant)
+      : context_(context), tenant_(tenant), group_(open(context, max_members, tenant)) {
+    if (tenant != nullptr) tag_ = std::exchange(tenant->tag, tenant->member_tag);
+  }
+  OpenGroup(const OpenGroup&) = delete;
+  OpenGroup& operator=(const OpenGroup&) = delete;
+  ~OpenGroup() {
+    if (tenant_ != nullptr) tenant_->tag = tag_;
+    Scheduler::Section(context_.scheduler).close(group_);
+  }
+
+  [[nodiscard]] Group& group() const noexcept { return group_; }
+
+  /// Takes the reference.
+  void add(detail::Completion* member) const {
+    Scheduler::Section section(context_.scheduler);
+    auto& operation = static_cast<Operation&>(*member);
+    Scheduler::Section::join(group_, operation);
+    section.release(operation);
+  }
+
+  /// For one that gets no future: stops its halves, whose failures are then nobody's news.
+  void give_up() const {
+    for_each_half(context_, group_, [&](TransferOperation& half) {
+      if (context_.transfers.cancel(half)) half.mark_seen();
+    });
+    Scheduler::Section section(context_.scheduler);
+    if (tenant_ != nullptr) group_.tag = tenant_->member_tag;
+    section.release(group_);
+  }
+
+ private:
+  static Group& open(PlanContext& context, std::size_t max_members, Tenant* tenant) {
+    auto draft = context.store.make<Group>(*context.devices.front(), context.store);
+    draft->members.reserve(max_members);
+    Group& group = publish(draft);
+    Scheduler::Section(context.scheduler).open(group, tenant);
+    return group;
+  }
+
+  PlanContext& context_;
+  Tenant* const tenant_;
+  Group& group_;
+  std::uint64_t tag_ = 0;
+};
+
+/// A run posts the parts that were planned. Whatever stands in the way of one, its calls are made
+/// instead, and they deal with that as they always do.
+class LocalPlan final : public detail::Planned {
+ public:
+  LocalPlan(std::shared_ptr<detail::Service> owner, PlanContext& context,
+            std::vector<Call> recorded)
+      : Planned(std::move(owner), std::move(recorded)), context_(context), is_pivot_(calls.size()) {
+    PlanDrafts drafts(context, calls);
+    paired_ids_ = std::move(drafts.paired_ids);
+    for (const PlanPart& laid_out : lay_out(drafts.nodes).value_or(std::vector<PlanPart>())) {
+      Part& part = parts_.emplace_back();
+      for (const std::size_t node : laid_out.nodes) {
+        for (const std::size_t call : drafts.nodes[node].calls) {
+          part.calls.push_back(call);
+          is_pivot_[call] = laid_out.is_pivot;
+        }
+      }
+      if (!laid_out.seats.empty())
+        part.fused = std::make_unique<FusedPart>(context, drafts, laid_out);
+    }
+  }
+
+  detail::Completion* run(const RunRequest& request, Tenant* tenant) override {
+    const bool is_as_planned = applies_to(request, tenant);
+    const bool is_one_part = is_as_planned && parts_.size() == 1 && parts_[0].fused;
+    if (Operation* const whole =
+            is_one_part ? parts_[0].fused->submit(request, nullptr, tenant) : nullptr)
+      return whole;
+
+    const OpenGroup run(context_, calls.size(), tenant);
+    try {
+      if (is_as_planned && !is_one_part) {
+        for (const Part& part : parts_) post(part, request, run, tenant);
+      } else {
+        for (std::size_t i = 0; i < calls.size(); ++i) run.add(post(i, request, tenant));
+      }
+    } catch (...) {
+      run.give_up();
+      throw;
+    }
+    return &run.group();
+  }
+
+ private:
+  struct Part {
+    std::vector<std::size_t> calls;
+    std::unique_ptr<FusedPart> fused;  ///< Null unless they are.
+  };
+
+  /// Whether its halves would pair, and its calls conflict, as the parts have it.
+  bool applies_to(const RunRequest& request, const Tenant* tenant) const {
+    if (parts_.empty() || !std::ranges::all_of(request.changes | std::views::keys,
+                                               [&](std::size_t call) { return is_pivot_[call]; }))
+      return false;
+    if (paired_ids_.empty()) return true;
+    const Scheduler::Section section(context_.scheduler);
+    return !context_.transfers.coordinator()
+                .matcher(tenant != nullptr ? tenant->space : 0)
+                .has_any_line(paired_ids_);
+  }
+
+  void post(const Part& part, const RunRequest& request, const OpenGroup& run,
+            Tenant* tenant) const {
+    // With other views, some of its calls may no longer need the halves that the others do.
+    const Group* const own = request.changes.empty() ? &run.group() : nullptr;
+    if (Operation* const whole = part.fused ? part.fused->submit(request, own, tenant) : nullptr)
+      return run.add(whole);
+    for (const std::size_t call : part.calls) run.add(post(call, request, tenant));
+  }
+
+  detail::Completion* post(std::size_t index, const RunRequest& request, Tenant* tenant) const {
+    const auto change =
+        std::ranges::lower_bound(request.changes, index, {}, &std::pair<std::size_t, Call>::first);
+    const Call& call =
+        change != request.changes.end() && change->first == index ? change->second : calls[index];
+    return detail::for_call(index, call, [&] {
+      return call.post(*service, request.stream_for(call.options.stream), tenant);
+    });
+  }
+
+  PlanContext& context_;
+  transfer::Matcher::Ids paired_ids_;
+  std::vector<Part> parts_;     ///< None if the calls must be made in their own order.
+  std::vector<bool> is_pivot_;  ///< By call.
+};
+
+}  // namespace
+
+std::shared_ptr<detail::Planned> make_plan(std::shared_ptr<detail::Service> service,
+                                           PlanContext& context, std::vector<Call> calls) {
+  context.scheduler.check_usable(*context.devices[calls.empty() ? 0 : calls.front().device]);
+  return std::shared_ptr<LocalPlan>(new LocalPlan(std::move(service), context, std::move(calls)),
+                                    [](LocalPlan* plan) {
+                                      if (!plan->service->forked()) delete plan;
+                                    });
+}
+
+bool for_each_member(PlanContext& context, detail::Completion& completion,
+                     const std::function<bool(Operation&)>& visit) {
+  auto& operation = static_cast<Operation&>(completion);
+  if (!operation.is_group || operation.settled()) return visit(operation);
+  return std::ranges::all_of(members_of(context, static_cast<Group&>(operation)),
+                             [&](const auto& member) { return visit(*member); });
+}
+
+void for_each_half(PlanContext& context, detail::Completion& completion,
+                   const std::function<void(TransferOperation&)>& visit) {
+  const auto visit_half = [&](Operation& operation) {
+    if (TransferOperation* const half = TransferOperation::of(operation)) visit(*half);
+  };
+  auto& operation = static_cast<Operation&>(completion);
+  if (!operation.is_group) return visit_half(operation);
+  const Members members = members_of(context, static_cast<Group&>(operation));
+  for (const auto& member : members | std::views::reverse) visit_half(*member);
+}
+
+}  // namespace peerlane::runtime

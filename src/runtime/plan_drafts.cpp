@@ -1,0 +1,207 @@
+#include "runtime/plan_drafts.hpp"
+
+#include <deque>
+
+#include "device/sequence.hpp"
+#include "runtime/launch_calls.hpp"
+
+namespace peerlane::runtime {
+namespace {
+
+using detail::Call;
+using device::Sequence;
+
+/// Null unless it is a send or a receive within the runtime.
+const Call::Half* local_half(const PlanContext& context, const Call& call) {
+  return context.peers.is_self(call.options.peer) ? std::get_if<Call::Half>(&call.kind) : nullptr;
+}
+
+transfer::Matcher::Ids find_paired_ids(const PlanContext& context, std::span<const Call> calls) {
+  struct Use {
+    std::int64_t lead = 0;  ///< Of the sends.
+    std::size_t sender = 0;
+    bool is_ambiguous = false;
+  };
+  boost::unordered_flat_map<std::uint64_t, Use> uses;
+  for (const Call& call : calls) {
+    const Call::Half* const half = local_half(context, call);
+    if (half == nullptr) continue;
+    Use& use = uses[half->id];
+    if (half->side == Side::send) {
+      use.is_ambiguous |= use.lead > 0 && use.sender != call.device;
+      use.sender = call.device;
+    }
+    use.lead += half->side == Side::send ? 1 : -1;
+  }
+  transfer::Matcher::Ids ids;
+  for (const auto& [id, use] : uses) {
+    if (use.lead == 0 && !use.is_ambiguous) ids.insert(id);
+  }
+  return ids;
+}
+
+bool is_listed(const detail::HeldView& view) {
+  return view.layout && view.layout->selection.pattern->is_table();
+}
+
+class Drafter {
+ public:
+  Drafter(PlanContext& context, PlanDrafts& drafts, std::span<const Call> calls)
+      : context_(context), drafts_(drafts), calls_(calls), tables_(context.devices.size()) {}
+  Drafter(const Drafter&) = delete;
+  Drafter& operator=(const Drafter&) = delete;
+  ~Drafter() {
+    for (auto& [operation, node] : node_of_) {
+      for (scheduler::Access& access : operation->accesses)
+        tables_[operation->device.index].remove(access);
+    }
+  }
+
+  void add(std::size_t index) {
+    const Call& call = calls_[index];
+    const std::size_t number = node_for(call);
+    PlanNode& node = drafts_.nodes[number];
+    node.calls.push_back(index);
+    node.may_change |= std::ranges::any_of(call.views, is_listed);
+    if (std::holds_alternative<Call::Launch>(call.kind)) {
+      add_launch(number, call);
+    } else if (const auto* const fill = std::get_if<Call::Fill>(&call.kind)) {
+      add_fill(number, call, fill->pattern);
+    } else {
+      add_transfer(number, call);
+    }
+    for (const Draft<Operation>& operation : drafts_.operations[number]) {
+      for (const scheduler::Access& access : operation->accesses) {
+        if (node.may_change || access.area().pieces() > Call::max_fused_pieces) node.seats.clear();
+      }
+    }
+    if (!node.seats.empty()) node.context = context_.devices[node.seats[0].device]->context.get();
+  }
+
+ private:
+  std::size_t node_for(const Call& call) {
+    const std::size_t next = drafts_.nodes.size();
+    if (const Call::Half* const half = local_half(context_, call);
+        half != nullptr && drafts_.paired_ids.contains(half->id)) {
+      if (const auto waiting = unpaired_.lower_bound({half->id, transfer::opposite(half->side)});
+          waiting != unpaired_.end() &&
+          waiting->first == std::pair(half->id, transfer::opposite(half->side)))
+        return unpaired_.extract(waiting).mapped();
+      unpaired_.insert({{half->id, half->side}, next});
+    }
+    drafts_.nodes.emplace_back();
+    drafts_.operations.emplace_back();
+    return next;
+  }
+
+  void add_launch(std::size_t node, const Call& call) {
+    LocalDevice& device = *context_.devices[call.device];
+    auto launch = context_.store.make<LaunchOperation>(device);
+    call.with_request({}, [&](const detail::LaunchRequest& request) {
+      const bool is_checked = LaunchCalls::prepare(*launch, request);
+      LaunchCalls::declare(*launch, request, context_.view_pieces);
+      if (request.grid != nullptr) touch(*launch, *request.grid, true, false, context_.view_pieces);
+      if (!is_checked && Sequence::takes(launch->prepared))
+        drafts_.nodes[node].seats = {{call.device, call.options.stream}};
+    });
+    enter(node, std::move(launch));
+  }
+
+  void add_fill(std::size_t node, const Call& call, std::string_view pattern) {
+    const detail::View to = call.views.front().view();
+    const LocalMemory& memory = memory_of(to);
+    auto fill = context_.store.make<FillOperation>(memory.state, to.selection());
+    for (std::size_t at = 0; at < sizeof fill->pattern; at += pattern.size())
+      pattern.copy(reinterpret_cast<char*>(&fill->pattern) + at, pattern.size());
+    touch(*fill, to, false, true, context_.view_pieces);
+    if (!memory.region.reach.is_pinned &&
+        Sequence::takes_fill(memory.state.server.copier, fill->view))
+      drafts_.nodes[node].seats = {{call.device, call.options.stream}};
+    enter(node, std::move(fill));
+  }
+
+  void add_transfer(std::size_t node, const Call& call) {
+    const auto add_half = [&](Side side, const detail::HeldView& view) {
+      enter(node, context_.transfers.make_half(side, 0, view.view(), call.options, nullptr));
+    };
+    const std::string& peer = call.options.peer;
+    if (const auto* const access = std::get_if<Call::Access>(&call.kind)) {
+      check_message_size(access->notification.size());
+      drafts_.nodes[node].may_change |= access->remote.bytes.pattern != nullptr;
+      return add_half(access->side, call.views.front());
+    }
+    if (const auto* const half = std::get_if<Call::Half>(&call.kind)) {
+      const bool is_local = context_.peers.is_self(peer);
+      if (!is_local && !context_.peers.find(peer, 0)) transfer::raise_unknown_peer(peer);
+      drafts_.nodes[node].takes_turn = !is_local || !drafts_.paired_ids.contains(half->id);
+      add_half(half->side, call.views.front());
+    } else {
+      Transfers::check_copy(context_.peers, call.options);
+      add_half(Side::send, call.views.front());
+      add_half(Side::receive, call.views.back());
+    }
+    if (drafts_.operations[node].size() == 2) plan_pair(node);
+  }
+
+  // One that cannot be copied is left unfused, and fails in each run as its calls would.
+  void plan_pair(std::size_t number) {
+    auto& halves = drafts_.operations[number];
+    PlanNode& node = drafts_.nodes[number];
+    std::array streams{calls_[node.calls.front()].options.stream,
+                       calls_[node.calls.back()].options.stream};
+    if (halves[0]->role != scheduler::Role::lead) {
+      std::swap(halves[0], halves[1]);
+      std::swap(streams[0], streams[1]);
+    }
+    auto& send = static_cast<TransferOperation&>(*halves[0]);
+    auto& receive = static_cast<TransferOperation&>(*halves[1]);
+    const bool overlaps = !send.accesses.empty() && !receive.accesses.empty() &&
+                          overlap(send.accesses[0].area(), receive.accesses[0].area());
+    transfer::RouteChoice choice;
+    if (context_.transfers.coordinator().choose(send, receive, overlaps, choice) ||
+        choice.route != Route::direct || choice.pulls || send.reach.is_pinned ||
+        receive.reach.is_pinned || send.plan(receive, choice) ||
+        !Sequence::takes_copy(send.device.server.copier, receive.view, send.view, send.ends()))
+      return;
+    node.seats = {{send.device_index, streams[0]}};
+    if (receive.device_index != send.device_index) {
+      node.seats.push_back({receive.device_index, streams[1]});
+    } else if (streams[0] || streams[1]) {
+      if (!streams[0] || !streams[1] || streams[0].handle() != streams[1].handle())
+        node.seats.clear();
+    }
+  }
+
+  void enter(std::size_t node, Draft<Operation> draft) {
+    Operation& operation = *drafts_.operations[node].emplace_back(std::move(draft));
+    node_of_[&operation] = node;
+    std::vector<scheduler::Conflict> conflicts;
+    for (const bool reads : {true, false}) {
+      for (scheduler::Access& access : operation.accesses) {
+        if (access.reads == reads) tables_[operation.device.index].add(access, conflicts);
+      }
+    }
+    for (const auto& [earlier, reads_result] : conflicts) {
+      if (earlier != &operation)
+        drafts_.nodes[node].needs.push_back({node_of_.at(earlier), reads_result});
+    }
+  }
+
+  PlanContext& context_;
+  PlanDrafts& drafts_;
+  const std::span<const Call> calls_;
+  std::deque<scheduler::AccessTable> tables_;  ///< By device.
+  boost::unordered_flat_map<Operation*, std::size_t> node_of_;
+  std::multimap<std::pair<std::uint64_t, Side>, std::size_t> unpaired_;  ///< Their nodes, in order.
+};
+
+}  // namespace
+
+PlanDrafts::PlanDrafts(PlanContext& context, std::span<const Call> calls)
+    : paired_ids(find_paired_ids(context, calls)) {
+  Drafter drafter(context, *this, calls);
+  for (std::size_t i = 0; i < calls.size(); ++i)
+    detail::for_call(i, calls[i], [&] { drafter.add(i); });
+}
+
+}  // namespace peerlane::runtime
