@@ -39,6 +39,11 @@ void configure(ucp_config_t* config, const Fabric::Setup& setup) {
     suggest(name, "64");
   // UCX 1.13 aborts when it gives up setting a link up, so the link's owner must give up first.
   suggest("UD_TIMEOUT", "100000m");
+  // Else an adapter puts up to 64 bytes of a read in its completion, so none that small can go to a
+  // GPU.
+  suggest("IB_TX_INLINE_RESP", "0");
+  // Else UCX registers VMM memory of several parts with the DMA-BUF of only the first.
+  suggest(ucp().minor_version > 16 ? "CUDA_COPY_REG_WHOLE_ALLOC" : "REG_WHOLE_ALLOC", "off");
 }
 
 std::shared_ptr<ucp_context> make_context(const Fabric::Setup& setup) {

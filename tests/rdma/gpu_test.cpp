@@ -1,4 +1,6 @@
 // GPUDirect, as far as simulated GPUs show it.
+#include <future>
+
 #include "tests/rdma/support.hpp"
 #include "tests/support/application.hpp"
 #include "tests/support/fake_sysfs.hpp"
@@ -51,6 +53,55 @@ TEST_CASE(
     CHECK(bytes_within(log, x) + bytes_within(log, y) == 0);
     CHECK(log.registrations.empty());  // So it has used no pinned memory.
     CHECK(sim::call_count("cuFlushGPUDirectRDMAWrites") - flushes == 2 * gpu);
+  }
+}
+
+TEST_CASE("a few bytes are read into a GPU like any others") {
+  sim::reset({});
+  OnUcx peers([](pl::RuntimeOptions& options) {
+    if (options.name == "b") on_both_gpus(options);
+  });
+  for (const std::uint64_t size : {std::uint64_t{1}, std::uint64_t{64}, mib + 1}) {
+    const pl::Buffer y = peers.b.allocate(size);
+    CHECK(peers.moves(peers.a.allocate(size), y));
+    CHECK(bytes_within(tap::take_log(), y) == size);
+  }
+}
+
+TEST_CASE("a partner finishes beside a load if the first probe leaves only the sockets") {
+  const Setting quiet("PEERLANE_LOG", "off");
+  for (const bool sends : {true, false}) {
+    CAPTURE(sends);
+    sim::reset({.loads_block_others = true});
+    const Linked peers([](pl::RuntimeOptions& options) {
+      if (options.name == "a") options.devices = {"cuda:0"};
+    });
+    REQUIRE(becomes(peers.one, "b", pl::PeerState::connected));
+    const app::Context context(0);
+    const app::Kernel stall(context, kernel_text, "stall");
+    const app::Code code = app::build(0, kernel_text, "add");
+    const app::Handle stream = app::make_stream();
+    const pl::Buffer flag = peers.a.allocate(64, {.pinned = true});
+    peers.a.fill(flag, std::uint8_t{0}).get();
+    const Data data = noise(mib, 1);
+    const pl::Buffer x = upload(peers.a, sends ? data : repeated(mib, 0));
+    const pl::Buffer y = upload(peers.b, sends ? repeated(mib, 0) : data);
+    peers.a.sync();
+    tap::set({.fate = [](const tap::Read&) { return tap::Fate::is_spoilt; }});
+
+    const pl::Transfer half = sends ? peers.a.send(1, x, to_b) : peers.a.receive(1, x, to_b);
+    stall.launch(stream.get(), 1, flag.address(), flag.address(), 0U, std::size_t{0});
+    const std::future<void> stuck = std::async(std::launch::async, [&] {
+      const app::Context same(0);
+      app::load(code);
+    });
+    CHECK(stuck.wait_for(20ms) == std::future_status::timeout);
+    const pl::Transfer partner = sends ? peers.b.receive(1, y, from_a) : peers.b.send(1, y, from_a);
+    CHECK(partner.wait_for(test_timeout / 2));
+    std::atomic_ref(*static_cast<unsigned*>(flag.address())) = 1;
+    CHECK((half.get().route == pl::Route::tcp && holds(x, data) && holds(y, data)));
+    app::synchronise(stream.get());
+    tap::set({});
   }
 }
 
@@ -113,6 +164,16 @@ TEST_CASE("a receive fails if its flush does") {
   }
 }
 
+TEST_CASE("a put has landed only once the owner's GPU is flushed") {
+  sim::reset({.with_unordered_rdma = {0}});
+  const OnUcx peers(on_both_gpus);
+  const pl::Exposure exposure = peers.two.expose("x", peers.b.allocate(mib), {.writable = true});
+  const pl::Remote remote = peers.one.remote("b", "x").get();
+  sim::fail_calls("cuFlushGPUDirectRDMAWrites", 0, 999);
+  CHECK_FAILS(peers.a.put(peers.a.allocate(mib), remote).get(), unavailable,
+              "cuFlushGPUDirectRDMAWrites");
+}
+
 TEST_CASE("the application's GPU memory is registered once, for as long as it is allocated") {
   sim::reset({});
   OnUcx peers(on_both_gpus);
@@ -160,8 +221,8 @@ TEST_CASE("GPUDirect is checked for each GPU") {
   std::string said = findings();
   CHECK(has(said, "cuda:0 has GPUDirect RDMA"));
   CHECK(has(said, "cuda:1 has no GPUDirect RDMA: no adapter takes its memory"));
-  // The first GPU's way out, and then its way back.
-  for (const int spoilt : {1, 2}) {
+  // The first GPU's way out, and then its way back: each is one byte, and then the rest.
+  for (const int spoilt : {1, 2, 3, 4}) {
     seen = 0;
     tap::set({.fate = [&](const tap::Read&) {
       return ++seen == spoilt ? tap::Fate::is_spoilt : tap::Fate::passes;
@@ -195,6 +256,8 @@ TEST_CASE("UCX gets the adapters that are nearest to the GPUs, and RDMA's transp
   tap::Log log = tap::take_log();
   CHECK(log.settings["NET_DEVICES"] == "mlx5_1:1,mlx5_3:1");
   CHECK(log.settings["TLS"] == "rc,srd,cuda_copy");
+  // UCX 1.16 names it without its prefix.
+  CHECK(log.settings["CUDA_COPY_REG_WHOLE_ALLOC"] + log.settings["REG_WHOLE_ALLOC"] == "off");
 }
 
 }  // namespace

@@ -23,6 +23,7 @@ Faults faults;
 std::set<ucp_mem_h> on_gpu;
 std::map<ucp_ep_h, ucp_worker_h> workers;
 std::set<ucp_worker_h> closing;
+bool answers_inline = true;
 
 unsigned real_minor_version() {
   unsigned major = 0;
@@ -62,6 +63,8 @@ ucs_status_t ucp_config_modify(ucp_config_t* config, const char* name, const cha
   const std::lock_guard lock(mutex);
   const std::string key = name;
   std::string passed = recorded.settings[key] = value;
+  if (key == "TLS") answers_inline = true;  // A new context's first setting.
+  if (key == "IB_TX_INLINE_RESP") answers_inline = passed != "0";
   if (key == "NET_DEVICES" && passed.starts_with("mlx5_")) return UCS_OK;  // Of a made-up machine.
   if (key == "PROTO_ENABLE" && real_minor_version() < first_for_gpus) return UCS_OK;
   if (key == "TLS") passed = passed.substr(0, passed.find(",cuda_copy"));
@@ -142,6 +145,9 @@ ucs_status_ptr_t ucp_get_nbx(ucp_ep_h ep, void* buffer, std::size_t count,
     const Fate fate = faults.fate ? faults.fate(read) : Fate::passes;
     if (fate == Fate::fails) return UCS_STATUS_PTR(UCS_ERR_IO_ERROR);  // NOLINT(*-int-to-ptr)
     if (fate == Fate::is_spoilt) count /= 2;
+    // Such an answer comes within its completion, from where UCX can copy it only to the host.
+    if (answers_inline && read.to.size() <= 64 && param->memory_type == UCS_MEMORY_TYPE_CUDA)
+      return UCS_STATUS_PTR(UCS_ERR_CANCELED);  // NOLINT(*-int-to-ptr)
   }
   ucp_request_param_t as_host = *param;
   as_host.memory_type = UCS_MEMORY_TYPE_HOST;

@@ -24,7 +24,8 @@ class Loopback {
   void read(const net::RdmaRegionPtr& into, Address to, const net::RdmaRegion& source,
             Address from) {
     wait_for([&](const net::Fabric::Done& done) {
-      port_->read({into, source.key, {{to, from, Probe::bytes}}}, done);
+      // UCX chooses its protocol by the size.
+      port_->read({into, source.key, {{to, from, 1}, {to + 1, from + 1, Probe::bytes - 1}}}, done);
     });
   }
 

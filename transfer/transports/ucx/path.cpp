@@ -81,7 +81,7 @@ void UcxPath::probe() {
     if (std::exchange(setback_, {}))
       log::info(fmt::format("UCX works again with {}", quote(link_.session.peer())));
     deadline_.reset();
-    is_open_ = true;
+    is_open_ = is_proven_ = true;
     events_.on_open();
   });
   const auto region = std::make_shared<net::RdmaRegionPtr>();

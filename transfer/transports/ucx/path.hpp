@@ -26,6 +26,8 @@ class UcxPath {
       : link_(link), shared_(shared), events_(std::move(events)) {}
 
   [[nodiscard]] bool is_open() const noexcept { return is_open_; }
+  /// Whether a probe has ever crossed.
+  [[nodiscard]] bool is_proven() const noexcept { return is_proven_; }
   [[nodiscard]] std::uint64_t generation() const noexcept { return generation_; }
   /// Only while it is open.
   [[nodiscard]] net::Fabric::Port& port() const noexcept { return *port_; }
@@ -70,6 +72,7 @@ class UcxPath {
   bool is_announced_ = false;
   std::optional<Other> other_;
   bool is_open_ = false;
+  bool is_proven_ = false;
   /// One failure may only mean that the peer has closed the link, and its frame is on the way.
   bool has_probe_failed_ = false;
   std::shared_ptr<net::Done> deadline_;

@@ -151,7 +151,8 @@ void UcxReader::complete(const PeerTransferPtr& receive, bool is_view) {
     if (!is_view) drain_stage(link_, receive, 0, receive->view.size());
     link_.session.receives.pulled(*receive);
   };
-  if (needs_flush && !is_view) return flush_then(link_.guarded(conclude));
+  // A put tells its caller, and by its notification the owner, that the bytes have landed.
+  if (needs_flush && (!is_view || receive->is_served)) return flush_then(link_.guarded(conclude));
   // The flush may wait for the driver, so only the receive waits for it, and not its sender.
   if (needs_flush) flush_then(link_.tracked(receive, [] {}));
   conclude({});

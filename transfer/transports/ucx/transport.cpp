@@ -20,24 +20,36 @@ UcxTransport::UcxTransport(Link& link, UcxContext& shared, std::shared_ptr<Chunk
 
 bool UcxTransport::prepare(PeerTransfer& half) {
   bool is_likely = has(Frame::ucx) && (half.insisted || has(Frame::rdma));
-  if (is_likely && !half.insisted) link_.locked(false, [&] { is_likely = is_default(); });
+  bool may_take_tcp = false;
+  if (is_likely && !half.insisted) {
+    link_.locked(false, [&] {
+      is_likely = is_default();
+      may_take_tcp = !path_.is_proven();
+    });
+  }
   if (!is_likely || half.view.size() == 0) return is_likely;
+  // Only with a pinned stage can its partner finish on either route.
+  if (may_take_tcp && !half.access) chunks_->prepare(half);
+  if (!half.stage && prepare_in_place(half)) return true;
+  if (!half.stage) chunks_->prepare(half);
+  // UCX asks the driver about all that it registers. If it refuses, the first chunk will say so.
+  const Address stage = address_of(half.stage.memory.get());
+  if (half.stage) attempt([&] { shared_.regions().of_staging({stage, stage + half.view.size()}); });
+  return true;
+}
+
+bool UcxTransport::prepare_in_place(PeerTransfer& half) {
   half.region = shared_.regions().of_half(half);
   if (half.region) return true;
   const GpuDirect* const gpu =
       half.reach.is_pinned ? nullptr : shared_.gpu_direct(half.server->context());
   // A put is ready before its stage is filled, which only a pinned one allows for.
   const bool is_put = half.access && half.side == Side::send;
-  if (gpu != nullptr && !is_put) half.stage = {gpu->stage(half.view.size()), true};
-  if (half.stage) {
-    half.region = gpu->stages();
-    return true;
-  }
-  half.stage = {};
-  chunks_->prepare(half);
-  // UCX asks the driver about all that it registers. If it refuses, the first chunk will say so.
-  const Address stage = address_of(half.stage.memory.get());
-  if (half.stage) attempt([&] { shared_.regions().of_staging({stage, stage + half.view.size()}); });
+  std::shared_ptr<std::byte> stage =
+      gpu != nullptr && !is_put ? gpu->stage(half.view.size()) : nullptr;
+  if (!stage) return false;
+  half.stage = {std::move(stage), true};
+  half.region = gpu->stages();
   return true;
 }
 

@@ -32,6 +32,8 @@ class UcxTransport final : public Transport {
   [[nodiscard]] bool has(Frame::Feature feature) const noexcept {
     return (link_.terms.features & feature) != 0;
   }
+  /// False unless an adapter reaches its view, or a stage that it gets on its GPU.
+  bool prepare_in_place(PeerTransfer& half);
   /// For two ends that have not agreed on the route.
   std::optional<RouteReason> obstacle(bool is_insisted);
   void choose(const PeerTransferPtr& receive);
