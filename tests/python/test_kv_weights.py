@@ -41,6 +41,7 @@ class Shard:
     def load_weights(self, weights):
         names = set()
         for name, tensor in weights:
+            name = name.removeprefix("trainer.")
             names.add(name)
             if not tensor.is_meta:
                 ours, parameter = tensor.chunk(self.ranks)[self.rank].t(), self.parameters[name]
@@ -62,7 +63,7 @@ class AdapterCache:
     def list_adapters(self):
         return self.ids
 
-    def use(self, adapter):
+    def add_adapter(self, adapter):
         if adapter.lora_int_id not in self.ids:
             self._load_adapter(adapter)
             self.ids.add(adapter.lora_int_id)
@@ -105,7 +106,7 @@ class Engine:
         ending = self.prefills.schedule(output, self.steps)
         for inspector, adapters in zip(self.inspectors, self.adapters, strict=True):
             if adapter:
-                adapters.use(adapter)
+                adapters.add_adapter(adapter)
             inspector.begin(self.steps, computes=True)
         return {rank: it.reports(ending) for rank, it in enumerate(self.inspectors)}
 
@@ -226,6 +227,60 @@ def test_parameters_that_were_written_count_as_they_are_until_they_are_loaded():
     assert decoder.refusal(prefiller.prefill()) == Engine().refusal(prefiller.prefill()) == ""
 
 
+def test_a_written_module_counts_until_all_of_its_tensors_are_loaded():
+    def fingerprint(is_written, loaded):
+        fused = torch.zeros(2)
+
+        def load_weights(weights):
+            for name, tensor in weights:
+                if name in parts:
+                    fused[parts.index(name)] = tensor
+                    yield "attention.qk.weight"
+
+        model = SimpleNamespace(load_weights=lambda weights: set(load_weights(weights)))
+        digests = dict.fromkeys([*parts, out, "mlp.weight"], tensor_digest(fused[0], CPU))
+        weights = Weights(model, {"attention.qk.weight": fused}.items, digests, CPU)
+        fused += is_written
+        weights.suspect()
+        for name in loaded:
+            weights.refresh(1)
+            model.load_weights([(name, torch.tensor(5.0))])
+        weights.refresh(2)
+        return weights.fingerprint
+
+    parts, out = ["attention.q.weight", "attention.k.weight"], "attention.out.weight"
+    assert fingerprint(True, parts[:1]) != fingerprint(False, parts[:1])
+    assert fingerprint(True, [*parts, out]) == fingerprint(False, [*parts, out])
+
+
+@pytest.mark.parametrize("knows_checkpoint", [True, False])
+def test_the_order_counts_where_a_tensor_may_have_two_names(knows_checkpoint):
+    renamed = {f"trainer.{name}": tensor for name, tensor in checkpoint(1).items()}
+    prefiller, decoder = engines = [Engine(n, 0, knows_checkpoint) for n in (1, 2)]
+    for engine in engines:
+        engine.update(checkpoint(0))
+        engine.update(renamed)
+    assert decoder.refusal(prefiller.prefill()) == ""
+    prefiller.update(checkpoint(0))
+    assert "in another order" in decoder.refusal(prefiller.prefill())
+    decoder.update(dict(reversed(checkpoint(0).items())))
+    assert MIXED in decoder.refusal(prefiller.prefill(midway=lambda: prefiller.update(renamed)))
+    prefiller.update(checkpoint(0))
+    assert decoder.refusal(prefiller.prefill()) == ""
+
+
+def test_a_look_between_steps_tells_a_write_from_the_load_before_it():
+    prefiller, decoder = Engine(), Engine(version=1)
+    prefiller.prefill([1, 2, 3, 4])
+    prefiller.update(checkpoint(1))
+    prefiller.inspectors[0].look()
+    assert MIXED in decoder.refusal(prefiller.prefill([4, 5, 6, 7], cached_pages=1))
+    prefiller.update(checkpoint(1))
+    prefiller.inspectors[0].look()
+    prefiller.write()
+    assert OTHER_WEIGHTS in decoder.refusal(prefiller.prefill())
+
+
 def test_without_a_checkpoint_the_parameters_count():
     prefiller = Engine(2, knows_checkpoint=False)
     assert Engine(2, knows_checkpoint=False).refusal(prefiller.prefill()) == ""
@@ -292,10 +347,25 @@ def test_adapters_count_as_each_side_has_read_them_or_will():
     assert MIXED in decoder.refusal(prefiller.prefill(cached_pages=1, adapter=TUNED), TUNED)
     assert decoder.refusal(prefiller.prefill([5, 6, 8, 9], cached_pages=1)) == ""
     ticket = prefiller.prefill(adapter=TUNED)
-    ours.use(TUNED)
+    ours.add_adapter(TUNED)
     ours.on_disk, reads = 2, ours.reads
     assert (decoder.refusal(ticket, TUNED), ours.reads) == ("", reads)
     renewed = SimpleNamespace(**{**vars(TUNED), "load_inplace": True})
     assert "LoRA adapter 'tuned' is " in decoder.refusal(ticket, renewed)
     ours.ids, ours.on_disk = set(), None
     assert "unreadable" in decoder.refusal(ticket, TUNED)
+
+
+def test_an_adapter_that_was_replaced_but_still_runs_spoils_the_prefix_cache():
+    prefiller, decoder = Engine(), Engine()
+    renewed = SimpleNamespace(**{**vars(TUNED), "lora_int_id": 2})
+    prefiller.prefill(adapter=TUNED)
+    prefiller.adapters[0].on_disk = decoder.adapters[0].on_disk = 1
+    assert decoder.refusal(prefiller.prefill(adapter=renewed), renewed) == ""
+    # A request that has waited meanwhile fills pages, and lends none.
+    prefiller.prefills.note_cached("old", 0)
+    prefiller.prefills.admit("old", [[5]])
+    prefiller.step(0, adapter=TUNED)
+    ticket = prefiller.prefill([5, 6, 8, 9], cached_pages=1, adapter=renewed)
+    assert MIXED in decoder.refusal(ticket, renewed)
+    assert decoder.refusal(prefiller.prefill([5, 6, 8, 9], adapter=renewed), renewed) == ""

@@ -158,6 +158,12 @@ def test_updates_that_go_around_vllms_own(pair, update):
     check(*pair)
 
 
+def test_a_write_that_follows_a_reload_before_any_step(pair, checkpoints):
+    pair[0].reload(checkpoints[0])
+    pair[0].apply(write_norm)
+    check(*pair, OTHER_WEIGHTS)
+
+
 def test_sparse_updates_add_up(pair):
     for engine, indices in zip(pair, ([1, 2], [2]), strict=True):
         for index in indices:

@@ -16,9 +16,11 @@ class Adapters:
         self.next_step = 0
         self._loaded: dict[int, str] = {}
         self._previews: dict[int, str] = {}
-        # By name and path, as the prefix cache tells adapters apart: a fingerprint, and since when.
+        # By name and path, as the prefix cache tells adapters apart: the fingerprint of the last
+        # that ran, and since when no other has.
         self._latest: dict[tuple[str, str], tuple[str, int]] = {}
         self._read, manager._load_adapter = manager._load_adapter, self._load
+        self._add_adapter, manager.add_adapter = manager.add_adapter, self._add
 
     def in_use(self, adapter: Any) -> tuple[str, int]:
         """For a request of this step: its fingerprint, and the first step that has had that."""
@@ -44,11 +46,17 @@ class Adapters:
 
     def _load(self, adapter: Any) -> Any:
         model = self._read(adapter)
-        fingerprint = self._loaded[adapter.lora_int_id] = self._fingerprint(model)
-        key = adapter.lora_name, adapter.lora_path
-        if self._latest.setdefault(key, (fingerprint, 0))[0] != fingerprint:
-            self._latest[key] = fingerprint, self.next_step
+        self._loaded[adapter.lora_int_id] = self._fingerprint(model)
         return model
+
+    def _add(self, adapter: Any) -> Any:
+        """vLLM calls it before each step, for each of that step's adapters."""
+        result = self._add_adapter(adapter)
+        if fingerprint := self._loaded.get(adapter.lora_int_id):  # Else it is a dummy of vLLM's.
+            key = adapter.lora_name, adapter.lora_path
+            if self._latest.setdefault(key, (fingerprint, 0))[0] != fingerprint:
+                self._latest[key] = fingerprint, self.next_step
+        return result
 
     def _fingerprint(self, model: Any) -> str:
         return digest(

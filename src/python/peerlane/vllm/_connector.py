@@ -108,6 +108,7 @@ class PeerlaneConnector(KVConnectorBase_V1, SupportsHMA):  # type: ignore[misc]
             self._specs = _model.layer_specs(vllm_config, kv_cache_config)
             ranks = get_pp_group().world_size * tp.world_size
             self._inspector = Inspector(*_engine.watch_rank(vllm_config), self._rank, ranks)
+            _engine.watch_updates(self._inspector.look)
 
     @classmethod
     def get_required_kvcache_layout(cls, vllm_config: Any) -> str | None:

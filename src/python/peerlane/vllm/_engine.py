@@ -39,19 +39,34 @@ def watch_scheduler(cache_manager: Any, suspect: Callable[[], None]) -> None:
     A tensor does not show that it was written. But updates reach the ranks by `collective_rpc`,
     and whoever goes around that has to reset the prefix cache.
     """
+    _watch(_caller("EngineCore"), "collective_rpc", before=suspect)
+    _watch(cache_manager, "reset_prefix_cache", before=suspect)
 
-    def watch(owner: Any, name: str) -> None:
-        method = getattr(owner, name)
 
-        @functools.wraps(method)
-        def watched(*arguments: Any, **options: Any) -> Any:
-            suspect()
-            return method(*arguments, **options)
+def watch_updates(look: Callable[[], None]) -> None:
+    """Calls `look` before and after each of vLLM's own updates. Call it as `watch_rank`."""
+    worker = _caller("WorkerBase")
+    _watch(worker, "reload_weights", before=look, after=look)
+    _watch(worker, "start_weight_update", before=look)
+    _watch(worker, "finish_weight_update", after=look)
 
-        setattr(owner, name, watched)
 
-    watch(_caller("EngineCore"), "collective_rpc")
-    watch(cache_manager, "reset_prefix_cache")
+def _watch(
+    owner: Any,
+    name: str,
+    before: Callable[[], None] = lambda: None,
+    after: Callable[[], None] = lambda: None,
+) -> None:
+    method = getattr(owner, name)
+
+    @functools.wraps(method)
+    def watched(*arguments: Any, **options: Any) -> Any:
+        before()
+        result = method(*arguments, **options)
+        after()
+        return result
+
+    setattr(owner, name, watched)
 
 
 def _caller(kind: str) -> Any:

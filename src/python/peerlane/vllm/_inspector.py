@@ -36,12 +36,17 @@ class Inspector:
         if self._adapters:
             self._adapters.next_step = step + 1
 
+    def look(self) -> None:
+        """Between steps: reads the parameters, so that no later load or write hides this one."""
+        self.weights.suspect()
+        self.weights.refresh(self._step + 1)
+
     def reports(self, prefills: Mapping[str, Any]) -> dict[str, Report]:
         """Takes requests of this step, each with its adapter."""
         weights, reports = self.weights, {}
         for request, adapter in prefills.items():
             its, since = self._adapters.in_use(adapter) if adapter and self._adapters else ("", 0)
-            fingerprint = Fingerprint(weights.fingerprint, its)
+            fingerprint = Fingerprint(weights.fingerprint, its, weights.order)
             reports[request] = Report(fingerprint, max(weights.since, since))
         return reports
 
@@ -78,6 +83,8 @@ class Inspector:
         for theirs in [ranks[self._rank]] if len(ranks) == self._ranks else ranks:
             if theirs.weights != weights:
                 return f"the weights are {theirs.weights} at the prefiller and {weights} here"
+            if theirs.order and self.weights.order not in ("", theirs.order):
+                return "the prefiller got the same updates of its weights in another order"
             if theirs.adapter != adapter:
                 return (
                     f"LoRA adapter '{load.adapter.lora_name}' is {theirs.adapter} at the prefiller "

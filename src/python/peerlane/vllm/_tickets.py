@@ -33,6 +33,7 @@ class Fingerprint(NamedTuple):
 
     weights: str
     adapter: str = ""
+    order: str = ""  # Of the weights' loads. Empty if it is known not to matter.
 
 
 @dataclass(frozen=True)

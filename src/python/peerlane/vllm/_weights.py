@@ -3,6 +3,9 @@
 Parameters are sharded, padded and repacked to suit a rank. So the fingerprint is that of the
 checkpoint's tensors, which all ranks see whole, and of those that `load_weights` has got since.
 Only a module whose parameters have changed in some other way counts as it lies in memory.
+
+Tensors with different names may load the same parameter, and then the last one wins. So unless the
+names are known to be just those of a checkpoint, the order of their loads counts too.
 """
 
 import secrets
@@ -28,14 +31,19 @@ class Weights:
     ) -> None:
         """`checkpoint` has the digests of the tensors that the model was loaded from, if known."""
         self._parameters, self._device = parameters, device
-        self._tensors = dict(checkpoint or {})
+        self._tensors = dict(sorted((checkpoint or {}).items()))  # The last one loaded is last.
+        self._checkpoint_names = None if checkpoint is None else set(checkpoint)
         self._unique = secrets.token_hex(16)  # Stands for what cannot be known.
         self._modules = self._module_digests()
-        self._written = set(self._modules if checkpoint is None else ())
+        # Counted in loads without patches: when a module was written, and when a tensor or a module
+        # was last loaded.
+        self._loads = 0
+        self._written = dict.fromkeys(self._modules if checkpoint is None else (), 0)
+        self._replaced: dict[str, int] = {}
         self._loaded: set[str] = set()  # The modules that `load_weights` has changed lately.
         self._is_stale = False
-        self.fingerprint = self._fingerprint()
-        self.since = 0  # The first step that has had this fingerprint.
+        self.fingerprint, self.order = self._fingerprint(), self._order()
+        self.since = 0  # The first step that has had these two.
         self._load_weights, model.load_weights = model.load_weights, self._load
 
     def suspect(self) -> None:
@@ -51,10 +59,26 @@ class Weights:
             return
         before, self._modules = self._modules, self._module_digests()
         changed = {name for name, it in self._modules.items() if it != before.get(name)}
-        self._written |= changed - self._loaded
+        self._written |= dict.fromkeys(changed - self._loaded, self._loads)
+        self._forget_replaced()
         self._loaded, self._is_stale = set(), False
-        if (fingerprint := self._fingerprint()) != self.fingerprint:
-            self.fingerprint, self.since = fingerprint, step
+        if (now := (self._fingerprint(), self._order())) != (self.fingerprint, self.order):
+            (self.fingerprint, self.order), self.since = now, step
+
+    def _forget_replaced(self) -> None:
+        """A module that vLLM has fused has no tensors under its name, but under its parent's."""
+        oldest: dict[str, int] = {}
+        for name in self._tensors if self._written else ():
+            replaced = self._replaced.get(name, 0)
+            for prefix in _prefixes(name):
+                oldest[prefix] = min(replaced, oldest.get(prefix, replaced))
+        for module, written in list(self._written.items()):
+            tensors = next((oldest[it] for it in _prefixes(module) if it in oldest), 0)
+            if min(tensors, self._replaced.get(module, 0)) > written:
+                del self._written[module]
+
+    def _order(self) -> str:
+        return "" if self._tensors.keys() == self._checkpoint_names else digest(list(self._tensors))
 
     def _fingerprint(self) -> str:
         written = {name: self._modules.get(name) for name in self._written}
@@ -94,17 +118,28 @@ class Weights:
         except BaseException:
             self._tensors.update(dict.fromkeys(seen, secrets.token_hex(16)))
             raise
+        for name in sorted(seen):  # Some loaders read in whatever order their threads finish.
+            self._tensors[name] = self._tensors.pop(name)
         if not has_stand_ins:
             modules = {_module_of(name) for name in names or ()}
             self._loaded |= modules
             if not has_patches:
-                self._written -= modules
+                self._loads += 1
+                self._replaced |= dict.fromkeys([*modules, *seen], self._loads)
         return names
 
 
 def _module_of(parameter: str) -> str:
     """With LoRA, a module lies within a wrapper that has taken its name."""
     return parameter.replace(".base_layer.", ".").rpartition(".")[0]
+
+
+def _prefixes(name: str) -> Iterator[str]:
+    """The name itself, and then those of its parents, down to the model's, which is empty."""
+    while name:
+        yield name
+        name = name.rpartition(".")[0]
+    yield ""
 
 
 def _in_memory_order(tensor: torch.Tensor) -> torch.Tensor:
