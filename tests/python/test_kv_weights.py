@@ -256,7 +256,7 @@ def test_a_written_module_counts_until_all_of_its_tensors_are_loaded():
 @pytest.mark.parametrize("knows_checkpoint", [True, False])
 def test_the_order_counts_where_a_tensor_may_have_two_names(knows_checkpoint):
     renamed = {f"trainer.{name}": tensor for name, tensor in checkpoint(1).items()}
-    prefiller, decoder = engines = [Engine(n, 0, knows_checkpoint) for n in (1, 2)]
+    prefiller, decoder = engines = Engine(1, 0, knows_checkpoint), Engine(2, 0, knows_checkpoint)
     for engine in engines:
         engine.update(checkpoint(0))
         engine.update(renamed)
