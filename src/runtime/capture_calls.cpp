@@ -1,6 +1,7 @@
 #include "runtime/capture_calls.hpp"
 
 #include "runtime/launch_calls.hpp"
+#include "runtime/transfers.hpp"
 
 namespace peerlane::runtime {
 namespace {
@@ -185,9 +186,7 @@ Operation* CaptureCalls::add_fill(View to, std::span<const std::byte> pattern, S
 
 // The copy runs on the stream, so that GPU must reach both ends.
 Operation* CaptureCalls::add_copy(View from, View to, const TransferOptions& options) {
-  if (!peers_.is_self(options.peer))
-    raise(Errc::invalid_argument,
-          "both buffers are this runtime's, and `.peer` is {}; leave it out", quote(options.peer));
+  Transfers::check_copy(peers_, options);
   DeviceState& sender = memory_of(from).state;
   DeviceState& receiver = memory_of(to).state;
   const bool overlaps = overlap(area_of(from, view_pieces_), area_of(to, view_pieces_));
