@@ -92,7 +92,7 @@ void CapturedGraphs::watch() {
 
 void CapturedGraphs::check_eager(detail::View view, bool reads, bool writes, Stream stream,
                                  std::uint64_t piece_limit) {
-  if (view.extent.empty() || (stream && !any_failed_)) return;
+  if (view.extent.empty() || !may_refuse(stream)) return;
   const Area area = area_of(view, piece_limit);
   scheduler::Access access;
   access.extent = area.bounds;

@@ -15,6 +15,11 @@ class CapturedGraphs {
 
   [[nodiscard]] bool empty() const noexcept { return count_.load(std::memory_order_relaxed) == 0; }
 
+  /// If not, `check_eager` throws for no view with that `stream`.
+  [[nodiscard]] bool may_refuse(Stream stream) const noexcept {
+    return !empty() && (!stream || any_failed_);
+  }
+
   /// That of the capture. A new one keeps `service`, this runtime, until the graph is gone.
   std::shared_ptr<CapturedGraph> of(backend::Capture& capture,
                                     std::shared_ptr<detail::Service> service);

@@ -2,6 +2,7 @@
 
 #include <ranges>
 
+#include "runtime/captured_graphs.hpp"
 #include "runtime/fused_part.hpp"
 
 namespace peerlane::runtime {
@@ -98,6 +99,7 @@ class LocalPlan final : public detail::Planned {
   }
 
   detail::Completion* run(const RunRequest& request, Tenant* tenant) override {
+    if (context_.graphs.may_refuse(request.stream)) check_against_graphs(request);
     const bool is_as_planned = applies_to(request, tenant);
     const bool is_one_part = is_as_planned && parts_.size() == 1 && parts_[0].fused;
     if (Operation* const whole =
@@ -145,13 +147,42 @@ class LocalPlan final : public detail::Planned {
     for (const std::size_t call : part.calls) run.add(post(call, request, tenant));
   }
 
-  detail::Completion* post(std::size_t index, const RunRequest& request, Tenant* tenant) const {
+  /// A fused part makes no calls, which would each check this.
+  void check_against_graphs(const RunRequest& request) const {
+    for (std::size_t index = 0; index < calls.size(); ++index) {
+      const Call& call = call_of(index, request);
+      detail::for_call(index, call, [&] {
+        for (std::size_t i = 0; i < call.views.size(); ++i) {
+          context_.graphs.check_eager(
+              call.views[i].view(),
+              !call.writes(i) || std::holds_alternative<Call::Launch>(call.kind), call.writes(i),
+              request.stream_for(call.options.stream), context_.view_pieces);
+        }
+      });
+    }
+  }
+
+  [[nodiscard]] const Call& call_of(std::size_t index, const RunRequest& request) const {
     const auto change =
         std::ranges::lower_bound(request.changes, index, {}, &std::pair<std::size_t, Call>::first);
-    const Call& call =
-        change != request.changes.end() && change->first == index ? change->second : calls[index];
+    return change != request.changes.end() && change->first == index ? change->second
+                                                                     : calls[index];
+  }
+
+  detail::Completion* post(std::size_t index, const RunRequest& request, Tenant* tenant) const {
+    const Call& call = call_of(index, request);
     return detail::for_call(index, call, [&] {
-      return call.post(*service, request.stream_for(call.options.stream), tenant);
+      const Stream stream = request.stream_for(call.options.stream);
+      bool is_captured = false;
+      if (stream)
+        attempt([&] {
+          is_captured = context_.devices[call.device]->context->capture(stream) != nullptr;
+        });
+      if (is_captured)
+        raise(Errc::invalid_argument,
+              "the stream is part of a graph capture, which a run cannot be; capture the calls "
+              "themselves");
+      return call.post(*service, stream, tenant);
     });
   }
 

@@ -14,6 +14,7 @@ struct PlanContext {
   Transfers& transfers;
   transfer::Peers& peers;
   const Devices& devices;
+  CapturedGraphs& graphs;
   std::uint64_t view_pieces = 0;
   std::uint64_t fused_bytes = 0;  ///< That fused transfers have moved. Guarded by the lock.
 };

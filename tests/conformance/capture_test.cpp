@@ -192,6 +192,23 @@ TEST_CASE("what cannot be captured is refused, and the capture goes on") {
   CHECK(s.rt.stats().failed_turns == 0);
 }
 
+TEST_CASE("a plan's run cannot be captured, and needs a stream while a graph uses its bytes") {
+  if (!can_capture()) return;
+  const Stages s;
+  const auto launch = [&] { s.a.launch(s.add, {}, s.x, 1U, n); };
+  const pl::Plan fused = s.rt.record([&] { launch(), launch(); });
+  const pl::Plan lonely = s.rt.record([&] { s.a.send(1, s.x); });
+  const Captured graph = s.one.capture([&] {
+    s.a.launch(s.add, s.one.shape(), s.x, 10U, n);
+    for (const pl::Plan& plan : {fused, lonely})
+      CHECK_FAILS(plan.run({.stream = s.one.stream}), invalid_argument, "capture");
+  });
+  CHECK_FAILS(fused.run(), invalid_argument, "a CUDA graph uses these bytes");
+  s.one.replay(graph);
+  fused.run({.stream = s.one.stream}).get();
+  CHECK(s.one.read<unsigned>(s.x) == Numbers(n, 13));
+}
+
 TEST_CASE("a captured half and an eager one both fail, and later pairs do not slip") {
   if (!can_capture()) return;
   const Stages s;
