@@ -171,7 +171,8 @@ Operation* CaptureCalls::add_launch(LocalDevice& device, const detail::LaunchReq
   return add(std::move(operation), request.shape.stream, uses);
 }
 
-Operation* CaptureCalls::add_fill(View to, std::span<const std::byte> pattern, Stream stream) {
+Operation* CaptureCalls::add_fill(const View& to, std::span<const std::byte> pattern,
+                                  Stream stream) {
   DeviceState& device = memory_of(to).state;
   std::array<std::byte, sizeof(std::uint64_t)> repeated{};
   for (std::size_t i = 0; i < repeated.size(); ++i) repeated[i] = pattern[i % pattern.size()];
@@ -185,7 +186,8 @@ Operation* CaptureCalls::add_fill(View to, std::span<const std::byte> pattern, S
 }
 
 // The copy runs on the stream, so that GPU must reach both ends.
-Operation* CaptureCalls::add_copy(View from, View to, const TransferOptions& options) {
+Operation* CaptureCalls::add_copy(const View& from, const View& to,
+                                  const TransferOptions& options) {
   Transfers::check_copy(peers_, options);
   DeviceState& sender = memory_of(from).state;
   DeviceState& receiver = memory_of(to).state;
@@ -226,7 +228,7 @@ Operation* CaptureCalls::add_copy(View from, View to, const TransferOptions& opt
              std::array{Use{from, true, false}, Use{to, false, true}});
 }
 
-Operation* CaptureCalls::add_half(Side side, std::uint64_t id, View view,
+Operation* CaptureCalls::add_half(Side side, std::uint64_t id, const View& view,
                                   const TransferOptions& options) {
   DeviceState& device = memory_of(view).state;
   const bool sends = side == Side::send;

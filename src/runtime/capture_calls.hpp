@@ -24,20 +24,22 @@ class CaptureCalls {
     return unless_captured(device, stream, eager, [&] { return add_launch(device, request); });
   }
   template <class Eager>
-  Operation* fill(detail::View to, std::span<const std::byte> pattern, Stream stream, Eager eager) {
+  Operation* fill(const detail::View& to, std::span<const std::byte> pattern, Stream stream,
+                  Eager eager) {
     check_eager(to, Side::receive, stream);
     return unless_captured(memory_of(to).state, stream, eager,
                            [&] { return add_fill(to, pattern, stream); });
   }
   template <class Eager>
-  Operation* copy(detail::View from, detail::View to, const TransferOptions& options, Eager eager) {
+  Operation* copy(const detail::View& from, const detail::View& to, const TransferOptions& options,
+                  Eager eager) {
     check_eager(from, Side::send, options.stream);
     check_eager(to, Side::receive, options.stream);
     return unless_captured(memory_of(from).state, options.stream, eager,
                            [&] { return add_copy(from, to, options); });
   }
   template <class Eager>
-  Operation* transfer(Side side, std::uint64_t id, detail::View view,
+  Operation* transfer(Side side, std::uint64_t id, const detail::View& view,
                       const TransferOptions& options, Eager eager) {
     check_eager(view, side, options.stream);
     return unless_captured(memory_of(view).state, options.stream, eager,
@@ -45,7 +47,7 @@ class CaptureCalls {
   }
 
   /// For the calls that cannot be captured. A `send` reads the view, and a `receive` writes it.
-  void check_eager(detail::View view, Side like, Stream stream) {
+  void check_eager(const detail::View& view, Side like, Stream stream) {
     if (!graphs.empty())
       graphs.check_eager(view, like == Side::send, like == Side::receive, stream, view_pieces_);
   }
@@ -80,9 +82,10 @@ class CaptureCalls {
 
   void check_eager(const detail::LaunchRequest& request);
   Operation* add_launch(LocalDevice& device, const detail::LaunchRequest& request);
-  Operation* add_fill(detail::View to, std::span<const std::byte> pattern, Stream stream);
-  Operation* add_copy(detail::View from, detail::View to, const TransferOptions& options);
-  Operation* add_half(Side side, std::uint64_t id, detail::View view,
+  Operation* add_fill(const detail::View& to, std::span<const std::byte> pattern, Stream stream);
+  Operation* add_copy(const detail::View& from, const detail::View& to,
+                      const TransferOptions& options);
+  Operation* add_half(Side side, std::uint64_t id, const detail::View& view,
                       const TransferOptions& options);
   /// Returns a reference for the caller's future.
   Operation* add(Draft<CapturedOperation> draft, Stream stream, std::span<const Use> uses,

@@ -90,7 +90,7 @@ void CapturedGraphs::watch() {
     raise(Errc::resource_limit, "no thread could be started to watch replays; check `ulimit -u`");
 }
 
-void CapturedGraphs::check_eager(detail::View view, bool reads, bool writes, Stream stream,
+void CapturedGraphs::check_eager(const detail::View& view, bool reads, bool writes, Stream stream,
                                  std::uint64_t piece_limit) {
   if (view.extent.empty() || !may_refuse(stream)) return;
   const Area area = area_of(view, piece_limit);

@@ -28,7 +28,7 @@ class CapturedGraphs {
 
   /// Throws unless eager work may touch the view so. Nothing would order it against a replay
   /// without a `stream`.
-  void check_eager(detail::View view, bool reads, bool writes, Stream stream,
+  void check_eager(const detail::View& view, bool reads, bool writes, Stream stream,
                    std::uint64_t piece_limit);
   /// Throws a failure of the device's graphs that it has not thrown before.
   void sync(const DeviceState& device);

@@ -14,6 +14,7 @@ void is_capturing(Call& call, CUstream stream, CUstreamCaptureStatus* status) {
   *status = status_of(call.stream(stream));
 }
 
+// NOLINTBEGIN(readability-non-const-parameter): the driver's signature
 void capture_info(Call& call, CUstream handle, CUstreamCaptureStatus* status, cuuint64_t* id,
                   CUgraph* graph, const CUgraphNode** nodes, std::size_t* count) {
   if (nodes != nullptr || count != nullptr) call.violate("dependencies, which are not simulated");
@@ -22,6 +23,7 @@ void capture_info(Call& call, CUstream handle, CUstreamCaptureStatus* status, cu
   *id = stream->capture->id;
   *graph = stream->capture->graph;
 }
+// NOLINTEND(readability-non-const-parameter)
 
 void begin_capture(Call& call, CUstream handle, CUstreamCaptureMode mode) {
   CUstream stream = call.own_stream(handle);

@@ -25,7 +25,7 @@ class Bindings {
   // As `Transport` has them.
   /// Gives the half its gate and its stage. Throws if it cannot.
   void prepare(PeerTransfer& half);
-  Transport::Rest commit(const PeerTransfer& half, bool must_end) const;
+  [[nodiscard]] Transport::Rest commit(const PeerTransfer& half, bool must_end) const;
   void take_paired(const PeerTransferPtr& half);
   void close();
 
