@@ -9,7 +9,8 @@
 namespace peerlane::device {
 namespace {
 
-/// A step finds runs of this size across the bus, in less time than the table's upload would take.
+/// A kernel finds runs of this size across the bus, in less time than the table's upload would
+/// take.
 constexpr std::uint64_t long_run = 2048;
 
 std::uint64_t table_bytes(const Pattern& pattern) {
@@ -42,9 +43,10 @@ Address ViewTables::provide(backend::Stream& stream, const Selection& view) {
   }));
 
   if (Failure fault; table->arrived && table->arrived->poll(fault)) table->arrived.reset();
-  if (!table->on_device) upload(*table);
-  if (!table->on_device)
-    return address_of(table->pinned.get());  // Slower, but a full GPU can still copy.
+  // Many views are used only once. And a full GPU can still copy.
+  const bool is_worth_it = std::exchange(table->was_used, true) || pattern.run_bytes < long_run;
+  if (!table->on_device && is_worth_it) upload(*table);
+  if (!table->on_device) return address_of(table->pinned.get());
   if (table->arrived) stream.wait(table->arrived);
   return address_of(table->on_device.get());
 }

@@ -51,6 +51,7 @@ class ViewTables {
     std::shared_ptr<void> pinned;
     std::shared_ptr<void> on_device{};  ///< Null at first, and while the GPU is full.
     backend::FencePtr arrived{};        ///< Null once that is known.
+    bool was_used = false;
   };
 
   static std::shared_ptr<void> take(const std::shared_ptr<memory::Pool>& pool, std::uint64_t bytes);

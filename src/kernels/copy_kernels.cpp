@@ -9,7 +9,7 @@
 namespace peerlane::kernels {
 namespace {
 
-enum Entry : std::size_t { signalled, few, many, any_order, short_order, gather_bytes };
+enum Entry : std::size_t { signalled, vectors, few, many, any_order, short_order, gather_bytes };
 
 constexpr std::size_t few_copies = 16;
 constexpr std::uint64_t words_per_thread = 4;
@@ -27,7 +27,7 @@ std::span<const std::byte> bytes_of(const Arguments& arguments) {
 
 backend::Unit CopyKernels::unit() {
   return {{.source = std::string(embedded::copy).append(embedded::step), .name = "copy.cu"},
-          {"copy_and_signal", fmt::format("copy_each<{}>", few_copies),
+          {"copy_and_signal", "copy_vectors", fmt::format("copy_each<{}>", few_copies),
            fmt::format("copy_each<{}>", max_copies), "step", "short_step", "gather<char>",
            "gather<short>", "gather<unsigned>", "gather<U64>", "gather<uint4>"}};
 }
@@ -65,6 +65,16 @@ void CopyKernels::copy_and_signal(backend::Stream& stream, Copy copy, Signal sig
 }
 
 void CopyKernels::copy_each(backend::Stream& stream, std::span<const Copy> copies) const {
+  constexpr std::uint64_t max_by_vectors = 64 << 10;
+  if (const Copy& one = copies.front(); copies.size() == 1 && !rationed_ &&
+                                        one.bytes <= max_by_vectors &&
+                                        (one.to | one.from | one.bytes) % 16 == 0) {
+    const Copy counted{one.to, one.from, one.bytes / 16};
+    const auto blocks = static_cast<std::uint32_t>((counted.bytes - 1) / threads() + 1);
+    return stream.launch({module_->functions[vectors].get(),
+                          {{blocks, 1, 1}, {threads(), 1, 1}},
+                          bytes_of(counted)});
+  }
   struct {
     std::uint64_t count;
     std::array<Copy, max_copies> items;

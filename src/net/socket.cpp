@@ -17,6 +17,9 @@ void tune_tcp(int socket) {
     setsockopt(socket, level, option, &value, sizeof value);
   };
   set(IPPROTO_TCP, TCP_NODELAY, 1);
+  // What waits unsent then stays in the cache until it goes. What is in flight is not limited by
+  // it.
+  set(IPPROTO_TCP, TCP_NOTSENT_LOWAT, max_unsent_bytes);
   // A firewall may drop a socket that is idle, as one is while this process is paused.
   set(SOL_SOCKET, SO_KEEPALIVE, 1);
   set(IPPROTO_TCP, TCP_KEEPIDLE, 10);

@@ -16,6 +16,9 @@
 
 namespace peerlane::net {
 
+/// What the kernel holds for a TCP socket and has not sent yet, at most.
+inline constexpr int max_unsent_bytes = 256 << 10;
+
 using Done = std::function<void(const Failure&)>;
 
 /// What a network does for one socket. Each task runs on one of its threads, never inside the call.
