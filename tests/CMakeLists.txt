@@ -60,10 +60,10 @@ peerlane_test(gpu.fault COMMAND gpu_fault)
 
 peerlane_test_program(peers peers/main.cpp peers/connections_test.cpp peers/ipc_test.cpp
   peers/ipc_wire_test.cpp peers/model_test.cpp peers/names_test.cpp peers/processes_test.cpp
-  peers/messages_test.cpp peers/one_sided_test.cpp peers/proxy.cpp peers/ranks_test.cpp peers/reconnection_test.cpp peers/scale_test.cpp peers/support.cpp
+  peers/messages_test.cpp peers/one_sided_test.cpp peers/plans_test.cpp peers/proxy.cpp peers/ranks_test.cpp peers/reconnection_test.cpp peers/scale_test.cpp peers/support.cpp
   peers/tcp_test.cpp peers/transfers_test.cpp peers/ucx_test.cpp peers/wire_test.cpp)
 target_link_libraries(peers PRIVATE OpenSSL::Crypto)
-set(any_route --source-file=*transfers_test*,*messages_test*,*processes_test*,*model_test*,*reconnection_test*,*one_sided_test*)
+set(any_route --source-file=*transfers_test*,*messages_test*,*processes_test*,*model_test*,*reconnection_test*,*one_sided_test*,*plans_test*)
 # A machine may lack what these files need, so they are tests of their own.
 set(self_contained --source-file-exclude=*names_test*,*ucx_test*,*beside_test*)
 # Shared memory stands in for RDMA. UCX emulates reads there, and 1.13 cancels the answer to one by a
@@ -134,7 +134,7 @@ if(TARGET peerlane_cuda_headers)
   peerlane_test(sim.ipc ENV ${simulated}
     COMMAND peers cuda:0,cuda:1 --source-file=*transfers_test*,*model_test*,*ipc_test*)
   peerlane_test(sim.losses ENV ${simulated}
-    COMMAND peers cuda:0,cuda:1 --source-file=*processes_test*,*reconnection_test*,*one_sided_test*)
+    COMMAND peers cuda:0,cuda:1 --source-file=*processes_test*,*reconnection_test*,*one_sided_test*,*plans_test*)
   target_sources(peers PRIVATE peers/beside_test.cpp peers/partner.cpp peers/shared_queues_test.cpp)
   find_library(PEERLANE_UCP_LIBRARY ucp)
   if(PEERLANE_UCX AND PEERLANE_UCX_INCLUDE_DIR AND PEERLANE_UCP_LIBRARY)

@@ -59,7 +59,7 @@ __global__ void __launch_bounds__(1024)
 }
 
 // One thread for each vector. In a graph, so little code starts sooner than `copy_each` does.
-__global__ void __launch_bounds__(256) copy_vectors(uint4* to, const uint4* from, U64 count) {
+__global__ void __launch_bounds__(256) copy_aligned(uint4* to, const uint4* from, U64 count) {
   const unsigned i = blockIdx.x * blockDim.x + threadIdx.x;
   if (i < count) to[i] = from[i];
 }

@@ -27,7 +27,7 @@ std::span<const std::byte> bytes_of(const Arguments& arguments) {
 
 backend::Unit CopyKernels::unit() {
   return {{.source = std::string(embedded::copy).append(embedded::step), .name = "copy.cu"},
-          {"copy_and_signal", "copy_vectors", fmt::format("copy_each<{}>", few_copies),
+          {"copy_and_signal", "copy_aligned", fmt::format("copy_each<{}>", few_copies),
            fmt::format("copy_each<{}>", max_copies), "step", "short_step", "gather<char>",
            "gather<short>", "gather<unsigned>", "gather<U64>", "gather<uint4>"}};
 }

@@ -228,7 +228,7 @@ Operation* FusedPart::submit(const detail::RunRequest& request, const scheduler:
   for (std::size_t i = 0; i < runs.size(); ++i) {
     if (section.refusal(*runs[i], preparations[i].failure)) return nullptr;
   }
-  if (!scheduler::would_start_unaided({runs.data(), runs.size()}, own)) return nullptr;
+  if (!scheduler::are_sure_to_run({runs.data(), runs.size()}, own)) return nullptr;
   lead.share();
   for (std::size_t i = 0; i < runs.size(); ++i) {
     runs[i]->face = &lead;

@@ -16,9 +16,8 @@ class FusedPart {
   /// Its runs go on, and hold what they need.
   ~FusedPart();
 
-  /// Returns a reference for a future. Or null, with nothing done, where it would not be the same
-  /// as its calls: if it would fail, or wait for a partner or a peer of any but the members of
-  /// `own`, which may be null.
+  /// Returns a reference for a future. Or null, with nothing done, where it might not be the same
+  /// as its calls: if it would be refused, or unless it `are_sure_to_run`, with `own`.
   Operation* submit(const detail::RunRequest& request, const scheduler::Group* own, Tenant* tenant);
 
  private:

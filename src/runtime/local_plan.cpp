@@ -176,8 +176,10 @@ bool for_each_member(PlanContext& context, detail::Completion& completion,
                      const std::function<bool(Operation&)>& visit) {
   auto& operation = static_cast<Operation&>(completion);
   if (!operation.is_group || operation.settled()) return visit(operation);
-  return std::ranges::all_of(members_of(context, static_cast<Group&>(operation)),
-                             [&](const auto& member) { return visit(*member); });
+  Members members = members_of(context, static_cast<Group&>(operation));
+  std::ranges::stable_partition(members,
+                                [](const auto& each) { return !TransferOperation::of(*each); });
+  return std::ranges::all_of(members, [&](const auto& member) { return visit(*member); });
 }
 
 void for_each_half(PlanContext& context, detail::Completion& completion,

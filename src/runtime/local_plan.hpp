@@ -10,6 +10,8 @@ std::shared_ptr<detail::Planned> make_plan(std::shared_ptr<detail::Service> serv
 
 /// Calls `visit`, under no lock and until it returns false, for each member of a group that has not
 /// succeeded; or for any other operation itself. Returns whether it came to the end.
+///
+/// The halves come last: what is issued once a stream waits for one may lie behind that stream.
 bool for_each_member(PlanContext& context, detail::Completion& completion,
                      const std::function<bool(Operation&)>& visit);
 

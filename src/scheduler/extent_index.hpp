@@ -33,7 +33,9 @@ class ExtentIndex {
 
   void insert(Entry& entry) {
     const auto size_class = static_cast<unsigned>(std::bit_width(entry.extent.size()));
-    entry.group_ = groups_.try_emplace({size_class, entry.extent.begin, entry.extent.end}).first;
+    // The parts of a buffer mostly come in their order.
+    entry.group_ =
+        groups_.try_emplace(groups_.end(), {size_class, entry.extent.begin, entry.extent.end});
     entry.group_->second.push_back(entry);
   }
 

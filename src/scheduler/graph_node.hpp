@@ -73,7 +73,9 @@ struct GraphNode {
   Stage stage_reached = Stage::held;
   bool retired = false;
   bool severed = false;  ///< Its stream was lost, so its end does not prove that its waits passed.
-  bool is_sure = false;  ///< It is known to start without a further call, and without a peer.
+  // What `are_sure_to_run` has found out.
+  bool needs_no_partner = false;
+  bool has_sure_inputs = false;
   std::uint8_t lane_gap = 255;   ///< As `Placement::gap`.
   std::uint32_t blockers = 0;    ///< Edges with a stage awaited.
   std::uint32_t live_edges = 0;  ///< Edges from operations that have not retired.

@@ -4,9 +4,10 @@
 
 namespace peerlane::scheduler {
 
-/// Whether all that `parts` would wait for, if they entered now, needs no missing partner and no
-/// peer; but for the members of `own`, which may be null. False may also mean that it would take
-/// long to tell. Under the scheduler's lock.
-bool would_start_unaided(std::span<Operation* const> parts, const Group* own);
+/// Whether operations that entered now would be sure to run: they would wait for no missing partner
+/// and no peer, and read the result of no transfer that can still be stopped. The members of `own`,
+/// which may be null, do not count as such. False may also mean that it would take long to tell.
+/// Under the scheduler's lock.
+bool are_sure_to_run(std::span<Operation* const> operations, const Group* own);
 
 }  // namespace peerlane::scheduler

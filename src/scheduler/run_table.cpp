@@ -68,8 +68,12 @@ void RunTable::note_readers(const Area& area, bool overtakes, std::vector<Confli
 
 void RunTable::add_writer(Access& access, std::vector<Conflict>& conflicts) {
   const Extent extent = access.extent;
-  auto at = segments_.find(extent.begin);
-  if (at != segments_.end() && at->second.end == extent.end) {  // The same bytes again, as usual.
+  // The parts of a buffer mostly come in their order, and go in it.
+  const bool is_last = segments_.empty() || segments_.rbegin()->second.end <= extent.begin;
+  auto at = is_last ? segments_.end() : segments_.find(extent.begin);
+  if (is_last) {
+    at = segments_.emplace_hint(at, extent.begin, Segment{});
+  } else if (at != segments_.end() && at->second.end == extent.end) {  // The same bytes again.
     note_writer(at->second, access, conflicts);
     disown(at);
   } else {
@@ -87,7 +91,9 @@ void RunTable::add_writer(Access& access, std::vector<Conflict>& conflicts) {
 void RunTable::remove(Access& access) {
   readers_.erase(access);
   if (access.last_writer_of == 0) return;
-  for (auto at = segments_.lower_bound(access.extent.begin); access.last_writer_of > 0;) {
+  auto at = segments_.begin();
+  if (at->first < access.extent.begin) at = segments_.lower_bound(access.extent.begin);
+  while (access.last_writer_of > 0) {
     const bool own = at->second.writer == &access;
     if (own) disown(at);
     at = own && !at->second.mark ? segments_.erase(at) : std::next(at);

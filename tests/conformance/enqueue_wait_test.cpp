@@ -33,6 +33,38 @@ struct Reader : Pair {
   pl::Buffer seen = b.allocate(4 * count);
 };
 
+TEST_CASE("a run starts after a stream, and a stream goes on after all of a run") {
+  if (!has_streams()) return;
+  const Reader s;
+  const pl::Kernel add = compile(s.b, "add");
+  const pl::Buffer late = s.b.allocate(4 * count);
+  const auto add_twice = [&] {
+    for (int i = 0; i < 2; ++i) s.b.launch(add, {}, s.y, 1U, count);
+  };
+  const pl::Plan fused = s.rt.record(add_twice);
+  const pl::Plan with_half = s.rt.record([&] {
+    s.b.receive(1, late);
+    add_twice();
+  });
+  const app::Kernel stall(s.context, kernel_text, "stall");
+  Latch latch(s.b);
+  stall.launch(s.stream.get(), 1, latch.flags(), s.y.address(), 10U, count);
+  const pl::Run first = fused.run({.stream = s.stream.get()});
+  CHECK(!first.wait_for(a_while));
+  latch.open();
+  first.wait_on(s.stream.get());
+
+  const pl::Run second = with_half.run();
+  second.enqueue_wait(s.stream.get());
+  s.read_on_stream();
+  s.assign.launch(s.stream.get(), 32, s.y.address(), late.address(), count);
+  s.a.send(1, s.x);
+  app::synchronise(s.stream.get());
+  second.get();
+  CHECK(download<unsigned>(s.seen) == std::vector(count, 14U));
+  CHECK(holds(s.y, noise(4 * count, 1)));
+}
+
 TEST_CASE(
     "enqueue_wait returns before the partner has posted, and orders the stream on each route") {
   if (!has_streams()) return;

@@ -197,10 +197,13 @@ void feed_requests(std::string_view input, bool is_seed) {
       encoded(0, 1, "k", "__global__ void k(char*, int, float) {}", "k.cu", 0, 0, 0, 0, 0, "", 0));
   wait_for_the_last();
   for (Numbers in(input.substr(0, 1024)); !in.empty();) {
-    const auto type = static_cast<Type>(128 + in.byte() % 45);
+    const auto type = static_cast<Type>(128 + in.byte() % 47);
     std::string body = in.words(in.byte() % 48);
     // No input could guess an exposure's id, so an access begins with that of another client's.
     if (type == Type::get || type == Type::put) body.insert(0, encoded("", "x", exposure));
+    // The calls of a plan could be such launches, and are the bodies of other requests anyway.
+    if (type == Type::record || type == Type::run)
+      std::ranges::replace(body, static_cast<char>(Type::launch), '\0');
     // A huge grid is valid, and would take for ever; so is an indirect one.
     if (type == Type::launch && body.size() >= 8 * 16) {
       for (const std::size_t word : {3U, 4U, 5U})
@@ -296,6 +299,7 @@ Target requests_target() {
                ask(Type::get, {64, 1, 0, 0, 16, 8, 16, 0, 2, 0, 8, 0, ages, 0, 0, 0, 0, 0}) +
                ask(Type::put, {64, 1, 0, 0, 16, 0, 8, 0, 2, 8, 8, 0, ages, 0, 0, 0, 0, 0}) +
                ask(Type::on_peer, {1}) + ask(Type::unsubscribe, {1}) + ask(Type::withdraw, {0}),
+           ask(Type::record, {0}) + ask(Type::run, {4, 0}) + ask(Type::release, {4}),
            ask(Type::start_profile, {0}) +
                ask(Type::launch, {0, 3, 0,   1,  1, 1, 2, 1, 1, 0,   1, 1, 1, 0,   0, 0, 0,
                                   0, 3, 'p', 35, 1, 1, 1, 0, 8, 'I', 4, 8, 5, 'F', 4, 8, 0}) +

@@ -354,8 +354,7 @@ class Generator {
   const std::size_t timeouts_ = habit(6);
   const std::size_t mismatches_ = habit(12);
   const std::size_t accesses_ = habit(4);
-  /// Fused calls fail together if a transfer that they wait for is stopped, which is not modelled.
-  const bool has_plans_ = !closes_ && cancels_ > max_steps&& timeouts_ > max_steps;
+  const bool has_plans_ = !closes_ && one_in(3);
   std::array<std::size_t, 2> used_cells_{cells_per_allocation, cells_per_allocation};
   std::size_t races_ = 0;
   std::array<Line, first_plan_id> lines_;

@@ -29,7 +29,7 @@ std::string describe(const Step& step) {
   for (const auto& [is_set, word] :
        {std::pair{step.remote, ", remote"}, std::pair{step.staged, ", staged"},
         std::pair{step.on_stream, ", on a stream"}, std::pair{step.drops_future, ", dropped"},
-        std::pair{step.notifies, ", notifying"}, std::pair{step.races, ", racing"}}) {
+        std::pair{step.notifies, ", notifying"}, std::pair{step.races, ", racing"}, std::pair{step.run != 0, ", in a run"}}) {
     if (is_set) text += word;
   }
   return text;

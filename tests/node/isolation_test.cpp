@@ -72,6 +72,38 @@ TEST_CASE("the turns that departed clients left with a peer keep no other client
   }
 }
 
+TEST_CASE("a plan counts against its client, and its run ends with that client") {
+  const LocalNode node(config_with({.client_handles = 12}));
+  const pl::Runtime peer({.devices = {rig().devices[0]}, .name = "peer"});
+  peer.add_peer("node", node.url());
+  const pl::Runtime other = node.connect();
+  other.add_peer("peer");
+  const pl::Buffer y = other.device(0).allocate(4);
+  pl::Runtime rt = node.connect();
+  const pl::Buffer x = rt.device(0).allocate(4);
+  const auto fills = [&](int count) {
+    return rt.record([&] {
+      for (int i = 0; i < count; ++i) rt.device(0).fill(x, i);
+    });
+  };
+  pl::Plan plan = fills(6);
+  CHECK_FAILS(fills(6), resource_limit, "client_handles");
+  plan = {};
+  fills(6).run().get();
+
+  plan = rt.record([&] {
+    rt.device(1).receive(1, rt.device(1).allocate(4));
+    rt.device(0).send(1, x, {.peer = "peer"});
+  });
+  CHECK_FAILS(plan.run({.stream = nullptr}), invalid_argument, "stream");
+  const pl::Run run = plan.run();
+  CHECK_FAILS(other.device(0).send(1, y, {.peer = "peer"}), invalid_argument, "ambiguous");
+  rt.close();
+  CHECK_FAILS(run.get(), shutting_down);
+  CHECK(other.pending().empty());
+  CHECK(other.device(0).send(1, y, {.peer = "peer"}).cancel());
+}
+
 TEST_CASE("two clients cannot use one id with one peer at once, unless they share a space") {
   const LocalNode node(config_with());
   const pl::Runtime one = connect(node, "", "team");

@@ -77,7 +77,7 @@ class Requests(NodeCase):
             older.sendall(hello(7))
             self.assertEqual(older.makefile("rb").read(12), hello(4)[:12])
             self.eventually(lambda: "version 7 of the protocol, and this runtime 4" in node.log())
-        with self.fails("unavailable", "version 1 of the node's protocol, and the node 3"):
+        with self.fails("unavailable", "version 1 of the node's protocol, and the node 4"):
             self.connect(node.url, version=1)
 
         with socket.socket(socket.AF_UNIX) as listener:

@@ -195,7 +195,7 @@ class Bench(unittest.TestCase):
         )
 
     def test_two_processes(self):
-        for case, size in [("transfer", "3M"), ("small", "100"), ("blocks", "64")]:
+        for case, size in [("transfer", "3M"), ("small", "100"), ("plan", "64"), ("blocks", "64")]:
             rows = bench(case, "--sizes", size, "--processes=2", "--route=tcp")["results"]
             self.assertEqual([(row["case"], row["route"]) for row in rows], [(case, "tcp")])
             self.assertIn("loopback", rows[0]["link"])
@@ -248,6 +248,13 @@ class Bench(unittest.TestCase):
     def test_launch_on_host(self):
         rows = bench("launch")["results"]
         self.assertEqual([row["case"] for row in rows], ["launch", "launch_call", "launch_wait"])
+        self.check_rows(rows)
+
+    def test_plans(self):
+        rows = bench("plan", "--sizes=100")["results"]
+        self.assertEqual(
+            [row["case"] for row in rows], ["plan", "plan_steps", "plan_call", "plan_call_large"]
+        )
         self.check_rows(rows)
 
     def test_node(self):

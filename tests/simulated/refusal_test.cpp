@@ -27,7 +27,10 @@ void run_workload() {
   pair.b.launch(add, {}, alias, 1U, n);
   pair.a.fill(x, 0x0000000100000002);
   pair.rt.copy(y, x, {.route = pl::Route::staged}).wait_on(nullptr);
-  pair.a.launch(add, {}, x, 1U, n);
+  const auto add_twice = [&] {
+    for (const unsigned value : {1U, 0U}) pair.a.launch(add, {}, x, value, n);
+  };
+  pair.rt.record(add_twice).run();
   CHECK(download<unsigned>(x) == std::vector(n, 4U));
 }
 

@@ -12,6 +12,7 @@
 
 #include "base/descriptor.hpp"
 #include "net/crypto.hpp"
+#include "net/socket.hpp"
 
 namespace peerlane::bench {
 namespace {
@@ -36,6 +37,8 @@ class BareSockets::End {
   End(Descriptor socket, SSL_CTX* tls, bool is_server) : socket_(std::move(socket)) {
     const int on = 1;
     checked_call(setsockopt(socket_.get(), IPPROTO_TCP, TCP_NODELAY, &on, sizeof on));
+    checked_call(setsockopt(socket_.get(), IPPROTO_TCP, TCP_NOTSENT_LOWAT, &net::max_unsent_bytes,
+                            sizeof net::max_unsent_bytes));
     if (tls == nullptr) return;
     // Without a buffer, each record of 16 KiB would take a system call.
     BIO* const buffer = BIO_new(BIO_f_buffer());
