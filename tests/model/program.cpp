@@ -29,7 +29,8 @@ std::string describe(const Step& step) {
   for (const auto& [is_set, word] :
        {std::pair{step.remote, ", remote"}, std::pair{step.staged, ", staged"},
         std::pair{step.on_stream, ", on a stream"}, std::pair{step.drops_future, ", dropped"},
-        std::pair{step.notifies, ", notifying"}, std::pair{step.races, ", racing"}, std::pair{step.run != 0, ", in a run"}}) {
+        std::pair{step.notifies, ", notifying"}, std::pair{step.races, ", racing"},
+        std::pair{step.run != 0, ", in a run"}}) {
     if (is_set) text += word;
   }
   return text;
@@ -66,6 +67,20 @@ bool Program::races(std::size_t position) const {
          items[position - 1].label + 1 == items[position].label;
 }
 
+namespace {
+
+// A half in a run has no future of its own, by which to cancel it.
+bool has_partners_of_runs(const Program& program) {
+  std::array<int, ids> leads{};
+  for (const Step& step : program) {
+    if (step.is_half() && step.id >= first_plan_id)
+      leads.at(step.id) += step.kind == Step::Kind::send ? 1 : -1;
+  }
+  return leads == std::array<int, ids>{};
+}
+
+}  // namespace
+
 Program shorten(Program program, const std::function<bool(const Program&)>& fails) {
   for (std::size_t cut = program.size() / 2; cut > 0;) {
     const std::size_t before = program.size();
@@ -73,7 +88,7 @@ Program shorten(Program program, const std::function<bool(const Program&)>& fail
       Program shorter = program;
       shorter.count = first;
       for (std::size_t i = first + cut; i < program.size(); ++i) shorter.add(program[i]);
-      if (fails(shorter)) {
+      if (has_partners_of_runs(shorter) && fails(shorter)) {
         program = shorter;
       } else {
         first += cut;
