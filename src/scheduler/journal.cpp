@@ -15,7 +15,15 @@ void Journal::drop_if(Released& released, Predicate predicate) {
   });
 }
 
-void Journal::settle(Operation& operation, Released& released) {
+void Journal::observe(Observer* observer) {
+  observer_ = observer;
+  if (observer == nullptr) return;
+  for (Operation& operation : unsettled_) observer->on_admitted(operation);
+}
+
+void Journal::settle(Operation& operation, Time now, Released& released) {
+  if (observer_ != nullptr) [[unlikely]]
+    observer_->on_settled(operation, now);
   if (operation.journal_hook.is_linked()) unsettled_.erase(unsettled_.iterator_to(operation));
   if (!operation.failure) return;
   if (failures_.size() >= compact_at_) compact(released);
