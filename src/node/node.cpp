@@ -155,7 +155,7 @@ class ServingNode final : public Node {
 
   Snapshot snapshot() {
     const std::lock_guard lock(mutex_);
-    Snapshot now{addresses_, Clock::now() - since_, stopping_, {}};
+    Snapshot now{addresses_, stopping_, {}};
     for (const auto& [number, session] : sessions_) now.clients.push_back(session->state());
     return now;
   }
@@ -169,7 +169,6 @@ class ServingNode final : public Node {
   }
 
   NodeState node_;
-  const Time since_ = Clock::now();
   std::mutex mutex_;
   std::condition_variable emptied_;
   std::vector<std::string> addresses_;

@@ -10,7 +10,6 @@ namespace peerlane::node {
 
 struct Snapshot {
   std::vector<std::string> addresses;
-  std::chrono::nanoseconds uptime{};
   Failure stopping;  ///< Why, if it is.
   std::vector<ClientState> clients;
 };

@@ -49,25 +49,15 @@ void add_messages(Json& status, std::vector<transfer::WaitingMessages> all, Spac
 }  // namespace
 
 std::string status_json(NodeState& node, const Snapshot& snapshot) {
-  const std::vector<Pending> pending = node.hosting->some_pending(max_listed);
-  Json status = {{"name", node.config.runtime.name},
+  Json status = Json::parse(node.hosting->status());
+  status.update({{"kind", "node"},
                  {"state", snapshot.stopping ? snapshot.stopping->what() : "serving"},
-                 {"uptime_s", seconds(snapshot.uptime)},
                  {"listen", snapshot.addresses},
-                 {"devices", Json::array()},
-                 {"clients", Json::array()},
-                 {"peers", Json::array()},
-                 {"pending_operations",
-                  pending.size() < max_listed ? pending.size() : node.runtime.stats().pending},
-                 {"pending", Json::array()}};
+                 {"clients", Json::array()}});
   for (const Device& device : node.devices) {
-    const DeviceInfo info = device.info();
     const PoolUsage usage = device.memory_usage().device;
-    status["devices"].push_back({{"name", info.name},
-                                 {"model", info.model},
-                                 {"memory_bytes", info.memory_bytes},
-                                 {"bytes_in_use", usage.bytes_in_use},
-                                 {"reserved_bytes", usage.reserved_bytes}});
+    status["devices"][device.index()].update(
+        {{"bytes_in_use", usage.bytes_in_use}, {"reserved_bytes", usage.reserved_bytes}});
   }
   for (const ClientState& client : snapshot.clients) {
     status["clients"].push_back({{"number", client.number},
@@ -81,31 +71,8 @@ std::string status_json(NodeState& node, const Snapshot& snapshot) {
                                  {"kernels", client.kernels},
                                  {"pending_operations", client.operations}});
   }
-  for (const PeerInfo& peer : node.hosting->peers()) {
-    status["peers"].push_back({{"name", peer.name},
-                               {"address", peer.address},
-                               {"connected", peer.route.has_value()},
-                               {"state", to_string(peer.state)},
-                               {"route", peer.route ? to_string(*peer.route) : ""},
-                               {"incarnation", peer.incarnation},
-                               {"trouble", peer.reason}});
-  }
-  for (const Pending& each : pending) {
-    status["pending"].push_back({{"operation", each.operation},
-                                 {"device", each.device},
-                                 {"side", each.side == Side::none   ? "none"
-                                          : each.side == Side::send ? "send"
-                                                                    : "receive"},
-                                 {"id", each.id},
-                                 {"peer", each.peer},
-                                 {"client", each.client},
-                                 {"bytes", each.bytes},
-                                 {"age_s", seconds(each.age)},
-                                 {"waits_for", each.waits_for}});
-  }
   add_kept(status, node.hosting->kept_buffers());
   add_messages(status, node.hosting->waiting_messages(), node.spaces);
-  status["refused_logins"] = node.hosting->refused_logins();
   return status.dump(-1, ' ', true, Json::error_handler_t::replace);
 }
 

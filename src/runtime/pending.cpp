@@ -1,6 +1,9 @@
 #include "runtime/pending.hpp"
 
+#include <unistd.h>
+
 #include <algorithm>
+#include <array>
 
 #include "scheduler/tenant.hpp"
 
@@ -22,7 +25,26 @@ const Operation* obstacle_of(Operation& operation) {
   return found;
 }
 
+bool is_unpaired(Operation& operation) {
+  const PeerOperation* const remote = PeerOperation::of(operation);
+  if (remote == nullptr) {
+    const transfer::Half* const half = TransferOperation::of(operation);
+    return half != nullptr && half->is_linked();
+  }
+  if (remote->is_from_any) return true;
+  const transfer::PeerTransfer& half = *remote->peer_transfer;
+  if (!remote->peer || half.access || (half.is_message && half.side == Side::send)) return false;
+  const transfer::Peer::Lock lock(*remote->peer);
+  return half.session != nullptr && !half.is_paired;
+}
+
 }  // namespace
+
+std::string this_process() {
+  std::array<char, 256> host{};
+  gethostname(host.data(), host.size() - 1);
+  return fmt::format("pid {} on {}", getpid(), host.data());
+}
 
 std::string waits_for(Operation& operation) {
   const Operation* const obstacle = obstacle_of(operation);
@@ -43,8 +65,8 @@ std::string waits_for(Operation& operation) {
                                                                : "the device";
 }
 
-std::vector<Pending> list_pending(const std::vector<scheduler::Journal*>& journals,
-                                  std::size_t max) {
+std::vector<PendingDetails> list_pending(const std::vector<scheduler::Journal*>& journals,
+                                         std::size_t max) {
   std::vector<Operation*> operations;
   for (scheduler::Journal* journal : journals) {
     for (Operation& operation : journal->unsettled()) operations.push_back(&operation);
@@ -58,22 +80,24 @@ std::vector<Pending> list_pending(const std::vector<scheduler::Journal*>& journa
   }
 
   const Time now = Clock::now();
-  std::vector<Pending> list;
+  std::vector<PendingDetails> list;
   list.reserve(operations.size());
   for (Operation* operation : operations) {
     const PeerOperation* const remote = PeerOperation::of(*operation);
     const transfer::Half* const half = TransferOperation::of(*operation);
     const Tenant* const tenant = operation->face->settled() ? nullptr : operation->face->tenant;
     list.push_back(
-        {.operation = operation->describe(),
-         .device = operation->device.index,
-         .side = half != nullptr ? half->side : Side::none,
-         .id = half != nullptr ? half->id : 0,
-         .peer = remote != nullptr && !remote->is_from_any ? remote->peer_transfer->peer : "",
-         .age = now - operation->created,
-         .waits_for = waits_for(*operation),
-         .bytes = operation->size(),
-         .client = tenant != nullptr ? tenant->number : 0});
+        {{.operation = operation->describe(),
+          .device = operation->device.index,
+          .side = half != nullptr ? half->side : Side::none,
+          .id = half != nullptr ? half->id : 0,
+          .peer = remote != nullptr && !remote->is_from_any ? remote->peer_transfer->peer : "",
+          .age = now - operation->created,
+          .waits_for = waits_for(*operation),
+          .bytes = operation->size(),
+          .client = tenant != nullptr ? tenant->number : 0},
+         operation->is_message,
+         is_unpaired(*operation)});
   }
   return list;
 }

@@ -1,4 +1,4 @@
-// What a node needs of its runtime's peers.
+// What a runtime and its node need of the listener, for callers that are no peers.
 #pragma once
 
 #include <chrono>
@@ -16,6 +16,13 @@ namespace peerlane::transfer {
 /// called on a network thread, with where the call came from.
 using ClientHandler = std::function<void(std::unique_ptr<net::Pipe>, std::string_view first_bytes,
                                          const std::string& origin)>;
+
+/// Who serves the callers that are no peers.
+struct Handlers {
+  ClientHandler clients;  ///< Empty, but in a node.
+  /// Elsewhere, this gives the answer to `peerlane status`. It is called on a network thread.
+  std::function<std::string()> status;
+};
 
 /// The messages of one id and one sender that nobody has received yet.
 struct WaitingMessages {

@@ -4,30 +4,42 @@ namespace peerlane::transfer {
 
 void PendingConnection::begin(net::Network& network, net::SocketPtr socket, bool dialled,
                               const net::Credentials& credentials, Introduction own,
-                              Introduced done, const ClientHandler* clients) {
+                              Introduced done, const Handlers* handlers) {
   const auto self = std::make_shared<PendingConnection>(std::move(socket), std::move(own));
   network.after(self->own_.peer_timeout, [weak = self->weak_from_this()] {
     if (const auto late = weak.lock()) late->expire();
   });
   net::authenticate(self->socket_, dialled, credentials,
-                    [self, clients, done = std::move(done)](const Failure& failure) {
+                    [self, handlers, done = std::move(done)](const Failure& failure) {
                       if (failure) return done(failure, self);
-                      clients != nullptr ? self->sort(*clients, done)
-                                         : self->introduce(done, false);
+                      handlers != nullptr ? self->sort(*handlers, done)
+                                          : self->introduce(done, false);
                     });
 }
 
-void PendingConnection::sort(const ClientHandler& clients, const Introduced& done) {
-  socket_->read(
-      received_.bytes(), [self = shared_from_this(), &clients, done](const Failure& failure) {
-        if (failure) return done(failure, self);
-        if (self->received_.type == Frame::Type::introduce) return self->introduce(done, true);
-        const Failure refusal = attempt([&] {
-          if (!self->decided_.exchange(true))
-            clients(self->socket_->detach(), self->received_.text(), self->remote().text());
-        });
-        done(refusal, refusal ? self : nullptr);
-      });
+void PendingConnection::sort(const Handlers& handlers, const Introduced& done) {
+  socket_->read(received_.bytes(), [self = shared_from_this(), &handlers,
+                                    done](const Failure& failure) {
+    if (failure) return done(failure, self);
+    const Frame& frame = self->received_;
+    if (!handlers.clients && frame.type == Frame::Type::hello && (frame.kind & 1) != 0)
+      return self->answer_status(handlers, done);
+    // A client that has taken this runtime for a node learns better from the introduction.
+    if (!handlers.clients || frame.type == Frame::Type::introduce)
+      return self->introduce(done, true);
+    const Failure refusal = attempt([&] {
+      if (!self->decided_.exchange(true))
+        handlers.clients(self->socket_->detach(), self->received_.text(), self->remote().text());
+    });
+    done(refusal, refusal ? self : nullptr);
+  });
+}
+
+void PendingConnection::answer_status(const Handlers& handlers, const Introduced& done) {
+  std::string status;
+  if (const Failure failure = attempt([&] { status = handlers.status(); }))
+    return done(failure, shared_from_this());
+  write_frame({.type = Frame::Type::status}, status, [done](const Failure&) { done({}, nullptr); });
 }
 
 void PendingConnection::introduce(const Introduced& done, bool has_received) {
@@ -35,6 +47,8 @@ void PendingConnection::introduce(const Introduced& done, bool has_received) {
   const auto read_name = [self, done](const Failure& failure) {
     const Frame& frame = self->received_;
     const Failure refusal = failure ? failure : attempt([&] {
+      require_frame(frame.type == Frame::Type::introduce, "a first frame of type {}",
+                    static_cast<int>(frame.type));
       require_frame(frame.length > 0 && frame.length <= Frame::longest_name &&
                         frame.first >= 1 << 10 && frame.second >= 10 && frame.second >> 32 == 0,
                     "a name of {} bytes, chunks of {} and a timeout of {} ms", frame.length,

@@ -27,11 +27,11 @@ class PendingConnection : public std::enable_shared_from_this<PendingConnection>
  public:
   using Introduced = std::function<void(const Failure&, const std::shared_ptr<PendingConnection>&)>;
 
-  /// Authenticates, and exchanges introductions. With `clients`, which outlives it, it hears
+  /// Authenticates, and exchanges introductions. With `handlers`, which outlive it, it hears
   /// first; a caller that is no peer goes there, and `done` gets nothing.
   static void begin(net::Network& network, net::SocketPtr socket, bool dialled,
                     const net::Credentials& credentials, Introduction own, Introduced done,
-                    const ClientHandler* clients = nullptr);
+                    const Handlers* handlers = nullptr);
 
   PendingConnection(net::SocketPtr socket, Introduction own)
       : socket_(std::move(socket)), own_(std::move(own)) {}
@@ -48,7 +48,8 @@ class PendingConnection : public std::enable_shared_from_this<PendingConnection>
   [[nodiscard]] const net::Url& remote() const { return socket_->remote(); }
 
  private:
-  void sort(const ClientHandler& clients, const Introduced& done);
+  void sort(const Handlers& handlers, const Introduced& done);
+  void answer_status(const Handlers& handlers, const Introduced& done);
   void introduce(const Introduced& done, bool has_received);
   void write_frame(Frame frame, std::string_view body, net::Done done);
   void read_frame(Frame::Type type, net::Done done);
