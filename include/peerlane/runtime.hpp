@@ -122,6 +122,14 @@ class Runtime {
 
   [[nodiscard]] Stats stats() const;
 
+  /// Writes a timeline of the operations, which Perfetto opens, until `stop_trace`, `close` or the
+  /// next call of this. It never overwrites: if `run.pftrace` exists, it takes `run.1.pftrace`, and
+  /// so on. Returns the path that it took. A node's client gets `unavailable`.
+  // NOLINTNEXTLINE(modernize-use-nodiscard): most know the path
+  std::string start_trace(std::string_view path) const;
+  /// Completes the file, if there is one. Throws `unavailable` if writing it has failed.
+  void stop_trace() const;
+
   /// Fails unpaired halves with `shutting_down`, lets all other work finish, and joins the threads.
   /// Transfers with peers get up to `peer_timeout`. Handles stay valid; new operations fail with
   /// `shutting_down`. May be called again.

@@ -136,6 +136,14 @@ void Runtime::forget(std::uint64_t id, std::string_view peer) const {
 
 Stats Runtime::stats() const { return usable(service_, "Runtime").stats(); }
 
+std::string Runtime::start_trace(std::string_view path) const {
+  return named("start_trace", [&] { return usable(service_, "Runtime").start_trace(path); });
+}
+
+void Runtime::stop_trace() const {
+  named("stop_trace", [&] { usable(service_, "Runtime").stop_trace(); });
+}
+
 void Runtime::close() {
   // A callback may destroy this handle while the call waits for it.
   const std::shared_ptr<detail::Service> service = service_;

@@ -14,6 +14,8 @@ void Completion::rethrow() {
   if (!failure) return;
   mark_seen();
   before_throw();
+  if (call_stack_)
+    raise(failure->code(), "{}\nIt was posted from:{}", failure->what(), call_stack_->text());
   raise(failure);
 }
 

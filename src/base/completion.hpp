@@ -7,8 +7,10 @@
 #include <atomic>
 #include <cstdint>
 #include <functional>
+#include <memory>
 #include <vector>
 
+#include "base/call_stack.hpp"
 #include "base/clock.hpp"
 #include "base/failure.hpp"
 
@@ -101,6 +103,8 @@ class Completion {
   std::atomic<std::uint32_t> references_{1};
   std::atomic<std::uint32_t> flags_{0};
   std::atomic<Callback*> callbacks_{nullptr};  ///< Newest first.
+  const std::unique_ptr<const CallStack> call_stack_{CallStack::is_wanted() ? CallStack::capture()
+                                                                            : nullptr};
 };
 
 }  // namespace detail

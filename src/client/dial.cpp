@@ -35,16 +35,19 @@ std::unique_ptr<net::Pipe> authenticated(const net::Url& url, const ConnectOptio
   return pipe;
 }
 
-void greet(net::Pipe& pipe, bool only_for_status) {
+void greet(net::Pipe& pipe, std::string* status) {
+  constexpr std::uint32_t longest_status = 64 << 20;
   const auto beat = std::chrono::floor<std::chrono::milliseconds>(pipe.read_timeout) / 5;
   pipe.write(Header{.type = Type::hello,
-                    .flags = only_for_status ? Header::only_status : std::uint16_t{0},
+                    .flags = status != nullptr ? Header::only_status : std::uint16_t{0},
                     .first = protocol_version,
                     .second = static_cast<std::uint64_t>(beat.count())}
                  .text());
   const Header welcome = Header::of(pipe.next(sizeof welcome));
   if (welcome.type == Type::goodbye && welcome.length <= 4096 && welcome.error != 0)
     raise(static_cast<Errc>(welcome.error), "{}", printable(pipe.next(welcome.length)));
+  if (welcome.type == Type::runtime_status && status != nullptr && welcome.length <= longest_status)
+    return void(*status = pipe.next(welcome.length));
   if (welcome.type != Type::heartbeat)
     raise(Errc::unavailable, "it is a runtime, and not a node; reach it with add_peer()");
 }
@@ -52,7 +55,7 @@ void greet(net::Pipe& pipe, bool only_for_status) {
 }  // namespace
 
 std::unique_ptr<net::Pipe> dial(std::string_view url, const ConnectOptions& options,
-                                bool only_for_status) {
+                                std::string* status) {
   const net::Url parsed = net::Url::parse(url);
   if (!parsed.is_unix() && net::Credentials(options.secret, false).secret.empty())
     raise(Errc::invalid_argument, "{} is TCP, which needs a `.secret`; give the node's",
@@ -71,8 +74,12 @@ std::unique_ptr<net::Pipe> dial(std::string_view url, const ConnectOptions& opti
   const Failure failure = attempt([&] {
     pipe = authenticated(parsed, options, timeout);
     pipe->read_timeout = timeout;
-    greet(*pipe, only_for_status);
+    greet(*pipe, status);
   });
+  if (failure && failure->code() == Errc::peer_lost && status != nullptr)
+    raise(Errc::unavailable,
+          "no node answers at {}, nor a runtime: {}; it may have ended, or be paused", quote(url),
+          failure->what());
   if (failure && failure->code() == Errc::peer_lost)
     raise(Errc::unavailable, "no node answers at {}: {}; check that `peerlane serve` runs there",
           quote(url), failure->what());

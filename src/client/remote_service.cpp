@@ -348,7 +348,10 @@ std::shared_ptr<detail::Service> open_remote(std::string_view url, const Connect
 }
 
 std::string fetch_status(std::string_view url, const ConnectOptions& options) {
-  Link link(dial(url, options, true), std::string(url));
+  std::string of_runtime;
+  std::unique_ptr<net::Pipe> pipe = dial(url, options, &of_runtime);
+  if (!of_runtime.empty()) return of_runtime;
+  Link link(std::move(pipe), std::string(url));
   describe(link, {});
   return link.call(Type::status)->answer;
 }

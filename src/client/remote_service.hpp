@@ -12,7 +12,7 @@ namespace peerlane::client {
 /// A runtime whose devices are a node's.
 std::shared_ptr<detail::Service> open_remote(std::string_view url, const ConnectOptions& options);
 
-/// That node's state, as the JSON of `peerlane status`.
+/// That node's or runtime's state, as the JSON of `peerlane status`.
 std::string fetch_status(std::string_view url, const ConnectOptions& options);
 
 }  // namespace peerlane::client

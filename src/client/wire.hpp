@@ -20,6 +20,7 @@ enum class Type : std::uint8_t {
   heartbeat,
   goodbye,
   peer_change,
+  runtime_status,  ///< The whole answer of a runtime that is no node, to `only_status`.
   // The client's.
   hello = 128,
   describe,

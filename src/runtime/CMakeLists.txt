@@ -3,3 +3,4 @@ peerlane_engine_sources(hot launch_calls.cpp local_memory.cpp
   stream_waits.cpp streaming_read_operation.cpp streaming_write.cpp transfer_operation.cpp
   transfer_stops.cpp transfers.cpp)
 peerlane_engine_sources(peer local_access.cpp one_sided_calls.cpp)
+peerlane_engine_sources(reports status_report.cpp timeline.cpp timeline_file.cpp)

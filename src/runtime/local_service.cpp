@@ -13,7 +13,9 @@
 #include "runtime/one_sided_calls.hpp"
 #include "runtime/pending.hpp"
 #include "runtime/rank_calls.hpp"
+#include "runtime/status_report.hpp"
 #include "runtime/stream_waits.hpp"
+#include "runtime/timeline.hpp"
 #include "runtime/transfers.hpp"
 
 namespace peerlane::runtime {
@@ -67,7 +69,8 @@ class LocalService final : public Hosting, public std::enable_shared_from_this<L
         scheduler_(options.limits, store_, callback_thread_),
         transfers_(scheduler_, store_, peers_, transfer::RouteTable(sites_, exports_),
                    options.limits),
-        one_sided_(scheduler_, store_, peers_, transfers_, devices_, options.limits, exports_) {
+        one_sided_(scheduler_, store_, peers_, transfers_, devices_, options.limits, exports_),
+        timeline_(scheduler_, devices_, options.name) {
     for (const device::Site& site : sites_) {
       const device::DeviceServer::Options server{devices_.size(),
                                                  scheduler::Lanes::count(sites_.size()),
@@ -75,6 +78,8 @@ class LocalService final : public Hosting, public std::enable_shared_from_this<L
       scheduler_.add(
           *devices_.emplace_back(std::make_unique<LocalDevice>(site, server, scheduler_)));
     }
+    timeline_.start_if_asked();
+    peers_.answer_status_by([this] { return status(); });
     peers_.listen(options.listen.empty() ? std::vector<std::string>()
                                          : std::vector{options.listen});
   }
@@ -291,9 +296,14 @@ class LocalService final : public Hosting, public std::enable_shared_from_this<L
   bool end_space(std::uint64_t space, bool keep_messages) override {
     return transfers_.end_space(space, keep_messages);
   }
-  std::vector<Pending> pending() override { return some_pending(~std::size_t{0}); }
-  std::vector<Pending> some_pending(std::size_t max) override {
-    return list_pending(Scheduler::Section(scheduler_).journals(), max);
+  std::vector<Pending> pending() override {
+    auto all = list_pending(Scheduler::Section(scheduler_).journals(), ~std::size_t{0});
+    return {std::move_iterator(all.begin()), std::move_iterator(all.end())};
+  }
+  std::string status() override { return status_report(*this, scheduler_, peers_.name(), opened_); }
+  std::string start_trace(std::string_view path) override { return timeline_.start(path); }
+  void stop_trace() override {
+    if (const Failure failure = timeline_.stop()) raise(failure);
   }
   Stats stats() override {
     Stats stats = scheduler_.stats();
@@ -345,6 +355,7 @@ class LocalService final : public Hosting, public std::enable_shared_from_this<L
       kept_.close();
       transfers_.close();
       one_sided_.close();
+      timeline_.stop();
       for (const auto& device : devices_) device->server.stop();
       peers_.close();
       peers_.trim();
@@ -402,6 +413,8 @@ class LocalService final : public Hosting, public std::enable_shared_from_this<L
   MemoryCalls memory_{scheduler_, store_, view_pieces_};
   LaunchCalls launches_{scheduler_, store_, memory_, view_pieces_};
   RankCalls ranks_{peers_, transfers_};
+  Timeline timeline_;
+  const Time opened_ = Clock::now();
   std::once_flag closed_;
 };
 

@@ -30,7 +30,8 @@ class Hosting : public detail::Service {
   virtual std::vector<KeptInfo> kept_buffers() = 0;
   /// Callers that did not prove the secret, or disagreed on TLS.
   [[nodiscard]] virtual std::uint64_t refused_logins() const = 0;
-  virtual std::vector<Pending> some_pending(std::size_t max) = 0;
+  /// As `status_report`.
+  virtual std::string status() = 0;
   /// Before any work. `tell` is called on the callback thread.
   virtual void on_device_lost(std::function<void(const Failure&)> tell) = 0;
 

@@ -33,9 +33,9 @@ struct PeerOperation final : TransferOperation {
   const std::shared_ptr<transfer::PeerTransfer> peer_transfer;
   /// While that has its transfer. Guarded by the scheduler's lock.
   std::shared_ptr<transfer::Peer> peer;
-  bool is_from_any = false;  ///< A receive from `any_peer`, which has no `peer`.
+  bool is_from_any = false;         ///< A receive from `any_peer`, which has no `peer`.
+  std::uint32_t message_bytes = 0;  ///< Of a `send_message`.
   std::uint64_t trace_range = 0;
-  std::uint64_t message_bytes = 0;  ///< Of a `send_message`.
 };
 
 }  // namespace peerlane::runtime

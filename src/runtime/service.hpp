@@ -23,7 +23,9 @@
 #include <utility>
 #include <vector>
 
+#include "base/call_stack.hpp"
 #include "base/clock.hpp"
+#include "base/failure.hpp"
 #include "base/thread.hpp"
 #include "views/remote_view.hpp"
 #include "views/view.hpp"
@@ -82,7 +84,7 @@ struct LaunchRequest {
 /// for the caller.
 class Service {
  public:
-  Service() = default;
+  Service() { CallStack::read_setting(); }
   Service(const Service&) = delete;
   Service& operator=(const Service&) = delete;
   virtual ~Service() = default;
@@ -166,6 +168,10 @@ class Service {
   virtual void forget(std::uint64_t id, std::string_view peer, Tenant* tenant) = 0;
   virtual std::vector<Pending> pending() = 0;
   virtual Stats stats() = 0;
+  virtual std::string start_trace(std::string_view /*path*/) {
+    raise(Errc::unavailable, "a client's work runs in its node; set PEERLANE_TRACE there");
+  }
+  virtual void stop_trace() {}
   virtual void close() = 0;
 
   /// If so, nothing above may be called, and nothing may be destroyed.

@@ -229,6 +229,8 @@ void Graph::unblock(Edge& edge) {
 
 void Graph::detach(Edge& edge) {
   unblock(edge);
+  if (edge.later->live_edges == 1)
+    edge.later->device.journal.note_cleared(*edge.later, *edge.earlier);
   edge.earlier = nullptr;
   --edges_;
   Operation& later = *edge.later;

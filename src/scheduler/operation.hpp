@@ -60,6 +60,7 @@ struct Operation : detail::Completion, device::Command, GraphNode {
   std::uint64_t tag = 0;  ///< The tenant's.
   boost::intrusive::list_member_hook<> journal_hook;
   std::uint32_t journal_entries = 0;
+  std::uint32_t trace_row = 0;  ///< The journal's observer's.
   bool runs_for_tenant = false;
   bool watched = false;       ///< Somebody waits in `wait_on`.
   bool is_parked_on = false;  ///< A caller's stream waits until it has settled.

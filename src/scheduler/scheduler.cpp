@@ -395,7 +395,7 @@ void Scheduler::on_settled(Operation& operation) {
   }
   if (auto payload = operation.conclude(section_->now()))
     section_->extras().garbage.push_back(std::move(payload));
-  journal_of(operation).settle(operation, section_->released_);
+  journal_of(operation).settle(operation, section_->now(), section_->released_);
 
   --pending_;
   ++(operation.failure ? failed_ : succeeded_);

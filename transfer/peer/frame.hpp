@@ -70,7 +70,11 @@ struct Frame {
     reopen,
     // On every connection, and then only with `ucx`.
     ucx_state,
-    ucx_fetched
+    ucx_fetched,
+    // In place of `introduce`: the first frame of a node's client, and a runtime's answer to one
+    // that wants only the status.
+    status = 107,
+    hello = 128
   };
   enum class Ask : std::uint8_t { device, segment, layout, relay };
   /// What `propose` offers, and `accept` takes of that.

@@ -96,6 +96,10 @@ struct PeerTransfer : Half, std::enable_shared_from_this<PeerTransfer> {
 
   void set_partners_state(Place::State state);
 
+  void stamp(Time& time) const noexcept {
+    if (is_timed.load(std::memory_order_relaxed)) time = Clock::now();
+  }
+
   /// Such a half takes no turn.
   [[nodiscard]] bool is_one_sided() const noexcept { return access || is_served; }
   [[nodiscard]] bool is_look_up() const noexcept { return access && access->is_look_up; }
@@ -131,6 +135,7 @@ struct PeerTransfer : Half, std::enable_shared_from_this<PeerTransfer> {
   /// It is ready once these have opened: the graph's, and that of the caller's stream.
   std::atomic<unsigned> gates{1};
   std::atomic<bool> is_over{false};      ///< It has failed, so its copies are of no use.
+  std::atomic<bool> is_timed{false};     ///< A timeline wants its `ready_at` and `begun_at`.
   std::atomic<std::uint64_t> waiter{0};  ///< The last that a stream waits for it by.
   std::weak_ptr<Peer> carrier;           ///< Set before the graph's gate opens.
 
@@ -147,6 +152,9 @@ struct PeerTransfer : Half, std::enable_shared_from_this<PeerTransfer> {
   /// Set once its owner is closing: what it fails with, unless it ends in time.
   Failure closing;
   Time paired_at;
+  Time ready_at;
+  Time begun_at;                  ///< When it was both ready and cleared.
+  std::uint64_t session_id = 0;   ///< Once paired. Its partner has the same.
   std::uint64_t incarnation = 0;  ///< The peer's, once paired.
   std::string sender;             ///< Of a message that it has received.
 

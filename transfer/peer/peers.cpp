@@ -32,7 +32,7 @@ std::vector<std::string> Peers::listen(const std::vector<std::string>& addresses
                                        ClientHandler clients) {
   const std::lock_guard lock(mutex_);
   if (tls_) network();  // So that its files are checked now.
-  clients_ = std::move(clients);
+  handlers_.clients = std::move(clients);
   std::vector<std::string> bound;
   bound.reserve(addresses.size());
   for (const std::string& address : addresses) bound.push_back(bind(address));
@@ -50,6 +50,8 @@ std::string Peers::bind(const std::string& address) {
   check_address(url);
   std::string bound = network().listen(url, std::bind_front(&Peers::accept, this)).text();
   if (address_.empty()) address_ = bound;
+  if (!handlers_.clients)
+    log::info(fmt::format("{} listens at {}", quote(context_.own.name), bound));
   return bound;
 }
 
@@ -82,7 +84,7 @@ void Peers::accept(const Failure& refusal, net::SocketPtr socket) {
         if (const Failure cause = failure ? failure : attempt([&] { admit(pending); }))
           note_refusal(pending->remote().text(), cause);
       },
-      clients_ ? &clients_ : nullptr);
+      &handlers_);
   ++handshakes_;
 }
 

@@ -24,6 +24,10 @@ class Peers {
   void report_to(std::function<void(std::span<const PeerTransferPtr>)> take) {
     context_.on_ended = std::move(take);
   }
+  /// Before it listens.
+  void answer_status_by(std::function<std::string()> status) {
+    handlers_.status = std::move(status);
+  }
   /// Once the runtime can work, and before it is shared. Returns the addresses with their ports.
   std::vector<std::string> listen(const std::vector<std::string>& addresses,
                                   ClientHandler clients = {});
@@ -43,6 +47,7 @@ class Peers {
   /// Those whose turn, of a send or of a message, a receive of that id would meet now.
   std::vector<std::string> senders(bool is_message, std::uint64_t id);
 
+  [[nodiscard]] const std::string& name() const noexcept { return context_.own.name; }
   [[nodiscard]] const std::string& address() const noexcept { return address_; }
   [[nodiscard]] bool is_self(std::string_view name) const noexcept {
     return name.empty() || name == context_.own.name;
@@ -112,7 +117,7 @@ class Peers {
   PeerContext context_;
   const std::optional<Tls> tls_;
   std::string address_;
-  ClientHandler clients_;
+  Handlers handlers_;
   std::atomic<std::uint64_t> refused_logins_{0};
 
   SpinMutex mutex_;  ///< Taken inside the scheduler's lock, and around a peer's.

@@ -65,6 +65,7 @@ void Session::offer(const PeerTransferPtr& half, const Failure& refusal) {
 }
 
 void Session::open_gate(PeerTransfer& half) {
+  half.stamp(half.ready_at);
   half.access ? accesses.open_gate(half) : clear_to_go(half);
 }
 
@@ -225,6 +226,7 @@ void Session::set_paired(PeerTransfer& half) {
   if (shares_places_) paired.push_back(half.shared_from_this());
   half.is_paired = true;
   half.paired_at = Clock::now();
+  half.session_id = id_;
   half.incarnation = incarnation_;
 }
 
@@ -240,6 +242,7 @@ void Session::set_choice(PeerTransfer& half, const RouteChoice& choice) {
 
 void Session::set_ready(PeerTransfer& half) {
   half.is_ready = true;
+  if (half.stage) half.stamp(half.ready_at);
   if (drains(half)) begin(half);
 }
 
@@ -255,6 +258,7 @@ void Session::unset_cleared(PeerTransfer& half) {
 
 void Session::begin(PeerTransfer& half) {
   ++draining_;
+  half.stamp(half.begun_at);
   if (half.side == Side::send) cleared.push_back(half.shared_from_this());
   if (half.side == Side::receive && shares_places_) undecided.push_back(half.shared_from_this());
 }
