@@ -19,7 +19,8 @@ add_executable(peerlane_program
   cli/bench_command.cpp cli/bench_plot.cpp cli/bench_table.cpp cli/devices_command.cpp
   cli/output.cpp cli/own_node.cpp cli/serve_command.cpp cli/status_command.cpp cli/main.cpp
   cli/second_process.cpp cli/selection.cpp cli/selftest_checks.cpp cli/selftest_command.cpp
-  cli/selftest_remote.cpp cli/selftest_results.cpp cli/login.cpp cli/topology_output.cpp)
+  cli/selftest_remote.cpp cli/selftest_results.cpp cli/login.cpp cli/topology_output.cpp
+  cli/unpaired_halves.cpp cli/clock_shifts.cpp cli/trace_command.cpp cli/trace_reader.cpp)
 peerlane_own_code(peerlane_program)
 target_compile_definitions(peerlane_program PRIVATE PEERLANE_VERSION="${PROJECT_VERSION}")
 target_link_libraries(peerlane_program PRIVATE

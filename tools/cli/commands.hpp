@@ -35,8 +35,13 @@ struct ServeOptions {
 };
 
 struct StatusOptions {
-  std::string url;
+  std::vector<std::string> urls;
   LoginOptions login;
+};
+
+struct TraceOptions {
+  std::vector<std::string> files;
+  std::optional<std::string> output;
 };
 
 /// With neither address, it tests this machine.
@@ -49,6 +54,7 @@ struct SelftestOptions {
 
 int run_serve(const CommonOptions& common, const ServeOptions& options);
 int run_status(const CommonOptions& common, const StatusOptions& options);
+int run_trace(const CommonOptions& common, const TraceOptions& options);
 int run_devices(const CommonOptions& common);
 int run_selftest(const CommonOptions& common, const SelftestOptions& options);
 int run_bench(const CommonOptions& common, const BenchOptions& options);

@@ -48,13 +48,29 @@ CLI::App& add_serve(CLI::App& app, cli::CommonOptions& common, cli::ServeOptions
 
 CLI::App& add_status(CLI::App& app, cli::CommonOptions& common, cli::StatusOptions& options) {
   CLI::App& status =
-      *app.add_subcommand("status", "Show a node's devices, clients and peers, and what is stuck");
-  status.add_option("url", options.url, "unix:PATH or tcp://HOST:PORT")->required();
+      *app.add_subcommand("status", "Show what nodes and listening runtimes do, and what is stuck");
+  status.add_option("url", options.urls, "unix:PATH or tcp://HOST:PORT; several are compared")
+      ->required();
   add_login(status, options.login);
   add_output(status, common,
              "  peerlane status unix:/tmp/peerlane-node.sock\n"
-             "  peerlane status tcp://node1:7000 --secret-file secret --json");
+             "  peerlane status tcp://node1:7000 --secret-file secret --json\n"
+             "  peerlane status tcp://node1:7000 tcp://node2:7000 --secret-file secret");
   return status;
+}
+
+CLI::App& add_trace(CLI::App& app, cli::CommonOptions& common, cli::TraceOptions& options) {
+  CLI::App& trace = *app.add_subcommand("trace", "Sum up timelines, and merge them for Perfetto");
+  trace.add_option("files", options.files, "What PEERLANE_TRACE or start_trace has written")
+      ->required();
+  trace
+      .add_option_function<std::string>(
+          "-o,--output", [&](const std::string& path) { options.output = path; },
+          "Merge them into this new file")
+      ->type_name("FILE");
+  add_output(trace, common,
+             "  peerlane trace run.pftrace\n  peerlane trace run*.pftrace -o merged.pftrace");
+  return trace;
 }
 
 void add_common(CLI::App& command, cli::CommonOptions& common, const std::string& examples) {
@@ -170,6 +186,8 @@ int run(int argc, char** argv) {
   const CLI::App& serve = add_serve(app, common, serving);
   cli::StatusOptions asking;
   const CLI::App& status = add_status(app, common, asking);
+  cli::TraceOptions merging;
+  const CLI::App& trace = add_trace(app, common, merging);
 
   try {
     app.parse(argc, argv);
@@ -179,6 +197,7 @@ int run(int argc, char** argv) {
   if (selftest.parsed()) return cli::run_selftest(common, testing);
   if (serve.parsed()) return cli::run_serve(common, serving);
   if (status.parsed()) return cli::run_status(common, asking);
+  if (trace.parsed()) return cli::run_trace(common, merging);
   return devices.parsed() ? cli::run_devices(common) : cli::run_bench(common, benching);
 }
 
