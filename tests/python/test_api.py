@@ -358,3 +358,11 @@ def test_a_node_keeps_a_buffer_between_connections(node):
     for wrong in ({"secret": SECRET}, {"secret": "another", "tls": pl.Tls()}):
         with pytest.raises(pl.Unauthorized):
             pl.connect(tcp, **wrong)
+
+
+def test_a_client_cannot_trace(node, tmp_path):
+    with pl.connect(node[0], secret=SECRET) as client:
+        with pytest.raises(pl.Unavailable, match="set PEERLANE_TRACE there"):
+            client.start_trace(tmp_path / "trace")
+        client.stop_trace()
+    assert not (tmp_path / "trace").exists()

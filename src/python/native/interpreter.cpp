@@ -6,6 +6,7 @@
 #include <map>
 
 #include "base/binding.hpp"
+#include "base/failure.hpp"
 
 namespace peerlane::python {
 namespace {
@@ -69,6 +70,26 @@ bool defer_interruption(const nb::python_error& error) {
   if (error.matches(PyExc_Exception)) return false;
   if (interruption == nullptr) interruption = error.value().inc_ref().ptr();
   return true;
+}
+
+void note_call_stack() {
+  const auto text_of = [](PyObject* text) {
+    const nb::object bytes =
+        nb::steal(PyUnicode_AsEncodedString(text, "utf-8", "backslashreplace"));
+    if (!bytes.is_valid()) throw nb::python_error();
+    return std::string(PyBytes_AsString(bytes.ptr()));
+  };
+  std::string lines;
+  nb::object held = nb::borrow(reinterpret_cast<PyObject*>(PyEval_GetFrame()));
+  for (std::size_t count = 0; held.is_valid() && count < CallStack::max_frames; ++count) {
+    auto* const frame = reinterpret_cast<PyFrameObject*>(held.ptr());
+    PyCodeObject* const code = PyFrame_GetCode(frame);
+    const nb::object owner = nb::steal(reinterpret_cast<PyObject*>(code));
+    lines += fmt::format("\n  File \"{}\", line {}, in {}", text_of(code->co_filename),
+                         PyFrame_GetLineNumber(frame), text_of(code->co_name));
+    held = nb::steal(reinterpret_cast<PyObject*>(PyFrame_GetBack(frame)));
+  }
+  CallStack::substitute(std::move(lines));
 }
 
 void resume_interruption() {

@@ -11,6 +11,8 @@
 #include <type_traits>
 #include <utility>
 
+#include "base/call_stack.hpp"
+
 namespace peerlane::python {
 
 namespace nb = nanobind;
@@ -34,9 +36,14 @@ bool defer_interruption(const nb::python_error& error);
 /// Throws what this thread has deferred, if anything. Needs the GIL.
 void resume_interruption();
 
+/// With PEERLANE_BACKTRACE: gives Python's stack to the operations that this thread makes next.
+/// Needs the GIL.
+void note_call_stack();
+
 /// Calls it without the GIL. An interruption of a hook that it ran takes the place of its outcome.
 template <class Call>
 auto unlocked(Call call) {
+  if (CallStack::is_wanted()) note_call_stack();
   const auto run = [&] {
     try {
       const Unlocked scope;

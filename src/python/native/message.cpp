@@ -50,6 +50,7 @@ void PyMessage::post_again() {
     const Timeout left = std::max(deadline_ - Clock::now(), Clock::duration::zero());
     options.timeout = options_.timeout.awaits_lost_peer() ? left : Timeout::unless_lost(left);
   }
+  if (CallStack::is_wanted()) note_call_stack();
   future() = Future<Bytes>(runtime_.receive_message(id_, options));
   is_posted_ = true;
   all_messages().splice(all_messages().end(), all_messages(), position_);

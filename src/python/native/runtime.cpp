@@ -272,6 +272,14 @@ nb::handle bind_runtime(nb::module_& module) {
           "id"_a, peer, without_gil)
       .def("stats",
            [](const PyRuntime& self) { return record(unlocked([&] { return self->stats(); })); })
+      .def(
+          "start_trace",
+          [](const PyRuntime& self, const std::filesystem::path& path) {
+            return std::filesystem::path(self->start_trace(path.native()));
+          },
+          "path"_a, without_gil)
+      .def(
+          "stop_trace", [](const PyRuntime& self) { self->stop_trace(); }, without_gil)
       .def("keep", keep_buffer, "name"_a, "buffer"_a)
       .def("open", open_kept, "name"_a)
       .def("drop", drop_kept, "name"_a)
