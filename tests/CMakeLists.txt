@@ -196,6 +196,12 @@ if(PEERLANE_TOOLS)
   set(unittest $<TARGET_FILE:Python3::Interpreter> ${here}/support/run_unittest.py)
   peerlane_test(node ENV ${settings} COMMAND ${unittest} ${here}/node test_*.py)
   peerlane_test(programs ENV ${settings} COMMAND ${unittest} ${here}/programs programs_test.py)
+  add_executable(scripted observing/scripted.cpp)
+  peerlane_own_code(scripted)
+  target_compile_options(scripted PRIVATE -g1)
+  target_link_libraries(scripted PRIVATE peerlane)
+  peerlane_test(observing ENV ${settings} PEERLANE_HAS_LIBBACKTRACE=${PEERLANE_HAS_LIBBACKTRACE}
+    COMMAND ${unittest} ${here}/observing test_*.py)
   peerlane_test(released ENV ${settings} PEERLANE_CACHE_DIR=${CMAKE_CURRENT_BINARY_DIR}/cache
     COMMAND ${unittest} ${here}/released test_node_files.py)
 endif()
