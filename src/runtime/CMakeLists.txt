@@ -4,3 +4,4 @@ peerlane_engine_sources(hot launch_calls.cpp local_memory.cpp
   transfer_stops.cpp transfers.cpp)
 peerlane_engine_sources(peer local_access.cpp one_sided_calls.cpp)
 peerlane_engine_sources(plans call.cpp fused_part.cpp local_plan.cpp plan_drafts.cpp plan_layout.cpp)
+peerlane_engine_sources(reports status_report.cpp timeline.cpp timeline_file.cpp)
