@@ -73,7 +73,11 @@ struct Frame {
     ucx_fetched,
     // Only with `ipc`: captured pairs.
     bind,
-    unbound
+    unbound,
+    // In place of `introduce`: the first frame of a node's client, and a runtime's answer to one
+    // that wants only the status.
+    status = 107,
+    hello = 128
   };
   enum class Ask : std::uint8_t { device, segment, layout, relay };
   /// What `propose` offers, and `accept` takes of that.
