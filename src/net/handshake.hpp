@@ -10,7 +10,7 @@
 namespace peerlane::net {
 
 /// Of all that docs/protocol.md describes.
-inline constexpr std::uint32_t wire_version = 4;
+inline constexpr std::uint32_t wire_version = 5;
 
 struct Credentials {
   Credentials() = default;

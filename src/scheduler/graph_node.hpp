@@ -68,14 +68,14 @@ struct GraphNode {
   bool only_waits = false;
   /// It does the work of several calls. If it has a role, it is still no half of a transfer.
   bool is_fused = false;
+  // These two are for `are_sure_to_run` to set.
+  bool needs_no_partner = false;
+  bool has_sure_inputs = false;
   boost::container::small_vector<Access, 2> accesses;
 
   Stage stage_reached = Stage::held;
   bool retired = false;
   bool severed = false;  ///< Its stream was lost, so its end does not prove that its waits passed.
-  // What `are_sure_to_run` has found out.
-  bool needs_no_partner = false;
-  bool has_sure_inputs = false;
   std::uint8_t lane_gap = 255;   ///< As `Placement::gap`.
   std::uint32_t blockers = 0;    ///< Edges with a stage awaited.
   std::uint32_t live_edges = 0;  ///< Edges from operations that have not retired.

@@ -26,7 +26,7 @@ class OperationStore {
   template <class Kind>
   using Draft = std::unique_ptr<Kind, Destroy>;
 
-  static constexpr std::size_t block_bytes = 15 * cache_line;  ///< Room for the largest kind.
+  static constexpr std::size_t block_bytes = 14 * cache_line;  ///< Room for the largest kind.
 
   OperationStore() { spare_.reserve(max_spare); }
   OperationStore(const OperationStore&) = delete;

@@ -8,7 +8,7 @@
 namespace test::wire {
 namespace {
 
-TEST_CASE_FIXTURE(Listening, "version 4 of the wire is exactly these bytes") {
+TEST_CASE_FIXTURE(Listening, "version 5 of the wire is exactly these bytes") {
   const Raw raw(path);
   const pl::Transfer got = begin(raw);
   raw.send_bytes(header(64, 5) + "later" + header(data, 8, 1, 0) + "xxxxxxxx");
@@ -203,7 +203,7 @@ TEST_CASE("another version, another protocol and silence are turned away") {
       CHECK(raw.is_closed_on());
     }
   });
-  CHECK(log.find("version 1 of the protocol, and this runtime 4") != std::string::npos);
+  CHECK(log.find("version 1 of the protocol, and this runtime 5") != std::string::npos);
 }
 
 }  // namespace
