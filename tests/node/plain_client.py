@@ -63,7 +63,7 @@ class Client:
             raise
 
     def greet(self, secret, version, beat_ms):
-        own = b"peerlane" + struct.pack("<II", 4, 0) + os.urandom(32)
+        own = b"peerlane" + struct.pack("<II", 5, 0) + os.urandom(32)
         self.socket.sendall(own)
         said = own + self.take(48)
         self.socket.sendall(hmac.digest(secret, b"D" + said, "sha256"))

@@ -129,7 +129,7 @@ class Raw {
 
   /// As the runtime "0", whose name comes first. With a token, this is a data socket.
   void greet(std::uint64_t connection) const {
-    const std::string own = "peerlane" + little(4, 4) + little(0, 4) + std::string(32, 'c');
+    const std::string own = "peerlane" + little(5, 4) + little(0, 4) + std::string(32, 'c');
     send_bytes(own);
     const std::string said = own + receive_bytes(48);
     send_bytes(proof("D" + said));
