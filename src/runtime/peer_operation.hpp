@@ -17,7 +17,9 @@ struct PeerOperation final : TransferOperation {
                 Selection bytes, const TransferOptions& options, const Tenant* client);
   [[nodiscard]] std::string describe() const override;
   std::shared_ptr<const void> conclude(Time now) override;
-  [[nodiscard]] std::uint64_t size() const override { return view.size() + message_bytes; }
+  [[nodiscard]] std::uint64_t size() const override {
+    return view.size() + (side == Side::send ? peer_transfer->message.size() : 0);
+  }
   [[nodiscard]] Report report() const override;
   [[nodiscard]] std::vector<Bytes> bytes() const override;
   [[nodiscard]] Message message() const override;
@@ -33,8 +35,6 @@ struct PeerOperation final : TransferOperation {
   const std::shared_ptr<transfer::PeerTransfer> peer_transfer;
   /// While that has its transfer. Guarded by the scheduler's lock.
   std::shared_ptr<transfer::Peer> peer;
-  bool is_from_any = false;         ///< A receive from `any_peer`, which has no `peer`.
-  std::uint32_t message_bytes = 0;  ///< Of a `send_message`.
   std::uint64_t trace_range = 0;
 };
 

@@ -198,7 +198,7 @@ class Timeline::Recording final : private scheduler::Journal::Observer {
   [[gnu::noinline]] void add_pairing(Slice& slice, const PeerOperation& operation) const {
     const transfer::PeerTransfer& half = *operation.peer_transfer;
     if (operation.is_message) {
-      slice.bytes = operation.message_bytes;
+      slice.bytes = operation.size();
       slice.route = Slice::no_route;
       if (half.side == Side::receive && !half.access) slice.passed[0] = never;
       return;

@@ -53,6 +53,7 @@ struct TransferOperation : Operation, transfer::Half {
   }
 
   bool of_copy = false;
+  bool is_from_any = false;   ///< A `receive_message` from `any_peer`.
   bool feeds_waiter = false;  ///< A stream is parked on it, or on something behind it.
   /// Until its server issues it by itself, that of a copy that may share a kernel is `kernel`.
   Mover mover = Mover::copy;

@@ -99,7 +99,6 @@ Operation* Transfers::message(DeviceState& any, Side side, std::uint64_t id,
       any, side, id, backend::Reach{true}, Selection{},
       TransferOptions{.peer = options.peer, .timeout = options.timeout}, tenant);
   half->is_message = half->peer_transfer->is_message = true;
-  half->message_bytes = static_cast<std::uint32_t>(bytes.size());
   half->peer_transfer->message.assign(reinterpret_cast<const char*>(bytes.data()), bytes.size());
   if (side == Side::receive && options.peer == any_peer)
     return submit_to_any(std::move(half), scheduler_.prepare(any, {}, tenant));

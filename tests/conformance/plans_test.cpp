@@ -90,8 +90,7 @@ TEST_CASE_FIXTURE(Planning, "a run is ordered against other work by its bytes al
     for (std::uint64_t i = 0; i < 60; i += 3) rt.copy(cell(i), cell(i + 1));
   });
   latch.stall(cell(3), 7);
-  std::vector<pl::Run> runs;
-  for (int i = 0; i < 3; ++i) runs.push_back(plan.run());
+  const std::array runs{plan.run(), plan.run(), plan.run()};
   const pl::Future<void> overwritten = a.write(cell(3), std::as_bytes(std::span("abc")));
   CHECK(!runs.back().wait_for(a_while));
   CHECK(!overwritten.wait_for(0s));
@@ -372,8 +371,8 @@ TEST_CASE_FIXTURE(Planning, "launches in a row are one operation, unless a profi
 
 TEST_CASE_FIXTURE(Planning, "the mark that a run leaves on wrapped memory ends once it is known") {
   if (lacks("wrap")) return;
-  const pl::Buffer home = word(b, 1);
-  const pl::Buffer wrapped = b.wrap(home.address(), 4);
+  const pl::Buffer home = word(a, 1);
+  const pl::Buffer wrapped = a.wrap(home.address(), 4);
   const pl::Buffer x = word(a, 1);
   const pl::Run run = rt.record([&] {
                           a.receive(1, x);

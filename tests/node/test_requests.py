@@ -75,8 +75,8 @@ class Requests(NodeCase):
 
         with open_socket(node.url) as older:
             older.sendall(hello(7))
-            self.assertEqual(older.makefile("rb").read(12), hello(4)[:12])
-            self.eventually(lambda: "version 7 of the protocol, and this runtime 4" in node.log())
+            self.assertEqual(older.makefile("rb").read(12), hello(5)[:12])
+            self.eventually(lambda: "version 7 of the protocol, and this runtime 5" in node.log())
         with self.fails("unavailable", "version 1 of the node's protocol, and the node 4"):
             self.connect(node.url, version=1)
 
@@ -89,7 +89,7 @@ class Requests(NodeCase):
             with listener.accept()[0] as caller:
                 caller.sendall(hello(1))
                 said = status.communicate(timeout=30)[1]
-        self.assertIn("version 1 of the protocol, and this runtime 4", said)
+        self.assertIn("version 1 of the protocol, and this runtime 5", said)
 
     def test_halves_whose_manifests_differ_both_fail(self):
         client = self.connect(self.start().url)

@@ -42,11 +42,19 @@ struct Place {
 
 /// Memory that stands in for all of a half's view, so that its partner can finish without it.
 struct Stage {
+  enum class Kind : std::uint8_t {
+    pinned,         ///< Only this process reaches it, and it moves in chunks.
+    on_device,      ///< The peer maps it, or reads it by RDMA.
+    shared_pinned,  ///< The peer maps it.
+  };
+
   explicit operator bool() const noexcept { return memory != nullptr; }
-  [[nodiscard]] bool is_pinned() const noexcept { return memory && !on_device; }
+  [[nodiscard]] bool is_pinned() const noexcept { return memory && kind == Kind::pinned; }
+  /// Whether the peer takes it in place of the half's own memory.
+  [[nodiscard]] bool is_lent() const noexcept { return kind != Kind::pinned; }
 
   std::shared_ptr<std::byte> memory;
-  bool on_device = false;  ///< Else it is pinned.
+  Kind kind = Kind::pinned;
   bool has_begun = false;  ///< Of a send: its copies have been submitted.
   /// For each piece. Of a send, 1 once it is filled; of a receive, the chunks that have come.
   std::vector<std::uint32_t> progress{};

@@ -74,7 +74,7 @@ void Session::open_gate(PeerTransfer& half) {
 void Session::clear_to_go(PeerTransfer& half) {
   const bool fills_stage = half.side == Side::send && half.stage;
   if (fills_stage) unstaged.push_back(half.shared_from_this());
-  if (!fills_stage || !half.stage.on_device) ready(half);
+  if (!fills_stage || !half.stage.is_lent()) ready(half);
 }
 
 void Session::hold_back(PeerTransfer& half) {

@@ -9,11 +9,14 @@ namespace {
 void copy_stage(Link& link, const PeerTransferPtr& half, std::uint64_t offset, std::uint64_t bytes,
                 std::function<void()> then) {
   const Address start = address_of(half->stage.memory.get()) + offset;
-  // For a pinned view, `copy_with_host` would leave the step of the half's call unused.
-  const bool is_shared = half->place.kind == Place::Kind::host_stage;
-  half->stage.on_device && (!is_shared || half->reach.is_pinned)
-      ? copy_on_device(link, half, offset, {{start, start + bytes}}, is_shared, std::move(then))
-      : copy_with_host(link, half, offset, {start, start + bytes}, std::move(then));
+  const Extent part{start, start + bytes};
+  switch (half->stage.kind) {
+    case Stage::Kind::pinned: return copy_with_host(link, half, offset, part, std::move(then));
+    case Stage::Kind::on_device:
+      return copy_on_device(link, half, offset, {part}, false, std::move(then));
+    case Stage::Kind::shared_pinned:
+      return copy_with_shared_host(link, half, offset, part, std::move(then));
+  }
 }
 
 std::uint64_t count_pieces(const Link& link, const PeerTransfer& half) {
@@ -68,10 +71,18 @@ void copy_with_host(Link& link, const PeerTransferPtr& half, std::uint64_t offse
   });
 }
 
+// For a pinned view, `copy_with_host` would leave the step of the half's call unused.
+void copy_with_shared_host(Link& link, const PeerTransferPtr& half, std::uint64_t offset,
+                           Extent shared, std::function<void()> then) {
+  half->reach.is_pinned && half->server->has_steps()
+      ? copy_on_device(link, half, offset, {shared}, true, std::move(then))
+      : copy_with_host(link, half, offset, shared, std::move(then));
+}
+
 std::uint64_t piece_bytes(const Link& link, const PeerTransfer& half) {
   constexpr std::uint64_t max_pieces = 32;
   const std::uint64_t chunk = link.terms.chunk_bytes;
-  return half.stage.on_device ? half.view.size()
+  return half.stage.is_lent() ? half.view.size()
                               : chunk * (half.view.size() / max_pieces / chunk + 1);
 }
 
@@ -86,7 +97,7 @@ void fill_stage(Link& link, const PeerTransferPtr& send) {
                  if (half->session == nullptr) return;
                  half->stage.progress[index] = 1;
                  if (half->stage.on_piece) half->stage.on_piece();
-                 if (half->stage.on_device) link.session.ready(*half);
+                 if (half->stage.is_lent()) link.session.ready(*half);
                });
   }
 }

@@ -17,9 +17,12 @@ void copy_on_device(Link& link, const PeerTransferPtr& half, std::uint64_t offse
 /// The same with pinned memory.
 void copy_with_host(Link& link, const PeerTransferPtr& half, std::uint64_t offset, Extent pinned,
                     std::function<void()> then);
+/// The same with pinned memory that the peer maps too.
+void copy_with_shared_host(Link& link, const PeerTransferPtr& half, std::uint64_t offset,
+                           Extent shared, std::function<void()> then);
 
 /// A pinned stage is filled and drained in pieces of some chunks, so that the network and the bus
-/// work at once. One on the device is a single piece.
+/// work at once. One that is lent is a single piece.
 std::uint64_t piece_bytes(const Link& link, const PeerTransfer& half);
 
 /// For a send whose gates have opened.

@@ -36,7 +36,8 @@ void Staging::post(std::function<void()> task) {
   allocator_->post(std::move(task));
 }
 
-std::shared_ptr<std::byte> Staging::stage_in(const PoolPtr& pool, std::uint64_t bytes) {
+std::shared_ptr<std::byte> stage_in(const std::shared_ptr<memory::Pool>& pool,
+                                    std::uint64_t bytes) {
   Address block = 0;
   // Whatever the driver refuses, the half can still go in chunks.
   attempt([&] {

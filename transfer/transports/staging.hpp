@@ -14,6 +14,9 @@
 
 namespace peerlane::transfer {
 
+/// A stage from that pool, or null if there is no room. It waits for no kernel. Under no lock.
+std::shared_ptr<std::byte> stage_in(const std::shared_ptr<memory::Pool>& pool, std::uint64_t bytes);
+
 /// The memory that the chunks and stages of all of a runtime's peers take. Each connection bounds
 /// its own chunks. Thread-safe.
 class Staging {
@@ -56,8 +59,6 @@ class Staging {
 
  private:
   using PoolPtr = std::shared_ptr<memory::Pool>;
-
-  static std::shared_ptr<std::byte> stage_in(const PoolPtr& pool, std::uint64_t bytes);
 
   const std::shared_ptr<backend::Context> home_;
 

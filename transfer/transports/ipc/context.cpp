@@ -4,7 +4,7 @@
 
 #include "base/log.hpp"
 #include "device/steps.hpp"
-#include "memory/host_block.hpp"
+#include "transfer/transports/staging.hpp"
 
 namespace peerlane::transfer {
 namespace {
@@ -15,13 +15,6 @@ std::string gpus_of(std::span<const device::Site> sites) {
   std::string all;
   for (const device::Site& site : sites) all += site.context->info().uuid + '\n';
   return all;
-}
-
-std::shared_ptr<std::byte> take_from(const std::shared_ptr<memory::Pool>& pool,
-                                     std::uint64_t bytes) {
-  Address block = 0;
-  attempt([&] { block = pool->allocate(bytes); });
-  return memory::hold(pool, block != 0 ? block : pool->squeeze_in(bytes));
 }
 
 }  // namespace
@@ -99,13 +92,13 @@ void IpcContext::trim() {
 
 std::shared_ptr<std::byte> IpcContext::stage_on_host(const backend::Context& gpu,
                                                      std::uint64_t bytes) {
-  return take_from(stages_.at(&gpu).on_host, bytes);
+  return stage_in(stages_.at(&gpu).on_host, bytes);
 }
 
 std::shared_ptr<std::byte> IpcContext::captured_stage(const backend::Context& gpu,
                                                       std::uint64_t bytes, bool on_host) {
   const Stages& stages = stages_.at(&gpu);
-  return take_from(on_host ? stages.captured_on_host : stages.captured, bytes);
+  return stage_in(on_host ? stages.captured_on_host : stages.captured, bytes);
 }
 
 template <class Make>

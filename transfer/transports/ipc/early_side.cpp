@@ -67,7 +67,7 @@ bool EarlySide::stage(PeerTransfer& half, bool on_host) {
   if (on_host && !half.server->has_steps()) return false;
   Stage made{on_host ? shared_.stage_on_host(half.server->context(), half.view.size())
                      : staging_.stage_on_device(*half.server, half.view.size()),
-             true};
+             on_host ? Stage::Kind::shared_pinned : Stage::Kind::on_device};
   if (!made) return false;
   const Extent extent{address_of(made.memory.get()),
                       address_of(made.memory.get()) + half.view.size()};

@@ -87,7 +87,7 @@ bool LateSide::find_way(const PeerTransferPtr& half) {
   if (state.is_access || (sends && !is_relay(place)))
     return (state.obstacle = state.relayed).has_value();
   const bool on_host = sends ? is_on_host(place) : state.detour.has_value();
-  const bool fills_stage = on_host && !sends && half->stage && !half->stage.on_device;
+  const bool fills_stage = on_host && !sends && half->stage.is_pinned();
   if (!state.relay)
     state.relay = imports_.need(
         half, Frame::Ask::relay,

@@ -15,10 +15,9 @@ std::size_t owners_device(const PeerTransfer& send) {
 // unused.
 void copy_shared(Link& link, const PeerTransferPtr& half, std::uint64_t offset, Selection shared,
                  bool is_across, std::function<void()> then) {
-  const bool on_host = half->choice->through_host;
-  if (on_host && !(half->reach.is_pinned && half->server->has_steps()))
-    return copy_with_host(link, half, offset, shared.range, std::move(then));
-  copy_on_device(link, half, offset, std::move(shared), is_across || on_host, std::move(then));
+  half->choice->through_host
+      ? copy_with_shared_host(link, half, offset, shared.range, std::move(then))
+      : copy_on_device(link, half, offset, std::move(shared), is_across, std::move(then));
 }
 
 std::uint64_t Relays::chunk_bytes(Extent relay, bool shares_gpu) {

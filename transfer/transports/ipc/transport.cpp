@@ -73,7 +73,7 @@ void IpcTransport::take_paired(const PeerTransferPtr& half) {
   adopt(*half);
   if (half->is_captured) return bindings_->take_paired(half);
   if (!LateSide::is_late(*half)) return;
-  if (half->side == Side::receive && half->stage.on_device) {
+  if (half->side == Side::receive && half->stage.is_lent()) {
     half->stage = {};
     half->segments.clear();
   }

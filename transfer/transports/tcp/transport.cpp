@@ -36,7 +36,7 @@ bool TcpTransport::serve(const PeerTransferPtr& receive, std::optional<RouteReas
 // One that a peer's `get` has made has had no call to give it a stage.
 void TcpTransport::send_eagerly(const PeerTransferPtr& send) {
   const std::uint64_t size = send->view.size();
-  if (!chunks_->is_small(size) || send->stage.on_device) return;
+  if (!chunks_->is_small(size) || send->stage.is_lent()) return;
   const bool lacks_stage = !host_reaches(*send) && !send->stage;
   std::shared_ptr<std::byte> memory = lacks_stage ? staging_.reuse(size) : nullptr;
   if ((lacks_stage && !memory) || !link_.session.sends.make_eager(*send, eager_window())) return;

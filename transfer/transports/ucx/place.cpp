@@ -22,7 +22,7 @@ std::optional<RdmaPlace> RdmaPlace::of(const PeerTransfer& half) {
   };
   if (half.stage) {
     const Selection stage = packed(half.view, address_of(half.stage.memory.get()));
-    if (!half.stage.on_device) return {};
+    if (!half.stage.is_lent()) return {};
     if (is_held(stage.range)) return RdmaPlace{stage, false};
   }
   if (is_held(bounds_for_rdma(half.view))) return RdmaPlace{half.view, true};

@@ -48,7 +48,7 @@ bool UcxTransport::prepare_in_place(PeerTransfer& half) {
   std::shared_ptr<std::byte> stage =
       gpu != nullptr && !is_put ? gpu->stage(half.view.size()) : nullptr;
   if (!stage) return false;
-  half.stage = {std::move(stage), true};
+  half.stage = {std::move(stage), Stage::Kind::on_device};
   half.region = gpu->stages();
   return true;
 }
