@@ -36,6 +36,10 @@ std::string PeerOperation::describe() const {
                      name.empty() ? "" : (side == Side::send ? " to " : " from ") + quote(name));
 }
 
+std::uint64_t PeerOperation::size() const {
+  return view.size() + (side == Side::send ? peer_transfer->message.size() : 0);
+}
+
 std::shared_ptr<const void> PeerOperation::conclude(Time now) {
   if (failure) return {};  // Its transfer may not have ended.
   if (const auto& chosen = peer_transfer->choice) {

@@ -17,9 +17,7 @@ struct PeerOperation final : TransferOperation {
                 Selection bytes, const TransferOptions& options, const Tenant* client);
   [[nodiscard]] std::string describe() const override;
   std::shared_ptr<const void> conclude(Time now) override;
-  [[nodiscard]] std::uint64_t size() const override {
-    return view.size() + (side == Side::send ? peer_transfer->message.size() : 0);
-  }
+  [[nodiscard]] std::uint64_t size() const override;
   [[nodiscard]] Report report() const override;
   [[nodiscard]] std::vector<Bytes> bytes() const override;
   [[nodiscard]] Message message() const override;
