@@ -33,7 +33,7 @@ class Run : public Future<void> {
     ticket().on_ready(bound(std::move(callback), *this));
   }
 
-  /// Cancels the transfers that wait for a partner or a peer. False if it has stopped none.
+  /// Cancels each of its transfers that can still be stopped. False if it has stopped none.
   bool cancel() const { return ticket().cancel(); }  // NOLINT(modernize-use-nodiscard)
 };
 

@@ -116,7 +116,8 @@ class Builtins::Library {
                        out(parts), axis.outer, axis.length, axis.inner, splits);
     if (splits == 1) return first;
     // If it fails, so does the second, with it as the cause: `sync` need not throw it too.
-    Handles::completion(first).mark_seen();
+    if (detail::Recording::of(*Handles::memory(parts)->service) == nullptr)
+      Handles::completion(first).mark_seen();
     return reduce(operation, {axis.outer, splits, axis.inner}, {"the parts", parts, DataType::f32},
                   to, {});
   }

@@ -15,8 +15,8 @@ using Members = std::vector<std::unique_ptr<Operation, std::function<void(Operat
 
 Members members_of(PlanContext& context, Group& group) {
   Members members;
-  members.reserve(group.members.size());
   const Scheduler::Section section(context.scheduler);
+  members.reserve(group.members.size());
   for (const Group::Member& member : group.members) {
     if (member.operation == nullptr) continue;
     member.operation->retain();
@@ -37,7 +37,9 @@ class OpenGroup {
   OpenGroup& operator=(const OpenGroup&) = delete;
   ~OpenGroup() {
     if (tenant_ != nullptr) tenant_->tag = tag_;
-    Scheduler::Section(context_.scheduler).close(group_);
+    Scheduler::Section section(context_.scheduler);
+    group_.seal();
+    section.close(group_);
   }
 
   [[nodiscard]] Group& group() const noexcept { return group_; }
@@ -84,6 +86,7 @@ class LocalPlan final : public detail::Planned {
       : Planned(std::move(owner), std::move(recorded)), context_(context), is_pivot_(calls.size()) {
     PlanDrafts drafts(context, calls);
     paired_ids_ = std::move(drafts.paired_ids);
+    if (drafts.has_too_many_conflicts) return;
     for (const PlanPart& laid_out : lay_out(drafts.nodes).value_or(std::vector<PlanPart>())) {
       Part& part = parts_.emplace_back();
       for (const std::size_t node : laid_out.nodes) {
@@ -107,7 +110,7 @@ class LocalPlan final : public detail::Planned {
     const OpenGroup run(context_, calls.size(), tenant);
     try {
       if (is_as_planned && !is_one_part) {
-        for (const Part& part : parts_) post(part, request, run, tenant);
+        post_parts(request, run, tenant);
       } else {
         for (std::size_t i = 0; i < calls.size(); ++i) run.add(post(i, request, tenant));
       }
@@ -136,13 +139,19 @@ class LocalPlan final : public detail::Planned {
                 .has_any_line(paired_ids_);
   }
 
-  void post(const Part& part, const RunRequest& request, const OpenGroup& run,
-            Tenant* tenant) const {
-    // With other views, some of its calls may no longer need the halves that the others do.
-    const Group* const own = request.changes.empty() ? &run.group() : nullptr;
-    if (Operation* const whole = part.fused ? part.fused->submit(request, own, tenant) : nullptr)
-      return run.add(whole);
-    for (const std::size_t call : part.calls) run.add(post(call, request, tenant));
+  void post_parts(const RunRequest& request, const OpenGroup& run, Tenant* tenant) const {
+    // With other views, some of a part's calls may no longer need the halves that the others do.
+    const Group* own = request.changes.empty() ? &run.group() : nullptr;
+    for (const Part& part : parts_) {
+      if (part.fused) {
+        if (Operation* const whole = part.fused->submit(request, own, tenant)) {
+          run.add(whole);
+          continue;
+        }
+        own = nullptr;  // Its transfers become halves that the later parts were not laid out for.
+      }
+      for (const std::size_t call : part.calls) run.add(post(call, request, tenant));
+    }
   }
 
   detail::Completion* post(std::size_t index, const RunRequest& request, Tenant* tenant) const {

@@ -58,6 +58,7 @@ class LocalService final : public Hosting, public std::enable_shared_from_this<L
                const RuntimeOptions& options)
       : alignment_(options.alignment),
         view_pieces_(options.limits.view_pieces),
+        max_conflicts_(options.limits.pending_conflicts),
         exports_(transfer::Transports::exports(options)),
         kept_(options.limits.kept_buffers),
         compiler_(options.cache_dir ? *options.cache_dir : jit::DiskCache::default_directory(),
@@ -406,6 +407,7 @@ class LocalService final : public Hosting, public std::enable_shared_from_this<L
 
   const Alignment alignment_;
   const std::uint64_t view_pieces_;
+  const std::uint64_t max_conflicts_;
   const bool exports_;
   KeptBuffers kept_;
   jit::Compiler compiler_;
@@ -421,7 +423,8 @@ class LocalService final : public Hosting, public std::enable_shared_from_this<L
   StreamWaits stream_waits_{scheduler_, peers_, devices_};
   MemoryCalls memory_{scheduler_, store_, view_pieces_};
   LaunchCalls launches_{scheduler_, store_, memory_, view_pieces_};
-  PlanContext plans_{scheduler_, store_, transfers_, peers_, devices_, view_pieces_};
+  PlanContext plans_{scheduler_, store_,       transfers_,    peers_,
+                     devices_,   view_pieces_, max_conflicts_};
   RankCalls ranks_{peers_, transfers_};
   std::once_flag closed_;
 };

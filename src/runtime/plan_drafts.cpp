@@ -174,6 +174,7 @@ class Drafter {
 
   void enter(std::size_t node, Draft<Operation> draft) {
     Operation& operation = *drafts_.operations[node].emplace_back(std::move(draft));
+    if (drafts_.has_too_many_conflicts) return;
     node_of_[&operation] = node;
     std::vector<scheduler::Conflict> conflicts;
     for (const bool reads : {true, false}) {
@@ -185,6 +186,7 @@ class Drafter {
       if (earlier != &operation)
         drafts_.nodes[node].needs.push_back({node_of_.at(earlier), reads_result});
     }
+    drafts_.has_too_many_conflicts = (conflicts_ += conflicts.size()) > context_.max_conflicts;
   }
 
   PlanContext& context_;
@@ -192,6 +194,7 @@ class Drafter {
   const std::span<const Call> calls_;
   std::deque<scheduler::AccessTable> tables_;  ///< By device.
   boost::unordered_flat_map<Operation*, std::size_t> node_of_;
+  std::uint64_t conflicts_ = 0;
   std::multimap<std::pair<std::uint64_t, Side>, std::size_t> unpaired_;  ///< Their nodes, in order.
 };
 

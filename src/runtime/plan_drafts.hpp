@@ -15,6 +15,7 @@ struct PlanContext {
   transfer::Peers& peers;
   const Devices& devices;
   std::uint64_t view_pieces = 0;
+  std::uint64_t max_conflicts = 0;
   std::uint64_t fused_bytes = 0;  ///< That fused transfers have moved. Guarded by the lock.
 };
 
@@ -28,6 +29,8 @@ struct PlanDrafts {
   /// Those with as many sends as receives within the runtime. They are taken to pair with each
   /// other, as they do unless turns are left from before.
   transfer::Matcher::Ids paired_ids;
+  /// They can grow with the square of the calls. If set, the nodes lack some of their needs.
+  bool has_too_many_conflicts = false;
 };
 
 }  // namespace peerlane::runtime

@@ -421,7 +421,7 @@ void Scheduler::on_settled(Operation& operation) {
 
 void Scheduler::count_settled(Group& group) {
   if (--group.unsettled > 0) return;
-  group.failure = group.members.empty() ? admission_.closure() : group.first_failure();
+  group.failure = group.has_had_members ? group.first_failure() : admission_.closure();
   if (group.settle()) wake(group);
   admission_.settled(group);
   on_retired(group);

@@ -227,6 +227,18 @@ TEST_CASE_FIXTURE(Bench, "what does not fit is refused, and a failure is one fai
   CHECK_NOTHROW(a.sync());
 }
 
+TEST_CASE_FIXTURE(Bench, "a plan holds a reduction of two launches") {
+  const pl::Buffer x = a.allocate(400'000);
+  const pl::Buffer sum = a.allocate(4);
+  const pl::Plan plan =
+      rt.record([&] { builtins.reduce(pl::Reduction::sum, DataType::f32, x, sum); });
+  for (const float value : {1.0F, 2.0F}) {
+    a.fill(x, value);
+    plan.run();
+    CHECK(download<float>(sum) == std::vector{value * 100'000});
+  }
+}
+
 TEST_CASE_FIXTURE(Bench, "more than 2^32 elements") {
   if (a.info().name == "host" || a.info().memory_bytes < 32 * kib * mib)
     return skip("it needs a GPU of 32 GiB");

@@ -194,6 +194,98 @@ TEST_CASE_FIXTURE(Planning, "a failure reaches just the calls that read its resu
   CHECK(value_of(x) == 9);
 }
 
+TEST_CASE_FIXTURE(Planning, "nor does it reach further behind a part that was made call by call") {
+  Latch latch(a);
+  const pl::Buffer x = word(a, 1);
+  const pl::Buffer y = word(a, 2);
+  const pl::Buffer copied = word(a, 3);
+  const pl::Buffer other = word(a, 4);
+  const pl::Buffer source = word(b, 5);
+  const pl::Buffer sent = b.allocate(4);
+  const pl::TransferOptions staged{.route = pl::Route::staged};
+  const pl::Plan plan = rt.record([&] {
+    rt.copy(x, y);
+    rt.copy(y, sent, staged);  // It ends the first part.
+    rt.copy(y, copied);
+    add(other, 1);
+  });
+  latch.stall(x);
+  const pl::Transfer doomed = rt.copy(source, x, staged);
+  const pl::Run run = plan.run();
+  CHECK(doomed.cancel());
+  latch.open();
+  CHECK_FAILS(run.get(), dependency_failed, "cancelled");
+  CHECK_FAILS(value_of(copied), dependency_failed);
+  CHECK(value_of(other) == 5);
+}
+
+TEST_CASE_FIXTURE(Planning, "parts stay fused behind any number of the run's own halves") {
+  constexpr unsigned steps = 4200;  // More than a run searches for missing partners.
+  if (a.info().name != "host" || node) return skip("it is the same on any rig");
+  const pl::Buffer x = upload(a, Words{0, 0});
+  const pl::Plan plan = rt.record([&] {
+    for (unsigned id = 0; id < steps; ++id) {
+      a.receive(id, x.slice(0, 4));
+      add(x, 1);
+    }
+    add(x, 1);
+  });
+  const pl::Run run = plan.run();
+  CHECK(rt.stats().pending == 2 * steps);
+  run.cancel();
+}
+
+TEST_CASE("calls with more conflicts than a runtime may hold are not fused") {
+  const Pair pair({.pending_conflicts = 1000});
+  const pl::Buffer cache = upload(pair.a, Words(64, 0));
+  const pl::Buffer copies = pair.a.allocate(64 * cache.size());
+  const auto operations_of = [&](unsigned steps) {
+    const pl::Plan plan = pair.rt.record([&] {
+      for (unsigned i = 0; i < steps; ++i) {
+        pair.a.fill(cache.slice(4 * i, 4), steps);
+        pair.rt.copy(cache, copies.slice(i * cache.size(), cache.size()));
+      }
+    });
+    pair.a.sync();
+    const std::uint64_t before = pair.rt.stats().succeeded;
+    plan.run().get();
+    return pair.rt.stats().succeeded - before;
+  };
+  CHECK(operations_of(8) == 1);
+  CHECK(operations_of(64) == 3 * 64);
+  Words expected(64, 64);
+  expected.back() = 0;
+  CHECK(download<unsigned>(copies.slice(62 * cache.size(), cache.size())) == expected);
+}
+
+TEST_CASE_FIXTURE(Planning, "a launch keeps the tensor and the tensor map that it was given") {
+  const pl::Kernel bump = a.compile({.source = R"(
+    #include <peerlane/arguments.cuh>
+    __global__ void bump(peerlane::TensorSpan<unsigned, 1> x) { x(1) += 10; })",
+                                     .entry = "bump"});
+  const pl::Buffer x = upload(a, Words{1, 2, 3, 4});
+  const pl::Plan plan = rt.record([&] {
+    for (int i = 0; i < 2; ++i) a.launch(bump, {}, pl::tensor(x, {2}, {8}, 4));
+  });
+  plan.run();
+  const pl::Profile profile = a.start_profile();
+  plan.run();
+  CHECK(download<unsigned>(x) == Words{1, 2, 43, 4});
+
+  if (!a.info().features.tensor_maps) return;
+  const pl::Kernel take = a.compile({.source = R"(
+    #include <peerlane/arguments.cuh>
+    __global__ void take(const __grid_constant__ peerlane::TensorMap map) {})",
+                                     .entry = "take"});
+  const pl::Buffer tiles = a.allocate(256);
+  const pl::Plan reader = rt.record([&] {
+    a.launch(take, {}, pl::in(a.tensor_map(tiles, {.shape = {64}, .format = pl::Tiled{{4}}})));
+  });
+  reader.run().get();
+  a.receive(1, tiles).cancel();
+  CHECK_FAILS(reader.run().get(), dependency_failed);
+}
+
 TEST_CASE_FIXTURE(Planning, "pairs that cannot be copied fail in each run") {
   const pl::Buffer x = word(a, 1);
   const pl::Buffer y = word(b, 2);
@@ -380,10 +472,10 @@ TEST_CASE_FIXTURE(Planning, "the mark that a run leaves on wrapped memory ends o
                           add(x, 1);
                           rt.copy(x, wrapped);
                         }).run();
-  run.cancel();
+  b.send(1, b.allocate(8));
   REQUIRE(run.wait_for(test_timeout));
   CHECK_FAILS(value_of(wrapped), dependency_failed);
-  CHECK_FAILS(run.get(), cancelled);
+  CHECK_FAILS(run.get(), size_mismatch);
   CHECK(value_of(wrapped) == 1);
 }
 

@@ -9,7 +9,8 @@ ANSWER, REFUSED, TAKEN, DATA, HEARTBEAT, GOODBYE = range(100, 106)
 REQUESTS = """hello describe allocate release strided blocks concat write read fill clear_failure
 compile load launch send receive copy cancel send_message receive_message forget keep open drop
 add_peer remove_peer route memory_usage trim tensor_map start_profile end_profile pending stats
-status close peers put_back on_peer unsubscribe expose withdraw remote get put""".split()
+status close peers put_back on_peer unsubscribe expose withdraw remote get put
+record run""".split()
 CODES = """success invalid_argument not_found out_of_memory resource_limit compile_failed
 size_mismatch timeout cancelled dependency_failed device_lost peer_lost unauthorized unavailable
 shutting_down""".split()

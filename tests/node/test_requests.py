@@ -8,7 +8,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from plain_client import HEADER, REQUESTS, Client, NodeError, open_socket, pack
+from plain_client import HEADER, REQUESTS, Client, NodeError, open_socket, pack, timeout
 from serving import DEVICE, PROGRAM, NodeCase
 
 ADD = "__global__ void add(unsigned* x, unsigned value) { x[threadIdx.x] += value; }"
@@ -208,6 +208,37 @@ class Requests(NodeCase):
         with self.fails("unavailable", "type 128"):
             bystander.call("hello")
         self.works(bystander)
+
+    def test_plans_refuse_malformed_calls_and_end_with_their_client(self):
+        node = self.start(devices=["host"])
+        client = self.connect(node.url)
+        x, y = client.allocate(0, 4), client.allocate(0, 4)
+
+        def call(name, *fields):
+            return 128 + REQUESTS.index(name), pack(fields)
+
+        fill, other = call("fill", x, b"a"), call("fill", x, b"b")
+        plan = client.post("record", [fill, fill])
+        client.call("run", plan, [(1, other)])
+        self.assertEqual(client.call("read", 0, [x]), b"bbbb")
+        for wrong in (call("read", 0, [x]), call("record", []), call("fill"), call("fill", x, b"")):
+            with self.fails("invalid_argument", "call 2 of the plan"):
+                client.call("record", [fill, wrong])
+            with self.fails("invalid_argument"):
+                client.call("run", plan, [(0, wrong)])
+        for changes in ([(2, fill)], [(1, fill), (0, fill)], [(-1, fill)]):
+            with self.fails("invalid_argument", "rising"):
+                client.call("run", plan, changes)
+        with self.fails("not_found", "plan"):
+            client.call("run", x[0], [])
+        self.assertEqual(client.call("read", 0, [x]), b"bbbb")
+
+        waits = client.post("record", [call("receive", 1, "", timeout(300), 0, y, b""), fill])
+        for _ in range(3):
+            client.post("run", waits, [])
+        self.works(client)
+        client.socket.close()
+        self.eventually(lambda: node.status()["devices"][0]["bytes_in_use"] == 0)
 
     def test_random_requests_never_harm_the_node(self):
         node = self.start(devices=["host"], limits={"client_memory_bytes": "1MiB"})

@@ -151,6 +151,40 @@ def a_copy_between_gpus_follows_both_streams():
         assert peek(y.address) == 5
 
 
+def a_run_follows_the_stream_of_its_new_destination():
+    x, pool = a.allocate(b"\5"), b.wrap(Array(1))
+    y, new = pool.slice(0, 1), pool.slice(1, 1)
+    plan = rt.record(lambda: rt.copy(x, y))
+    with stalled(current[1]):
+        current[1].fill(pool.address(), 6)
+        done = plan.run(views=[(y, new)])
+        assert not done.wait_for(0.02)
+    done.wait()
+    current[1].synchronize()
+    assert peek(new.address()) == 5
+
+
+def wait_blocks_for_a_run_s_pinned_memory():
+    x, y, pinned = Array(), a.allocate(SIZE), a.allocate(bytes(SIZE), pinned=True)
+    plan = rt.record(lambda: (rt.copy(a.wrap(x), y), rt.copy(y, pinned)))
+    a.sync()
+    with stalled(current[0]) as latch:
+        current[0].fill(x.address, 7)
+        open_soon(latch)
+        plan.run().wait()
+        assert peek(pinned.address()) == 7
+
+
+def a_buffer_may_be_viewed_while_a_plan_is_recorded():
+    x = Array()
+    whole, seen = a.wrap(x), []
+    with stalled(current[0]) as latch:
+        current[0].fill(x.address, 8)
+        open_soon(latch)
+        rt.record(lambda: seen.append(peek(whole.__cuda_array_interface__["data"][0])))
+    assert seen == [8]
+
+
 def view_of(buffer, protocol):
     """What keeps a consumer's array alive."""
     if protocol == "dlpack":
@@ -336,6 +370,9 @@ for check in (
     wrapped_arrays_and_their_views_follow_the_current_stream,
     wait_orders_the_stream_of_a_wrapped_array,
     a_copy_between_gpus_follows_both_streams,
+    a_run_follows_the_stream_of_its_new_destination,
+    wait_blocks_for_a_run_s_pinned_memory,
+    a_buffer_may_be_viewed_while_a_plan_is_recorded,
     viewed_memory_outlasts_the_queued_kernels,
     a_write_follows_the_kernels_of_a_dropped_view,
     a_full_pool_waits_for_a_dropped_view,

@@ -63,7 +63,7 @@ nb::object capsule_of(const PyBuffer& buffer) {
 PyFuture observe_writers(const PyBuffer& self) {
   Ordering ordering(nb::none(), *self.place);
   ordering.follow(self.traits, *self.place);
-  return {self.place, unlocked([&] { return observe(self.buffer, ordering.start()); })};
+  return {self.place, unlocked([&] { return observe(self.buffer, ordering.start_now()); })};
 }
 
 /// DLPack has the producer order the consumer's stream after the work that writes the array.

@@ -16,7 +16,14 @@ struct PyPlan {
   std::vector<PlacePtr> places;  ///< Those that its calls use, or else the first.
   std::shared_ptr<const PlanStreams> streams;
   Plan plan;
+  bool touches_host = false;  ///< In a call that follows no stream, and whose own `wait()` blocks.
 };
+
+bool touches_host(const detail::Call& call) {
+  return !call.options.stream && std::ranges::any_of(call.views, [](const detail::HeldView& view) {
+    return view.memory && view.memory->in_place;
+  });
+}
 
 PyPlan record_plan(nb::handle runtime, const nb::callable& post) {
   const std::vector<PlacePtr> places = places_of(runtime);
@@ -32,7 +39,9 @@ PyPlan record_plan(nb::handle runtime, const nb::callable& post) {
     if (!call.views.empty() && call.views.front().memory)
       is_used[call.views.front().memory->device] = true;
   }
-  PyPlan made{{}, streams, unlocked([&] { return Handles::plan(*own, std::move(calls)); })};
+  const bool on_host = std::ranges::any_of(calls, touches_host);
+  PyPlan made{
+      {}, streams, unlocked([&] { return Handles::plan(*own, std::move(calls)); }), on_host};
   std::ranges::copy_if(places, std::back_inserter(made.places),
                        [&](const PlacePtr& place) { return is_used[place->index]; });
   if (made.places.empty()) made.places.push_back(places.front());
@@ -72,6 +81,18 @@ RunOptions options_of(const std::vector<std::pair<nb::object, nb::object>>& view
   return options;
 }
 
+/// The view that a run takes for a recorded one.
+const Buffer& replaced(const Buffer& recorded, const RunOptions& options) {
+  const detail::View view = Handles::view(recorded);
+  for (const auto& [old, now] : options.views) {
+    const detail::View other = Handles::view(old);
+    if (other.memory->device == view.memory->device && other.extent == view.extent &&
+        other.layout == view.layout)
+      return now;
+  }
+  return recorded;
+}
+
 /// A default stream is that of each operation's own GPU, so `wait()` can name just one's.
 bool has_one_gpu(const PyPlan& self) {
   return std::ranges::all_of(self.places, [&](const PlacePtr& place) {
@@ -99,10 +120,12 @@ PyRun run_plan(const PyPlan& self, nb::handle stream,
     std::ranges::copy(self.streams->named, std::back_inserter(recorder->streams.named));
   for (const auto& [buffer, ordinal, placeholder] : self.streams->destinations) {
     if (!stream.is_none()) break;
-    order_copy_after(buffer, *first, ordinal, request.stream_for(placeholder));
+    order_copy_after(replaced(buffer, options), *first, ordinal, request.stream_for(placeholder));
   }
   if (orderings.size() == 1) ordering = orderings.front();
-  if (orderings.size() > 1 || !has_one_gpu(self) || !self.streams->named.empty()) ordering = {};
+  if (orderings.size() > 1 || !has_one_gpu(self) || !self.streams->named.empty() ||
+      self.touches_host)
+    ordering = {};
   return submit<PyRun>(first, ordering, [&] {
     return Future<void>(Handles::run(self.plan, options, std::move(request), nullptr));
   });

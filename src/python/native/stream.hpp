@@ -36,6 +36,8 @@ class Ordering {
 
   /// Of a call that is being recorded, it may stand for the stream that is current at each run.
   [[nodiscard]] Stream start() const { return placeholder_ ? placeholder_ : start_.stream; }
+  /// For work that runs at once, even while calls are being recorded.
+  [[nodiscard]] Stream start_now() const { return start_.stream; }
   [[nodiscard]] const CurrentStream& current() const { return current_; }
 
  private:

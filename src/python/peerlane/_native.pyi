@@ -109,7 +109,7 @@ class Transfer(Future[Report]):
 
 class Run(Future[None]):
     def cancel(self) -> bool:
-        """Cancels the transfers that wait for a partner or a peer. False if it has stopped none."""
+        """Cancels each of its transfers that can still be stopped. False if it has stopped none."""
 
 @final
 class Plan:
