@@ -21,9 +21,7 @@ bool has_no_risk(std::span<const Conflict> conflicts, const Group* own, bool onl
   bool has_met_own = false;
   const auto visit = [&](Operation& each, bool reads_result) {
     if (each.*is_clear || !is_held(each) || (only_results && !reads_result)) return;
-    const bool is_own = own != nullptr && !each.settled() && each.face->group == own;
-    // What lies behind an earlier part has been searched for that.
-    if (is_own && (each.is_fused || is_risk(each))) {
+    if (own != nullptr && !each.settled() && each.face->group == own) {
       has_met_own = true;
     } else if (is_risk(each)) {
       has_none = false;
