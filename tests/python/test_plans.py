@@ -21,6 +21,7 @@ def test_a_plan_holds_its_arrays_and_runs_on_their_present_values(rt):
         b.receive(1, y)
         with pytest.raises(pl.InvalidArgument, match="recorded call"):
             sent.wait()
+        assert repr(sent) == "<peerlane.Transfer of a recorded call>"
 
     plan = rt.record(step)
     assert repr(plan) == "<peerlane.Plan of 3 calls>"

@@ -103,13 +103,16 @@ nb::object PyFuture::get() const {
 }
 
 std::string PyFuture::repr() const {
-  std::string state = "inherited through fork()";
-  attempt([&] {
+  std::string state;
+  const Failure refusal = attempt([&] {
     const detail::Completion& outcome = completion();
     state = !outcome.settled() ? "pending"
             : outcome.failure  ? fmt::format("failed: {}", to_string(outcome.failure->code()))
                                : "succeeded";
   });
+  if (refusal)
+    state =
+        refusal->code() == Errc::unavailable ? "inherited through fork()" : "of a recorded call";
   return fmt::format("<peerlane.{} {}>",
                      std::holds_alternative<Transfer>(future_) ? "Transfer" : "Future", state);
 }
