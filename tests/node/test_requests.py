@@ -14,6 +14,11 @@ from serving import DEVICE, PROGRAM, NodeCase
 ADD = "__global__ void add(unsigned* x, unsigned value) { x[threadIdx.x] += value; }"
 
 
+def call(name, *fields):
+    """As a plan holds it."""
+    return 128 + REQUESTS.index(name), pack(fields)
+
+
 class Requests(NodeCase):
     def works(self, client):
         x = client.allocate(0, 5)
@@ -213,10 +218,6 @@ class Requests(NodeCase):
         node = self.start(devices=["host"])
         client = self.connect(node.url)
         x, y = client.allocate(0, 4), client.allocate(0, 4)
-
-        def call(name, *fields):
-            return 128 + REQUESTS.index(name), pack(fields)
-
         fill, other = call("fill", x, b"a"), call("fill", x, b"b")
         plan = client.post("record", [fill, fill])
         client.call("run", plan, [(1, other)])
@@ -239,6 +240,24 @@ class Requests(NodeCase):
         self.works(client)
         client.socket.close()
         self.eventually(lambda: node.status()["devices"][0]["bytes_in_use"] == 0)
+
+    def test_a_waiting_run_holds_no_memory_for_its_failed_calls(self):
+        node = self.start(devices=["host"])
+        client = self.connect(node.url)
+        x, longer, late = (client.allocate(0, size) for size in (4, 8, 4))
+        fails = call("copy", 0, "", timeout(300), 0, x, b"", longer, b"")
+        waits = call("receive", 1, "", timeout(300), 0, late, b"")
+        plan = client.post("record", [waits] + [fails] * 3000)
+
+        def resident_bytes_after(runs):
+            for _ in range(runs):
+                client.post("run", plan, [])
+                client.call("read", 0, [x])
+            pages = Path(f"/proc/{node.process.pid}/statm").read_text().split()[1]
+            return int(pages) * os.sysconf("SC_PAGESIZE")
+
+        before = resident_bytes_after(2)
+        self.assertLess(resident_bytes_after(30) - before, 40 << 20)
 
     def test_random_requests_never_harm_the_node(self):
         node = self.start(devices=["host"], limits={"client_memory_bytes": "1MiB"})
