@@ -1,6 +1,6 @@
 #include "runtime/local_plan.hpp"
 
-#include <ranges>
+#include <algorithm>
 
 #include "runtime/fused_part.hpp"
 
@@ -129,9 +129,8 @@ class LocalPlan final : public detail::Planned {
 
   /// Whether its halves would pair, and its calls conflict, as the parts have it.
   bool applies_to(const RunRequest& request, const Tenant* tenant) const {
-    if (parts_.empty() || !std::ranges::all_of(request.changes | std::views::keys,
-                                               [&](std::size_t call) { return is_pivot_[call]; }))
-      return false;
+    const auto is_of_pivot = [&](const auto& change) -> bool { return is_pivot_[change.first]; };
+    if (parts_.empty() || !std::ranges::all_of(request.changes, is_of_pivot)) return false;
     if (paired_ids_.empty()) return true;
     const Scheduler::Section section(context_.scheduler);
     return !context_.transfers.coordinator()
@@ -186,8 +185,8 @@ bool for_each_member(PlanContext& context, detail::Completion& completion,
   auto& operation = static_cast<Operation&>(completion);
   if (!operation.is_group || operation.settled()) return visit(operation);
   Members members = members_of(context, static_cast<Group&>(operation));
-  std::ranges::stable_partition(members,
-                                [](const auto& each) { return !TransferOperation::of(*each); });
+  std::stable_partition(members.begin(), members.end(),
+                        [](const auto& each) { return !TransferOperation::of(*each); });
   return std::ranges::all_of(members, [&](const auto& member) { return visit(*member); });
 }
 
@@ -199,7 +198,7 @@ void for_each_half(PlanContext& context, detail::Completion& completion,
   auto& operation = static_cast<Operation&>(completion);
   if (!operation.is_group) return visit_half(operation);
   const Members members = members_of(context, static_cast<Group&>(operation));
-  for (const auto& member : members | std::views::reverse) visit_half(*member);
+  for (std::size_t i = members.size(); i-- > 0;) visit_half(*members[i]);
 }
 
 }  // namespace peerlane::runtime

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <map>
 #include <queue>
-#include <ranges>
 
 namespace peerlane::runtime {
 namespace {
@@ -46,7 +45,7 @@ class Causes {
   const Set* intern(Set set) {
     constexpr std::size_t max_size = 64;
     std::ranges::sort(set);
-    set.erase(std::ranges::unique(set).begin(), set.end());
+    set.erase(std::unique(set.begin(), set.end()), set.end());
     const auto [found, is_new] = known_.try_emplace(std::move(set));
     if (is_new && found->first.size() > max_size) found->second = {fresh(), next_ + 1};
     return found->second.empty() ? &found->first : intern(found->second);
@@ -124,7 +123,8 @@ class Layout {
     for (const PlanNode::Need& need : node.needs) first = std::max(first, placed_[need.node].part);
     if (!node.seats.empty()) {
       std::vector<std::size_t>& alike = fused_[{node.context, causes}];
-      for (const std::size_t part : alike | std::views::reverse | std::views::take(max_tries)) {
+      for (std::size_t tries = 1; tries <= std::min(alike.size(), max_tries); ++tries) {
+        const std::size_t part = alike[alike.size() - tries];
         if (part >= first && !is_closed_[part] && merge(parts[part].seats, node.seats)) return part;
       }
       alike.push_back(parts.size());
