@@ -1,6 +1,6 @@
 #include "runtime/local_plan.hpp"
 
-#include <ranges>
+#include <algorithm>
 
 #include "runtime/captured_graphs.hpp"
 #include "runtime/fused_part.hpp"
@@ -16,8 +16,8 @@ using Members = std::vector<std::unique_ptr<Operation, std::function<void(Operat
 
 Members members_of(PlanContext& context, Group& group) {
   Members members;
-  members.reserve(group.members.size());
   const Scheduler::Section section(context.scheduler);
+  members.reserve(group.members.size());
   for (const Group::Member& member : group.members) {
     if (member.operation == nullptr) continue;
     member.operation->retain();
@@ -38,7 +38,9 @@ class OpenGroup {
   OpenGroup& operator=(const OpenGroup&) = delete;
   ~OpenGroup() {
     if (tenant_ != nullptr) tenant_->tag = tag_;
-    Scheduler::Section(context_.scheduler).close(group_);
+    Scheduler::Section section(context_.scheduler);
+    group_.seal();
+    section.close(group_);
   }
 
   [[nodiscard]] Group& group() const noexcept { return group_; }
@@ -85,6 +87,7 @@ class LocalPlan final : public detail::Planned {
       : Planned(std::move(owner), std::move(recorded)), context_(context), is_pivot_(calls.size()) {
     PlanDrafts drafts(context, calls);
     paired_ids_ = std::move(drafts.paired_ids);
+    if (drafts.has_too_many_conflicts) return;
     for (const PlanPart& laid_out : lay_out(drafts.nodes).value_or(std::vector<PlanPart>())) {
       Part& part = parts_.emplace_back();
       for (const std::size_t node : laid_out.nodes) {
@@ -109,7 +112,7 @@ class LocalPlan final : public detail::Planned {
     const OpenGroup run(context_, calls.size(), tenant);
     try {
       if (is_as_planned && !is_one_part) {
-        for (const Part& part : parts_) post(part, request, run, tenant);
+        post_parts(request, run, tenant);
       } else {
         for (std::size_t i = 0; i < calls.size(); ++i) run.add(post(i, request, tenant));
       }
@@ -128,9 +131,8 @@ class LocalPlan final : public detail::Planned {
 
   /// Whether its halves would pair, and its calls conflict, as the parts have it.
   bool applies_to(const RunRequest& request, const Tenant* tenant) const {
-    if (parts_.empty() || !std::ranges::all_of(request.changes | std::views::keys,
-                                               [&](std::size_t call) { return is_pivot_[call]; }))
-      return false;
+    const auto is_of_pivot = [&](const auto& change) -> bool { return is_pivot_[change.first]; };
+    if (parts_.empty() || !std::ranges::all_of(request.changes, is_of_pivot)) return false;
     if (paired_ids_.empty()) return true;
     const Scheduler::Section section(context_.scheduler);
     return !context_.transfers.coordinator()
@@ -138,13 +140,19 @@ class LocalPlan final : public detail::Planned {
                 .has_any_line(paired_ids_);
   }
 
-  void post(const Part& part, const RunRequest& request, const OpenGroup& run,
-            Tenant* tenant) const {
-    // With other views, some of its calls may no longer need the halves that the others do.
-    const Group* const own = request.changes.empty() ? &run.group() : nullptr;
-    if (Operation* const whole = part.fused ? part.fused->submit(request, own, tenant) : nullptr)
-      return run.add(whole);
-    for (const std::size_t call : part.calls) run.add(post(call, request, tenant));
+  void post_parts(const RunRequest& request, const OpenGroup& run, Tenant* tenant) const {
+    // With other views, some of a part's calls may no longer need the halves that the others do.
+    const Group* own = request.changes.empty() ? &run.group() : nullptr;
+    for (const Part& part : parts_) {
+      if (part.fused) {
+        if (Operation* const whole = part.fused->submit(request, own, tenant)) {
+          run.add(whole);
+          continue;
+        }
+        own = nullptr;  // Its transfers become halves that the later parts were not laid out for.
+      }
+      for (const std::size_t call : part.calls) run.add(post(call, request, tenant));
+    }
   }
 
   /// A fused part makes no calls, which would each check this.
@@ -208,8 +216,8 @@ bool for_each_member(PlanContext& context, detail::Completion& completion,
   auto& operation = static_cast<Operation&>(completion);
   if (!operation.is_group || operation.settled()) return visit(operation);
   Members members = members_of(context, static_cast<Group&>(operation));
-  std::ranges::stable_partition(members,
-                                [](const auto& each) { return !TransferOperation::of(*each); });
+  std::stable_partition(members.begin(), members.end(),
+                        [](const auto& each) { return !TransferOperation::of(*each); });
   return std::ranges::all_of(members, [&](const auto& member) { return visit(*member); });
 }
 
@@ -221,7 +229,7 @@ void for_each_half(PlanContext& context, detail::Completion& completion,
   auto& operation = static_cast<Operation&>(completion);
   if (!operation.is_group) return visit_half(operation);
   const Members members = members_of(context, static_cast<Group&>(operation));
-  for (const auto& member : members | std::views::reverse) visit_half(*member);
+  for (std::size_t i = members.size(); i-- > 0;) visit_half(*members[i]);
 }
 
 }  // namespace peerlane::runtime

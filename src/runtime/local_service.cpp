@@ -61,6 +61,7 @@ class LocalService final : public Hosting, public std::enable_shared_from_this<L
                const RuntimeOptions& options)
       : alignment_(options.alignment),
         view_pieces_(options.limits.view_pieces),
+        max_conflicts_(options.limits.pending_conflicts),
         exports_(transfer::Transports::exports(options)),
         kept_(options.limits.kept_buffers),
         compiler_(options.cache_dir ? *options.cache_dir : jit::DiskCache::default_directory(),
@@ -437,6 +438,7 @@ class LocalService final : public Hosting, public std::enable_shared_from_this<L
 
   const Alignment alignment_;
   const std::uint64_t view_pieces_;
+  const std::uint64_t max_conflicts_;
   const bool exports_;
   KeptBuffers kept_;
   jit::Compiler compiler_;
@@ -461,7 +463,7 @@ class LocalService final : public Hosting, public std::enable_shared_from_this<L
                          callback_thread_,
                          view_pieces_};
   PlanContext plans_{scheduler_, store_,           transfers_,  peers_,
-                     devices_,   captures_.graphs, view_pieces_};
+                     devices_,   captures_.graphs, view_pieces_, max_conflicts_};
   RankCalls ranks_{peers_, transfers_, captures_.graphs};
   Timeline timeline_;
   const Time opened_ = Clock::now();
