@@ -46,6 +46,7 @@ void DeviceServer::stop() {
   if (!thread_.joinable()) return;
   post([this] { stopping_ = true; });
   thread_.join();
+  if (steps) steps->close();
   const std::lock_guard lock(issuing_);
   issuer_.close();
   copier.close();

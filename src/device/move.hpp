@@ -31,9 +31,10 @@ struct Move {
   bool may_gather = false;       ///< Then it also takes one in a flood, if the steps are polled.
 
   /// Set if a copy engine may be tried first, for a download of one run. If that is late, a step
-  /// repeats the copy and this is called, under no lock. What it returns hears when the engine,
-  /// too, has stopped touching both ends.
-  std::function<Done()> await_engine{};
+  /// repeats the copy, and the engine may still read the source and write the same destination
+  /// after `done`. This then keeps the memory of both, until its result is called. Both calls are
+  /// made under no lock.
+  std::function<std::function<void()>()> hold_ends{};
 
   // For a step.
   bool crosses_link = false;  ///< If so, a few multiprocessors are as fast as all.

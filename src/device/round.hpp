@@ -33,7 +33,7 @@ class Round {
   [[nodiscard]] bool is_last_for(std::uint64_t waiter) const noexcept;
   /// Whether it is one move, which may try a copy engine first.
   [[nodiscard]] bool suits_engine() const noexcept {
-    return entries_.size() == 1 && entries_.front().move.await_engine;
+    return entries_.size() == 1 && entries_.front().move.hold_ends;
   }
   [[nodiscard]] bool empty() const noexcept { return entries_.empty(); }
 

@@ -103,7 +103,9 @@ Time StepQueue::close_groups(Time now) {
   return next;
 }
 
-void StepQueue::add(Move move, Time now) { append(std::move(move), now, false, false); }
+void StepQueue::add(Move move, Time now, bool is_promised) {
+  append(std::move(move), now, is_promised, false);
+}
 
 void StepQueue::put_back(Round round, Time now) {
   for (Move& move : round.take_all()) add(std::move(move), now);

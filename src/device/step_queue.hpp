@@ -42,8 +42,8 @@ class StepQueue {
   ReservationPtr reserve(const void* group, std::uint64_t bytes, bool is_flood, Time now);
   /// Gives a seat its move; or with none, leaves it.
   void fill(const ReservationPtr& reservation, std::optional<Move> move, Time now);
-  /// For a move without a seat.
-  void add(Move move, Time now);
+  /// For a move without a seat. One that `is_promised` has had one, and is owed a step.
+  void add(Move move, Time now, bool is_promised = false);
   /// For a round that had a step, and has not run there.
   void put_back(Round round, Time now);
   /// Ends the groups whose time has come. Returns when to call it again.

@@ -197,40 +197,52 @@ void Steps::queue() noexcept {
 // An engine needs no multiprocessor, and no switch where processes share the GPU. But its queue may
 // hold work of the application's that waits for the peer, and only a call is sure to get a step.
 void Steps::try_engine(Lock& lock) {
-  if (!on_lane_.empty() || released_ < queued_ || has_waiters() || engine_is_late_ || fault_)
+  if (!on_lane_.empty() || released_ < queued_ || has_waiters() || engine_is_late_ || fault_ ||
+      !downloads_)
     return;
   auto due = queue_.take([](const auto& each) { return each.round.suits_engine(); });
   if (!due) return;
   lock.unlock();
   Move move = std::move(due->round.take_all().front());
-  const auto await_engine = std::exchange(move.await_engine, {});
-  bool has_ended = false;
-  attempt([&] {
-    const StreamWords::Slot slot = words_.take();
-    std::atomic<std::uint32_t>& ended = words_[slot].ended;
-    const Failure refusal = attempt([&] {
-      downloads_->copy(move.to.range.begin, move.from.range, move.ends);
-      downloads_->copy(address_of(&ended), gone_word(), move.ends);
-    });
-    if (refusal) {
-      const backend::FencePtr fence = downloads_->record();
-      for (Failure fault; !fence->poll(fault);) std::this_thread::sleep_for(50us);
-      ended = StepWords::gone;
-    }
-    for (Spinner spinner; ended != StepWords::gone && spinner.pause() < engine_wait;) {
-    }
-    const bool is_late = engine_is_late_ = ended != StepWords::gone;
-    has_ended = !is_late && !refusal;
-    if (!is_late) return words_.watch(slot, {});
-    words_.watch(slot, [this, idle = await_engine()](const Failure& fault) {
-      engine_is_late_ = false;
-      idle(fault);
-    });
-    wake_poller();
-  });
+  const bool has_ended = copy_by_engine(move);
+  move.hold_ends = {};
   if (has_ended) move.done({});
   lock.lock();
-  if (!has_ended) queue_.add(std::move(move), Clock::now());
+  if (!has_ended) queue_.add(std::move(move), Clock::now(), true);
+}
+
+bool Steps::copy_by_engine(const Move& move) noexcept {
+  StreamWords::Slot slot = 0;
+  if (attempt([&] { slot = words_.take(); })) return false;
+  std::atomic<std::uint32_t>& ended = words_[slot].ended;
+  bool is_late = false;
+  const Failure refusal = attempt([&] {
+    downloads_->copy(move.to.range.begin, move.from.range, move.ends);
+    downloads_->copy(address_of(&ended), gone_word(), move.ends);
+    for (Spinner spinner; ended != StepWords::gone && spinner.pause() < engine_wait;) {
+    }
+    if (engine_is_late_ = is_late = ended != StepWords::gone; !is_late) return;
+    words_.watch(slot, [this, let_go = move.hold_ends()](const Failure& /*fault*/) {
+      let_go();
+      engine_is_late_ = false;
+    });
+  });
+  if (refusal) {
+    const backend::FencePtr fence = downloads_->record();
+    for (Failure fault; !fence->poll(fault);) std::this_thread::sleep_for(50us);
+    ended = StepWords::gone;
+    engine_is_late_ = is_late = false;
+  }
+  is_late ? wake_poller() : words_.watch(slot, {});
+  return !is_late && !refusal;
+}
+
+void Steps::close() {
+  const std::lock_guard turn(queueing_);
+  for (const Time end = Clock::now() + 1s; engine_is_late_ && downloads_ && Clock::now() < end;)
+    std::this_thread::sleep_for(100us);
+  if (engine_is_late_ && downloads_) downloads_->abandon();
+  downloads_.reset();
 }
 
 // A round that is due needs no wait, and only as many blocks as it keeps busy.

@@ -103,6 +103,9 @@ class Steps {
   void queue() noexcept;
   /// The same, and looks for a fault, which it returns.
   Failure tend() noexcept;
+  /// After the last move, and while it is still polled. If a copy engine is stuck, no memory is
+  /// freed until that has ended.
+  void close();
 
   // These do not.
   /// As `StepQueue::reserve`. It has its step after the next `queue`.
@@ -146,6 +149,8 @@ class Steps {
   /// Makes the move that is due by a copy engine, if it may be and is alone. Leaves it for a step
   /// if that takes more than moments.
   void try_engine(Lock& lock);
+  /// False unless it has ended well.
+  bool copy_by_engine(const Move& move) noexcept;
   /// False if the driver has refused.
   bool queue_one(Lock& lock);
   void look(Time now);

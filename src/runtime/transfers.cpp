@@ -60,8 +60,22 @@ Operation* Transfers::transfer(Side side, std::uint64_t id, View view,
 Operation* Transfers::post_to_peer(Draft<PeerOperation> half, View view, Stream stream,
                                    Tenant* tenant) {
   half->peer_transfer->find_segments = [&view] { return exportable_ranges(view); };
+  if (const Region& region = memory_of(view).region;
+      half->side == Side::send && view.layout == nullptr && !view.extent.empty() &&
+      view.extent.size() <= device::max_small_bytes && (region.pool != nullptr || region.owner))
+    half->peer_transfer->hold_view = [this, send = half.get()] { return hold_memory(*send); };
   Preparation preparation = prepare_for_peer(*half, stream, tenant);
   return submit_to_peer(std::move(half), std::move(preparation));
+}
+
+std::function<void()> Transfers::hold_memory(const Operation& send) {
+  Region& region = *send.accesses.front().region;
+  std::function<void()> let_go = [this, &device = send.device, &region] {
+    Section(scheduler_).release(device, region);
+  };
+  const Section section(scheduler_);
+  ++region.uses;
+  return let_go;
 }
 
 // An event would take the driver to ask about, so a word tells when the stream has come so far.

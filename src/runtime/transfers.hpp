@@ -75,6 +75,8 @@ class Transfers final : private Scheduler::Pairer {
   using Section = Scheduler::Section;
 
   Operation* submit_local(Draft<TransferOperation> draft, Preparation preparation);
+  /// As `PeerTransfer::hold_view`.
+  std::function<void()> hold_memory(const Operation& send);
   /// In place of `Scheduler::prepare`.
   Preparation prepare_for_peer(PeerOperation& half, Stream stream, Tenant* tenant);
   Operation* submit_to_any(Draft<PeerOperation> draft, Preparation preparation);

@@ -184,7 +184,7 @@ TEST_CASE_FIXTURE(Linked, "the first transfer between two GPUs is probed while a
   for (const app::Handle& stream : streams) app::synchronise(stream.get());
 }
 
-TEST_CASE_FIXTURE(Linked, "a small send whose copy engine is held up arrives by a step") {
+TEST_CASE_FIXTURE(Linked, "a small send whose copy engine is held up ends by a step") {
   if (!is_apt()) return;
   if (pl::environment("CUDA_DEVICE_MAX_CONNECTIONS") != "8") return skip("it counts on 8 queues");
   const Host host(a);
@@ -194,21 +194,23 @@ TEST_CASE_FIXTURE(Linked, "a small send whose copy engine is held up arrives by 
   bool has_met_lane = false;
   int late_engines = 0;
   for (std::uint64_t seed = 0; const app::Handle& stream : many_streams()) {
-    const pl::Buffer x = upload(a, noise(64, ++seed));
+    pl::Buffer x = upload(a, noise(64, ++seed));
     a.sync();
     const pl::Transfer got = b.receive(1, y, from_a);
     {
       const Stall stall(a, kernel, stream.get());
-      const pl::Transfer sent = a.send(1, x, {.peer = "b", .route = pl::Route::tcp});
+      const pl::Transfer sent =
+          a.send(1, std::exchange(x, {}), {.peer = "b", .route = pl::Route::tcp});
       // One of the streams shares its queue with the steps.
-      if (!got.wait_for(has_met_lane ? test_timeout : 2s)) {
+      if (!sent.wait_for(has_met_lane ? test_timeout : 2s)) {
         REQUIRE(!std::exchange(has_met_lane, true));
-      } else if (!sent.wait_for(20ms)) {
+      } else if (one.stats().bytes_in_use > 0) {  // The engine has yet to read it.
         ++late_engines;
       }
     }
     a.sync();
     CHECK(holds(y, noise(64, seed)));
+    CHECK(eventually([&] { return one.stats().bytes_in_use == 0; }));
   }
   CHECK(late_engines > 0);
 }

@@ -145,6 +145,9 @@ struct PeerTransfer : Half, std::enable_shared_from_this<PeerTransfer> {
   /// Finds the ranges that hold its view, by address; none unless a peer can map them all. It may
   /// call the driver, and only its call uses it.
   std::function<memory::Registrations()> find_segments;
+  /// Only of a small send of one run, whose memory the runtime can keep: keeps that, even past the
+  /// send's end, until its result is called. For while a copy is under way, and under no lock.
+  std::function<std::function<void()>()> hold_view;
 
   // For any thread.
   /// It is ready once these have opened: the graph's, and that of the caller's stream.

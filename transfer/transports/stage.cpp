@@ -1,7 +1,7 @@
 #include "transfer/transports/stage.hpp"
 
 #include "memory/host_copy.hpp"
-#include "transfer/peer/peer.hpp"
+#include "transfer/peer/peer_context.hpp"
 
 namespace peerlane::transfer {
 namespace {
@@ -56,11 +56,10 @@ void copy_with_host(Link& link, const PeerTransferPtr& half, std::uint64_t offse
                                    part, pinned.begin, std::move(done));
     move.may_gather = half->view.size() <= device::max_small_bytes;
     // The call waits for the engine, which would slow a stream of sends.
-    if (sends && move.may_gather && half->is_in_call && !part.pattern &&
-        link.session.sends.open_count() == 1) {
-      move.await_engine = [&link, half] {
-        const Peer::Lock lock(*half->carrier.lock());
-        return link.tracked(half, [] {});
+    if (half->hold_view && half->is_in_call && link.session.sends.open_count() == 1 &&
+        half->stage.is_pinned()) {
+      move.hold_ends = [&hold_view = half->hold_view, stage = half->stage.memory] {
+        return [stage, let_go = hold_view()] { let_go(); };
       };
     }
     return half->submit(std::move(move), half->view.size() == part.size() ? &link : nullptr);

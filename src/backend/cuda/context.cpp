@@ -291,7 +291,8 @@ Failure CudaContext::fault() {
 void CudaContext::check_not_stuck() {
   if (!has_stuck_stream(handle())) return;
   raise(Errc::unavailable,
-        "{} is stuck in a probe of peer access, and a load there would wait for it; restart the "
+        "{} is stuck in a probe of peer access or in a copy, and a load there would wait for it; "
+        "restart the "
         "process with PEERLANE_PEER_ACCESS=0",
         info_.name);
 }
