@@ -191,6 +191,7 @@ bool CapturedGraph::look(Time now, const GraphHalf* only) {
 
 void CapturedGraph::fail(const Failure& cause, bool is_news) {
   {
+    const Scheduler::Section section(scheduler_);
     const std::lock_guard lock(mutex_);
     if (failure_) return;
     failure_ = cause;
@@ -198,6 +199,7 @@ void CapturedGraph::fail(const Failure& cause, bool is_news) {
     if (is_news) {
       untold_ = devices_;
       for (const device::Done& callback : before_release_) callback(cause);
+      fail_readers(section);
     }
     if (words_) words_->has_failed = 1;
     for (const GraphHalf& half : halves_) half.captured->release();
@@ -206,6 +208,28 @@ void CapturedGraph::fail(const Failure& cause, bool is_news) {
     log::error(fmt::format("a CUDA graph has failed, and its sends and receives move no more: {}",
                            cause->what()));
   for (const device::Done& stop : stops_if([](const GraphHalf&) { return true; })) stop(cause);
+}
+
+Failure CapturedGraph::spoiled_input(const scheduler::Access& access) {
+  if (!accesses_ || !access.reads) return {};
+  std::vector<scheduler::Conflict> conflicts;
+  accesses_->find_conflicts(access, conflicts);
+  if (std::ranges::none_of(conflicts, &scheduler::Conflict::reads_result)) return {};
+  return make_failure(Errc::dependency_failed,
+                      "it needs the result of a CUDA graph that failed with {} [{}]; accept "
+                      "those bytes with sync()",
+                      to_string(failure_->code()), failure_->what());
+}
+
+void CapturedGraph::fail_readers(const Scheduler::Section& section) {
+  for (scheduler::Journal* journal : section.journals()) {
+    for (Operation& operation : journal->unsettled()) {
+      for (const scheduler::Access& access : operation.accesses) {
+        if (const Failure cause = spoiled_input(access)) section.graph().fail(operation, cause);
+      }
+    }
+  }
+  section.graph().run();
 }
 
 void CapturedGraph::check_devices() {
@@ -236,16 +260,11 @@ void CapturedGraph::take_failure(std::map<const DeviceState*, Failure>& unseen,
 Failure CapturedGraph::refusal_of(const scheduler::Access& access, bool has_stream) {
   const std::lock_guard lock(mutex_);
   note_skips();
-  const bool is_spoiled = !untold_.empty();
-  if (!accesses_ || (has_stream && !is_spoiled)) return {};
+  if (Failure spoiled = untold_.empty() ? nullptr : spoiled_input(access)) return spoiled;
+  if (!accesses_ || has_stream) return {};
   std::vector<scheduler::Conflict> conflicts;
   accesses_->find_conflicts(access, conflicts);
-  if (is_spoiled && std::ranges::any_of(conflicts, &scheduler::Conflict::reads_result))
-    return make_failure(Errc::dependency_failed,
-                        "it needs the result of a CUDA graph that failed with {} [{}]; accept "
-                        "those bytes with sync()",
-                        to_string(failure_->code()), failure_->what());
-  if (has_stream || conflicts.empty()) return {};
+  if (conflicts.empty()) return {};
   return make_failure(Errc::invalid_argument,
                       "a CUDA graph uses these bytes, in {}, and its replays cannot be seen; pass "
                       "their stream as `.stream`, and wait there before the next one",

@@ -115,6 +115,10 @@ class CapturedGraph : public std::enable_shared_from_this<CapturedGraph> {
   void add_nodes(CapturedOperation& operation, Into into);
   /// Under the lock: makes the failure news again, if a replay has skipped a copy since.
   void note_skips();
+  /// Under the lock, once it has failed: null, unless the access reads what the graph writes.
+  Failure spoiled_input(const scheduler::Access& access);
+  /// The same: fails the eager work with such an access, which may be queued behind a replay.
+  void fail_readers(const Scheduler::Section& section);
   std::vector<device::Done> stops_if(const std::function<bool(const GraphHalf&)>& is_chosen);
 
   Scheduler& scheduler_;
@@ -126,7 +130,7 @@ class CapturedGraph : public std::enable_shared_from_this<CapturedGraph> {
   std::vector<std::pair<DeviceState*, Region*>> regions_;
   CapturedOperation* last_half_ = nullptr;  ///< That has its nodes.
 
-  std::mutex mutex_;  ///< Never held across a call of the driver's.
+  std::mutex mutex_;  ///< After the scheduler's lock, and never held across a call of the driver's.
   std::shared_ptr<kernels::GraphWords> words_;
   std::optional<scheduler::AccessTable> accesses_{std::in_place};
   std::deque<GraphHalf> halves_;

@@ -56,7 +56,9 @@ std::shared_ptr<CapturedGraph> CapturedGraphs::of(backend::Capture& capture,
   lock.unlock();
   // The driver's thread must not be the one that lets go of the runtime.
   const auto on_end = [this, id, service = std::move(service)]() mutable {
-    std::function<void()> end = [this, id, kept = std::move(service)] { remove(id); };
+    std::function<void()> end = [this, id, kept = std::move(service)] {
+      if (!kept->forked()) remove(id);
+    };
     const std::lock_guard again(mutex_);
     if (!is_closed_) return callback_thread_.post(std::move(end));
     const std::lock_guard late(late_ends().mutex);

@@ -335,7 +335,9 @@ class LocalService final : public Hosting, public std::enable_shared_from_this<L
     captures_.graphs.list_parked(list);
     return list;
   }
-  std::string status() override { return status_report(*this, scheduler_, peers_.name(), opened_); }
+  std::string status() override {
+    return status_report(*this, scheduler_, captures_.graphs, peers_.name(), opened_);
+  }
   std::string start_trace(std::string_view path) override { return timeline_.start(path); }
   void stop_trace() override {
     if (const Failure failure = timeline_.stop()) raise(failure);

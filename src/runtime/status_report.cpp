@@ -4,6 +4,7 @@
 
 #include <boost/nowide/utf/convert.hpp>
 
+#include "runtime/captured_graphs.hpp"
 #include "runtime/pending.hpp"
 
 namespace peerlane::runtime {
@@ -59,17 +60,21 @@ std::string json(const std::vector<Item>& items) {
 
 }  // namespace
 
-std::string status_report(Hosting& hosting, scheduler::Scheduler& scheduler, std::string_view name,
-                          Time opened) {
+std::string status_report(Hosting& hosting, scheduler::Scheduler& scheduler, CapturedGraphs& graphs,
+                          std::string_view name, Time opened) {
   std::vector<DeviceInfo> devices;
   for (std::size_t i = 0; i < hosting.device_count(); ++i) devices.push_back(hosting.info(i));
+  std::vector<Pending> replays;
+  graphs.list_parked(replays);
+  std::uint64_t all_pending = replays.size();
+  replays.resize(std::min(replays.size(), max_listed));
   std::vector<PendingDetails> pending;
-  std::uint64_t all_pending = 0;
   {
     const scheduler::Scheduler::Section section(scheduler);
-    pending = list_pending(section.journals(), max_listed);
-    all_pending = section.pending();
+    pending = list_pending(section.journals(), max_listed - replays.size());
+    all_pending += section.pending();
   }
+  for (Pending& each : replays) pending.push_back({std::move(each), false, true});
   std::vector<transfer::WaitingMessages> messages = hosting.waiting_messages();
   std::uint64_t all_messages = 0;
   for (const transfer::WaitingMessages& each : messages) all_messages += each.count;

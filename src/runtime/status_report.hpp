@@ -9,8 +9,10 @@
 
 namespace peerlane::runtime {
 
+class CapturedGraphs;
+
 /// As JSON. It calls no driver and waits for none, so it answers while the application is stuck.
-std::string status_report(Hosting& hosting, scheduler::Scheduler& scheduler, std::string_view name,
-                          Time opened);
+std::string status_report(Hosting& hosting, scheduler::Scheduler& scheduler, CapturedGraphs& graphs,
+                          std::string_view name, Time opened);
 
 }  // namespace peerlane::runtime

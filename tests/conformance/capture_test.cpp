@@ -1,6 +1,10 @@
 // Operations of one runtime in the application's CUDA graphs.
+#include <sys/wait.h>
+#include <unistd.h>
+
 #include <thread>
 
+#include "runtime/captured_graphs.hpp"
 #include "tests/support/capturer.hpp"
 
 namespace test::capture {
@@ -256,6 +260,27 @@ TEST_CASE("a replay that times out fails its whole graph, for good, and passes n
   CHECK(s.one.read(s.x) == repeated(4 * n, 1));
 }
 
+TEST_CASE("eager work that is queued behind a replay fails with it, if it reads its results") {
+  if (!can_capture()) return;
+  const Stages s;
+  const pl::Buffer z = upload(s.a, Numbers(n, 3));
+  const Captured receives =
+      s.one.capture([&] { s.a.receive(1, s.x, s.one.with()).wait_on(s.one.stream); });
+  Captured sends = s.two.capture([&] { s.b.send(1, s.y, s.two.with()); });
+  const pl::Buffer to = s.b.allocate(4 * n);
+  const pl::Transfer passed_on = s.b.receive(2, to);
+  s.one.replay(receives);
+  const auto read = s.a.read(s.x, {s.one.stream});
+  const auto unrelated = s.a.read(z, {s.one.stream});
+  const pl::Transfer sent = s.a.send(2, s.x, s.one.with());
+  sends = {};
+  CHECK_FAILS(read.get(), dependency_failed, "a CUDA graph that failed", "destroyed");
+  CHECK_FAILS(sent.get(), dependency_failed);
+  CHECK_FAILS(passed_on.get(), dependency_failed);
+  CHECK(unrelated.get().as<unsigned>()[0] == 3);
+  CHECK_FAILS(s.a.sync(), cancelled);
+}
+
 TEST_CASE("a graph that can never get its bytes fails") {
   if (!can_capture()) return;
   const Stages s;
@@ -360,6 +385,17 @@ TEST_CASE("closing releases a parked replay, and the graph may outlive its runti
   }
   CHECK(owner.use_count() > 1);
   graph = {};
+
+  // Opening a runtime does the same, but a sanitizer allows a child no threads.
+  std::this_thread::sleep_for(a_while);
+  const pid_t child = fork();
+  if (child == 0) {
+    pl::runtime::CapturedGraphs::trim();
+    _exit(owner.use_count() > 1 ? 0 : 1);
+  }
+  int status = -1;
+  waitpid(child, &status, 0);
+  CHECK_MESSAGE(status == 0, "a child must free nothing of its parent's");
   CHECK(eventually([&] { return one.device.trim(), owner.use_count() == 1; }));
 }
 

@@ -2,6 +2,7 @@
 #include <csignal>
 #include <future>
 
+#include "client/remote_service.hpp"
 #include "tests/peers/partner.hpp"
 #include "tests/support/capturer.hpp"
 
@@ -207,6 +208,40 @@ TEST_CASE_FIXTURE(Neighbours, "captured halves of different sizes fail, and writ
   CHECK_FAILS(first.run(sends), size_mismatch);
   CHECK_FAILS(second.run(receives), size_mismatch);
   CHECK(second.read(y) == noise(1000, 2));
+}
+
+TEST_CASE_FIXTURE(Neighbours, "an eager send behind a replay that fails passes nothing on") {
+  if (!can_capture()) return;
+  const Captured receives =
+      first.capture([&] { a.receive(1, x, first.with("b")).wait_on(first.stream); });
+  Captured sends = second.capture([&] { b.send(1, y, second.with("a")); });
+  const pl::Buffer z = b.allocate(1000);
+  // The first transfer probes the way, and that would lie behind the replay.
+  a.send(2, x, first.with("b"));
+  b.receive(2, z, from_a).get();
+  first.replay(receives);
+  const pl::Transfer sent = a.send(2, x, first.with("b"));
+  const pl::Transfer passed_on = b.receive(2, z, from_a);
+  sends = {};
+  CHECK_FAILS(sent.get(), dependency_failed, "a CUDA graph that failed");
+  CHECK_FAILS(passed_on.get(), dependency_failed);
+  CHECK_FAILS(a.sync(), cancelled);
+}
+
+TEST_CASE_FIXTURE(Neighbours, "a runtime's status shows a replay that waits") {
+  if (!can_capture()) return;
+  const Captured receives =
+      first.capture([&] { a.receive(1, x, first.with("b")).wait_on(first.stream); });
+  Captured sends = second.capture([&] { b.send(1, y, second.with("a")); });
+  first.replay(receives);
+  REQUIRE(Capturer::parks(one));
+  const std::string status =
+      pl::client::fetch_status(one.address(), {.secret = peer_options("a").secret});
+  for (const char* part : {R"("pending_operations":1,)", R"("captured receive 1 from 'b'")",
+                           R"("side":"receive","id":1,"peer":"b")", R"("unpaired":true)"})
+    CHECK_MESSAGE(status.find(part) != std::string::npos, status);
+  sends = {};
+  first.synchronise();
 }
 
 TEST_CASE("what a replay has sent is received after the sender has gone") {
