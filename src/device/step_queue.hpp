@@ -53,6 +53,8 @@ class StepQueue {
   bool lacks_step();
   /// Another step is parked.
   void add_step() noexcept { ++spare_steps_; }
+  /// One of them will get no kernel after all.
+  void lose_step() noexcept { --spare_steps_; }
   /// True if a parked step has no use, and the caller must now let it go.
   bool take_spare_step();
 

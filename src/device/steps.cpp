@@ -18,6 +18,8 @@ constexpr auto overdue = 100us;
 constexpr auto long_overdue = 500us;
 /// A caller waits so long for a copy engine, which takes about 10 us if nothing is ahead of it.
 constexpr auto engine_wait = 60us;
+/// The driver takes a waiter in microseconds, unless it is blocked.
+constexpr auto first_patience = 2ms;
 /// A fault writes no word, so the driver is asked this often while nothing ends.
 constexpr auto fault_interval = 20ms;
 
@@ -98,38 +100,64 @@ bool Steps::watch(peerlane::Stream stream, const Done& done) {
 
 std::unique_ptr<Steps::Waiter> Steps::park(peerlane::Stream stream, std::uint64_t bytes,
                                            const std::function<void()>& flush) {
-  std::unique_ptr<Waiter> waiter(new Waiter(*this, ++last_waiter_));
-  StepWords& words = words_[waiter->slot_];
+  // It may spin for a long time, so it leaves most of the GPU to others.
+  const auto blocks = static_cast<std::uint32_t>(
+      kernels_ ? std::clamp<std::uint64_t>(std::max<std::uint64_t>(bytes >> 17, 2), 1,
+                                           std::max(kernels_->max_step_blocks() / 8, 1U))
+               : 0);
+  for (std::chrono::nanoseconds patience = first_patience;; patience *= 2) {
+    std::unique_ptr<Waiter> waiter(new Waiter(*this, ++last_waiter_));
+    if (const Failure refusal = attempt(flush)) {
+      words_[waiter->slot_].ended = StepWords::gone;
+      raise(refusal);
+    }
+    if (hold(stream, *waiter, blocks, patience)) return waiter;
+  }
+}
+
+bool Steps::hold(peerlane::Stream stream, Waiter& waiter, std::uint32_t blocks,
+                 std::chrono::nanoseconds patience) {
+  StepWords& words = words_[waiter.slot_];
   bool is_in_use = false;
   const Failure refusal = attempt([&] {
-    flush();
     context_->borrow(stream, [&](backend::Stream& callers, bool runs_kernels) {
-      is_in_use = true;
-      if (!runs_kernels || !kernels_) {
-        callers.wait_for_word(address_of(&words.go), 1);
-        return callers.write_word(address_of(&words.ended), StepWords::gone);
+      if (!runs_kernels) blocks = 0;
+      {
+        const std::lock_guard lock(mutex_);
+        unfinished_waiters_.push_back(&waiter);
+        look_by(waiter.queued_by_ = Clock::now() + patience);
       }
-      // It may spin for a long time, so it leaves most of the GPU to others.
-      const auto blocks = static_cast<std::uint32_t>(
-          std::clamp<std::uint64_t>(std::max<std::uint64_t>(bytes >> 17, 2), 1,
-                                    std::max(kernels_->max_step_blocks() / 8, 1U)));
-      kernels::StepArguments stays = arguments(waiter->slot_, lane_orders);
-      stays.first_tag = tag_of(*waiter, 1);
-      stays.first_round = stays.stays = 1;
-      callers.write_word(address_of(&words.arrived), 1);
+      is_in_use = true;
+      if (blocks > 0) callers.write_word(address_of(&words.arrived), 1);
       callers.wait_for_word(address_of(&words.go), 1);
+      if (blocks == 0) return callers.write_word(address_of(&words.ended), StepWords::gone);
+      kernels::StepArguments stays = arguments(waiter.slot_, lane_orders);
+      stays.first_tag = tag_of(waiter, 1);
+      stays.first_round = stays.stays = 1;
       kernels_->step(callers, stays, blocks);
-
-      const std::lock_guard lock(mutex_);
-      waiter->blocks_ = blocks;
-      waiter->place_ = waiters_.insert(waiters_.end(), waiter.get());
-      dispatch(Clock::now());
     });
   });
   // After any other refusal, the stream may yet touch the slot, which is then never used again.
   if (!is_in_use) words.ended = StepWords::gone;
+  const std::lock_guard lock(mutex_);
+  const bool holds = std::erase(unfinished_waiters_, &waiter) > 0;
   if (refusal) raise(refusal);
-  return waiter;
+  if (holds && blocks > 0) {
+    waiter.place_ = waiters_.insert(waiters_.end(), &waiter);
+    waiter.blocks_ = blocks;
+    dispatch(Clock::now());
+  }
+  return holds;
+}
+
+Time Steps::let_go_of_unfinished(Time now) {
+  Time next = never;
+  std::erase_if(unfinished_waiters_, [&](const Waiter* each) {
+    if (now < each->queued_by_) return next = std::min(next, each->queued_by_), false;
+    words_[each->slot_].go = 1;
+    return true;
+  });
+  return next;
 }
 
 Steps::Waiter::~Waiter() {
@@ -185,7 +213,7 @@ void Steps::queue() noexcept {
     return !fault_ && !lane_is_full() &&
            (queue_.lacks_step() || (queue_.has_due() && lane_has_room()));
   };
-  if (const std::lock_guard lock(mutex_); !wants_step()) return;
+  if (const std::lock_guard lock(mutex_); !wants_step() && !owes_call_) return;
   const std::lock_guard turn(queueing_);
   Lock lock(mutex_);
   try_engine(lock);
@@ -202,12 +230,14 @@ void Steps::try_engine(Lock& lock) {
     return;
   auto due = queue_.take([](const auto& each) { return each.round.suits_engine(); });
   if (!due) return;
+  owes_call_ = true;
   lock.unlock();
   Move move = std::move(due->round.take_all().front());
   const bool has_ended = copy_by_engine(move);
   move.hold_ends = {};
   if (has_ended) move.done({});
   lock.lock();
+  owes_call_ = false;
   if (!has_ended) queue_.add(std::move(move), Clock::now(), true);
 }
 
@@ -251,9 +281,12 @@ bool Steps::queue_one(Lock& lock) {
   std::uint32_t blocks = kernels_->max_step_blocks();
   const bool parks = released_ < queued_ || !queue_.has_due() || !lane_has_room();
   std::optional<StepOrder::Short> short_order;
+  is_parking_ = parks;
   if (!parks) {
     ++queued_;
-    blocks = give_to_lane(queue_.take([](const auto&) { return true; })->round, Clock::now());
+    std::optional<StepQueue::Due> due = queue_.take([](const auto&) { return true; });
+    owes_call_ = due->is_promised;
+    blocks = give_to_lane(std::move(due->round), Clock::now());
     short_order = on_lane_.back().order->as_short(lane_words_);
     dispatch(Clock::now());
   }
@@ -268,21 +301,35 @@ bool Steps::queue_one(Lock& lock) {
     short_order ? kernels_->short_step(*lane_, *short_order) : kernels_->step(*lane_, once, blocks);
   });
   lock.lock();
-  if (is_parked) {
+  owes_call_ = false;
+  if (std::exchange(is_parking_, false) && is_parked) {
     ++queued_;
-    refusal ? void(duds_.insert(number)) : queue_.add_step();
+    queue_.add_step();
   }
   if (!refusal) return true;
+  if (released_ < number && queued_ == number) {
+    duds_.insert(number);
+    queue_.lose_step();
+  }
   // One round fails for it, so that a driver which refuses everything is not asked for ever.
-  if (parks) {
-    if (auto due = queue_.take([](const auto& each) { return !each.has_step; }))
-      end(due->round.take_all(), refusal);
-  } else if (!on_lane_.empty() && on_lane_.back().number == once.first_round) {
+  if (!on_lane_.empty() && on_lane_.back().number == once.first_round) {
     on_lane_.back().order->strike_all();
     end(on_lane_.back().round.take_all(), refusal);
     on_lane_.pop_back();
+  } else if (auto due = queue_.take([&](const auto& each) { return parks && !each.has_step; })) {
+    end(due->round.take_all(), refusal);
   }
   return false;
+}
+
+// It is the only one left, so no seat has a step that this could take the place of.
+bool Steps::count_unfinished() {
+  if (!is_parking_ || (queue_.lacks_step() && !queue_.has_due())) return false;
+  is_parking_ = false;
+  owes_call_ = true;
+  ++queued_;
+  queue_.add_step();
+  return true;
 }
 
 Failure Steps::tend() noexcept {
@@ -364,9 +411,9 @@ std::optional<Round> Steps::take_back(Time given_by) {
 }
 
 Time Steps::dispatch(Time now) {
-  Time next = queue_.close_groups(now);
+  Time next = std::min(queue_.close_groups(now), let_go_of_unfinished(now));
   const std::uint64_t before = released_;
-  while (released_ < queued_) {
+  while (released_ < queued_ || count_unfinished()) {
     const bool is_useless = fault_ || duds_.erase(released_ + 1) > 0;
     if (auto due =
             !is_useless && lane_has_room() ? queue_.take_with_step(lane_is_full()) : std::nullopt) {
@@ -385,9 +432,13 @@ Time Steps::dispatch(Time now) {
     next = std::min(next,
                     now + (queue_.has_due() || !waiters_.empty() ? overdue / 10 : fault_interval));
   if (on_waiter_ || has_abandoned_ || !ended_.empty() || (fault_ && has_work)) next = {};
-  // The poller spins on that line. It puts the time off itself, when it looks.
-  if (next < look_at_.load() && look_at_.exchange(next) == never) wake_poller();
+  look_by(next);
   return next;
+}
+
+// The poller spins on that line. It puts the time off itself, when it looks.
+void Steps::look_by(Time time) {
+  if (time < look_at_.load() && look_at_.exchange(time) == never) wake_poller();
 }
 
 void Steps::end(std::vector<Move> moves, const Failure& failure) {

@@ -20,6 +20,10 @@ namespace peerlane::device {
 /// Steps are parked in a stream of its own, the *lane*. Streams may share a hardware queue, so a
 /// caller's stream that waits for a transfer could hold the lane back. That wait is therefore a
 /// step too, a *waiter*, which runs whatever the lane does not.
+///
+/// A wait and the kernel behind it are two calls of the driver's. A load or a free that begins
+/// between them blocks the second, and waits for the first. So a wait can always be let go while it
+/// is *unfinished*.
 class Steps {
  public:
   /// Keeps a step for one move.
@@ -66,6 +70,7 @@ class Steps {
     std::uint32_t blocks_ = 0;  ///< 0 if it runs no kernel.
     std::uint32_t rounds_ = 0;
     std::list<Waiter*>::iterator place_;
+    Time queued_by_ = never;  ///< If the driver has not taken all of it by then, it is let go.
   };
 
   /// So many steps may be in the lane. The driver blocks its caller at about twice that.
@@ -99,7 +104,8 @@ class Steps {
   /// `has_waiters`, and before the stream is held.
   std::unique_ptr<Waiter> park(peerlane::Stream stream, std::uint64_t bytes,
                                const std::function<void()>& flush);
-  /// Queues the steps that seats and moves lack.
+  /// Queues the steps that seats and moves lack. No seat that was reserved before needs the driver
+  /// after this.
   void queue() noexcept;
   /// The same, and looks for a fault, which it returns.
   Failure tend() noexcept;
@@ -146,6 +152,13 @@ class Steps {
   [[nodiscard]] Extent gone_word() const noexcept;
   [[nodiscard]] kernels::StepArguments arguments(StreamWords::Slot slot,
                                                  std::size_t order_index) const noexcept;
+  /// False if the driver has taken longer than `patience`. Then `waiter` does not hold the stream.
+  bool hold(peerlane::Stream stream, Waiter& waiter, std::uint32_t blocks,
+            std::chrono::nanoseconds patience);
+  /// Lets go of the waiters that are stuck halfway into a stream. Returns when to call it again.
+  Time let_go_of_unfinished(Time now);
+  /// Counts the step that is being parked, if it should go before its launch has returned.
+  bool count_unfinished();
   /// Makes the move that is due by a copy engine, if it may be and is alone. Leaves it for a step
   /// if that takes more than moments.
   void try_engine(Lock& lock);
@@ -156,6 +169,7 @@ class Steps {
   void look(Time now);
   /// After anything has changed: lets steps go, and says when to look again.
   Time dispatch(Time now);
+  void look_by(Time time);
   /// Of steps.
   [[nodiscard]] bool lane_is_full() const noexcept;
   /// For another round.
@@ -199,6 +213,10 @@ class Steps {
   std::deque<Running> on_lane_;
   std::optional<Running> on_waiter_;
   std::list<Waiter*> waiters_;  ///< Those that run a kernel.
+  std::vector<Waiter*> unfinished_waiters_;
+  bool is_parking_ = false;  ///< A step is on its way into the lane, and is not in `queued_`.
+  /// The holder of `queueing_` has yet to make a driver call that another's seat may count on.
+  bool owes_call_ = false;
   std::atomic<std::uint64_t> last_waiter_{0};
   std::vector<std::pair<Move, Failure>> ended_;
   bool has_abandoned_ = false;

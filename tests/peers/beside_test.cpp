@@ -173,6 +173,34 @@ TEST_CASE_FIXTURE(
   }
 }
 
+TEST_CASE_FIXTURE(Application, "halves and their waits go on while a thread keeps freeing memory") {
+  if (!host.context) return skip("it needs a GPU's streams");
+  const app::Kernel assign_words(*host.context, kernel_text, "assign");
+  const std::size_t count = 20'000;
+  const pl::Buffer x = device.allocate(4 * count);
+  const pl::Buffer copy = device.allocate(x.size());
+  const std::jthread freeing([&](const std::stop_token& stop) {
+    const app::Context context(host.context->gpu());
+    for (std::mt19937 random(1); !stop.stop_requested();) {
+      const app::Handle doomed = app::allocate(context, app::Memory::plain, 4 * mib);
+      std::this_thread::sleep_for(random() % 300 * 1us);
+    }
+  });
+  for (std::uint64_t seed = 0; seed < static_cast<std::uint64_t>(scaled(is_simulated() ? 40 : 500));
+       ++seed) {
+    for (const pl::Side partners : {pl::Side::send, pl::Side::receive}) {
+      assign(rt, "b", {.side = partners, .size = x.size(), .seed = seed, .route = routes()[0]});
+      const bool receives = partners == pl::Side::send;
+      post(receives ? pl::Side::receive : pl::Side::send, receives ? x : copy, routes()[0])
+          .enqueue_wait(host.stream());
+      if (receives)
+        assign_words.launch(host.own_stream.get(), 32, copy.address(), x.address(), count);
+      REQUIRE(outcome(rt, "b").starts_with(to_string(routes()[0])));
+    }
+  }
+  host.synchronise();
+}
+
 TEST_CASE_FIXTURE(Application, "a partner finishes while an earlier get waits for the driver") {
   if (!host.context) return skip("it needs a GPU's streams");
   const Spinners spinners(*this);

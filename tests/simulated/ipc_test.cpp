@@ -1,7 +1,12 @@
 // Two runtimes that map each other's memory, on machines and drivers that get in the way.
+#include <future>
+
 #include "base/failure.hpp"
 #include "base/files.hpp"
 #include "tests/simulated/setup.hpp"
+#include "tests/support/application.hpp"
+#include "tests/support/application_contexts.hpp"
+#include "tests/support/kernels.hpp"
 #include "tests/support/rig.hpp"
 
 namespace test::simulated_ipc {
@@ -131,6 +136,75 @@ TEST_SUITE("driver") {
           CHECK(holds(y, data));
         if (sim::failed_call().empty()) break;
         CHECK_FALSE(peers.reason_for_whole_arrival().empty());
+      }
+    }
+  }
+
+  TEST_CASE("a load that begins between any two calls for a half and its wait ends, as they do") {
+    simulate({.loads_block_others = true});
+    const Neighbours peers;
+    const app::Context context(0);
+    const app::Kernel stall(context, kernel_text, "stall");
+    const app::Code code = app::build(0, kernel_text, "add");
+    const app::Handle busy = app::make_stream();
+    const pl::Buffer flags = peers.a.allocate(8, {.pinned = true});
+    const std::atomic_ref go_on(*static_cast<unsigned*>(flags.address()));
+    const pl::Buffer own = peers.a.allocate(100 * kib);
+    const pl::Buffer theirs = peers.b.allocate(own.size());
+    for (unsigned bits = 0; bits < 8; ++bits) {
+      const bool sends = (bits & 1) != 0;
+      const bool is_late = (bits & 2) != 0;
+      const auto post_partner = [&] {
+        return sends ? peers.b.receive(1, theirs, {.peer = "a"})
+                     : peers.b.send(1, theirs, {.peer = "a"});
+      };
+      bool is_hit = true;
+      for (std::uint64_t skip = 0; is_hit; ++skip) {
+        CAPTURE(bits);
+        CAPTURE(skip);
+        const Data data = noise(own.size(), skip + 100 * bits);
+        (sends ? peers.a.write(own, data) : peers.b.write(theirs, data)).get();
+        pl::Transfer partner = is_late ? post_partner() : pl::Transfer();
+        peers.two.send_message(0, {}, {.peer = "a"});
+        peers.one.receive_message(0, {.peer = "b"}).get();
+        go_on = 0;
+        stall.launch(busy.get(), 1, flags.address(), flags.address(), 0U, std::size_t{0});
+        // No kernel of peerlane's runs in a green context's stream.
+        std::optional<app::GreenContext> green;
+        if ((bits & 4) != 0) green.emplace(0);
+        const app::Handle waiting = app::make_stream();
+
+        std::promise<void> begin;
+        std::future<void> load = std::async(std::launch::async, [&] {
+          const app::Context same(0);
+          begin.get_future().wait();
+          app::load(code);
+        });
+        const auto start_load = [&] {
+          begin.set_value();
+          std::this_thread::sleep_for(2ms);
+          go_on = 1;
+        };
+        sim::interrupt_call(skip, start_load);
+        const pl::TransferOptions options{.stream = busy.get(), .peer = "b"};
+        const pl::Transfer half =
+            sends ? peers.a.send(1, own, options) : peers.a.receive(1, own, options);
+        half.enqueue_wait(waiting.get());
+        if (is_hit = !sim::cancel_interruption(); !is_hit) start_load();
+
+        std::future<bool> held = std::async(std::launch::async, [&] {
+          const app::Context same(0);
+          app::synchronise(waiting.get());
+          return half.wait_for(0s);
+        });
+        if (!is_late) {
+          CHECK(held.wait_for(2ms) == std::future_status::timeout);
+          partner = post_partner();
+        }
+        CHECK(held.get());
+        load.get();
+        partner.get();
+        CHECK(holds(sends ? theirs : own, data));
       }
     }
   }

@@ -91,6 +91,12 @@ Call::Call(const char* name) : name_(name) {
     m.violations.push_back(std::string(name) + ": a call on the thread " + caller);
   if (caller == destructor_thread_name)
     m.violations.push_back(std::string(name) + ": a call in a user object's destructor");
+  if (auto& [skip, action] = m.interruption; action && !passes_blockers(text) && skip-- == 0) {
+    const std::function<void()> once = std::exchange(action, {});
+    lock.unlock();
+    once();
+    lock.lock();
+  }
   if (m.config.loads_block_others && !context_stack().empty() && !passes_blockers(text)) {
     m.progress.wait(lock, [&, current = context_stack().back()] {
       return !m.contexts.contains(current) || without_green(current)->blockers == 0;
@@ -208,6 +214,16 @@ void fail_calls(const std::string& name, std::uint64_t skip, int error, std::uin
 void mend() {
   const Lock lock(machine().mutex);
   machine().injection.count = 0;
+}
+
+void interrupt_call(std::uint64_t skip, std::function<void()> action) {
+  const Lock lock(machine().mutex);
+  machine().interruption = {skip, std::move(action)};
+}
+
+bool cancel_interruption() {
+  const Lock lock(machine().mutex);
+  return std::exchange(machine().interruption.action, {}) != nullptr;
 }
 
 void end_hangs() {

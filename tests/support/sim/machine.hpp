@@ -192,6 +192,10 @@ struct Machine {
     CUresult error = CUDA_SUCCESS;
     std::string failed;
   } injection;
+  struct {
+    std::uint64_t skip = 0;
+    std::function<void()> action;
+  } interruption;
 
   Registry<CUctx_st> contexts;
   Registry<CUstream_st> streams;

@@ -5,6 +5,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <set>
 #include <string>
@@ -77,6 +78,12 @@ void fail_calls(const std::string& name, std::uint64_t skip, int error, std::uin
 void mend();
 /// The call that last failed on request, or empty.
 std::string failed_call();
+
+/// Once `skip` calls have passed that a load could block, the next runs `action` first, on its
+/// thread.
+void interrupt_call(std::uint64_t skip, std::function<void()> action);
+/// False if that has begun.
+bool cancel_interruption();
 
 /// Lets all go on that `lies_hang` has blocked.
 void end_hangs();
