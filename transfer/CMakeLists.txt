@@ -3,8 +3,8 @@ peerlane_engine_sources(copies coordinator.cpp matcher.cpp probe.cpp route_choic
 peerlane_engine_sources(peer peer/poller.cpp peer/connection.cpp peer/connector.cpp
   peer/control_writer.cpp peer/data_sockets.cpp
   peer/liveness.cpp peer/peer.cpp peer/peer_context.cpp peer/peer_transfer.cpp peer/peers.cpp peer/pending_connection.cpp
-  peer/receives.cpp peer/sends.cpp peer/session.cpp peer/watchers.cpp peer/accesses.cpp peer/exposures.cpp
-  peer/inbox.cpp peer/layout.cpp peer/messages.cpp peer/serving.cpp)
+  peer/receives.cpp peer/sends.cpp peer/session.cpp peer/watchers.cpp peer/accesses.cpp peer/batches.cpp peer/exposures.cpp
+  peer/inbox.cpp peer/layout.cpp peer/messages.cpp peer/serving.cpp peer/negotiation.cpp)
 peerlane_engine_sources(transports transports/ipc/claims.cpp transports/ipc/context.cpp
   transports/ipc/early_side.cpp transports/ipc/exporter.cpp transports/ipc/imports.cpp
   transports/ipc/late_side.cpp transports/ipc/loans.cpp

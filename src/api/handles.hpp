@@ -79,9 +79,7 @@ struct Handles {
     return buffer;
   }
 
-  /// `bytes` lie in `memory` or in `others`, which may be null.
-  static Buffer buffer(std::shared_ptr<Memory> memory,
-                       std::shared_ptr<const Layout::Memories> others, Selection bytes);
+  static Buffer buffer(HeldView held);
   static const std::shared_ptr<Memory>& memory(const Buffer& buffer) { return buffer.memory_; }
 
   static std::vector<Kernel> kernels(const std::shared_ptr<Program>& program, std::size_t count) {

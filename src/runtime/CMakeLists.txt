@@ -5,5 +5,6 @@ peerlane_engine_sources(hot launch_calls.cpp local_memory.cpp
 peerlane_engine_sources(peer local_access.cpp one_sided_calls.cpp)
 peerlane_engine_sources(capture capture_calls.cpp captured_graph.cpp captured_graphs.cpp
   captured_pairs.cpp)
-peerlane_engine_sources(plans call.cpp fused_part.cpp local_plan.cpp plan_drafts.cpp plan_layout.cpp)
+peerlane_engine_sources(plans access_summary.cpp call.cpp fused_part.cpp local_plan.cpp plan_batches.cpp
+  plan_drafts.cpp plan_layout.cpp)
 peerlane_engine_sources(reports status_report.cpp timeline.cpp timeline_file.cpp)

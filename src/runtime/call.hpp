@@ -8,20 +8,9 @@
 #include <variant>
 
 #include "runtime/service.hpp"
+#include "views/held_view.hpp"
 
 namespace peerlane::detail {
-
-/// A `View` that keeps what it names.
-struct HeldView {
-  [[nodiscard]] View view() const {
-    return {memory.get(), extent, layout.get(), manifest.is_known() ? &manifest : nullptr};
-  }
-
-  std::shared_ptr<Memory> memory;  ///< Null for a launch's plain value.
-  Extent extent;
-  std::shared_ptr<const Layout> layout;
-  Manifest manifest{};
-};
 
 struct Call {
   /// Its views are what each operand touches, and then the grid's if there is one.

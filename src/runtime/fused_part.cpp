@@ -1,79 +1,16 @@
 #include "runtime/fused_part.hpp"
 
-#include <boost/icl/interval_set.hpp>
-
+#include "runtime/access_summary.hpp"
 #include "runtime/launch_operations.hpp"
 #include "runtime/memory_operations.hpp"
 #include "scheduler/prospects.hpp"
 
 namespace peerlane::runtime {
 
-/// Bytes of one device that a fused part uses alike.
-struct Touched {
-  Area area;
-  bool reads = false;
-  bool writes = false;
-  bool is_applications = false;
-};
-
 namespace {
 
 /// No memory lies there. A run that touches nothing reads it, and so still uses a holder.
 constexpr Extent nowhere{Address{1} << 62, (Address{1} << 62) + 1};
-
-/// Sums up the accesses of operations that follow each other on one device.
-class Summary {
- public:
-  void add(const Operation& operation) {
-    for (const bool reads : {true, false}) {
-      for (const scheduler::Access& access : operation.accesses) {
-        if (reads ? access.reads : access.writes) add(access, reads);
-      }
-    }
-  }
-
-  [[nodiscard]] std::vector<Touched> finish() const {
-    std::vector<Touched> all;
-    std::vector<std::vector<Extent>> runs;
-    const auto append = [&](const Bytes& bytes, bool reads, bool writes) {
-      for (const bool is_applications : {false, true}) {
-        const Bytes part = is_applications ? bytes - pooled_ : bytes & pooled_;
-        if (part.empty()) continue;
-        all.push_back({{}, reads, writes, is_applications});
-        runs.emplace_back();
-        for (const Interval& run : part) runs.back().push_back({run.lower(), run.upper()});
-      }
-    };
-    append(inputs_ - written_, true, false);
-    append(inputs_ & written_, true, true);
-    append(written_ - inputs_, false, true);
-    for (std::size_t i = 0; Area & area : disjoint_areas(std::move(runs)))
-      all[i++].area = std::move(area);
-    return all;
-  }
-
- private:
-  using Interval = boost::icl::right_open_interval<Address>;
-  using Bytes = boost::icl::interval_set<Address, std::less, Interval>;
-
-  void add(const scheduler::Access& access, bool reads) {
-    bool is_pooled = false;
-    access.for_each_region([&](const Region& region) { is_pooled |= !region.is_applications; });
-    access.area().for_each_run([&](Extent extent) {
-      const Interval run(extent.begin, extent.end);
-      if (is_pooled) pooled_ += run;
-      if (!reads) {
-        written_ += run;
-      } else if (!contains(written_, run)) {
-        inputs_ += Bytes(run) - written_;
-      }
-    });
-  }
-
-  Bytes inputs_;  ///< Read before they are written.
-  Bytes written_;
-  Bytes pooled_;
-};
 
 }  // namespace
 
@@ -159,7 +96,7 @@ FusedPart::FusedPart(PlanContext& context, PlanDrafts& drafts, const PlanPart& p
     : context_(context), seats_(part.seats) {
   const auto contents =
       std::make_shared<Contents>(context.scheduler, *context.devices[seats_[0].device]);
-  std::array<Summary, 2> summaries;
+  std::array<AccessSummary, 2> summaries;
   boost::unordered_flat_map<std::size_t, device::Sequence::Place> places;
   for (const std::size_t node : part.nodes) {
     device::Sequence::Place after = 0;
@@ -195,10 +132,8 @@ FusedPart::~FusedPart() {
 Draft<FusedPart::Run> FusedPart::draft(std::size_t seat) {
   auto run = context_.store.make<Run>(*context_.devices[seats_[seat].device], context_, *contents_);
   run->accesses.reserve(contents_->touched[seat].size());
-  for (const auto& [area, reads, writes, is_applications] : contents_->touched[seat]) {
-    run->touch(*holders_[is_applications ? 1 : 0], area.bounds, reads, writes);
-    if (area.mask) run->accesses.back().make_extras().mask = area.mask;
-  }
+  for (const Touched& each : contents_->touched[seat])
+    each.add_to(*run, *holders_[each.is_applications ? 1 : 0]);
   if (seats_.size() == 2) run->role = seat == 0 ? scheduler::Role::lead : scheduler::Role::follower;
   return run;
 }

@@ -4,6 +4,7 @@
 
 #include "runtime/captured_graphs.hpp"
 #include "runtime/fused_part.hpp"
+#include "runtime/plan_batches.hpp"
 
 namespace peerlane::runtime {
 namespace {
@@ -84,7 +85,10 @@ class LocalPlan final : public detail::Planned {
  public:
   LocalPlan(std::shared_ptr<detail::Service> owner, PlanContext& context,
             std::vector<Call> recorded)
-      : Planned(std::move(owner), std::move(recorded)), context_(context), is_pivot_(calls.size()) {
+      : Planned(std::move(owner), std::move(recorded)),
+        context_(context),
+        batches_(context),
+        is_pivot_(calls.size()) {
     PlanDrafts drafts(context, calls);
     paired_ids_ = std::move(drafts.paired_ids);
     if (drafts.has_too_many_conflicts) return;
@@ -96,9 +100,14 @@ class LocalPlan final : public detail::Planned {
           is_pivot_[call] = laid_out.is_pivot;
         }
       }
-      if (!laid_out.seats.empty())
+      if (!laid_out.seats.empty()) {
         part.fused = std::make_unique<FusedPart>(context, drafts, laid_out);
+      } else if (laid_out.nodes.size() > 1) {
+        std::ranges::sort(part.calls);
+        part.batch = batches_.add(calls, part.calls);
+      }
     }
+    batches_.seal(drafts);
   }
 
   detail::Completion* run(const RunRequest& request, Tenant* tenant) override {
@@ -127,6 +136,7 @@ class LocalPlan final : public detail::Planned {
   struct Part {
     std::vector<std::size_t> calls;
     std::unique_ptr<FusedPart> fused;  ///< Null unless they are.
+    std::optional<std::size_t> batch;
   };
 
   /// Whether its halves would pair, and its calls conflict, as the parts have it.
@@ -143,7 +153,13 @@ class LocalPlan final : public detail::Planned {
   void post_parts(const RunRequest& request, const OpenGroup& run, Tenant* tenant) const {
     // With other views, some of a part's calls may no longer need the halves that the others do.
     const Group* own = request.changes.empty() ? &run.group() : nullptr;
+    PlanBatches::Run batches(batches_, request, tenant);
     for (const Part& part : parts_) {
+      if (detail::Completion* const whole =
+              part.batch ? batches.post(*part.batch, *service) : nullptr) {
+        run.add(whole);
+        continue;
+      }
       if (part.fused) {
         if (Operation* const whole = part.fused->submit(request, own, tenant)) {
           run.add(whole);
@@ -180,22 +196,17 @@ class LocalPlan final : public detail::Planned {
   detail::Completion* post(std::size_t index, const RunRequest& request, Tenant* tenant) const {
     const Call& call = call_of(index, request);
     return detail::for_call(index, call, [&] {
-      const Stream stream = request.stream_for(call.options.stream);
-      bool is_captured = false;
-      if (stream)
-        attempt([&] {
-          is_captured = context_.devices[call.device]->context->capture(stream) != nullptr;
-        });
-      if (is_captured)
+      if (is_capturing(context_, call, request))
         raise(Errc::invalid_argument,
               "the stream is part of a graph capture, which a run cannot be; capture the calls "
               "themselves");
-      return call.post(*service, stream, tenant);
+      return call.post(*service, request.stream_for(call.options.stream), tenant);
     });
   }
 
   PlanContext& context_;
   transfer::Matcher::Ids paired_ids_;
+  PlanBatches batches_;
   std::vector<Part> parts_;     ///< None if the calls must be made in their own order.
   std::vector<bool> is_pivot_;  ///< By call.
 };

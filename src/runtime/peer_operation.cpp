@@ -1,7 +1,7 @@
 #include "runtime/peer_operation.hpp"
 
 #include "scheduler/device_state.hpp"
-#include "transfer/peer/peer_transfer.hpp"
+#include "transfer/peer/batches.hpp"
 #include "transfer/peer/poller.hpp"
 
 namespace peerlane::runtime {
@@ -30,6 +30,10 @@ std::string PeerOperation::describe() const {
                                             : "get from",
                        quote(peer_transfer->access->remote.exposed->name),
                        name.empty() ? "this runtime" : quote(name));
+  if (const auto& batch = peer_transfer->batch)
+    return fmt::format("batch of {} {}s {} {}, the first of id {}", batch->ids.size(),
+                       transfer::name_of(side), side == Side::send ? "to" : "from", quote(name),
+                       batch->ids.front());
   if (is_from_any) return fmt::format("receive_message {} from any peer", id);
   return fmt::format("{}{} {}{}", transfer::name_of(side),
                      peer_transfer->is_message ? "_message" : "", id,

@@ -1,6 +1,8 @@
 #include "runtime/plan_drafts.hpp"
 
 #include <deque>
+#include <map>
+#include <tuple>
 
 #include "device/sequence.hpp"
 #include "runtime/launch_calls.hpp"
@@ -43,6 +45,14 @@ transfer::Matcher::Ids find_paired_ids(const PlanContext& context, std::span<con
 bool is_listed(const detail::HeldView& view) {
   return view.layout && view.layout->selection.pattern->is_table();
 }
+
+/// A larger transfer takes longer than its post, and gains more by ending on its own.
+constexpr std::uint64_t max_batched_bytes = 1 << 20;
+
+/// What the calls of a batch have in common: their peer, side and exposure, the device and the kind
+/// of their memory, and their options.
+using Kin = std::tuple<std::string_view, Side, std::optional<std::uint64_t>, std::size_t, bool,
+                       bool, void*, std::int64_t, bool, std::optional<Route>>;
 
 class Drafter {
  public:
@@ -128,12 +138,19 @@ class Drafter {
     if (const auto* const access = std::get_if<Call::Access>(&call.kind)) {
       check_message_size(access->notification.size());
       drafts_.nodes[node].may_change |= access->remote.bytes.pattern != nullptr;
+      if (!access->notify_id && !access->remote.bytes.pattern)
+        find_kin(node, call, access->side, access->remote.exposed.get());
       return add_half(access->side, call.views.front());
     }
     if (const auto* const half = std::get_if<Call::Half>(&call.kind)) {
       const bool is_local = context_.peers.is_self(peer);
       if (!is_local && !context_.peers.find(peer, 0)) transfer::raise_unknown_peer(peer);
       drafts_.nodes[node].takes_turn = !is_local || !drafts_.paired_ids.contains(half->id);
+      if (!is_local) {
+        const auto [last, is_first] = last_turns_.try_emplace({peer, half->side, half->id}, node);
+        if (!is_first) drafts_.nodes[node].turn_before = std::exchange(last->second, node);
+        find_kin(node, call, half->side, nullptr);
+      }
       add_half(half->side, call.views.front());
     } else {
       Transfers::check_copy(context_.peers, call.options);
@@ -141,6 +158,27 @@ class Drafter {
       add_half(Side::receive, call.views.back());
     }
     if (drafts_.operations[node].size() == 2) plan_pair(node);
+  }
+
+  /// `exposed` is null for a half.
+  void find_kin(std::size_t node, const Call& call, Side side, const detail::Exposed* exposed) {
+    const detail::HeldView& view = call.views.front();
+    const auto& [stream, named, timeout, route] = call.options;
+    const std::string& peer = exposed != nullptr ? exposed->peer : named;
+    const auto exposure = exposed != nullptr ? std::optional(exposed->id) : std::nullopt;
+    if (view.layout || view.extent.size() > max_batched_bytes || context_.peers.is_self(peer))
+      return;
+    const Kin kin{peer,
+                  side,
+                  exposure,
+                  call.device,
+                  view.memory->in_place,
+                  static_cast<bool>(stream),
+                  stream.handle(),
+                  timeout.count(),
+                  timeout.awaits_lost_peer(),
+                  route};
+    drafts_.nodes[node].kin = kins_.try_emplace(kin, kins_.size() + 1).first->second;
   }
 
   // One that cannot be copied is left unfused, and fails in each run as its calls would.
@@ -195,10 +233,21 @@ class Drafter {
   std::deque<scheduler::AccessTable> tables_;  ///< By device.
   boost::unordered_flat_map<Operation*, std::size_t> node_of_;
   std::uint64_t conflicts_ = 0;
+  std::map<Kin, std::size_t> kins_;
+  /// By peer, side and id, the last node.
+  std::map<std::tuple<std::string_view, Side, std::uint64_t>, std::size_t> last_turns_;
   std::multimap<std::pair<std::uint64_t, Side>, std::size_t> unpaired_;  ///< Their nodes, in order.
 };
 
 }  // namespace
+
+bool is_capturing(const PlanContext& context, const Call& call, const detail::RunRequest& request) {
+  bool is_captured = false;
+  if (const Stream stream = request.stream_for(call.options.stream))
+    attempt(
+        [&] { is_captured = context.devices[call.device]->context->capture(stream) != nullptr; });
+  return is_captured;
+}
 
 PlanDrafts::PlanDrafts(PlanContext& context, std::span<const Call> calls)
     : paired_ids(find_paired_ids(context, calls)) {

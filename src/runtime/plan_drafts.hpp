@@ -20,6 +20,10 @@ struct PlanContext {
   std::uint64_t fused_bytes = 0;  ///< That fused transfers have moved. Guarded by the lock.
 };
 
+/// Whether the call would follow a stream that is being captured.
+bool is_capturing(const PlanContext& context, const detail::Call& call,
+                  const detail::RunRequest& request);
+
 struct PlanDrafts {
   /// Throws what a call would throw whenever it is made.
   PlanDrafts(PlanContext& context, std::span<const detail::Call> calls);

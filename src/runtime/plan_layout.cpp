@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 #include <queue>
+#include <tuple>
 
 namespace peerlane::runtime {
 namespace {
@@ -121,13 +122,16 @@ class Layout {
     constexpr std::size_t max_tries = 16;
     std::size_t first = first_open_;
     for (const PlanNode::Need& need : node.needs) first = std::max(first, placed_[need.node].part);
-    if (!node.seats.empty()) {
-      std::vector<std::size_t>& alike = fused_[{node.context, causes}];
+    if (!node.seats.empty() || node.kin != 0) {
+      std::vector<std::size_t>& alike = alike_[{node.context, node.kin, causes}];
       for (std::size_t tries = 1; tries <= std::min(alike.size(), max_tries); ++tries) {
         const std::size_t part = alike[alike.size() - tries];
-        if (part >= first && !is_closed_[part] && merge(parts[part].seats, node.seats)) return part;
+        if (part >= first && !is_closed_[part] &&
+            (!node.turn_before || placed_[*node.turn_before].part == part) &&
+            merge(parts[part].seats, node.seats))
+          return part;
       }
-      alike.push_back(parts.size());
+      if (!node.turn_before) alike.push_back(parts.size());
     }
     parts.push_back({.nodes = {}, .seats = node.seats});
     is_closed_.push_back(false);
@@ -137,7 +141,8 @@ class Layout {
   const std::span<const PlanNode> nodes_;
   std::vector<Placed> placed_;
   Causes causes_;
-  std::map<std::pair<const void*, const Causes::Set*>, std::vector<std::size_t>> fused_;
+  std::map<std::tuple<const void*, std::size_t, const Causes::Set*>, std::vector<std::size_t>>
+      alike_;
   std::vector<bool> is_closed_;
   std::size_t first_open_ = 0;
 };

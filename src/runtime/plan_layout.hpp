@@ -33,9 +33,14 @@ struct PlanNode {
   const void* context = nullptr;  ///< Of the first seat.
   bool takes_turn = false;        ///< With a partner outside the plan.
   bool may_change = false;        ///< A run is likely to replace one of its views.
+  /// Unless it is 0, it can be in one batch with others that have the same number.
+  std::size_t kin = 0;
+  /// Of a half with a peer: the one that takes the turn before its own, if the plan has that.
+  std::optional<std::size_t> turn_before{};
 };
 
-/// Nodes that are posted as one operation; or without seats, one node that is posted as its calls.
+/// Nodes that are posted as one operation. Without seats it is one node, which is posted as its
+/// calls; or several of one kin, which can be a batch, and of whose ids no turn is taken before.
 struct PlanPart {
   std::vector<std::size_t> nodes;  ///< In an order in which they can run.
   Seats seats{};
@@ -48,7 +53,7 @@ struct PlanPart {
 /// in a cycle, or if turns would be taken in another order than that of the calls.
 ///
 /// The nodes of a part wait for the same unfused nodes and streams, and read the results of the
-/// same. So fusing holds none back for a partner that it does not need, and fails none with it.
+/// same. So a part holds none back for a partner that it does not need, and fails none with it.
 std::optional<std::vector<PlanPart>> lay_out(std::span<const PlanNode> nodes);
 
 }  // namespace peerlane::runtime

@@ -1,9 +1,8 @@
 #include "runtime/rank_calls.hpp"
 
-#include <algorithm>
-
 #include "runtime/captured_graphs.hpp"
 #include "runtime/transfers.hpp"
+#include "transfer/peer/negotiation.hpp"
 
 namespace peerlane::runtime {
 
@@ -28,12 +27,25 @@ void RankCalls::watch(bool is_message, std::uint64_t id, transfer::Watchers::Cal
   peers_.watchers().set(is_message, id, std::move(callback));
 }
 
-bool RankCalls::is_level(std::string_view peer, std::span<const std::uint64_t> ids) {
-  const transfer::PeerPtr found = peers_.find(peer, 0);
-  if (!found) return false;
-  const transfer::Peer::Lock lock(*found);
-  return std::ranges::all_of(
-      ids, [&](std::uint64_t id) { return found->session.receives.is_level(id); });
+std::vector<std::optional<std::uint64_t>> RankCalls::negotiate(std::vector<WantedBatch> batches,
+                                                               std::chrono::nanoseconds patience,
+                                                               std::chrono::nanoseconds timeout) {
+  std::vector<transfer::Negotiation> all;
+  for (auto& [peer, ids, shape, send_as] : batches) {
+    if (ids.empty()) raise(Errc::invalid_argument, "a batch has no halves");
+    transfer::Negotiation& next = all.emplace_back();
+    next.side = send_as ? Side::send : Side::receive;
+    next.batch = std::make_shared<const transfer::Batch>(std::move(ids), shape);
+    next.id = send_as.value_or(0);
+    next.peer = peers_.find(peer, 0);
+    next.timeout = timeout;
+  }
+  transfer::negotiate(all, patience);
+  std::vector<std::optional<std::uint64_t>> agreed(all.size());
+  for (std::size_t i = 0; i < all.size(); ++i) {
+    if (all[i].state == transfer::Agreement::State::agreed) agreed[i] = all[i].id;
+  }
+  return agreed;
 }
 
 void RankCalls::expire_in(detail::Completion& half, std::chrono::nanoseconds span) {

@@ -2,7 +2,7 @@
 
 #include <chrono>
 #include <cstdint>
-#include <span>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -27,6 +27,14 @@ struct IdRange {
   std::uint64_t end = 0;
 };
 
+/// As `transfer::Batch`.
+struct WantedBatch {
+  std::string peer;
+  std::vector<std::uint64_t> ids;
+  std::string shape;
+  std::optional<std::uint64_t> send_as;  ///< Of sends: the id of their one transfer.
+};
+
 /// What the groups of a job need of the runtime that they share, beyond its public calls. Each
 /// group has a range of ids. Thread-safe.
 class RankCalls {
@@ -42,8 +50,10 @@ class RankCalls {
 
   /// As `Watchers::set`. Only ranks are watched.
   void watch(bool is_message, std::uint64_t id, transfer::Watchers::Callback callback);
-  /// Whether, of each id, the next receive from that peer would meet the next send that comes.
-  bool is_level(std::string_view peer, std::span<const std::uint64_t> ids);
+  /// As `transfer::negotiate`. Returns the id of each that is agreed.
+  std::vector<std::optional<std::uint64_t>> negotiate(std::vector<WantedBatch> batches,
+                                                      std::chrono::nanoseconds patience,
+                                                      std::chrono::nanoseconds timeout);
   /// A half or a message times out after `span` from now, unless it does sooner. For a
   /// captured half, that counts from when each replay begins to wait.
   void expire_in(detail::Completion& half, std::chrono::nanoseconds span);

@@ -1,5 +1,7 @@
 // Plans whose halves have their partners in another runtime.
 #include <csignal>
+#include <future>
+#include <random>
 
 #include "tests/peers/support.hpp"
 
@@ -49,6 +51,174 @@ TEST_CASE_FIXTURE(Linked,
     b.receive(1, y, from_a);
     CHECK(download<unsigned>(y) == std::vector{run});
   }
+}
+
+/// Small buffers on both ends, in an order that is not that of their addresses.
+struct Many : Linked {
+  static constexpr std::size_t count = 512;
+  static constexpr std::uint64_t size = 24;
+
+  static pl::Buffer part(const pl::Buffer& all, std::size_t index) {
+    return all.slice(index * 5 % count * size, size);
+  }
+  void send_each() const {
+    for (std::size_t i = 0; i < count; ++i) a.send(i % 100, part(x, i), to_b);
+  }
+  void receive_each() const {
+    for (std::size_t i = 0; i < count; ++i) b.receive(i % 100, part(y, i), from_a);
+  }
+
+  [[nodiscard]] std::uint64_t settled() const { return two.stats().succeeded + two.stats().failed; }
+  /// Calls both at the same time, and waits for their work. Returns whether that was one transfer.
+  bool together(const std::function<void()>& on_a, const std::function<void()>& on_b) const {
+    const std::uint64_t before = settled();
+    std::atomic<int> arrived = 0;
+    const auto meet = [&] {
+      for (++arrived; arrived < 2;) std::this_thread::yield();
+    };
+    std::future<void> other = std::async(std::launch::async, [&] { meet(), on_b(), b.sync(); });
+    meet();
+    on_a();
+    a.sync();
+    other.get();
+    return settled() - before < count / 2;
+  }
+  void fill_and_connect(std::uint64_t seed) const {
+    a.write(x, noise(x.size(), seed)).get();
+    one.send_message(0, {}, {.peer = "b"}).get();
+    two.receive_message(0, {.peer = "a"}).get();
+  }
+
+  const pl::Buffer x = a.allocate(count * size);
+  const pl::Buffer y = b.allocate(count * size);
+  const pl::Plan sends = one.record([&] { send_each(); });
+  const pl::Plan receives = two.record([&] { receive_each(); });
+};
+
+TEST_CASE_FIXTURE(Many, "runs that meet move their halves as a batch, and else one by one") {
+  std::mt19937 random(1);
+  unsigned batched = 0;
+  for (std::uint64_t round = 0; round < 24 || (batched == 0 && round < 2000); ++round) {
+    fill_and_connect(round);
+    const auto way = [&](const pl::Plan& plan, const std::function<void()>& calls) {
+      return [&plan, calls, choice = random() % 6] {
+        if (choice == 0) std::this_thread::sleep_for(5ms);
+        choice == 1 ? calls() : void(plan.run());
+      };
+    };
+    const auto on_a = way(sends, [&] { send_each(); });
+    batched += together(on_a, way(receives, [&] { receive_each(); })) ? 1U : 0U;
+    REQUIRE(holds(y, noise(x.size(), round)));
+  }
+  CHECK(batched > 0);
+  CHECK(one.stats().failed_turns + two.stats().failed_turns == 0);
+}
+
+TEST_CASE_FIXTURE(Many, "runs whose turns or sizes differ pair as their calls would") {
+  fill_and_connect(1);
+  const pl::Buffer spare = b.allocate(size);
+  a.send(99, upload(a, noise(size, 2)), to_b);
+  CHECK_FALSE(
+      together([&] { sends.run(); }, [&] { receives.run(), b.receive(99, spare, from_a); }));
+  CHECK(holds(part(y, 99), noise(size, 2)));
+  CHECK(holds(part(y, 199), download(part(x, 99))));
+  CHECK(holds(spare, download(part(x, 499))));
+
+  const pl::Plan uneven = two.record([&] {
+    for (std::size_t i = 0; i < count; ++i)
+      b.receive(i % 100, part(y, i).slice(0, i == 7 ? 8 : size), from_a);
+  });
+  CHECK_FALSE(together([&] { CHECK_FAILS(sends.run().get(), size_mismatch, "7"); },
+                       [&] { CHECK_FAILS(uneven.run().get(), size_mismatch, "7"); }));
+  CHECK(holds(part(y, 99), download(part(x, 99))));
+}
+
+TEST_CASE_FIXTURE(Many, "a half that waits for an earlier partner holds back no other of its run") {
+  fill_and_connect(1);
+  const pl::Transfer earlier = a.receive(1000, part(x, 0), to_b);
+  together([&] { sends.run(); },
+           [&] {
+             receives.run();
+             CHECK(holds(part(y, 1), download(part(x, 1))));
+             b.send(1000, upload(b, noise(size, 2)), from_a);
+           });
+  CHECK(holds(part(y, 0), noise(size, 2)));
+}
+
+TEST_CASE_FIXTURE(Many, "batches go both ways at once, between the kernels of their runs") {
+  const auto step = [&](const pl::Runtime& rt, const pl::Buffer& own,
+                        const pl::TransferOptions& peer) {
+    const pl::Device device = rt.device(0);
+    const pl::Kernel add = compile(device, "add");
+    const pl::Buffer other = device.allocate(own.size());
+    return rt.record([&] {
+      device.launch(add, {}, own, 1U, own.size() / 4);
+      for (std::size_t i = 0; i < count; ++i) {
+        device.receive(i, part(other, i), peer);
+        device.send(i, part(own, i), peer);
+      }
+      rt.copy(other, own);
+    });
+  };
+  fill_and_connect(0);
+  a.fill(x, 0U).get();
+  b.fill(y, 1000U).get();
+  const std::array plans{step(one, x, to_b), step(two, y, from_a)};
+  unsigned rounds = 0;
+  for (bool was_batch = false; !was_batch || rounds % 2 != 0; ++rounds) {
+    REQUIRE(rounds < 2000);
+    was_batch |= together([&] { plans[0].run(); }, [&] { plans[1].run(); });
+  }
+  CHECK(download<unsigned>(x) == std::vector(x.size() / 4, rounds));
+  CHECK(download<unsigned>(y) == std::vector(x.size() / 4, 1000 + rounds));
+}
+
+TEST_CASE_FIXTURE(Many, "a run that throws fails the batch that its peer counts on") {
+  one.add_peer("c");
+  const pl::Plan throwing = one.record([&] {
+    a.send(1, a.allocate(4), {.peer = "c"});
+    send_each();
+  });
+  one.remove_peer("c");
+  fill_and_connect(1);
+  for (bool was_batch = false; !was_batch;) {
+    pl::Run run;
+    std::future<void> other = std::async(std::launch::async, [&] { run = receives.run(); });
+    CHECK_FAILS(throwing.run(), not_found, "call 1");
+    other.get();
+    if (was_batch = two.pending().size() < count / 2; was_batch) {
+      CHECK_FAILS(run.get(), cancelled, "batch of 512 receives", "has thrown");
+    } else {
+      sends.run().get();
+      run.get();
+    }
+  }
+  fill_and_connect(2);
+  together([&] { sends.run(); }, [&] { receives.run(); });
+  CHECK(holds(y, noise(x.size(), 2)));
+}
+
+TEST_CASE_FIXTURE(Many,
+                  "a run's gets of one exposure are a batch, as are its puts unless they overlap") {
+  fill_and_connect(1);
+  const pl::Exposure exposure = one.expose("x", x, {.writable = true});
+  const pl::Remote theirs = two.remote("a", "x").get();
+  const auto completed_by = [&](const std::function<void(std::size_t)>& post) {
+    const std::uint64_t before = settled();
+    two.record([&] {
+         for (std::size_t i = 0; i < count; ++i) post(i);
+       })
+        .run()
+        .get();
+    return settled() - before;
+  };
+  CHECK(completed_by([&](std::size_t i) { b.get(theirs.slice(i * size, size), part(y, i)); }) < 4);
+  CHECK(holds(part(y, 3), download(x.slice(3 * size, size))));
+  a.fill(x, 0U).get();
+  CHECK(completed_by([&](std::size_t i) { b.put(part(y, i), theirs.slice(i * size, size)); }) < 4);
+  CHECK(holds(x, noise(x.size(), 1)));
+  CHECK(completed_by([&](std::size_t i) { b.put(part(y, 0), theirs.slice(i / 2 * size, size)); }) >=
+        count);
 }
 
 TEST_CASE_FIXTURE(Parent, "a run whose peer dies fails, and marks what it had yet to compute") {

@@ -87,11 +87,9 @@ TEST_CASE_FIXTURE(TwoRanks,
   CHECK(b.calls.senders(true, 5).empty());
   const pl::Buffer got = b.device.allocate(9);
   for (const unsigned index : {0U, 1U}) {
-    CHECK_FALSE(b.calls.is_level("a", std::vector<std::uint64_t>{3, 5}));
     b.device.receive(5, got, with_a).get();
     CHECK(equal(b.device.read(got).get(), noise(9, index)));
   }
-  CHECK(b.calls.is_level("a", std::vector<std::uint64_t>{3, 5}));
   a.rt.close();
   CHECK(eventually([&] { return losses == 1; }));
   b.rt.close();

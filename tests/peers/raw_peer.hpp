@@ -54,7 +54,10 @@ enum Type : std::uint8_t {
   retire,
   reopen,
   bind_frame = 46,
-  unbound
+  unbound,
+  batch,
+  batch_answer,
+  batch_verdict
 };
 
 inline std::string little(std::uint64_t value, std::size_t bytes) {

@@ -1,6 +1,6 @@
 // Two sessions against each other, with no socket, thread or sleep. Whatever can happen next
-// happens in a random order: calls, cancels, single frames, a cut that each side notices in its own
-// time, and a new connection.
+// happens in a random order: calls, batches, cancels, single frames, a cut that each side notices
+// in its own time, and a new connection.
 #include "transfer/peer/session.hpp"
 
 #include <deque>
@@ -11,10 +11,12 @@
 
 namespace {
 
+using pl::transfer::Agreement;
 using pl::transfer::Frame;
 using pl::transfer::PeerTransfer;
 using pl::transfer::PeerTransferPtr;
 using pl::transfer::Session;
+using Patience = pl::transfer::Batches::Patience;
 
 std::vector<std::pair<Frame, std::string>> take_frames(Session& session) {
   std::vector<std::pair<Frame, std::string>> frames;
@@ -29,13 +31,17 @@ std::vector<std::pair<Frame, std::string>> take_frames(Session& session) {
 
 class TwoSessions {
  public:
-  explicit TwoSessions(unsigned seed) : random_(seed) { reconnect(); }
+  explicit TwoSessions(unsigned seed) : random_(seed), has_batches_(seed % 2 == 0) { reconnect(); }
 
   void step() {
     const std::size_t side = random_() % 2;
     const auto choice = random_() % 100;
-    if (choice < 15) {
-      post(side, random_() % ids);
+    if (choice < 15 && ends_[side].call) {
+      go_on(side, random_() % 4 != 0 ? Patience::fresh : static_cast<Patience>(random_() % 3));
+    } else if (choice < 15) {
+      const std::uint64_t id = random_() % ids;
+      const bool is_behind = ends_[side].halves[id].size() < ends_[1 - side].halves[id].size();
+      has_batches_ && !is_behind && random_() % 16 != 0 ? begin_batch(side) : post(side, id);
     } else if (choice < 35) {
       if (const PeerTransferPtr half = some_open(side); half && !half->is_ready)
         ends_[side].session.ready(*half);
@@ -54,6 +60,10 @@ class TwoSessions {
 
   /// Gives every half its partner, on a link that holds.
   void finish() {
+    for (const std::size_t side : {sender, receiver}) {
+      while (ends_[side].call) go_on(side, Patience::gone);
+      act(side);
+    }
     if (is_cut_) {
       for (const std::size_t side : {sender, receiver}) notice_cut(side);
       reconnect();
@@ -74,9 +84,13 @@ class TwoSessions {
     }
   }
 
-  /// Returns how many pairs have failed.
-  unsigned check() {
+  struct Counts {
     unsigned failed = 0;
+    unsigned batched = 0;
+    unsigned given_up = 0;  ///< By the receiver, on a batch that the sender has posted.
+  };
+
+  void check(Counts& counts) {
     for (std::uint64_t id = 0; id < ids; ++id) {
       const auto& sends = ends_[sender].halves[id];
       const auto& receives = ends_[receiver].halves[id];
@@ -84,7 +98,9 @@ class TwoSessions {
         REQUIRE((endings_[sends[turn].get()] == 1 && endings_[receives[turn].get()] == 1));
         if (!receives[turn]->outcome) REQUIRE(sources_[receives[turn].get()] == sends[turn].get());
         if (!sends[turn]->outcome) REQUIRE_FALSE(receives[turn]->outcome);
-        failed += receives[turn]->outcome ? 1U : 0U;
+        counts.failed += receives[turn]->outcome ? 1U : 0U;
+        counts.batched += receives[turn]->batch && !receives[turn]->outcome ? 1U : 0U;
+        counts.given_up += sends[turn]->batch && !receives[turn]->batch ? 1U : 0U;
       }
       REQUIRE_FALSE(sends.back()->outcome);
     }
@@ -92,7 +108,6 @@ class TwoSessions {
       REQUIRE((end.session.is_idle() && end.session.failed_turns() == 0));
       REQUIRE((end.session.state() == Session::State::connected && end.session.incarnation() == 1));
     }
-    return failed;
   }
 
  private:
@@ -109,11 +124,34 @@ class TwoSessions {
     Session session;
     std::array<std::vector<PeerTransferPtr>, ids> halves{};
     std::deque<InFlight> inbox{};
+    std::optional<Agreement> call{};  ///< It posts nothing else meanwhile.
   };
 
+  void begin_batch(std::size_t side) {
+    ends_[side].call = {side == sender ? pl::Side::send : pl::Side::receive, batch_,
+                        ids + ++calls_};
+  }
+
+  void go_on(std::size_t side, Patience patience) {
+    End& end = ends_[side];
+    if (!end.call->is_decided()) return end.session.batches.advance(*end.call, patience);
+    if (end.call->state == Agreement::State::agreed) {
+      const auto half = std::make_shared<PeerTransfer>();
+      half->batch = batch_;
+      half->incarnation = end.call->incarnation;
+      for (auto& halves : end.halves) halves.push_back(half);
+      offer(side, end.call->id, half);
+    } else {
+      for (const std::uint64_t id : batch_->ids) post(side, id);
+    }
+    end.call.reset();
+  }
+
   void post(std::size_t side, std::uint64_t id) {
-    const PeerTransferPtr half =
-        ends_[side].halves[id].emplace_back(std::make_shared<PeerTransfer>());
+    offer(side, id, ends_[side].halves[id].emplace_back(std::make_shared<PeerTransfer>()));
+  }
+
+  void offer(std::size_t side, std::uint64_t id, const PeerTransferPtr& half) {
     half->side = side == sender ? pl::Side::send : pl::Side::receive;
     half->id = id;
     half->posted = pl::Time(std::chrono::seconds(++calls_));
@@ -182,6 +220,9 @@ class TwoSessions {
   }
 
   std::mt19937 random_;
+  const bool has_batches_;
+  const std::shared_ptr<const pl::transfer::Batch> batch_ =
+      std::make_shared<pl::transfer::Batch>(std::vector<std::uint64_t>{0, 1}, "");
   std::array<End, 2> ends_{End{{"a", "b", {}}}, End{{"b", "a", {}}}};
   std::map<const PeerTransfer*, const PeerTransfer*> sources_;  ///< By receive.
   std::map<const PeerTransfer*, unsigned> endings_;
@@ -193,15 +234,17 @@ class TwoSessions {
 };
 
 TEST_CASE("in any order of calls, frames, cancels and cuts, a receive gets its own turn or fails") {
-  unsigned failed = 0;
-  for (unsigned seed = 0; seed < 2000; ++seed) {
+  TwoSessions::Counts counts;
+  for (unsigned seed = 0; seed < 4000; ++seed) {
     CAPTURE(seed);
     TwoSessions sessions(seed);
     for (int step = 0; step < 400; ++step) sessions.step();
     sessions.finish();
-    failed += sessions.check();
+    sessions.check(counts);
   }
-  CHECK(failed > 2000);
+  CHECK(counts.failed > 2000);
+  CHECK(counts.batched > 200);
+  CHECK(counts.given_up > 20);
 }
 
 TEST_CASE("a count of failed turns that crosses their forget does not bring them back") {

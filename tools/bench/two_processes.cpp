@@ -38,6 +38,8 @@ struct Rounds : Slots {
     if (work.blocks) return {all.blocks(work.bytes, side == Side::send ? lists.from : lists.to)};
     std::vector<Buffer> each;
     for (std::uint64_t i = 0; i < work.slots; ++i) each.push_back(all.slice(offset(i), work.bytes));
+    // Else a plan could move them as one run.
+    if (work.planned) std::ranges::shuffle(each, std::mt19937_64(1));
     return each;
   }
 
@@ -226,9 +228,12 @@ void serve_row(const Setup& setup, const PayloadKernels& kernels, Order work) {
   const Plan plan = work.planned ? setup.runtime.record(post_each) : Plan();
   const Buffer spare = device.allocate(work.planned ? work.bytes : 0);
   const auto receive_each = [&] {
-    work.planned ? void(plan.run()) : post_each();
-    if (work.planned) device.receive(0, spare, {.peer = sender_name});
+    if (!work.planned) post_each();
     sender.tell(posted);
+    if (work.planned) {
+      plan.run();
+      device.receive(0, spare, {.peer = sender_name});
+    }
     device.sync();
   };
   const auto pull_each = [&] {

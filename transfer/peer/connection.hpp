@@ -70,6 +70,8 @@ class Connection final : public Link, public std::enable_shared_from_this<Connec
   [[nodiscard]] net::Channel* channel() const noexcept override {
     return channel_ ? &channel_->rings() : nullptr;
   }
+  /// Takes the channel's news in the poller's place.
+  void tend();
 
  private:
   using TransportList = std::vector<std::unique_ptr<Transport>>;
@@ -89,8 +91,6 @@ class Connection final : public Link, public std::enable_shared_from_this<Connec
   void take_ended(std::span<const EndedCopy> copies);
   Poller::Served serve(bool woken);
   void advance();
-  /// Takes the channel's news in the poller's place.
-  void tend();
   /// Whether a call that has `waited` for the peer's answer should go on without it.
   bool gives_up(std::chrono::nanoseconds waited);
   TransportList::iterator transport_of(Route wanted);

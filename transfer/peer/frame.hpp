@@ -74,6 +74,10 @@ struct Frame {
     // Only with `ipc`: captured pairs.
     bind,
     unbound,
+    // On every connection: batches.
+    batch,
+    batch_answer,
+    batch_verdict,
     // In place of `introduce`: the first frame of a node's client, and a runtime's answer to one
     // that wants only the status.
     status = 107,
@@ -168,6 +172,7 @@ inline void Frame::check_length() const {
       case Type::devices:
       case Type::ucx_data:
       case Type::ucx_address: max = 64 << 10; break;
+      case Type::batch:
       case Type::look_up:
       case Type::place:
       case Type::relayed:

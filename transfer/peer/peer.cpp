@@ -158,6 +158,7 @@ std::string Peer::waits_for(const PeerTransfer& half) {
   if (half.is_look_up() && !half.is_ready)
     return fmt::format("the work that {} had queued on those bytes when it exposed them", who);
   if (half.access) return half.is_ready ? who + ", or the device" : "";
+  if (!half.is_paired && half.batch) return fmt::format("the run that {} has begun", who);
   if (!half.is_paired)
     return fmt::format("a {} of id {} on {}", name_of(opposite(half.side)), half.id, who);
   return half.is_ready ? fmt::format("its partner on {}, or the network", who) : "";
@@ -211,6 +212,13 @@ void Peer::flush_locked() {
   connector.connection()->fail_soon(
       make_failure(Errc::peer_lost, "{} has not taken {} bytes of frames; check that it runs",
                    quote(name()), outbox.size()));
+}
+
+void Peer::attend(const std::function<void(Session&)>& use) {
+  const Lock lock(*this, Lock::reports_here);
+  if (const std::shared_ptr<Connection> connection = connector.connection()) connection->tend();
+  use(session);
+  if (!session.outbox.empty()) flush_locked();
 }
 
 void Peer::forget(std::uint64_t id) {

@@ -66,6 +66,8 @@ class Peer : public std::enable_shared_from_this<Peer> {
   std::shared_ptr<Connection> prepare(PeerTransfer& half);
   /// Ends the call of a half that has been offered.
   void commit(const PeerTransferPtr& half, const std::shared_ptr<Connection>& prepared);
+  /// Calls `use` under the lock, after the peer's latest frames, and sends what that has to say.
+  void attend(const std::function<void(Session&)>& use);
   void forget(std::uint64_t id);
   /// As `Receives::put_back`.
   void put_back(std::uint64_t id, std::string_view bytes, std::uint64_t incarnation);

@@ -23,6 +23,7 @@ namespace peerlane::transfer {
 class Peer;
 class Poller;
 class Session;
+struct Batch;
 struct Exposure;
 struct PeerTransfer;
 
@@ -130,6 +131,8 @@ struct PeerTransfer : Half, std::enable_shared_from_this<PeerTransfer> {
   bool awaits_lost_peer = false;  ///< As its `Timeout` says.
   std::string message;
   std::optional<Access> access;
+  /// Null unless it stands for one. Its creator then also sets `incarnation`.
+  std::shared_ptr<const Batch> batch;
   /// If it `is_captured`. Such a half is never ready, and lasts until its pair fails or either
   /// graph is gone.
   std::shared_ptr<device::CapturedHalf> captured;

@@ -21,10 +21,17 @@ bool Receives::is_awaited(const PeerTransfer& receive) const {
                             : is_caught_up() && transfers_.is_awaited(receive);
 }
 
+bool Receives::is_ahead(std::uint64_t id) const {
+  Half send;
+  send.id = id;
+  return transfers_.is_awaited(send);
+}
+
 void Receives::offer(const PeerTransferPtr& receive, const Failure& refusal) {
   if (receive->is_message) return messages.offer(receive, refusal);
   const Matcher::Match match = line_of_receives().offer(*receive);
   session_.open(receive);
+  if (match.partner == nullptr && !match.failed_turn) session_.batches.note_receive(receive->id);
   if (match.failed_turn) return meet_failed_turn(*receive, match.failed_turn, refusal);
   if (match.partner == nullptr) return refusal ? abort(*receive, refusal) : post(*receive);
   auto& offer = static_cast<Offer&>(*match.partner);
@@ -59,6 +66,19 @@ void Receives::meet_failed_turn(PeerTransfer& receive, const Failure& turn,
                                 const Failure& refusal) {
   send_turns(receive.is_message, receive.id);
   session_.end(receive, refusal ? refusal : late_partner(turn, receive.id));
+}
+
+void Receives::take_failed_turn(Side side, std::uint64_t id, const Failure& cause) {
+  if (!is_caught_up() && forgotten_.contains(id)) return;
+  Half half;
+  half.side = side;
+  half.id = id;
+  if (side == Side::send) half.account = peers_account_.get();
+  const auto [partner, failed_turn] = transfers_.take_turn(half);
+  if (partner == nullptr && !failed_turn) transfers_.withdraw(half, cause);
+  if (partner == nullptr) return;
+  side == Side::send ? session_.end(static_cast<PeerTransfer&>(*partner), cause)
+                     : refuse(static_cast<Offer&>(*partner), cause);
 }
 
 void Receives::ready(PeerTransfer& receive) {
@@ -136,6 +156,9 @@ void Receives::take_next(const Frame& frame, std::string_view body) {
   if (frame.type == Frame::Type::forget) {
     forgotten_.erase(frame.first);  // What it repeats after this is newer.
     drop_failed_turns(frame.first);
+    session_.send_frame({.type = Frame::Type::waiting, .serial = frame.serial});
+  } else if (frame.type == Frame::Type::batch_verdict) {
+    session_.batches.take_verdict(frame);
     session_.send_frame({.type = Frame::Type::waiting, .serial = frame.serial});
   } else if (frame.type == Frame::Type::put || frame.type == Frame::Type::got) {
     take_one_sided(frame, body);

@@ -68,6 +68,9 @@ class Receives {
   /// The receive that the offer is paired with, or null.
   [[nodiscard]] PeerTransfer* find(std::uint64_t serial) const;
 
+  /// For a half that its end has given up on, and will never post.
+  void take_failed_turn(Side side, std::uint64_t id, const Failure& cause);
+
   // For its messages too.
   void meet_failed_turn(PeerTransfer& receive, const Failure& turn, const Failure& refusal);
   void send_refusal(std::uint64_t serial, const Failure& cause, bool keeps_turn);
@@ -78,6 +81,8 @@ class Receives {
   [[nodiscard]] bool is_level(std::uint64_t id) const {
     return is_caught_up() && !transfers_.has_line(id);
   }
+  /// Whether more receives have been.
+  [[nodiscard]] bool is_ahead(std::uint64_t id) const;
   [[nodiscard]] std::uint64_t failed_turns() const noexcept {
     return transfers_.failed_turns(Side::receive) + deferred_.failed_turns(Side::receive);
   }

@@ -94,6 +94,11 @@ void Sends::offer_one_sided(PeerTransfer& send, Frame frame, std::string_view bo
   session_.clear_to_go(send);
 }
 
+void Sends::confirm_batch(std::uint64_t id) {
+  constexpr Frame::Type type = Frame::Type::batch_verdict;
+  session_.send_frame({.type = type, .serial = next_serial(type, id), .first = id});
+}
+
 void Sends::announce_failed(const Half& send, bool is_message, const Failure& cause) {
   const Frame::Type type = type_of(is_message);
   session_.send_failure(

@@ -34,6 +34,8 @@ class Sends {
   void forget_all();
   /// For a send that is open and ready, and takes no turn. `frame` is a `put` or a `got`.
   void offer_one_sided(PeerTransfer& send, Frame frame, std::string_view body);
+  /// Sends the verdict for a batch, which the peer has accepted.
+  void confirm_batch(std::uint64_t id);
   /// Asks the peer to refuse a send that is `closing`, unless its receive has come.
   void withdraw_if_unpaired(const PeerTransfer& send);
 

@@ -62,7 +62,13 @@ Failure Session::failure_in(const Frame& frame, std::string_view body) const {
 
 void Session::offer(const PeerTransferPtr& half, const Failure& refusal) {
   if (half->access) return accesses.offer(half, refusal);
-  half->side == Side::send ? sends.offer(half, refusal) : receives.offer(half, refusal);
+  // No other incarnation knows of its batch, and a peer that is lost may come back as one.
+  const Failure failure =
+      !refusal && half->batch && (!is_connected() || half->incarnation != incarnation_)
+          ? make_failure(Errc::peer_lost, "the link with {} was lost; post both again",
+                         quote(peer_))
+          : refusal;
+  half->side == Side::send ? sends.offer(half, failure) : receives.offer(half, failure);
 }
 
 void Session::open_gate(PeerTransfer& half) {
@@ -165,6 +171,7 @@ void Session::disconnect(const Failure& cause) {
   sends.postings.clear();
   accesses.disconnect();
   serving.disconnect();
+  batches.disconnect();
   state_ = State::disconnected;
   outbox = std::string();
   unstaged.clear();
@@ -212,10 +219,20 @@ bool Session::handle(const Frame& frame, std::string_view body) {
     case Type::turns: sends.take_turns(frame); break;
     case Type::look_up: serving.take_look_up(frame, body); break;
     case Type::get: serving.take_get(frame, body); break;
+    case Type::batch: batches.take_proposal(frame, body); break;
+    case Type::batch_answer: batches.take_answer(frame); break;
+    case Type::batch_verdict:
+      frame.serial != 0 ? receives.take_next(frame, body) : batches.take_verdict(frame);
+      break;
     case Type::found: accesses.take_found(frame, body); break;
     default: return false;
   }
   return true;
+}
+
+void Session::set_caught_up() {
+  state_ = State::connected;
+  batches.drop_unconfirmed();
 }
 
 void Session::open(const PeerTransferPtr& half) {

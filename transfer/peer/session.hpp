@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "transfer/peer/accesses.hpp"
+#include "transfer/peer/batches.hpp"
 #include "transfer/peer/inbox.hpp"
 #include "transfer/peer/receives.hpp"
 #include "transfer/peer/sends.hpp"
@@ -73,7 +74,7 @@ class Session {
 
   // For its sides.
   [[nodiscard]] Failure failure_in(const Frame& frame, std::string_view body) const;
-  void set_caught_up() noexcept { state_ = State::connected; }
+  void set_caught_up();
   void open(const PeerTransferPtr& half);
   void send_place(const Place& place, std::size_t device);
   /// The place that came just ahead of an `offer` or a `posted`.
@@ -157,6 +158,7 @@ class Session {
   Receives receives{*this};
   Accesses accesses{*this};
   Serving serving{*this};
+  Batches batches{*this};
 };
 
 }  // namespace peerlane::transfer

@@ -1,6 +1,8 @@
 #include "python/native/ranks.hpp"
 
+#include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
+#include <nanobind/stl/tuple.h>
 
 #include "net/address.hpp"
 #include "net/crypto.hpp"
@@ -36,6 +38,22 @@ void watch_id(const PyRankCalls& self, bool is_message, std::uint64_t id, nb::ha
               });
 }
 
+using PyBatch =
+    std::tuple<std::string, std::vector<std::uint64_t>, nb::bytes, std::optional<std::uint64_t>>;
+
+auto negotiate_batches(const PyRankCalls& self, std::vector<PyBatch> given, double patience,
+                       double timeout) {
+  using Seconds = std::chrono::duration<double>;
+  std::vector<runtime::WantedBatch> batches;
+  batches.reserve(given.size());
+  for (auto& [peer, ids, shape, send_as] : given)
+    batches.push_back({std::move(peer), std::move(ids), {shape.c_str(), shape.size()}, send_as});
+  return unlocked([&] {
+    return self->negotiate(std::move(batches), Timeout(Seconds(patience)),
+                           Timeout(Seconds(timeout)));
+  });
+}
+
 void abandon_ids(const PyRankCalls& self, std::uint64_t begin, std::uint64_t end,
                  const std::string& peer, const std::string& cause, bool even_paired) {
   self->abandon({begin, end}, peer,
@@ -62,12 +80,7 @@ void bind_ranks(nb::module_& module) {
             return self->senders(is_message, id);
           },
           without_gil)
-      .def(
-          "is_level",
-          [](Self self, Text peer, const std::vector<std::uint64_t>& ids) {
-            return self->is_level(peer, ids);
-          },
-          without_gil)
+      .def("negotiate", negotiate_batches)
       .def("expire_in",
            [](Self self, const PyFuture& half, double seconds) {
              self->expire_in(detail::Handles::completion(half.ticket()),

@@ -99,7 +99,13 @@ class _RankCalls:
     ) -> None:
         """`callback` gets the peer, and why it is lost, or ""."""
     def senders(self, is_message: bool, id: int, /) -> list[str]: ...
-    def is_level(self, peer: str, ids: Sequence[int], /) -> bool: ...
+    def negotiate(
+        self,
+        batches: Sequence[tuple[str, Sequence[int], bytes, int | None]],
+        patience: float,
+        timeout: float,
+        /,
+    ) -> list[int | None]: ...
     def expire_in(self, half: Future[Any], seconds: float, /) -> None: ...
     def abandon(self, begin: int, end: int, peer: str, cause: str, even_paired: bool, /) -> None:
         """They fail with `PeerLost` if a `peer` is named, and else with `Cancelled`."""

@@ -1,15 +1,13 @@
 """Moves the many tensors of a `batch_isend_irecv` as one list, where both ranks agree to.
 
-A batch may meet single calls, or a batch that is cut differently. So the sender proposes the list,
-the receiver answers, and the sender confirms or withdraws. Neither waits for the other longer than
-single transfers would take to post, and without agreement both post those.
+A batch may meet single calls, or a batch that is cut differently. So the two runtimes negotiate.
+Neither waits for the other longer than single transfers would take to post, and without agreement
+both post those.
 """
 
 import contextlib
-import hashlib
 import itertools
 import threading
-import time
 import zlib
 from array import array
 from collections import defaultdict
@@ -23,9 +21,9 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from .. import Device, PeerLost, ShuttingDown, Timeout, Transfer
+from .. import Device, PeerLost, ShuttingDown, Transfer
 from ._any_source import AnySource
-from ._communicator import BATCH_ANSWER, BATCH_PROPOSAL, Communicator
+from ._communicator import Communicator
 from ._gaps import untraced
 from ._work import Tensors, TransferWork
 
@@ -33,8 +31,6 @@ BATCH_CODE = dist.batch_isend_irecv.__code__
 
 _MIN_TENSORS = 16
 _SECONDS_PER_TENSOR = 20e-6
-_LOOK_SECONDS = 500e-6  # How often a receiver looks whether single sends have come instead.
-_YES, _NO = b"y", b"n"
 
 # By whether it is sent, and by rank: a list's transfer, and the streams that wait for it.
 _Lists = dict[tuple[bool, int], tuple[Transfer, list[torch.Stream | None]]]
@@ -48,8 +44,7 @@ class _Run:
     rank: int
     tags: list[int]
     tensors: Tensors
-    digest: bytes
-    number: int = 0  # Of its proposal.
+    shape: bytes
 
 
 @untraced
@@ -84,11 +79,7 @@ class Batches:
         """False if another back end has the group's CPU tensors."""
         self._communicator, self._any_source = communicator, any_source
         self._current = threading.local()
-        self._lock = threading.Lock()
         self._numbers = itertools.count()
-        # Each proposal gets one answer, and these keep more than one of either from piling up.
-        self._unanswered: set[int] = set()
-        self._answered_ahead: set[int] = set()
 
     def next_work(self, batch: FrameType) -> dist.Work | None:
         """For each operation of that call, in turn: its work, or None if it must be posted alone.
@@ -112,14 +103,9 @@ class Batches:
         communicator = self._communicator
         works: _Lists = {}
         runs = [run for run in _runs_of(operations) if self._may_join(run)]
-        if runs and self._lock.acquire(blocking=False):
-            try:
-                with contextlib.suppress(
-                    PeerLost, ShuttingDown
-                ):  # The single transfers tell of it.
-                    works = self._post_lists(self._agree(runs))
-            finally:
-                self._lock.release()
+        if runs:
+            with contextlib.suppress(PeerLost, ShuttingDown):  # The single transfers tell of it.
+                works = self._post_lists(runs, self._negotiate(runs))
 
         def part(operation: dist.P2POp) -> dist.Work | None:
             rank = operation.group_peer
@@ -130,17 +116,16 @@ class Batches:
 
         return map(part, operations)
 
-    def _post_lists(self, runs: list[_Run]) -> _Lists:
+    def _post_lists(self, runs: list[_Run], ids: list[int | None]) -> _Lists:
         """Each rank that has agreed posts its list, so one's failure must not skip another's."""
         communicator = self._communicator
         works: _Lists = {}
         errors = []
-        for run in runs:
+        for run, id in zip(runs, ids, strict=True):
             try:
-                if run.is_send or self._is_confirmed(run):
+                if id is not None:
                     half = Device.send if run.is_send else Device.receive
                     device = communicator.device_of(run.tensors[0])
-                    id = communicator.list_id(run.number)
                     transfer = communicator.post(half, device, run.tensors, run.rank, id)
                     works[run.is_send, run.rank] = transfer, []
             except (PeerLost, ShuttingDown):
@@ -159,92 +144,19 @@ class Batches:
             and run.tensors[0].device in communicator.shared.devices
             and (self.has_cpu or not run.tensors[0].is_cpu)
             and not communicator.failure(run.rank)
+            and (run.is_send or not self._any_source.waiting)
         )
 
-    def _agree(self, runs: list[_Run]) -> list[_Run]:
-        """The sends that are agreed on, and the receives that await their sender's verdict."""
+    def _negotiate(self, runs: list[_Run]) -> list[int | None]:
+        """The id of each one's list, or None."""
+        communicator = self._communicator
+        wanted = []
         for run in runs:
-            self._communicator.reach(run.rank)
-        deadline = time.monotonic() + _SECONDS_PER_TENSOR * sum(len(run.tensors) for run in runs)
-        proposed = [run for run in runs if run.is_send and self._propose(run)]
-        agreed = []
-        try:
-            accepted = [run for run in runs if not run.is_send and self._answer(run, deadline)]
-            for run in proposed:
-                if answer := self._take(BATCH_ANSWER, run.rank, deadline - time.monotonic()):
-                    self._unanswered.remove(run.rank)
-                if answer == _YES:
-                    agreed.append(run)
-        finally:
-            for run in proposed:
-                verdict = _YES if any(run is each for each in agreed) else _NO
-                self._communicator.send_message(BATCH_PROPOSAL, verdict, run.rank)
-        return agreed + accepted
-
-    def _propose(self, run: _Run) -> bool:
-        if run.rank in self._unanswered and not self._take(BATCH_ANSWER, run.rank, 0):
-            return False
-        self._unanswered.add(run.rank)
-        run.number = next(self._numbers)
-        proposal = run.number.to_bytes(8, "little") + run.digest
-        self._communicator.send_message(BATCH_PROPOSAL, proposal, run.rank)
-        return True
-
-    def _answer(self, run: _Run, deadline: float) -> bool:
-        """Whether it has accepted a proposal."""
-        communicator, rank = self._communicator, run.rank
-        ids = [communicator.id_of(tag) for tag in set(run.tags)]
-
-        def is_next() -> bool:
-            """Whether these receives are the ones that the sender's next sends would meet."""
-            is_level = communicator.calls.is_level(communicator.names[rank], ids)
-            return is_level and not self._any_source.waiting
-
-        while True:
-            may_come = rank not in self._answered_ahead and is_next()
-            left = deadline - time.monotonic() if may_come else 0
-            proposal = self._take(BATCH_PROPOSAL, rank, min(left, _LOOK_SECONDS))
-            if not proposal and left <= 0:
-                if may_come:  # The sender is late, and so must not wait.
-                    self._answered_ahead.add(rank)
-                    communicator.send_message(BATCH_ANSWER, _NO, rank)
-                return False
-            if proposal in (b"", _YES, _NO):
-                continue
-            if rank in self._answered_ahead:
-                self._answered_ahead.remove(rank)
-                continue
-            is_withdrawn = bool(self._take(BATCH_PROPOSAL, rank, 0))
-            accepts = not is_withdrawn and proposal[8:] == run.digest and is_next()
-            communicator.send_message(BATCH_ANSWER, _YES if accepts else _NO, rank)
-            if not is_withdrawn:
-                run.number = int.from_bytes(proposal[:8], "little")
-                return accepts
-
-    def _is_confirmed(self, run: _Run) -> bool:
-        """The sender is within its call, so this takes long only if it is paused."""
-        communicator = self._communicator
-        verdict = communicator.receive_message(BATCH_PROPOSAL, run.rank)
-        communicator.calls.expire_in(verdict, communicator.seconds)
-        try:
-            return bytes(verdict.get()) == _YES
-        except Timeout:
-            name = communicator.names[run.rank]
-            raise Timeout(
-                f"{name} has begun this batch, and not gone on within the group's timeout"
-            ) from None
-
-    def _take(self, id: int, rank: int, seconds: float) -> bytes:
-        """The next message; or b"", if none comes in time."""
-        communicator = self._communicator
-        if seconds <= 0 and not communicator.has_message(id, rank):
-            return b""
-        message = communicator.receive_message(id, rank)
-        communicator.calls.expire_in(message, max(seconds, 0))
-        try:
-            return bytes(message.get())
-        except (Timeout, PeerLost):
-            return b""
+            ids = {tag: communicator.id_of(tag) for tag in set(run.tags)}
+            own = communicator.list_id(next(self._numbers)) if run.is_send else None
+            wanted.append((communicator.reach(run.rank), [ids[t] for t in run.tags], run.shape, own))
+        patience = _SECONDS_PER_TENSOR * sum(len(run.tensors) for run in runs)
+        return communicator.calls.negotiate(wanted, patience, communicator.seconds)
 
 
 def _runs_of(operations: list[dist.P2POp]) -> list[_Run]:
@@ -263,8 +175,8 @@ def _runs_of(operations: list[dist.P2POp]) -> list[_Run]:
         if has_receives:
             extents += zip(map(Tensor.data_ptr, tensors), sizes, itertools.repeat(is_send))
         if len(members) >= _MIN_TENSORS and len(set(map(Tensor.get_device, tensors))) == 1:
-            numbers = array("q", tags + sizes + [_number_of(each.dtype) for each in tensors])
-            runs.append(_Run(is_send, rank, tags, tensors, hashlib.sha256(numbers).digest()))
+            numbers = array("q", sizes + [_number_of(each.dtype) for each in tensors])
+            runs.append(_Run(is_send, rank, tags, tensors, numbers.tobytes()))
     return [] if _overlap(extents) else runs
 
 

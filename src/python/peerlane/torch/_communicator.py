@@ -14,7 +14,7 @@ _IDS = 10**10
 _TAGS = 2**32
 
 # Its message ids. Barriers take the even ones from the last on, and monitored barriers the odd.
-FIRST_CPU_COLLECTIVE, FIRST_GPU_COLLECTIVE, BATCH_PROPOSAL, BATCH_ANSWER, FIRST_BARRIER = range(5)
+FIRST_CPU_COLLECTIVE, FIRST_GPU_COLLECTIVE, FIRST_BARRIER = range(3)
 
 _CONNECT_SECONDS = 10.0  # After that, a transfer waits for its connection by itself.
 
@@ -122,9 +122,6 @@ class Communicator:
         message = runtime.receive_message(self._first_id + id, peer=name, timeout=NO_TIMEOUT)
         self._abandon_late(rank)
         return message
-
-    def has_message(self, id: int, rank: int) -> bool:
-        return self.names[rank] in self.calls.senders(True, self._first_id + id)
 
     def failure(self, rank: int | None = None) -> Error | None:
         """Why work with that rank, or with all of them, cannot succeed."""
