@@ -133,7 +133,11 @@ Poller::Served Connection::serve(bool woken) {
 }
 
 void Connection::tend() {
-  if (!channel_) return;
+  if (!channel_) {
+    if (const std::string_view bytes = flood_.take(); !bytes.empty())
+      carry_out([&] { take_frames_of(bytes); });
+    return;
+  }
   if (session.under_way() >= Poller::flood) channel_->rings().lease.renew();
   if (channel_->rings().has_news()) carry_out([&] { read_channel(); });
 }
@@ -192,7 +196,8 @@ bool Connection::commit(const PeerTransferPtr& half) {
       }
       half->is_in_call = !rest.is_done;
       is_sent = !ended_ && session.outbox.empty();
-      is_flood = session.under_way() >= Poller::flood;
+      if (!channel_ && rest.is_done) flood_.note_call(session.sends.open_count());
+      is_flood = session.under_way() >= Poller::flood || (!channel_ && flood_.is_on());
     }
     if (rest.is_done) {
       if (is_flood && !half->is_message) context.poller.stand_in();
@@ -318,8 +323,10 @@ void Connection::decline(Route by, const PeerTransferPtr& receive, RouteReason r
 
 void Connection::read_control() {
   control_->read_some([self = shared_from_this()](const Failure& failure, std::string_view bytes) {
+    self->flood_.offer(bytes);
     const Peer::Lock lock(*self->peer_, Peer::Lock::reports_here);
-    self->carry_out([&] { self->take_control(failure, bytes); });
+    const std::string_view left = self->flood_.take();
+    self->carry_out([&] { self->take_control(failure, left); });
   });
   is_reading_ = true;
 }
@@ -329,6 +336,10 @@ void Connection::take_control(const Failure& failure, std::string_view bytes) {
   // Its last frames tell how its halves have ended.
   if (failure && channel_) read_channel();
   if (failure) raise(failure);
+  take_frames_of(bytes);
+}
+
+void Connection::take_frames_of(std::string_view bytes) {
   reader_.take(bytes, [this](const Frame& frame, std::string_view body) {
     require_frame(!channel_ || frame.type == Frame::Type::heartbeat ||
                       frame.type == Frame::Type::data || frame.type >= Frame::first_optional,

@@ -70,7 +70,7 @@ class Connection final : public Link, public std::enable_shared_from_this<Connec
   [[nodiscard]] net::Channel* channel() const noexcept override {
     return channel_ ? &channel_->rings() : nullptr;
   }
-  /// Takes the channel's news in the poller's place.
+  /// Takes the peer's news in place of the poller, or of a network thread.
   void tend();
 
  private:
@@ -105,6 +105,7 @@ class Connection final : public Link, public std::enable_shared_from_this<Connec
   std::string& control_frames() noexcept { return channel_ ? beside_channel_ : session.outbox; }
   void read_control();
   void take_control(const Failure& failure, std::string_view bytes);
+  void take_frames_of(std::string_view bytes);
   void take_bulk(const Frame& frame, const Transport::ReadBody& read);
   void read_channel();
   void handle(const Frame& frame, std::string_view body);
@@ -113,7 +114,8 @@ class Connection final : public Link, public std::enable_shared_from_this<Connec
   Events events_;
   const net::SocketPtr control_;
   FrameReader reader_;
-  ControlWriter writer_{*this, *control_};
+  Flood flood_;
+  ControlWriter writer_{*this, *control_, flood_};
   DataSockets data_sockets_;
   std::optional<FrameChannel> channel_;
   TransportList transports_;

@@ -17,7 +17,7 @@ constexpr std::size_t max_written_now = Frame::longest_small + 4096;
 bool ControlWriter::is_alone() {
   quick_writes_ = Clock::now() - last_end_ < quick ? quick_writes_ + 1 : 0;
   return quick_writes_ <= max_quick_writes && being_written_.size() <= max_written_now &&
-         after_next_.empty();
+         after_next_.empty() && !flood_.is_on();
 }
 
 void ControlWriter::write(std::string& frames) {
@@ -35,7 +35,12 @@ void ControlWriter::write(std::string& frames) {
     is_writing_ = true;
     return done;
   };
-  if (!is_alone()) return socket_.write(being_written_, {}, make_done());
+  if (!is_alone()) {
+    return socket_.write(being_written_, {}, [this, done = make_done()](const Failure& failure) {
+      flood_.let_gather();
+      done(failure);
+    });
+  }
   if (socket_.write_now(being_written_, make_done)) last_end_ = Clock::now();
 }
 

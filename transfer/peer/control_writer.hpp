@@ -2,6 +2,7 @@
 
 #include <vector>
 
+#include "transfer/peer/flood.hpp"
 #include "transfer/peer/transport.hpp"
 
 namespace peerlane::transfer {
@@ -10,7 +11,8 @@ namespace peerlane::transfer {
 /// many at a time. Guarded by its peer's lock.
 class ControlWriter {
  public:
-  ControlWriter(Link& link, net::Socket& socket) : link_(link), socket_(socket) {}
+  ControlWriter(Link& link, net::Socket& socket, const Flood& flood)
+      : link_(link), socket_(socket), flood_(flood) {}
 
   /// Takes all of `frames`, unless a write is under way.
   void write(std::string& frames);
@@ -26,6 +28,7 @@ class ControlWriter {
 
   Link& link_;
   net::Socket& socket_;
+  const Flood& flood_;
   std::string being_written_;
   bool is_writing_ = false;
   std::vector<std::function<void()>> after_next_;

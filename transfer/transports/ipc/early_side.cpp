@@ -96,6 +96,11 @@ bool EarlySide::prepare(PeerTransfer& half) {
     for (Spinner spinner; !seen.is_awaited && spinner.pause() < tie;) seen = look(half, true);
     if (!seen.is_awaited) link_.locked(false, [&] { has_pulled_on_shared_gpu_ = false; });
   }
+  // Both halves of a batch are posted at once, so its copier would change by chance.
+  if (sends && half.batch && seen.neighbour != nullptr &&
+      seen.neighbour->shares_gpu(half.server->context())) {
+    for (Spinner spinner; !seen.is_awaited && spinner.pause() < 4 * tie;) seen = look(half, true);
+  }
 
   const bool is_likely = seen.neighbour != nullptr;
   const bool on_host = seen.detour.has_value();
