@@ -2,7 +2,7 @@
 // has the same structs, with their meaning.
 
 struct GraphWords {
-  unsigned has_failed, has_skipped;
+  unsigned has_failed, has_skipped, traps;
 };
 
 struct HalfWords {
@@ -70,6 +70,7 @@ __device__ void begin_replay(const ReplayArguments& half, Reading& read) {
 __device__ void end_replay(const ReplayArguments& half, const Reading& read) {
   __threadfence_system();
   if (read.has_failed != 0) {
+    if (half.graph->traps != 0) __trap();
     half.graph->has_skipped = 1;
   } else {
     *static_cast<volatile unsigned char*>(read.words.partners_signal) = 1;

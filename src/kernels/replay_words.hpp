@@ -30,6 +30,7 @@ struct GraphWords {
   /// From then on they copy nothing, and touch nothing of their partners'.
   std::atomic<std::uint32_t> has_failed;
   std::atomic<std::uint32_t> has_skipped;  ///< A kernel sets it whenever that happens.
+  std::atomic<std::uint32_t> traps;        ///< It traps instead, since nobody would look at that.
 };
 
 struct HalfWords {

@@ -1,6 +1,7 @@
 #include "runtime/captured_graph.hpp"
 
 #include "base/log.hpp"
+#include "runtime/captured_graphs.hpp"
 
 namespace peerlane::runtime {
 namespace {
@@ -166,11 +167,20 @@ std::vector<device::Done> CapturedGraph::stops_if(
   return stops;
 }
 
-void CapturedGraph::abandon(IdRange ids, std::string_view peer, const Failure& cause) {
-  const auto is_named = [&](const GraphHalf& half) {
+void CapturedGraph::abandon(IdRange ids, std::string_view peer, const Failure& cause,
+                            bool even_paired) {
+  const auto stops = stops_if([&](const GraphHalf& half) {
     return half.id >= ids.begin && half.id < ids.end && (peer.empty() || half.peer == peer);
-  };
-  for (const device::Done& stop : stops_if(is_named)) stop(cause);
+  });
+  // A group that ends in order has waited for its replays, and nobody could be told of later ones.
+  if (const std::lock_guard lock(mutex_); !stops.empty() && peer.empty() && !even_paired)
+    words_->traps = 1;
+  for (const device::Done& stop : stops) stop(cause);
+}
+
+void CapturedGraph::stop_sends(const Failure& cause) {
+  const auto is_send = [](const GraphHalf& half) { return half.side == Side::send; };
+  for (const device::Done& stop : stops_if(is_send)) stop(cause);
 }
 
 bool CapturedGraph::look(Time now, const GraphHalf* only) {
@@ -190,24 +200,35 @@ bool CapturedGraph::look(Time now, const GraphHalf* only) {
 }
 
 void CapturedGraph::fail(const Failure& cause, bool is_news) {
+  bool has_receives = false;
   {
     const Scheduler::Section section(scheduler_);
+    all_.note_failure(section);
     const std::lock_guard lock(mutex_);
     if (failure_) return;
     failure_ = cause;
-    any_failed_ = true;
     if (is_news) {
       untold_ = devices_;
       for (const device::Done& callback : before_release_) callback(cause);
       fail_readers(section);
     }
     if (words_) words_->has_failed = 1;
-    for (const GraphHalf& half : halves_) half.captured->release();
+    has_receives = std::ranges::count(halves_, Side::receive, &GraphHalf::side) > 0;
   }
-  if (is_news)
+  attempt([&] {
+    for (const device::Done& stop : stops_if([](const GraphHalf&) { return true; })) stop(cause);
+    if (!is_news) return;
+    // The caller's own kernels may carry what it has not received into any of them.
+    if (has_receives)
+      all_.stop_sends(make_failure(Errc::dependency_failed,
+                                   "it may send the results of a CUDA graph that failed with {} "
+                                   "[{}]; capture both sides again",
+                                   to_string(cause->code()), cause->what()));
     log::error(fmt::format("a CUDA graph has failed, and its sends and receives move no more: {}",
                            cause->what()));
-  for (const device::Done& stop : stops_if([](const GraphHalf&) { return true; })) stop(cause);
+  });
+  const std::lock_guard lock(mutex_);
+  for (const GraphHalf& half : halves_) half.captured->release();
 }
 
 Failure CapturedGraph::spoiled_input(const scheduler::Access& access) {

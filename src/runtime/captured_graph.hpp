@@ -12,6 +12,7 @@
 namespace peerlane::runtime {
 
 class CapturedGraph;
+class CapturedGraphs;
 
 /// A send or a receive of a graph.
 struct GraphHalf {
@@ -62,10 +63,9 @@ class CapturedGraph : public std::enable_shared_from_this<CapturedGraph> {
     Stream stream;
   };
 
-  /// It sets `any_failed` when it fails.
   CapturedGraph(Scheduler& scheduler, scheduler::OperationStore& store, std::uint64_t capture,
-                std::atomic<bool>& any_failed)
-      : id(capture), scheduler_(scheduler), store_(store), any_failed_(any_failed) {}
+                CapturedGraphs& all)
+      : id(capture), scheduler_(scheduler), store_(store), all_(all) {}
 
   const std::uint64_t id;  ///< Its capture's.
   /// Held across the driver's calls, by whoever calls the next four.
@@ -89,7 +89,9 @@ class CapturedGraph : public std::enable_shared_from_this<CapturedGraph> {
   void before_release(const device::Done& callback);
   /// As `RankCalls` has them.
   void expire_in(const CapturedOperation& operation, std::chrono::nanoseconds span);
-  void abandon(IdRange ids, std::string_view peer, const Failure& cause);
+  void abandon(IdRange ids, std::string_view peer, const Failure& cause, bool even_paired);
+  /// Ends the pairs of its sends, which fails it once a replay needs one.
+  void stop_sends(const Failure& cause);
 
   /// Fails it if a replay waits in vain, for any half or `only` for one. False if it has no halves,
   /// and so needs no look.
@@ -123,7 +125,7 @@ class CapturedGraph : public std::enable_shared_from_this<CapturedGraph> {
 
   Scheduler& scheduler_;
   scheduler::OperationStore& store_;
-  std::atomic<bool>& any_failed_;
+  CapturedGraphs& all_;
 
   // Guarded by `adding`.
   std::vector<CapturedOperation*> operations_;  ///< Each with a reference.

@@ -51,7 +51,7 @@ std::shared_ptr<CapturedGraph> CapturedGraphs::of(backend::Capture& capture,
   std::shared_ptr<CapturedGraph>& entry = graphs_[id];
   if (entry) return entry;
   std::shared_ptr<CapturedGraph> graph = entry =
-      std::make_shared<CapturedGraph>(scheduler_, store_, id, any_failed_);
+      std::make_shared<CapturedGraph>(scheduler_, store_, id, *this);
   count_ = graphs_.size();
   lock.unlock();
   // The driver's thread must not be the one that lets go of the runtime.
@@ -101,11 +101,30 @@ void CapturedGraphs::check_eager(const detail::View& view, bool reads, bool writ
   access.reads = reads;
   access.writes = writes;
   if (area.mask) access.make_extras().mask = area.mask;
+  if (const Failure refusal = refusal_of(access, static_cast<bool>(stream))) raise(refusal);
+}
+
+Failure CapturedGraphs::refusal_of(const scheduler::Access& access, bool has_stream) {
   const std::lock_guard lock(mutex_);
   for (const auto& [id, graph] : graphs_) {
-    if (const Failure refusal = graph->refusal_of(access, static_cast<bool>(stream)))
-      raise(refusal);
+    if (Failure refusal = graph->refusal_of(access, has_stream)) return refusal;
   }
+  return {};
+}
+
+// A call may have passed `check_eager` just before, and enter only now.
+void CapturedGraphs::note_failure(const Scheduler::Section& section) {
+  any_failed_ = true;
+  section.refuse_also_by([this](const Operation& operation) -> Failure {
+    for (const scheduler::Access& access : operation.accesses) {
+      if (Failure refusal = any_failed_ ? refusal_of(access, true) : nullptr) return refusal;
+    }
+    return {};
+  });
+}
+
+void CapturedGraphs::stop_sends(const Failure& cause) {
+  for (const auto& graph : all()) graph->stop_sends(cause);
 }
 
 void CapturedGraphs::sync(const DeviceState& device) {
@@ -124,8 +143,9 @@ void CapturedGraphs::list_parked(std::vector<Pending>& list) {
   for (const auto& graph : all()) graph->list_parked(list, Clock::now());
 }
 
-void CapturedGraphs::abandon(IdRange ids, std::string_view peer, const Failure& cause) {
-  for (const auto& graph : all()) graph->abandon(ids, peer, cause);
+void CapturedGraphs::abandon(IdRange ids, std::string_view peer, const Failure& cause,
+                             bool even_paired) {
+  for (const auto& graph : all()) graph->abandon(ids, peer, cause, even_paired);
 }
 
 void CapturedGraphs::close() {

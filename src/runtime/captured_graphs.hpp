@@ -34,8 +34,13 @@ class CapturedGraphs {
   void sync(const DeviceState& device);
   void list_parked(std::vector<Pending>& list);
   /// As `RankCalls` has it.
-  void abandon(IdRange ids, std::string_view peer, const Failure& cause);
+  void abandon(IdRange ids, std::string_view peer, const Failure& cause, bool even_paired);
   void close();
+
+  // For a graph that fails.
+  void note_failure(const Scheduler::Section& section);
+  /// As `CapturedGraph` has it, for all.
+  void stop_sends(const Failure& cause);
 
   /// Lets go of what graphs have kept that ended after their runtime was closed, any runtime. That
   /// may wait for running kernels, so no thread does it in the background.
@@ -44,6 +49,7 @@ class CapturedGraphs {
  private:
   std::vector<std::shared_ptr<CapturedGraph>> all();
   void remove(std::uint64_t id);
+  Failure refusal_of(const scheduler::Access& access, bool has_stream);
 
   Scheduler& scheduler_;
   scheduler::OperationStore& store_;

@@ -60,7 +60,7 @@ void RankCalls::expire_in(detail::Completion& half, std::chrono::nanoseconds spa
 
 void RankCalls::abandon(IdRange ids, std::string_view peer, const Failure& cause,
                         bool even_paired) {
-  graphs_.abandon(ids, peer, cause);
+  graphs_.abandon(ids, peer, cause, even_paired);
   transfers_.abandon_ids(ids, peer, cause, even_paired);
 }
 

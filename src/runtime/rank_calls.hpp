@@ -59,6 +59,7 @@ class RankCalls {
   void expire_in(detail::Completion& half, std::chrono::nanoseconds span);
   /// As `Hosting::abandon`, for the halves and messages of those ids with `peer`, or with any if
   /// that is empty. With `even_paired`, those that it has failed have settled when it returns.
+  /// With neither, no replay of their graphs may be queued, and a later one is a fault of the GPU.
   void abandon(IdRange ids, std::string_view peer, const Failure& cause, bool even_paired);
 
  private:

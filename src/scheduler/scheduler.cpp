@@ -76,7 +76,11 @@ void Scheduler::Section::warn(std::string text) {
 
 Failure Scheduler::Section::refusal(const Operation& operation, const Failure& prepared) const {
   if (Failure failure = unusable(operation.device)) return failure;
-  return prepared ? prepared : Graph::marked_input(operation);
+  if (prepared) return prepared;
+  if (Failure failure =
+          scheduler_.further_refusal_ ? scheduler_.further_refusal_(operation) : nullptr)
+    return failure;
+  return Graph::marked_input(operation);
 }
 
 void Scheduler::Section::enter(Operation& operation, const Failure& refusal,

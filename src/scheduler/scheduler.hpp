@@ -53,6 +53,10 @@ class Scheduler final : public device::Reporter, private Graph::Listener {
 
     /// Why the newest operation cannot run, or else `prepared`.
     [[nodiscard]] Failure refusal(const Operation& operation, const Failure& prepared) const;
+    /// From now on `refusal` asks that too, under the lock.
+    void refuse_also_by(std::function<Failure(const Operation&)> check) const {
+      scheduler_.further_refusal_ = std::move(check);
+    }
     [[nodiscard]] Failure unusable(const DeviceState& device) const {
       return admission().is_closed() ? admission().closure() : device.lost;
     }
@@ -202,6 +206,7 @@ class Scheduler final : public device::Reporter, private Graph::Listener {
   std::vector<DeviceState*> devices_;
   std::vector<Journal*> journals_{&messages_};
   std::vector<std::function<void(const Failure&)>> on_lost_;
+  std::function<Failure(const Operation&)> further_refusal_;  ///< Guarded by the lock.
 
   alignas(cache_line) SpinMutex mutex_;
   alignas(cache_line) Section* section_ = nullptr;  ///< The one that holds the lock.

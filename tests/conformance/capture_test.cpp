@@ -281,6 +281,21 @@ TEST_CASE("eager work that is queued behind a replay fails with it, if it reads 
   CHECK_FAILS(s.a.sync(), cancelled);
 }
 
+TEST_CASE("a second graph sends nothing on behind a replay that has failed") {
+  if (!can_capture()) return;
+  const Stages s;
+  const pl::Buffer z = upload(s.a, Numbers(n, 3));
+  const Captured receives =
+      s.one.capture([&] { s.a.receive(1, s.x, s.one.with("", 30ms)).wait_on(s.one.stream); });
+  const Captured passes_on = s.one.capture([&] { s.a.send(2, z, s.one.with()); });
+  const Captured takes =
+      s.two.capture([&] { s.b.receive(2, s.y, s.two.with()).wait_on(s.two.stream); });
+  s.one.replay(receives);
+  CHECK_FAILS(s.one.run(passes_on), timeout, "receive 1");
+  CHECK_FAILS(s.two.run(takes), dependency_failed, "a CUDA graph that failed", "receive 1");
+  CHECK(s.two.read<unsigned>(s.y) == Numbers(n, 0));
+}
+
 TEST_CASE("a graph that can never get its bytes fails") {
   if (!can_capture()) return;
   const Stages s;

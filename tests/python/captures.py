@@ -184,6 +184,17 @@ def an_abort_lets_the_replay_go_on(rank, store, folder):
     store.wait(["aborted"])
 
 
+def a_replay_after_its_group_is_an_error(rank, store, folder):
+    x = torch.zeros(1, device="cuda")
+    graph = captured(lambda: dist.send(x, 0) if rank else dist.recv(x, 1))
+    graph.replay()
+    dist.destroy_process_group()
+    graph.replay()
+    with pytest.raises(RuntimeError, match="CUDA error"):
+        torch.cuda.synchronize()
+    os._exit(0)
+
+
 def run(scenario, rank, folder):
     dist.init_process_group("peerlane", f"file://{folder}/store", timedelta(seconds=20), 2, rank)
     scenario(rank, dist.FileStore(f"{folder}/side", -1), folder)
@@ -197,6 +208,7 @@ for scenario, codes, cause in [
     (a_graph_keeps_its_tensors_and_no_longer, [0, 0], ""),
     (what_cannot_be_captured_is_refused, [0, 0], ""),
     (an_abort_lets_the_replay_go_on, [0, 0], ""),
+    (a_replay_after_its_group_is_an_error, [0, 0], ""),
     (mixing_is_refused, [1, 0], "capture both or neither"),
     (the_timeout_starts_when_a_replay_waits, [1, 0], "timed out"),
     (a_death_ends_the_process_before_its_replay_goes_on, [1, -9], "'rank1' was lost"),

@@ -1,9 +1,12 @@
 // A driver that refuses calls.
 #include <cstdio>
 
+#include "api/handles.hpp"
+#include "runtime/local_service.hpp"
+#include "runtime/rank_calls.hpp"
 #include "tests/faults/workload.hpp"
 #include "tests/simulated/setup.hpp"
-#include "tests/support/rig.hpp"
+#include "tests/support/capturer.hpp"
 
 namespace {
 
@@ -204,6 +207,34 @@ TEST_CASE("a staged transfer that fails half way fails both halves, and frees it
   }
   pair.rt.copy(x, y, {.route = pl::Route::staged});
   CHECK(holds(y, data));
+}
+
+TEST_CASE("a read whose call begins just before a replay fails does not get that replay's bytes") {
+  simulate({});
+  const Setting quiet("PEERLANE_LOG", "off");
+  const pl::Runtime rt({.devices = {"cuda:0"}});
+  const Capturer one(rt.device(0));
+  const pl::Buffer x = one.device.allocate(4);
+  const Captured graph =
+      one.capture([&] { one.device.receive(1, x, one.with("", 50ms)).wait_on(one.stream); });
+  sim::interrupt_call(0, [&] { one.replay(graph), one.synchronise(); });
+  CHECK_FAILS(std::ignore = one.read(x), dependency_failed, "a CUDA graph that failed");
+}
+
+TEST_CASE("a replay after its group has ended in order is a fault, and after an abort is not") {
+  const Setting quiet("PEERLANE_LOG", "off");
+  for (const bool aborts : {true, false}) {
+    simulate({});
+    const pl::Runtime rt({.devices = {"cuda:0"}});
+    const Capturer one(rt.device(0));
+    const Captured graph =
+        one.capture([&] { one.device.send(1, one.device.allocate(4), one.with()); });
+    dynamic_cast<pl::runtime::Hosting&>(pl::detail::Handles::service(rt))
+        .ranks()
+        .abandon({0, 2}, "", pl::make_failure(pl::Errc::cancelled, "it has ended"), aborts);
+    one.replay(graph);
+    CHECK(!pl::attempt([&] { one.synchronise(); }) == aborts);
+  }
 }
 
 TEST_SUITE_END();
