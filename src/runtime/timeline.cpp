@@ -140,6 +140,8 @@ class Timeline::Recording final : private scheduler::Journal::Observer {
       if (batch_.count == max_slices || batch_.texts.size() >= max_text_bytes)
         return void(++batch_.left_out);
     }
+    // The thread that writes has read it last.
+    prefetch(batch_.room[(batch_.count + 4) % max_slices]);
     Slice& slice = add(batch_, operation, row, row.freed);
     if (operation.failure) add_note(batch_, slice, operation.failure->what());
   }
