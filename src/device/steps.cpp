@@ -306,7 +306,9 @@ bool Steps::queue_one(Lock& lock) {
     ++queued_;
     queue_.add_step();
   }
-  if (!refusal) return true;
+  if (!refusal) return last_refused_ = 0, true;
+  if (queued_ == number) ++last_refused_;
+  if (stalled_at_ == once.first_round) stalled_at_.reset();  // The lane will never come to it.
   if (released_ < number && queued_ == number) {
     duds_.insert(number);
     queue_.lose_step();
@@ -350,7 +352,8 @@ Failure Steps::tend() noexcept {
 }
 
 bool Steps::lane_is_full() const noexcept {
-  return has_reached(static_cast<std::uint32_t>(queued_) - lane_words_.ended, max_queued);
+  return has_reached(static_cast<std::uint32_t>(queued_ - last_refused_) - lane_words_.ended,
+                     max_queued);
 }
 
 bool Steps::lane_has_room() const noexcept {

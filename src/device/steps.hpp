@@ -208,6 +208,8 @@ class Steps {
   StepQueue queue_;
   std::uint64_t queued_ = 0;  ///< The lane's steps.
   std::uint64_t released_ = 0;
+  /// So many of the last of `queued_` have no kernel, and so will never be seen to end.
+  std::uint64_t last_refused_ = 0;
   std::set<std::uint64_t> duds_;             ///< Parked, without their kernel.
   std::optional<std::uint32_t> stalled_at_;  ///< The lane gets no round until it has come so far.
   std::deque<Running> on_lane_;

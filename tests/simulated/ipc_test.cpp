@@ -209,6 +209,56 @@ TEST_SUITE("driver") {
     }
   }
 
+  TEST_CASE("a step that is refused after a waiter has taken its copy holds up no later one") {
+    simulate({});
+    const Neighbours peers;
+    const app::Context context(0);
+    const pl::Buffer x = upload(peers.a, noise(100 * kib, 1));
+    const pl::Buffer y = peers.b.allocate(x.size());
+    std::ignore = peers.carry(x, y);
+    const app::Handle waiting = app::make_stream();
+    const auto send_late = [&](const std::function<void()>& before) {
+      const pl::Transfer got = peers.b.receive(1, y, {.peer = "a"});
+      peers.two.send_message(0, {}, {.peer = "a"});
+      peers.one.receive_message(0, {.peer = "b"}).get();
+      before();
+      peers.a.send(1, x, {.peer = "b"});
+      return got.wait_for(test_timeout);
+    };
+    const auto refuse_late = [] {
+      std::this_thread::sleep_for(20ms);
+      sim::fail_calls("cuLaunchKernel", 0, 701);
+    };
+    bool is_hit = true;
+    for (std::uint64_t skip = 0; is_hit; ++skip) {
+      CAPTURE(skip);
+      const pl::Transfer lonely = peers.a.receive(2, peers.a.allocate(4), {.peer = "b"});
+      lonely.enqueue_wait(waiting.get());
+      CHECK(send_late([&] { sim::interrupt_call(skip, refuse_late); }));
+      is_hit = !sim::cancel_interruption();
+      sim::mend();
+      CHECK(lonely.cancel());
+      app::synchronise(waiting.get());
+      REQUIRE(send_late([] {}));
+    }
+  }
+
+  TEST_CASE("steps go on after the driver has refused more of them than a lane holds") {
+    simulate({});
+    const Neighbours peers;
+    const pl::Buffer x = upload(peers.a, noise(100 * kib, 1));
+    const pl::Buffer y = peers.b.allocate(x.size());
+    std::ignore = peers.carry(x, y);
+    sim::fail_calls("cuLaunchKernel", 0, 701, ~std::uint64_t{0});
+    for (int i = 0; i < 500; ++i) {
+      const pl::Failure failure = pl::attempt([&] { std::ignore = peers.carry(x, y); });
+      REQUIRE((failure && failure->code() != pl::Errc::timeout));
+    }
+    sim::mend();
+    std::ignore = peers.carry(x, y);
+    CHECK(holds(y, download(x)));
+  }
+
   TEST_CASE_FIXTURE(Neighbours, "a send whose first copy is refused ends once, with its last") {
     const pl::Buffer x = upload(a, noise(4 * mib, 1));
     const pl::TransferOptions options{.peer = "b", .route = pl::Route::tcp};
