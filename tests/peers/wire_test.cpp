@@ -1,9 +1,11 @@
 // A peer that keeps to the protocol of sockets, and then does not.
+#include <csignal>
 #include <random>
 #include <set>
 
 #include "api/handles.hpp"
 #include "tests/peers/raw_peer.hpp"
+#include "transfer/peer/batches.hpp"
 
 namespace test::wire {
 namespace {
@@ -65,6 +67,43 @@ TEST_CASE_FIXTURE(Listening, "a manifest on the wire is exactly these bytes") {
   const std::string part = little(8, 8) + little(0, 4) + little(1, 2) + "\x02\x04";
   raw.send_bytes(header(offer, 18, 2, 5, 8) + "d" + part + "k");
   CHECK_FAILS(receive().get(), invalid_argument, "float32 in 'k'");
+}
+
+TEST_CASE_FIXTURE(Listening, "a receiver that is paused for long still takes its batch's verdict") {
+  constexpr auto timeout = 500ms;
+  const Raw raw(path);
+  raw.join();
+  const pl::Plan plan = rt.record([&] {
+    for (std::uint64_t id = 0; id < 8; ++id)
+      device.receive(id, y.slice(id, 1), {.peer = "0", .timeout = timeout});
+  });
+  std::string shape;
+  for (int i = 0; i < 8; ++i) shape += "1 0 ";
+  raw.send_bytes(header(batch, 32, 0, 100, 0) +
+                 pl::transfer::Batch({0, 1, 2, 3, 4, 5, 6, 7}, shape).digest +
+                 header(message, 0, 1, 0));
+  REQUIRE(raw.next_frame() == header(done, 0, 1));
+  device.sync();
+
+  static std::atomic<bool> has_resumed;
+  const auto before = std::signal(SIGUSR2, [](int) {
+    poll(nullptr, 0, 550);
+    has_resumed = true;
+  });
+  const pl::Time start = pl::Clock::now();
+  pl::Run run;
+  std::thread caller([&] { run = plan.run(); });
+  CHECK(raw.next_frame() == with_kind(header(batch_answer, 0, 0, 100), 1));
+  pthread_kill(caller.native_handle(), SIGUSR2);
+  while (!has_resumed && pl::Clock::now() < start + 2 * timeout) std::this_thread::sleep_for(1ms);
+  std::this_thread::sleep_for(20ms);
+  raw.send_bytes(header(batch_verdict, 0, 2, 100) + header(offer, 0, 3, 100, 8) +
+                 header(data, 8, 3, 0) + "xxxxxxxx");
+  caller.join();
+  std::signal(SIGUSR2, before);
+  if (pl::Clock::now() >= start + 2 * timeout) return skip("the machine is too busy");
+  run.get();
+  CHECK(holds(y, repeated(8, 'x')));
 }
 
 TEST_CASE_FIXTURE(Listening, "a new connection of one session repeats what was not taken") {

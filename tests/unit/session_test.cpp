@@ -5,6 +5,7 @@
 
 #include <deque>
 #include <map>
+#include <numeric>
 #include <random>
 
 #include "tests/support/checks.hpp"
@@ -259,6 +260,97 @@ TEST_CASE("a count of failed turns that crosses their forget does not bring them
   sender.forget(0);
   for (const auto& [frame, body] : take_frames(receiver)) sender.handle(frame, body);
   CHECK(sender.failed_turns() == 0);
+}
+
+/// A sender and a receiver that are connected, and about to post one batch.
+struct Agreeing {
+  explicit Agreeing(const pl::Limits& limits = {}, std::uint64_t count = 8)
+      : sender("a", "b", limits), receiver("b", "a", limits) {
+    std::vector<std::uint64_t> ids(count);
+    std::iota(ids.begin(), ids.end(), 0);
+    batch = std::make_shared<pl::transfer::Batch>(std::move(ids), "");
+    sending = {pl::Side::send, batch, count};
+    receiving = {pl::Side::receive, batch};
+    connect();
+  }
+
+  void connect() {
+    const auto of_sender = sender.resumption();
+    sender.connect(receiver.resumption(), 1, false);
+    receiver.connect(of_sender, 1, false);
+  }
+  void exchange() {
+    for (const auto& [frame, body] : take_frames(sender)) receiver.handle(frame, body);
+    for (const auto& [frame, body] : take_frames(receiver)) sender.handle(frame, body);
+  }
+  void advance() {
+    exchange();
+    if (!sending.is_decided()) sender.batches.advance(sending, Patience::fresh);
+    receiver.batches.advance(receiving, Patience::fresh);
+  }
+  /// Until the sender's verdict is on its way.
+  void confirm() {
+    for (int round = 0; round < 3; ++round) advance();
+    REQUIRE(sending.state == Agreement::State::agreed);
+  }
+  void agree() {
+    confirm();
+    advance();
+    REQUIRE(receiving.state == Agreement::State::agreed);
+  }
+
+  static PeerTransferPtr post(Session& session, const Agreement& what,
+                              const pl::Failure& refusal = {}) {
+    const auto half = std::make_shared<PeerTransfer>();
+    half->side = what.side;
+    half->id = what.id;
+    half->batch = what.batch;
+    half->incarnation = what.incarnation;
+    session.offer(half, refusal);
+    return half;
+  }
+
+  Session sender;
+  Session receiver;
+  std::shared_ptr<const pl::transfer::Batch> batch;
+  Agreement sending;
+  Agreement receiving;
+  const pl::Failure cancelled = pl::make_failure(pl::Errc::cancelled, "cancelled");
+};
+
+TEST_CASE("a batch that is agreed is posted, though its ends have no room for failed turns") {
+  Agreeing ends({.failed_turns = 1});
+  Agreeing::post(ends.sender, {pl::Side::send, nullptr, 100}, ends.cancelled);
+  Agreeing::post(ends.receiver, {pl::Side::receive, nullptr, 101}, ends.cancelled);
+  ends.agree();
+  const PeerTransferPtr send = Agreeing::post(ends.sender, ends.sending);
+  const PeerTransferPtr receive = Agreeing::post(ends.receiver, ends.receiving);
+  ends.exchange();
+  CHECK((send->is_paired || receive->is_paired));
+  for (Session* each : {&ends.sender, &ends.receiver}) each->disconnect(ends.cancelled);
+}
+
+TEST_CASE_FIXTURE(Agreeing, "a batch leaves no turn with a peer that knows nothing of it") {
+  agree();
+  sender.disconnect(cancelled);
+  Session restarted("b", "a", {});
+  sender.connect(restarted.resumption(), 2, false);
+  Session added_anew("b", "a", {}, receiver.incarnation());
+  for (const auto& [session, what] :
+       {std::pair(&sender, sending), std::pair(&added_anew, receiving)}) {
+    CHECK(post(*session, what)->outcome->code() == pl::Errc::peer_lost);
+    CHECK(session->failed_turns() == 0);
+  }
+}
+
+TEST_CASE("a link that is cut with the verdict of a long batch comes back") {
+  Agreeing ends({.pending_operations = 1, .failed_turns = 1}, 5000);
+  ends.confirm();
+  const PeerTransferPtr send = Agreeing::post(ends.sender, ends.sending);
+  for (Session* each : {&ends.sender, &ends.receiver}) each->disconnect(ends.cancelled);
+  ends.connect();
+  ends.exchange();
+  CHECK(ends.receiver.state() == Session::State::connected);
 }
 
 }  // namespace

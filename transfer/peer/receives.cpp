@@ -29,7 +29,9 @@ bool Receives::is_ahead(std::uint64_t id) const {
 
 void Receives::offer(const PeerTransferPtr& receive, const Failure& refusal) {
   if (receive->is_message) return messages.offer(receive, refusal);
-  const Matcher::Match match = line_of_receives().offer(*receive);
+  // A batch's partner is on its way, and counts on it.
+  Matcher& line = line_of_receives();
+  const Matcher::Match match = receive->batch ? line.take_turn(*receive) : line.offer(*receive);
   session_.open(receive);
   if (match.partner == nullptr && !match.failed_turn) session_.batches.note_receive(receive->id);
   if (match.failed_turn) return meet_failed_turn(*receive, match.failed_turn, refusal);
@@ -73,7 +75,6 @@ void Receives::take_failed_turn(Side side, std::uint64_t id, const Failure& caus
   Half half;
   half.side = side;
   half.id = id;
-  if (side == Side::send) half.account = peers_account_.get();
   const auto [partner, failed_turn] = transfers_.take_turn(half);
   if (partner == nullptr && !failed_turn) transfers_.withdraw(half, cause);
   if (partner == nullptr) return;

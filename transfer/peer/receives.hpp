@@ -68,7 +68,8 @@ class Receives {
   /// The receive that the offer is paired with, or null.
   [[nodiscard]] PeerTransfer* find(std::uint64_t serial) const;
 
-  /// For a half that its end has given up on, and will never post.
+  /// For a half that its end has given up on, and will never post. It counts as this end's, since
+  /// the peer's limits do not bound a batch.
   void take_failed_turn(Side side, std::uint64_t id, const Failure& cause);
 
   // For its messages too.

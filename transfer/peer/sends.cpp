@@ -30,7 +30,7 @@ void Sends::check_room(const PeerTransfer& send) {
 }
 
 void Sends::offer(const PeerTransferPtr& send, Failure refusal) {
-  check_room(*send);
+  if (!send->batch) check_room(*send);  // Its partner is on its way, and counts on it.
   if (!send->is_message) {
     Unpaired& unpaired = unpaired_[send->id];
     if (unpaired.count > 0 && unpaired.device != send->device_index && !mixes_devices_)

@@ -62,12 +62,14 @@ Failure Session::failure_in(const Frame& frame, std::string_view body) const {
 
 void Session::offer(const PeerTransferPtr& half, const Failure& refusal) {
   if (half->access) return accesses.offer(half, refusal);
-  // No other incarnation knows of its batch, and a peer that is lost may come back as one.
-  const Failure failure =
-      !refusal && half->batch && (!is_connected() || half->incarnation != incarnation_)
-          ? make_failure(Errc::peer_lost, "the link with {} was lost; post both again",
-                         quote(peer_))
-          : refusal;
+  Failure failure = refusal;
+  if (half->batch && (!is_connected() || half->incarnation != incarnation_)) {
+    if (!failure)
+      failure =
+          make_failure(Errc::peer_lost, "the link with {} was lost; post both again", quote(peer_));
+    // No other incarnation knows of its batch, so no partner would ever take its turn.
+    if (id_ == 0 || half->incarnation != incarnation_) return open(half), end(*half, failure);
+  }
   half->side == Side::send ? sends.offer(half, failure) : receives.offer(half, failure);
 }
 
