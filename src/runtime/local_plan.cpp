@@ -92,7 +92,8 @@ class LocalPlan final : public detail::Planned {
     PlanDrafts drafts(context, calls);
     paired_ids_ = std::move(drafts.paired_ids);
     if (drafts.has_too_many_conflicts) return;
-    for (const PlanPart& laid_out : lay_out(drafts.nodes).value_or(std::vector<PlanPart>())) {
+    const std::vector<PlanPart> layout = lay_out(drafts.nodes).value_or(std::vector<PlanPart>());
+    for (const PlanPart& laid_out : layout) {
       Part& part = parts_.emplace_back();
       for (const std::size_t node : laid_out.nodes) {
         for (const std::size_t call : drafts.nodes[node].calls) {
@@ -100,13 +101,10 @@ class LocalPlan final : public detail::Planned {
           is_pivot_[call] = laid_out.is_pivot;
         }
       }
-      if (!laid_out.seats.empty()) {
+      if (!laid_out.seats.empty())
         part.fused = std::make_unique<FusedPart>(context, drafts, laid_out);
-      } else if (laid_out.nodes.size() > 1) {
-        std::ranges::sort(part.calls);
-        part.batch = batches_.add(calls, part.calls);
-      }
     }
+    for (std::size_t i = 0; i < layout.size(); ++i) add_batch(parts_[i], layout[i].followers);
     batches_.seal(drafts);
   }
 
@@ -139,6 +137,15 @@ class LocalPlan final : public detail::Planned {
     std::optional<std::size_t> batch;
   };
 
+  void add_batch(Part& leader, std::span<const std::size_t> followers) {
+    if (followers.empty()) return;
+    std::vector<std::size_t> members = leader.calls;
+    for (const std::size_t each : followers) members.push_back(parts_[each].calls.front());
+    std::ranges::sort(members);
+    leader.batch = batches_.add(calls, members);
+    for (const std::size_t each : followers) parts_[each].batch = leader.batch;
+  }
+
   /// Whether its halves would pair, and its calls conflict, as the parts have it.
   bool applies_to(const RunRequest& request, const Tenant* tenant) const {
     const auto is_of_pivot = [&](const auto& change) -> bool { return is_pivot_[change.first]; };
@@ -155,9 +162,8 @@ class LocalPlan final : public detail::Planned {
     const Group* own = request.changes.empty() ? &run.group() : nullptr;
     PlanBatches::Run batches(batches_, request, tenant);
     for (const Part& part : parts_) {
-      if (detail::Completion* const whole =
-              part.batch ? batches.post(*part.batch, *service) : nullptr) {
-        run.add(whole);
+      if (part.batch && batches.has(*part.batch)) {
+        if (!batches.has_posted(*part.batch)) run.add(batches.post(*part.batch, *service));
         continue;
       }
       if (part.fused) {

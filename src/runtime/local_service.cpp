@@ -464,7 +464,7 @@ class LocalService final : public Hosting, public std::enable_shared_from_this<L
                          devices_,
                          callback_thread_,
                          view_pieces_};
-  PlanContext plans_{scheduler_, store_,           transfers_,  peers_,
+  PlanContext plans_{scheduler_, store_,           transfers_,   peers_,
                      devices_,   captures_.graphs, view_pieces_, max_conflicts_};
   RankCalls ranks_{peers_, transfers_, captures_.graphs};
   Timeline timeline_;

@@ -119,16 +119,18 @@ PlanBatches::Run::Run(const PlanBatches& batches, const detail::RunRequest& requ
 }
 
 detail::Completion* PlanBatches::Run::post(std::size_t batch, detail::Service& service) {
-  if (negotiations_.empty() || negotiations_[batch].state != State::agreed) return nullptr;
   const Call& whole = batches_.entries_[batch].whole;
-  return negotiations_[batch].batch
-             ? post_half(batch, {})
-             : whole.post(service, request_.stream_for(whole.options.stream), tenant_);
+  detail::Completion* const posted =
+      negotiations_[batch].batch
+          ? post_half(batch, {})
+          : whole.post(service, request_.stream_for(whole.options.stream), tenant_);
+  next_ = batch + 1;
+  return posted;
 }
 
 PlanBatches::Run::~Run() {
-  for (std::size_t batch = 0; batch < negotiations_.size(); ++batch) {
-    if (!negotiations_[batch].batch || negotiations_[batch].state != State::agreed) continue;
+  for (std::size_t batch = next_; batch < negotiations_.size(); ++batch) {
+    if (!negotiations_[batch].batch || !has(batch)) continue;
     attempt([&] {
       Operation* const half =
           post_half(batch, make_failure(Errc::cancelled, "its run has thrown; run both again"));
@@ -139,7 +141,7 @@ PlanBatches::Run::~Run() {
 }
 
 Operation* PlanBatches::Run::post_half(std::size_t batch, const Failure& refusal) {
-  transfer::Negotiation& agreed = negotiations_[batch];
+  const transfer::Negotiation& agreed = negotiations_[batch];
   const Call& whole = batches_.entries_[batch].whole;
   Transfers& transfers = batches_.context_.transfers;
   detail::View view = whole.views.front().view();
@@ -148,13 +150,10 @@ Operation* PlanBatches::Run::post_half(std::size_t batch, const Failure& refusal
       transfers.make_half<PeerOperation>(agreed.side, agreed.id, view, whole.options, tenant_);
   half->peer_transfer->batch = agreed.batch;
   half->peer_transfer->incarnation = agreed.incarnation;
-  Operation* const posted =
-      refusal ? transfers.submit_to_peer(std::move(half),
-                                         {{nullptr, {&batches_.context_.store}}, refusal, tenant_})
-              : transfers.post_to_peer(std::move(half), view,
-                                       request_.stream_for(whole.options.stream), tenant_);
-  agreed.state = State::refused;
-  return posted;
+  return refusal ? transfers.submit_to_peer(
+                       std::move(half), {{nullptr, {&batches_.context_.store}}, refusal, tenant_})
+                 : transfers.post_to_peer(std::move(half), view,
+                                          request_.stream_for(whole.options.stream), tenant_);
 }
 
 }  // namespace peerlane::runtime

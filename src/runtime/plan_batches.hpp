@@ -19,7 +19,13 @@ class PlanBatches {
     /// posted.
     ~Run();
 
-    /// Returns a reference for a future; or null, if its calls must be made.
+    /// If not, that batch's calls must be made.
+    [[nodiscard]] bool has(std::size_t batch) const noexcept {
+      return !negotiations_.empty() &&
+             negotiations_[batch].state == transfer::Agreement::State::agreed;
+    }
+    [[nodiscard]] bool has_posted(std::size_t batch) const noexcept { return batch < next_; }
+    /// For each that it `has`, in rising order. Returns a reference for a future.
     detail::Completion* post(std::size_t batch, detail::Service& service);
 
    private:
@@ -30,6 +36,7 @@ class PlanBatches {
     Tenant* const tenant_;
     /// By batch. Those of accesses need no peer's word, and are agreed from the start.
     std::vector<transfer::Negotiation> negotiations_;
+    std::size_t next_ = 0;
   };
 
   explicit PlanBatches(PlanContext& context) : context_(context) {}

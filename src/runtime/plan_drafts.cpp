@@ -49,10 +49,22 @@ bool is_listed(const detail::HeldView& view) {
 /// A larger transfer takes longer than its post, and gains more by ending on its own.
 constexpr std::uint64_t max_batched_bytes = 1 << 20;
 
-/// What the calls of a batch have in common: their peer, side and exposure, the device and the kind
-/// of their memory, and their options.
-using Kin = std::tuple<std::string_view, Side, std::optional<std::uint64_t>, std::size_t, bool,
-                       bool, void*, std::int64_t, bool, std::optional<Route>>;
+/// What the calls of a batch have in common. It is checked, and fails, as the first of them would.
+struct Kin {
+  auto operator<=>(const Kin&) const = default;
+
+  std::string_view peer;
+  Side side;
+  /// Its id, size and incarnation, which a node's client may state anew for each call.
+  std::optional<std::array<std::uint64_t, 3>> exposure;
+  std::size_t device;
+  bool is_in_place;
+  bool is_applications;  ///< Marks on such memory end in a way of their own.
+  std::optional<void*> stream;
+  std::int64_t timeout;
+  bool awaits_lost_peer;
+  std::optional<Route> route;
+};
 
 class Drafter {
  public:
@@ -165,7 +177,10 @@ class Drafter {
     const detail::HeldView& view = call.views.front();
     const auto& [stream, named, timeout, route] = call.options;
     const std::string& peer = exposed != nullptr ? exposed->peer : named;
-    const auto exposure = exposed != nullptr ? std::optional(exposed->id) : std::nullopt;
+    const auto exposure =
+        exposed != nullptr
+            ? std::optional(std::array{exposed->id, exposed->size, exposed->incarnation})
+            : std::nullopt;
     if (view.layout || view.extent.size() > max_batched_bytes || context_.peers.is_self(peer))
       return;
     const Kin kin{peer,
@@ -173,12 +188,20 @@ class Drafter {
                   exposure,
                   call.device,
                   view.memory->in_place,
-                  static_cast<bool>(stream),
-                  stream.handle(),
+                  memory_of(view.view()).region.is_applications,
+                  stream ? std::optional(stream.handle()) : std::nullopt,
                   timeout.count(),
                   timeout.awaits_lost_peer(),
                   route};
-    drafts_.nodes[node].kin = kins_.try_emplace(kin, kins_.size() + 1).first->second;
+    auto& [number, pieces] = kins_[kin];
+    // The owner lists the pieces of a batch's bytes, and in its exposure each byte may be one.
+    const std::uint64_t more = exposure ? view.extent.size() : 0;
+    if (number == 0 || pieces + more > context_.view_pieces) {
+      number = ++last_kin_;
+      pieces = 0;
+    }
+    pieces += more;
+    drafts_.nodes[node].kin = number;
   }
 
   // One that cannot be copied is left unfused, and fails in each run as its calls would.
@@ -233,7 +256,9 @@ class Drafter {
   std::deque<scheduler::AccessTable> tables_;  ///< By device.
   boost::unordered_flat_map<Operation*, std::size_t> node_of_;
   std::uint64_t conflicts_ = 0;
-  std::map<Kin, std::size_t> kins_;
+  /// Of each, its latest number, and the most pieces of an exposure that the calls with that name.
+  std::map<Kin, std::pair<std::size_t, std::uint64_t>> kins_;
+  std::size_t last_kin_ = 0;
   /// By peer, side and id, the last node.
   std::map<std::tuple<std::string_view, Side, std::uint64_t>, std::size_t> last_turns_;
   std::multimap<std::pair<std::uint64_t, Side>, std::size_t> unpaired_;  ///< Their nodes, in order.

@@ -81,11 +81,15 @@ class Layout {
   void place(std::size_t index) {
     const PlanNode& node = nodes_[index];
     const Causes::Set* causes = causes_of(node);
-    const std::size_t part = part_for(node, causes);
+    const std::size_t leader = leader_for(node, causes);
+    // A run may have no batch, so each of its members keeps its own place.
+    const bool follows = node.seats.empty() && !parts[leader].nodes.empty();
+    const std::size_t part = follows ? add_part(node) : leader;
+    if (follows) parts[leader].followers.push_back(part);
     parts.at(part).nodes.push_back(index);
     // What waits for a part should not wait for work that joins it later.
     for (const PlanNode::Need& need : node.needs) {
-      if (placed_[need.node].part != part) is_closed_[placed_[need.node].part] = true;
+      if (placed_[need.node].part != part) is_closed_[placed_[need.node].leader] = true;
     }
     if (node.may_change) first_open_ = parts.size();
     if (node.seats.empty()) {
@@ -94,7 +98,7 @@ class Layout {
       with_own.insert(with_own.end(), {own, own + 1});
       causes = causes_.intern(std::move(with_own));
     }
-    placed_[index] = {part, causes};
+    placed_[index] = {part, leader, causes};
   }
 
   std::vector<PlanPart> parts;
@@ -102,6 +106,7 @@ class Layout {
  private:
   struct Placed {
     std::size_t part = 0;
+    std::size_t leader = 0;               ///< The first part of its batch, or else its own.
     const Causes::Set* causes = nullptr;  ///< Of what needs it.
   };
 
@@ -118,7 +123,8 @@ class Layout {
     return causes_.intern(std::move(set));
   }
 
-  std::size_t part_for(const PlanNode& node, const Causes::Set* causes) {
+  /// The part that it is fused into, or that it follows in a batch; or else a new one.
+  std::size_t leader_for(const PlanNode& node, const Causes::Set* causes) {
     constexpr std::size_t max_tries = 16;
     std::size_t first = first_open_;
     for (const PlanNode::Need& need : node.needs) first = std::max(first, placed_[need.node].part);
@@ -127,12 +133,16 @@ class Layout {
       for (std::size_t tries = 1; tries <= std::min(alike.size(), max_tries); ++tries) {
         const std::size_t part = alike[alike.size() - tries];
         if (part >= first && !is_closed_[part] &&
-            (!node.turn_before || placed_[*node.turn_before].part == part) &&
+            (!node.turn_before || placed_[*node.turn_before].leader == part) &&
             merge(parts[part].seats, node.seats))
           return part;
       }
       if (!node.turn_before) alike.push_back(parts.size());
     }
+    return add_part(node);
+  }
+
+  std::size_t add_part(const PlanNode& node) {
     parts.push_back({.nodes = {}, .seats = node.seats});
     is_closed_.push_back(false);
     return parts.size() - 1;

@@ -39,21 +39,23 @@ struct PlanNode {
   std::optional<std::size_t> turn_before{};
 };
 
-/// Nodes that are posted as one operation. Without seats it is one node, which is posted as its
-/// calls; or several of one kin, which can be a batch, and of whose ids no turn is taken before.
+/// Nodes that are posted as one operation; or without seats, one node that is posted as its calls.
 struct PlanPart {
   std::vector<std::size_t> nodes;  ///< In an order in which they can run.
   Seats seats{};
   /// All of the earlier parts' calls come before its own, and all of the later parts' after them.
   /// So it is in its place whatever bytes it touches.
   bool is_pivot = false;
+  /// Later parts of its kin that can be posted with it, as a batch. No other part takes a turn of
+  /// their ids before them.
+  std::vector<std::size_t> followers{};
 };
 
 /// `nodes` are in the order of their first calls. The result is nothing if they wait for each other
 /// in a cycle, or if turns would be taken in another order than that of the calls.
 ///
-/// The nodes of a part wait for the same unfused nodes and streams, and read the results of the
-/// same. So a part holds none back for a partner that it does not need, and fails none with it.
+/// The nodes of a part, or of a batch, wait for the same unfused nodes and streams, and read the
+/// results of the same. So none is held back for a partner that it does not need, or fails with it.
 std::optional<std::vector<PlanPart>> lay_out(std::span<const PlanNode> nodes);
 
 }  // namespace peerlane::runtime

@@ -3,6 +3,7 @@
 #include <future>
 #include <random>
 
+#include "api/handles.hpp"
 #include "tests/peers/support.hpp"
 
 namespace {
@@ -219,6 +220,73 @@ TEST_CASE_FIXTURE(Many,
   CHECK(holds(x, noise(x.size(), 1)));
   CHECK(completed_by([&](std::size_t i) { b.put(part(y, 0), theirs.slice(i / 2 * size, size)); }) >=
         count);
+}
+
+TEST_CASE_FIXTURE(Many, "a run without a batch that throws has posted no later half") {
+  one.add_peer("c");
+  const pl::Plan throwing = one.record([&] {
+    a.send(1, part(x, 1), to_b);
+    a.send(1, part(x, 0), {.peer = "c"});
+    for (std::size_t i = 2; i < 20; ++i) a.send(i, part(x, i), to_b);
+  });
+  one.remove_peer("c");
+  fill_and_connect(1);
+  CHECK_FAILS(throwing.run(), not_found, "call 2");
+  CHECK(one.stats().failed_turns == 1);
+}
+
+TEST_CASE_FIXTURE(Many, "the marks of a failed batch on wrapped memory end once it has thrown") {
+  fill_and_connect(1);
+  const pl::Exposure exposure = one.expose("x", x);
+  const pl::Remote theirs = two.remote("a", "x").get();
+  const pl::Runtime other({.devices = {b.info().name}});
+  const pl::Buffer owned = upload(other.device(0), noise(y.size(), 2));
+  other.device(0).sync();
+  const pl::Buffer wrapped = b.wrap(owned.address(), owned.size());
+  const pl::Plan gets = two.record([&] {
+    for (std::size_t i = 0; i < 32; ++i)
+      b.get(theirs.slice(i * size, size), part(i % 2 == 0 ? y : wrapped, i));
+  });
+  exposure.withdraw().get();
+  CHECK_FAILS(gets.run().get(), not_found, "withdrawn");
+  CHECK(holds(wrapped, noise(y.size(), 2)));
+  CHECK_FAILS(b.read(y).get(), dependency_failed, "withdrawn");
+}
+
+// A node takes each call's exposure as its client describes it.
+TEST_CASE_FIXTURE(Many, "a get with a wrong size of its exposure is refused among right ones") {
+  using pl::detail::Handles;
+  fill_and_connect(1);
+  const pl::Exposure exposure = one.expose("x", x.slice(0, x.size() / 2));
+  const pl::Remote theirs = two.remote("a", "x").get();
+  pl::detail::Exposed larger = *Handles::view(theirs).exposed;
+  larger.size = x.size();
+  const pl::Remote wrong =
+      Handles::remote(Handles::memory(y)->service,
+                      {std::make_shared<const pl::detail::Exposed>(larger), {{0, x.size()}}});
+  const pl::Plan gets = two.record([&] {
+    for (std::size_t i = 0; i < 8; ++i) b.get(theirs.slice(i * size, size), part(y, i));
+    b.get(wrong.slice(x.size() - size, size), part(y, 8));
+  });
+  CHECK_THROWS(gets.run().get());
+  CHECK(holds(part(y, 7), download(x.slice(7 * size, size))));
+}
+
+TEST_CASE("a run's gets of a strided exposure list no more pieces than a view may") {
+  const Linked peers([](pl::RuntimeOptions& options) { options.limits.view_pieces = 2048; });
+  constexpr std::uint64_t count = 64;
+  constexpr std::uint64_t size = 128;
+  const pl::Buffer column =
+      upload(peers.a, noise(2 * count * size * 2, 1)).strided({count * size}, {4}, 2);
+  const pl::Exposure exposure = peers.one.expose("column", column);
+  const pl::Remote theirs = peers.two.remote("a", "column").get();
+  const pl::Buffer y = peers.b.allocate(count * size);
+  const pl::Plan gets = peers.two.record([&] {
+    for (std::uint64_t i = 0; i < count; ++i)
+      peers.b.get(theirs.slice(2 * i * size, size), y.slice(i * size, size));
+  });
+  gets.run().get();
+  CHECK(holds(y.slice(63 * size, size), download(column.slice(126 * size, size))));
 }
 
 TEST_CASE_FIXTURE(Parent, "a run whose peer dies fails, and marks what it had yet to compute") {

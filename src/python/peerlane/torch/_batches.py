@@ -154,7 +154,8 @@ class Batches:
         for run in runs:
             ids = {tag: communicator.id_of(tag) for tag in set(run.tags)}
             own = communicator.list_id(next(self._numbers)) if run.is_send else None
-            wanted.append((communicator.reach(run.rank), [ids[t] for t in run.tags], run.shape, own))
+            name = communicator.reach(run.rank)
+            wanted.append((name, [ids[tag] for tag in run.tags], run.shape, own))
         patience = _SECONDS_PER_TENSOR * sum(len(run.tensors) for run in runs)
         return communicator.calls.negotiate(wanted, patience, communicator.seconds)
 
