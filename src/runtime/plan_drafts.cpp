@@ -51,7 +51,7 @@ constexpr std::uint64_t max_batched_bytes = 1 << 20;
 
 /// What the calls of a batch have in common. It is checked, and fails, as the first of them would.
 struct Kin {
-  auto operator<=>(const Kin&) const = default;
+  auto operator<=>(const Kin&) const = default;  // NOLINT(modernize-use-nullptr): it sees a 0
 
   std::string_view peer;
   Side side;
@@ -256,7 +256,7 @@ class Drafter {
   std::deque<scheduler::AccessTable> tables_;  ///< By device.
   boost::unordered_flat_map<Operation*, std::size_t> node_of_;
   std::uint64_t conflicts_ = 0;
-  /// Of each, its latest number, and the most pieces of an exposure that the calls with that name.
+  /// Of each, its latest number, and how many pieces the calls of that number may have at most.
   std::map<Kin, std::pair<std::size_t, std::uint64_t>> kins_;
   std::size_t last_kin_ = 0;
   /// By peer, side and id, the last node.

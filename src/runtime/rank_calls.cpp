@@ -27,15 +27,15 @@ void RankCalls::watch(bool is_message, std::uint64_t id, transfer::Watchers::Cal
   peers_.watchers().set(is_message, id, std::move(callback));
 }
 
-std::vector<std::optional<std::uint64_t>> RankCalls::negotiate(std::vector<WantedBatch> batches,
-                                                               std::chrono::nanoseconds patience,
-                                                               std::chrono::nanoseconds timeout) {
+std::vector<std::optional<std::uint64_t>> RankCalls::negotiate(
+    const std::vector<WantedBatch>& batches, std::chrono::nanoseconds patience,
+    std::chrono::nanoseconds timeout) {
   std::vector<transfer::Negotiation> all;
-  for (auto& [peer, ids, shape, send_as] : batches) {
+  for (const auto& [peer, ids, shape, send_as] : batches) {
     if (ids.empty()) raise(Errc::invalid_argument, "a batch has no halves");
     transfer::Negotiation& next = all.emplace_back();
     next.side = send_as ? Side::send : Side::receive;
-    next.batch = std::make_shared<const transfer::Batch>(std::move(ids), shape);
+    next.batch = std::make_shared<const transfer::Batch>(ids, shape);
     next.id = send_as.value_or(0);
     next.peer = peers_.find(peer, 0);
     next.timeout = timeout;

@@ -51,7 +51,7 @@ class RankCalls {
   /// As `Watchers::set`. Only ranks are watched.
   void watch(bool is_message, std::uint64_t id, transfer::Watchers::Callback callback);
   /// As `transfer::negotiate`. Returns the id of each that is agreed.
-  std::vector<std::optional<std::uint64_t>> negotiate(std::vector<WantedBatch> batches,
+  std::vector<std::optional<std::uint64_t>> negotiate(const std::vector<WantedBatch>& batches,
                                                       std::chrono::nanoseconds patience,
                                                       std::chrono::nanoseconds timeout);
   /// A half or a message times out after `span` from now, unless it does sooner. For a

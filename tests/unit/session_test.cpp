@@ -301,7 +301,7 @@ struct Agreeing {
 
   static PeerTransferPtr post(Session& session, const Agreement& what,
                               const pl::Failure& refusal = {}) {
-    const auto half = std::make_shared<PeerTransfer>();
+    auto half = std::make_shared<PeerTransfer>();
     half->side = what.side;
     half->id = what.id;
     half->batch = what.batch;

@@ -10,8 +10,8 @@ namespace peerlane::transfer {
 /// Halves of one side with one peer, which one call is about to post. If the peer is about to post
 /// their partners, each end posts one half for them all, and none of them takes a turn.
 struct Batch {
-  /// `ids` is not empty. Two batches are partners if they have the same ids and `shape`.
-  Batch(std::vector<std::uint64_t> ids, std::string_view shape);
+  /// `all` is not empty. Two batches are partners if they have the same ids and `shape`.
+  Batch(std::vector<std::uint64_t> all, std::string_view shape);
 
   const std::vector<std::uint64_t> ids;
   const std::string digest;

@@ -41,16 +41,15 @@ void watch_id(const PyRankCalls& self, bool is_message, std::uint64_t id, nb::ha
 using PyBatch =
     std::tuple<std::string, std::vector<std::uint64_t>, nb::bytes, std::optional<std::uint64_t>>;
 
-auto negotiate_batches(const PyRankCalls& self, std::vector<PyBatch> given, double patience,
+auto negotiate_batches(const PyRankCalls& self, const std::vector<PyBatch>& given, double patience,
                        double timeout) {
   using Seconds = std::chrono::duration<double>;
   std::vector<runtime::WantedBatch> batches;
   batches.reserve(given.size());
-  for (auto& [peer, ids, shape, send_as] : given)
-    batches.push_back({std::move(peer), std::move(ids), {shape.c_str(), shape.size()}, send_as});
+  for (const auto& [peer, ids, shape, send_as] : given)
+    batches.push_back({peer, ids, {shape.c_str(), shape.size()}, send_as});
   return unlocked([&] {
-    return self->negotiate(std::move(batches), Timeout(Seconds(patience)),
-                           Timeout(Seconds(timeout)));
+    return self->negotiate(batches, Timeout(Seconds(patience)), Timeout(Seconds(timeout)));
   });
 }
 
