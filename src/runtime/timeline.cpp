@@ -42,7 +42,7 @@ const Kind* exactly(const Operation& operation) {
   if (const PeerOperation* const remote = PeerOperation::of(operation);
       remote != nullptr && !remote->is_message) {
     remote->peer_transfer->is_timed.store(true, std::memory_order_relaxed);
-    if (!remote->peer_transfer->access) {
+    if (!remote->peer_transfer->access && !remote->peer_transfer->batch) {
       take(remote->peer_transfer->peer);
       return remote->side == Side::send ? Verb::send : Verb::receive;
     }
