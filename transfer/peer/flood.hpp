@@ -17,7 +17,7 @@ class Flood {
   void note_call(std::size_t open_sends) noexcept {
     if (open_sends < min_calls) return;
     const Time now = Clock::now();
-    in_a_row_ = now - std::exchange(last_call_, now) < Lease::span ? in_a_row_ + 1 : 0;
+    in_a_row_ = now - std::exchange(last_call_, now) < max_gap ? in_a_row_ + 1 : 0;
     if (in_a_row_ >= min_calls) lease_.renew();
   }
   /// What has been offered, and not yet taken. It lasts while the lock is held.
@@ -43,6 +43,8 @@ class Flood {
 
  private:
   static constexpr std::size_t min_calls = 8;
+  /// Longer than a call that takes many answers, or waits for a thread that does.
+  static constexpr std::chrono::microseconds max_gap{250};
   static constexpr std::chrono::microseconds max_gathering{120};
 
   Time last_call_;
