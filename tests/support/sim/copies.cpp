@@ -1,4 +1,5 @@
 // Copies and memsets.
+#include <atomic>
 #include <cmath>
 #include <cstring>
 
@@ -53,7 +54,14 @@ void enqueue_copy(Call& call, CUstream handle, Address to, bool to_host, Address
               machine().violations.emplace_back("memory was freed under a queued copy");
               return CUDA_ERROR_ILLEGAL_ADDRESS;
             }
-            if (!dropped) std::memcpy(pointer_to(to), pointer_to(from), bytes);
+            if (dropped) return CUDA_SUCCESS;
+            // The host may be polling a word.
+            if (std::uint32_t word = 0; bytes == sizeof word && to % sizeof word == 0) {
+              std::memcpy(&word, pointer_to(from), sizeof word);
+              std::atomic_ref(*static_cast<std::uint32_t*>(pointer_to(to))) = word;
+            } else {
+              std::memcpy(pointer_to(to), pointer_to(from), bytes);
+            }
             return CUDA_SUCCESS;
           }});
 }
