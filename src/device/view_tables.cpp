@@ -3,7 +3,9 @@
 #include <algorithm>
 
 #include "base/thread.hpp"
+#include "base/wide.hpp"
 #include "device/planner.hpp"
+#include "kernels/operands.hpp"
 #include "memory/host_block.hpp"
 
 namespace peerlane::device {
@@ -14,7 +16,19 @@ namespace {
 constexpr std::uint64_t long_run = 2048;
 
 std::uint64_t table_bytes(const Pattern& pattern) {
-  return (pattern.places.size() + pattern.starts.size()) * sizeof(std::uint64_t);
+  return (pattern.places.size() + pattern.starts.size()) *
+         (kernels::is_narrow(pattern) ? sizeof(std::uint32_t) : sizeof(std::uint64_t));
+}
+
+PEERLANE_WIDE void write_table(const Pattern& pattern, void* memory) {
+  const std::vector<std::uint64_t>& places = pattern.places;
+  if (kernels::is_narrow(pattern)) {
+    std::ranges::transform(places, static_cast<std::uint32_t*>(memory),
+                           [](std::uint64_t place) { return static_cast<std::uint32_t>(place); });
+  } else {
+    std::ranges::copy(pattern.starts,
+                      std::ranges::copy(places, static_cast<std::uint64_t*>(memory)).out);
+  }
 }
 
 }  // namespace
@@ -82,9 +96,7 @@ std::shared_ptr<void> ViewTables::pinned(const Pattern& pattern) {
             "limits.view_table_bytes from {}",
             table_bytes(pattern), pinned_->limit());
     }
-    std::copy(pattern.starts.begin(), pattern.starts.end(),
-              std::copy(pattern.places.begin(), pattern.places.end(),
-                        static_cast<std::uint64_t*>(memory.get())));
+    write_table(pattern, memory.get());
     return memory;
   });
 }

@@ -94,7 +94,7 @@ struct Divisor {
 
 // A `Selection`, counted in bytes.
 struct Side {
-  enum Kind : unsigned { flat, lattice, table, ragged, repeated };
+  enum Kind : unsigned { flat, lattice, table, narrow_table, ragged, repeated };
 
   // `hint` is a ragged table's run at or before `at`.
   template <bool IsTableConstant>
@@ -115,6 +115,10 @@ struct Side {
     U64 index = run.divide(at);
     at += origin;
     if (kind == table) return at + (IsTableConstant ? __ldg(places + index) : places[index]) * unit;
+    if (kind == narrow_table) {
+      const unsigned* const place = reinterpret_cast<const unsigned*>(places) + index;
+      return at + (IsTableConstant ? __ldg(place) : *place) * unit;
+    }
 #pragma unroll 1
     for (unsigned d = 0; d + 1 < rank; ++d) {
       const U64 outer = counts[d].divide(index);

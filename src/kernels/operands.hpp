@@ -15,6 +15,11 @@ struct Copy {
   std::uint64_t bytes = 0;
 };
 
+/// Whether its table has 32 bits for each place, which halves what crosses the bus.
+inline bool is_narrow(const Pattern& pattern) noexcept {
+  return pattern.of_blocks && (pattern.place_bounds.end - 1) >> 32 == 0;
+}
+
 /// A selection, and where the GPU finds its table, if it has one: `places`, and then `starts`.
 struct Operand {
   const Selection& bytes;
@@ -30,7 +35,7 @@ struct Side {
     std::uint64_t value;
     std::uint64_t inverse;
   };
-  enum Kind : std::uint32_t { flat, lattice, table, ragged, repeated };
+  enum Kind : std::uint32_t { flat, lattice, table, narrow_table, ragged, repeated };
 
   explicit Side(std::uint64_t pattern) : kind(repeated), origin(pattern) {}
 
@@ -38,6 +43,7 @@ struct Side {
     const Pattern* const pattern = operand.bytes.pattern.get();
     if (pattern == nullptr) return;
     kind = !pattern->is_table() ? lattice : pattern->run_bytes != 0 ? table : ragged;
+    if (is_narrow(*pattern)) kind = narrow_table;
     origin = pattern->origin;
     if (kind != ragged) run = Divisor(pattern->run_bytes);
     unit = pattern->unit;

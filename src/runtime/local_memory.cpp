@@ -107,22 +107,24 @@ memory::Registrations exportable_ranges(detail::View view) {
 
 void touch_scattered(Operation& operation, detail::View view, bool reads, bool writes,
                      std::uint64_t piece_limit) {
-  const Footprint& footprint = view.layout->footprint(piece_limit);
+  const std::optional<Address> twice =
+      writes ? view.layout->footprint(piece_limit).named_twice : std::nullopt;
+  const Area& area =
+      writes ? view.layout->footprint(piece_limit).area : view.layout->area_to_read(piece_limit);
   Region& region = memory_of(view).region;
-  if (writes && footprint.named_twice && !repeats_only_tied_parts(view, footprint.area)) {
+  if (twice && !repeats_only_tied_parts(view, area)) {
     Address start = region.extent.begin;
     for_each_other_region(view, [&](const Region& other) {
-      if (other.extent.contains({*footprint.named_twice, *footprint.named_twice + 1}))
-        start = other.extent.begin;
+      if (other.extent.contains({*twice, *twice + 1})) start = other.extent.begin;
     });
     raise(Errc::invalid_argument,
           "the destination names byte {} of an allocation twice; make its strides, indices or "
           "parts disjoint",
-          *footprint.named_twice - start);
+          *twice - start);
   }
-  operation.touch(region, footprint.area.bounds, reads, writes);
+  operation.touch(region, area.bounds, reads, writes);
   scheduler::Access::Extras& extras = operation.accesses.back().make_extras();
-  extras.mask = footprint.area.mask;
+  extras.mask = area.mask;
   for_each_other_region(view, [&](Region& other) { extras.more_regions.push_back(&other); });
 }
 

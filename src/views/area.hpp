@@ -30,6 +30,9 @@ class Mask {
   /// As `Area::phase`.
   [[nodiscard]] virtual Extent phase(std::uint64_t period) const = 0;
 
+  /// The mask that it stands for, if it has put off working that out.
+  [[nodiscard]] virtual const Mask& resolved() const { return *this; }
+
   // Short cuts. They answer false where they cannot tell.
   [[nodiscard]] virtual bool equals(const Mask& other) const = 0;
   [[nodiscard]] virtual bool avoids(const Mask& /*other*/) const { return false; }

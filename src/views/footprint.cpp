@@ -5,6 +5,7 @@
 #include <cstdlib>
 #include <numeric>
 
+#include "base/wide.hpp"
 #include "views/views.hpp"
 
 namespace peerlane {
@@ -27,11 +28,11 @@ class MaskOf final : public Mask {
     return {};
   }
   [[nodiscard]] bool equals(const Mask& other) const override {
-    const auto* const like = dynamic_cast<const MaskOf*>(&other);
+    const auto* const like = dynamic_cast<const MaskOf*>(&other.resolved());
     return like != nullptr && like->shape_ == shape_;
   }
   [[nodiscard]] bool avoids(const Mask& other) const override {
-    const auto* const like = dynamic_cast<const MaskOf*>(&other);
+    const auto* const like = dynamic_cast<const MaskOf*>(&other.resolved());
     return like != nullptr && shape_.avoids(like->shape_);
   }
 
@@ -209,6 +210,18 @@ std::optional<Footprint> of_strided(const Selection& view) {
   return footprint;
 }
 
+/// Makes a bit of each byte of `eights`, which is 0 or 1. Returns how many are 1.
+PEERLANE_WIDE std::uint64_t pack_bits(const std::uint64_t* eights, std::span<std::uint64_t> words) {
+  std::uint64_t ones = 0;
+  for (std::uint64_t& each : words) {
+    std::uint64_t word = 0;
+    for (unsigned j = 0; j < 8; ++j) word |= *eights++ * 0x0102040810204080 >> 56 << 8 * j;
+    each = word;
+    ones += static_cast<unsigned>(std::popcount(word));
+  }
+  return ones;
+}
+
 /// The `count` words from word `first` of a bitmap; none if an index comes twice.
 std::vector<std::uint64_t> bits_of(std::span<const std::uint64_t> indices, std::uint64_t first,
                                    std::uint64_t count) {
@@ -227,16 +240,10 @@ std::vector<std::uint64_t> bits_of(std::span<const std::uint64_t> indices, std::
   // Where many share a word, each would wait for the one before; so each sets a byte, and a
   // multiplication then packs eight of those.
   std::vector<std::uint64_t> eights(count * 8);
-  auto* const bytes = reinterpret_cast<unsigned char*>(eights.data());
-  for (const std::uint64_t index : indices) bytes[index - first * 64] = 1;
-  std::uint64_t distinct = 0;
-  for (std::uint64_t i = 0; i < count; ++i) {
-    std::uint64_t word = 0;
-    for (unsigned j = 0; j < 8; ++j) word |= eights[i * 8 + j] * 0x0102040810204080 >> 56 << 8 * j;
-    words[i] = word;
-    distinct += static_cast<unsigned>(std::popcount(word));
-  }
-  if (distinct < indices.size()) words.clear();
+  const Address origin = address_of(eights.data()) - first * 64;
+#pragma GCC unroll 8
+  for (const std::uint64_t index : indices) *static_cast<char*>(pointer_to(origin + index)) = 1;
+  if (pack_bits(eights.data(), words) < indices.size()) words.clear();
   return words;
 }
 

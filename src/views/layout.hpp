@@ -31,6 +31,10 @@ class Layout {
     return footprint_;
   }
 
+  /// The same bytes, for a reader, which need not know whether it names one twice. A long list of
+  /// blocks then has loose bounds, and is worked out only if a write within those meets it.
+  const Area& area_to_read(std::uint64_t piece_limit) const;
+
   /// What stands for it on a node, which `make` gives the first time.
   template <class Make>
   const void* twin(Make make) const {
@@ -47,6 +51,7 @@ class Layout {
   mutable std::mutex mutex_;
   mutable std::atomic<bool> known_{false};
   mutable Footprint footprint_;
+  mutable Area deferred_;
   mutable std::shared_ptr<void> twin_;
 };
 

@@ -3,6 +3,7 @@
 #include <numeric>
 
 #include "base/failure.hpp"
+#include "base/wide.hpp"
 
 namespace peerlane {
 namespace {
@@ -77,26 +78,37 @@ Selection listed(const Selection& view, std::uint64_t piece_limit) {
 }
 
 /// A kernel finds equal runs faster than unequal ones, so merging must save a lot to be worth it.
-bool has_long_runs(const std::vector<std::uint64_t>& indices) {
+PEERLANE_WIDE bool has_long_runs(const std::vector<std::uint64_t>& indices) {
+  constexpr std::size_t stretch = 128;
   std::uint64_t runs = 1;
-  for (std::size_t i = 1; i < indices.size() && runs <= indices.size() / 16; ++i)
-    runs += indices[i] != indices[i - 1] + 1 ? 1U : 0U;
+  for (std::size_t i = 1; i < indices.size() && runs <= indices.size() / 16;) {
+    for (const std::size_t end = std::min(i + stretch, indices.size()); i < end; ++i)
+      runs += indices[i] != indices[i - 1] + 1 ? 1U : 0U;
+  }
   return runs <= indices.size() / 16;
 }
 
-/// Returns bounds on them, which are found far sooner than the least and the greatest.
-Extent check_indices(const std::vector<std::uint64_t>& indices, std::uint64_t block_bytes,
-                     std::uint64_t parent_bytes) {
-  const std::uint64_t count = parent_bytes / block_bytes;
+/// Bounds that are found far sooner than the least and the greatest; empty unless all are below
+/// `count`.
+PEERLANE_WIDE Extent loose_bounds(const std::vector<std::uint64_t>& indices, std::uint64_t count) {
   std::uint64_t all = ~std::uint64_t{0};
   std::uint64_t any = 0;
   std::uint64_t signs = 0;  // Without a branch, the loop is vectorised.
+#pragma GCC unroll 4
   for (const std::uint64_t index : indices) {
     all &= index;
     any |= index;
     signs |= count - 1 - index;
   }
-  if ((any | signs) >> 63 != 0) {
+  return (any | signs) >> 63 == 0 ? Extent{all, std::min(any + 1, count)} : Extent{};
+}
+
+/// Returns bounds on them. There is at least one.
+Extent check_indices(const std::vector<std::uint64_t>& indices, std::uint64_t block_bytes,
+                     std::uint64_t parent_bytes) {
+  const std::uint64_t count = parent_bytes / block_bytes;
+  const Extent bounds = loose_bounds(indices, count);
+  if (bounds.empty()) {
     const auto bad = std::find_if(indices.begin(), indices.end(),
                                   [&](std::uint64_t index) { return index >= count; });
     raise(Errc::invalid_argument,
@@ -107,7 +119,7 @@ Extent check_indices(const std::vector<std::uint64_t>& indices, std::uint64_t bl
   if (indices.size() >= too_large / block_bytes)
     raise(Errc::invalid_argument, "the size of {} blocks of {} bytes overflows; name fewer",
           indices.size(), block_bytes);
-  return {all, std::min(any + 1, count)};
+  return bounds;
 }
 
 }  // namespace
@@ -176,8 +188,8 @@ Selection blocks_view(const Selection& parent, std::uint64_t block_bytes,
                       std::vector<std::uint64_t> indices, std::uint64_t piece_limit) {
   if (block_bytes == 0) raise(Errc::invalid_argument, "the blocks have 0 bytes; give 1 or more");
   check_pieces(indices.size(), piece_limit);
-  const Extent bounds = check_indices(indices, block_bytes, parent.size());
   if (indices.empty()) return parent.part(0, 0);
+  const Extent bounds = check_indices(indices, block_bytes, parent.size());
 
   const std::uint64_t step = indices.size() > 1 ? indices[1] - indices[0] : 1;
   const auto uneven = [&](std::uint64_t one, std::uint64_t next) { return next - one != step; };

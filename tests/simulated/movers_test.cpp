@@ -102,7 +102,7 @@ TEST_CASE("a full GPU reads a table from pinned memory, and those have a limit")
 TEST_CASE("the memory of dropped tables serves larger ones") {
   const Pair pair({.view_table_bytes = 4 * mib});
   const pl::Buffer pool = pair.a.allocate(8);
-  for (const std::size_t count : {100'000UL, 400'000UL}) {
+  for (const std::size_t count : {200'000UL, 800'000UL}) {
     std::vector<int> indices(count);
     for (std::size_t i = 0; i < count; i += 3) indices[i] = 5;
     // The server may hold the last view for a moment more.

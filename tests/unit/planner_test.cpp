@@ -5,8 +5,10 @@
 #include <set>
 
 #include "kernels/copy_kernels.hpp"
+#include "kernels/operands.hpp"
 #include "tests/support/checks.hpp"
 #include "views/footprint.hpp"
+#include "views/layout.hpp"
 #include "views/views.hpp"
 
 namespace {
@@ -139,6 +141,52 @@ TEST_CASE("boxes pair each byte with its partner, and footprints hold just the b
     REQUIRE((found == named));
     REQUIRE(footprint.named_twice.has_value() == (named.size() < to.size()));
   }
+}
+
+std::vector<pl::Extent> runs_of(const pl::Area& area) {
+  std::vector<pl::Extent> runs;
+  area.for_each_run([&](pl::Extent run) { runs.push_back(run); });
+  pl::coalesce(runs);
+  return runs;
+}
+
+TEST_CASE("a long list of blocks that is only read has the bytes that it lists") {
+  constexpr std::uint64_t block = 8;
+  std::mt19937_64 random(1);
+  for (int round = 0; round < 60; ++round) {
+    // Sparse, dense, and all of a stretch; some with a block twice, and some cut within a block.
+    const std::uint64_t count = 1100 + random() % 100;
+    std::vector<std::uint64_t> indices(std::array{count, 3 * count, 400 * count}[round % 3]);
+    std::iota(indices.begin(), indices.end(), random() % 5000);
+    std::ranges::shuffle(indices, random);
+    const std::vector others(indices.end() - 1050, indices.end());
+    indices.resize(count);
+    if (round % 4 == 0) indices[7] = indices[900];
+    const Selection pool{{4096, 4096 + block * 500'000}};
+    const std::uint64_t cut = round % 5 == 0 ? 3 : 0;
+    const Selection view =
+        pl::blocks_view(pool, block, indices, count).part(cut, count * block - 2 * cut);
+
+    std::vector<pl::Extent> listed;
+    view.for_each_run([&](pl::Extent run) { listed.push_back(run); });
+    pl::coalesce(listed);
+    const pl::Area read = pl::detail::Layout(view, nullptr).area_to_read(count);
+    CHECK(pool.range.contains(read.bounds));
+    const pl::Area written =
+        pl::footprint_of(pl::blocks_view(pool, block, others, count), count).area;
+    CHECK(pl::overlap(written, read) == (round % 3 == 0));
+    CHECK(pl::overlap(read, written) == (round % 3 == 0));
+    CHECK((runs_of(read) == listed));
+  }
+}
+
+TEST_CASE("a table is narrow only if each of its indices has 32 bits") {
+  const auto is_narrow = [](std::uint64_t last) {
+    return pl::kernels::is_narrow(
+        *pl::blocks_view({{0, std::uint64_t{1} << 40}}, 1, {5, 0, last}, 3).pattern);
+  };
+  CHECK(is_narrow(0xffff'ffff));
+  CHECK_FALSE(is_narrow(0x1'0000'0000));
 }
 
 }  // namespace
