@@ -14,8 +14,7 @@ class Lease {
   static constexpr std::chrono::microseconds span{40};
 
   /// It writes no more often than it must, since the other thread spins on that line.
-  void renew() noexcept {
-    const Time now = Clock::now();
+  void renew(Time now) noexcept {
     if (until_.load(std::memory_order_relaxed) < now + span / 2)
       until_.store(now + span, std::memory_order_relaxed);
   }

@@ -60,7 +60,7 @@ void DeviceServer::trim() {
 }
 
 void DeviceServer::stand_in(const detail::Completion& awaited) {
-  lease_.renew();
+  lease_.renew(Clock::now());
   for (Spinner spinner; !awaited.started_or_settled();) {
     if (const std::unique_lock lock(issuing_, std::try_to_lock); lock) {
       if (!issuer_.has_little_to_issue()) return recall();
@@ -113,7 +113,7 @@ void DeviceServer::idle(Spinner& spinner) {
   bell_.sleep(polls ? Clock::now() + std::min<Clock::duration>(waited / 32, 1ms) : never);
 }
 
-void DeviceServer::move(Move move, Steps::Seat seat) {
+void DeviceServer::move(Move&& move, Steps::Seat seat) {
   if (!has_steps()) return route_copies_.submit(std::move(move));
   // An engine's copy takes calls of the driver's of its own, while a step takes many at once.
   constexpr std::size_t flood = 8;

@@ -68,7 +68,7 @@ class DeviceServer {
   /// Copies after no other work, and calls `move.done` once the device has stopped touching both
   /// ends: on the thread, on one that stands in for it, or on the poller of its steps. It calls no
   /// driver, and with a `seat` no other thread need do so.
-  void move(Move move, Steps::Seat seat = {});
+  void move(Move&& move, Steps::Seat seat = {});
   /// A move between a view of the device and pinned memory at `host`.
   [[nodiscard]] Move staging_move(Direction direction, Selection view, Address host,
                                   Done done) const;

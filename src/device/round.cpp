@@ -27,29 +27,32 @@ void write_scattered(kernels::StepOrder& order, const Move& move) {
 
 bool Round::has_room_for(const Move& move) const noexcept {
   if (empty()) return true;
-  const Move& first = entries_.front().move;
+  const Move& first = moves_.front();
   return lists(first) && lists(move) && runs_ + runs_of(move) <= kernels::StepOrder::max_runs &&
          bytes_ < max_bytes && move.claim.activity == first.claim.activity &&
          move.crosses_link == first.crosses_link;
 }
 
 bool Round::is_last_for(std::uint64_t waiter) const noexcept {
-  return std::ranges::any_of(entries_,
-                             [&](const Entry& each) { return each.move.last_for == waiter; });
+  return std::ranges::any_of(moves_, [&](const Move& each) { return each.last_for == waiter; });
 }
 
-void Round::add(Move move) {
+void Round::add(Move&& move) {
+  constexpr std::size_t usual_flood = 32;
+  if (moves_.size() == 2) moves_.reserve(usual_flood);
   runs_ += runs_of(move);
   bytes_ += move.to.size();
-  entries_.push_back({std::move(move)});
+  moves_.push_back(std::move(move));
 }
 
 std::uint32_t Round::write(kernels::StepOrder& order, std::uint64_t tag, std::uint32_t max_blocks,
                            unsigned worker) {
-  const Move& first = entries_.front().move;
+  const Move& first = moves_.front();
+  entries_.resize(moves_.size());
   order.begin(first.claim.activity != 0 ? first.claim.activity + worker * sizeof tag : 0,
               first.crosses_link ? std::min(max_blocks, link_blocks) : max_blocks);
-  for (auto& [move, items, is_struck] : entries_) {
+  for (auto entry = entries_.begin(); const Move& move : moves_) {
+    Extent& items = entry++->items;
     items.begin = order.count();
     if (!lists(move)) {
       write_scattered(order, move);
@@ -67,7 +70,8 @@ std::uint32_t Round::write(kernels::StepOrder& order, std::uint64_t tag, std::ui
 
 bool Round::strike_abandoned(kernels::StepOrder& order) {
   bool has_struck = false;
-  for (auto& [move, items, is_struck] : entries_) {
+  for (auto entry = entries_.begin(); const Move& move : moves_) {
+    auto& [items, is_struck] = *entry++;
     if (is_struck || !move.is_over()) continue;
     for (auto item = items.begin; item < items.end; ++item)
       order.strike(static_cast<std::uint32_t>(item));
@@ -77,28 +81,24 @@ bool Round::strike_abandoned(kernels::StepOrder& order) {
 }
 
 void Round::note_uploads() const {
-  for (const Entry& entry : entries_) {
-    for (const auto& table : entry.move.tables) {
-      if (table && !lists(entry.move)) table->is_uploaded = true;
+  for (const Move& move : moves_) {
+    for (const auto& table : move.tables) {
+      if (table && !lists(move)) table->is_uploaded = true;
     }
   }
 }
 
 std::vector<Move> Round::take_struck() {
   std::vector<Move> struck;
-  std::erase_if(entries_, [&](Entry& entry) {
-    if (entry.is_struck) struck.push_back(std::move(entry.move));
-    return entry.is_struck;
-  });
+  if (std::ranges::none_of(entries_, &Entry::is_struck)) return struck;
+  std::vector<Move> rest;
+  for (auto entry = entries_.begin(); Move & move : moves_)
+    (entry++->is_struck ? struck : rest).push_back(std::move(move));
+  moves_ = std::move(rest);
+  std::erase_if(entries_, std::mem_fn(&Entry::is_struck));
   return struck;
 }
 
-std::vector<Move> Round::take_all() {
-  std::vector<Move> all;
-  all.reserve(entries_.size());
-  for (Entry& entry : entries_) all.push_back(std::move(entry.move));
-  *this = {};
-  return all;
-}
+std::vector<Move> Round::take_all() { return std::exchange(*this, {}).moves_; }
 
 }  // namespace peerlane::device

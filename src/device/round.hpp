@@ -16,7 +16,7 @@ class Round {
   static bool lists(const Move& move) noexcept { return runs_of(move) > 0; }
 
   [[nodiscard]] bool has_room_for(const Move& move) const noexcept;
-  void add(Move move);
+  void add(Move&& move);
 
   /// Writes the order, for the round of that `tag`, and returns how many of `max_blocks` it keeps
   /// busy. Each stream that may run steps at once has an activity word of its own: the `worker`-th.
@@ -33,13 +33,12 @@ class Round {
   [[nodiscard]] bool is_last_for(std::uint64_t waiter) const noexcept;
   /// Whether it is one move, which may try a copy engine first.
   [[nodiscard]] bool suits_engine() const noexcept {
-    return entries_.size() == 1 && entries_.front().move.hold_ends;
+    return moves_.size() == 1 && moves_.front().hold_ends;
   }
-  [[nodiscard]] bool empty() const noexcept { return entries_.empty(); }
+  [[nodiscard]] bool empty() const noexcept { return moves_.empty(); }
 
  private:
   struct Entry {
-    Move move;
     Extent items{};  ///< Of the order.
     bool is_struck = false;
   };
@@ -48,7 +47,8 @@ class Round {
     return move.to.pattern || move.from.pattern ? move.plan.shared_runs : 1;
   }
 
-  std::vector<Entry> entries_;
+  std::vector<Move> moves_;
+  std::vector<Entry> entries_;  ///< One for each of those, once the order is written.
   std::uint32_t runs_ = 0;
   std::uint64_t bytes_ = 0;
 };

@@ -45,13 +45,13 @@ StepQueue::ReservationPtr StepQueue::reserve(const void* group, std::uint64_t by
   return reservation;
 }
 
-void StepQueue::fill(const ReservationPtr& reservation, std::optional<Move> move, Time now) {
+void StepQueue::fill(const ReservationPtr& reservation, Move* move, Time now) {
   --reservation->empty_seats;
-  if (move && reservation->group == nullptr) {
+  if (move != nullptr && reservation->group == nullptr) {
     reservation->is_over = true;
     return append(std::move(*move), now, true, reservation->has_step);
   }
-  if (move) {
+  if (move != nullptr) {
     reservation->round.has_room_for(*move) ? reservation->round.add(std::move(*move))
                                            : append(std::move(*move), now, true, false);
   }
@@ -103,7 +103,7 @@ Time StepQueue::close_groups(Time now) {
   return next;
 }
 
-void StepQueue::add(Move move, Time now, bool is_promised) {
+void StepQueue::add(Move&& move, Time now, bool is_promised) {
   append(std::move(move), now, is_promised, false);
 }
 
@@ -111,7 +111,7 @@ void StepQueue::put_back(Round round, Time now) {
   for (Move& move : round.take_all()) add(std::move(move), now);
 }
 
-void StepQueue::append(Move move, Time now, bool is_promised, bool has_step) {
+void StepQueue::append(Move&& move, Time now, bool is_promised, bool has_step) {
   const bool goes_first = move.to.size() <= max_small_bytes;
   std::deque<Due>& line = due_[goes_first ? 0 : 1];
   Due due{{}, now, move.last_for};

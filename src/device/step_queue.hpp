@@ -40,10 +40,10 @@ class StepQueue {
   /// A seat for one move. Those of one `group` may share a step, so each must get its move, or be
   /// left, within moments. In a flood they wait a little for each other.
   ReservationPtr reserve(const void* group, std::uint64_t bytes, bool is_flood, Time now);
-  /// Gives a seat its move; or with none, leaves it.
-  void fill(const ReservationPtr& reservation, std::optional<Move> move, Time now);
+  /// Gives a seat its move, which it takes; or with null, leaves it.
+  void fill(const ReservationPtr& reservation, Move* move, Time now);
   /// For a move without a seat. One that `is_promised` has had one, and is owed a step.
-  void add(Move move, Time now, bool is_promised = false);
+  void add(Move&& move, Time now, bool is_promised = false);
   /// For a round that had a step, and has not run there.
   void put_back(Round round, Time now);
   /// Ends the groups whose time has come. Returns when to call it again.
@@ -81,7 +81,7 @@ class StepQueue {
   void close(Reservation& reservation, Time now);
   void take_back(Reservation& group);
   void append(Due due, bool goes_first);
-  void append(Move move, Time now, bool is_promised, bool has_step);
+  void append(Move&& move, Time now, bool is_promised, bool has_step);
   Due remove(std::deque<Due>& line, const std::deque<Due>::iterator& place);
   void share_out_steps();
 

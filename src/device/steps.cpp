@@ -186,16 +186,16 @@ Steps::Seat::~Seat() {
   if (!reservation_) return;
   const std::lock_guard lock(steps_->mutex_);
   const Time now = Clock::now();
-  steps_->queue_.fill(reservation_, {}, now);
+  steps_->queue_.fill(reservation_, nullptr, now);
   steps_->dispatch(now);
 }
 
-void Steps::submit(Move move, Seat seat) {
+void Steps::submit(Move&& move, Seat seat) {
   const std::lock_guard lock(mutex_);
   const Time now = Clock::now();
   has_abandoned_ |= move.is_over();
   const bool had_seat = static_cast<bool>(seat);
-  had_seat ? queue_.fill(std::exchange(seat.reservation_, {}), std::move(move), now)
+  had_seat ? queue_.fill(std::exchange(seat.reservation_, {}), &move, now)
            : queue_.add(std::move(move), now);
   dispatch(now);
   if (!had_seat && queue_.has_due() && lane_has_room() && !std::exchange(has_asked_, true))
@@ -445,7 +445,7 @@ void Steps::look_by(Time time) {
 }
 
 void Steps::end(std::vector<Move> moves, const Failure& failure) {
-  for (Move& move : moves) ended_.emplace_back(std::move(move), failure);
+  if (!moves.empty()) ended_.emplace_back(std::move(moves), failure);
 }
 
 bool Steps::reap(Running& running, Time now) {
@@ -486,9 +486,8 @@ void Steps::look(Time now) {
   if ((is_stranded || wants_check_) && !std::exchange(has_asked_, true)) ask_server();
 }
 
-bool Steps::poll() {
+bool Steps::poll(Time now) {
   if (!is_busy()) return check_at_ = never, false;
-  const Time now = Clock::now();
   if (check_at_ == never) check_at_ = now + fault_interval;
   // The callers keep the lock in their cache until there is news.
   if (const std::uint32_t ended = lane_words_.ended;
@@ -498,7 +497,9 @@ bool Steps::poll() {
     known_fault_ = fault_;
   }
   const bool has_news = !reported_.empty();
-  for (auto& [move, failure] : reported_) move.done(failure);
+  for (const auto& [moves, failure] : reported_) {
+    for (const Move& move : moves) move.done(failure);
+  }
   reported_.clear();
   if (!words_.poll(known_fault_) && !has_news) return false;
   check_at_ = never;

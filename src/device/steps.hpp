@@ -118,7 +118,7 @@ class Steps {
   Seat reserve(const void* group, std::uint64_t bytes);
   /// The move has its tables. `poll` calls its `done` once the device has stopped touching both
   /// ends.
-  void submit(Move move, Seat seat);
+  void submit(Move&& move, Seat seat);
   /// Has the abandoned moves that have not begun fail soon.
   void drop_abandoned();
 
@@ -126,10 +126,11 @@ class Steps {
     return look_at_.load() != never || words_.is_busy();
   }
   /// For one thread at a time, under no lock. False if nothing has ended.
-  bool poll();
+  bool poll(Time now);
 
  private:
   using Lock = std::unique_lock<SpinMutex>;
+  using Ended = std::pair<std::vector<Move>, Failure>;
 
   /// A round that a step has been given.
   struct Running {
@@ -201,7 +202,7 @@ class Steps {
   // The poller's.
   alignas(cache_line) std::uint32_t last_seen_ = 0;
   Time check_at_ = never;
-  std::vector<std::pair<Move, Failure>> reported_;
+  std::vector<Ended> reported_;
   Failure known_fault_;
 
   alignas(cache_line) SpinMutex mutex_;
@@ -220,7 +221,7 @@ class Steps {
   /// The holder of `queueing_` has yet to make a driver call that another's seat may count on.
   bool owes_call_ = false;
   std::atomic<std::uint64_t> last_waiter_{0};
-  std::vector<std::pair<Move, Failure>> ended_;
+  std::vector<Ended> ended_;
   bool has_abandoned_ = false;
   bool has_asked_ = false;
   bool wants_check_ = false;

@@ -442,11 +442,11 @@ class LocalService final : public Hosting, public std::enable_shared_from_this<L
   const std::uint64_t view_pieces_;
   const std::uint64_t max_conflicts_;
   const bool exports_;
+  scheduler::OperationStore store_;  ///< It outlasts the steps, whose moves hold parts.
   KeptBuffers kept_;
   jit::Compiler compiler_;
   jit::Programs programs_;
   const std::vector<device::Site> sites_;
-  scheduler::OperationStore store_;
   Worker callback_thread_{"pl-callbacks"};
   transfer::Peers peers_;
   Devices devices_;

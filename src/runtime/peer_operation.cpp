@@ -6,11 +6,11 @@
 
 namespace peerlane::runtime {
 
-PeerOperation::PeerOperation(DeviceState& where, Side which, std::uint64_t number,
-                             backend::Reach memory, Selection bytes, const TransferOptions& options,
-                             const Tenant* client)
+PeerOperation::PeerOperation(scheduler::OperationStore& store, DeviceState& where, Side which,
+                             std::uint64_t number, backend::Reach memory, Selection bytes,
+                             const TransferOptions& options, const Tenant* client)
     : TransferOperation(where, which, number, memory, std::move(bytes), options, client),
-      peer_transfer(std::make_shared<transfer::PeerTransfer>()) {
+      peer_transfer(store.make_part<transfer::PeerTransfer>()) {
   role = scheduler::Role::alone;
   is_external = true;
   // What has finished may still fail through the work before it, and a peer cannot be told in time.
@@ -56,7 +56,7 @@ std::shared_ptr<const void> PeerOperation::conclude(Time now) {
 
 void PeerOperation::while_spinning(bool is_last) noexcept {
   if (transfer::Poller* const poller = peer_transfer->poller)
-    is_last ? poller->take_back() : poller->stand_in();
+    is_last ? poller->take_back() : poller->stand_in(Clock::now());
 }
 
 Report PeerOperation::report() const {

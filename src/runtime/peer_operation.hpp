@@ -1,6 +1,7 @@
 #pragma once
 
 #include "runtime/transfer_operation.hpp"
+#include "scheduler/operation_store.hpp"
 
 namespace peerlane::transfer {
 class Peer;
@@ -13,8 +14,9 @@ namespace peerlane::runtime {
 /// operation by itself, which starts once the work before it has finished, and finishes when its
 /// transfer ends.
 struct PeerOperation final : TransferOperation {
-  PeerOperation(DeviceState& where, Side which, std::uint64_t number, backend::Reach memory,
-                Selection bytes, const TransferOptions& options, const Tenant* client);
+  PeerOperation(scheduler::OperationStore& store, DeviceState& where, Side which,
+                std::uint64_t number, backend::Reach memory, Selection bytes,
+                const TransferOptions& options, const Tenant* client);
   [[nodiscard]] std::string describe() const override;
   std::shared_ptr<const void> conclude(Time now) override;
   [[nodiscard]] std::uint64_t size() const override;

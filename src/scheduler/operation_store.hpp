@@ -1,21 +1,15 @@
 #pragma once
 
-#include <algorithm>
-#include <cstddef>
 #include <memory>
-#include <new>
 #include <span>
 #include <utility>
-#include <vector>
 
-#include "base/prefetch.hpp"
-#include "base/spin.hpp"
+#include "base/block_cache.hpp"
 #include "scheduler/operation.hpp"
 
 namespace peerlane::scheduler {
 
-/// Makes and destroys operations, and reuses their memory: the heap hands a drained queue's pages
-/// back, and faulting them in again would cost more than the rest of a call. Thread-safe.
+/// Makes and destroys operations, and reuses their memory. Thread-safe.
 class OperationStore {
  public:
   struct Destroy {
@@ -26,37 +20,43 @@ class OperationStore {
   template <class Kind>
   using Draft = std::unique_ptr<Kind, Destroy>;
 
-  static constexpr std::size_t block_bytes = 14 * cache_line;  ///< Room for the largest kind.
-
-  OperationStore() { spare_.reserve(max_spare); }
-  OperationStore(const OperationStore&) = delete;
-  OperationStore& operator=(const OperationStore&) = delete;
-  ~OperationStore();
-
+  /// A kind that has a part takes the store as its first argument.
   template <class Kind, class... Args>
   Draft<Kind> make(Args&&... args) {
-    static_assert(sizeof(Kind) <= block_bytes);
-    return {new (take()) Kind(std::forward<Args>(args)...), {this}};
+    static_assert(sizeof(Kind) <= Blocks::block_bytes && alignof(Kind) <= cache_line);
+    if constexpr (std::is_constructible_v<Kind, OperationStore&, Args...>) {
+      return {new (blocks_.take()) Kind(*this, std::forward<Args>(args)...), {this}};
+    } else {
+      return {new (blocks_.take()) Kind(std::forward<Args>(args)...), {this}};
+    }
   }
 
-  void destroy(std::span<Operation* const> operations) noexcept;
+  /// A part of an operation that others may hold for longer, though not for longer than the store.
+  template <class Part>
+  std::shared_ptr<Part> make_part() {
+    return std::allocate_shared<Part>(Parts::Allocator<Part>(parts_));
+  }
+
+  // `Operation` is the first base of every kind, so its address is the block's.
+  void destroy(std::span<Operation* const> operations) noexcept {
+    for (Operation* operation : operations) operation->~Operation();
+    blocks_.give_back(operations);
+  }
 
   /// Drops a reference, and destroys the operation if it was the last.
   void release(Operation* operation) noexcept {
     if (operation->release()) destroy({&operation, 1});
   }
 
-  static void prefetch(const void* block) noexcept {
-    peerlane::prefetch(block, static_cast<const char*>(block) + block_bytes);
-  }
+  static void prefetch(const void* block) noexcept { Blocks::prefetch(block); }
 
  private:
-  static constexpr std::size_t max_spare = 32768;
+  // Each has room for the largest kind.
+  using Blocks = BlockCache<14 * cache_line>;
+  using Parts = BlockCache<18 * cache_line>;
 
-  void* take();
-
-  SpinMutex mutex_;
-  std::vector<void*> spare_;
+  Blocks blocks_{32768};
+  Parts parts_{8192};
 };
 
 template <class Kind>

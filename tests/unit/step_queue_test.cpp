@@ -21,7 +21,7 @@ struct SteppedStream {
   void fill(const StepQueue::ReservationPtr& seat, std::uint64_t bytes) {
     peerlane::device::Move move{};
     move.to.range = move.from.range = {0, bytes};
-    queue.fill(seat, std::move(move), now);
+    queue.fill(seat, &move, now);
   }
 
   void run() {
@@ -45,7 +45,7 @@ TEST_CASE_FIXTURE(SteppedStream, "a move that is due does not wait for an earlie
   run();
   CHECK(moved == 1);
   CHECK(parked == 1);
-  queue.fill(first, {}, now);
+  queue.fill(first, nullptr, now);
   run();
   CHECK(moved == 1);
   CHECK(parked == 0);
@@ -90,7 +90,7 @@ TEST_CASE("seats that are filled or left in any order need no later step, and le
       const auto [seat, bytes] = seats.back();
       seats.pop_back();
       if (random() % 4 == 0) {
-        stream.queue.fill(seat, {}, stream.now);
+        stream.queue.fill(seat, nullptr, stream.now);
       } else {
         stream.fill(seat, bytes);
         ++filled;

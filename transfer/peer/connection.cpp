@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "memory/host_copy.hpp"
 #include "transfer/peer/peer.hpp"
 #include "transfer/transports/stage.hpp"
 
@@ -132,19 +131,19 @@ Poller::Served Connection::serve(bool woken) {
   return {!woken || channel_->rings().socket().drain(), session.under_way()};
 }
 
-void Connection::tend() {
+void Connection::tend(Time now) {
   if (!channel_) {
     if (const std::string_view bytes = flood_.take(); !bytes.empty())
       carry_out([&] { take_frames_of(bytes); });
     return;
   }
-  if (session.under_way() >= Poller::flood) channel_->rings().lease.renew();
+  if (session.under_way() >= Poller::flood) channel_->rings().lease.renew(now);
   if (channel_->rings().has_news()) carry_out([&] { read_channel(); });
 }
 
 bool Connection::locked(bool is_fresh, const std::function<void()>& look) {
   const Peer::Lock lock(*peer_, Peer::Lock::reports_here);
-  if (is_fresh) tend();
+  if (is_fresh) tend(Clock::now());
   if (!ended_) look();
   return !ended_;
 }
@@ -179,13 +178,14 @@ bool Connection::commit(const PeerTransferPtr& half) {
   bool is_sent = false;
   bool is_flood = false;
   for (Spinner spinner;; waited = spinner.pause()) {
+    const Time now = Clock::now();
     {
       const Peer::Lock lock(*peer_, Peer::Lock::reports_here);
       if (waited == waited.zero()) flush();
-      tend();
+      tend(now);
       if (rest.is_at_work) at_work_until = waited;
       const bool must_end = gives_up(waited - at_work_until) || waited > max_own_work ||
-                            (waited > waited.zero() && Clock::now() >= half->deadline);
+                            (waited > waited.zero() && now >= half->deadline);
       rest = {};
       if (half->session != nullptr && !ended_) {
         carry_out([&] {
@@ -196,11 +196,11 @@ bool Connection::commit(const PeerTransferPtr& half) {
       }
       half->is_in_call = !rest.is_done;
       is_sent = !ended_ && session.outbox.empty();
-      if (!channel_ && rest.is_done) flood_.note_call(session.sends.open_count());
+      if (!channel_ && rest.is_done) flood_.note_call(session.sends.open_count(), now);
       is_flood = session.under_way() >= Poller::flood || (!channel_ && flood_.is_on());
     }
     if (rest.is_done) {
-      if (is_flood && !half->is_message) context.poller.stand_in();
+      if (is_flood && !half->is_message) context.poller.stand_in(now);
       return is_sent;
     }
     if (rest.job) rest.job();
@@ -375,9 +375,10 @@ void Connection::handle(const Frame& frame, std::string_view body) {
 void Connection::send_small(const Frame& frame, const Selection& bytes,
                             std::function<void()> written) {
   std::string& frames = control_frames();
-  frames.append(frame.text()).append(frame.length, '\0');
-  const Address end = address_of(frames.data()) + frames.size();
-  memory::copy_now({{end - frame.length, end}}, bytes);
+  frames.append(frame.text());
+  bytes.for_each_run([&](Extent run) {
+    frames.append(static_cast<const char*>(pointer_to(run.begin)), run.size());
+  });
   if (written) writer_.after_next(std::move(written));
 }
 

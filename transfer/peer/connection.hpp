@@ -71,7 +71,7 @@ class Connection final : public Link, public std::enable_shared_from_this<Connec
     return channel_ ? &channel_->rings() : nullptr;
   }
   /// Takes the peer's news in place of the poller, or of a network thread.
-  void tend();
+  void tend(Time now);
 
  private:
   using TransportList = std::vector<std::unique_ptr<Transport>>;

@@ -14,11 +14,10 @@ namespace peerlane::transfer {
 class Flood {
  public:
   // Under the peer's lock.
-  void note_call(std::size_t open_sends) noexcept {
+  void note_call(std::size_t open_sends, Time now) noexcept {
     if (open_sends < min_calls) return;
-    const Time now = Clock::now();
     in_a_row_ = now - std::exchange(last_call_, now) < max_gap ? in_a_row_ + 1 : 0;
-    if (in_a_row_ >= min_calls) lease_.renew();
+    if (in_a_row_ >= min_calls) lease_.renew(now);
   }
   /// What has been offered, and not yet taken. It lasts while the lock is held.
   std::string_view take() noexcept {

@@ -216,7 +216,8 @@ void Peer::flush_locked() {
 
 void Peer::attend(const std::function<void(Session&)>& use) {
   const Lock lock(*this, Lock::reports_here);
-  if (const std::shared_ptr<Connection> connection = connector.connection()) connection->tend();
+  if (const std::shared_ptr<Connection> connection = connector.connection())
+    connection->tend(Clock::now());
   use(session);
   if (!session.outbox.empty()) flush_locked();
 }

@@ -2,7 +2,7 @@
 
 namespace peerlane::transfer {
 
-void PeerTransfer::submit(device::Move move, const void* group) {
+void PeerTransfer::submit(device::Move&& move, const void* group) {
   move.is_abandoned = &is_over;
   move.tables[side == Side::send ? 1 : 0] = table;
   if (move.to.size() == view.size()) move.last_for = waiter;

@@ -58,7 +58,7 @@ struct Stage {
   Kind kind = Kind::pinned;
   bool has_begun = false;  ///< Of a send: its copies have been submitted.
   /// For each piece. Of a send, 1 once it is filled; of a receive, the chunks that have come.
-  std::vector<std::uint32_t> progress{};
+  boost::container::small_vector<std::uint32_t, 1> progress{};
   std::function<void()> on_piece{};  ///< Unless it is empty, it is called as one is filled.
 };
 
@@ -103,7 +103,7 @@ struct Access {
 struct PeerTransfer : Half, std::enable_shared_from_this<PeerTransfer> {
   /// Gives one of its copies to its device, on a seat if it has one. `group` is as for
   /// `Steps::reserve`.
-  void submit(device::Move move, const void* group = nullptr);
+  void submit(device::Move&& move, const void* group = nullptr);
   /// Within its call: makes sure of seats for so many copies, unless it is held back.
   void reserve_seats(std::uint64_t copies, const void* group = nullptr);
 

@@ -107,18 +107,18 @@ void Poller::warm_up(const net::Channel& channel) {
 
 bool Poller::is_in_round() noexcept { return in_round; }
 
-void Poller::stand_in() {
+void Poller::stand_in(Time now) {
   if (steps_.empty()) return;
-  lease_.renew();
-  poll_steps();
+  lease_.renew(now);
+  poll_steps(now);
 }
 
-bool Poller::poll_steps() {
+bool Poller::poll_steps(Time now) {
   const std::unique_lock lock(round_, std::try_to_lock);
   if (!lock) return true;
   in_round = true;
   bool had_news = false;
-  for (const auto& steps : steps_) had_news |= steps->poll();
+  for (const auto& steps : steps_) had_news |= steps->poll(now);
   while (!deferred_.empty()) {
     for (const auto& task : std::exchange(deferred_, {})) task();
   }
@@ -152,7 +152,7 @@ void Poller::run() {
       sweep();
       next_look = Clock::now() + socket_interval;
     }
-    had_news |= lease_.is_held() || poll_steps();
+    had_news |= lease_.is_held() || poll_steps(Clock::now());
     let_gather(under_way);
     if (had_news) spinner = {};
     // A GPU idles for as long as this is late, so then it spins through a stage of a pipeline.

@@ -48,7 +48,7 @@ class Poller {
   void remove(const net::Channel& channel);
   /// For a caller that is in a flood or waits, under no lock: takes the ends of steps in the
   /// thread's place.
-  void stand_in();
+  void stand_in(Time now);
   /// That caller will not come again soon.
   void take_back() noexcept { lease_.end(); }
   /// Whether this thread is taking the ends of steps.
@@ -72,7 +72,7 @@ class Poller {
   void change(std::function<void()> apply);
   void run();
   /// False if there was no news.
-  bool poll_steps();
+  bool poll_steps(Time now);
   /// False if it woke only to look at the words.
   bool sleep(std::chrono::nanoseconds waited);
   /// Serves the channels whose sockets have rung. False if none has, nor the bell.

@@ -228,7 +228,7 @@ void ChunkPipeline::note_staged(const PeerTransferPtr& receive, std::uint64_t of
   const std::uint64_t piece = piece_bytes(link_, *receive);
   const std::uint64_t start = offset / piece * piece;
   const std::uint64_t bytes = std::min(piece, receive->view.size() - start);
-  std::vector<std::uint32_t>& progress = receive->stage.progress;
+  auto& progress = receive->stage.progress;
   progress.resize((receive->view.size() - 1) / piece + 1);
   if (++progress[offset / piece] * link_.terms.chunk_bytes >= bytes)
     drain_stage(link_, receive, start, bytes);

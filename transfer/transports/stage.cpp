@@ -92,11 +92,11 @@ void fill_stage(Link& link, const PeerTransferPtr& send) {
   stage.progress.resize(count_pieces(link, *send));
   for (std::uint64_t offset = 0; offset < send->view.size(); offset += piece) {
     copy_stage(link, send, offset, std::min(piece, send->view.size() - offset),
-               [&link, half = send.get(), index = offset / piece] {
+               [half = send.get(), index = offset / piece] {
                  if (half->session == nullptr) return;
                  half->stage.progress[index] = 1;
                  if (half->stage.on_piece) half->stage.on_piece();
-                 if (half->stage.is_lent()) link.session.ready(*half);
+                 if (half->stage.is_lent()) half->session->ready(*half);
                });
   }
 }

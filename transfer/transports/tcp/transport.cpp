@@ -50,7 +50,7 @@ void TcpTransport::send_eagerly(const PeerTransferPtr& send) {
 // Its copy may wait for a driver that is busy, and must not hold the others up meanwhile.
 void TcpTransport::queue_small(PeerTransfer& send) {
   const auto queue = [this, &send] { small_sends_.push_back(send.shared_from_this()); };
-  const std::vector<std::uint32_t>& filled = send.stage.progress;
+  const auto& filled = send.stage.progress;
   if (host_reaches(send) || (!filled.empty() && filled.front() != 0)) return queue();
   send.stage.on_piece = queue;
 }
