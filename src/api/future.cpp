@@ -64,7 +64,8 @@ void Ticket::get(std::chrono::nanoseconds& result) const {
 }
 
 bool Ticket::wait_for(std::chrono::nanoseconds limit) const {
-  return checked().wait(after(Clock::now(), std::max(limit, {})));
+  // Reading the clock takes longer than the rest, and holds up the loads of a loop over futures.
+  return checked().settled() || completion_->wait(after(Clock::now(), std::max(limit, {})));
 }
 
 void Ticket::on_ready(std::function<void()> callback) const {
