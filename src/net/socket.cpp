@@ -12,6 +12,9 @@ namespace {
 /// Of `read_some`. So much stays in a core's cache from the system call until it is used.
 constexpr std::size_t max_some = 256 << 10;
 
+/// After so much, more is likely there. Reading on at once keeps the reader's state in one cache.
+constexpr std::size_t a_lot = 16 << 10;
+
 void tune_tcp(int socket) {
   const auto set = [&](int level, int option, int value) {
     setsockopt(socket, level, option, &value, sizeof value);
@@ -80,7 +83,7 @@ void Socket::read(std::span<char> all, Done done) {
 
 void Socket::read_some(Taken taken) {
   bool must_wait = false;
-  attempt([&] { must_wait = !stream()->has_buffered(); });
+  attempt([&] { must_wait = !expects_more_ && !stream()->has_buffered(); });
   reactor_->when(must_wait ? Need::input : Need::nothing,
                  [self = shared_from_this(), taken = std::move(taken)]() mutable {
                    self->take_some(std::move(taken));
@@ -98,12 +101,21 @@ void Socket::take_some(Taken taken) {
     });
   }
   read_progress_.fetch_add(1, std::memory_order_relaxed);
+  expects_more_ = max_some - rest.size() > a_lot;
   taken(failure, {buffer->data(), max_some - rest.size()});
 }
 
+std::function<void()> Socket::writing(std::string_view head, std::string_view body, Done done) {
+  return repeating([head, body](ByteStream& to) mutable { return to.write(head, body); },
+                   std::move(done));
+}
+
 void Socket::write(std::string_view head, std::string_view body, Done done) {
-  reactor_->post(repeating([head, body](ByteStream& to) mutable { return to.write(head, body); },
-                           std::move(done)));
+  reactor_->post(writing(head, body, std::move(done)));
+}
+
+void Socket::write_next(std::string_view bytes, Done done) {
+  reactor_->when(Need::nothing, writing(bytes, {}, std::move(done)));
 }
 
 // After a failure, the next try meets it again.

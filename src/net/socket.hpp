@@ -53,6 +53,9 @@ class Socket : public std::enable_shared_from_this<Socket> {
   /// Reads whatever comes next. It holds no memory while it waits.
   void read_some(Taken taken);
   void write(std::string_view head, std::string_view body, Done done);
+  /// The same. From a task of the network, it begins once that has ended, and wakes no other
+  /// thread.
+  void write_next(std::string_view bytes, Done done);
   /// The same, begun on this thread, which saves the time to wake another. True if all has left,
   /// and then there is no callback.
   bool write_now(std::string_view bytes, const std::function<Done()>& make_done);
@@ -85,6 +88,7 @@ class Socket : public std::enable_shared_from_this<Socket> {
   /// A task that repeats `step(stream)`, each time that it can go on, until that needs nothing.
   template <class Step>
   std::function<void()> repeating(Step step, Done done);
+  std::function<void()> writing(std::string_view head, std::string_view body, Done done);
   void take_some(Taken taken);
 
   std::mutex mutex_;
@@ -93,6 +97,7 @@ class Socket : public std::enable_shared_from_this<Socket> {
   const Url remote_;
   ssl_ctx_st* const tls_;
   std::atomic<std::uint64_t> read_progress_{0};
+  std::atomic<bool> expects_more_{false};  ///< The last `read_some` has found a lot.
 };
 
 using SocketPtr = std::shared_ptr<Socket>;

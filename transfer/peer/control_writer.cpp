@@ -36,7 +36,7 @@ void ControlWriter::write(std::string& frames) {
     return done;
   };
   if (!is_alone()) {
-    return socket_.write(being_written_, {}, [this, done = make_done()](const Failure& failure) {
+    return socket_.write_next(being_written_, [this, done = make_done()](const Failure& failure) {
       flood_.let_gather();
       done(failure);
     });
