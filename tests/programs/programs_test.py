@@ -237,6 +237,13 @@ class Bench(unittest.TestCase):
         text = run("peerlane", "bench", "matrix", "--sizes=4K", "--seconds=0")
         self.assertRegex(text, r"\n +0 +- +[0-9.]+\n +1 +[0-9.]+ +-\n")
 
+    def test_a_burst_may_have_any_length(self):
+        for processes in (1, 2):
+            rows = bench("small", "--sizes=4K", "--burst=3", f"--processes={processes}")["results"]
+            self.check_rows(rows)
+        too_long = ["small", "--sizes=1T", "--burst=200000"]
+        self.assertIn("no room", run("peerlane", "bench", *too_long, status=1))
+
     def test_a_plot_has_a_curve_for_peerlane_and_one_for_its_baseline(self):
         with tempfile.TemporaryDirectory() as folder:
             bench("transfer", "--sizes=4K:64K", f"--plot={folder}/a.svg")
@@ -314,7 +321,13 @@ class Bench(unittest.TestCase):
             "2000T",
         ]:
             run("peerlane", "bench", "transfer", "--sizes", sizes, status=2)
-        for options in (["nothing"], ["launch", "--sizes=4K"], ["launch", "--seconds=nan"]):
+        for options in (
+            ["nothing"],
+            ["launch", "--sizes=4K"],
+            ["launch", "--seconds=nan"],
+            ["launch", "--burst=5"],
+            ["small", "--burst=0"],
+        ):
             run("peerlane", "bench", *options, status=2)
         self.assertIn("no room", run("peerlane", "bench", "transfer", "--sizes=1000T", status=1))
 

@@ -24,8 +24,9 @@ struct Setup {
   std::function<void(const std::string&)> note;
   std::size_t sender = 0;
   std::size_t receiver = runtime.device_count() > 1 ? 1 : 0;
-  std::string node_url{};  ///< For `node`: of one that has the same first device.
-  bool uses_tls = false;   ///< Between two processes.
+  std::string node_url{};                ///< For `node`: of one that has the same first device.
+  bool uses_tls = false;                 ///< Between two processes.
+  std::optional<std::uint64_t> burst{};  ///< For `small`.
 
   [[nodiscard]] Device from() const { return runtime.device(sender); }
   [[nodiscard]] Device to() const { return runtime.device(receiver); }

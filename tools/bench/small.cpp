@@ -8,7 +8,7 @@ void run_small(const Setup& setup) {
   const PayloadKernels kernels(setup.from());
   bool tries_nccl = !is_on_host(setup.from().allocate(0));
   for (const std::uint64_t bytes : setup.sizes) {
-    Payload payload(setup, kernels, bytes, burst_slots(bytes));
+    Payload payload(setup, kernels, bytes, setup.burst.value_or(burst_slots(bytes)));
     std::unique_ptr<CopyBaseline> nccl;
     if (const Failure absent =
             tries_nccl ? attempt([&] { nccl = nccl_baseline(payload.source(), payload.target()); })

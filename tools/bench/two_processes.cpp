@@ -67,9 +67,12 @@ Setup on_first_device(Setup setup) {
   return setup;
 }
 
-Order order_for(std::string_view name, std::uint64_t bytes, bool on_gpu) {
+Order order_for(const Setup& setup, std::string_view name, std::uint64_t bytes) {
+  const bool on_gpu = !setup.from().info().uuid.empty();
   // A GPU is through 256 MiB so soon that the way there and back would count for much.
-  if (name == "small") return {bytes, burst_slots(on_gpu ? (bytes + 7) / 8 : bytes), false, true};
+  if (name == "small")
+    return {bytes, setup.burst.value_or(burst_slots(on_gpu ? (bytes + 7) / 8 : bytes)), false,
+            true};
   if (name == "plan")
     return {bytes, std::min<std::uint64_t>(burst_slots(bytes), 256), false, true, true};
   if (name != "blocks") return {bytes, single_slots(bytes)};
@@ -273,7 +276,7 @@ void run_as_sender(const Setup& setup, std::string_view name, bool wrapped) {
   const PayloadKernels kernels(setup.from());
   BareSockets sockets(Limits{}.peer_connections, setup.uses_tls);
   for (const std::uint64_t bytes : setup.sizes) {
-    const Order work = order_for(name, bytes, !setup.from().info().uuid.empty());
+    const Order work = order_for(setup, name, bytes);
     receiver.tell(order, {work.bytes, work.slots, work.blocks ? 1U : 0U, work.sustained ? 1U : 0U,
                           work.planned ? 1U : 0U});
     setup.report(SenderRow(setup, kernels, work, wrapped).measure(name, sockets));

@@ -87,7 +87,8 @@ RuntimeOptions runtime_options(const BenchOptions& options, const Selection& sel
   }
   if (!bench::runs_between_processes(options.name))
     raise(Errc::invalid_argument,
-          "`{}` runs in one process; two can run `transfer`, `small` and `blocks`", options.name);
+          "`{}` runs in one process; two can run `transfer`, `small`, `blocks` and `plan`",
+          options.name);
   wanted.devices.resize(1);
   wanted.name = options.connect.empty() ? bench::sender_name : bench::receiver_name;
   wanted.listen = starts_second ? "tcp://127.0.0.1:0" : options.listen;
@@ -151,6 +152,8 @@ int run_bench(const CommonOptions& common, const BenchOptions& options) {
     raise(Errc::invalid_argument, "--seconds is {}; give 0 to 3600", options.seconds);
   if (options.sizes && chosen.gpu_sizes == nullptr)
     raise(Errc::invalid_argument, "`{}` takes no --sizes; leave them out", chosen.name);
+  if (options.burst && chosen.run != bench::run_small)
+    raise(Errc::invalid_argument, "only `small` takes --burst; leave it out");
   const auto sizes =
       options.sizes ? bench::parse_sizes(*options.sizes) : std::vector<std::uint64_t>();
   if (options.plot) check_writable(*options.plot);
@@ -164,6 +167,7 @@ int run_bench(const CommonOptions& common, const BenchOptions& options) {
       runtime, sizes, route_of(options),
       time,    {},    [](const std::string& note) { fmt::print(stderr, "peerlane: {}\n", note); }};
   setup.uses_tls = options.tls;
+  setup.burst = options.burst;
   if (!options.connect.empty()) {
     runtime.add_peer(bench::sender_name, options.connect);
     bench::run_as_receiver(setup);

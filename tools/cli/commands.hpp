@@ -22,6 +22,7 @@ struct BenchOptions {
   std::uint64_t copy_sms = ~std::uint64_t{0};
   std::string route;
   double seconds = 0.5;
+  std::optional<std::uint64_t> burst;
   unsigned processes = 1;
   std::string listen;
   std::string connect;

@@ -138,6 +138,8 @@ void add_bench(CLI::App& app, cli::CommonOptions& common, cli::BenchOptions& opt
       ->check(CLI::Range(0, 1 << 20));
   bench.add_option("--route", options.route, "Insist on a route")
       ->check(CLI::IsMember({"direct", "staged", "ipc", "tcp", "ucx"}));
+  bench.add_option("--burst", options.burst, "For `small`: the transfers of each burst")
+      ->check(CLI::Range(1, 1 << 18));
   bench.add_option("--seconds", options.seconds, "The least time for each row")
       ->capture_default_str();
   auto* const processes = bench
