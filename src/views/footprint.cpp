@@ -210,6 +210,18 @@ std::optional<Footprint> of_strided(const Selection& view) {
   return footprint;
 }
 
+/// In many virtual machines a load waits for the address of every store before it. So this loads
+/// eight indices at a time, and has the registers to itself.
+[[gnu::noinline]] void set_bytes(Address origin, std::span<const std::uint64_t> indices) {
+  const auto set = [origin](auto... each) {
+    ((*static_cast<char*>(pointer_to(origin + each)) = 1), ...);
+  };
+  for (; indices.size() >= 8; indices = indices.subspan(8))
+    set(indices[0], indices[1], indices[2], indices[3], indices[4], indices[5], indices[6],
+        indices[7]);
+  std::ranges::for_each(indices, set);
+}
+
 /// Makes a bit of each byte of `eights`, which is 0 or 1. Returns how many are 1.
 PEERLANE_WIDE std::uint64_t pack_bits(const std::uint64_t* eights, std::span<std::uint64_t> words) {
   std::uint64_t ones = 0;
@@ -240,9 +252,7 @@ std::vector<std::uint64_t> bits_of(std::span<const std::uint64_t> indices, std::
   // Where many share a word, each would wait for the one before; so each sets a byte, and a
   // multiplication then packs eight of those.
   std::vector<std::uint64_t> eights(count * 8);
-  const Address origin = address_of(eights.data()) - first * 64;
-#pragma GCC unroll 8
-  for (const std::uint64_t index : indices) *static_cast<char*>(pointer_to(origin + index)) = 1;
+  set_bytes(address_of(eights.data()) - first * 64, indices);
   if (pack_bits(eights.data(), words) < indices.size()) words.clear();
   return words;
 }
