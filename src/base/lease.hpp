@@ -11,10 +11,10 @@ namespace peerlane {
 class Lease {
  public:
   /// The most by which the work is late if the caller does not come again.
-  static constexpr std::chrono::microseconds span{40};
+  static constexpr std::chrono::microseconds usual_span{40};
 
   /// It writes no more often than it must, since the other thread spins on that line.
-  void renew(Time now) noexcept {
+  void renew(Time now, std::chrono::microseconds span = usual_span) noexcept {
     if (until_.load(std::memory_order_relaxed) < now + span / 2)
       until_.store(now + span, std::memory_order_relaxed);
   }
@@ -22,8 +22,8 @@ class Lease {
     if (until_.load(std::memory_order_relaxed) != Time{})
       until_.store({}, std::memory_order_relaxed);
   }
-  [[nodiscard]] bool is_held() const noexcept {
-    return Clock::now() < until_.load(std::memory_order_relaxed);
+  [[nodiscard]] bool is_held(Time now = Clock::now()) const noexcept {
+    return now < until_.load(std::memory_order_relaxed);
   }
 
  private:

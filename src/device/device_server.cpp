@@ -67,7 +67,7 @@ void DeviceServer::stand_in(const detail::Completion& awaited) {
       context_->as_own_thread([this] { issuer_.step(); });
       if (awaited.started_or_settled()) return;
     }
-    if (spinner.pause() > Lease::span / 2) return;
+    if (spinner.pause() > Lease::usual_span / 2) return;
   }
 }
 

@@ -38,8 +38,6 @@ bool Round::is_last_for(std::uint64_t waiter) const noexcept {
 }
 
 void Round::add(Move&& move) {
-  constexpr std::size_t usual_flood = 32;
-  if (moves_.size() == 2) moves_.reserve(usual_flood);
   runs_ += runs_of(move);
   bytes_ += move.to.size();
   moves_.push_back(std::move(move));

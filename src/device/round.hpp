@@ -12,6 +12,10 @@ class Round {
   /// No more moves join once it has this much, so that the first do not wait long.
   static constexpr std::uint64_t max_bytes = std::uint64_t{32} << 20;
 
+  Round() = default;
+  /// It uses the memory of `room`, which is empty.
+  explicit Round(std::vector<Move> room) noexcept : moves_(std::move(room)) {}
+
   /// Whether a step lists the move's runs, and needs no table for it.
   static bool lists(const Move& move) noexcept { return runs_of(move) > 0; }
 

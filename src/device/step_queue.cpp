@@ -35,6 +35,7 @@ StepQueue::ReservationPtr StepQueue::reserve(const void* group, std::uint64_t by
     reservation->group = group;
     if (group != nullptr) {
       reservation->due_by = is_flood ? now + max_gathering : now;
+      reservation->round = new_round();
       groups_.push_back(reservation);
     }
   }
@@ -111,6 +112,18 @@ void StepQueue::put_back(Round round, Time now) {
   for (Move& move : round.take_all()) add(std::move(move), now);
 }
 
+void StepQueue::recycle(std::vector<Move> list) {
+  list.clear();
+  if (spare_lists_.size() < spare_lists_.capacity()) spare_lists_.push_back(std::move(list));
+}
+
+Round StepQueue::new_round() {
+  if (spare_lists_.empty()) return {};
+  Round round(std::move(spare_lists_.back()));
+  spare_lists_.pop_back();
+  return round;
+}
+
 void StepQueue::append(Move&& move, Time now, bool is_promised, bool has_step) {
   const bool goes_first = move.to.size() <= max_small_bytes;
   std::deque<Due>& line = due_[goes_first ? 0 : 1];
@@ -120,6 +133,8 @@ void StepQueue::append(Move&& move, Time now, bool is_promised, bool has_step) {
     if (due.last_for == 0) due.last_for = move.last_for;
     // That has made its step a spare one.
     if (due.has_step && !has_step) --spare_steps_;
+  } else {
+    due.round = new_round();
   }
   due.round.add(std::move(move));
   due.is_promised |= is_promised;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <boost/container/static_vector.hpp>
 #include <deque>
 #include <memory>
 #include <optional>
@@ -46,6 +47,8 @@ class StepQueue {
   void add(Move&& move, Time now, bool is_promised = false);
   /// For a round that had a step, and has not run there.
   void put_back(Round round, Time now);
+  /// Keeps the memory of a list, for a round to come.
+  void recycle(std::vector<Move> list);
   /// Ends the groups whose time has come. Returns when to call it again.
   Time close_groups(Time now);
 
@@ -84,10 +87,12 @@ class StepQueue {
   void append(Move&& move, Time now, bool is_promised, bool has_step);
   Due remove(std::deque<Due>& line, const std::deque<Due>::iterator& place);
   void share_out_steps();
+  Round new_round();
 
   std::array<std::deque<Due>, 2> due_;  ///< Small rounds, which go first, and large ones.
   std::deque<ReservationPtr> stepless_;
   std::vector<ReservationPtr> groups_;
+  boost::container::static_vector<std::vector<Move>, 4> spare_lists_;
   std::ptrdiff_t spare_steps_ = 0;  ///< Below 0, so many are owed.
   std::size_t due_with_step_ = 0;
   std::size_t due_and_lacking_ = 0;

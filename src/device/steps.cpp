@@ -477,6 +477,8 @@ void Steps::look(Time now) {
     queue_.drop(fault_ != nullptr, dropped);
     end(std::move(dropped), fault_ ? fault_ : abandonment());
   }
+  for (auto& [moves, failure] : reported_) queue_.recycle(std::move(moves));
+  reported_.clear();
   reported_.swap(ended_);
   look_at_ = dispatch(now);
   const bool is_stranded = queue_.has_due() && lane_has_room() &&
@@ -496,11 +498,13 @@ bool Steps::poll(Time now) {
     look(now);
     known_fault_ = fault_;
   }
-  const bool has_news = !reported_.empty();
-  for (const auto& [moves, failure] : reported_) {
+  bool has_news = false;
+  // The emptied lists stay until the next look, which has the lock to recycle them.
+  for (auto& [moves, failure] : reported_) {
+    has_news |= !moves.empty();
     for (const Move& move : moves) move.done(failure);
+    moves.clear();
   }
-  reported_.clear();
   if (!words_.poll(known_fault_) && !has_news) return false;
   check_at_ = never;
   return true;

@@ -177,6 +177,7 @@ bool Connection::commit(const PeerTransferPtr& half) {
   Transport::Rest rest;
   bool is_sent = false;
   bool is_flood = false;
+  std::chrono::microseconds span{};
   for (Spinner spinner;; waited = spinner.pause()) {
     const Time now = Clock::now();
     {
@@ -197,10 +198,11 @@ bool Connection::commit(const PeerTransferPtr& half) {
       half->is_in_call = !rest.is_done;
       is_sent = !ended_ && session.outbox.empty();
       if (!channel_ && rest.is_done) flood_.note_call(session.sends.open_count(), now);
-      is_flood = session.under_way() >= Poller::flood || (!channel_ && flood_.is_on());
+      is_flood = session.under_way() >= Poller::flood || (!channel_ && flood_.is_on(now));
+      span = flood_.span();
     }
     if (rest.is_done) {
-      if (is_flood && !half->is_message) context.poller.stand_in(now);
+      if (is_flood && !half->is_message) context.poller.stand_in(now, span);
       return is_sent;
     }
     if (rest.job) rest.job();

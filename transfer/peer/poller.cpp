@@ -107,9 +107,9 @@ void Poller::warm_up(const net::Channel& channel) {
 
 bool Poller::is_in_round() noexcept { return in_round; }
 
-void Poller::stand_in(Time now) {
+void Poller::stand_in(Time now, std::chrono::microseconds span) {
   if (steps_.empty()) return;
-  lease_.renew(now);
+  lease_.renew(now, span);
   poll_steps(now);
 }
 

@@ -47,8 +47,8 @@ class Poller {
   void add(net::Channel& channel, Serve serve);
   void remove(const net::Channel& channel);
   /// For a caller that is in a flood or waits, under no lock: takes the ends of steps in the
-  /// thread's place.
-  void stand_in(Time now);
+  /// thread's place, which leaves them to it for `span`.
+  void stand_in(Time now, std::chrono::microseconds span = Lease::usual_span);
   /// That caller will not come again soon.
   void take_back() noexcept { lease_.end(); }
   /// Whether this thread is taking the ends of steps.

@@ -50,7 +50,19 @@ std::shared_ptr<std::byte> stage_in(const std::shared_ptr<memory::Pool>& pool,
   return memory::hold(pool, block);
 }
 
+std::shared_ptr<std::byte> Staging::stage_on_host(std::uint64_t bytes) {
+  const std::uint64_t size = round_up(bytes, alignment);
+  const bool is_small = size <= RecentStages::max_bytes;
+  std::shared_ptr<std::byte> stage = is_small ? recent_.reuse(size) : nullptr;
+  if (stage) return stage;
+  stage = stage_in(pinned_stages_, size);
+  if (!stage && recent_.clear()) stage = stage_in(pinned_stages_, size);
+  if (stage && is_small) recent_.add(stage, size);
+  return stage;
+}
+
 void Staging::trim() noexcept {
+  recent_.clear();
   for (const PoolPtr& each : {pinned_, pinned_stages_}) each->trim();
   for (const auto& [gpu, each] : device_stages_) each->trim();
 }

@@ -11,6 +11,7 @@
 #include "base/worker.hpp"
 #include "device/device_server.hpp"
 #include "memory/host_block.hpp"
+#include "transfer/transports/recent_stages.hpp"
 
 namespace peerlane::transfer {
 
@@ -36,9 +37,7 @@ class Staging {
   void post(std::function<void()> task);
 
   // For stages. They return null if there is no room, and wait for no kernel. Under no lock.
-  std::shared_ptr<std::byte> stage_on_host(std::uint64_t bytes) {
-    return stage_in(pinned_stages_, bytes);
-  }
+  std::shared_ptr<std::byte> stage_on_host(std::uint64_t bytes);
   std::shared_ptr<std::byte> stage_on_device(const device::DeviceServer& server,
                                              std::uint64_t bytes) {
     return stage_in(device_stages_.at(&server.context()), bytes);
@@ -71,6 +70,7 @@ class Staging {
  private:
   const PoolPtr pinned_;
   const PoolPtr pinned_stages_;
+  RecentStages recent_;  ///< Of `pinned_stages_`.
   std::map<const backend::Context*, PoolPtr> device_stages_;
   std::mutex mutex_;
   std::optional<Worker> allocator_;
