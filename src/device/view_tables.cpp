@@ -11,10 +11,6 @@
 namespace peerlane::device {
 namespace {
 
-/// A kernel finds runs of this size across the bus, in less time than the table's upload would
-/// take.
-constexpr std::uint64_t long_run = 2048;
-
 std::uint64_t table_bytes(const Pattern& pattern) {
   return (pattern.places.size() + pattern.starts.size()) *
          (kernels::is_narrow(pattern) ? sizeof(std::uint32_t) : sizeof(std::uint64_t));
@@ -58,7 +54,8 @@ Address ViewTables::provide(backend::Stream& stream, const Selection& view) {
 
   if (Failure fault; table->arrived && table->arrived->poll(fault)) table->arrived.reset();
   // Many views are used only once. And a full GPU can still copy.
-  const bool is_worth_it = std::exchange(table->was_used, true) || pattern.run_bytes < long_run;
+  const bool is_worth_it =
+      std::exchange(table->was_used, true) || !kernels::lists_long_runs(&pattern);
   if (!table->on_device && is_worth_it) upload(*table);
   if (!table->on_device) return address_of(table->pinned.get());
   if (table->arrived) stream.wait(table->arrived);
@@ -72,7 +69,7 @@ std::shared_ptr<StepTable> ViewTables::for_steps(const Selection& view) {
   return std::static_pointer_cast<StepTable>(pattern.keep(&device_, [&] {
     const std::uint64_t bytes = round_up(table_bytes(pattern), 16);
     auto table = std::make_shared<StepTable>(StepTable{bytes, pinned(pattern), {}});
-    if (pattern.run_bytes < long_run) table->on_device = take(device_, bytes);
+    if (!kernels::lists_long_runs(&pattern)) table->on_device = take(device_, bytes);
     if (table->on_device) ++uploads_;
     return table;
   }));

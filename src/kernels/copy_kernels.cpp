@@ -17,6 +17,7 @@ enum Entry : std::size_t {
   any_order,
   short_order,
   replayed,
+  by_pieces,
   gather_bytes
 };
 
@@ -35,11 +36,12 @@ std::span<const std::byte> bytes_of(const Arguments& arguments) {
 }  // namespace
 
 backend::Unit CopyKernels::unit() {
-  return {{.source = std::string(embedded::copy).append(embedded::step).append(embedded::replay),
-           .name = "copy.cu"},
-          {"copy_and_signal", "copy_aligned", fmt::format("copy_each<{}>", few_copies),
-           fmt::format("copy_each<{}>", max_copies), "step", "short_step", "replay", "gather<char>",
-           "gather<short>", "gather<unsigned>", "gather<U64>", "gather<uint4>"}};
+  return {
+      {.source = std::string(embedded::copy).append(embedded::step).append(embedded::replay),
+       .name = "copy.cu"},
+      {"copy_and_signal", "copy_aligned", fmt::format("copy_each<{}>", few_copies),
+       fmt::format("copy_each<{}>", max_copies), "step", "short_step", "replay", "gather_by_pieces",
+       "gather<char>", "gather<short>", "gather<unsigned>", "gather<U64>", "gather<uint4>"}};
 }
 
 CopyKernels::CopyKernels(backend::Context& context, const backend::Image& image,
@@ -122,24 +124,26 @@ void CopyKernels::copy_each(backend::Stream& stream, std::span<const Copy> copie
 }
 
 void CopyKernels::gather(backend::Stream& stream, Operand to, Operand from) const {
-  gather(stream, Side(to), Side(from), to.bytes.size(),
-         std::min(word_of(to.bytes), word_of(from.bytes)));
+  const unsigned word = std::min(word_of(to.bytes), word_of(from.bytes));
+  const GatherArguments arguments{Side(to), Side(from), to.bytes.size()};
+  if (word < 16 || rationed_ ||
+      !(lists_long_runs(to.bytes.pattern.get()) || lists_long_runs(from.bytes.pattern.get())))
+    return gather(stream, arguments, word);
+  const std::uint32_t blocks = blocks_for(arguments.bytes / word, StepOrder::threads, max_blocks_);
+  stream.launch({module_->functions[by_pieces].get(),
+                 {{blocks, 1, 1}, {StepOrder::threads, 1, 1}},
+                 bytes_of(arguments)});
 }
 
 void CopyKernels::fill(backend::Stream& stream, Operand to, std::uint64_t pattern) const {
-  gather(stream, Side(to), Side(pattern), to.bytes.size(), word_of(to.bytes));
+  gather(stream, {Side(to), Side(pattern), to.bytes.size()}, word_of(to.bytes));
 }
 
-void CopyKernels::gather(backend::Stream& stream, const Side& to, const Side& from,
-                         std::uint64_t bytes, unsigned word) const {
-  const struct {
-    Side to;
-    Side from;
-    std::uint64_t bytes;
-  } arguments{to, from, bytes};
+void CopyKernels::gather(backend::Stream& stream, const GatherArguments& arguments,
+                         unsigned word) const {
   stream.launch(
       {module_->functions[gather_bytes + static_cast<unsigned>(std::countr_zero(word))].get(),
-       {{blocks_for(bytes / word, threads(), max_blocks_), 1, 1}, {threads(), 1, 1}},
+       {{blocks_for(arguments.bytes / word, threads(), max_blocks_), 1, 1}, {threads(), 1, 1}},
        bytes_of(arguments)});
 }
 

@@ -44,8 +44,13 @@ class CopyKernels {
   [[nodiscard]] bool is_throttled() const noexcept { return rationed_; }
 
  private:
-  void gather(backend::Stream& stream, const Side& to, const Side& from, std::uint64_t bytes,
-              unsigned word) const;
+  struct GatherArguments {
+    Side to;
+    Side from;
+    std::uint64_t bytes;
+  };
+
+  void gather(backend::Stream& stream, const GatherArguments& arguments, unsigned word) const;
   [[nodiscard]] std::uint32_t threads() const noexcept { return rationed_ ? 1024 : 256; }
 
   std::shared_ptr<backend::Module> module_;

@@ -103,6 +103,13 @@ __device__ void gather_pieces(const Side& to, const Side& from, U64 bytes, U64 t
   }
 }
 
+// Also outside a step, for a table that may lie across the bus.
+__global__ void __launch_bounds__(step_threads)
+    gather_by_pieces(const __grid_constant__ Side to, const __grid_constant__ Side from,
+                     U64 bytes) {
+  gather_pieces(to, from, bytes, blockIdx.x, gridDim.x);
+}
+
 __device__ void copy_tile(const Order& own, unsigned tile) {
   if (own.word != 0) {
     const auto& [whole, to, from, uploads] = own.scatter;
