@@ -76,6 +76,31 @@ TEST_CASE_FIXTURE(
   CHECK_NOTHROW(a.read(pool).get());
 }
 
+TEST_CASE_FIXTURE(Pair, "a long list of blocks is read before a later write to one of them") {
+  // No multiple of what a warp moves, and the send begins and ends within a block.
+  constexpr std::uint64_t block = 2064;
+  const Data data = noise(1200 * block, 1);
+  const pl::Buffer pool = upload(a, data);
+  std::vector<unsigned> indices = counting(1200);
+  std::shuffle(indices.begin(), indices.end(), std::mt19937(1));
+  const unsigned left_out = indices.back();
+  indices.resize(1100);
+  indices[7] = indices[900];
+  Data expected;
+  for (const unsigned index : indices)
+    expected.insert(expected.end(), &data[index * block], &data[index * block] + block);
+  const std::uint64_t size = expected.size() - 64;
+
+  a.send(1, pool.blocks(block, indices).slice(48, size));
+  CHECK(a.fill(pool.slice(left_out * block, block), 0U).wait_for(test_timeout));
+  const auto overwritten = a.fill(pool.slice(indices[500] * block, block), 0U);
+  CHECK_FALSE(overwritten.wait_for(a_while));
+  const pl::Buffer rows = b.allocate(2 * size).strided({size / 16}, {32}, 16);
+  b.receive(1, rows);
+  overwritten.get();
+  CHECK(holds(rows, std::span(expected).subspan(48, size)));
+}
+
 TEST_CASE_FIXTURE(Pair, "a concat keeps each allocation alive, for its queued work too") {
   std::vector<pl::Buffer> parts;
   for (std::uint8_t i = 0; i < 20; ++i) parts.push_back(upload(a, repeated(256, i)));
