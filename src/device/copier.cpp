@@ -67,8 +67,8 @@ void Copier::copy(backend::Stream& stream, const Selection& to, const Selection&
 }
 
 void Copier::gather(backend::Stream& stream, const Selection& to, const Selection& from) {
-  const kernels::Operand target{to, tables_.provide(stream, to)};
-  const kernels::Operand source{from, tables_.provide(stream, from)};
+  const kernels::Operand target = tables_.provide(stream, to);
+  const kernels::Operand source = tables_.provide(stream, from);
   serialized(stream, [&] { kernels_->gather(stream, target, source); });
 }
 
@@ -115,7 +115,7 @@ void Copier::copy_each(backend::Stream& stream, std::span<const kernels::Copy> c
 
 void Copier::fill(backend::Stream& stream, const Selection& to, std::uint64_t pattern) {
   if (on_host_) return stream.call([to, pattern] { memory::fill_now(to, pattern); });
-  const kernels::Operand target{to, tables_.provide(stream, to)};
+  const kernels::Operand target = tables_.provide(stream, to);
   serialized(stream, [&] { kernels_->fill(stream, target, pattern); });
 }
 

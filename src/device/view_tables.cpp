@@ -5,11 +5,15 @@
 #include "base/thread.hpp"
 #include "base/wide.hpp"
 #include "device/planner.hpp"
-#include "kernels/operands.hpp"
 #include "memory/host_block.hpp"
 
 namespace peerlane::device {
 namespace {
+
+/// A kernel finds runs of this size across the bus, in less time than the table's upload would
+/// take; but not for more bytes than the second, since each of its waves waits for the bus anew.
+constexpr std::uint64_t long_run = 2048;
+constexpr std::uint64_t max_without_upload = std::uint64_t{96} << 20;
 
 std::uint64_t table_bytes(const Pattern& pattern) {
   return (pattern.places.size() + pattern.starts.size()) *
@@ -40,8 +44,8 @@ std::shared_ptr<void> ViewTables::take(const std::shared_ptr<memory::Pool>& pool
   return memory::hold(pool, block != 0 ? block : pool->squeeze_in(bytes));
 }
 
-Address ViewTables::provide(backend::Stream& stream, const Selection& view) {
-  if (!view.pattern || !view.pattern->is_table()) return 0;
+kernels::Operand ViewTables::provide(backend::Stream& stream, const Selection& view) {
+  if (!view.pattern || !view.pattern->is_table()) return {view};
   const Pattern& pattern = *view.pattern;
   const std::lock_guard lock(pattern.kept_mutex);
 
@@ -54,12 +58,12 @@ Address ViewTables::provide(backend::Stream& stream, const Selection& view) {
 
   if (Failure fault; table->arrived && table->arrived->poll(fault)) table->arrived.reset();
   // Many views are used only once. And a full GPU can still copy.
-  const bool is_worth_it =
-      std::exchange(table->was_used, true) || !kernels::lists_long_runs(&pattern);
+  const bool is_worth_it = std::exchange(table->was_used, true) || pattern.run_bytes < long_run ||
+                           view.size() > max_without_upload;
   if (!table->on_device && is_worth_it) upload(*table);
-  if (!table->on_device) return address_of(table->pinned.get());
+  if (!table->on_device) return {view, address_of(table->pinned.get()), true};
   if (table->arrived) stream.wait(table->arrived);
-  return address_of(table->on_device.get());
+  return {view, address_of(table->on_device.get())};
 }
 
 std::shared_ptr<StepTable> ViewTables::for_steps(const Selection& view) {
@@ -69,7 +73,7 @@ std::shared_ptr<StepTable> ViewTables::for_steps(const Selection& view) {
   return std::static_pointer_cast<StepTable>(pattern.keep(&device_, [&] {
     const std::uint64_t bytes = round_up(table_bytes(pattern), 16);
     auto table = std::make_shared<StepTable>(StepTable{bytes, pinned(pattern), {}});
-    if (!kernels::lists_long_runs(&pattern)) table->on_device = take(device_, bytes);
+    if (pattern.run_bytes < long_run) table->on_device = take(device_, bytes);
     if (table->on_device) ++uploads_;
     return table;
   }));

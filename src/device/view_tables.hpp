@@ -6,6 +6,7 @@
 #include <memory>
 
 #include "backend/backend.hpp"
+#include "kernels/operands.hpp"
 #include "memory/pool.hpp"
 
 namespace peerlane::device {
@@ -29,9 +30,9 @@ class ViewTables {
   /// Does the first step of `provide`, for any GPU, on the thread whose cache holds the table.
   void prepare(const Selection& view);
 
-  /// The table's address, which work that enters `stream` from now on may read; 0 if it needs none.
-  /// Throws `out_of_memory`.
-  Address provide(backend::Stream& stream, const Selection& view);
+  /// The view with its table, if it needs one, which work that enters `stream` from now on may
+  /// read. Throws `out_of_memory`.
+  kernels::Operand provide(backend::Stream& stream, const Selection& view);
 
   /// Null if it needs none. Throws `out_of_memory`.
   std::shared_ptr<StepTable> for_steps(const Selection& view);

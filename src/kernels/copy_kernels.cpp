@@ -126,8 +126,7 @@ void CopyKernels::copy_each(backend::Stream& stream, std::span<const Copy> copie
 void CopyKernels::gather(backend::Stream& stream, Operand to, Operand from) const {
   const unsigned word = std::min(word_of(to.bytes), word_of(from.bytes));
   const GatherArguments arguments{Side(to), Side(from), to.bytes.size()};
-  if (word < 16 || rationed_ ||
-      !(lists_long_runs(to.bytes.pattern.get()) || lists_long_runs(from.bytes.pattern.get())))
+  if (word < 16 || rationed_ || !(to.is_across_bus || from.is_across_bus))
     return gather(stream, arguments, word);
   const std::uint32_t blocks = blocks_for(arguments.bytes / word, StepOrder::threads, max_blocks_);
   stream.launch({module_->functions[by_pieces].get(),

@@ -20,15 +20,11 @@ inline bool is_narrow(const Pattern& pattern) noexcept {
   return pattern.of_blocks && (pattern.place_bounds.end - 1) >> 32 == 0;
 }
 
-/// A kernel finds such runs across the bus, in less time than the table's upload would take.
-inline bool lists_long_runs(const Pattern* pattern) noexcept {
-  return pattern != nullptr && pattern->is_table() && pattern->run_bytes >= 2048;
-}
-
 /// A selection, and where the GPU finds its table, if it has one: `places`, and then `starts`.
 struct Operand {
   const Selection& bytes;
   Address table = 0;
+  bool is_across_bus = false;  ///< The table is.
 };
 
 /// A selection, as copy.cu has it.

@@ -103,7 +103,7 @@ __device__ void gather_pieces(const Side& to, const Side& from, U64 bytes, U64 t
   }
 }
 
-// Also outside a step, for a table that may lie across the bus.
+// Also outside a step, for a table that lies across the bus.
 __global__ void __launch_bounds__(step_threads)
     gather_by_pieces(const __grid_constant__ Side to, const __grid_constant__ Side from,
                      U64 bytes) {
