@@ -27,7 +27,8 @@ peerlane_test_program(unit unit/main.cpp unit/access_table_test.cpp unit/graph_t
   unit/matcher_test.cpp unit/open_test.cpp unit/planner_test.cpp unit/pool_test.cpp unit/registry_test.cpp
   unit/reference_test.cpp unit/liveness_test.cpp unit/manifest_test.cpp
   unit/captured_pair_model_test.cpp
-  unit/late_side_model_test.cpp unit/step_queue_test.cpp unit/topology_test.cpp)
+  unit/late_side_model_test.cpp unit/step_queue_test.cpp unit/topology_test.cpp
+  unit/staging_test.cpp)
 peerlane_test(unit COMMAND unit)
 peerlane_test(unit.no-gpu ENV CUDA_VISIBLE_DEVICES= COMMAND unit --no-skip --test-case=*GPU\ that\ is\ not\ there*)
 peerlane_test(runner COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/programs/runner_test.sh $<TARGET_FILE:peers>)

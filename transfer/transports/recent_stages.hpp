@@ -5,11 +5,13 @@
 #include <mutex>
 
 #include "base/spin.hpp"
+#include "memory/pool.hpp"
 
 namespace peerlane::transfer {
 
 /// The last small stages that were handed out. In a flood they end in that order, so the oldest can
-/// serve again, for far less than a trip through its pool. Thread-safe.
+/// serve again, for far less than a trip through its pool. Each keeps a whole slab from going back,
+/// so all are let go as often as a pool looks for idle slabs. Thread-safe.
 class RecentStages {
  public:
   using Memory = std::shared_ptr<std::byte>;
@@ -29,9 +31,12 @@ class RecentStages {
   }
 
   /// It takes the oldest one's place if there is no other.
-  void add(Memory memory, std::uint64_t bytes) {
-    const std::lock_guard lock(mutex_);
-    entries_.push_back({std::move(memory), bytes});
+  void add(Memory stage, std::uint64_t bytes) {
+    std::unique_lock lock(mutex_);
+    const bool is_first = entries_.empty();
+    entries_.push_back({std::move(stage), bytes});
+    lock.unlock();
+    if (is_first && !timer_.start()) clear();
   }
 
   /// False if it had none.
@@ -40,6 +45,12 @@ class RecentStages {
     const bool had_some = !entries_.empty();
     entries_.clear();
     return had_some;
+  }
+
+  /// The same, and it ends its thread.
+  void trim() noexcept {
+    timer_.stop();
+    clear();
   }
 
  private:
@@ -52,6 +63,7 @@ class RecentStages {
 
   SpinMutex mutex_;
   boost::circular_buffer<Entry> entries_{max_count};
+  memory::PeriodicTask timer_{"pl-pool", memory::Pool::idle_timeout, [this] { return clear(); }};
 };
 
 }  // namespace peerlane::transfer

@@ -56,13 +56,16 @@ std::shared_ptr<std::byte> Staging::stage_on_host(std::uint64_t bytes) {
   std::shared_ptr<std::byte> stage = is_small ? recent_.reuse(size) : nullptr;
   if (stage) return stage;
   stage = stage_in(pinned_stages_, size);
-  if (!stage && recent_.clear()) stage = stage_in(pinned_stages_, size);
+  if (!stage) {
+    recent_.clear();  // Even if it has none, another thread may just have made room in this way.
+    stage = stage_in(pinned_stages_, size);
+  }
   if (stage && is_small) recent_.add(stage, size);
   return stage;
 }
 
 void Staging::trim() noexcept {
-  recent_.clear();
+  recent_.trim();
   for (const PoolPtr& each : {pinned_, pinned_stages_}) each->trim();
   for (const auto& [gpu, each] : device_stages_) each->trim();
 }
