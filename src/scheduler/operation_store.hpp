@@ -23,7 +23,8 @@ class OperationStore {
   /// A kind that has a part takes the store as its first argument.
   template <class Kind, class... Args>
   Draft<Kind> make(Args&&... args) {
-    static_assert(sizeof(Kind) <= Blocks::block_bytes && alignof(Kind) <= cache_line);
+    static_assert(sizeof(Kind) <= Blocks::block_bytes);
+    static_assert(alignof(Kind) <= cache_line);
     if constexpr (std::is_constructible_v<Kind, OperationStore&, Args...>) {
       return {new (blocks_.take()) Kind(*this, std::forward<Args>(args)...), {this}};
     } else {
