@@ -4,6 +4,6 @@ set_target_properties(peerlane_engine PROPERTIES UNITY_BUILD_MODE GROUP)
 
 peerlane_engine_sources(hot device_server.cpp fence_watcher.cpp issuer.cpp launcher.cpp)
 peerlane_engine_sources(copies copier.cpp planner.cpp round.cpp route_copies.cpp step_queue.cpp steps.cpp stream_words.cpp
-  view_tables.cpp zeroer.cpp)
+  caller_streams.cpp view_tables.cpp zeroer.cpp)
 peerlane_engine_sources(capture captured_half.cpp)
 peerlane_engine_sources(plans sequence.cpp)

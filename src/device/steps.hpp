@@ -65,6 +65,11 @@ class Steps {
       ++steps.waiter_count_;
     }
 
+    /// Above those of the lane, which are its steps' numbers.
+    [[nodiscard]] std::uint64_t tag_of(std::uint32_t round) const noexcept {
+      return std::uint64_t{1} << 63 | id << 32 | round;
+    }
+
     Steps& steps_;
     const StreamWords::Slot slot_;
     std::uint32_t blocks_ = 0;  ///< 0 if it runs no kernel.
