@@ -198,7 +198,7 @@ bool Connection::commit(const PeerTransferPtr& half) {
       half->is_in_call = !rest.is_done;
       is_sent = !ended_ && session.outbox.empty();
       if (!channel_ && rest.is_done) flood_.note_call(session.sends.open_count(), now);
-      is_flood = session.under_way() >= Poller::flood || (!channel_ && flood_.is_on(now));
+      is_flood = session.under_way() >= Poller::flood || flood_.is_on(now);
       span = flood_.span();
     }
     if (rest.is_done) {

@@ -152,7 +152,8 @@ void Poller::run() {
       sweep();
       next_look = Clock::now() + socket_interval;
     }
-    had_news |= lease_.is_held() || poll_steps(Clock::now());
+    const Time now = Clock::now();
+    had_news |= lease_.is_held(now) || poll_steps(now);
     let_gather(under_way);
     if (had_news) spinner = {};
     // A GPU idles for as long as this is late, so then it spins through a stage of a pipeline.
